@@ -1,0 +1,33 @@
+"""The two ways in which a command fails, and how it speaks to the user on the way."""
+
+import difflib
+import logging
+from collections.abc import Iterable
+
+log = logging.getLogger("selfinstruct")
+
+
+class InputError(Exception):
+    """Bad input. The message gives the place, the cause and what to do."""
+
+
+class RunError(Exception):
+    """The run cannot go on. What was done is saved, and the same command resumes it."""
+
+
+def suggest(given: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or all of them."""
+    names = list(valid)
+    if nearest := difflib.get_close_matches(given.lower(), names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {listed(names, most=30)}."
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

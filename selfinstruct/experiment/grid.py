@@ -1,0 +1,171 @@
+"""Conditions with lists become one variant for each combination, each with its baseline."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from selfinstruct.errors import suggest
+from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.schema import Condition, Experiment, RationaleColumn
+from selfinstruct.experiment.yaml_file import KeyPath
+from selfinstruct.text import digest, shortened
+
+MAX_CELLS = 10_000
+
+Level = str | int | None
+
+
+class SettingError(Exception):
+    """A fault at a key, whose file and line the loader adds."""
+
+    def __init__(self, path: KeyPath, cause: str) -> None:
+        self.path, self.cause = path, cause
+
+    @classmethod
+    def first_of(cls, error: ValidationError, under: KeyPath = ()) -> "SettingError":
+        fault = error.errors()[0]
+        path = (*under, *fault["loc"], *fault.get("ctx", {}).get("keys", ()))
+        cause = fault["msg"]
+        if fault["type"] == "missing":
+            cause = "this key is required."
+        elif fault["type"] in ("model_type", "dict_type"):
+            cause = "this must be a mapping of keys to values."
+        elif fault["type"] == "string_pattern_mismatch":  # not echoed: it may be a pasted key
+            cause = "give the name of an environment variable, not its value."
+        elif fault["type"] != "refused":
+            cause = f"{cause[0].lower()}{cause[1:]}, not {shortened(repr(fault['input']))}."
+        return cls(path, cause)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One row of the table. `group` is the name that the file gives it."""
+
+    name: str
+    group: str
+    factors: dict[str, Level]
+    condition: Condition
+
+
+@dataclass(frozen=True)
+class Grid:
+    variants: list[Variant]
+    baselines: dict[str, str]
+    contrasts: list[tuple[str, str]]
+
+
+def expand(experiment: Experiment) -> Grid:
+    groups = {name: settings or {} for name, settings in experiment.conditions.items()}
+    combinations = sum(math.prod(map(len, _axes(settings).values())) for settings in groups.values())
+    cells = combinations * len(experiment.seeds) * max(1, len(experiment.target))
+    if cells > MAX_CELLS:
+        cause = f"targets × conditions × seeds come to {cells:,} cells, and the limit is {MAX_CELLS:,}."
+        raise SettingError(("conditions",), cause)
+    variants = [variant for name, settings in groups.items() for variant in _variants(name, settings)]
+    names = _Names(variants)
+    for name in experiment.published:
+        names.members(name, ("published", name))
+    return Grid(variants, dict(_baselines(experiment, variants, names)), list(_contrasts(experiment, names)))
+
+
+def _axes(settings: dict[str, Any]) -> dict[str, list[Any]]:
+    return {key: values for key, values in settings.items() if isinstance(values, list)}
+
+
+def _variants(group: str, settings: dict[str, Any]) -> list[Variant]:
+    path = ("conditions", group)
+    axes = _axes(settings)
+    for key in (key for key, values in axes.items() if not values):
+        raise SettingError((*path, key), "the list is empty.")
+    variants = []
+    for values in itertools.product(*axes.values()):
+        try:
+            condition = Condition.model_validate(settings | dict(zip(axes, values, strict=True)))
+        except ValidationError as error:
+            raise SettingError.first_of(error, path) from error
+        factors = {key: _level(condition, key) for key in axes}
+        levels = ",".join(f"{key}={level}" for key, level in factors.items())
+        variants.append(Variant(f"{group}[{levels}]" if axes else group, group, factors, condition))
+    if not any(variant.condition.rationale == "helper" for variant in variants):
+        for key in sorted(settings.keys() & {"helper", "detail", "max_words"}):
+            raise SettingError((*path, key), "this has no effect without `rationale: helper`.")
+    return variants
+
+
+def _level(condition: Condition, key: str) -> Level:
+    value = getattr(condition, key)
+    if key == "shots" and condition.examples is None:
+        return condition.size
+    if isinstance(value, Model):
+        return value.name or value.model
+    if isinstance(value, RationaleColumn):
+        return ":".join(filter(None, (value.file, value.column)))
+    if isinstance(value, str) and shortened(value, 40) != value:
+        return f"{shortened(value, 32)}{digest(value)[:4]}"
+    return value  # type: ignore[no-any-return]
+
+
+class _Names:
+    """A name means one variant, or all of a group."""
+
+    def __init__(self, variants: list[Variant]) -> None:
+        self.table: dict[str, list[Variant]] = {}
+        for variant in variants:
+            if variant.name in self.table:
+                cause = f"{variant.name} appears twice. Remove a repeated value, or give each helper a `name`."
+                raise SettingError(("conditions", variant.group), cause)
+            for name in {variant.name, variant.group}:
+                self.table.setdefault(name, []).append(variant)
+
+    def members(self, name: str, path: KeyPath) -> list[Variant]:
+        if name not in self.table:
+            raise SettingError(path, f"there is no condition {name!r}. {suggest(name, self.table)}")
+        return self.table[name]
+
+    def partner(self, variant: Variant, name: str, path: KeyPath) -> Variant | None:
+        """The member of `name` that agrees with `variant` on its factors."""
+        members = self.members(name, path)
+        if len(members) == 1:
+            return members[0]
+        for member in members:
+            if all(level == _level(variant.condition, key) for key, level in member.factors.items()):
+                return member
+        return None
+
+
+def _unmatched(variant: Variant, name: str, names: _Names, path: KeyPath) -> SettingError:
+    example = names.table[name][0].name
+    return SettingError(path, f"no part of {name!r} matches {variant.name}. Name one in full, such as {example!r}.")
+
+
+def _baselines(experiment: Experiment, variants: list[Variant], names: _Names) -> Iterator[tuple[str, str]]:
+    default = experiment.baseline or variants[0].group
+    names.members(default, ("baseline",))
+    for variant in variants:
+        own = variant.condition.baseline
+        path = ("conditions", variant.group, "baseline")
+        partner = names.partner(variant, own or default, path)
+        if own and not partner:
+            raise _unmatched(variant, own, names, path)
+        if partner and partner is not variant:
+            yield variant.name, partner.name
+
+
+def _contrasts(experiment: Experiment, names: _Names) -> Iterator[tuple[str, str]]:
+    for index, (first, second) in enumerate(experiment.contrasts):
+        path = ("contrasts", index)
+        firsts, seconds = names.members(first, path), names.members(second, path)
+        if first == second:
+            raise SettingError(path, "a contrast needs two different conditions.")
+        # Each member of the finer side finds its partner on the coarser.
+        swapped = len(seconds) > len(firsts)
+        for variant in seconds if swapped else firsts:
+            other = first if swapped else second
+            if not (partner := names.partner(variant, other, path)):
+                raise _unmatched(variant, other, names, path)
+            if partner is not variant:
+                yield (partner.name, variant.name) if swapped else (variant.name, partner.name)

@@ -1,0 +1,49 @@
+"""What every part of the schema shares: strict keys, and short forms."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
+from pydantic_core import PydanticCustomError
+
+from selfinstruct.errors import suggest
+from selfinstruct.experiment.yaml_file import typed
+
+
+def refusal(cause: str, *keys: str | int) -> PydanticCustomError:
+    """A validation error that points at `keys` below the value being checked."""
+    return PydanticCustomError("refused", "{cause}", {"cause": cause, "keys": keys})
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        """The mapping that a short form stands for."""
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        value = cls.long_form(value)
+        if not isinstance(value, dict):
+            return value
+        for key in value:
+            if key not in cls.model_fields:
+                raise refusal(f"unknown key. {suggest(str(key), cls.model_fields)}", key)
+        return {key: item for key, item in value.items() if item is not None}
+
+
+def as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Texts = Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=str | int | list[str | int])]
+FreeForm = Annotated[dict[str, Any], BeforeValidator(typed)]

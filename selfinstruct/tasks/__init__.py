@@ -1,0 +1,26 @@
+"""One file for each kind of task."""
+
+from selfinstruct.errors import InputError, suggest
+from selfinstruct.experiment.schema import TaskSpec
+from selfinstruct.tasks.base import Task
+from selfinstruct.tasks.choice import Choice
+from selfinstruct.tasks.classification import Classification
+from selfinstruct.tasks.math import Math
+from selfinstruct.tasks.nli import Nli
+
+TASKS: dict[str, type[Task]] = {"nli": Nli, "math": Math, "classification": Classification}
+
+
+def register_task(name: str, task: type[Task]) -> None:
+    """Make `task: NAME` mean this class."""
+    TASKS[name] = task
+
+
+def make_task(spec: TaskSpec) -> Task:
+    if spec.kind not in TASKS:
+        raise InputError(f"task: there is no task {spec.kind!r}. {suggest(spec.kind, TASKS)}")
+    if spec.options and (spec.labels or spec.kind != "classification"):
+        raise InputError("task.options: multiple choice takes no `labels` or `kind`; its labels are letters.")
+    if spec.labels and spec.kind == "math":
+        raise InputError("task.labels: a math task's answers are numbers, so it takes no labels.")
+    return (Choice if spec.options else TASKS[spec.kind])(spec)

@@ -1,0 +1,91 @@
+"""What the stages need to know about a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import ClassVar
+
+from selfinstruct.errors import InputError
+from selfinstruct.experiment.schema import TaskSpec
+from selfinstruct.scoring.region import RunOnFinder, after_thinking
+from selfinstruct.text import name_key
+from selfinstruct.types import Answer, Example, Verdict
+
+# What data sets write where nobody labelled a row, or the labellers did not agree.
+NO_LABEL = frozenset({"", "-", "-1", "-1.0", "hidden"})
+
+
+class Task(ABC):
+    """Subclass this, and pass the class to `register_task`, to add a kind of task."""
+
+    template: ClassVar[str] = "base.jinja"
+    default_inputs: ClassVar[tuple[str, ...]] = ()
+    # Other names under which a column is found.
+    synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "label": ("answer",),
+        "rationale": ("explanation", "reason", "reasoning"),
+    }
+    # The classes. Without any, a shot is one example.
+    labels: tuple[str, ...] = ()
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self.spec = spec
+        self.inputs = tuple(spec.inputs or self.default_inputs)
+        if not self.inputs:
+            raise InputError("task.inputs: name the columns that the model reads, such as [subject, body].")
+        if name_key(spec.label or "label") in map(name_key, self.inputs):
+            raise InputError("task.inputs: the label's column is among the inputs, which gives the answer away.")
+
+    @abstractmethod
+    def read_label(self, text: str, options: Sequence[str]) -> str | None:
+        """The label that a cell stands for, None for an unlabelled row, or ValueError with the cause."""
+
+    @abstractmethod
+    def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
+        """The answer that `text` commits to. Thinking and run-on are already removed."""
+
+    @abstractmethod
+    def last_word(self, text: str, options: Sequence[str]) -> str | None:
+        """The study's rule, on the raw response."""
+
+    @abstractmethod
+    def wrong_labels(self, example: Example) -> Sequence[str]:
+        """What `corrupt: random-label` chooses from."""
+
+    def rationale_in_label(self, text: str) -> str | None:
+        """For data sets that keep the solution and the answer in one cell."""
+        return None
+
+    def cluster_of(self, inputs: Mapping[str, str]) -> str | None:
+        """What items share when they are not independent, where no column says so."""
+        return None
+
+    def column_names(self, role: str) -> tuple[str, ...]:
+        """The names to try for an input, or for the `label` or `rationale`."""
+        chosen = {"label": self.spec.label, "rationale": self.spec.rationale}.get(role)
+        return (chosen,) if chosen else (role, *self.synonyms.get(role, ()))
+
+    @cached_property
+    def headings(self) -> dict[str, str]:
+        """Each input's heading in a prompt."""
+        return {name: name[0].upper() + name[1:].replace("_", " ") for name in self.inputs}
+
+    @cached_property
+    def _run_on(self) -> RunOnFinder:
+        return RunOnFinder(list(self.headings.values()))
+
+    def own_span(self, response: str, options: Sequence[str] = ()) -> tuple[int, int, bool]:
+        """Where the response speaks of this item, and whether a run-on ends it."""
+        start, end = after_thinking(response)
+        cut = self._run_on.find(response[start:end], lambda text: bool(self.stated(text, options, True)))
+        return start, end if cut is None else start + cut, cut is not None
+
+    def judge(self, response: str, options: Sequence[str] = ()) -> Verdict:
+        start, end, ran_on = self.own_span(response, options)
+        own = response[start:end]
+        answer = self.stated(unechoed := self._run_on.without_echo(own), options)
+        if not answer and unechoed != own:  # the answer may share a line with the echo
+            answer = self.stated(own, options, True)
+        if answer:
+            answer = Answer(answer.label, start + answer.start, start + answer.end)
+        return Verdict(answer, self.last_word(response, options), end if ran_on else None)

@@ -1,0 +1,70 @@
+"""Any fixed set of classes, as the experiment file describes it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from selfinstruct.errors import InputError, listed
+from selfinstruct.experiment.schema import TaskSpec
+from selfinstruct.scoring.labels import LabelFinder, last_word
+from selfinstruct.scoring.stated import Force, claims, committed
+from selfinstruct.tasks.base import NO_LABEL, Task
+from selfinstruct.text import folded
+from selfinstruct.types import Answer, Example
+
+
+def label_key(text: str) -> str:
+    """One key for `How_To` and `how-to`, and for `1`, `1.0` and `1,0`."""
+    key = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", folded(text).replace("−", "-"))
+    return re.sub(r"^\+?(-?\d+)(?:[.,]0{1,2})?$", r"\1", key)
+
+
+def stated_label(text: str, mentions: list[Answer], explicit_only: bool) -> Answer | None:
+    claim = committed(text, claims(text, mentions))
+    return claim.answer if claim and (claim.force > Force.MENTION or not explicit_only) else None
+
+
+class Classification(Task):
+    default_labels: ClassVar[Mapping[str, Sequence[str]]] = {}
+    # Codes that only data files use, and forms that only responses use.
+    codes: ClassVar[Mapping[str, Sequence[str]]] = {}
+    inflections: ClassVar[Mapping[str, Sequence[str]]] = {}
+
+    def __init__(self, spec: TaskSpec) -> None:
+        super().__init__(spec)
+        aliases = spec.labels or self.default_labels
+        if len(aliases) < 2:
+            raise InputError("task.labels: a task needs at least two labels.")
+        self.labels = tuple(aliases)
+        self._by_key: dict[str, str] = {}
+        for label in self.labels:
+            for name in (label, *aliases[label], *(() if spec.labels else self.codes.get(label, ()))):
+                if (other := self._by_key.setdefault(label_key(name), label)) != label:
+                    raise InputError(f"task.labels: {name!r} stands for both {other!r} and {label!r}.")
+        # A number in a response is not a class's code.
+        names = {
+            label: [label, *(alias for alias in aliases[label] if not alias.lstrip("-").isdigit())]
+            for label in self.labels
+        }
+        self._find_names = LabelFinder(names)
+        self._find_forms = LabelFinder({key: [*names[key], *self.inflections.get(key, ())] for key in names})
+
+    def read_label(self, text: str, options: Sequence[str]) -> str | None:
+        key = label_key(text)
+        if key in self._by_key:
+            return self._by_key[key]
+        if key in NO_LABEL:
+            return None
+        raise ValueError(
+            f"The labels are {listed(self.labels, most=20)}. Correct it, or declare it under `task.labels` "
+            f"as a label or an alias: {{LABEL: [{text[:40]}], ...}}."
+        )
+
+    def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
+        return stated_label(text, self._find_forms(text), explicit_only)
+
+    def last_word(self, text: str, options: Sequence[str]) -> str | None:
+        return last_word(text, self._find_names(text))
+
+    def wrong_labels(self, example: Example) -> Sequence[str]:
+        return [label for label in self.labels if label != example.label]

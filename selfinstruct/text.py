@@ -1,0 +1,43 @@
+"""Small operations on text that several stages must do in the same way."""
+
+import hashlib
+import json
+import re
+import unicodedata
+from typing import Any
+
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+
+def folded(text: str) -> str:
+    """For matching: without differences of case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def name_key(name: str) -> str:
+    """For matching a column's name: `Gold Label`, `gold_label` and `goldLabel` are one."""
+    return re.sub(r"[\s_\-:*\u200b\ufeff]+", "", folded(name))
+
+
+def digest(value: Any) -> str:
+    """A hash of a JSON value that is the same in every process and release."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def chance(*parts: object) -> int:
+    """64 random bits that depend on `parts` alone, and not on Python's generators."""
+    return int(digest(parts)[:16], 16)
+
+
+def defused(cell: str) -> str:
+    """Keep a spreadsheet from reading a CSV cell as a formula."""
+    return "'" + cell if _FORMULA.match(cell) else cell
+
+
+def undefused(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def shortened(text: str, width: int = 70) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 1] + "…"
