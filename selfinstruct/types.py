@@ -16,6 +16,7 @@ class Example:
     cluster: str = ""
     options: tuple[str, ...] = ()
     columns: Mapping[str, str] | None = None  # further columns that a condition reads
+    key: str = ""  # a hash of the inputs, equal for two copies of one item
 
 
 @dataclass(frozen=True, slots=True)

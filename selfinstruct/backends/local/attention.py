@@ -1,0 +1,169 @@
+"""Attention for a packed step, over keys and values that are stored once.
+
+Every computed token has a slot in one store, and a row is a list of slots, so rows share tokens by sharing
+slots. A query attends to its cell's prefix and to the rest of its row apart; the two are joined by their
+log-sum-exps. The prefix then costs one large product for the whole cell, as in Hydragen (Juravsky et al. 2024).
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AttentionInterface
+
+IMPLEMENTATION = "selfinstruct_packed"
+_UNSERVED_ARGUMENTS = ("softcap", "s_aux", "sinks", "alibi", "position_bias", "head_mask")
+
+
+class Span(NamedTuple):
+    """One row's part in a step: it computes its last `new` slots, and its first `shared` are its cell's."""
+
+    slots: NDArray[np.int64]
+    new: int
+    shared: int
+
+
+class Store:
+    """Keys and values by layer and slot. Pages that are never written take no memory on a CPU."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.layers: dict[int, torch.Tensor] = {}
+
+    def write(self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        pairs = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
+        if layer not in self.layers:
+            self.layers[layer] = pairs.new_empty((self.capacity, *pairs.shape[1:]))
+        return self.layers[layer].index_copy_(0, slots, pairs)
+
+    @property
+    def bytes_per_slot(self) -> int:
+        return sum(layer[0].nbytes for layer in self.layers.values())
+
+
+@dataclass
+class _Block:
+    """Rows of a like shape, padded for attention alone."""
+
+    queries: torch.Tensor  # rows × new, places in the step
+    slots: torch.Tensor  # rows × length
+    mask: torch.Tensor  # rows × 1 × (new · heads to a key) × length
+
+
+class Step:
+    def __init__(self, spans: Sequence[Span], store: Store, device: torch.device) -> None:
+        self.store, self.device = store, device
+        starts = np.cumsum([0, *(span.new for span in spans)])
+        self.written = self._tensor(np.concatenate([span.slots[-span.new :] for span in spans]))
+
+        shapes, prefixes = defaultdict(list), defaultdict(list)
+        for span, start in zip(spans, starts, strict=False):
+            # Bucketed by size, so that one long row does not pad all the others.
+            shapes[(span.new - 1).bit_length(), (len(span.slots) - span.shared) // 32].append((span, start))
+            if span.shared:
+                prefixes[span.slots[span.shared - 1]].append((span, start))
+        self.order = np.empty(starts[-1], dtype=np.int64)  # from the blocks' padded output to the step's order
+        self._padded = 0
+        self.blocks = [self._block(rows) for rows in shapes.values()]
+        self.unpad = self._tensor(self.order)
+        self.prefixes = [
+            (
+                self._tensor(np.concatenate([np.arange(start, start + span.new) for span, start in rows])),
+                self._tensor(rows[0][0].slots[: rows[0][0].shared]),
+            )
+            for rows in prefixes.values()
+        ]
+
+    def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def _block(self, rows: list[tuple[Span, int]]) -> _Block:
+        new = np.array([span.new for span, _ in rows])[:, None]
+        lengths = np.array([len(span.slots) - span.shared for span, _ in rows])[:, None]
+        offsets = np.minimum(np.arange(new.max()), new - 1)
+        slots = np.empty((len(rows), lengths.max()), dtype=np.int64)
+        for row, (span, start) in enumerate(rows):
+            slots[row] = span.slots[-1]  # padding must point at written memory, or it may hold NaN
+            slots[row, : lengths[row, 0]] = span.slots[span.shared :]
+            self.order[start : start + span.new] = self._padded + np.arange(span.new)
+            self._padded += offsets.shape[1]
+        hidden = np.arange(slots.shape[1]) > (lengths - new + offsets)[:, :, None]
+        starts = np.array([start for _, start in rows])[:, None]
+        return _Block(self._tensor(starts + offsets), self._tensor(slots), self._tensor(hidden[:, None]))
+
+    def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+        stored = self.store.write(layer, self.written, key, value)
+        queries = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))  # token, key head, its heads, width
+        parts = []
+        for block in self.blocks:
+            if block.mask.dtype == torch.bool:  # finished at the first layer, which shows the type and heads
+                hidden = block.mask.repeat_interleave(queries.shape[2], dim=2)
+                block.mask = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+            parts.append(_attend(_take(queries, block.queries), _take(stored, block.slots), block.mask, scale))
+        output, weight = (torch.cat(pieces).index_select(0, self.unpad) for pieces in zip(*parts, strict=True))
+        for places, slots in self.prefixes:
+            shared, shared_weight = _attend(_take(queries, places)[None], _take(stored, slots)[None], None, scale)
+            share = torch.sigmoid(shared_weight - _take(weight, places)).unsqueeze(-1)
+            output.index_copy_(0, places, _take(output, places).lerp_(shared, share.to(output.dtype)))
+        return output.flatten(1, 2)[None]
+
+
+def _take(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    return tensor.index_select(0, index.flatten()).unflatten(0, index.shape)
+
+
+def _attend(
+    queries: torch.Tensor, pairs: torch.Tensor, mask: torch.Tensor | None, scale: float
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Outputs and log-sum-exps by token. Heads that share a key go in as further queries, so nothing is repeated."""
+    _, new, _, heads_to_a_key, _ = queries.shape
+    kernel = fused_attention if queries.device.type == "cpu" else portable_attention
+    keys, values = pairs.transpose(1, 3).unbind(2)
+    output, weight = kernel(queries.transpose(1, 2).flatten(2, 3), keys, values, mask, scale)
+    output, weight = (x.unflatten(2, (new, heads_to_a_key)).transpose(1, 2).flatten(0, 1) for x in (output, weight))
+    return output, weight
+
+
+def fused_attention(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float
+) -> Any:
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(queries, keys, values, attn_mask=mask, scale=scale)
+
+
+def portable_attention(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float
+) -> Any:
+    scores = (queries.float() * scale) @ keys.float().transpose(-1, -2)
+    if mask is not None:
+        scores += mask
+    return scores.softmax(-1).to(values.dtype) @ values, scores.logsumexp(-1)
+
+
+def _forward(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any = None, **kwargs: Any
+) -> tuple[torch.Tensor, None]:
+    if attention_mask is not None or any(kwargs.get(name) is not None for name in _UNSERVED_ARGUMENTS):
+        raise NotImplementedError("its attention has a bias, a cap or a mask of its own")
+    scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
+    return kwargs["packed_step"].attend(module.layer_idx, query, key, value, scale), None
+
+
+AttentionInterface.register(IMPLEMENTATION, _forward)
+
+
+def run_step(model: Any, store: Store, spans: Sequence[Span], tokens: list[int], scored: list[int]) -> torch.Tensor:
+    """Run the model's own forward pass on the packed tokens. Logits are computed at `scored` only."""
+    positions = np.concatenate([np.arange(len(span.slots) - span.new, len(span.slots)) for span in spans])
+    with torch.inference_mode():
+        logits: torch.Tensor = model(
+            input_ids=torch.tensor([tokens], device=model.device),
+            position_ids=torch.from_numpy(positions)[None].to(model.device),
+            logits_to_keep=torch.tensor(scored or [0], device=model.device),
+            use_cache=False,
+            packed_step=Step(spans, store, model.device),
+        ).logits
+    return logits[0]

@@ -1,0 +1,1 @@
+"""Drawing demonstrations, giving them rationales, and corrupting them."""

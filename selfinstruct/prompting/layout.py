@@ -1,0 +1,81 @@
+"""Lay out a prompt as plain text, as Alpaca or as a chat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from selfinstruct.errors import InputError
+from selfinstruct.experiment.model import Format
+from selfinstruct.experiment.schema import Condition
+from selfinstruct.prompting.wording import Wording
+from selfinstruct.types import Demonstration, Example, Message, Prefix, Prompt
+
+_GAP = "\n\n"
+
+
+@dataclass
+class Layout:
+    wording: Wording
+    format: Format
+    demos_as: str = "turns"
+    _suffixes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def _in_turns(self) -> bool:
+        return self.format == "chat" and self.demos_as == "turns"
+
+    def default_stop(self, item: Example) -> tuple[str, ...]:
+        """The start of a next example: a blank line and the first field's name."""
+        if self.format == "chat":
+            return ()
+        blank = Example("", dict.fromkeys(item.inputs, "\0"), "", options=item.options)
+        opening = self.wording.render("item", blank).partition("\0")[0].strip()
+        stops = [_GAP + opening] if opening else []
+        return (*stops, self._frame()[0].strip()) if self.format == "alpaca" else tuple(stops)
+
+    def prefix(self, condition: Condition, demos: Sequence[Demonstration]) -> Prefix:
+        instruction = self.wording.render(
+            "instruction",
+            instruction=condition.instruction,
+            answer=condition.answer,
+            summarize=condition.reminder in ("summarize", "both"),
+        )
+        repeated = condition.reminder in ("reiterate", "both")
+        # What stands before each demonstration, and last before the test item.
+        leads = [instruction + _GAP if position == 0 or repeated else "" for position in range(len(demos) + 1)]
+        shown = [
+            (lead + self.wording.render("item", demo.example), self._response(demo, condition))
+            for lead, demo in zip(leads, demos, strict=False)
+        ]
+        if self._in_turns:
+            turns = [(Message("user", item), Message("assistant", response)) for item, response in shown]
+            return Prefix(True, tuple(message for pair in turns for message in pair), leads[-1])
+        cue = self.wording.render("cue")
+        text = "".join(f"{item}\n{cue} {response}{_GAP}" for item, response in shown)
+        return Prefix(self.format == "chat", (), self._frame()[0] + text + leads[-1])
+
+    def prompt(self, prefix: Prefix, item: Example) -> Prompt:
+        if item.id not in self._suffixes:
+            self._suffixes[item.id] = self.wording.render("item", item) + self._ending()
+        return Prompt(prefix, self._suffixes[item.id])
+
+    def question(self, text: str) -> Prompt:
+        """A prompt with no demonstrations, as the helper gets."""
+        return Prompt(Prefix(self.format == "chat", (), self._frame()[0]), text + self._ending())
+
+    def _ending(self) -> str:
+        if self.format == "alpaca":
+            return self._frame()[1]
+        return "" if self._in_turns else "\n" + self.wording.render("cue")
+
+    def _frame(self) -> tuple[str, str]:
+        if self.format != "alpaca":
+            return "", ""
+        before, marker, after = self.wording.render("alpaca", body="\0").partition("\0")
+        if not marker:
+            raise InputError("template, block 'alpaca': it must hold {{ body }}.")
+        return before, after + "\n"
+
+    def _response(self, demo: Demonstration, condition: Condition) -> str:
+        return self.wording.render(
+            "response", demo.example, label=demo.shown_label, rationale=demo.rationale, answer=condition.answer
+        )

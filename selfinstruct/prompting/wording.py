@@ -1,0 +1,85 @@
+"""Render the named blocks of a task's template, or of the user's template on top of it."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from selfinstruct.errors import InputError, suggest
+from selfinstruct.files import shipped
+from selfinstruct.prompting.clause import clause
+from selfinstruct.reading.encoding import read_text
+from selfinstruct.tasks.base import Task
+from selfinstruct.tasks.choice import LETTERS
+from selfinstruct.text import digest, shortened
+from selfinstruct.types import Example
+
+_MAX_TEMPLATE_BYTES = 1_000_000
+_FILE_ENDINGS = (".jinja", ".jinja2", ".j2", ".txt")
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator == "**" or any(isinstance(side, int) and side > 1000 for side in (left, right)):
+            raise jinja2.TemplateError("a template may not use ** or multiply by more than 1,000")
+        return super().call_binop(context, operator, left, right)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = _Sandbox(
+        loader=jinja2.FileSystemLoader(shipped("prompts")), undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters["clause"] = clause
+    return environment
+
+
+def shipped_hashes() -> dict[str, str]:
+    return {path.name: digest(path.read_text("utf-8")) for path in sorted(shipped("prompts").glob("*.jinja"))}
+
+
+def template_text(written: str | None, locate: Callable[[str], Path]) -> str | None:
+    """A template as the experiment gives it: a file's name, or the text itself."""
+    if written and "{" not in written and written.endswith(_FILE_ENDINGS):
+        return read_text(locate(written), _MAX_TEMPLATE_BYTES)
+    return written
+
+
+class Wording:
+    def __init__(self, task: Task, *templates: str | None) -> None:
+        """Each of the user's `templates` overrides blocks of the one before."""
+        self.task = task
+        self.hashes = [digest(source) for source in templates if source]
+        self._template = _environment().get_template(task.template)
+        for source in filter(None, templates):
+            self._template = _extended(self._template, source)
+        self._constants = {"labels": task.labels, "headings": task.headings, "task_instruction": task.spec.instruction}
+
+    def render(self, block: str, example: Example | None = None, **values: Any) -> str:
+        if example:
+            options = dict(zip(LETTERS, example.options, strict=False))
+            values = {**example.inputs, "inputs": example.inputs, "options": options, **values}
+        try:
+            return self._template.render({**values, **self._constants, "_block": block}).strip()
+        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"template, block {block!r}: {error}. It may use: {', '.join(values)}.") from error
+
+
+def _extended(parent: jinja2.Template, source: str) -> jinja2.Template:
+    environment = _environment()
+    try:
+        blocks = environment.from_string(source).blocks
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(f"template {shortened(source, 30)!r}, line {error.lineno}: {error.message}") from error
+    known = environment.get_template("base.jinja").blocks
+    for name in sorted(blocks.keys() - known.keys()):
+        raise InputError(f"template {shortened(source, 30)!r}: there is no block {name!r}. {suggest(name, known)}")
+    body = source if blocks else f"{{% block item %}}{source}{{% endblock %}}"
+    name = f"_parent_{digest([source, id(parent)])[:12]}"  # each level needs a name of its own
+    environment.globals[name] = parent
+    return environment.from_string(f"{{% extends {name} %}}{body}")
