@@ -45,6 +45,10 @@ class Backend(ABC):
         """All that can change a response, other than the request. It is part of the cache key."""
         return {"backend": self.model.backend, "model": self.model.model, "revision": self.model.revision}
 
+    def pinned_model(self) -> Model:
+        """The settings with which another process gets this same identity."""
+        return self.model
+
     def format(self) -> Format:
         return self.model.format or "chat"
 

@@ -12,7 +12,7 @@ from selfinstruct.backends.local.checkpoint import Checkpoint
 from selfinstruct.backends.local.hardware import choose_device, choose_dtype
 from selfinstruct.backends.stopping import stop_position
 from selfinstruct.errors import InputError
-from selfinstruct.experiment.model import Format
+from selfinstruct.experiment.model import Format, Model
 from selfinstruct.text import chance
 from selfinstruct.types import Completion, Prompt, Request, Sampling
 
@@ -84,6 +84,10 @@ class LocalBackend(Backend):
             "dtype": self.dtype,
             "chat_template_kwargs": self.model.chat_template_kwargs,
         }
+
+    def pinned_model(self) -> Model:
+        place = str(self.checkpoint.folder.resolve()) if self.checkpoint.folder else self.model.model
+        return self.model.model_copy(update={"model": place, "revision": self.checkpoint.commit, "dtype": self.dtype})
 
     def format(self) -> Format:
         if self.model.format == "chat" and not self.checkpoint.has_chat_template:

@@ -1,0 +1,1 @@
+"""The helper stage: a model writes a rationale for each drawn demonstration."""

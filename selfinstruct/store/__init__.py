@@ -1,0 +1,1 @@
+"""What outlives a run: the completion cache and the run folder. `docs/formats.md` describes both."""
