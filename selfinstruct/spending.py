@@ -29,7 +29,9 @@ class Spending:
         """Without a completion, the most that it could cost. Missing counts are estimated from the text."""
         sent = completion and completion.prompt_tokens
         sent = sent or (prefix_characters(request.prompt.prefix) + len(request.prompt.suffix)) // 4 + 1
-        generated = (completion.completion_tokens or len(completion.text) // 4) if completion else request.sampling.max_tokens
+        generated = (
+            (completion.completion_tokens or len(completion.text) // 4) if completion else request.sampling.max_tokens
+        )
         self.tokens += sent + generated
         self.money += cost(model, sent, (completion and completion.cached_tokens) or 0, generated)
 

@@ -107,7 +107,9 @@ class Workers:
                 raise InputError(f"--ray-address {self.cluster.address}: {error}") from error
             self._started_ray = True
         if not self.actors:
-            replica = ray.remote(max_restarts=MOST_RESTARTS, max_task_retries=MOST_RESTARTS, **self._needs(ray))(_Replica)
+            replica = ray.remote(max_restarts=MOST_RESTARTS, max_task_retries=MOST_RESTARTS, **self._needs(ray))(
+                _Replica
+            )
             backend = self.backend
             # The driver's revision and number type are in the cache key, so workers may not choose their own.
             arguments = type(backend), backend.pinned_model(), backend.permissions, backend.cache_dir

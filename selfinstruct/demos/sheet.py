@@ -47,7 +47,9 @@ class Sheet:
     def matches(self, example: Example) -> list[tuple[int, Cells]]:
         by_id, by_text = self._by_id.get(example.id, []), self._by_text.get(content_key(example.inputs), [])
         if by_id and self._by_text and not by_text:
-            log.warning("%s: matched %s by id, though the text differs.", self.table.place(self.rows[by_id[0]][0]), example.id)
+            log.warning(
+                "%s: matched %s by id, though the text differs.", self.table.place(self.rows[by_id[0]][0]), example.id
+            )
         # An id whose row holds another item's text comes from another numbering, so the text wins.
         return [self.rows[index] for index in [i for i in by_id if i in by_text] or by_text or by_id]
 

@@ -145,3 +145,14 @@ def _place(path: yaml_file.KeyPath, origin: str, document: yaml_file.Document, o
     lines = (document.lines.get(path[:length]) for length in range(len(path), 0, -1))
     line = next(filter(None, lines), None)
     return f"{origin}, line {line}: {key}" if line else f"{origin}: {key}"
+
+
+def task_spec(task: str | Path | Mapping[str, Any]) -> TaskSpec:
+    """A task by its name, its mapping, or the experiment file that describes it."""
+    if not isinstance(task, Mapping) and (Path(task).is_file() or Path(task).suffix):
+        return load(task).experiment.task
+    try:
+        return TaskSpec.model_validate(_plain(task))
+    except ValidationError as error:
+        fault = SettingError.first_of(error, ("task",))
+        raise InputError(f"{'.'.join(map(str, fault.path))}: {fault.cause}") from error

@@ -178,8 +178,8 @@ class Experiment(Section):
     name: Annotated[Text, Field(max_length=200)]
     """The run folder is results/NAME. By default the file's name."""
     description: str = ""
-    task: Annotated[TaskSpec, BeforeValidator(TaskSpec.long_form, json_schema_input_type=str | TaskSpec)] = (
-        TaskSpec(kind="nli")
+    task: Annotated[TaskSpec, BeforeValidator(TaskSpec.long_form, json_schema_input_type=str | TaskSpec)] = TaskSpec(
+        kind="nli"
     )
     data: Data
     helper: ModelOrName | None = None

@@ -29,6 +29,7 @@ class Commission:
     rationale: str | None = None
     fault: str | None = None  # of the last attempt
     problem: str | None = None
+    last_request: Request | None = None
     attempts: list[dict[str, Any]] = field(default_factory=list)
 
     def request(self, models: Completer) -> Request:
@@ -69,9 +70,13 @@ def write_rationales(
 
 def _settle(commission: Commission, key: str, request: Request, models: Completer, checked: bool) -> bool:
     """False where the helper must be asked again."""
+    commission.last_request = request
     if key not in models.completions:
         failure = models.failures.get(key)
-        commission.fault, commission.problem = None, f"failed ({failure.message})" if failure else "is not written yet"
+        commission.fault, commission.problem = (
+            None,
+            f"failed ({failure.message})" if failure else "is not written yet",
+        )
         return True
     completion, example = models.completions[key], commission.example
     result = check(completion, example, commission.wording.task, commission.max_words)

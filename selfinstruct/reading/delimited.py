@@ -9,14 +9,7 @@ from pathlib import Path
 
 from selfinstruct.errors import InputError
 from selfinstruct.reading.encoding import open_text
-from selfinstruct.reading.table import (
-    HEADER_SEARCH_ROWS,
-    MAX_FIELD_CHARACTERS,
-    Cells,
-    Table,
-    from_grid,
-    header_score,
-)
+from selfinstruct.reading.table import HEADER_SEARCH_ROWS, MAX_FIELD_CHARACTERS, Cells, Table, from_grid, header_score
 
 _SEPARATORS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')

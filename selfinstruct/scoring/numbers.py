@@ -52,7 +52,9 @@ def stated_number(text: str, explicit_only: bool = False) -> Answer | None:
     numbers = find_numbers(text)
     found = claims(text, numbers)
     statements = [claim for claim in found if claim.force == Force.STATEMENT]
-    marked = [n for n in numbers if _MARKER.search(text, max(0, n.start - 10), n.start) and text[n.end : n.end + 2] != ". "]
+    marked = [
+        n for n in numbers if _MARKER.search(text, max(0, n.start - 10), n.start) and text[n.end : n.end + 2] != ". "
+    ]
     if marked and (not statements or marked[-1].start >= statements[-1].answer.start):
         return marked[-1]
     if statements:

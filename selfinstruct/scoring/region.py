@@ -36,7 +36,9 @@ class RunOnFinder:
 
     def __init__(self, headings: Sequence[str]) -> None:
         first = re.escape(headings[0])
-        heading = rf"(?:^[ \t>#*_\-\d.)]{{0,8}}(?i:{first})|(?<=[.!?。\"*] ){first}|(?<=[.!?。]){first})[*_ ]{{0,3}}\d?[:：]"
+        heading = (
+            rf"(?:^[ \t>#*_\-\d.)]{{0,8}}(?i:{first})|(?<=[.!?。\"*] ){first}|(?<=[.!?。]){first})[*_ ]{{0,3}}\d?[:：]"
+        )
         self.boundary = re.compile(rf"(?P<turn>{_NEW_TURN})|{heading}|^Q:", re.MULTILINE)
         names = "|".join(map(re.escape, headings))
         self.echo = re.compile(rf"^[ \t>#*_\-]{{0,8}}(?:{names})[*_ ]{{0,3}}[:：].*\n", re.I | re.MULTILINE)

@@ -58,7 +58,9 @@ _DISBELIEF = re.compile(r"(?:not|n['’]t) (?:think|believe|say|mean|conclude|su
 _REJECTED = re.compile(
     r" ?(?:(?:is|would be|seems) (?:not|wrong|incorrect|ruled out|impossible)|isn't|(?:does ?n[o']t|cannot) \w|: ?no\b)"
 )
-_CHOSEN = re.compile(r" ?(?:is|would be) (?:the |my )?(?:(?:correct|right|best|final) )?(?:answer|label|choice|correct)\b")
+_CHOSEN = re.compile(
+    r" ?(?:is|would be) (?:the |my )?(?:(?:correct|right|best|final) )?(?:answer|label|choice|correct)\b"
+)
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|suppose|could|might|may|would|to be|for|check|determine)\b")
 _SUPPOSED_LEAD = re.compile(r"\b(?:if|whether|unless|suppose|(?:might|may|could) (?:think|say))(?: \w+){0,2} ?$")
 _SUPPOSED_AFTER = re.compile(r" ?(?:\?|(?:only )?(?:if|when)\b|would (?:need|require|mean)|(?:means|requires)\b)")

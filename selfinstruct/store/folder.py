@@ -39,7 +39,9 @@ class Record:
 
     def prompt_of(self, response: Mapping[str, Any]) -> Prompt:
         row = next(row for row in self.prompts if row["prefix"] == response["prefix"])
-        return Prompt(Prefix(row["chat"], tuple(Message(**turn) for turn in row["turns"]), row["text"]), response["suffix"])
+        return Prompt(
+            Prefix(row["chat"], tuple(Message(**turn) for turn in row["turns"]), row["text"]), response["suffix"]
+        )
 
 
 def prefix_row(prefix: Prefix) -> dict[str, Any]:
@@ -74,7 +76,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout as error:
-            raise InputError(f"{self.path}: another run is using this folder. Wait, or choose another --out.") from error
+            raise InputError(
+                f"{self.path}: another run is using this folder. Wait, or choose another --out."
+            ) from error
         except OSError as error:
             raise InputError(f"{self.path}: cannot write a run folder here: {error.strerror}.") from error
         try:
@@ -128,7 +132,7 @@ class RunFolder:
         return value
 
 
-class DamagedFolder(InputError):  # noqa: N818
+class DamagedFolder(InputError):
     pass
 
 

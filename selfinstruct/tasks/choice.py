@@ -11,21 +11,26 @@ from selfinstruct.tasks.classification import label_key, stated_label
 from selfinstruct.types import Answer, Example
 
 LETTERS = string.ascii_uppercase
-_LETTER = re.compile(r"(?<![\w'’-])[A-Z](?![\w'’-])|(?<=\()[a-z](?=\))|(?:(?<=answer is )|(?<=nswer: )|\A)[a-z](?=\.?\s*\Z)")
+_LETTER = re.compile(
+    r"(?<![\w'’-])[A-Z](?![\w'’-])|(?<=\()[a-z](?=\))|(?:(?<=answer is )|(?<=nswer: )|\A)[a-z](?=\.?\s*\Z)"
+)
 # "A dog" and "I think" are words; "A because" and "A is right" are letters.
 _WORD_FOLLOWS = re.compile(r" (?!(?:because|since|is|or|and|as)\b)[a-z\d]")
 
 
 @lru_cache(maxsize=4096)
 def _option_finder(options: tuple[str, ...]) -> LabelFinder:
-    return LabelFinder({letter: [text] for letter, text in zip(LETTERS, options, strict=False) if not text.isalpha() or text[1:]})
+    return LabelFinder(
+        {letter: [text] for letter, text in zip(LETTERS, options, strict=False) if not text.isalpha() or text[1:]}
+    )
 
 
 def _letters(text: str, options: Sequence[str]) -> list[Answer]:
     return [
         Answer(match[0].upper(), *match.span())
         for match in _LETTER.finditer(text)
-        if match[0].upper() in LETTERS[: len(options)] and not (match[0] in "AI" and _WORD_FOLLOWS.match(text, match.end()))
+        if match[0].upper() in LETTERS[: len(options)]
+        and not (match[0] in "AI" and _WORD_FOLLOWS.match(text, match.end()))
     ]
 
 

@@ -114,7 +114,7 @@ class OpenAI(Backend):
                 try:
                     if isinstance(reply, Fault):
                         raise reply
-                    yield pending[name], read_reply(reply, requests[pending[name]], self.model.check_truncation)
+                    yield (pending[name], read_reply(reply, requests[pending[name]], self.model.check_truncation))
                 except Fault as fault:
                     fatal = fatal or fault.fatal_cause
                     if self._adapt(fault, bodies[name]()):

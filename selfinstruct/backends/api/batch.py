@@ -51,10 +51,13 @@ class Batches:
                 if name in unanswered:
                     unanswered.remove(name)
                     yield name, reply
-            causes = "; ".join(str(error.message) for error in (batch.errors and batch.errors.data or ())[:3])
+            causes = "; ".join(str(error.message) for error in ((batch.errors and batch.errors.data) or ())[:3])
             for name in unanswered.intersection(receipt.ids):
                 unanswered.remove(name)
-                yield name, Fault("batch", self.client.redacted(f"the batch is {batch.status}, with no reply. {causes}"))
+                yield (
+                    name,
+                    Fault("batch", self.client.redacted(f"the batch is {batch.status}, with no reply. {causes}")),
+                )
             receipt.ids = [name for name in receipt.ids if name not in bodies]  # another run may want the rest
             self._save(receipt)
 

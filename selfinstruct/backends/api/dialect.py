@@ -14,7 +14,9 @@ _CACHEABLE_CHARACTERS = 4000  # providers cache from 1,024 tokens on
 _CAPS = ("max_tokens", "max_completion_tokens")
 _ESSENTIAL = {"model", "messages", "prompt", "prompt_cache_key", "prompt_cache_options"}
 _MARKS = "prompt cache marks"
-_NOT_KNOWN = re.compile(r"support|unknown|unrecogni|unexpected|not (?:permitted|allowed)|deprecated|extra|instead", re.I)
+_NOT_KNOWN = re.compile(
+    r"support|unknown|unrecogni|unexpected|not (?:permitted|allowed)|deprecated|extra|instead", re.I
+)
 
 
 class Dialect:

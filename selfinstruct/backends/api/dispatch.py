@@ -88,7 +88,7 @@ class Dispatcher:
             call, result = self._results.get(timeout=max(0, soonest.due - time.monotonic()))
         except queue.Empty:
             # A reply that trickles in never trips the socket's own timeout.
-            call, result = soonest, Fault("timeout", f"no whole answer in {self.model.timeout:g} s. Raise `timeout`")
+            call, result = (soonest, Fault("timeout", f"no whole answer in {self.model.timeout:g} s. Raise `timeout`"))
         if call not in self._flying:
             return None
         self._flying.remove(call)

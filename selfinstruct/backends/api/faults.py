@@ -22,7 +22,7 @@ _PASSING = {"throttled", "server", "connection", "timeout", "malformed", "no con
 
 
 @dataclass
-class Fault(Exception):  # noqa: N818
+class Fault(Exception):
     kind: str
     message: str
     retry_after: float | None = None

@@ -95,7 +95,9 @@ class Step:
         starts = np.array([start for _, start in rows])[:, None]
         return _Block(self._tensor(starts + offsets), self._tensor(slots), self._tensor(hidden[:, None]))
 
-    def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+    def attend(
+        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+    ) -> torch.Tensor:
         stored = self.store.write(layer, self.written, key, value)
         queries = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))  # token, key head, its heads, width
         parts = []
@@ -131,7 +133,9 @@ def _attend(
 def fused_attention(
     queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float
 ) -> Any:
-    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(queries, keys, values, attn_mask=mask, scale=scale)
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        queries, keys, values, attn_mask=mask, scale=scale
+    )
 
 
 def portable_attention(

@@ -145,13 +145,16 @@ class LocalBackend(Backend):
     def count_tokens(self, prompts: Sequence[Prompt]) -> list[TokenCount]:
         (bare,) = self.encode([Prompt(prompts[0].prefix, "\0")])
         return [
-            TokenCount(len(tokens), min(common_length(tokens, bare), len(tokens) - 1)) for tokens in self.encode(prompts)
+            TokenCount(len(tokens), min(common_length(tokens, bare), len(tokens) - 1))
+            for tokens in self.encode(prompts)
         ]
 
     def overlong(self, requests: Sequence[Request]) -> dict[int, int]:
         limit, found = self.context_length(), {}
         for group in by_prefix(requests) if limit else ():
-            room = {i: (limit or 0) - (0 if self.is_encoder_decoder else requests[i].sampling.max_tokens) for i in group}
+            room = {
+                i: (limit or 0) - (0 if self.is_encoder_decoder else requests[i].sampling.max_tokens) for i in group
+            }
             doubtful = [index for index in group if most_tokens(requests[index].prompt) > room[index]]
             counts = map(len, self.encode([requests[index].prompt for index in doubtful]))
             found |= {index: count for index, count in zip(doubtful, counts, strict=True) if count > room[index]}

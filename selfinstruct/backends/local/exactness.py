@@ -11,7 +11,7 @@ from selfinstruct.backends.local.attention import IMPLEMENTATION, Span, Store, r
 from selfinstruct.backends.local.hardware import is_out_of_memory
 
 
-class NotExact(Exception):  # noqa: N818
+class NotExact(Exception):
     """Why a model must use ordinary batching."""
 
 

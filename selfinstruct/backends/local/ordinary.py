@@ -19,7 +19,7 @@ def generate_in_batches(model: Any, ending: Ending, jobs: Iterable[Job], rows: i
     model.generation_config = GenerationConfig(decoder_start_token_id=start, pad_token_id=0, use_cache=True)
     # One budget to a batch, so that no row runs past the positions that it was checked for.
     for _, alike in itertools.groupby(jobs, key=lambda job: job.sampling.max_tokens):
-        while batch := list(itertools.islice(alike, rows)):  # noqa: B031
+        while batch := list(itertools.islice(alike, rows)):
             yield from _batch(model, ending, batch)
 
 

@@ -133,7 +133,9 @@ class PackedGenerator:
     def _guess(self) -> None:
         decoding = [row for row in self.rows if row.output]
         spare = self.limits.free_tokens - self._unread_tokens()
-        for row, guess in zip(decoding, self.guesser.guesses([(r.job, r.output) for r in decoding], spare), strict=True):
+        for row, guess in zip(
+            decoding, self.guesser.guesses([(r.job, r.output) for r in decoding], spare), strict=True
+        ):
             row.guess = guess
 
     def _advance(self, row: _Row, chosen: list[int]) -> Completion | None:

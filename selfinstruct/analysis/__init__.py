@@ -1,0 +1,1 @@
+"""From responses to estimates. `docs/statistics.md` states the method."""

@@ -1,0 +1,50 @@
+"""The process around the commands: notices, signals and exit codes."""
+
+import logging
+import os
+import signal
+import sys
+
+from selfinstruct.cli.commands import app
+from selfinstruct.errors import InputError, RunError, log
+
+
+class _Notices(logging.Handler):
+    """Each notice once, and above any progress bar."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        if (text := record.getMessage()) not in self.said:
+            self.said.add(text)
+            tqdm.write(text, file=sys.stderr)
+
+
+def main() -> None:
+    debug = "--debug" in sys.argv
+    log.addHandler(_Notices())
+    log.setLevel(logging.DEBUG if debug else logging.INFO)
+    log.propagate = False
+    for stopping in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stopping, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if not debug:
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="selfinstruct")
+    except SystemExit as exit:
+        if exit.code == 130:
+            log.error("Interrupted. What was done is saved, and the same command carries on.")
+        raise
+    except Exception as error:
+        if debug:
+            import traceback
+
+            traceback.print_exc()
+        expected = isinstance(error, InputError | RunError | OSError)
+        log.error("Error: %s", error if expected else f"{type(error).__name__}: {error} (--debug shows where)")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,81 @@
+"""What the table says, and what a reader must know before believing it, in plain sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from selfinstruct.analysis.intervals import ALPHA
+from selfinstruct.analysis.results import Results
+from selfinstruct.errors import counted, listed
+from selfinstruct.reporting.tables import Document, Row, p_text, percent, points, run_tables
+
+_ONE_LABEL_SHARE = 0.9
+
+
+def run_document(results: Results, factor_columns: bool = True) -> Document:
+    found = findings([*results.summary, *results.contrasts], len(results.manifest["targets"]) > 1)
+    if found and len(results.seeds) == 1:
+        found.append("With one seed, this holds for these demonstrations only.")
+    notes = [*_work(results), *_gaps(results), *_warnings(results)]
+    return Document(results.manifest["experiment"]["name"], run_tables(results, factor_columns), notes, found)
+
+
+def findings(rows: Sequence[Row], name_targets: bool = False) -> list[str]:
+    clear, unclear = [], defaultdict(list)
+    for row in (row for row in rows if row["p_value"] is not None):
+        where = f"On {row['target']}, " if name_targets else ""
+        if row["p_value"] < ALPHA:
+            verb = "beats" if row["delta"] > 0 else "is worse than"
+            p = p_text(row["p_value"])
+            evidence = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+            gap = points(abs(row["delta"]))[1:]
+            clear.append(f"{where}{row['condition']} {verb} {row['baseline']} by {gap} points ({evidence}).")
+        else:
+            unclear[where, row["baseline"]].append(row["condition"])
+    return clear + [
+        f"{where}{_joined(names)} cannot be told from {baseline} at this size."
+        for (where, baseline), names in unclear.items()
+    ]
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _work(results: Results) -> Iterator[str]:
+    usage = results.manifest["usage"]
+    if usage["prompt_tokens"]:
+        computed = usage["prompt_tokens"] - usage["cached_tokens"]
+        rate = (computed + usage["completion_tokens"]) / max(usage["seconds"], 1e-3)
+        yield (
+            f"{counted(usage['requests'], 'request')} sent {usage['prompt_tokens']:,} prompt tokens, of which "
+            f"{computed:,} were computed, and generated {usage['completion_tokens']:,}, in {usage['seconds']:,.0f} s "
+            f"({rate:,.0f} new tokens a second)."
+        )
+
+
+def _gaps(results: Results) -> Iterator[str]:
+    manifest = results.manifest
+    for name, path in manifest["skipped"].items():
+        yield f"{name} needs your rationales: write its sheet with `selfinstruct rationales --sheet {path}`, and fill it in."
+    yield from manifest["problems"]
+    if errors := results.record.errors:
+        kinds = listed(dict.fromkeys(row["kind"] for row in errors))
+        yield (
+            f"{counted(len(errors), 'request')} ended in errors ({kinds}), such as: {errors[0]['message'].rstrip('.')}. "
+            "Errors are in no denominator, and differences use only the items that both sides have."
+        )
+    if manifest["status"] != "complete":
+        yield f"The run is {manifest['status']}; the same command carries it on."
+
+
+def _warnings(results: Results) -> Iterator[str]:
+    one_label = defaultdict(list)
+    for row in results.summary:
+        name = row["condition"] + (f" on {row['target']}" if len(results.manifest["targets"]) > 1 else "")
+        for label, share in row["predicted_share"].items():
+            if share > _ONE_LABEL_SHARE and row["n"] > 1:
+                one_label[label].append(name)
+        if row["cut_off_reasoning"]:
+            yield f"Warning: in {name}, hidden reasoning used up the tokens of some responses. Raise generation.max_tokens."
+    for label, names in one_label.items():
+        yield f"Warning: over {percent(_ONE_LABEL_SHARE)[:-2]}% of the answers are {label!r} in {listed(names)}."

@@ -1,0 +1,54 @@
+"""A cell is one target × condition × seed: a request for each test item, all with one prefix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from selfinstruct.completing import Completer
+from selfinstruct.experiment.model import Model
+from selfinstruct.prompting.layout import Layout
+from selfinstruct.prompting.wording import Wording
+from selfinstruct.running.demonstrations import Demonstrations
+from selfinstruct.running.study import Study
+from selfinstruct.types import Request
+
+
+@dataclass(frozen=True)
+class Cell:
+    target: str
+    condition: str
+    seed: int
+    requests: list[Request]
+    keys: list[str]
+
+
+def build_cells(study: Study, demos: Demonstrations, models: Completer) -> list[Cell]:
+    return [cell for name, model in study.targets().items() for cell in _cells(study, demos, models, name, model)]
+
+
+def _cells(study: Study, demos: Demonstrations, models: Completer, target: str, model: Model) -> Iterator[Cell]:
+    format, items = models.backend(model).format(), study.corpus.items
+    generation = study.experiment.generation.overridden_by(model.generation)
+    layouts: dict[Wording, Layout] = {}
+    for variant in study.variants:
+        layout = layouts.setdefault(wording := study.wording(variant), Layout(wording, format, model.demos_as))
+        for seed in (seed for seed in study.experiment.seeds if (variant.name, seed) in demos.by_cell):
+            with study.blaming(variant):
+                prefix = layout.prefix(variant.condition, demos.by_cell[variant.name, seed])
+                sampling = generation.sampling(seed, layout.default_stop(items[0]))
+                requests = [Request(layout.prompt(prefix, item), sampling) for item in items]
+            yield Cell(target, variant.name, seed, requests, models.look_up(model, requests))
+
+
+def checked_pending(study: Study, cells: list[Cell], models: Completer) -> dict[str, dict[str, Request]]:
+    """What each target has yet to answer, once all of them are known to be able to."""
+    pending: dict[str, dict[str, Request]] = {}
+    for target, model in study.targets().items():
+        requests, places = {}, {}
+        for cell in (cell for cell in cells if cell.target == target):
+            missing = models.pending(cell.keys, cell.requests)
+            requests |= missing
+            places |= dict.fromkeys(missing, f"condition {cell.condition} with seed {cell.seed}")
+        if requests:
+            models.check(model, list(requests.values()), list(places.values()))
+            pending[target] = requests
+    return pending

@@ -1,0 +1,84 @@
+"""The stages in order: demonstrations, helper, targets, scorer, report."""
+
+from collections.abc import Iterable
+
+from selfinstruct.analysis.results import Results
+from selfinstruct.errors import InputError, RunError, counted, log
+from selfinstruct.files import json_text
+from selfinstruct.running.cells import build_cells, checked_pending
+from selfinstruct.running.demonstrations import Demonstrations
+from selfinstruct.running.record import manifest_of, rows_of
+from selfinstruct.running.settings import changed_prompts, changed_settings, decisive_settings
+from selfinstruct.running.study import Study
+from selfinstruct.store.folder import DamagedFolder, Record, RunFolder
+
+
+def run_study(study: Study, folder: RunFolder, overwrite: bool) -> Results:
+    targets, demos = study.targets(), Demonstrations(study)
+    with study.completer() as models:
+        settings = decisive_settings(study, models)
+        with folder.locked():
+            earlier = _earlier_run(folder, overwrite)
+            models.restore(earlier.completions())
+            if overwrite:
+                earlier = Record({})
+            _refuse(folder, changed_settings(earlier, settings, study.experiment.seeds, study.corpus.items))
+            if demos.commissions:  # so that the helper is not paid for a run whose targets cannot start
+                checked_pending(study, build_cells(study, demos, models), models)
+
+            demos.ask_helpers(models)
+            cells = build_cells(study, demos, models)
+            _refuse(folder, changed_prompts(earlier, demos.rows(), cells))
+            pending = checked_pending(study, cells, models)
+            earlier = Record(earlier.manifest)  # its rows are no longer needed
+
+            def save(status: str, *problems: str) -> Results:
+                record = rows_of(study, demos, cells, models)
+                record.manifest = manifest_of(study, demos, models, settings, earlier.manifest)
+                record.manifest["problems"] += problems
+                flawed = record.errors or record.manifest["problems"]
+                record.manifest["status"] = "incomplete" if status == "complete" and flawed else status
+                return _write(folder, record)
+
+            if not pending:
+                log.info("All %s are in the cache.", counted(sum(len(cell.keys) for cell in cells), "response"))
+                return save("complete")
+            save("running")
+            try:
+                for target, requests in pending.items():
+                    models.complete(targets[target], requests, "target")
+            except RunError as error:
+                models.unload()
+                return save("incomplete", str(error))
+            except BaseException as error:
+                models.unload()
+                save("interrupted" if isinstance(error, KeyboardInterrupt) else "incomplete")
+                raise
+            models.unload()
+            return save("complete")
+
+
+def _earlier_run(folder: RunFolder, overwrite: bool) -> Record:
+    try:
+        return folder.read() if folder.exists else Record({})
+    except DamagedFolder:
+        if overwrite:
+            return Record({})
+        raise
+
+
+def _refuse(folder: RunFolder, changes: Iterable[str]) -> None:
+    if lines := "".join(f"\n  {change}" for change in list(changes)[:12]):
+        raise InputError(
+            f"{folder.path} holds a run with other settings:{lines}\n"
+            "Choose another --out, or pass --overwrite. The cache keeps the old responses either way."
+        )
+
+
+def _write(folder: RunFolder, record: Record) -> Results:
+    from selfinstruct.reporting.page import page
+
+    results = Results(record)
+    derived = {"summary.json": json_text(results.summary), "contrasts.json": json_text(results.contrasts)}
+    folder.write(record, derived | {"report.html": page(results)})
+    return results
