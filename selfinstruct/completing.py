@@ -88,8 +88,8 @@ class Completer:
             worst = max(overlong, key=overlong.__getitem__)
             raise InputError(
                 f"{model.title}: {counted(len(overlong), 'prompt')} will not fit its context of "
-                f"{backend.context_length():,} tokens. The longest, for {places[worst]}, has {overlong[worst]:,} tokens, "
-                f"and its response may take {requests[worst].sampling.max_tokens:,}. "
+                f"{backend.context_length():,} tokens. The longest, for {places[worst]}, has "
+                f"{overlong[worst]:,} tokens, and its response may take {requests[worst].sampling.max_tokens:,}. "
                 "Use fewer shots, a lower generation.max_tokens, or a model with a longer context."
             )
 

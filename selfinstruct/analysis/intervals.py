@@ -81,7 +81,7 @@ def accuracy_interval(scores: Scores, clusters: Sequence[int]) -> tuple[float, f
     p, margin = spread.mean, spread.margin(ALPHA)
     size = float(spread.clusters)
     if margin > 1e-12:
-        size = min(np.count_nonzero(~np.isnan(scores)), p * (1 - p) * (special.ndtri(ALPHA / 2) / margin) ** 2)
+        size = min(int(np.isfinite(scores).sum()), p * (1 - p) * (special.ndtri(ALPHA / 2) / margin) ** 2)
     right, wrong = p * size, (1 - p) * size
     low = special.betaincinv(right, wrong + 1, ALPHA / 2) if right else 0.0
     high = special.betaincinv(right + 1, wrong, 1 - ALPHA / 2) if wrong else 1.0

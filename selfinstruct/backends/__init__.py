@@ -28,7 +28,7 @@ def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Bac
     if isinstance(entry, str):
         module, _, attribute = entry.partition(":")
         entry = getattr(importlib.import_module(module), attribute)
-    return entry(model.model_copy(update={"backend": name}), permissions, cache_dir)  # type: ignore[operator]
+    return entry(model.model_copy(update={"backend": name}), permissions, cache_dir)
 
 
 def _automatic() -> str:

@@ -42,7 +42,7 @@ class Summary:
         }
         if format not in renderers:
             raise InputError(f"--format {format}: there is no such format. {suggest(format, renderers)}")
-        return renderers[format]()  # type: ignore[no-untyped-call]
+        return renderers[format]()
 
     def _wide_document(self) -> Document:
         return self._document

@@ -110,8 +110,9 @@ def _totals(rows: list[dict[str, Any]]) -> list[str]:
     def total(key: str) -> Any:
         return sum(row[key] or 0 for row in rows)
 
+    sent = total("shared_tokens") + total("new_tokens")
     sentences = [
-        f"The run would send {counted(total('to_send'), 'request')} with {total('shared_tokens') + total('new_tokens'):,} "
+        f"The run would send {counted(total('to_send'), 'request')} with {sent:,} "
         f"prompt tokens, {total('new_tokens'):,} of them new, and generate at most {total('max_output_tokens'):,}."
     ]
     if any(row["cost"] is not None for row in rows):

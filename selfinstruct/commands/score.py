@@ -62,7 +62,8 @@ def score(source: Any, *, task: TaskName = "nli", out: str | Path | None = None)
     ]
     spread = listed(f"{label} {percent(share)}%" for label, share in row["predicted_share"].items())
     notes = [
-        f"Mean length {row['length']:,.0f} characters; {number(row['run_on'])} ran on. Stated answers: {spread or 'none'}."
+        f"Mean length {row['length']:,.0f} characters; {number(row['run_on'])} ran on.",
+        f"Stated answers: {spread or 'none'}.",
     ]
     notes += (
         f"Not counted: {counted(len(lines), 'row')} with {cause} ({table.unit} {listed(lines, 3)})."

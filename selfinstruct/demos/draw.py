@@ -59,7 +59,7 @@ class Pool:
         if (label, seed) not in self._rankings:
             keys = np.array([int(row.key, 16) for row in rows], dtype=np.uint64)
             # Rows with a rationale of their own come first, so that `rationale: dataset` can serve any draw.
-            lacks_rationale = [not row.rationale for row in rows]
+            lacks_rationale = np.array([not row.rationale for row in rows])
             self._rankings[label, seed] = np.lexsort((_mixed(keys ^ np.uint64(chance(seed))), lacks_rationale))
         return rows[int(self._rankings[label, seed][rank])]
 

@@ -58,7 +58,7 @@ class Sheet:
         if len(written) > 1:
             first, second, *_ = sorted(written.values())
             raise InputError(
-                f"{self.table.place(second)}: {example.id} has another rationale on {self.table.unit} {first}. Keep one."
+                f"{self.table.place(second)}: {example.id} has another rationale on {self.table.unit} {first}."
             )
         return next(iter(written), None)
 

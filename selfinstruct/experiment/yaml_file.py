@@ -67,7 +67,7 @@ def _check_depth(text: str, origin: str) -> None:
     depth = 0
     for event in yaml.parse(text, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
+        if depth > MAX_DEPTH and event.start_mark:
             raise InputError(f"{origin}, line {event.start_mark.line + 1}: nested over {MAX_DEPTH} levels deep.")
 
 

@@ -7,7 +7,8 @@ from selfinstruct.tasks.base import Task
 from selfinstruct.types import Completion, Example
 
 _REFUSAL = re.compile(
-    r"\W*(?:(?:unfortunately|sorry),? )?(?:i(?:['’]m| am) (?:\w+ )?(?:sorry|afraid|unable|not able)|as an? (?:ai|language model)"
+    r"\W*(?:(?:unfortunately|sorry),? )?(?:i(?:['’]m| am) (?:\w+ )?(?:sorry|afraid|unable|not able)"
+    r"|as an? (?:ai|language model)"
     r"|i (?:apologi[sz]e|refuse|(?:must|have to) decline)|sorry\b"
     r"|i (?:can(?:no|['’])t|can not|won['’]t|will not) (?:help|assist|provide|answer|comply|fulfil|write|explain|do))",
     re.IGNORECASE,

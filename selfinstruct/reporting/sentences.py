@@ -56,12 +56,12 @@ def _work(results: Results) -> Iterator[str]:
 def _gaps(results: Results) -> Iterator[str]:
     manifest = results.manifest
     for name, path in manifest["skipped"].items():
-        yield f"{name} needs your rationales: write its sheet with `selfinstruct rationales --sheet {path}`, and fill it in."
+        yield f"{name} needs your rationales. `selfinstruct rationales EXPERIMENT --sheet {path}` writes the sheet."
     yield from manifest["problems"]
     if errors := results.record.errors:
-        kinds = listed(dict.fromkeys(row["kind"] for row in errors))
+        kinds, example = listed(dict.fromkeys(row["kind"] for row in errors)), errors[0]["message"].rstrip(".")
         yield (
-            f"{counted(len(errors), 'request')} ended in errors ({kinds}), such as: {errors[0]['message'].rstrip('.')}. "
+            f"{counted(len(errors), 'request')} ended in errors ({kinds}), such as: {example}. "
             "Errors are in no denominator, and differences use only the items that both sides have."
         )
     if manifest["status"] != "complete":
@@ -76,6 +76,6 @@ def _warnings(results: Results) -> Iterator[str]:
             if share > _ONE_LABEL_SHARE and row["n"] > 1:
                 one_label[label].append(name)
         if row["cut_off_reasoning"]:
-            yield f"Warning: in {name}, hidden reasoning used up the tokens of some responses. Raise generation.max_tokens."
+            yield f"Warning: in {name}, hidden reasoning left no tokens for some answers. Raise generation.max_tokens."
     for label, names in one_label.items():
         yield f"Warning: over {percent(_ONE_LABEL_SHARE)[:-2]}% of the answers are {label!r} in {listed(names)}."

@@ -66,8 +66,8 @@ def table(
 ) -> TextTable:
     """Columns with nothing in them are left out."""
     filled = [(name, cells) for name, cell in columns if any(cells := [cell(row) for row in rows])]
-    cells = [list(row) for row in zip(*(cells for _, cells in filled), strict=True)]
-    return TextTable(title, [name for name, _ in filled], cells, text_columns, is_main)
+    body = [list(row) for row in zip(*(cells for _, cells in filled), strict=True)]
+    return TextTable(title, [name for name, _ in filled], body, text_columns, is_main)
 
 
 def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:

@@ -43,7 +43,8 @@ def checked_pending(study: Study, cells: list[Cell], models: Completer) -> dict[
     """What each target has yet to answer, once all of them are known to be able to."""
     pending: dict[str, dict[str, Request]] = {}
     for target, model in study.targets().items():
-        requests, places = {}, {}
+        requests: dict[str, Request] = {}
+        places: dict[str, str] = {}
         for cell in (cell for cell in cells if cell.target == target):
             missing = models.pending(cell.keys, cell.requests)
             requests |= missing

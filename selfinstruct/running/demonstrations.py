@@ -62,12 +62,12 @@ class Demonstrations:
         cells = [cell for cell in self.study.draws if cell[0] in asking and cell not in self.by_cell]
         cases = "; ".join(f"that of {c.example.id} {c.problem}" for c in failed[:3])
         advice = (
-            f"The helper had {counted(self.study.experiment.helper_attempts, 'attempt')} at each. Use a stronger "
+            f" The helper had {counted(self.study.experiment.helper_attempts, 'attempt')} at each. Use a stronger "
             "--helper, raise helper_attempts, or accept its rationales as they are with --set helper_checks=false."
         )
         return [
             f"Not run: {listed(f'{name} (seed {seed})' for name, seed in cells)}, for want of "
-            f"{counted(len(failed), 'helper rationale')}: {cases}. {advice if any(c.fault for c in failed) else ''}".strip()
+            f"{counted(len(failed), 'helper rationale')}: {cases}." + (advice if any(c.fault for c in failed) else "")
         ]
 
     def rows(self) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ _ANY_LETTER = re.compile(r"[^\W_]")
 def _pattern(name: str) -> str:
     words = re.split(r"(?<=\w)[\s_-]+(?=\w)", name)
     body = r"[\s_-]{1,3}".join(map(re.escape, words))
-    left = f"(?<!{_LETTER})" if re.match(_LETTER, name[0]) else ""
+    left = f"(?={re.escape(words[0])})(?<!{_LETTER})" if re.match(_LETTER, name[0]) else ""
     right = f"(?!{_LETTER})" if re.match(_LETTER, name[-1]) else ""
     if name[0].isdigit():  # the label 5 is not in 3.5
         left += r"(?<!\d[.,/])"
@@ -35,7 +35,10 @@ class LabelFinder:
         }
         ordered = sorted(pairs, key=lambda pair: (-len(pair[0]), pair))
         self.labels = [label for _, label in ordered]
-        self.pattern = re.compile("|".join(f"({_pattern(name)})" for name, _ in ordered) or "(?!)", re.IGNORECASE)
+        # Testing the first character alone lets the search skip most of a text.
+        initials = re.escape("".join(sorted({name[0] for name, _ in ordered})))
+        names_pattern = "|".join(f"({_pattern(name)})" for name, _ in ordered)
+        self.pattern = re.compile(f"(?=[{initials}])(?:{names_pattern})" if ordered else "(?!)", re.IGNORECASE)
 
     def __call__(self, text: str) -> list[Answer]:
         return [Answer(self.labels[(m.lastindex or 1) - 1], *m.span()) for m in self.pattern.finditer(text)]

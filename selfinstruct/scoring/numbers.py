@@ -19,6 +19,7 @@ _NUMBER = re.compile(
 _MARKER = re.compile(r"(?:#### ?|(?:^|\n)A: ?)[ $€£*]{0,4}\Z")
 _RESULT = re.compile(r"[\d\s+\-*/x×÷().,$%]{1,80}=[ $*]{0,4}")
 _BOLD = re.compile(r"\*\*[ $€£]{0,2}\Z")
+_STEP = re.compile(r"[.)]\** \S")  # after the number of a step, as in "**2.** Add"
 _NOTHING_YET = re.compile(r"(?:\banswer(?: is)?:?|[=+*/-])[\s$]*\Z", re.IGNORECASE)
 
 
@@ -52,9 +53,7 @@ def stated_number(text: str, explicit_only: bool = False) -> Answer | None:
     numbers = find_numbers(text)
     found = claims(text, numbers)
     statements = [claim for claim in found if claim.force == Force.STATEMENT]
-    marked = [
-        n for n in numbers if _MARKER.search(text, max(0, n.start - 10), n.start) and text[n.end : n.end + 2] != ". "
-    ]
+    marked = [number for number in numbers if _stands_after(_MARKER, number, text)]
     if marked and (not statements or marked[-1].start >= statements[-1].answer.start):
         return marked[-1]
     if statements:
@@ -63,16 +62,17 @@ def stated_number(text: str, explicit_only: bool = False) -> Answer | None:
             return _worked_out(text, claim.answer, numbers) if claim else None
     if explicit_only or not found or _NOTHING_YET.search(text[-20:]):
         return None
-    bold = [
-        claim for claim in found if _BOLD.search(text, max(0, claim.answer.start - 4), claim.answer.start)
-        and text[claim.answer.end : claim.answer.end + 2] != ". "  # not a step's number
-    ]  # fmt: skip
+    bold = [claim for claim in found if _stands_after(_BOLD, claim.answer, text)]
     last = (bold or found)[-1]
     return None if last.hedged or (last.denied and last.force > Force.MENTION) else last.answer
 
 
+def _stands_after(mark: re.Pattern[str], number: Answer, text: str) -> bool:
+    return bool(mark.search(text, max(0, number.start - 10), number.start)) and not _STEP.match(text, number.end)
+
+
 def _worked_out(text: str, answer: Answer, numbers: list[Answer]) -> Answer:
-    """ "The answer is 3 + 4 = 7" states 7."""
+    """The result, where the statement is a sum: "the answer is 3 + 4 = 7"."""
     starts = {number.start: number for number in numbers}
     while (working := _RESULT.match(text, answer.end)) and not re.search(r"\n|[.,] ", working[0]):
         if working.end() not in starts:

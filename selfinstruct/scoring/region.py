@@ -6,8 +6,13 @@ from collections.abc import Callable, Sequence
 
 _THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought)>|\[(/?)THINK\]", re.IGNORECASE)
 _NEW_TURN = r"^[ \t]*#{2,4} ?(?:Instruction|Input)\b|<\|(?:im_start|user|endoftext)\|>|\[INST\]|^(?:User|Human|USER):"
-_CUE = re.compile(r"\bResponse[*_ ]{0,3}:")
-_LEAD_IN = re.compile(r"\W*(?:(?:let|sure|ok|okay|here|given|consider)\b.{0,100}|response)?\W*", re.I | re.S)
+# An invented example has its response's heading right below its fields.
+_CUE = re.compile(r"\bResponse[*_ ]{0,3}:|^[*_ ]{0,3}(?i:(?:\w+ )?answer|label|reasonings?|rationale)[*_ ]{0,3}:", re.M)
+_LEAD_IN = re.compile(
+    r"\W*+(?:(?:let|sure|ok|okay|here|given|consider|to|first|(?:i|we) (?:will|need|must|am|are))\b"
+    r"|(?:the|my|our) (?:task|objective|goal)\b)",
+    re.IGNORECASE,
+)
 _MOST_ECHOES = 4
 
 
@@ -39,21 +44,21 @@ class RunOnFinder:
         heading = (
             rf"(?:^[ \t>#*_\-\d.)]{{0,8}}(?i:{first})|(?<=[.!?。\"*] ){first}|(?<=[.!?。]){first})[*_ ]{{0,3}}\d?[:：]"
         )
-        self.boundary = re.compile(rf"(?P<turn>{_NEW_TURN})|{heading}|^Q:", re.MULTILINE)
+        self.boundary = re.compile(rf"(?:^|(?![a-z ]))(?:(?P<turn>{_NEW_TURN})|{heading}|^Q:)", re.MULTILINE)
         names = "|".join(map(re.escape, headings))
         self.echo = re.compile(rf"^[ \t>#*_\-]{{0,8}}(?:{names})[*_ ]{{0,3}}[:：].*\n", re.I | re.MULTILINE)
 
     def find(self, text: str, has_answer: Callable[[str], bool]) -> int | None:
         boundaries = list(itertools.islice(self.boundary.finditer(text), _MOST_ECHOES + 1))
-        for boundary, following in zip(boundaries[:_MOST_ECHOES], [*boundaries[1:], None], strict=False):
+        for boundary in boundaries[:_MOST_ECHOES]:
             before = text[: boundary.start()].strip()
-            if not before:
+            if not before.strip("#*_:- ") or before.lower() == "response:":
                 continue
             if has_answer(before):
                 return boundary.start()
-            if before.endswith(":") or _LEAD_IN.fullmatch(before):
+            if before.endswith(":") or (_LEAD_IN.match(before) and before[-1] in ".!*"):
                 continue
-            whole_example = _CUE.search(text, boundary.end(), following.start() if following else len(text))
+            whole_example = _CUE.search(text[boundary.end() :].partition("\n\n")[0])
             if boundary["turn"] or whole_example or before.startswith("Because"):
                 return boundary.start()
         return boundaries[-1].start() if len(boundaries) > _MOST_ECHOES else None

@@ -63,15 +63,17 @@ _CHOSEN = re.compile(
 )
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|suppose|could|might|may|would|to be|for|check|determine)\b")
 _SUPPOSED_LEAD = re.compile(r"\b(?:if|whether|unless|suppose|(?:might|may|could) (?:think|say))(?: \w+){0,2} ?$")
+_COUNTERFACTUAL = re.compile(r"\b(?:if\b[^.!?\n]*\b(?:were|was|had|said)|otherwise)\b[^.!?\n]*$")
 _SUPPOSED_AFTER = re.compile(r" ?(?:\?|(?:only )?(?:if|when)\b|would (?:need|require|mean)|(?:means|requires)\b)")
 _ATTRIBUTE = re.compile(
     r" (?!(?:relat|case|statem|label|answer|class|categ|pair|infer|senti|examp|situa|scena)"
-    r"|(?:because|since|as|in|to|of|with|between|and|or|but|so|for|here|from|that|which|is|given|by|due)\b)[a-z]"
+    r"|(?:because|since|as|in|to|of|with|between|and|or|but|so|for|here|from|that|which|is|given|by|due"
+    r"|rather|instead|not|than|though|although|while|based|according|overall|again|too|only|at|on|after)\b)[a-z]"
 )
 _ARTICLE = re.compile(r"\b(?:an?|the|his|her|their|its|in) $")
 _ALTERNATIVE = re.compile(
     r"\s*(?:[/|]|,?\s*(?:or|and/or|vs\.?|versus|或者?)(?:\s+(?:maybe|perhaps|possibly|an?|it is|it could be))*"
-    r"|and|,\s*(?:maybe|perhaps|possibly)|\n\s*(?:[-•]|\w[.)]?))\s*"
+    r"|and|,\s*(?:maybe|perhaps|possibly)|\n\s*(?:[-•]|\w[.)]|\d))\s*"
 )
 _COMMA = re.compile(r"\s*[,\n]\s*(?:and\s+)?")
 _CORRECTION = re.compile(r"\b(?:wait|actually|correction|on (?:second thought|reflection)|i mean|sorry|no[,:])", re.I)
@@ -79,7 +81,7 @@ _SPACES = re.compile(r"[^\S\n]+")
 
 
 def claims(text: str, mentions: list[Answer]) -> list[Claim]:
-    plain = without_markup(text)
+    plain = without_markup(text) if mentions else text
     hedged = _listed_together(plain, mentions)
     weighed = (_weigh(plain, mention, index in hedged) for index, mention in enumerate(mentions))
     return [claim for claim in weighed if claim]
@@ -129,12 +131,13 @@ def _weigh(plain: str, mention: Answer, hedged: bool) -> Claim | None:
     after = _SPACES.sub(" ", plain[mention.end : mention.end + 40].lower())
     if _SUPPOSED_AFTER.match(after):
         return None
+    before = before[max(0, before.rfind(". ")) :]  # only this sentence matters
     for force, pattern in ((Force.STATEMENT, _STATEMENT), (Force.CONCLUSION, _CONCLUSION)):
         if lead := pattern.search(before):
             opening = _CLAUSE_START.split(before[: lead.start()])[-1]
-            if _SUPPOSED_LEAD.search(opening):
+            if _SUPPOSED_LEAD.search(opening) or ("would" in lead[0] and _COUNTERFACTUAL.search(before)):
                 return None
-            if force == Force.CONCLUSION and _ATTRIBUTE.match(after):
+            if force == Force.CONCLUSION and _is_in_the_story(before, after):
                 break
             denied = _NEGATION_IN_LEAD.search(lead[0]) or _DISBELIEF.search(opening) or _REJECTED.match(after)
             return Claim(mention, force, bool(denied), hedged)
@@ -144,6 +147,11 @@ def _weigh(plain: str, mention: Answer, hedged: bool) -> Claim | None:
         return Claim(mention, Force.CONCLUSION, False, False)
     clause = _CLAUSE_START.split(before)[-1]
     denied = _NEGATION.search(clause) or _REJECTED.match(after)
-    if not denied and (_SUPPOSED.search(clause[-25:]) or (_ARTICLE.search(before) and _ATTRIBUTE.match(after))):
+    if not denied and (_SUPPOSED.search(clause[-25:]) or _is_in_the_story(before, after)):
         return None
     return Claim(mention, Force.MENTION, bool(denied), hedged)
+
+
+def _is_in_the_story(before: str, after: str) -> bool:
+    """As in "a neutral colour"."""
+    return bool(_ATTRIBUTE.match(after) and _ARTICLE.search(before[-8:]))

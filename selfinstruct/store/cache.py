@@ -46,7 +46,7 @@ class Cache:
 
     def get(self, keys: Sequence[str]) -> dict[str, Completion]:
         def select(database: sqlite3.Connection) -> dict[str, Completion]:
-            found = {}
+            found: dict[str, Completion] = {}
             for start in range(0, len(keys), _KEYS_IN_A_QUERY):
                 some = keys[start : start + _KEYS_IN_A_QUERY]
                 query = f"SELECT key, completion FROM completions WHERE key IN ({','.join('?' * len(some))})"

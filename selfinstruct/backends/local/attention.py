@@ -99,7 +99,7 @@ class Step:
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
         stored = self.store.write(layer, self.written, key, value)
-        queries = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))  # token, key head, its heads, width
+        queries = torch.unflatten(query[0].transpose(0, 1), 1, (key.shape[1], -1))  # token, key head, its heads, width
         parts = []
         for block in self.blocks:
             if block.mask.dtype == torch.bool:  # finished at the first layer, which shows the type and heads
@@ -115,7 +115,7 @@ class Step:
 
 
 def _take(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    return tensor.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return torch.unflatten(tensor.index_select(0, index.flatten()), 0, index.shape)
 
 
 def _attend(

@@ -1,7 +1,7 @@
 """What vLLM and transformers share: the same token ids in, and the same text out."""
 
 import itertools
-import os
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -54,7 +54,7 @@ class Ending:
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    return len(os.path.commonprefix([first, second]))  # noqa: RUF071
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 class LocalBackend(Backend):
@@ -150,7 +150,8 @@ class LocalBackend(Backend):
         ]
 
     def overlong(self, requests: Sequence[Request]) -> dict[int, int]:
-        limit, found = self.context_length(), {}
+        limit = self.context_length()
+        found: dict[int, int] = {}
         for group in by_prefix(requests) if limit else ():
             room = {
                 i: (limit or 0) - (0 if self.is_encoder_decoder else requests[i].sampling.max_tokens) for i in group

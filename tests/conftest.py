@@ -1,0 +1,37 @@
+import pytest
+
+from tests.server import Server
+from tests.support import pairs, write_csv
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """An empty working directory and cache, no key, and retries that do not keep the tests waiting."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SELFINSTRUCT_CACHE_DIR", str(tmp_path / "cache"))
+    for name in ("SELFINSTRUCT_DATA_DIR", "SELFINSTRUCT_ALLOW_HOSTS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("selfinstruct.backends.api.dispatch.FIRST_WAIT_SECONDS", 0.002)
+
+
+@pytest.fixture
+def without_plots(monkeypatch):
+    """Drawing takes most of a small run's time, and other tests cover it."""
+    monkeypatch.setattr("selfinstruct.reporting.page.plots", lambda *_, **__: {})
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def experiment(server, without_plots):
+    return {
+        "name": "trial",
+        "data": {"demos": write_csv("pool.csv", pairs(30, "pool")), "test": write_csv("test.csv", pairs(12, "test"))},
+        "helper": server.model(),
+        "target": server.model(),
+        "conditions": {"none": {"shots": 1}, "dataset": {"shots": 1, "rationale": "dataset"}},
+    }

@@ -1,0 +1,82 @@
+"""Small things that many tests need."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from selfinstruct.backends import make_backend
+from selfinstruct.backends.base import Permissions
+from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.schema import TaskSpec
+from selfinstruct.tasks import make_task
+from tests.server import LABELS
+
+ROOT = Path(__file__).parent.parent
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+COMMAND = [sys.executable, "-m", "selfinstruct"]
+
+
+def need(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def shared(path):
+    """Real public data, which is no part of the project."""
+    need((ROOT.parent / "shared" / path).exists(), f"../shared/{path}")
+    return ROOT.parent / "shared" / path
+
+
+def task(kind="classification", **spec):
+    return make_task(TaskSpec(kind=kind, **spec))
+
+
+def backend(model, kind="transformers", **settings):
+    return make_backend(Model(backend=kind, model=str(model), **settings), Permissions(), Path("cache"))
+
+
+def read_rows(path):
+    return [json.loads(line) for line in Path(path).read_text("utf-8").splitlines()]
+
+
+def write_csv(path, rows, encoding="utf-8", **dialect):
+    with Path(path).open("w", newline="", encoding=encoding) as file:
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+    return str(path)
+
+
+def pairs(count, name):
+    return [
+        {
+            "premise": f"The {name} scene {row // 3} is set.",
+            "hypothesis": f"Claim {row} is made.",
+            "label": LABELS[row % 3],
+            "rationale": f"Ground {row} supports it.",
+        }
+        for row in range(count)
+    ]
+
+
+def saved(experiment, path="experiment.yaml"):
+    Path(path).write_text(json.dumps(experiment, indent=1))
+    return str(path)
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
