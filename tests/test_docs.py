@@ -1,0 +1,44 @@
+"""The docs' commands and experiment files are held to the product."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from selfinstruct.cli.commands import app
+from selfinstruct.experiment.load import load
+from selfinstruct.experiment.model import Generation, Model
+from selfinstruct.experiment.schema import Condition, Data, Experiment, TaskSpec
+from selfinstruct.experiment.yaml_file import parse
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SMALLEST = {"data": {"source": "data.csv"}, "conditions": {"a": {}}}
+
+
+def blocks(language):
+    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)]
+
+
+@pytest.mark.parametrize("line", [line for block in blocks("sh") for line in block.splitlines() if line.startswith("selfinstruct ")])
+def test_commands_parse(line):
+    _, name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
+    assert typer.main.get_command(app).commands[name].make_context(name, arguments).args == []
+
+
+@pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text[:20])
+def test_experiments_load(text):
+    assert load(SMALLEST | parse(text, "docs").value).grid.variants
+
+
+def test_every_key_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    keys = {key for section in (Experiment, TaskSpec, Data, Condition, Model, Generation) for key in section.model_fields}
+    assert {key for key in keys if not re.search(rf"`{key}\b", manual)} == set()
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert links and [link for page, link in links if not Path(page.parent, link).exists()] == []

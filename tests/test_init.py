@@ -1,0 +1,54 @@
+import json
+import shutil
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+import selfinstruct
+from selfinstruct import InputError
+from tests.support import ROOT, cli, pairs, write_csv
+
+
+@pytest.fixture(autouse=True)
+def only_an_api_key(server, monkeypatch, without_plots):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.answer = lambda body: "The words show it."
+
+
+def test_from_a_spreadsheet_to_a_table_in_two_commands():
+    shutil.copy(ROOT / "experiments" / "samples" / "tickets.csv", ".")
+    assert cli("init", "tickets.csv", "--target", "openai:any").returncode == 0
+    written = yaml.safe_load(Path("tickets.yaml").read_text())
+    labels = ["account", "billing", "bug", "feature request", "how-to"]
+    assert written["task"] == {"inputs": ["subject", "body"], "label": "queue", "labels": labels}
+    jsonschema.validate(written, json.loads(Path("selfinstruct.schema.json").read_text()))
+    done = cli("run", "tickets.yaml")
+    assert (done.returncode, "helper cannot be told from no-rationale" in done.stdout) == (0, True)
+    with pytest.raises(InputError, match="already exists"):
+        selfinstruct.init("tickets.csv")
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (pairs(45, "some"), "kind: nli"),
+        ([{"question": f"What is {n} + 1?", "answer": f"Add.\n#### {n + 1}"} for n in range(30)], "kind: math"),
+        ([{"question": f"Way {n} now?", "A": "up", "B": "down", "answer": "AB"[n % 2]} for n in range(30)], "options: [A, B]"),
+        ([{"Text: all": f"Note {n} here", "kind": ["no", "null", "a: b", "#1"][n % 4]} for n in range(40)], '"null"'),
+        ([{"text": f"Note {n} here", "label": f"class {n % 25}"} for n in range(100)], "examples: 16"),
+        ([{"text": f"Note {n} here", "label": f"{n % 2}.0"} for n in range(30)], 'labels: ["0", "1"]'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_init_writes_runs_as_it_stands(rows, expected):
+    path = selfinstruct.init(write_csv("my data.csv", rows), target="openai:any", out="studies/first.yaml")
+    assert expected in path.read_text()
+    assert selfinstruct.run(path, limit=3).complete
+
+
+def test_init_asks_where_it_cannot_tell():
+    rows = [{"text": f"Note {n} here", "other": f"More {n} words"} for n in range(30)]
+    with pytest.raises(InputError, match="text, other with --label"):
+        selfinstruct.init(write_csv("data.csv", rows))

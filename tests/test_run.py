@@ -1,0 +1,193 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas
+import pytest
+
+import selfinstruct
+from selfinstruct import InputError
+from selfinstruct.backends import BACKENDS
+from selfinstruct.tasks import TASKS
+from tests.server import is_helper, text_of
+from tests.support import cli, pairs, read_rows, saved, write_csv
+
+
+def test_the_run_folder_holds_what_the_contract_says(experiment, server):
+    server.answer = lambda body: "The answer is neutral, not entailment" if "Because" in text_of(body) else "Hm."
+    done = cli("run", saved(experiment | {"seeds": [0, 1]}))
+    assert (done.returncode, "accuracy in %" in done.stdout, "48/48" in done.stderr) == (0, True, True)
+    folder = Path("results/trial")
+    none, dataset = json.loads((folder / "summary.json").read_text())
+    assert (none["n"], none["accuracy"], none["unanswered"], none["length"], none["errors"], none["delta"]) == (12, 0, 12, 3, 0, None)
+    assert dataset["ci_low"] < dataset["accuracy"] == dataset["accuracy_last_word"] == dataset["delta"] == 1 / 3 < dataset["ci_high"]
+    response = read_rows(folder / "responses.jsonl")[-1]
+    assert (response["predicted"], response["predicted_last_word"], response["seed"]) == ("neutral", "entailment", 1)
+    assert {"condition", "seed", "position", "id", "label", "shown_label", "rationale", "source"} <= set(read_rows(folder / "demos.jsonl")[0])
+    assert len(read_rows(folder / "prompts.jsonl")) == 4
+
+    for path in ("pool.csv", "test.csv"):
+        Path(path).unlink()
+    run = selfinstruct.report(folder)
+    assert run.render() == done.stdout and run.manifest["format_version"] == 1
+    assert sorted(str(run.prompt(row).messages) for row in range(48)) == sorted(str(body["messages"]) for body in server.requests)
+
+
+@pytest.mark.parametrize(
+    ("change", "requests"),
+    [
+        ({"data.limit": 8}, 4),
+        ({"seeds": [0, 1]}, 12),
+        ({"conditions.dummy.rationale": "dummy"}, 6),
+        ({"target.concurrency": 2, "target.timeout": 9, "description": "new", "conditions.none.shots": None}, 0),
+    ],
+)
+def test_a_run_is_extended(experiment, server, change, requests):
+    selfinstruct.run(experiment, limit=6)
+    assert selfinstruct.run(experiment, limit=6, set=change).complete
+    assert len(server.requests) == 12 + requests
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"generation.max_tokens": 9}, "generation.max_tokens: 256 → 9"),
+        ({"target.model": "other"}, "target.openai:scripted"),
+        ({"target.extra_body": {"a": 1}}, "extra_body.a"),
+        ({"conditions.none.shots": 2}, "conditions.none.shots: 1 → 2"),
+        ({"conditions": {"none": {}}}, "conditions.dataset"),
+        ({"task.instruction": "New."}, "task.instruction"),
+        ({"scoring": "last-word"}, "scoring"),
+        ({"seeds": [1]}, "seeds"),
+        ({"data.limit": 3}, "data.limit"),
+        ({"data.demos": "other.csv"}, "data.demos"),
+    ],
+)
+def test_any_other_change_is_refused_by_name_and_the_cache_keeps_the_old(experiment, server, change, named):
+    write_csv("other.csv", pairs(9, "other"))
+    selfinstruct.run(experiment)
+    with pytest.raises(InputError, match=named):
+        selfinstruct.run(experiment, set=change)
+    assert len(server.requests) == 24
+    assert selfinstruct.run(experiment, set=change, overwrite=True).complete
+    assert selfinstruct.run(experiment, overwrite=True).manifest["usage"]["requests"] == 0
+
+
+def test_an_edited_sheet_is_a_change(experiment):
+    experiment["conditions"] = {"mine": {"rationale": {"file": write_csv("mine.csv", pairs(30, "pool"))}}}
+    selfinstruct.run(experiment)
+    write_csv("mine.csv", [row | {"rationale": "Edited."} for row in pairs(30, "pool")])
+    with pytest.raises(InputError, match=r"conditions\.mine: the rationale of x\w+ differs"):
+        selfinstruct.run(experiment)
+
+
+@pytest.mark.parametrize(("temperature", "requests"), [(0, 12), (0.7, 36)])
+def test_seeds_share_a_response_only_when_greedy(experiment, server, temperature, requests):
+    experiment |= {"seeds": [0, 1, 2], "conditions": {"zero": {"shots": 0}}, "generation": {"temperature": temperature}}
+    assert len(selfinstruct.run(experiment).responses) == 36
+    assert len(server.requests) == requests
+
+
+def test_plan_counts_and_prices_without_calling(experiment, server):
+    experiment["conditions"]["helper"] = {"rationale": "helper"}
+    experiment["target"]["price"] = {"input": 2, "output": 10}
+    selfinstruct.run(experiment, limit=4, set={"conditions.helper.rationale": "dummy"})
+    plan = selfinstruct.plan(experiment)
+    rows = plan.summary.set_index("condition")
+    assert len(server.requests) == 12
+    assert (list(rows.to_send), list(rows.cached)) == ([3, 8, 8, 12], [0, 4, 4, 0])
+    assert rows.cost["none"] == pytest.approx((2 * (rows.shared_tokens + rows.new_tokens)["none"] + 10 * 8 * 256) / 1e6)
+    assert selfinstruct.plan(experiment, limit=6).detectable_difference > plan.detectable_difference
+
+
+def test_compare_pairs_runs_and_names_what_differs(experiment, server):
+    write_csv("test.csv", pairs(60, "test"))
+    first = selfinstruct.run(experiment, out="a")
+    server.answer = lambda body: next(row["label"] for row in pairs(60, "") if text_of(body).endswith(row["hypothesis"]))
+    write_csv("test.csv", pairs(60, "test")[::-1])
+    comparison = selfinstruct.compare("a", selfinstruct.run(experiment, out="b", set={"target.model": "oracle"}))
+    assert list(comparison.summary.delta) == pytest.approx(list(1 - first.summary.accuracy))
+    assert 'target.model: "scripted" → "oracle"' in comparison.render() and "none beats the first run" in comparison.render()
+    assert list(selfinstruct.compare("a", "a").summary.p_value) == [1, 1]
+    with pytest.raises(InputError, match=r"items differ.* 60, .* 9, and 9 are in both"):
+        selfinstruct.compare("a", selfinstruct.run(experiment, out="c", limit=9))
+
+
+def test_exit_codes_and_tracebacks(experiment):
+    bad = cli("run", saved(experiment), "--set", "conditions.none.shots=99")
+    assert (bad.returncode, bad.stdout, "Traceback" in bad.stderr, Path("results").exists()) == (2, "", False, False)
+    assert "condition none: the class 'entailment' has 10 rows" in bad.stderr
+    assert "Traceback" in cli("report", "nowhere", "--debug").stderr
+    assert "table1" in cli("list").stdout
+
+
+def test_only_local_models_import_torch(experiment):
+    script = f"""
+import sys, selfinstruct.cli
+assert not {{"pydantic", "pandas", "numpy"}} & set(sys.modules)
+run = selfinstruct.run({saved(experiment)!r})
+selfinstruct.report(run.path).render()
+selfinstruct.score(run.path / "responses.jsonl")
+assert not {{"torch", "transformers", "datasets"}} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+OWN_TASKS = {
+    "labels that contain one another": (
+        {"inputs": ["text"]},
+        [{"text": f"Review {n} says so.", "label": ["good", "very good", "плохо"][n % 3]} for n in range(45)],
+    ),
+    "multiple choice": (
+        {"inputs": ["text"], "options": "choices"},
+        [{"text": f"Question {n}?", "choices": [f"{n} up", f"{n} down", "off"], "label": "ABC"[n % 3]} for n in range(45)],
+    ),
+    "math": ({"kind": "math", "inputs": ["text"]}, [{"text": f"What is {n} + 1?", "label": n + 1} for n in range(45)]),
+}
+
+
+@pytest.mark.parametrize("kind", OWN_TASKS)
+def test_every_source_and_ablation_works_for_every_kind_of_task(experiment, server, kind):
+    spec, rows = OWN_TASKS[kind]
+
+    def oracle(body):
+        label = next(row["label"] for row in rows if f"Text: {row['text']}" in body["messages"][-1]["content"])
+        return f"The words show it. The answer is {label}." if is_helper(body) else f"The answer is {label}."
+
+    server.answer = oracle
+    corruptions = ["none", "random-label", "random-rationale", "random-rationale-and-label"]
+    conditions = {"all": {"examples": 3, "rationale": ["helper", "dummy"], "corrupt": corruptions, "reminder": "both"}}
+    run = selfinstruct.run(experiment | {"task": spec, "data": {"source": pandas.DataFrame(rows)}, "conditions": conditions})
+    assert list(run.summary.accuracy) == list(run.summary.accuracy_last_word) == [1.0] * 8
+    assert "The words show it." in set(run.demos.rationale)
+
+
+def test_a_task_and_a_backend_can_be_added_from_outside(experiment, monkeypatch):
+    class Shout(selfinstruct.Task):
+        default_inputs = ("word",)
+
+        def read_label(self, text, options):
+            return text
+
+        def stated(self, text, options, explicit_only=False):
+            return selfinstruct.Answer(text, 0, len(text))
+
+        def last_word(self, text, options):
+            return None
+
+        def wrong_labels(self, example):
+            return ["?"]
+
+    class Upper(selfinstruct.Backend):
+        def generate(self, requests):
+            return enumerate(selfinstruct.Completion(r.prompt.suffix.split()[-1].upper()) for r in requests)
+
+    monkeypatch.setitem(BACKENDS, "upper", None)  # so that both are removed afterwards
+    with monkeypatch.context() as temporary:
+        temporary.setitem(TASKS, "shout", None)
+        selfinstruct.register_task("shout", Shout)
+        selfinstruct.register_backend("upper", Upper)
+        words = pandas.DataFrame({"word": list("abcdefghij"), "label": list("ABCDEFGHIJ")})
+        run = selfinstruct.run({"task": "shout", "data": {"source": words}, "target": "upper:any", "conditions": {"a": {}}})
+    assert run.summary.accuracy[0] == selfinstruct.report(run.path).summary.accuracy[0] == 1

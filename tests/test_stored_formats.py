@@ -1,0 +1,40 @@
+"""What a release stored must open in every later one. Never regenerate a folder under `stored/`; add one."""
+
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+import selfinstruct
+from selfinstruct.store import cache, folder
+
+STORED = Path(__file__).with_name("stored")
+
+
+def test_the_current_versions_have_a_sample():
+    assert (STORED / f"version-{max(cache.FORMAT_VERSION, folder.FORMAT_VERSION)}").is_dir()
+
+
+@pytest.fixture(params=sorted(path.name for path in STORED.glob("version-*")))
+def stored(request, monkeypatch):
+    shutil.copytree(STORED / request.param, ".", dirs_exist_ok=True)
+    monkeypatch.delattr("selfinstruct.backends.api.backend.OpenAI._directly")
+    return json.loads(Path("run/summary.json").read_text())
+
+
+def agrees(run, summary):
+    keys = ("condition", "n", "accuracy", "accuracy_last_word", "length", "delta")
+    return [[row[key] for key in keys] for row in json.loads(run.render("json"))] == [[row[k] for k in keys] for row in summary]
+
+
+def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
+    assert agrees(selfinstruct.report("run"), stored)
+    assert agrees(selfinstruct.run("experiment.yaml", out="run"), stored)
+
+
+def test_a_stored_cache_still_answers(stored):
+    Path("cache").mkdir()
+    sqlite3.connect("cache/completions.sqlite").executescript(Path("cache.sql").read_text()).connection.close()
+    assert agrees(selfinstruct.run("experiment.yaml", out="new"), stored)
