@@ -89,7 +89,11 @@ def test_a_fault_is_an_error_and_the_next_run_retries_only_it(experiment, server
     [
         (lambda body: completion(body, None, refusal="I will not."), "refusal", "refused"),
         (lambda body: completion(body, "", "content_filter"), "refusal", "refused"),
-        (lambda body: completion(body, None, "length", reasoning="So neutral"), "reasoning_length", "cut_off_reasoning"),
+        (
+            lambda body: completion(body, None, "length", reasoning="So neutral"),
+            "reasoning_length",
+            "cut_off_reasoning",
+        ),
         (lambda body: completion(body, "Because", "length"), "length", "cut_off"),
     ],
 )
@@ -101,7 +105,9 @@ def test_a_paid_non_answer_is_kept_and_told_apart(experiment, server, make, fini
 
 
 def test_reasoning_is_stored_and_not_scored_and_usage_may_be_missing(experiment, server):
-    server.answer = lambda body: completion(body, "neutral", reasoning_content="The answer is entailment") | {"usage": None}
+    server.answer = lambda body: (
+        completion(body, "neutral", reasoning_content="The answer is entailment") | {"usage": None}
+    )
     row = selfinstruct.run(experiment).responses.iloc[0]
     assert (row.predicted, row.reasoning, row.prompt_tokens) == ("neutral", "The answer is entailment", None)
 
@@ -133,7 +139,9 @@ def test_a_server_that_is_down_does_not_get_every_request(experiment, server):
 
 def picky(body):
     if "max_tokens" in body:
-        return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.", param="max_tokens")
+        return error(
+            400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.", param="max_tokens"
+        )
     if "temperature" in body:
         return error(400, "Unsupported value: 'temperature' does not support 0 with this model.")
     return error(422, "Unexpected fields in the request") if "prompt_cache_key" in body else None
@@ -169,7 +177,9 @@ def test_throttling_narrows_the_window_and_success_widens_it():
 @pytest.mark.parametrize("budget", [{"tokens": 1000}, {"money": 0.001}])
 @pytest.mark.parametrize("batch", [False, True])
 def test_a_budget_stops_the_run_and_is_not_spent_twice(experiment, server, budget, batch):
-    experiment["target"] = experiment["helper"] = server.model(concurrency=2, batch=batch, price={"input": 1, "output": 1})
+    experiment["target"] = experiment["helper"] = server.model(
+        concurrency=2, batch=batch, price={"input": 1, "output": 1}
+    )
     experiment["generation"] = {"max_tokens": 10}
     for _ in range(2):
         run = selfinstruct.run(experiment | {"budget": budget})

@@ -22,7 +22,9 @@ def blocks(language):
     return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)]
 
 
-@pytest.mark.parametrize("line", [line for block in blocks("sh") for line in block.splitlines() if line.startswith("selfinstruct ")])
+@pytest.mark.parametrize(
+    "line", [line for block in blocks("sh") for line in block.splitlines() if line.startswith("selfinstruct ")]
+)
 def test_commands_parse(line):
     _, name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
     assert typer.main.get_command(app).commands[name].make_context(name, arguments).args == []
@@ -35,7 +37,9 @@ def test_experiments_load(text):
 
 def test_every_key_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    keys = {key for section in (Experiment, TaskSpec, Data, Condition, Model, Generation) for key in section.model_fields}
+    keys = {
+        key for section in (Experiment, TaskSpec, Data, Condition, Model, Generation) for key in section.model_fields
+    }
     assert {key for key in keys if not re.search(rf"`{key}\b", manual)} == set()
 
 

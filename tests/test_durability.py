@@ -16,7 +16,9 @@ from tests.support import COMMAND, cli, pairs, saved, wait_until, write_csv
 
 
 def start(experiment, *arguments):
-    return subprocess.Popen([*COMMAND, "run", saved(experiment), *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return subprocess.Popen(
+        [*COMMAND, "run", saved(experiment), *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
 
 
 def test_faults_and_kills_lose_nothing_and_repeat_only_what_was_in_flight(experiment, server):
@@ -34,10 +36,14 @@ def test_faults_and_kills_lose_nothing_and_repeat_only_what_was_in_flight(experi
                 paid[text] += 1
                 return None
         whole = completion(body, "The answer is neutral.")
-        return rng.choice([error(500), error(503), error(429), Reply(b"{"), Reply(whole, cut=True), completion(body, None)])
+        return rng.choice(
+            [error(500), error(503), error(429), Reply(b"{"), Reply(whole, cut=True), completion(body, None)]
+        )
 
     server.answer = faulty
-    hurried = "import selfinstruct.backends.api.dispatch as d, selfinstruct.cli as c; d.FIRST_WAIT_SECONDS = 0.002; c.main()"
+    hurried = (
+        "import selfinstruct.backends.api.dispatch as d, selfinstruct.cli as c; d.FIRST_WAIT_SECONDS = 0.002; c.main()"
+    )
     for mark in sorted(random.Random(0).sample(range(50, 1900), 5)):
         with subprocess.Popen([COMMAND[0], "-c", hurried, "run", saved(experiment)], stderr=subprocess.DEVNULL) as run:
             wait_until(lambda mark=mark: len(paid) >= mark)

@@ -35,7 +35,10 @@ def test_from_a_spreadsheet_to_a_table_in_two_commands():
     [
         (pairs(45, "some"), "kind: nli"),
         ([{"question": f"What is {n} + 1?", "answer": f"Add.\n#### {n + 1}"} for n in range(30)], "kind: math"),
-        ([{"question": f"Way {n} now?", "A": "up", "B": "down", "answer": "AB"[n % 2]} for n in range(30)], "options: [A, B]"),
+        (
+            [{"question": f"Way {n} now?", "A": "up", "B": "down", "answer": "AB"[n % 2]} for n in range(30)],
+            "options: [A, B]",
+        ),
         ([{"Text: all": f"Note {n} here", "kind": ["no", "null", "a: b", "#1"][n % 4]} for n in range(40)], '"null"'),
         ([{"text": f"Note {n} here", "label": f"class {n % 25}"} for n in range(100)], "examples: 16"),
         ([{"text": f"Note {n} here", "label": f"{n % 2}.0"} for n in range(30)], 'labels: ["0", "1"]'),

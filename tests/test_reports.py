@@ -33,10 +33,14 @@ def run(tmp_path_factory):
         server.answer = answer
         experiment = {
             "name": "<i>trial & co",
-            "data": {"demos": write_csv(folder / "p.csv", pairs(30, "pool")), "test": write_csv(folder / "t.csv", ITEMS)},
+            "data": {
+                "demos": write_csv(folder / "p.csv", pairs(30, "pool")),
+                "test": write_csv(folder / "t.csv", ITEMS),
+            },
             "target": server.model(),
             "seeds": [0, 1],
-            "conditions": {"none": {}, "why": {"rationale": "dataset", "shots": [1, 2]}} | {name: {} for name in AWKWARD},
+            "conditions": {"none": {}, "why": {"rationale": "dataset", "shots": [1, 2]}}
+            | {name: {} for name in AWKWARD},
             "published": {"none": 46.48},
         }
         return selfinstruct.run(experiment, out=folder / "run", cache_dir=folder)
@@ -107,7 +111,9 @@ def test_the_page_shows_text_as_text_and_marks_answers(page):
     assert page.locator(".matrix").first.locator("td").all_inner_texts() == ["0", "20", "0", "0"] * 3
 
 
-@pytest.mark.parametrize(("show", "count"), [("all", 30), ("disagreement", 21), ("fixed", 19), ("broken", 1), ("unanswered", 1)])
+@pytest.mark.parametrize(
+    ("show", "count"), [("all", 30), ("disagreement", 21), ("fixed", 19), ("broken", 1), ("unanswered", 1)]
+)
 def test_filters(page, show, count):
     page.select_option("#show", show)
     expect(page.locator("#count")).to_contain_text(f"of {count} items")

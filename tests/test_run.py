@@ -20,18 +20,36 @@ def test_the_run_folder_holds_what_the_contract_says(experiment, server):
     assert (done.returncode, "accuracy in %" in done.stdout, "48/48" in done.stderr) == (0, True, True)
     folder = Path("results/trial")
     none, dataset = json.loads((folder / "summary.json").read_text())
-    assert (none["n"], none["accuracy"], none["unanswered"], none["length"], none["errors"], none["delta"]) == (12, 0, 12, 3, 0, None)
-    assert dataset["ci_low"] < dataset["accuracy"] == dataset["accuracy_last_word"] == dataset["delta"] == 1 / 3 < dataset["ci_high"]
+    assert (none["n"], none["accuracy"], none["unanswered"], none["length"], none["errors"], none["delta"]) == (
+        12,
+        0,
+        12,
+        3,
+        0,
+        None,
+    )
+    assert (
+        dataset["ci_low"]
+        < dataset["accuracy"]
+        == dataset["accuracy_last_word"]
+        == dataset["delta"]
+        == 1 / 3
+        < dataset["ci_high"]
+    )
     response = read_rows(folder / "responses.jsonl")[-1]
     assert (response["predicted"], response["predicted_last_word"], response["seed"]) == ("neutral", "entailment", 1)
-    assert {"condition", "seed", "position", "id", "label", "shown_label", "rationale", "source"} <= set(read_rows(folder / "demos.jsonl")[0])
+    assert {"condition", "seed", "position", "id", "label", "shown_label", "rationale", "source"} <= set(
+        read_rows(folder / "demos.jsonl")[0]
+    )
     assert len(read_rows(folder / "prompts.jsonl")) == 4
 
     for path in ("pool.csv", "test.csv"):
         Path(path).unlink()
     run = selfinstruct.report(folder)
     assert run.render() == done.stdout and run.manifest["format_version"] == 1
-    assert sorted(str(run.prompt(row).messages) for row in range(48)) == sorted(str(body["messages"]) for body in server.requests)
+    assert sorted(str(run.prompt(row).messages) for row in range(48)) == sorted(
+        str(body["messages"]) for body in server.requests
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,17 +116,23 @@ def test_plan_counts_and_prices_without_calling(experiment, server):
     assert len(server.requests) == 12
     assert (list(rows.to_send), list(rows.cached)) == ([3, 8, 8, 12], [0, 4, 4, 0])
     assert rows.cost["none"] == pytest.approx((2 * (rows.shared_tokens + rows.new_tokens)["none"] + 10 * 8 * 256) / 1e6)
-    assert selfinstruct.plan(experiment, limit=6).detectable_difference > plan.detectable_difference
+    write_csv("test.csv", pairs(300, "test"))
+    assert 0.05 < selfinstruct.plan(experiment).detectable_difference < 0.15 < plan.detectable_difference
 
 
 def test_compare_pairs_runs_and_names_what_differs(experiment, server):
     write_csv("test.csv", pairs(60, "test"))
     first = selfinstruct.run(experiment, out="a")
-    server.answer = lambda body: next(row["label"] for row in pairs(60, "") if text_of(body).endswith(row["hypothesis"]))
+    server.answer = lambda body: next(
+        row["label"] for row in pairs(60, "") if text_of(body).endswith(row["hypothesis"])
+    )
     write_csv("test.csv", pairs(60, "test")[::-1])
     comparison = selfinstruct.compare("a", selfinstruct.run(experiment, out="b", set={"target.model": "oracle"}))
     assert list(comparison.summary.delta) == pytest.approx(list(1 - first.summary.accuracy))
-    assert 'target.model: "scripted" → "oracle"' in comparison.render() and "none beats the first run" in comparison.render()
+    assert (
+        'target.model: "scripted" → "oracle"' in comparison.render()
+        and "none beats the first run" in comparison.render()
+    )
     assert list(selfinstruct.compare("a", "a").summary.p_value) == [1, 1]
     with pytest.raises(InputError, match=r"items differ.* 60, .* 9, and 9 are in both"):
         selfinstruct.compare("a", selfinstruct.run(experiment, out="c", limit=9))
@@ -141,7 +165,10 @@ OWN_TASKS = {
     ),
     "multiple choice": (
         {"inputs": ["text"], "options": "choices"},
-        [{"text": f"Question {n}?", "choices": [f"{n} up", f"{n} down", "off"], "label": "ABC"[n % 3]} for n in range(45)],
+        [
+            {"text": f"Question {n}?", "choices": [f"{n} up", f"{n} down", "off"], "label": "ABC"[n % 3]}
+            for n in range(45)
+        ],
     ),
     "math": ({"kind": "math", "inputs": ["text"]}, [{"text": f"What is {n} + 1?", "label": n + 1} for n in range(45)]),
 }
@@ -158,7 +185,9 @@ def test_every_source_and_ablation_works_for_every_kind_of_task(experiment, serv
     server.answer = oracle
     corruptions = ["none", "random-label", "random-rationale", "random-rationale-and-label"]
     conditions = {"all": {"examples": 3, "rationale": ["helper", "dummy"], "corrupt": corruptions, "reminder": "both"}}
-    run = selfinstruct.run(experiment | {"task": spec, "data": {"source": pandas.DataFrame(rows)}, "conditions": conditions})
+    run = selfinstruct.run(
+        experiment | {"task": spec, "data": {"source": pandas.DataFrame(rows)}, "conditions": conditions}
+    )
     assert list(run.summary.accuracy) == list(run.summary.accuracy_last_word) == [1.0] * 8
     assert "The words show it." in set(run.demos.rationale)
 
@@ -189,5 +218,7 @@ def test_a_task_and_a_backend_can_be_added_from_outside(experiment, monkeypatch)
         selfinstruct.register_task("shout", Shout)
         selfinstruct.register_backend("upper", Upper)
         words = pandas.DataFrame({"word": list("abcdefghij"), "label": list("ABCDEFGHIJ")})
-        run = selfinstruct.run({"task": "shout", "data": {"source": words}, "target": "upper:any", "conditions": {"a": {}}})
+        run = selfinstruct.run(
+            {"task": "shout", "data": {"source": words}, "target": "upper:any", "conditions": {"a": {}}}
+        )
     assert run.summary.accuracy[0] == selfinstruct.report(run.path).summary.accuracy[0] == 1

@@ -34,7 +34,9 @@ def test_a_retired_model_must_be_named(name, flag):
 
 
 def test_the_quickstart_sample_is_balanced_and_disjoint():
-    pool, test = (selfinstruct.data(ROOT / "experiments" / "quickstart" / f"{n}.csv").examples for n in ("pool", "test"))
+    pool, test = (
+        selfinstruct.data(ROOT / "experiments" / "quickstart" / f"{n}.csv").examples for n in ("pool", "test")
+    )
     assert (set(Counter(pool.label).values()), set(Counter(test.label).values())) == ({4}, {12})
     assert not set(pool.premise) & set(test.premise)
 
@@ -52,7 +54,12 @@ def real_server():
     with subprocess.Popen([*serve, "--dtype", "float32"]) as process:
         try:
             wait_until(listening)
-            yield {"backend": "openai", "model": SMALL_MODEL, "base_url": f"http://127.0.0.1:{port}/v1", "concurrency": 1}
+            yield {
+                "backend": "openai",
+                "model": SMALL_MODEL,
+                "base_url": f"http://127.0.0.1:{port}/v1",
+                "concurrency": 1,
+            }
         finally:
             process.kill()
 

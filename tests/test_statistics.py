@@ -63,7 +63,9 @@ def test_the_planned_difference_is_found_about_four_times_in_five():
 
 def test_independent_items_and_one_seed_agree_with_the_exact_methods():
     scores, clusters = (np.arange(400) < 120).astype(float)[:, None], np.arange(400)
-    assert accuracy_interval(scores, clusters) == pytest.approx(stats.binomtest(120, 400).proportion_ci(), abs=0.001)
+    assert accuracy_interval(scores, clusters) == pytest.approx(
+        stats.binomtest(120, 400).proportion_ci("wilson"), abs=0.001
+    )
     for wins, losses in ((4, 0), (6, 0), (12, 3), (40, 25)):
         differences = np.array([1.0] * wins + [-1.0] * losses + [0.0] * (400 - wins - losses))[:, None]
         exact = stats.binomtest(wins, wins + losses).pvalue
@@ -111,5 +113,9 @@ def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment,
     assert (dataset.p_value, dummy.p_value) == (3 * dataset.p_uncorrected, 1)
     assert (none.macro_f1, none["recall.neutral"], none.majority_baseline) == pytest.approx((0.5 / 3, 1, 1 / 3))
     text = " ".join(run.render().split())
-    assert "over 90% of the answers are 'neutral' in none, dummy" in text and "dataset beats none by 66.7 points" in text
-    assert text.endswith("dummy cannot be told from none at this size. With one seed, this holds for these demonstrations only.")
+    assert (
+        "over 90% of the answers are 'neutral' in none, dummy" in text and "dataset beats none by 66.7 points" in text
+    )
+    assert text.endswith(
+        "dummy cannot be told from none at this size. With one seed, this holds for these demonstrations only."
+    )

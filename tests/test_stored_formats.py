@@ -26,7 +26,9 @@ def stored(request, monkeypatch):
 
 def agrees(run, summary):
     keys = ("condition", "n", "accuracy", "accuracy_last_word", "length", "delta")
-    return [[row[key] for key in keys] for row in json.loads(run.render("json"))] == [[row[k] for k in keys] for row in summary]
+    return [[row[key] for key in keys] for row in json.loads(run.render("json"))] == [
+        [row[k] for k in keys] for row in summary
+    ]
 
 
 def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):

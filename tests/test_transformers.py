@@ -27,7 +27,9 @@ UNSERVED = {
     "bloom": ({"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.3}, "attention interface"),
 }
 
-DEMOS = "Premise: A dog runs.\nHypothesis: It moves.\nResponse: Because running is moving, the answer is entailment.\n\n"
+DEMOS = (
+    "Premise: A dog runs.\nHypothesis: It moves.\nResponse: Because running is moving, the answer is entailment.\n\n"
+)
 ITEMS = [
     "Premise: A cat naps on a warm mat.\nHypothesis: A cat rests.\nResponse:",
     "Premise: A cat naps on a warm mat.\nHypothesis: A cat rests.\nResponse:",
@@ -41,7 +43,9 @@ PROMPTS.append(Prompt(Prefix(False, text="The wea"), "ther is"))  # the seam fal
 
 
 def requests(**sampling):
-    return [Request(prompt, Sampling(**{"max_tokens": 6 + index % 7} | sampling)) for index, prompt in enumerate(PROMPTS)]
+    return [
+        Request(prompt, Sampling(**{"max_tokens": 6 + index % 7} | sampling)) for index, prompt in enumerate(PROMPTS)
+    ]
 
 
 def texts(engine, asked):
@@ -108,7 +112,9 @@ def test_an_encoder_decoder():
 
 
 def test_a_model_whose_logits_differ_is_caught_by_the_trial(tiny, monkeypatch):
-    monkeypatch.setattr(attention, "fused_attention", lambda q, k, v, mask, scale: attention.portable_attention(q, k, v, None, scale))
+    monkeypatch.setattr(
+        attention, "fused_attention", lambda q, k, v, mask, scale: attention.portable_attention(q, k, v, None, scale)
+    )
     engine = backend(tiny)
     assert texts(engine, requests()) == plain_generate(tiny, requests())
     assert "other logits" in engine.notes[0]
@@ -165,7 +171,14 @@ def test_out_of_memory_halves_the_batch(tiny, monkeypatch, caplog):
         texts(backend(tiny), requests())
 
 
-@pytest.mark.parametrize("prefix", [Prefix(False), Prefix(False, text="<|im_start|>"), Prefix(True, (Message("user", "a"), Message("assistant", "b")))])
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        Prefix(False),
+        Prefix(False, text="<|im_start|>"),
+        Prefix(True, (Message("user", "a"), Message("assistant", "b"))),
+    ],
+)
 def test_exactly_one_bos(tiny, tmp_path, prefix):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny, add_bos_token=True)
     tokenizer.chat_template = "{{ bos_token }}{% for m in messages %}{{ m.content }} {% endfor %}"
@@ -177,8 +190,13 @@ def test_exactly_one_bos(tiny, tmp_path, prefix):
 
 def test_a_prompt_that_does_not_fit_is_refused_before_the_model_loads(experiment, monkeypatch):
     monkeypatch.delattr("selfinstruct.backends.local.transformers.Transformers.load")
-    experiment |= {"target": "transformers:openai-community/gpt2", "conditions": {"short": {}, "long": {"shots": 10, "reminder": "both"}}}
-    with pytest.raises(InputError, match=r"12 prompts will not fit its context of 1,024 .* condition long .* has 2,\d{3} tokens"):
+    experiment |= {
+        "target": "transformers:openai-community/gpt2",
+        "conditions": {"short": {}, "long": {"shots": 10, "reminder": "both"}},
+    }
+    with pytest.raises(
+        InputError, match=r"12 prompts will not fit its context of 1,024 .* condition long .* has 2,\d{3} tokens"
+    ):
         selfinstruct.run(experiment)
     assert list(selfinstruct.plan(experiment).summary.too_long) == [0, 12]
 

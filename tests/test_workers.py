@@ -25,7 +25,10 @@ def test_a_prefix_stays_on_one_worker_where_it_can(cells, expected):
 
 
 def stored():
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect("file:cache/completions.sqlite?mode=ro", uri=True)) as db:
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect("file:cache/completions.sqlite?mode=ro", uri=True)) as db,
+    ):
         return db.execute("SELECT count(*) FROM completions").fetchone()[0]
 
 

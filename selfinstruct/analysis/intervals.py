@@ -74,7 +74,7 @@ class _Spread:
 
 
 def accuracy_interval(scores: Scores, clusters: Sequence[int]) -> tuple[float, float]:
-    """Clopper and Pearson's interval, for the number of independent items that would give this margin."""
+    """Jeffreys' interval, for the number of independent items that would give this margin."""
     spread = _Spread.of(scores, clusters)
     if spread.clusters < 2:
         return 0.0, 1.0
@@ -82,10 +82,11 @@ def accuracy_interval(scores: Scores, clusters: Sequence[int]) -> tuple[float, f
     size = float(spread.clusters)
     if margin > 1e-12:
         size = min(int(np.isfinite(scores).sum()), p * (1 - p) * (special.ndtri(ALPHA / 2) / margin) ** 2)
-    right, wrong = p * size, (1 - p) * size
-    low = special.betaincinv(right, wrong + 1, ALPHA / 2) if right else 0.0
-    high = special.betaincinv(right + 1, wrong, 1 - ALPHA / 2) if wrong else 1.0
-    return float(low), float(high)
+    if p in (0, 1):  # the exact bound, since nothing shows how alike a cluster's items are
+        reach = (ALPHA / 2) ** (1 / size)
+        return (reach, 1.0) if p else (0.0, 1 - reach)
+    low, high = special.betaincinv(p * size + 0.5, (1 - p) * size + 0.5, [ALPHA / 2, 1 - ALPHA / 2])
+    return min(p, float(low)), max(p, float(high))
 
 
 def paired_difference(first: Scores, second: Scores, clusters: Sequence[int]) -> Difference | None:

@@ -64,6 +64,8 @@ class TaskSpec(Section):
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
+        if isinstance(value, dict) and not value.keys() & {"kind", "inputs", "labels", "options"}:
+            return {"kind": "nli", **value}  # it only adjusts the default task
         return {"kind": value} if isinstance(value, str) else value
 
 

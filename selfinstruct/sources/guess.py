@@ -131,6 +131,6 @@ def _fewest_values(table: Table, cells: dict[str, list[str]], inputs: Sequence[s
 
 def _is_prose(column: str, texts: list[str]) -> bool:
     """Mostly words, and too varied to be a category."""
-    wordy = sum(bool(re.search(r"[^\W\d] +\S*[^\W\d]|[^\W\x00-\u024f]{2}", text)) for text in texts)
+    wordy = sum(bool(re.search(r"[^\W\d]\S{0,40}\s|\s[^\W\d]|[^\W\x00-\u024f]{2}", text)) for text in texts)
     varied = len(set(texts)) > min(20, len(texts) / 3)
     return not _BOOKKEEPING.fullmatch(column) and varied and wordy > len(texts) / 3

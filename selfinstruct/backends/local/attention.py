@@ -33,12 +33,21 @@ class Store:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.layers: dict[int, torch.Tensor] = {}
+        self._scratch = torch.empty(0)
 
     def write(self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         pairs = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
         if layer not in self.layers:
             self.layers[layer] = pairs.new_empty((self.capacity, *pairs.shape[1:]))
         return self.layers[layer].index_copy_(0, slots, pairs)
+
+    def gather(self, stored: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        """Valid until the next call. One buffer serves all, since fresh memory costs more than the copy."""
+        size = slots.numel() * stored[0].numel()
+        if self._scratch.numel() < size:
+            self._scratch = stored.new_empty(2 * size)
+        gathered = self._scratch[:size].view(-1, *stored.shape[1:])
+        return torch.index_select(stored, 0, slots.flatten(), out=gathered).view(*slots.shape, *stored.shape[1:])
 
     @property
     def bytes_per_slot(self) -> int:
@@ -60,10 +69,11 @@ class Step:
         starts = np.cumsum([0, *(span.new for span in spans)])
         self.written = self._tensor(np.concatenate([span.slots[-span.new :] for span in spans]))
 
+        bucket = 16 if device.type == "cpu" else 64  # a GPU pays for each call, and a CPU for padding
         shapes, prefixes = defaultdict(list), defaultdict(list)
         for span, start in zip(spans, starts, strict=False):
             # Bucketed by size, so that one long row does not pad all the others.
-            shapes[(span.new - 1).bit_length(), (len(span.slots) - span.shared) // 32].append((span, start))
+            shapes[(span.new - 1).bit_length(), (len(span.slots) - span.shared) // bucket].append((span, start))
             if span.shared:
                 prefixes[span.slots[span.shared - 1]].append((span, start))
         self.order = np.empty(starts[-1], dtype=np.int64)  # from the blocks' padded output to the step's order
@@ -105,10 +115,14 @@ class Step:
             if block.mask.dtype == torch.bool:  # finished at the first layer, which shows the type and heads
                 hidden = block.mask.repeat_interleave(queries.shape[2], dim=2)
                 block.mask = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-            parts.append(_attend(_take(queries, block.queries), _take(stored, block.slots), block.mask, scale))
+            parts.append(
+                _attend(_take(queries, block.queries), self.store.gather(stored, block.slots), block.mask, scale)
+            )
         output, weight = (torch.cat(pieces).index_select(0, self.unpad) for pieces in zip(*parts, strict=True))
         for places, slots in self.prefixes:
-            shared, shared_weight = _attend(_take(queries, places)[None], _take(stored, slots)[None], None, scale)
+            shared, shared_weight = _attend(
+                _take(queries, places)[None], self.store.gather(stored, slots[None]), None, scale
+            )
             share = torch.sigmoid(shared_weight - _take(weight, places)).unsqueeze(-1)
             output.index_copy_(0, places, _take(output, places).lerp_(shared, share.to(output.dtype)))
         return output.flatten(1, 2)[None]
