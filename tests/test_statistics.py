@@ -64,7 +64,7 @@ def test_the_planned_difference_is_found_about_four_times_in_five():
 def test_independent_items_and_one_seed_agree_with_the_exact_methods():
     scores, clusters = (np.arange(400) < 120).astype(float)[:, None], np.arange(400)
     assert accuracy_interval(scores, clusters) == pytest.approx(
-        stats.binomtest(120, 400).proportion_ci("wilson"), abs=0.001
+        stats.binomtest(120, 400).proportion_ci(method="wilson"), abs=0.001
     )
     for wins, losses in ((4, 0), (6, 0), (12, 3), (40, 25)):
         differences = np.array([1.0] * wins + [-1.0] * losses + [0.0] * (400 - wins - losses))[:, None]

@@ -99,7 +99,9 @@ def paired_difference(first: Scores, second: Scores, clusters: Sequence[int]) ->
     if spread.clusters < 2:
         return Difference(delta, -1.0, 1.0, 1.0, spread.items)
     units = spread.items if spread.by_cluster > 1e-20 else spread.clusters
-    spread.by_cluster += (_PSEUDO_ITEMS / units) ** 2
+    gaps = np.abs(np.nanmean(differences[~np.isnan(differences).all(axis=1)], axis=1))
+    usual_gap = float((gaps**2).sum() / gaps.sum()) if gaps.any() else 1.0  # of an item on which the two differ
+    spread.by_cluster += (_PSEUDO_ITEMS * usual_gap / units) ** 2
     margin = spread.margin(ALPHA)
     return Difference(delta, max(-1.0, delta - margin), min(1.0, delta + margin), _p_value(spread), spread.items)
 
