@@ -5,7 +5,7 @@ PIP = -m pip install --quiet --constraint constraints.txt
 VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(nproc) - 1)) \
 	VLLM_CPU_KVCACHE_SPACE=3 VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
-.PHONY: quickstart test test-vllm lint bench bench-scale
+.PHONY: quickstart test test-vllm lint bench bench-scale bench-gist
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run quickstart $(ARGS)
@@ -27,6 +27,9 @@ bench: .venv/installed .venv-vllm/installed .venv-lm-eval/installed
 
 bench-scale: .venv/installed
 	.venv/bin/python -m benchmarks.scale $(ARGS)
+
+bench-gist: .venv/installed
+	.venv/bin/python -m benchmarks.gist $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv --upgrade-deps .venv

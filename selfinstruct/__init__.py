@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from selfinstruct.commands.compare import compare as compare
     from selfinstruct.commands.data import data as data
     from selfinstruct.commands.data import list_experiments as list_experiments
+    from selfinstruct.commands.gist import gist_train as gist_train
     from selfinstruct.commands.init import init as init
     from selfinstruct.commands.outcome import Summary as Summary
     from selfinstruct.commands.plan import plan as plan
@@ -38,6 +39,7 @@ _MODULES = {
     "commands.score": ("score",),
     "commands.compare": ("compare",),
     "commands.data": ("data", "list_experiments"),
+    "commands.gist": ("gist_train",),
     "commands.init": ("init",),
     "commands.outcome": ("Summary",),
     "experiment.schema": ("json_schema",),

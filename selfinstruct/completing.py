@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import GeneratorType, TracebackType
-from typing import Self
+from typing import Self, TypeVar
 
 from tqdm import tqdm
 
@@ -18,6 +18,8 @@ from selfinstruct.experiment.schema import Budget
 from selfinstruct.spending import Spending
 from selfinstruct.store.cache import Cache, request_keys
 from selfinstruct.types import Completion, Failure, Request
+
+B = TypeVar("B", bound=Backend)
 
 
 @dataclass
@@ -101,8 +103,10 @@ class Completer:
             keys = keys[: self.spending.affordable(model, (pending[key] for key in keys))]
         arrived = 0
         if keys and not self.spending.exhausted:
-            backend, started = self.backend(model), time.monotonic()
-            outcomes = self._engine(backend).generate([pending[key] for key in keys])
+            backend = self.backend(model)
+            (engine := self._engine(backend)).load()
+            started = time.monotonic()
+            outcomes = engine.generate([pending[key] for key in keys])
             try:
                 with tqdm(total=len(keys), desc=title, unit="req", smoothing=0.05, mininterval=0.5) as bar:
                     for index, outcome in _checked(outcomes, model):
@@ -119,6 +123,11 @@ class Completer:
             raise RunError(f"The budget is used up ({self.spending}). Raise `budget` to go on.")
         if arrived < wanted:
             raise RunError(f"{model.title}: the backend answered {arrived:,} of {counted(wanted, 'request')}.")
+
+    def hold(self, backend: B) -> B:
+        """Give this backend the memory, for work other than completing."""
+        self._engine(backend)
+        return backend
 
     def unload(self) -> None:
         if self._loaded:

@@ -35,12 +35,24 @@ class Message(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class Compression:
+    """A stand-in of a few tokens for a prefix."""
+
+    method: Literal["gist", "soft", "cut"]
+    tokens: int
+    artefact: str = ""  # the trained weights' path
+    checksum: str = ""
+    source: "Prefix | None" = None  # a control: compress this prefix, and not the prompt's own
+
+
+@dataclass(frozen=True, slots=True)
 class Prefix:
     """What the prompts of a cell share: whole chat turns, then the start of the last text."""
 
     chat: bool
     turns: tuple[Message, ...] = ()
     text: str = ""
+    compression: Compression | None = None
 
 
 @dataclass(frozen=True, slots=True)

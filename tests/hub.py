@@ -20,7 +20,7 @@ class HubHandler(Handler):
     def content(self):
         path, files = unquote(self.path.partition("?")[0]), self.server.files
         if "/resolve/" in path:
-            return files.get(path.partition(f"/resolve/")[2].partition("/")[2])
+            return files.get(path.partition("/resolve/")[2].partition("/")[2])
         entries = [{"type": "file", "path": name, "size": len(data), "oid": COMMIT} for name, data in files.items()]
         folder = {"type": "directory", "path": "data", "oid": COMMIT}
         if "/tree/" in path:

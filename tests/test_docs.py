@@ -27,7 +27,9 @@ def blocks(language):
 )
 def test_commands_parse(line):
     _, name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
-    assert typer.main.get_command(app).commands[name].make_context(name, arguments).args == []
+    command = typer.main.get_command(app).commands[name]
+    command = command.commands[arguments.pop(0)] if name == "gist" else command
+    assert command.make_context(name, arguments).args == []
 
 
 @pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text[:20])

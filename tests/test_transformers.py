@@ -129,8 +129,8 @@ def test_the_kernel_that_gpus_use(tiny, monkeypatch):
 def test_a_small_cache_and_short_steps_change_nothing_and_leak_nothing(tiny, monkeypatch):
     made = []
 
-    def cramped(model, ending, limits, build=packed.PackedGenerator):
-        made.append(build(model, ending, replace(limits, slots=150, step_tokens=7)))
+    def cramped(model, ending, limits, heads, build=packed.PackedGenerator):
+        made.append(build(model, ending, replace(limits, slots=150, step_tokens=7), heads))
         return made[-1]
 
     monkeypatch.setattr(packed, "PackedGenerator", cramped)

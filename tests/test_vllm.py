@@ -37,6 +37,23 @@ def test_the_study_gives_the_same_text_as_transformers():
     assert not [child for child in psutil.Process().children(recursive=True) if "vllm" in str(child.cmdline()).lower()]
 
 
+def test_a_soft_prompt_gives_the_same_text_as_on_transformers(experiment):
+    model = {"model": SMALL_MODEL, "dtype": "float32", "format": "plain"}
+    experiment |= {
+        "target": [model | ENGINE | {"backend": "vllm"}, model | {"backend": "transformers"}],
+        "conditions": {
+            "a": {"rationale": "dataset", "compress": [{"method": m, "tokens": 6} for m in ("soft", "cut")]}
+        },
+        "generation": {"max_tokens": 12},
+        "training": {"soft": {"steps": 6, "lessons": 2}},
+    }
+    assert len(selfinstruct.gist_train(experiment).summary) == 1
+    ours, theirs = (
+        list(rows.response) for _, rows in selfinstruct.run(experiment, limit=5).responses.groupby("target")
+    )
+    assert ours == theirs and ours[:5] != ours[5:]
+
+
 def test_seeded_sampling_and_a_dead_engine():
     engine = backend(SMALL_MODEL, "vllm", max_model_len=512, **ENGINE)
     asked = requests(temperature=1.0, seed=1)[:4]

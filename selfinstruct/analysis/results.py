@@ -95,9 +95,27 @@ class Results:
                     "errors": errors[place],
                     "missing": len(self.item_rows) * len(self.seeds) - len(rows) - errors[place],
                     "rationale_length": fmean(lengths[name] or [0]),
+                    **self._compression(place),
                 }
             )
         return summary
+
+    def _compression(self, place: Place) -> dict[str, Any]:
+        """Only a run that compresses some prefix has these columns."""
+        target, name = place
+        if not (costs := self.manifest["costs"].get(target, {}).get(name)):
+            return {}
+        full = {
+            (row["seed"], row["id"]): row for row in self.responses.get((target, self.conditions[name]["full"]), ())
+        }
+        pairs = [(row, full[key]) for row in self.responses.get(place, ()) if (key := (row["seed"], row["id"])) in full]
+        return {
+            "prefix_tokens": costs["kept_tokens"],
+            "compression": costs["prefix_tokens"] / costs["kept_tokens"] if costs["kept_tokens"] else None,
+            "cache_bytes": costs["cache_bytes"],
+            "agreement": fmean(a["predicted"] == b["predicted"] for a, b in pairs) if pairs else None,
+            "seconds_per_item": costs["seconds"] / costs["timed"] if costs["timed"] else None,
+        }
 
     def _contrasts(self) -> Rows:
         rows = (

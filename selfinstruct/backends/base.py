@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from selfinstruct.errors import InputError
 from selfinstruct.experiment.model import Format, Model
 from selfinstruct.types import Completion, Failure, Prefix, Prompt, Request
 
@@ -28,7 +29,7 @@ class TokenCount(NamedTuple):
 class Backend(ABC):
     """Subclass this, and pass the class to `register_backend`, to add a way of reaching models.
 
-    Constructing one must be cheap: load the model in `generate`, which a cached run never calls.
+    Constructing one must be cheap: load the model in `load` or `generate`, which a cached run never calls.
     """
 
     counts_exactly = False
@@ -66,6 +67,13 @@ class Backend(ABC):
 
     def check_access(self) -> None:  # noqa: B027
         """Raise InputError if `generate` could not even begin."""
+
+    def check_compression(self, method: str) -> None:
+        raise InputError(f"{self.model.title} cannot serve `compress`, which needs a local model's tokens.")
+
+    def load(self) -> object:
+        """Called before `generate`, so that loading is not timed as work."""
+        return None
 
     def wind_down(self) -> bool:
         """Start no more requests. True if `generate` will soon end by itself, with those already paid for."""

@@ -51,7 +51,7 @@ class Workers:
         self._started_ray = False
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
-        ray = self._start()
+        ray = self.load()
         waiting, idle = deque(shares(requests, self.cluster.workers)), list(self.actors)
         running: dict[Any, tuple[Any, list[int]]] = {}
         done: set[int] = set()
@@ -93,7 +93,7 @@ class Workers:
                 ray.shutdown()
         self.actors, self._started_ray = [], False
 
-    def _start(self) -> Any:
+    def load(self) -> Any:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         try:
             import ray

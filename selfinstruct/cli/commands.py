@@ -198,6 +198,27 @@ def init(
     print(f"Wrote {path}. Next: selfinstruct run {path}")
 
 
+gist = typer.Typer(help="Compress prefixes into a few tokens.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(gist, name="gist")
+
+
+@gist.command()
+def train(
+    experiment: Experiment,
+    target: Target = None,
+    helper: Helper = None,
+    data_dir: DataDir = None,
+    cache_dir: CacheDir = None,
+    set: Set = None,
+    allow_host: AllowHost = None,
+    trust_remote_code: RemoteCode = False,
+    limit: Annotated[int | None, Option(hidden=True)] = None,
+    out: Annotated[Path | None, Option(hidden=True)] = None,
+) -> None:
+    """Train what the experiment's `compress` conditions need, or carry on training it."""
+    _show(selfinstruct.gist_train(**_passed_on(locals(), "out")))
+
+
 @app.command("list")
 def list_experiments(format: Format = "table") -> None:
     """List the shipped experiments and the known data sets."""

@@ -12,7 +12,7 @@ from selfinstruct.commands.run import Run, report
 from selfinstruct.errors import InputError, counted, listed
 from selfinstruct.reporting.sentences import findings
 from selfinstruct.reporting.tables import CONDITION, DIFFERENCE, Document, shown, table
-from selfinstruct.running.settings import differences
+from selfinstruct.text import differences
 
 
 def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:

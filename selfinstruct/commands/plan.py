@@ -49,7 +49,7 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
             helpers[title := f"helper {commission.helper.title}"] = commission.helper
             work[title, commission.detail].append(commission.last_request or commission.request(models))
         prompts: dict[tuple[str, str], Prompt] = {}
-        for cell in build_cells(study, demos, models):
+        for cell in build_cells(study, demos, models, trained=False):
             work[cell.target, cell.condition] += cell.requests
             prompts.setdefault((cell.target, cell.condition), cell.requests[0].prompt)
         named = helpers | targets

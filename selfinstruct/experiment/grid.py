@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from selfinstruct.errors import suggest
 from selfinstruct.experiment.model import Model
-from selfinstruct.experiment.schema import Condition, Experiment, RationaleColumn
+from selfinstruct.experiment.schema import Compress, Condition, Experiment, RationaleColumn
 from selfinstruct.experiment.yaml_file import KeyPath
 from selfinstruct.text import digest, shortened
 
@@ -69,6 +69,11 @@ def expand(experiment: Experiment) -> Grid:
     names = _Names(variants)
     for name in experiment.published:
         names.members(name, ("published", name))
+    for variant in variants:
+        if lender := variant.condition.compress and variant.condition.compress.borrow:
+            path = ("conditions", variant.group, "compress", "borrow")
+            if (member := names.members(lender, path)[0]).name != lender:
+                raise SettingError(path, f"name one part of {lender!r} in full, such as {member.name!r}.")
     return Grid(variants, dict(_baselines(experiment, variants, names)), list(_contrasts(experiment, names)))
 
 
@@ -102,6 +107,8 @@ def _level(condition: Condition, key: str) -> Level:
         return condition.size
     if isinstance(value, Model):
         return value.name or value.model
+    if isinstance(value, Compress):
+        return ":".join(map(str, value.model_dump(exclude_none=True).values()))
     if isinstance(value, RationaleColumn):
         return ":".join(filter(None, (value.file, value.column)))
     if isinstance(value, str) and shortened(value, 40) != value:

@@ -115,6 +115,42 @@ class RationaleColumn(Section):
         return self
 
 
+class Compress(Section):
+    method: Literal["gist", "soft", "cut"]
+    """cut, a control, keeps the prefix's last tokens."""
+    tokens: Annotated[int, Field(ge=0, le=1024)]
+    borrow: Text | None = None
+    """A control for gist: use the gist of this other condition's prefix."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.tokens and self.method != "cut":
+            raise refusal(f"{self.method} needs at least one token.", "tokens")
+        if self.borrow and self.method != "gist":
+            raise refusal("only a gist can be borrowed.", "borrow")
+        return self
+
+
+class Schedule(Section):
+    steps: PositiveInt | None = None
+    lessons: PositiveInt | None = None
+    """Sets of four items. For gist, each has a prefix of its own."""
+    rate: PositiveFloat = 1.0
+    """A factor on the learning rates."""
+
+
+class GistSchedule(Schedule):
+    examples: Annotated[list[PositiveInt], BeforeValidator(as_list, json_schema_input_type=int | list[int])] | None = (
+        None
+    )
+    """How many demonstrations the training prefixes have. By default, one for each class."""
+
+
+class Training(Section):
+    gist: GistSchedule = GistSchedule()
+    soft: Schedule = Schedule()
+
+
 class Condition(Section):
     shots: NonNegativeInt | None = None
     """Demonstrations for each class. 1 by default."""
@@ -131,6 +167,7 @@ class Condition(Section):
     instruction: Text | None = None
     template: Text | None = None
     order_seed: int | None = None
+    compress: Compress | None = None
     baseline: Text | None = None
     optional: bool = False
     """Skip this condition while its rationale file is missing or blank."""
@@ -207,6 +244,7 @@ class Experiment(Section):
     ] = Field(default_factory=dict)
     """Figures from elsewhere, shown beside the measured ones."""
     budget: Budget = Budget()
+    training: Training = Training()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,6 +1,6 @@
 """Render the named blocks of a task's template, or of the user's template on top of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ def _environment() -> jinja2.Environment:
 
 
 def shipped_hashes() -> dict[str, str]:
-    return {path.name: digest(path.read_text("utf-8")) for path in sorted(shipped("prompts").glob("*.jinja"))}
+    return {path.name: digest(path.read_text("utf-8")) for path in sorted(shipped("prompts").glob("*.*"))}
 
 
 def template_text(written: str | None, locate: Callable[[str], Path]) -> str | None:
@@ -51,14 +51,18 @@ def template_text(written: str | None, locate: Callable[[str], Path]) -> str | N
 
 
 class Wording:
-    def __init__(self, task: Task, *templates: str | None) -> None:
+    def __init__(self, task: Task, *templates: str | None, labels: Sequence[str] = ()) -> None:
         """Each of the user's `templates` overrides blocks of the one before."""
         self.task = task
         self.hashes = [digest(source) for source in templates if source]
         self._template = _environment().get_template(task.template)
         for source in filter(None, templates):
             self._template = _extended(self._template, source)
-        self._constants = {"labels": task.labels, "headings": task.headings, "task_instruction": task.spec.instruction}
+        self._constants = {
+            "labels": labels or task.labels,
+            "headings": task.headings,
+            "task_instruction": task.spec.instruction,
+        }
 
     def render(self, block: str, example: Example | None = None, **values: Any) -> str:
         if example:

@@ -81,6 +81,7 @@ def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
                 _responses(results, rows),
             ]
             tables += _classes(results, rows)
+            tables += [_compression(rows)] if "compression" in rows[0] else []
         if contrasts := [row for row in results.contrasts if row["target"] == target]:
             tables.append(
                 table(
@@ -148,6 +149,18 @@ def _responses(results: Results, rows: Sequence[Row]) -> TextTable:
     has_published = any((condition["published"] or {}).get("length") for condition in results.conditions.values())
     brackets = "; published in brackets" if has_published else ""
     return table(f"Responses (lengths in characters, counts for one seed{brackets})", rows, columns)
+
+
+def _compression(rows: Sequence[Row]) -> TextTable:
+    columns: list[Column] = [
+        CONDITION,
+        ("prefix tokens", shown("prefix_tokens", number)),
+        ("ratio", shown("compression", number)),
+        ("cache, MB", shown("cache_bytes", lambda size: number(size / 1e6))),
+        ("agrees with full, %", shown("agreement")),
+        ("ms an item", shown("seconds_per_item", lambda time: number(time and round(1000 * time)))),
+    ]
+    return table("Compression (a full prompt's prefix is also computed only once)", rows, columns, is_main=True)
 
 
 def _classes(results: Results, rows: Sequence[Row]) -> list[TextTable]:

@@ -1,15 +1,16 @@
 """A cell is one target × condition × seed: a request for each test item, all with one prefix."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from selfinstruct.completing import Completer
-from selfinstruct.experiment.model import Model
 from selfinstruct.prompting.layout import Layout
 from selfinstruct.prompting.wording import Wording
+from selfinstruct.running.compression import Compressions
 from selfinstruct.running.demonstrations import Demonstrations
 from selfinstruct.running.study import Study
-from selfinstruct.types import Request
+from selfinstruct.types import Prefix, Request
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,16 @@ class Cell:
     keys: list[str]
 
 
-def build_cells(study: Study, demos: Demonstrations, models: Completer) -> list[Cell]:
-    return [cell for name, model in study.targets().items() for cell in _cells(study, demos, models, name, model)]
+def build_cells(study: Study, demos: Demonstrations, models: Completer, trained: bool = True) -> list[Cell]:
+    """Unless they must be `trained`, compressed conditions are built without their artefacts."""
+    compress = partial(Compressions(study, demos, models).applied, trained=trained)
+    return [cell for target in study.targets() for cell in _cells(study, demos, models, target, compress)]
 
 
-def _cells(study: Study, demos: Demonstrations, models: Completer, target: str, model: Model) -> Iterator[Cell]:
+def _cells(
+    study: Study, demos: Demonstrations, models: Completer, target: str, compress: Callable[..., Prefix]
+) -> Iterator[Cell]:
+    model = study.targets()[target]
     format, items = models.backend(model).format(), study.corpus.items
     generation = study.experiment.generation.overridden_by(model.generation)
     layouts: dict[Wording, Layout] = {}
@@ -34,6 +40,7 @@ def _cells(study: Study, demos: Demonstrations, models: Completer, target: str, 
         for seed in (seed for seed in study.experiment.seeds if (variant.name, seed) in demos.by_cell):
             with study.blaming(variant):
                 prefix = layout.prefix(variant.condition, demos.by_cell[variant.name, seed])
+                prefix = compress(prefix, model, variant, seed)
                 sampling = generation.sampling(seed, layout.default_stop(items[0]))
                 requests = [Request(layout.prompt(prefix, item), sampling) for item in items]
             yield Cell(target, variant.name, seed, requests, models.look_up(model, requests))

@@ -99,9 +99,20 @@ def _described(study: Study, variant: Variant) -> dict[str, Any]:
         "factors": variant.factors,
         "size": condition.size,
         "family": digest([others, condition.examples is None])[:12],  # shared by conditions that differ in size alone
+        "full": _uncompressed(study, variant),
         "baseline": study.loaded.grid.baselines.get(variant.name),
         "published": figure and figure.model_dump(exclude_none=True),
     }
+
+
+def _uncompressed(study: Study, variant: Variant) -> str | None:
+    """The condition that sends a compressed one's prompts in full."""
+
+    def settings(other: Variant) -> Any:
+        return other.condition.model_dump(exclude={"compress", "baseline", "optional", "shots"}), other.condition.size
+
+    twins = (v.name for v in study.variants if not v.condition.compress and settings(v) == settings(variant))
+    return next(twins, None) if variant.condition.compress else None
 
 
 def _packages() -> dict[str, str]:

@@ -6,6 +6,7 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.errors import InputError, RunError, counted, log
 from selfinstruct.files import json_text
 from selfinstruct.running.cells import build_cells, checked_pending
+from selfinstruct.running.costs import Costs
 from selfinstruct.running.demonstrations import Demonstrations
 from selfinstruct.running.record import manifest_of, rows_of
 from selfinstruct.running.settings import changed_prompts, changed_settings, decisive_settings
@@ -24,18 +25,20 @@ def run_study(study: Study, folder: RunFolder, overwrite: bool) -> Results:
                 earlier = Record({})
             _refuse(folder, changed_settings(earlier, settings, study.experiment.seeds, study.corpus.items))
             if demos.commissions:  # so that the helper is not paid for a run whose targets cannot start
-                checked_pending(study, build_cells(study, demos, models), models)
+                checked_pending(study, build_cells(study, demos, models, trained=False), models)
 
             demos.ask_helpers(models)
             cells = build_cells(study, demos, models)
             _refuse(folder, changed_prompts(earlier, demos.rows(), cells))
             pending = checked_pending(study, cells, models)
             earlier = Record(earlier.manifest)  # its rows are no longer needed
+            costs = Costs(study, cells, models, earlier.manifest.get("costs", {}))
 
             def save(status: str, *problems: str) -> Results:
                 record = rows_of(study, demos, cells, models)
                 record.manifest = manifest_of(study, demos, models, settings, earlier.manifest)
                 record.manifest["problems"] += problems
+                record.manifest["costs"] = costs.by_target
                 flawed = record.errors or record.manifest["problems"]
                 record.manifest["status"] = "incomplete" if status == "complete" and flawed else status
                 return _write(folder, record)
@@ -46,6 +49,7 @@ def run_study(study: Study, folder: RunFolder, overwrite: bool) -> Results:
             save("running")
             try:
                 for target, requests in pending.items():
+                    costs.complete_each(target)
                     models.complete(targets[target], requests, "target")
             except RunError as error:
                 models.unload()

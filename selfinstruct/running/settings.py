@@ -12,7 +12,7 @@ from selfinstruct.running.cells import Cell
 from selfinstruct.running.study import Study
 from selfinstruct.sources.corpus import fingerprint
 from selfinstruct.store.folder import Record, Rows
-from selfinstruct.text import shortened
+from selfinstruct.text import differences
 from selfinstruct.types import Example
 
 
@@ -46,18 +46,6 @@ def decisive_settings(study: Study, models: Completer) -> dict[str, Any]:
         "conditions": {variant.name: condition_settings(variant) for variant in study.variants},
     }
     return dict(json.loads(json.dumps(settings)))
-
-
-def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from differences(old.get(key), new.get(key), f"{path}.{key}" if path else key)
-    elif old != new:
-        yield f"{path}: {_shown(old)} → {_shown(new)}"
-
-
-def _shown(value: Any) -> str:
-    return "(none)" if value is None else "(set)" if isinstance(value, dict) else shortened(json.dumps(value), 50)
 
 
 def changed_settings(old: Record, settings: dict[str, Any], seeds: list[int], items: list[Example]) -> Iterator[str]:
@@ -95,5 +83,5 @@ def changed_prompts(old: Record, demos: Rows, cells: list[Cell]) -> Iterator[str
             and row["rationale"] != rationales[condition, seed, row["id"]]
         ]
         yield f"conditions.{condition}: " + (
-            f"the rationale of {edited[0]} differs" if edited else "its prompts' wording differs"
+            f"the rationale of {edited[0]} differs" if edited else "its wording or artefact differs"
         )

@@ -5,7 +5,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,7 +27,12 @@ def request_keys(identity: Mapping[str, Any], requests: Iterable[Request]) -> li
     for request in requests:
         prefix, sampling = request.prompt.prefix, request.sampling
         if (head := heads.get((prefix, sampling))) is None:
-            settings = json.dumps([identity, asdict(sampling), prefix.chat, prefix.turns], sort_keys=True)
+            parts = [identity, asdict(sampling), prefix.chat, prefix.turns]
+            if how := prefix.compression:  # where the prefix ends matters then; where its artefact lies does not
+                parts.append(
+                    [how.method, how.tokens, how.checksum, len(prefix.text), how.source and astuple(how.source)]
+                )
+            settings = json.dumps(parts, sort_keys=True)
             head = heads[prefix, sampling] = hashlib.sha256(_encoded(f"{settings}\n{prefix.text}"))
         whole = head.copy()
         whole.update(_encoded(request.prompt.suffix))

@@ -13,7 +13,7 @@ import filelock
 from selfinstruct.errors import InputError, RunError
 from selfinstruct.files import json_lines, json_text, replacing, write_lines
 from selfinstruct.text import digest
-from selfinstruct.types import Completion, Message, Prefix, Prompt
+from selfinstruct.types import Completion, Compression, Message, Prefix, Prompt
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -39,14 +39,26 @@ class Record:
 
     def prompt_of(self, response: Mapping[str, Any]) -> Prompt:
         row = next(row for row in self.prompts if row["prefix"] == response["prefix"])
-        return Prompt(
-            Prefix(row["chat"], tuple(Message(**turn) for turn in row["turns"]), row["text"]), response["suffix"]
-        )
+        return Prompt(_row_prefix(row), response["suffix"])
 
 
 def prefix_row(prefix: Prefix) -> dict[str, Any]:
-    content = {"chat": prefix.chat, "turns": [turn._asdict() for turn in prefix.turns], "text": prefix.text}
+    content: dict[str, Any] = {"chat": prefix.chat, "turns": [t._asdict() for t in prefix.turns], "text": prefix.text}
+    if how := prefix.compression:
+        source = how.source and prefix_row(how.source)
+        content["compression"] = {
+            "method": how.method,
+            "tokens": how.tokens,
+            "checksum": how.checksum,
+            "source": source,
+        }
     return {"prefix": digest(content)[:16], **content}
+
+
+def _row_prefix(row: Mapping[str, Any]) -> Prefix:
+    if how := row.get("compression"):
+        how = Compression(**how | {"source": how["source"] and _row_prefix(how["source"])})
+    return Prefix(row["chat"], tuple(Message(**turn) for turn in row["turns"]), row["text"], how)
 
 
 _COMPLETION_FIELDS = ("finish_reason", "prompt_tokens", "completion_tokens", "cached_tokens", "reasoning")

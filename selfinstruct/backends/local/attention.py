@@ -25,6 +25,7 @@ class Span(NamedTuple):
     slots: NDArray[np.int64]
     new: int
     shared: int
+    skipped: int = 0  # positions that a compressed prefix stands for
 
 
 class Store:
@@ -35,6 +36,7 @@ class Store:
         self.layers: dict[int, torch.Tensor] = {}
         self._scratch = torch.empty(0)
 
+    @torch.inference_mode()
     def write(self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         pairs = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
         if layer not in self.layers:
@@ -175,7 +177,7 @@ AttentionInterface.register(IMPLEMENTATION, _forward)
 
 def run_step(model: Any, store: Store, spans: Sequence[Span], tokens: list[int], scored: list[int]) -> torch.Tensor:
     """Run the model's own forward pass on the packed tokens. Logits are computed at `scored` only."""
-    positions = np.concatenate([np.arange(len(span.slots) - span.new, len(span.slots)) for span in spans])
+    positions = np.concatenate([np.arange(-span.new, 0) + len(span.slots) + span.skipped for span in spans])
     with torch.inference_mode():
         logits: torch.Tensor = model(
             input_ids=torch.tensor([tokens], device=model.device),

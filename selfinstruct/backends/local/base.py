@@ -14,10 +14,18 @@ from selfinstruct.backends.stopping import stop_position
 from selfinstruct.errors import InputError
 from selfinstruct.experiment.model import Format, Model
 from selfinstruct.text import chance
-from selfinstruct.types import Completion, Prompt, Request, Sampling
+from selfinstruct.types import Completion, Prefix, Prompt, Request, Sampling
 
 _TOKENIZE_AT_ONCE = 64
 _CHAT_MARKUP_TOKENS = 1000  # more than any template adds, with 20 for each turn
+
+
+@dataclass(frozen=True)
+class Head:
+    """Ready keys and values for a job's first tokens. Later tokens stand `skipped` positions further on."""
+
+    states: dict[int, Any]
+    skipped: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +37,7 @@ class Job:
     shared: int
     sampling: Sampling
     seed: int = 0
+    learned: Prefix | None = None  # if set, the shared tokens are placeholders for its gist or soft prompt
 
 
 @dataclass(frozen=True)
@@ -142,12 +151,18 @@ class LocalBackend(Backend):
                 raise InputError(f"{self.model.title}: its chat template refuses the prompt: {error}") from error
         return text.encode(errors="replace").decode()
 
+    def prefix_tokens(self, prefix: Prefix) -> list[int]:
+        """The tokens that stay the same whatever follows."""
+        first, second = self.encode([Prompt(prefix, "\0"), Prompt(prefix, "A")])
+        return first[: common_length(first, second)]
+
     def count_tokens(self, prompts: Sequence[Prompt]) -> list[TokenCount]:
-        (bare,) = self.encode([Prompt(prompts[0].prefix, "\0")])
-        return [
-            TokenCount(len(tokens), min(common_length(tokens, bare), len(tokens) - 1))
-            for tokens in self.encode(prompts)
-        ]
+        jobs = self._cell([Request(prompt, Sampling()) for prompt in prompts], range(len(prompts)))
+        return [TokenCount(len(job.tokens), job.shared) for job in jobs]
+
+    def check_compression(self, method: str) -> None:
+        if self.is_encoder_decoder and method != "cut":
+            raise InputError(f"{self.model.title} cannot serve {method}, since it is an encoder-decoder.")
 
     def overlong(self, requests: Sequence[Request]) -> dict[int, int]:
         limit = self.context_length()
@@ -163,16 +178,25 @@ class LocalBackend(Backend):
 
     def jobs(self, requests: Sequence[Request]) -> Iterator[Job]:
         """In the order that shares most, and tokenised only as they are needed."""
-        for group in by_prefix(requests):
-            prompts = [requests[index].prompt for index in group]
-            first, bare = self.encode([prompts[0], Prompt(prompts[0].prefix, "\0")])
-            common = first[: common_length(first, bare)]
-            for index, tokens in zip(group, self.encode(prompts), strict=True):
-                sampling = requests[index].sampling
-                shared = len(common) if len(tokens) > len(common) and tokens[: len(common)] == common else 0
-                # The prompt is in the seed, so that items do not all draw the same numbers.
-                seed = 0 if sampling.seed is None else chance(sampling.seed, sampling.sample, tokens) >> 1
-                yield Job(index, tokens, shared, sampling, seed)
+        return (job for group in by_prefix(requests) for job in self._cell(requests, group))
+
+    def _cell(self, requests: Sequence[Request], group: Sequence[int]) -> Iterator[Job]:
+        prefix = requests[group[0]].prompt.prefix
+        whole = kept = self.prefix_tokens(prefix)
+        learned = None
+        if (how := prefix.compression) and how.method == "cut":
+            kept = whole[max(0, len(whole) - how.tokens) :]
+        elif how:
+            # No real token is negative, and no other cell has this number, so only this cell's rows share them.
+            kept, learned = [-1 - group[0]] * how.tokens, prefix
+        for index, tokens in zip(group, self.encode([requests[index].prompt for index in group]), strict=True):
+            sampling = requests[index].sampling
+            # The prompt is in the seed, so that items do not all draw the same numbers.
+            seed = 0 if sampling.seed is None else chance(sampling.seed, sampling.sample, tokens) >> 1
+            if how:
+                tokens = kept + tokens[common_length(tokens, whole) :]
+            shared = len(kept) if len(tokens) > len(kept) and tokens[: len(kept)] == kept else 0
+            yield Job(index, tokens, shared, sampling, seed, learned)
 
 
 def most_tokens(prompt: Prompt) -> int:

@@ -70,6 +70,16 @@ class Checkpoint:
         width, layers = self.config.get("hidden_size", 0), self.config.get("num_hidden_layers", 0)
         return int(12 * layers * width**2 + self.config.get("vocab_size", 0) * width)
 
+    @property
+    def cache_values_per_token(self) -> int:
+        """A key and a value for each layer and key head."""
+        from transformers import AutoConfig
+
+        config = AutoConfig.for_model(**self.config)  # it knows each architecture's names for these
+        width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        return int(2 * config.num_hidden_layers * heads * width)
+
     def _json(self, name: str) -> dict[str, Any]:
         path = self._file(name, self.commit)
         try:

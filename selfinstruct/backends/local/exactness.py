@@ -16,9 +16,9 @@ class NotExact(Exception):
 
 
 @contextmanager
-def packed_attention(model: Any) -> Iterator[None]:
+def attention_replaced(model: Any, implementation: str = IMPLEMENTATION) -> Iterator[None]:
     original = model.config._attn_implementation
-    model.config._attn_implementation = IMPLEMENTATION
+    model.config._attn_implementation = implementation
     try:
         yield
     finally:
@@ -55,7 +55,7 @@ def probe(model: Any) -> int:
         whole = torch.tensor([stem + branch for branch in branches], device=model.device)
         expected = model(input_ids=whole, use_cache=False).logits[:, -1].float()
     try:
-        with packed_attention(model):
+        with attention_replaced(model):
             run_step(model, store, [Span(first[:6], 6, 0)], stem + branches[0][:2], [])
             spans = [Span(second, 3, 4), Span(first, 1, 4)]
             actual = run_step(model, store, spans, branches[1] + branches[0][2:], [3, 2]).float()

@@ -4,19 +4,20 @@ Jobs arrive sorted, so a row shares the most with the row admitted just before i
 slots as far as their tokens agree builds the whole token tree, with no tree to keep.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from selfinstruct.backends.base import Outcome
 from selfinstruct.backends.local.attention import Span, Store, run_step
-from selfinstruct.backends.local.base import Ending, Job, common_length
+from selfinstruct.backends.local.base import Ending, Head, Job, common_length
 from selfinstruct.backends.local.choosing import choose
 from selfinstruct.backends.local.guessing import Guesser
-from selfinstruct.types import Completion
+from selfinstruct.types import Completion, Prefix
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class _Row:
     slots: NDArray[np.int64]
     reused: int
     computed: int
+    skipped: int = 0
     output: list[int] = field(default_factory=list)
     guess: list[int] = field(default_factory=list)
 
@@ -61,8 +63,8 @@ class _Slots:
 
 
 class PackedGenerator:
-    def __init__(self, model: Any, ending: Ending, limits: Limits) -> None:
-        self.model, self.ending, self.limits = model, ending, limits
+    def __init__(self, model: Any, ending: Ending, limits: Limits, heads: Mapping[Prefix, Head]) -> None:
+        self.model, self.ending, self.limits, self.heads = model, ending, limits, heads
         self.store, self.slots = Store(limits.slots), _Slots(limits.slots)
         self.guesser = Guesser()
         self.rows: list[_Row] = []
@@ -95,8 +97,18 @@ class PackedGenerator:
         slots[reused : len(job.tokens)] = self.slots.take(len(job.tokens) - reused)
         self.last_tokens, self.last_slots = job.tokens, slots[: len(job.tokens)]
         self.slots.hold(self.last_slots)
-        self.rows.append(_Row(job, slots, reused, computed=reused))
+        self.rows.append(row := _Row(job, slots, reused, computed=reused))
+        if job.learned:
+            self._place(self.heads[job.learned], row)
         return True
+
+    def _place(self, head: Head, row: _Row) -> None:
+        row.skipped = head.skipped
+        if row.computed < row.job.shared:
+            slots = torch.from_numpy(row.slots[: row.job.shared]).to(self.model.device)
+            for layer, (keys, values) in head.states.items():
+                self.store.write(layer, slots, keys, values)
+            row.computed = row.reused = row.job.shared
 
     def _unread_tokens(self) -> int:
         return sum(max(1, len(row.job.tokens) - row.computed) for row in self.rows)
@@ -113,7 +125,8 @@ class PackedGenerator:
             end = row.computed + len(new)
             if row.output:
                 row.slots[row.computed : end] = self.slots.take(len(new))
-            spans.append(Span(row.slots[:end], len(new), row.job.shared if row.computed >= row.job.shared else 0))
+            shared = row.job.shared if row.computed >= row.job.shared else 0
+            spans.append(Span(row.slots[:end], len(new), shared, row.skipped))
             tokens += new
             row.computed = end
             if end >= len(row.job.tokens):

@@ -1,19 +1,47 @@
 """Reorder float32 weights once for oneDNN, which on x86 multiplies them faster than torch's default."""
 
 import platform
+from functools import cached_property
 from typing import Any
 
 import torch
 
 
-class _PrepackedLinear(torch.nn.Module):
+def _packed(weight: torch.Tensor) -> Any:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 64)
+
+
+def _product(inputs: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
+
+
+class _PrepackedLinear(torch.nn.Linear):
+    """A frozen layer. Gradients pass through it, to a soft prompt or an adapter."""
+
     def __init__(self, linear: torch.nn.Linear) -> None:
-        super().__init__()
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 64)
-        self.bias = linear.bias
+        super().__init__(linear.in_features, linear.out_features, bias=False, device="meta")
+        del self.weight
+        self.weight, self.bias = _packed(linear.weight), linear.bias
+
+    @cached_property
+    def transposed(self) -> Any:
+        return _packed(self.weight.to_dense().T.contiguous())
 
     def forward(self, inputs: torch.Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+        if inputs.requires_grad:
+            return _FrozenProduct.apply(inputs, self)  # type: ignore[no-untyped-call]
+        return _product(inputs, self.weight, self.bias)
+
+
+class _FrozenProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, layer: _PrepackedLinear) -> Any:
+        context.layer = layer
+        return _product(inputs, layer.weight, layer.bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> Any:
+        return _product(gradients[0], context.layer.transposed, None), None
 
 
 def prepack(model: Any) -> None:

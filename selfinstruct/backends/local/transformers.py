@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from selfinstruct.backends.base import Outcome
-from selfinstruct.backends.local.base import Job, LocalBackend, most_tokens
+from selfinstruct.backends.local.base import Head, Job, LocalBackend, most_tokens
 from selfinstruct.backends.local.hardware import free_memory, is_out_of_memory
-from selfinstruct.errors import RunError, log
-from selfinstruct.types import Request
+from selfinstruct.errors import InputError, RunError, log
+from selfinstruct.types import Prefix, Request
 
 
 @dataclass
@@ -24,13 +24,17 @@ class Transformers(LocalBackend):
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
         loaded = self.load()
         packed = bool(loaded.bytes_per_token) and self._within_reach(loaded.model, requests)
+        heads = self._heads(requests, packed)
         usual_rows = (128 if packed else 16) if self.device == "cpu" else (512 if packed else 64)
         rows, shrink = self.model.batch_size or usual_rows, 1
         pending = set(range(len(requests)))
         while pending:
             jobs = (job for job in self.jobs(requests) if job.index in pending)
             try:
-                for index, outcome in (self._packed if packed else self._ordinary)(loaded, jobs, rows, shrink):
+                outcomes = (
+                    self._packed(loaded, jobs, rows, shrink, heads) if packed else self._ordinary(loaded, jobs, rows)
+                )
+                for index, outcome in outcomes:
                     pending.remove(index)
                     yield index, outcome
             except (RuntimeError, MemoryError) as error:
@@ -72,6 +76,29 @@ class Transformers(LocalBackend):
             gc.collect()
             free_memory(self.device)  # hands a GPU's cached blocks back
 
+    def check_compression(self, method: str) -> None:
+        super().check_compression(method)
+        if method != "cut" and not self.model.share_prefixes:
+            raise InputError(f"{self.model.title} cannot serve {method} with `share_prefixes: false`.")
+
+    def exact_model(self, exact: bool = True) -> Any:
+        """The model, for work that replaces its attention."""
+        if not (exact and self.load().bytes_per_token):
+            raise InputError(f"{self.model.title} cannot serve gist or soft: {'; '.join(self.notes)}.")
+        return self.load().model
+
+    def _heads(self, requests: Sequence[Request], packed: bool) -> dict[Prefix, Head]:
+        heads = {}
+        for prefix in {request.prompt.prefix for request in requests}:
+            if (how := prefix.compression) and how.method != "cut":
+                from selfinstruct.backends.local.compression.artefacts import read_tensors
+                from selfinstruct.backends.local.compression.compressors import compressor
+
+                with compressor(how.method, self.exact_model(packed), [0] * how.tokens) as trained:
+                    trained.restore(read_tensors(how.artefact))
+                    heads[prefix] = trained.head(self.prefix_tokens(how.source or prefix))
+        return heads
+
     def _note_fallback(self, reason: str) -> None:
         note = f"prefixes are not shared, because {reason}"
         if note not in self.notes:
@@ -84,13 +111,15 @@ class Transformers(LocalBackend):
         if not (limit := reach(model.config)):
             return True
         doubtful = [r for r in requests if most_tokens(r.prompt) + r.sampling.max_tokens > limit]
-        if all(len(job.tokens) + job.sampling.max_tokens <= limit for job in self.jobs(doubtful)):
+        if all(len(next(self.encode([r.prompt]))) + r.sampling.max_tokens <= limit for r in doubtful):
             return True
         self._note_fallback(f"its attention changes past {limit:,} tokens, as with a sliding window")
         return False
 
-    def _packed(self, loaded: _Loaded, jobs: Iterator[Job], rows: int, shrink: int) -> Iterator[Outcome]:
-        from selfinstruct.backends.local.exactness import packed_attention
+    def _packed(
+        self, loaded: _Loaded, jobs: Iterator[Job], rows: int, shrink: int, heads: dict[Prefix, Head]
+    ) -> Iterator[Outcome]:
+        from selfinstruct.backends.local.exactness import attention_replaced
         from selfinstruct.backends.local.packed import Limits, PackedGenerator
 
         on_cpu = self.device == "cpu"
@@ -102,10 +131,10 @@ class Transformers(LocalBackend):
             slots=max(min(affordable // shrink, context + 512 * rows), min(affordable, context), 1),
             free_tokens=min(rows, 16 if on_cpu else 64),
         )
-        with packed_attention(loaded.model):
-            yield from PackedGenerator(loaded.model, self.ending, limits).generate(jobs)
+        with attention_replaced(loaded.model):
+            yield from PackedGenerator(loaded.model, self.ending, limits, heads).generate(jobs)
 
-    def _ordinary(self, loaded: _Loaded, jobs: Iterator[Job], rows: int, shrink: int) -> Iterator[Outcome]:
+    def _ordinary(self, loaded: _Loaded, jobs: Iterator[Job], rows: int) -> Iterator[Outcome]:
         from selfinstruct.backends.local.ordinary import generate_in_batches
 
         return generate_in_batches(loaded.model, self.ending, jobs, rows)

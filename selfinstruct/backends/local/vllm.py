@@ -23,6 +23,7 @@ _JOBS_IN_ENGINE = 2048
 
 class Vllm(LocalBackend):
     _engine: "_Engine | None" = None
+    _takes_embeddings = False
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | self.model.model_dump(include={"quantization", "kv_cache_dtype"}, exclude_none=True)
@@ -36,6 +37,14 @@ class Vllm(LocalBackend):
         if self.is_encoder_decoder:
             raise InputError(f"{self.model.title}: it is an encoder-decoder. Use transformers:{self.model.model}.")
 
+    def check_compression(self, method: str) -> None:
+        if method == "gist":
+            raise InputError(
+                f"{self.model.title} cannot serve gist, since vLLM takes no ready keys and values. "
+                f"Use `method: soft`, or transformers:{self.model.model}."
+            )
+        self._takes_embeddings |= method == "soft"
+
     def load(self) -> "_Engine":
         if not self._engine:
             log.info("Starting vLLM with %s (%s).", self.model.model, self.dtype)
@@ -46,6 +55,9 @@ class Vllm(LocalBackend):
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
         jobs = self.jobs(requests)
+        if not self._takes_embeddings and any((how := r.prompt.prefix.compression) and how.artefact for r in requests):
+            self.close()  # a Ray worker's replica learns of them only now
+            self._takes_embeddings = True
         try:
             engine = self.load()
             engine.send(list(itertools.islice(jobs, _JOBS_IN_ENGINE)))
@@ -72,6 +84,7 @@ class Vllm(LocalBackend):
             "enable_prefix_caching": True,
             "generation_config": "vllm",  # not the checkpoint's sampling defaults
             "skip_tokenizer_init": True,
+            "enable_prompt_embeds": self._takes_embeddings,
             **self.model.model_dump(include=VLLM_OPTIONS, exclude_none=True),
         }
 

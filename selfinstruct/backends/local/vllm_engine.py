@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from selfinstruct.backends.local.base import Ending, Job
+from selfinstruct.backends.local.compression.artefacts import read_tensors
 from selfinstruct.types import Completion, Failure
 
 
@@ -68,8 +69,21 @@ def _submit(engine: Any, name: str, job: Job, ending: Ending) -> Failure | None:
         stop_token_ids=sorted(ending.end_tokens),
         detokenize=False,  # text and stop strings are `ending`'s job, as in the transformers backend
     )
-    engine.add_request(name, {"prompt_token_ids": job.tokens}, parameters)
+    engine.add_request(name, _prompt(job, engine.model_config.dtype), parameters)
     return None
+
+
+def _prompt(job: Job, dtype: Any) -> dict[str, Any]:
+    if not (job.learned and job.learned.compression):
+        return {"prompt_token_ids": job.tokens}
+    soft = read_tensors(job.learned.compression.artefact)["embeddings"]
+    embeddings = soft.new_zeros((len(job.tokens), soft.shape[1]), dtype=dtype)
+    embeddings[: job.shared] = soft
+    return {
+        "prompt_embeds": embeddings,
+        "prompt_token_ids": [max(0, token) for token in job.tokens],
+        "prompt_is_token_ids": [token >= 0 for token in job.tokens],  # the engine embeds these itself
+    }
 
 
 def _outcome(job: Job, output: Any, ending: Ending) -> Completion | Failure | None:

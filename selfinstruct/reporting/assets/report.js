@@ -55,7 +55,9 @@ function showPrompt(cell, suffix) {
   const prefix = data.prefixes[cell.prefix];
   const last = { role: prefix.chat ? "user" : "raw text", content: prefix.text + data.suffixes[suffix] };
   const turns = [...prefix.turns, last].flatMap((turn) => [element("p", "quiet", turn.role), element("pre", "", turn.content)]);
-  $("prompt-text").replaceChildren(...turns);
+  const how = prefix.compression;
+  const stood = how && `All before the item was replaced by ${how.tokens} tokens (${how.method}${how.source ? ", of another prefix" : ""}).`;
+  $("prompt-text").replaceChildren(element("p", "wrong", stood), ...turns);
   $("prompt").showModal();
 }
 

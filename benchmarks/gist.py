@@ -1,0 +1,120 @@
+"""`make bench-gist`: how faithful gist tokens and soft prompts are, on test items. Writes results/gist.json.
+
+It trains what the cache folder lacks. gap_closed = 1 - KL(full || compressed) / KL(full || control).
+"""
+
+import sys
+import time
+from collections import defaultdict
+from statistics import fmean
+
+import torch
+
+import selfinstruct
+from benchmarks.workload import experiment, save, use_data_dir
+from selfinstruct.backends.local.compression.artefacts import read_tensors
+from selfinstruct.backends.local.compression.compressors import compressor
+from selfinstruct.backends.local.compression.reading import embedded, read
+from selfinstruct.commands.gist import trainable
+from selfinstruct.distilling.curriculum import Curriculum
+from selfinstruct.distilling.teacher import Teacher, divergence
+from selfinstruct.running.compression import Compressions
+from selfinstruct.running.demonstrations import Demonstrations
+from selfinstruct.running.study import Study
+from selfinstruct.types import Request
+
+SOFT_TOKENS = (18, 9, 4, 2)
+UNSEEN_PREFIXES = 24
+FIRST_UNSEEN = 1_000_000  # training numbers its prefixes from 0
+
+
+def prepared(settings, method):
+    """Train, then give the study, its artefacts of this method, and a teacher."""
+    study = Study(settings, {})
+    study.variants = [v for v in study.variants if not v.condition.compress or v.condition.compress.method == method]
+    kept = {variant.group: study.experiment.conditions[variant.group] for variant in study.variants}
+    started = time.monotonic()
+    trained = selfinstruct.gist_train(settings, set={"conditions": kept}).summary.new.all()
+    seconds = round(time.monotonic() - started) if trained else None
+    models = study.completer()
+    needs = list({need.path: need for need in Compressions(study, Demonstrations(study), models).needs()}.values())
+    return study, needs, Teacher(trainable(needs[0].model, models), models), seconds
+
+
+def mean_kl(teacher, lessons, logits_of):
+    with torch.no_grad():
+        total = sum(divergence(teacher.consult(lesson)[1], logits_of(lesson)).item() for lesson in lessons)
+    return total / sum(len(lesson.scored) for lesson in lessons)
+
+
+def cut_kl(teacher, lessons, tokens):
+    def logits(lesson):
+        stem = embedded(teacher.model, lesson.prefix[len(lesson.prefix) - tokens :])
+        return read(teacher.model, stem, lesson.branches, lesson.scored)[0]
+
+    return mean_kl(teacher, lessons, logits)
+
+
+def learned_kl(teacher, need, lessons, *sources):
+    """For each list of `sources`: the KL when each lesson gets the stand-in for its source's prefix."""
+    with compressor(need.record["method"], teacher.model, [0] * need.record["tokens"]) as student:
+        student.restore(read_tensors(need.path))
+        for lenders in (dict(zip(lessons, each, strict=True)) for each in sources):
+
+            def logits(lesson, lenders=lenders):
+                return student.logits(teacher.consult(lenders[lesson])[0], lesson.branches, lesson.scored)
+
+            yield mean_kl(teacher, lessons, logits)
+
+
+def soft():
+    settings = experiment(items=48)
+    settings["conditions"]["cell"]["compress"] = [{"method": "soft", "tokens": tokens} for tokens in SOFT_TOKENS]
+    study, needs, teacher, seconds = prepared(settings, "soft")
+    first = needs[0]
+    requests = [Request(first.layout.prompt(first.prefix, item), first.sampling) for item in study.corpus.items]
+    lessons = teacher.lessons([requests[start : start + 6] for start in range(0, len(requests), 6)])
+    control, curve = cut_kl(teacher, lessons, 0), []
+    for need in needs:
+        tokens, (kl,) = need.record["tokens"], learned_kl(teacher, need, lessons, lessons)
+        sizes = {"tokens": tokens, "compression": len(lessons[0].prefix) / tokens}
+        curve.append(sizes | {"gap_closed": 1 - kl / control, "kl": kl, "kl_cut": cut_kl(teacher, lessons, tokens)})
+    return curve[0] | {"kl_no_prefix": control, "curve": curve, "items": len(requests), "training_seconds": seconds}
+
+
+def gist():
+    study, (need,), teacher, seconds = prepared("gist", "gist")
+    curriculum, items = Curriculum(study, need), study.corpus.items
+    groups = defaultdict(list)
+    for draw in (0, 1):  # the second has the same wording and other demonstrations
+        for n in range(UNSEEN_PREFIXES):
+            groups[draw].append(curriculum.varied(FIRST_UNSEEN + n, items[4 * n : 4 * n + (1 if draw else 4)], draw))
+    lessons, twins = teacher.lessons(groups[0]), teacher.lessons(groups[1])
+    kl, control, twin = learned_kl(teacher, need, lessons, lessons, lessons[1:] + lessons[:1], twins)
+    return {
+        "tokens": need.record["tokens"],
+        "compression": fmean(len(lesson.prefix) for lesson in lessons) / need.record["tokens"],
+        "gap_closed": 1 - kl / control,
+        "kl": kl,
+        "kl_other_gist": control,
+        "kl_gist_of_same_wording": twin,
+        "kl_cut": cut_kl(teacher, lessons, need.record["tokens"]),
+        "kl_no_prefix": cut_kl(teacher, lessons, 0),
+        "prefixes": len(lessons),
+        "training_seconds": seconds,
+    }
+
+
+def rounded(value):
+    if isinstance(value, dict | list):
+        return {k: rounded(v) for k, v in value.items()} if isinstance(value, dict) else [rounded(v) for v in value]
+    return round(value, 3) if isinstance(value, float) else value
+
+
+if __name__ == "__main__":
+    use_data_dir(sys.argv)
+    figures = {}
+    for measure in (gist, soft):
+        figures[measure.__name__] = rounded(measure())
+        print(figures, file=sys.stderr)
+    save("gist", figures)

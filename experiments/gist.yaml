@@ -1,0 +1,19 @@
+# selfinstruct gist train gist      about 20 minutes on two cores
+# selfinstruct run gist
+# This model is at chance on SNLI, so read the agreement with the full prompt, and not the accuracy.
+name: gist
+description: Can a few learned tokens stand in for the demonstrations? Needs `gist train` first.
+task: nli
+data: {demos: esnli:train, test: esnli:test, limit: 120}
+target: {backend: transformers, model: HuggingFaceTB/SmolLM2-135M-Instruct, format: plain}
+generation: {max_tokens: 48, stop: ["\n"]}
+baseline: full
+conditions:
+  full:       {shots: 1, rationale: dataset}
+  gist:       {shots: 1, rationale: dataset, compress: {method: gist, tokens: 8}}
+  soft:       {shots: 1, rationale: dataset, compress: {method: soft, tokens: 8}}
+  # Controls.
+  no-prefix:  {shots: 1, rationale: dataset, compress: {method: cut, tokens: 0}}
+  cut:        {shots: 1, rationale: dataset, compress: {method: cut, tokens: 8}}
+  other-gist: {shots: 1, rationale: dataset, compress: {method: gist, tokens: 8, borrow: other}}
+  other:      {shots: 1, rationale: none}

@@ -1,0 +1,74 @@
+"""The model reading the full prompt: its responses, and its distribution at each of their tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from selfinstruct.backends.local.base import common_length
+from selfinstruct.backends.local.compression.reading import States, embedded, read, sliced
+from selfinstruct.backends.local.hardware import free_memory
+from selfinstruct.backends.local.transformers import Transformers
+from selfinstruct.completing import Completer
+from selfinstruct.types import Request
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """A few items that follow one prefix, each with the teacher's response."""
+
+    prefix: tuple[int, ...]
+    branches: list[list[int]]
+    scored: list[int]  # the places that predict a token of a response, or its end
+
+
+class Teacher:
+    def __init__(self, backend: Transformers, models: Completer) -> None:
+        self.backend, self.models = backend, models
+        self._prefixes: dict[tuple[int, ...], States] = {}
+        self._targets: dict[Lesson, torch.Tensor] = {}
+
+    def lessons(self, groups: Sequence[Sequence[Request]]) -> list[Lesson]:
+        """One for each group, whose requests share a prefix. Responses go through the cache, like any others."""
+        model, requests = self.backend.model, [request for group in groups for request in group]
+        keys = self.models.look_up(model, requests)
+        if pending := self.models.pending(keys, requests):
+            self.models.check(model, requests, ["a training prompt"] * len(requests))
+            self.models.complete(model, pending, "teacher")
+        self.model = self.models.hold(self.backend).exact_model()
+        remaining = iter(keys)
+        return [self._lesson(group, [next(remaining) for _ in group]) for group in groups]
+
+    def _lesson(self, requests: Sequence[Request], keys: Sequence[str]) -> Lesson:
+        prefix = self.backend.prefix_tokens(requests[0].prompt.prefix)
+        branches: list[list[int]] = []
+        scored: list[int] = []
+        for request, key, tokens in zip(requests, keys, self.backend.encode([r.prompt for r in requests]), strict=True):
+            completion, stops = self.models.completions[key], request.sampling.stop
+            suffix = tokens[common_length(tokens, prefix) :]
+            # The student must learn to write the stop string too. With none, the last place predicts the end token.
+            stop = stops[0] if stops and completion.finish_reason == "stop" else ""
+            response = self.backend.tokenizer.encode(completion.text + stop, add_special_tokens=False)
+            start = sum(map(len, branches)) + len(suffix) - 1
+            branches.append(suffix + (response[:-1] if stop else response))
+            scored += range(start, sum(map(len, branches)))
+        return Lesson(tuple(prefix), branches, scored)
+
+    def consult(self, lesson: Lesson) -> tuple[States, torch.Tensor]:
+        """The prefix's keys and values, and the log-probabilities to match. Both are kept while memory lasts."""
+        states, target = self._prefixes.get(lesson.prefix), self._targets.get(lesson)
+        if states is None or target is None:
+            with torch.no_grad():
+                stem = embedded(self.model, [] if states else lesson.prefix)
+                logits, new = read(self.model, stem, lesson.branches, lesson.scored, states)
+            states, target = states or sliced(new, slice(len(lesson.prefix))), logits.log_softmax(-1).half()
+            if free_memory(self.backend.device) > 4 * 2**30 + self.backend.checkpoint.rough_parameters:
+                self._prefixes[lesson.prefix], self._targets[lesson] = states, target
+        return states, target
+
+
+def divergence(target: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    """KL(teacher ‖ student), summed over the tokens."""
+    return torch.nn.functional.kl_div(
+        logits.log_softmax(-1), target.float().log_softmax(-1), reduction="sum", log_target=True
+    )
