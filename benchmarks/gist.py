@@ -4,7 +4,6 @@ It trains what the cache folder lacks. gap_closed = 1 - KL(full || compressed) /
 """
 
 import sys
-import time
 from collections import defaultdict
 from statistics import fmean
 
@@ -23,7 +22,7 @@ from selfinstruct.running.demonstrations import Demonstrations
 from selfinstruct.running.study import Study
 from selfinstruct.types import Request
 
-SOFT_TOKENS = (18, 9, 4, 2)
+SOFT_TOKENS = (18, 6, 2)
 UNSEEN_PREFIXES = 24
 FIRST_UNSEEN = 1_000_000  # training numbers its prefixes from 0
 
@@ -33,12 +32,10 @@ def prepared(settings, method):
     study = Study(settings, {})
     study.variants = [v for v in study.variants if not v.condition.compress or v.condition.compress.method == method]
     kept = {variant.group: study.experiment.conditions[variant.group] for variant in study.variants}
-    started = time.monotonic()
-    trained = selfinstruct.gist_train(settings, set={"conditions": kept}).summary.new.all()
-    seconds = round(time.monotonic() - started) if trained else None
+    selfinstruct.gist_train(settings, set={"conditions": kept})
     models = study.completer()
     needs = list({need.path: need for need in Compressions(study, Demonstrations(study), models).needs()}.values())
-    return study, needs, Teacher(trainable(needs[0].model, models), models), seconds
+    return study, needs, Teacher(trainable(needs[0].model, models), models)
 
 
 def mean_kl(teacher, lessons, logits_of):
@@ -70,7 +67,7 @@ def learned_kl(teacher, need, lessons, *sources):
 def soft():
     settings = experiment(items=48)
     settings["conditions"]["cell"]["compress"] = [{"method": "soft", "tokens": tokens} for tokens in SOFT_TOKENS]
-    study, needs, teacher, seconds = prepared(settings, "soft")
+    study, needs, teacher = prepared(settings, "soft")
     first = needs[0]
     requests = [Request(first.layout.prompt(first.prefix, item), first.sampling) for item in study.corpus.items]
     lessons = teacher.lessons([requests[start : start + 6] for start in range(0, len(requests), 6)])
@@ -79,11 +76,11 @@ def soft():
         tokens, (kl,) = need.record["tokens"], learned_kl(teacher, need, lessons, lessons)
         sizes = {"tokens": tokens, "compression": len(lessons[0].prefix) / tokens}
         curve.append(sizes | {"gap_closed": 1 - kl / control, "kl": kl, "kl_cut": cut_kl(teacher, lessons, tokens)})
-    return curve[0] | {"kl_no_prefix": control, "curve": curve, "items": len(requests), "training_seconds": seconds}
+    return curve[0] | {"kl_no_prefix": control, "curve": curve, "items": len(requests)}
 
 
 def gist():
-    study, (need,), teacher, seconds = prepared("gist", "gist")
+    study, (need,), teacher = prepared("gist", "gist")
     curriculum, items = Curriculum(study, need), study.corpus.items
     groups = defaultdict(list)
     for draw in (0, 1):  # the second has the same wording and other demonstrations
@@ -101,7 +98,6 @@ def gist():
         "kl_cut": cut_kl(teacher, lessons, need.record["tokens"]),
         "kl_no_prefix": cut_kl(teacher, lessons, 0),
         "prefixes": len(lessons),
-        "training_seconds": seconds,
     }
 
 

@@ -13,7 +13,27 @@ from typing import Any
 from benchmarks.workload import ROOT, in_own_process, peak_memory_gb, save, use_data_dir
 
 LABELS = ("entailment", "neutral", "contradiction")
-WORDS = ["a", "man", "woman", "dog", "child", "runs", "sits", "beside", "the", "red", "old", "bench", "river", "street", "holding", "watches", "near", "small", "crowd"]
+WORDS = [
+    "a",
+    "man",
+    "woman",
+    "dog",
+    "child",
+    "runs",
+    "sits",
+    "beside",
+    "the",
+    "red",
+    "old",
+    "bench",
+    "river",
+    "street",
+    "holding",
+    "watches",
+    "near",
+    "small",
+    "crowd",
+]
 
 
 def sentence(rng: random.Random, words: int) -> str:

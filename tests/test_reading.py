@@ -98,6 +98,11 @@ def test_quotes_in_a_data_set_s_tsv_are_text():
     ]
 
 
+def test_quotes_that_do_not_wrap_a_csv_cell_are_text():
+    (row,) = read(written("data.csv", 'premise,hypothesis,label\n"Stop" he said,"a, b",Neutral.\n'))
+    assert (row["premise"], row["hypothesis"], row["label"]) == ('"Stop" he said', "a, b", "neutral")
+
+
 @pytest.mark.parametrize(
     ("name", "rows", "dropped"),
     [

@@ -28,7 +28,7 @@ UNSERVED = {
 }
 
 DEMOS = (
-    "Premise: A dog runs.\nHypothesis: It moves.\nResponse: Because running is moving, the answer is entailment.\n\n"
+    "Premise: A dog runs.\nHypothesis: It moves.\nResponse: Because it runs, the answer is entailment.\n\n"
 )
 ITEMS = [
     "Premise: A cat naps on a warm mat.\nHypothesis: A cat rests.\nResponse:",

@@ -3,6 +3,8 @@
 import logging
 import math
 import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -65,6 +67,8 @@ class Workers:
             try:
                 (position, outcome), notes = ray.get(next(stream))
             except StopIteration:
+                if done.isdisjoint(share):
+                    raise RunError(f"{self.backend.model.title}: a worker answered none of its requests.") from None
                 idle.append(actor)
             except ray.exceptions.RayError as error:
                 cause = getattr(error, "cause", None)
@@ -101,11 +105,14 @@ class Workers:
             raise InputError("--workers needs Ray. Install the extra `[ray]` of this package.") from error
         if not ray.is_initialized():
             local = {} if self.cluster.address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+            on_termination = signal.getsignal(signal.SIGTERM)
             try:
                 ray.init(self.cluster.address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
             except (ConnectionError, ValueError) as error:
                 raise InputError(f"--ray-address {self.cluster.address}: {error}") from error
             self._started_ray = True
+            if callable(on_termination) and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in its place
         if not self.actors:
             replica = ray.remote(max_restarts=MOST_RESTARTS, max_task_retries=MOST_RESTARTS, **self._needs(ray))(
                 _Replica

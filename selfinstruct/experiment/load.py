@@ -62,7 +62,7 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
         document = yaml_file.parse(read_text(path, yaml_file.MAX_BYTES), origin)
     if not isinstance(document.value, dict):
         raise InputError(f"{origin}: an experiment is a mapping with the keys `data`, `target` and `conditions`.")
-    settings = {"name": path.stem} | document.value
+    settings = document.value | {"name": document.value.get("name") or path.stem}
     for key, value in overrides.items():
         _assign(settings, key, _plain(value))
     frames = _take_frames(settings)

@@ -51,6 +51,7 @@ def parse(text: str, origin: str) -> Document:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        hint += " It has no-break spaces, as text from a web page does: retype them." if "\xa0" in text else ""
         place = f"{origin}, line {mark.line + 1}" if mark else origin
         raise InputError(f"{place}: not valid YAML: {error.problem}.{hint}") from error
     except yaml.reader.ReaderError as error:

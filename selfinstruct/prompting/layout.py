@@ -23,12 +23,17 @@ class Layout:
     def _in_turns(self) -> bool:
         return self.format == "chat" and self.demos_as == "turns"
 
+    def blank_item(self, item: Example) -> str:
+        """What follows a prefix, with NUL in the place of each field."""
+        blank = Example("", dict.fromkeys(item.inputs, "\0"), "", options=("\0",) * bool(item.options))
+        return self.wording.render("item", blank) + self._ending()
+
     def default_stop(self, item: Example) -> tuple[str, ...]:
         """The start of a next example: a blank line and the first field's name."""
         if self.format == "chat":
             return ()
-        blank = Example("", dict.fromkeys(item.inputs, "\0"), "", options=item.options)
-        opening = self.wording.render("item", blank).partition("\0")[0].strip()
+        before, field, _ = self.blank_item(item).partition("\0")
+        opening = before.strip() if field else ""
         stops = [_GAP + opening] if opening else []
         return (*stops, self._frame()[0].strip()) if self.format == "alpaca" else tuple(stops)
 

@@ -13,7 +13,6 @@ from selfinstruct.reading.table import HEADER_SEARCH_ROWS, MAX_FIELD_CHARACTERS,
 
 _SEPARATORS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
-_QUOTED_OR_BARE = re.compile(rf"{_QUOTED.pattern}(?=\t|\Z)|[^\t]*")
 _OPEN_QUOTE = re.compile(r'"(?:[^"]++|"")*+')
 _SAMPLE_LINES = 2000
 _MOST_LINES_IN_A_CELL = 200
@@ -57,11 +56,19 @@ def _csv_rows(path: Path, lines: Iterable[str], separator: str) -> Iterator[Cell
             raw.append(line)
             yield line
 
+    mark = re.escape(separator)
+    one = rf' *+(?:{_QUOTED.pattern}[ \t\xa0]*+|(?!")[^{mark}\n]*+)'
+    well_formed = re.compile(rf"{one}(?:{mark}{one})*+\n?")
     start = 1
     for cells in _checked(csv.reader(remembered(), delimiter=separator, skipinitialspace=True), path, raw):
-        # Only a stray quote makes a row both span lines and break the rules of quoting.
-        if raw[1:] or raw[0].count('"') % 2:
-            _refuse_stray_quote(path, start, raw, separator)
+        record = "".join(raw)
+        if '"' in record and not well_formed.fullmatch(record):
+            if raw[1:] or any(
+                cell.lstrip().startswith('"') and cell.count('"') % 2 for cell in _split(record, separator)
+            ):
+                raise InputError(f'{path}, line {start}: a quote is not closed. In a quoted cell, write a quote as "".')
+            # As in: "Stop" he said. The csv module would drop these quotes.
+            cells = [_unquoted(cell, False) for cell in _split(record.removesuffix("\n"), separator)]
         yield start, cells
         start += len(raw)
         raw.clear()
@@ -75,13 +82,6 @@ def _checked(reader: Iterator[list[str]], path: Path, raw: list[str]) -> Iterato
         raise InputError(
             f"{path}, line {line}: a field is over {MAX_FIELD_CHARACTERS:,} characters long, or a quote is not closed."
         ) from error
-
-
-def _refuse_stray_quote(path: Path, line: int, raw: list[str], separator: str) -> None:
-    mark = re.escape(separator)
-    cell = rf' *+(?:{_QUOTED.pattern}[ \t\xa0]*+|(?!")[^{mark}\n]*+)'
-    if not re.fullmatch(rf"{cell}(?:{mark}{cell})*+\n?", "".join(raw)):
-        raise InputError(f'{path}, line {line}: a quote is not closed. Inside a quoted cell, write a quote as "".')
 
 
 def _tab_rows(lines: Iterator[str], sample: list[str]) -> Iterator[Cells]:
@@ -98,7 +98,7 @@ def _tab_rows(lines: Iterator[str], sample: list[str]) -> Iterator[Cells]:
             record, spanned = _whole_record(record, ahead, width)
             for _ in range(spanned - 1):
                 ahead.popleft()
-            cells = _split_tabs(record.removesuffix("\n"))
+            cells = _split(record.removesuffix("\n"))
             if len(cells) <= width == record.count("\t"):  # two stray quotes, not one cell with a tab
                 cells = record.removesuffix("\n").split("\t")
             yield number, [_unquoted(cell, quotes_are_text) for cell in cells]
@@ -115,24 +115,22 @@ def _has_bare_quotes(sample: list[str], width: int) -> bool:
     return not quoted_header and any('"' in cell[1:-1].replace('""', "") for cell in bare)
 
 
-def _split_tabs(record: str) -> list[str]:
-    cells, position = [], 0
-    while position <= len(record) and (match := _QUOTED_OR_BARE.match(record, position)):
-        cells.append(match[0])
-        position = match.end() + 1
-    return cells
+def _split(record: str, separator: str = "\t") -> list[str]:
+    """Cells with their quotes. One that is not wholly quoted runs to the next separator."""
+    mark = re.escape(separator)
+    return re.findall(rf"{mark}({_QUOTED.pattern}(?={mark}|\Z)|[^{mark}]*)", separator + record)
 
 
 def _whole_record(first: str, ahead: Iterable[str], width: int) -> tuple[str, int]:
     """Join the lines of a quoted cell, unless they are rows in their own right."""
-    if not _OPEN_QUOTE.fullmatch(_split_tabs(first.removesuffix("\n"))[-1]):
+    if not _OPEN_QUOTE.fullmatch(_split(first.removesuffix("\n"))[-1]):
         return first, 1
     record = first
     for count, line in enumerate(ahead, start=2):
         if line.count("\t") >= width <= first.count("\t"):
             break
         record += line
-        cells = _split_tabs(record.removesuffix("\n"))
+        cells = _split(record.removesuffix("\n"))
         if not _OPEN_QUOTE.fullmatch(cells[-1]):
             return (record, count) if all("\n" not in c or _QUOTED.fullmatch(c) for c in cells) else (first, 1)
     return first, 1

@@ -25,6 +25,6 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     encoding = detect_encoding(path)
     with open_text(path, encoding) as text:
         head = text.read(4096)
-    if re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head) or (".json" in path.name and head.lstrip()[:1] in ("{", "[")):
+    if re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head) or (".json" in path.name and '{"' in head.replace(" ", "")):
         return read_json(path, encoding)
     return read_delimited(path, encoding, expected)

@@ -13,13 +13,13 @@ from selfinstruct.errors import InputError, listed
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.experiment.model import Model
 from selfinstruct.prompting.layout import Layout
-from selfinstruct.prompting.wording import shipped_hashes
 from selfinstruct.running.demonstrations import Demonstrations
 from selfinstruct.running.study import Study
 from selfinstruct.sources.corpus import fingerprint
 from selfinstruct.text import differences, digest
 from selfinstruct.types import Compression, Example, Prefix, Sampling
 
+# These are in an artefact's record, so changing one leaves users' artefacts unfound.
 _USUAL = {"soft": {"steps": 150, "lessons": 50}, "gist": {"steps": 600, "lessons": 150}}
 
 
@@ -88,7 +88,7 @@ class Compressions:
             "model": {key: identity[key] for key in ("model", "revision", "chat_template_kwargs")},
             "template": {
                 "format": [layout.format, layout.demos_as],
-                "wording": digest([shipped_hashes(), layout.wording.hashes])[:16],
+                "item": layout.blank_item(self.study.corpus.items[0]),
                 "task": self.study.task.spec.model_dump(exclude_defaults=True),
             },
             "data": self._data,

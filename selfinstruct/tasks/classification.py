@@ -9,7 +9,7 @@ from selfinstruct.experiment.schema import TaskSpec
 from selfinstruct.scoring.labels import LabelFinder, last_word
 from selfinstruct.scoring.stated import Force, claims, committed
 from selfinstruct.tasks.base import NO_LABEL, Task
-from selfinstruct.text import folded
+from selfinstruct.text import folded, shortened
 from selfinstruct.types import Answer, Example
 
 
@@ -51,13 +51,13 @@ class Classification(Task):
 
     def read_label(self, text: str, options: Sequence[str]) -> str | None:
         key = label_key(text)
-        if key in self._by_key:
-            return self._by_key[key]
+        if label := self._by_key.get(key) or self._by_key.get(key.removesuffix(".")):
+            return label
         if key in NO_LABEL:
             return None
         raise ValueError(
             f"The labels are {listed(self.labels, most=20)}. Correct it, or declare it under `task.labels` "
-            f"as a label or an alias: {{LABEL: [{text[:40]}], ...}}."
+            f"as a label or an alias: {{LABEL: [{shortened(text, 40)}], ...}}."
         )
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:

@@ -32,12 +32,11 @@ class Dialect:
         return "/chat/completions" if request.prompt.prefix.chat else "/completions"
 
     def marks(self, prefix: Prefix) -> bool:
-        if not prefix.chat or _MARKS in self.dropped or not prefix_characters(prefix):
-            return False
-        if self.model.prompt_cache is not None:
-            return self.model.prompt_cache
-        # Some servers join a message's parts with a newline, so only OpenAI gets a message split in two.
-        return prefix_characters(prefix) >= _CACHEABLE_CHARACTERS and (self.is_openai or bool(prefix.turns))
+        # Some servers join a message's parts with a space or newline, so only OpenAI gets a message split in two.
+        possible = prefix.chat and (prefix.turns or (self.is_openai and prefix.text))
+        worthwhile = prefix_characters(prefix) >= _CACHEABLE_CHARACTERS
+        wanted = worthwhile if self.model.prompt_cache is None else self.model.prompt_cache
+        return bool(possible) and wanted and _MARKS not in self.dropped
 
     def body(self, request: Request, with_stop: bool = True) -> dict[str, Any]:
         prompt, sampling = request.prompt, request.sampling
