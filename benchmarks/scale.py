@@ -72,8 +72,11 @@ def grid(folder: str) -> dict[str, Any]:
     started = time.perf_counter()
     import selfinstruct
 
+    figures = {}
+
     class Babbler(selfinstruct.Backend):
         def generate(self, requests: Any) -> Iterator[tuple[int, Any]]:
+            figures["memory_gb_with_all_pending"] = peak_memory_gb()
             rng = random.Random(0)
             for index in range(len(requests)):
                 text = f"Because {sentence(rng, 25)[:-1]}, the answer is {rng.choice(LABELS)}."
@@ -85,7 +88,7 @@ def grid(folder: str) -> dict[str, Any]:
         folder, "babbler:any", seeds=range(5), conditions=conditions, baseline="grid[shots=1,rationale=none]"
     )
     run = selfinstruct.run(settings, out=f"{folder}/run", cache_dir=folder)
-    return {"seconds": time.perf_counter() - started, "requests": run.manifest["usage"]["requests"]}
+    return figures | {"seconds": time.perf_counter() - started, "requests": run.manifest["usage"]["requests"]}
 
 
 def call(folder: str, url: str) -> dict[str, Any]:
@@ -125,8 +128,7 @@ def pool() -> dict[str, Any]:
 
 def overhead() -> dict[str, Any]:
     with files(300, 2000) as folder:
-        measured("--grid", folder)  # fills the cache
-        return {"100000 cached responses": measured("--grid", folder)}
+        return {f"100000 {state} responses": measured("--grid", folder) for state in ("new", "cached")}
 
 
 def api() -> dict[str, Any]:

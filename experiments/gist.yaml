@@ -1,4 +1,4 @@
-# selfinstruct gist train gist      about 20 minutes on two cores
+# selfinstruct gist train gist      about 25 minutes on two cores
 # selfinstruct run gist
 # This model is at chance on SNLI, so read the agreement with the full prompt, and not the accuracy.
 name: gist

@@ -3,11 +3,13 @@
 import json
 import shutil
 import sqlite3
+import struct
 from pathlib import Path
 
 import pytest
 
 import selfinstruct
+from selfinstruct.backends.local.compression import artefacts
 from selfinstruct.store import cache, folder
 
 STORED = Path(__file__).with_name("stored")
@@ -34,6 +36,17 @@ def agrees(run, summary):
 def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
     assert agrees(selfinstruct.report("run"), stored)
     assert agrees(selfinstruct.run("experiment.yaml", out="run"), stored)
+
+
+def test_an_artefact_of_version_1_opens():
+    """Written out here, since the project holds no weights."""
+    about = json.dumps({"format_version": 1, "record": {"method": "soft", "tokens": 1}})
+    layout = {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}
+    header = json.dumps({"__metadata__": {"selfinstruct": about}, "embeddings": layout}).encode()
+    Path("soft.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + struct.pack("<2f", 1, 2))
+    record = artefacts.read_record(Path("soft.safetensors"))
+    assert artefacts.artefact_path(Path(), record).name == "soft-3627c4dcabfafde8a0d8.safetensors"
+    assert artefacts.read_tensors("soft.safetensors")["embeddings"].tolist() == [[1, 2]]
 
 
 def test_a_stored_cache_still_answers(stored):

@@ -27,9 +27,7 @@ UNSERVED = {
     "bloom": ({"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.3}, "attention interface"),
 }
 
-DEMOS = (
-    "Premise: A dog runs.\nHypothesis: It moves.\nResponse: Because it runs, the answer is entailment.\n\n"
-)
+DEMOS = "Premise: A dog runs.\nHypothesis: It moves.\nResponse: Because it runs, the answer is entailment.\n\n"
 ITEMS = [
     "Premise: A cat naps on a warm mat.\nHypothesis: A cat rests.\nResponse:",
     "Premise: A cat naps on a warm mat.\nHypothesis: A cat rests.\nResponse:",

@@ -23,6 +23,7 @@ def gist_train(experiment: ExperimentSource, **options: Unpack[Options]) -> Summ
     study = Study(experiment, options)
     if not any((how := variant.condition.compress) and how.method != "cut" for variant in study.variants):
         raise InputError(f"{study.loaded.origin}: no condition has `compress` with the method gist or soft.")
+    teacher: Teacher | None = None
     demos, rows = Demonstrations(study), []
     with study.completer() as models:
         models.cluster = None  # training needs the model in this process
@@ -30,7 +31,8 @@ def gist_train(experiment: ExperimentSource, **options: Unpack[Options]) -> Summ
         demos.ask_helpers(models)
         for need in {need.path: need for need in compressions.needs()}.values():
             if is_new := not need.path.exists():
-                teacher = Teacher(trainable(need.model, models), models)
+                backend = trainable(need.model, models)
+                teacher = teacher if teacher and teacher.backend is backend else Teacher(backend, models)
                 train(teacher, teacher.lessons(Curriculum(study, need).groups()), need.record, need.path)
             about = {key: need.record[key] for key in ("method", "tokens")}
             rows.append({"target": need.model.title, **about, "path": str(need.path), "new": is_new})

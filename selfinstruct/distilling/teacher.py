@@ -13,13 +13,13 @@ from selfinstruct.completing import Completer
 from selfinstruct.types import Request
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Lesson:
     """A few items that follow one prefix, each with the teacher's response."""
 
     prefix: tuple[int, ...]
-    branches: list[list[int]]
-    scored: list[int]  # the places that predict a token of a response, or its end
+    branches: tuple[tuple[int, ...], ...]
+    scored: tuple[int, ...]  # the places that predict a token of a response, or its end
 
 
 class Teacher:
@@ -52,7 +52,7 @@ class Teacher:
             start = sum(map(len, branches)) + len(suffix) - 1
             branches.append(suffix + (response[:-1] if stop else response))
             scored += range(start, sum(map(len, branches)))
-        return Lesson(tuple(prefix), branches, scored)
+        return Lesson(tuple(prefix), tuple(map(tuple, branches)), tuple(scored))
 
     def consult(self, lesson: Lesson) -> tuple[States, torch.Tensor]:
         """The prefix's keys and values, and the log-probabilities to match. Both are kept while memory lasts."""

@@ -6,6 +6,7 @@ Every pattern looks at a window of fixed size, so the time is linear in the resp
 import re
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 
 from selfinstruct.scoring.markup import without_markup
 from selfinstruct.types import Answer
@@ -83,8 +84,14 @@ _SPACES = re.compile(r"[^\S\n]+")
 def claims(text: str, mentions: list[Answer]) -> list[Claim]:
     plain = without_markup(text) if mentions else text
     hedged = _listed_together(plain, mentions)
-    weighed = (_weigh(plain, mention, index in hedged) for index, mention in enumerate(mentions))
-    return [claim for claim in weighed if claim]
+    found = []
+    for index, mention in enumerate(mentions):
+        before = plain[max(0, mention.start - _WINDOW) : mention.start]
+        if weight := _weigh(
+            before, plain[mention.end : mention.end + 40].partition("\n\n")[0].rstrip(), index in hedged
+        ):
+            found.append(Claim(mention, *weight))
+    return found
 
 
 def committed(text: str, found: list[Claim]) -> Claim | None:
@@ -125,13 +132,13 @@ def _listed_together(plain: str, mentions: list[Answer]) -> set[int]:
     return hedged
 
 
-def _weigh(plain: str, mention: Answer, hedged: bool) -> Claim | None:
-    """None where the mention asserts nothing: a question, a supposition, or a word of the story."""
-    before = _SPACES.sub(" ", plain[max(0, mention.start - _WINDOW) : mention.start].lower())
-    after = _SPACES.sub(" ", plain[mention.end : mention.end + 40].lower())
+@lru_cache(maxsize=4096)  # responses repeat their template, and some repeat themselves
+def _weigh(before: str, after: str, hedged: bool) -> tuple[Force, bool, bool] | None:
+    """A claim's force, and whether it is denied and hedged. None for a question, a supposition or a story's word."""
+    before, after = _SPACES.sub(" ", before.lower()), _SPACES.sub(" ", after.lower())
+    before = before[max(0, before.rfind(". ")) :]  # only this sentence matters
     if _SUPPOSED_AFTER.match(after):
         return None
-    before = before[max(0, before.rfind(". ")) :]  # only this sentence matters
     for force, pattern in ((Force.STATEMENT, _STATEMENT), (Force.CONCLUSION, _CONCLUSION)):
         if lead := pattern.search(before):
             opening = _CLAUSE_START.split(before[: lead.start()])[-1]
@@ -140,16 +147,16 @@ def _weigh(plain: str, mention: Answer, hedged: bool) -> Claim | None:
             if force == Force.CONCLUSION and _is_in_the_story(before, after):
                 break
             denied = _NEGATION_IN_LEAD.search(lead[0]) or _DISBELIEF.search(opening) or _REJECTED.match(after)
-            return Claim(mention, force, bool(denied), hedged)
+            return force, bool(denied), hedged
     if _CHOSEN.match(after) and not _NEGATION.search(before[-12:]):
-        return Claim(mention, Force.STATEMENT, False, hedged)
+        return Force.STATEMENT, False, hedged
     if _SENTENCE_START.search(before) and _STANDS_ALONE.match(after) and not hedged:
-        return Claim(mention, Force.CONCLUSION, False, False)
+        return Force.CONCLUSION, False, False
     clause = _CLAUSE_START.split(before)[-1]
     denied = _NEGATION.search(clause) or _REJECTED.match(after)
     if not denied and (_SUPPOSED.search(clause[-25:]) or _is_in_the_story(before, after)):
         return None
-    return Claim(mention, Force.MENTION, bool(denied), hedged)
+    return Force.MENTION, bool(denied), hedged
 
 
 def _is_in_the_story(before: str, after: str) -> bool:

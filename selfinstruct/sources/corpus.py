@@ -1,8 +1,10 @@
 """All the data of one experiment: its task, demonstration pool and test items."""
 
+import gc
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from selfinstruct.errors import InputError, counted, listed, log
@@ -35,7 +37,8 @@ def load_corpus(spec: TaskSpec, data: Data, sources: Sources, pool_columns: Coll
     def read(source: str | None, columns: Collection[str] = ()) -> list[Example]:
         if source is None:
             return []
-        reading = read_examples(sources.open(source, expected_columns(task)), task, columns)
+        with _without_collector():
+            reading = read_examples(sources.open(source, expected_columns(task)), task, columns)
         for drop in reading.drops():
             log.warning("%s: dropped %s.", reading.origin, drop)
         dropped[source] = {cause: len(lines) for cause, lines in reading.dropped.items()}
@@ -56,6 +59,18 @@ def load_corpus(spec: TaskSpec, data: Data, sources: Sources, pool_columns: Coll
         log.warning("%s: left %s out of the pool, as they are test items too.", pool_source, counted(overlap, "row"))
         dropped[pool_source]["also a test item"] = overlap
     return Corpus(task, kept, test[: data.limit], dropped)
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Rows hold no cycles, and searching half a million of them for some takes a good part of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def resolve_task(spec: TaskSpec, sources: Sources, source: str) -> Task:

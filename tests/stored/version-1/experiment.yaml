@@ -1,6 +1,6 @@
 name: stored
 data: {demos: pool.csv, test: test.csv}
-helper: &scripted {backend: openai, model: scripted, base_url: "http://127.0.0.1:44909/v1"}
+helper: &scripted {backend: openai, model: scripted, base_url: "http://127.0.0.1:40791/v1"}
 target: *scripted
 conditions:
   none: {}
