@@ -32,7 +32,7 @@ ITEMS = [
     "Premise: A cat naps on a warm mat.\nHypothesis: A cat rests.\nResponse:",
     "Premise: A cat naps on a warm mat.\nHypothesis: A cat rests.\nResponse:",
     "Premise: A cat naps on a warm mat.\nHypothesis: A cat rests.\nResponse: Because a",
-    "Premise: A cat naps on a warm mat.\nHypothesis: The cat is very old, grey, hungry and far from its home.\nResponse:",
+    "Premise: A cat naps on a warm mat.\nHypothesis: The cat is very old, grey and far from its home.\nResponse:",
     "Premise: Hi.\nHypothesis: No.\nResponse:",
     "",
 ]
