@@ -1,6 +1,6 @@
-# selfinstruct gist train gist      about 25 minutes on two cores
+# selfinstruct gist train gist      about 30 minutes on two cores
 # selfinstruct run gist
-# This model is at chance on SNLI, so read the agreement with the full prompt, and not the accuracy.
+# This model is at chance on SNLI, so the table shows only whether a stand-in keeps the response format.
 name: gist
 description: Can a few learned tokens stand in for the demonstrations? Needs `gist train` first.
 task: nli

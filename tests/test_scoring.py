@@ -68,6 +68,8 @@ def test_real_worked_solutions():
         ("The answer is neutral. Wait, it is not neutral.", None),
         ("The answer is neutral. If he were asleep, the answer would be contradiction.", N),
         ("The answer is neutral. It would be a contradiction if he slept.", N),
+        ("So the hypothesis that they are raising money for a school is neutral.", N),
+        ("For entailment we would need more.", None),
         ("The two statements are contradictory.", C),
         ("He has a neutral expression on his face.", None),
         ("The car is in neutral gear, so the premise entails the hypothesis.", E),

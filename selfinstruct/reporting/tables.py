@@ -9,7 +9,7 @@ from selfinstruct.errors import counted
 
 Row = Mapping[str, Any]
 Column = tuple[str, Callable[[Row], str]]
-_MOST_LABEL_COLUMNS = 6
+_MOST_LABEL_COLUMNS = 4
 
 
 @dataclass

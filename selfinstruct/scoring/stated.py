@@ -62,7 +62,9 @@ _REJECTED = re.compile(
 _CHOSEN = re.compile(
     r" ?(?:is|would be) (?:the |my )?(?:(?:correct|right|best|final) )?(?:answer|label|choice|correct)\b"
 )
-_SUPPOSED = re.compile(r"\b(?:if|whether|unless|suppose|could|might|may|would|to be|for|check|determine)\b")
+_SUPPOSED = re.compile(
+    r"\b(?:if|whether|unless|suppose|could|might|may|would|check|determine)\b|\b(?:to be|for)(?: an?)? $"
+)
 _SUPPOSED_LEAD = re.compile(r"\b(?:if|whether|unless|suppose|(?:might|may|could) (?:think|say))(?: \w+){0,2} ?$")
 _COUNTERFACTUAL = re.compile(r"\b(?:if\b[^.!?\n]*\b(?:were|was|had|said)|otherwise)\b[^.!?\n]*$")
 _SUPPOSED_AFTER = re.compile(r" ?(?:\?|(?:only )?(?:if|when)\b|would (?:need|require|mean)|(?:means|requires)\b)")
