@@ -29,5 +29,10 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + rest
 
 
+def first_line(error: Exception) -> str:
+    """Of another library's message, which may run to a page."""
+    return str(error).strip().partition("\n")[0]
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -83,5 +83,6 @@ class Curriculum:
         return items[:count]
 
     def _requests(self, prefix: Prefix, items: Sequence[Example]) -> list[Request]:
+        # A layout keeps items by id, and a pool row may have the id of a test item, so this one is new.
         layout = Layout(self.need.layout.wording, self.need.layout.format, self.need.layout.demos_as)
         return [Request(layout.prompt(prefix, item), self.need.sampling) for item in items]

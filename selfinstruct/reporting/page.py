@@ -11,6 +11,7 @@ import numpy as np
 from selfinstruct.analysis.results import Place, Results
 from selfinstruct.reporting.plots import INK, plots
 from selfinstruct.reporting.sentences import run_document
+from selfinstruct.tasks.choice import LETTERS
 
 _MOST_CLASSES_IN_A_MATRIX = 20
 _BINS = 24
@@ -79,5 +80,5 @@ def _data(results: Results) -> dict[str, Any]:
 
 
 def _shown(row: dict[str, Any]) -> dict[str, Any]:
-    options = [(chr(ord("A") + index), text) for index, text in enumerate(row["options"])]
+    options = zip(LETTERS, row["options"], strict=False)
     return row | {"inputs": [*row["inputs"].items(), *options]}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from selfinstruct.errors import InputError, log, suggest
+from selfinstruct.errors import InputError, first_line, log, suggest
 from selfinstruct.files import replacing
 from selfinstruct.reading.binary import read_frame
 from selfinstruct.reading.formats import read_table
@@ -91,7 +91,7 @@ class Sources:
             HfApi().dataset_info(repository, timeout=10)  # fails at once, where load_dataset would retry
             rows = datasets.load_dataset(repository, config or None, split=split)
         except Exception as error:  # the hub's client raises many unrelated kinds
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            cause = first_line(error).rstrip(".")
             advice = _where_to_put(name.replace(":", "/"), split)
             raise InputError(f"Cannot load {repository} from the hub: {cause}. Check the name, or {advice}") from error
         with replacing(path) as draft:

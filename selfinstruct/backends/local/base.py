@@ -11,7 +11,7 @@ from selfinstruct.backends.base import Backend, TokenCount, by_prefix, prefix_ch
 from selfinstruct.backends.local.checkpoint import Checkpoint
 from selfinstruct.backends.local.hardware import choose_device, choose_dtype
 from selfinstruct.backends.stopping import stop_position
-from selfinstruct.errors import InputError
+from selfinstruct.errors import InputError, first_line
 from selfinstruct.experiment.model import Format, Model
 from selfinstruct.text import chance
 from selfinstruct.types import Completion, Prefix, Prompt, Request, Sampling
@@ -115,7 +115,7 @@ class LocalBackend(Backend):
                 **options,
             )
         except (OSError, ValueError, ImportError) as error:
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             if "trust_remote_code" in str(error):
                 cause = "it brings code of its own. Pass --trust-remote-code if you have read that code."
             raise InputError(f"{self.model.title}: cannot be loaded: {cause}") from error

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from selfinstruct.errors import InputError
+from selfinstruct.errors import InputError, first_line
 from selfinstruct.experiment.model import Model
 from selfinstruct.text import digest
 
@@ -99,7 +99,7 @@ class Checkpoint:
         except Exception as error:  # the hub's client raises many unrelated kinds
             if name != "config.json" and isinstance(error, errors.EntryNotFoundError | errors.HfHubHTTPError):
                 return None
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            cause = first_line(error).rstrip(".")
             raise InputError(
                 f"{self.model.title}: it is not a folder here, and the hub did not give it ({cause}). "
                 "Check the name and the network, and log in for a gated model."

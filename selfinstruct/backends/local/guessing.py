@@ -13,22 +13,21 @@ _LONGEST_MATCH = 8
 _LONGEST_GUESS = 12
 
 
-class Guesser:
-    def guesses(self, rows: Sequence[tuple[Job, list[int]]], spare: int) -> list[list[int]]:
-        """A guess for each job and its output so far. The `spare` tokens go where they are likeliest right."""
-        if spare <= 0:
-            return [[] for _ in rows]
-        found = [_continuation(job.tokens[-_LOOK_BACK:] + output) for job, output in rows]
-        candidates = []
-        for row, ((job, output), (matched, tokens)) in enumerate(zip(rows, found, strict=True)):
-            likelihood = 1.0
-            for depth in range(min(len(tokens), job.sampling.max_tokens - len(output) - 1)):
-                likelihood *= (matched + depth) / (matched + depth + 2)
-                candidates.append((likelihood, row))
-        lengths = [0] * len(rows)
-        for _, row in heapq.nlargest(spare, candidates):
-            lengths[row] += 1
-        return [tokens[:length] for (_, tokens), length in zip(found, lengths, strict=True)]
+def guesses(rows: Sequence[tuple[Job, list[int]]], spare: int) -> list[list[int]]:
+    """A guess for each job and its output so far. The `spare` tokens go where they are likeliest right."""
+    if spare <= 0:
+        return [[] for _ in rows]
+    found = [_continuation(job.tokens[-_LOOK_BACK:] + output) for job, output in rows]
+    candidates = []
+    for row, ((job, output), (matched, tokens)) in enumerate(zip(rows, found, strict=True)):
+        likelihood = 1.0
+        for depth in range(min(len(tokens), job.sampling.max_tokens - len(output) - 1)):
+            likelihood *= (matched + depth) / (matched + depth + 2)
+            candidates.append((likelihood, row))
+    lengths = [0] * len(rows)
+    for _, row in heapq.nlargest(spare, candidates):
+        lengths[row] += 1
+    return [tokens[:length] for (_, tokens), length in zip(found, lengths, strict=True)]
 
 
 def _continuation(tokens: list[int]) -> tuple[int, list[int]]:

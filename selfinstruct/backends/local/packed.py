@@ -16,7 +16,7 @@ from selfinstruct.backends.base import Outcome
 from selfinstruct.backends.local.attention import Span, Store, run_step
 from selfinstruct.backends.local.base import Ending, Head, Job, common_length
 from selfinstruct.backends.local.choosing import choose
-from selfinstruct.backends.local.guessing import Guesser
+from selfinstruct.backends.local.guessing import guesses
 from selfinstruct.types import Completion, Prefix
 
 
@@ -66,7 +66,6 @@ class PackedGenerator:
     def __init__(self, model: Any, ending: Ending, limits: Limits, heads: Mapping[Prefix, Head]) -> None:
         self.model, self.ending, self.limits, self.heads = model, ending, limits, heads
         self.store, self.slots = Store(limits.slots), _Slots(limits.slots)
-        self.guesser = Guesser()
         self.rows: list[_Row] = []
         self.last_tokens: list[int] = []  # the prompt admitted last, whose slots are held for the next
         self.last_slots = np.empty(0, dtype=np.int64)
@@ -146,9 +145,7 @@ class PackedGenerator:
     def _guess(self) -> None:
         decoding = [row for row in self.rows if row.output]
         spare = self.limits.free_tokens - self._unread_tokens()
-        for row, guess in zip(
-            decoding, self.guesser.guesses([(r.job, r.output) for r in decoding], spare), strict=True
-        ):
+        for row, guess in zip(decoding, guesses([(r.job, r.output) for r in decoding], spare), strict=True):
             row.guess = guess
 
     def _advance(self, row: _Row, chosen: list[int]) -> Completion | None:
