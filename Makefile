@@ -5,7 +5,7 @@ PIP = -m pip install --quiet --constraint constraints.txt
 VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(nproc) - 1)) \
 	VLLM_CPU_KVCACHE_SPACE=3 VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
-.PHONY: quickstart test test-vllm lint bench bench-scale bench-gist
+.PHONY: quickstart test test-vllm lint bench bench-scale bench-gist bench-judge bench-search reference
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run quickstart $(ARGS)
@@ -30,6 +30,15 @@ bench-scale: .venv/installed
 
 bench-gist: .venv/installed
 	.venv/bin/python -m benchmarks.gist $(ARGS)
+
+bench-judge: .venv/installed
+	.venv/bin/python -m benchmarks.judge $(ARGS)
+
+bench-search: .venv/installed
+	.venv/bin/python -m benchmarks.search $(ARGS)
+
+reference: .venv/installed
+	.venv/bin/python -m benchmarks.reference $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv --upgrade-deps .venv

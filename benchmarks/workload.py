@@ -12,6 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).parent.parent
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REFERENCE_MODEL = "transformers:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MAX_TOKENS = 96
 # This seed and instruction give the 2-shot cell a prefix of 481 tokens.
 SEED = 3

@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from selfinstruct.commands.compare import compare as compare
     from selfinstruct.commands.data import data as data
     from selfinstruct.commands.data import list_experiments as list_experiments
+    from selfinstruct.commands.export import export as export
     from selfinstruct.commands.gist import gist_train as gist_train
     from selfinstruct.commands.init import init as init
+    from selfinstruct.commands.judge import judge_score as judge_score
+    from selfinstruct.commands.judge import judge_train as judge_train
     from selfinstruct.commands.outcome import Summary as Summary
     from selfinstruct.commands.plan import plan as plan
     from selfinstruct.commands.rationales import rationales as rationales
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from selfinstruct.commands.run import report as report
     from selfinstruct.commands.run import run as run
     from selfinstruct.commands.score import score as score
+    from selfinstruct.commands.search import search as search
     from selfinstruct.errors import InputError as InputError
     from selfinstruct.errors import RunError as RunError
     from selfinstruct.experiment.schema import json_schema as json_schema
@@ -34,12 +38,15 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "commands.run": ("run", "report", "Run"),
+    "commands.search": ("search",),
+    "commands.export": ("export",),
     "commands.plan": ("plan",),
     "commands.rationales": ("rationales",),
     "commands.score": ("score",),
     "commands.compare": ("compare",),
     "commands.data": ("data", "list_experiments"),
     "commands.gist": ("gist_train",),
+    "commands.judge": ("judge_train", "judge_score"),
     "commands.init": ("init",),
     "commands.outcome": ("Summary",),
     "experiment.schema": ("json_schema",),

@@ -28,7 +28,7 @@ def blocks(language):
 def test_commands_parse(line):
     _, name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
     command = typer.main.get_command(app).commands[name]
-    command = command.commands[arguments.pop(0)] if name == "gist" else command
+    command = command.commands[arguments.pop(0)] if name in ("gist", "judge") else command
     assert command.make_context(name, arguments).args == []
 
 

@@ -1,7 +1,7 @@
 """Plain counts and shares of one set of scored responses."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from selfinstruct.experiment.schema import Rule
@@ -25,7 +25,7 @@ def _share(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def measures(rows: Sequence[Row], has_classes: bool, seeds: int = 1) -> dict[str, Any]:
+def answer_measures(rows: Sequence[Row], has_classes: bool, seeds: int = 1) -> dict[str, Any]:
     """Counts are means over seeds. An unanswered response is wrong."""
 
     def right(column: str) -> int:
@@ -33,9 +33,7 @@ def measures(rows: Sequence[Row], has_classes: bool, seeds: int = 1) -> dict[str
 
     gold, predicted = Counter(row["label"] for row in rows), Counter(row["predicted"] for row in rows)
     hits = Counter(row["label"] for row in rows if row["predicted"] == row["label"])
-    endings = Counter(row.get("finish_reason") for row in rows)
     unanswered = predicted.pop(None, 0)
-    tokens = [row["completion_tokens"] for row in rows if row.get("completion_tokens") is not None]
     f1 = [2 * hits[label] / (gold[label] + predicted[label]) for label in gold]
     return {
         "accuracy": _share(hits.total(), len(rows)),
@@ -44,17 +42,31 @@ def measures(rows: Sequence[Row], has_classes: bool, seeds: int = 1) -> dict[str
         "accuracy_answered": _share(hits.total(), len(rows) - unanswered),
         "majority_baseline": _share(max(gold.values(), default=0), len(rows)),
         "macro_f1": _share(sum(f1), len(f1)) if has_classes else None,
-        "length": _share(sum(len(row["response"]) for row in rows), len(rows)),
-        "length_tokens": _share(sum(tokens), len(tokens)),
         "unanswered": _share(unanswered, seeds),
         "unanswered_last_word": _share(sum(row["predicted_last_word"] is None for row in rows), seeds),
-        "run_on": _share(sum(row["run_on_at"] is not None for row in rows), seeds),
-        "cut_off": _share(endings["length"] + endings["reasoning_length"], seeds),
-        "cut_off_reasoning": _share(endings["reasoning_length"], seeds),
-        "refused": _share(endings["refusal"], seeds),
         "recall": {label: hits[label] / gold[label] for label in sorted(gold)} if has_classes else {},
         # Among answers. Open-ended ones have too many values to list.
         "predicted_share": {
             label: count / predicted.total() for label, count in predicted.most_common(None if has_classes else 3)
         },
     }
+
+
+def text_measures(rows: Sequence[Row], passes: int = 1) -> dict[str, Any]:
+    """Counts are means over the passes through the items: seeds × samples."""
+    endings = Counter(row.get("finish_reason") for row in rows)
+    tokens = [row["completion_tokens"] for row in rows if row.get("completion_tokens") is not None]
+    return {
+        "length": _share(sum(len(row["response"]) for row in rows), len(rows)),
+        "length_tokens": _share(sum(tokens), len(tokens)),
+        "run_on": _share(sum(row["run_on_at"] is not None for row in rows), passes),
+        "cut_off": _share(endings["length"] + endings["reasoning_length"], passes),
+        "cut_off_reasoning": _share(endings["reasoning_length"], passes),
+        "refused": _share(endings["refusal"], passes),
+    }
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """Of those that are known."""
+    known = [value for value in values if value is not None]
+    return _share(sum(known), len(known))

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from selfinstruct.analysis.intervals import Scores, accuracy_interval, holm, paired_difference
-from selfinstruct.analysis.measures import measures, verdict_fields
+from selfinstruct.analysis.judged import add_scores, judged_measures
+from selfinstruct.analysis.measures import answer_measures, text_measures, verdict_fields
+from selfinstruct.analysis.voting import vote_measures, votes
 from selfinstruct.errors import log
 from selfinstruct.experiment.schema import Rule, TaskSpec
 from selfinstruct.store.folder import Record, Rows
@@ -29,9 +31,16 @@ class Results:
         self.conditions: dict[str, dict[str, Any]] = self.manifest["conditions"]
         self.labels: list[str] = self.manifest["labels"]
         self._rescore()
-        self.responses: dict[Place, Rows] = defaultdict(list)
+        if "judge" in self.manifest:
+            add_scores(record)
+        self.samples: dict[Place, Rows] = defaultdict(list)
         for row in record.responses:
-            self.responses[row["target"], row["condition"]].append(row)
+            self.samples[row["target"], row["condition"]].append(row)
+        # One for each item and seed: the response, or its samples' vote.
+        self.responses = {
+            place: votes(rows, size) if (size := self.sample_count(place)) > 1 else rows
+            for place, rows in self.samples.items()
+        }
         self.item_rows = {item["id"]: row for row, item in enumerate(record.items)}
         numbers: dict[str, int] = {}
         self.clusters = [numbers.setdefault(item["cluster"], len(numbers)) for item in record.items]
@@ -42,6 +51,9 @@ class Results:
     def places(self) -> list[Place]:
         tried = self.responses.keys() | {(row["target"], row["condition"]) for row in self.record.errors}
         return [(t, c) for t in self.manifest["targets"] for c in self.conditions if (t, c) in tried]
+
+    def sample_count(self, place: Place) -> int:
+        return int(self.conditions[place[1]].get("samples", 1))
 
     def scores(self, place: Place, column: str = "predicted") -> Scores:
         matrix = np.full((len(self.item_rows), len(self.seeds)), np.nan)
@@ -68,16 +80,17 @@ class Results:
 
     def _summary(self) -> Rows:
         errors = Counter((row["target"], row["condition"]) for row in self.record.errors)
-        lengths = defaultdict(list)
+        demos = defaultdict(list)
         for demo in self.record.demos:
-            lengths[demo["condition"]].append(len(demo["rationale"] or ""))
+            demos[demo["condition"]].append(demo)
         summary = []
         for place in self.places:
             target, name = place
             rows, condition = self.responses.get(place, []), self.conditions[name]
             seeds = len({row["seed"] for row in rows})
             low, high = accuracy_interval(self.scores(place), self.clusters) if rows else (None, None)
-            counts = measures(rows, bool(self.labels), seeds)
+            samples, size = self.samples.get(place, []), self.sample_count(place)
+            counts = answer_measures(rows, bool(self.labels), seeds) | text_measures(samples, seeds * size)
             summary.append(
                 {
                     "target": target,
@@ -93,9 +106,11 @@ class Results:
                     "published": (condition["published"] or {}).get("accuracy"),
                     **counts,
                     "errors": errors[place],
-                    "missing": len(self.item_rows) * len(self.seeds) - len(rows) - errors[place],
-                    "rationale_length": fmean(lengths[name] or [0]),
+                    "missing": len(self.item_rows) * len(self.seeds) * size - len(samples) - errors[place],
+                    "rationale_length": fmean([len(demo["rationale"] or "") for demo in demos[name]] or [0]),
                     **self._compression(place),
+                    **(vote_measures(rows) if size > 1 else {}),
+                    **(judged_measures(samples, demos[name]) if "judge" in self.manifest else {}),
                 }
             )
         return summary

@@ -30,6 +30,8 @@ AllowHost = Annotated[list[str] | None, Option(metavar="HOST", help="Let the fil
 RemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with a model.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Run local models on N Ray workers.")]
 RayAddress = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run with other settings.")]
+RunFolder = Annotated[Path, Argument(help="A run folder.")]
 Format = Annotated[str, Option(help="table, md, csv, json or latex.")]
 Task = Annotated[str | None, Option(help="nli, math, or an experiment file that describes the task.")]
 
@@ -46,6 +48,16 @@ def _show(result: "selfinstruct.Summary", format: str = "table") -> None:
     sys.stdout.write(result.render(format))
 
 
+def _show_run(result: "selfinstruct.Run") -> None:
+    log.info("Saved in %s. Open %s to see every response.\n", result.path, result.path / "report.html")
+    _show(result)
+    if not result.complete:
+        kinds = "; ".join(dict.fromkeys(result.errors.get("kind", [])))
+        causes = [*result.manifest["problems"], *([f"Some requests failed ({kinds})."] if kinds else [])]
+        log.error("Error: the run is incomplete. %s", " ".join(causes))
+        raise typer.Exit(1)
+
+
 @app.command()
 def run(
     experiment: Experiment,
@@ -56,21 +68,49 @@ def run(
     data_dir: DataDir = None,
     cache_dir: CacheDir = None,
     set: Set = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run with other settings.")] = False,
+    overwrite: Overwrite = False,
     allow_host: AllowHost = None,
     trust_remote_code: RemoteCode = False,
     workers: Workers = None,
     ray_address: RayAddress = None,
 ) -> None:
     """Run an experiment, or carry it on, and print its table."""
-    result = selfinstruct.run(**_passed_on(locals()))
-    log.info("Saved in %s. Open %s to see every response.\n", result.path, result.path / "report.html")
-    _show(result)
-    if not result.complete:
-        kinds = "; ".join(dict.fromkeys(result.errors.get("kind", [])))
-        causes = [*result.manifest["problems"], *([f"Some requests failed ({kinds})."] if kinds else [])]
-        log.error("Error: the run is incomplete. %s", " ".join(causes))
-        raise typer.Exit(1)
+    _show_run(selfinstruct.run(**_passed_on(locals())))
+
+
+@app.command()
+def search(
+    experiment: Experiment,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default results/NAME-search.")] = None,
+    target: Target = None,
+    helper: Helper = None,
+    limit: Limit = None,
+    data_dir: DataDir = None,
+    cache_dir: CacheDir = None,
+    set: Set = None,
+    overwrite: Overwrite = False,
+    allow_host: AllowHost = None,
+    trust_remote_code: RemoteCode = False,
+    workers: Workers = None,
+    ray_address: RayAddress = None,
+) -> None:
+    """Find the best prompt on the development split, and test it once."""
+    _show_run(selfinstruct.search(**_passed_on(locals())))
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    condition: Annotated[str | None, Option(metavar="NAME", help="By default a search's winner.")] = None,
+    target: Annotated[str | None, Option(metavar="NAME", help="Where the run has several.")] = None,
+    seed: Annotated[int | None, Option(help="By default the first.")] = None,
+    item: Annotated[str | None, Option(metavar="ID", help="This test item's prompt, in place of a template.")] = None,
+    format: Annotated[str | None, Option(help="json or text. By default the one that was sent.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write it here, and not to standard output.")] = None,
+) -> None:
+    """Write a run's prompt for use elsewhere."""
+    text = selfinstruct.export(**_passed_on(locals()))
+    sys.stdout.write("" if out else text)
 
 
 @app.command()
@@ -138,7 +178,7 @@ def score(
 
 @app.command()
 def report(
-    run: Annotated[Path, Argument(help="A run folder.")],
+    run: RunFolder,
     format: Annotated[
         str, Option(help="table, md, csv, json or latex to print; html, png, svg or pdf to save.")
     ] = "table",
@@ -217,6 +257,45 @@ def train(
 ) -> None:
     """Train what the experiment's `compress` conditions need, or carry on training it."""
     _show(selfinstruct.gist_train(**_passed_on(locals(), "out")))
+
+
+judge = typer.Typer(help="Score rationales.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(judge, name="judge")
+
+
+@judge.command("train")
+def judge_train(
+    experiment: Experiment,
+    rationale: Annotated[
+        str | None, Option(metavar="SOURCE", help="dataset, helper or a file. By default dataset, if it has any.")
+    ] = None,
+    column: Annotated[str | None, Option(metavar="NAME", help="The file's column of rationales.")] = None,
+    ratings: Annotated[Path | None, Option(metavar="FILE", help="People's verdicts, for `quality` to learn.")] = None,
+    examples: Annotated[int | None, Option(min=1, metavar="N", help="Use at most N of the pool's rationales.")] = None,
+    epochs: Annotated[int | None, Option(min=1, metavar="N", help="By default 1, and more for a small pool.")] = None,
+    encoder: Annotated[str | None, Option(metavar="MODEL", help="The model to fine-tune. DistilBERT.")] = None,
+    reader: Annotated[str | None, Option(metavar="MODEL", help="With --ratings. SmolLM2-135M-Instruct.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the judge that is there.")] = False,
+    helper: Helper = None,
+    data_dir: DataDir = None,
+    cache_dir: CacheDir = None,
+    set: Set = None,
+    allow_host: AllowHost = None,
+    trust_remote_code: RemoteCode = False,
+) -> None:
+    """Train a judge on the rationales of the experiment's pool."""
+    _show(selfinstruct.judge_train(**_passed_on(locals())))
+
+
+@judge.command("score")
+def judge_score(
+    run: RunFolder,
+    judge: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
+    format: Format = "table",
+) -> None:
+    """Add `masked` and `quality` to a run's responses, demonstrations and report."""
+    _show(selfinstruct.judge_score(run, judge=judge), format)
 
 
 @app.command("list")

@@ -42,7 +42,7 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     study = Study(experiment, options)
     targets, demos = study.targets(), Demonstrations(study)
     with study.completer() as models:
-        demos.ask_helpers(models, stand_in=_stand_in)
+        demos.imagine_helpers(models, _stand_in)
         work: dict[tuple[str, str], list[Request]] = defaultdict(list)
         helpers = {}
         for commission in demos.commissions.values():

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from selfinstruct.analysis.measures import measures, verdict_fields
+from selfinstruct.analysis.measures import answer_measures, text_measures, verdict_fields
 from selfinstruct.commands.data import TaskName, sources_for
 from selfinstruct.commands.outcome import Rows, Summary, frame
 from selfinstruct.errors import InputError, counted, listed
@@ -55,7 +55,7 @@ def score(source: Any, *, task: TaskName = "nli", out: str | Path | None = None)
         with replacing(Path(out).expanduser()) as draft:
             write_lines(draft, json_lines(written))
 
-    row = {"n": len(counted_rows), **measures(counted_rows, bool(scorer.labels))}
+    row = {"n": len(counted_rows), **answer_measures(counted_rows, bool(scorer.labels)), **text_measures(counted_rows)}
     rules = [
         ["stated", percent(row["accuracy"]), number(row["unanswered"])],
         ["last-word", percent(row["accuracy_last_word"]), number(row["unanswered_last_word"])],

@@ -16,7 +16,7 @@ from selfinstruct.text import digest, shortened
 
 MAX_CELLS = 10_000
 
-Level = str | int | None
+Level = str | int | float | None
 
 
 class SettingError(Exception):

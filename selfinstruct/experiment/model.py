@@ -52,7 +52,7 @@ class Generation(Section):
     def overridden_by(self, other: "Generation") -> "Generation":
         return self.model_copy(update=other.model_dump(exclude_unset=True))
 
-    def sampling(self, seed: int, default_stop: tuple[str, ...]) -> Sampling:
+    def sampling(self, seed: int, default_stop: tuple[str, ...], sample: int = 0) -> Sampling:
         greedy = self.temperature == 0
         return Sampling(
             max_tokens=self.max_tokens,
@@ -61,6 +61,7 @@ class Generation(Section):
             stop=default_stop if self.stop is None else tuple(self.stop),
             patient_stop=self.stop is None and bool(default_stop),
             seed=None if greedy else seed,
+            sample=sample,
         )
 
 

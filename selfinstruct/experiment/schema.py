@@ -20,6 +20,7 @@ from selfinstruct.experiment.section import Section, Text, Texts, as_list, refus
 
 Rule = Literal["stated", "last-word"]
 _SOURCES = ("none", "dataset", "helper", "dummy")
+_VOTING_TEMPERATURE = 0.7
 
 
 def _labels_with_aliases(labels: Any) -> Any:
@@ -167,6 +168,10 @@ class Condition(Section):
     instruction: Text | None = None
     template: Text | None = None
     order_seed: int | None = None
+    samples: Annotated[int, Field(ge=1, le=100)] = 1
+    """Sample this many responses to each item, and take their majority's answer."""
+    temperature: NonNegativeFloat | None = None
+    """By default the generation's, or 0.7 where that is 0 and there are several samples."""
     compress: Compress | None = None
     baseline: Text | None = None
     optional: bool = False
@@ -188,7 +193,13 @@ class Condition(Section):
             raise refusal("give `shots` or `examples`, not both.")
         if self.corrupt == "random-rationale" and self.rationale == "none":
             raise refusal("random-rationale needs rationales to move. Name a `rationale` source.", "corrupt")
+        if self.samples > 1 and self.temperature == 0:
+            raise refusal("at temperature 0 all samples would be the same. Raise it, or leave it out.", "temperature")
         return self
+
+    def adjusted(self, generation: Generation) -> Generation:
+        usual = generation.temperature or (_VOTING_TEMPERATURE if self.samples > 1 else 0.0)
+        return generation.model_copy(update={"temperature": usual if self.temperature is None else self.temperature})
 
     @property
     def size(self) -> int:
@@ -211,6 +222,21 @@ class Budget(Section):
     tokens: PositiveInt | None = None
     money: PositiveFloat | None = None
     """In the currency of the models' prices."""
+
+
+class Search(Section):
+    condition: Text | None = None
+    """The condition to improve. By default the first with `rationale: helper`."""
+    candidates: Annotated[int, Field(ge=1, le=32)] = 4
+    """Rationales for each demonstration. The first is the one that `run` uses."""
+    sets: Annotated[int, Field(ge=1, le=32)] = 3
+    """Draws of demonstrations."""
+    orders: Annotated[int, Field(ge=1, le=32)] = 2
+    """Orders of each draw."""
+    requests: PositiveInt = 1500
+    """The most requests that the target gets on the development split."""
+    temperature: PositiveFloat = 0.8
+    """The helper's, for every candidate but the first."""
 
 
 class Experiment(Section):
@@ -245,6 +271,7 @@ class Experiment(Section):
     """Figures from elsewhere, shown beside the measured ones."""
     budget: Budget = Budget()
     training: Training = Training()
+    search: Search = Search()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

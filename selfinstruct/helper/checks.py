@@ -49,6 +49,14 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
     return Checked(rationale, next((fault for fault, found in faults.items() if found), None))
 
 
+def without_answers(text: str, example: Example, task: Task) -> str:
+    """Cleaned, and also without any statement of the answer that stands in the middle."""
+    text = _cleaned(text, example, task)
+    while (answer := task.stated(text, example.options, True)) and (lead := _CLOSING.search(text[: answer.start])):
+        text = text[: lead.start()] + text[answer.end :].lstrip("\"'”")
+    return text.lstrip(" .,;:\n")
+
+
 def _cleaned(text: str, example: Example, task: Task) -> str:
     """Without markup, a preamble or a statement of the answer, which the response template makes itself."""
     text = _PREAMBLE.sub("", _MARKUP.sub("", text).strip())

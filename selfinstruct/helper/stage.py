@@ -26,6 +26,7 @@ class Commission:
     example: Example
     detail: str
     max_words: int | None
+    candidate: int = 0  # a search asks for further rationales, each a sample of its own
     rationale: str | None = None
     fault: str | None = None  # of the last attempt
     problem: str | None = None
@@ -44,7 +45,8 @@ class Commission:
             fault=self.fault,
         )
         generation = Generation(max_tokens=_MAX_TOKENS[self.detail]).overridden_by(self.helper.generation)
-        return Request(layout.question(text), generation.sampling(_SAMPLING_SEED, layout.default_stop(self.example)))
+        sampling = generation.sampling(_SAMPLING_SEED, layout.default_stop(self.example), self.candidate)
+        return Request(layout.question(text), sampling)
 
 
 def write_rationales(

@@ -9,8 +9,8 @@ import jinja2
 import numpy as np
 
 from selfinstruct.analysis.results import Place, Results
+from selfinstruct.reporting.document import run_document
 from selfinstruct.reporting.plots import INK, plots
-from selfinstruct.reporting.sentences import run_document
 from selfinstruct.tasks.choice import LETTERS
 
 _MOST_CLASSES_IN_A_MATRIX = 20
@@ -28,7 +28,7 @@ def page(results: Results) -> str:
         document=run_document(results),
         manifest=results.manifest,
         plots={name: svg[svg.index("<svg") :].replace(INK, "currentColor") for name, svg in drawn.items()},
-        cards=[_card(results, place, longest) for place in results.places if place in results.responses],
+        cards=[_card(results, place, longest) for place in results.places if results.responses.get(place)],
         longest=longest,
         data=json.dumps(_data(results), separators=(",", ":")).replace("<", "\\u003c"),
     )
@@ -53,7 +53,7 @@ def _data(results: Results) -> dict[str, Any]:
     record = results.record
     suffixes: dict[str, int] = {}
     cells: dict[tuple[str, str, int], dict[str, Any]] = {}
-    for row in record.responses:
+    for row in (row for rows in results.responses.values() for row in rows):
         place = (row["target"], row["condition"], row["seed"])
         if place not in cells:
             cells[place] = {"place": place, "prefix": row["prefix"], "rows": [None] * len(record.items)}
@@ -64,6 +64,9 @@ def _data(results: Results) -> dict[str, Any]:
             row["run_on_at"],
             row["finish_reason"],
             suffixes.setdefault(row["suffix"], len(suffixes)),
+            [[sample["predicted"], sample["response"]] for sample in row.get("samples", ())],
+            row.get("quality"),
+            row.get("masked"),
         ]
     tried = {condition for _, condition in results.places}
     return {

@@ -6,17 +6,13 @@ from collections.abc import Iterator, Sequence
 from selfinstruct.analysis.intervals import ALPHA
 from selfinstruct.analysis.results import Results
 from selfinstruct.errors import counted, listed
-from selfinstruct.reporting.tables import Document, Row, p_text, percent, points, run_tables
+from selfinstruct.reporting.tables import Row, p_text, percent, points
 
 _ONE_LABEL_SHARE = 0.9
 
 
-def run_document(results: Results, factor_columns: bool = True) -> Document:
-    found = findings([*results.summary, *results.contrasts], len(results.manifest["targets"]) > 1)
-    if found and len(results.seeds) == 1:
-        found.append("With one seed, this holds for these demonstrations only.")
-    notes = [*_work(results), *_gaps(results), *_warnings(results)]
-    return Document(results.manifest["experiment"]["name"], run_tables(results, factor_columns), notes, found)
+def run_notes(results: Results) -> list[str]:
+    return [*_work(results), *_gaps(results), *_warnings(results)]
 
 
 def findings(rows: Sequence[Row], name_targets: bool = False) -> list[str]:

@@ -70,25 +70,15 @@ def table(
     return TextTable(title, [name for name, _ in filled], body, text_columns, is_main)
 
 
-def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
-    """For each target: accuracy, then what lies behind it. Factors get columns where there is room."""
-    tables = []
-    for target in results.manifest["targets"]:
-        if rows := [row for row in results.summary if row["target"] == target]:
-            tables += [
-                _accuracy(results, target, rows, factor_columns),
-                _scoring(results, rows),
-                _responses(results, rows),
-            ]
-            tables += _classes(results, rows)
-            tables += [_compression(rows)] if "compression" in rows[0] else []
-        if contrasts := [row for row in results.contrasts if row["target"] == target]:
-            tables.append(
-                table(
-                    "Contrasts", contrasts, [CONDITION, ("minus", shown("baseline", str)), *DIFFERENCE], 2, is_main=True
-                )
-            )
-    return tables
+def target_tables(results: Results, target: str, rows: Sequence[Row], factor_columns: bool) -> list[TextTable]:
+    """Accuracy, then what lies behind it. Factors get columns where there is room."""
+    tables = [_accuracy(results, target, rows, factor_columns)]
+    if contrasts := [row for row in results.contrasts if row["target"] == target]:
+        columns = [CONDITION, ("minus", shown("baseline", str)), *DIFFERENCE]
+        tables.append(table("Contrasts", contrasts, columns, 2, is_main=True))
+    tables += [_scoring(results, rows), _responses(results, rows), *_classes(results, rows)]
+    tables += [_compression(rows)] if "compression" in rows[0] else []
+    return tables + ([_votes(voted)] if (voted := [row for row in rows if "confidence" in row]) else [])
 
 
 def _accuracy(results: Results, target: str, rows: Sequence[Row], factor_columns: bool) -> TextTable:
@@ -161,6 +151,19 @@ def _compression(rows: Sequence[Row]) -> TextTable:
         ("ms an item", shown("seconds_per_item", lambda time: number(time and round(1000 * time)))),
     ]
     return table("Compression (a full prompt's prefix is also computed only once)", rows, columns, is_main=True)
+
+
+def _votes(rows: Sequence[Row]) -> TextTable:
+    columns: list[Column] = [
+        CONDITION,
+        ("one sample", shown("accuracy_one_sample")),
+        ("vote", shown("accuracy")),
+        ("confidence", shown("confidence")),
+        ("when right", shown("confidence_right")),
+        ("when wrong", shown("confidence_wrong")),
+        ("tied", shown("tied")),
+    ]
+    return table("Votes, in % (confidence is the share of samples behind the answer)", rows, columns, is_main=True)
 
 
 def _classes(results: Results, rows: Sequence[Row]) -> list[TextTable]:

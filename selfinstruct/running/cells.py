@@ -1,4 +1,4 @@
-"""A cell is one target × condition × seed: a request for each test item, all with one prefix."""
+"""A cell is one target × condition × seed × sample: a request for each test item, all with one prefix."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ class Cell:
     target: str
     condition: str
     seed: int
+    sample: int | None  # None where the condition takes no vote
     requests: list[Request]
     keys: list[str]
 
@@ -37,13 +38,17 @@ def _cells(
     layouts: dict[Wording, Layout] = {}
     for variant in study.variants:
         layout = layouts.setdefault(wording := study.wording(variant), Layout(wording, format, model.demos_as))
+        own, samples = variant.condition.adjusted(generation), variant.condition.samples
         for seed in (seed for seed in study.experiment.seeds if (variant.name, seed) in demos.by_cell):
             with study.blaming(variant):
                 prefix = layout.prefix(variant.condition, demos.by_cell[variant.name, seed])
                 prefix = compress(prefix, model, variant, seed)
-                sampling = generation.sampling(seed, layout.default_stop(items[0]))
-                requests = [Request(layout.prompt(prefix, item), sampling) for item in items]
-            yield Cell(target, variant.name, seed, requests, models.look_up(model, requests))
+                prompts, stop = [layout.prompt(prefix, item) for item in items], layout.default_stop(items[0])
+            for sample in range(samples):
+                sampling = own.sampling(seed, stop, sample)
+                requests = [Request(prompt, sampling) for prompt in prompts]
+                keys = models.look_up(model, requests)
+                yield Cell(target, variant.name, seed, sample if samples > 1 else None, requests, keys)
 
 
 def checked_pending(study: Study, cells: list[Cell], models: Completer) -> dict[str, dict[str, Request]]:

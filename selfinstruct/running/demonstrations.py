@@ -38,8 +38,15 @@ class Demonstrations:
                     self._refuse_gaps(variant, *source)
                     self._assemble(variant, *source)
 
-    def ask_helpers(self, models: Completer, stand_in: Callable[[Commission], str] | None = None) -> None:
-        """A cell whose helper failed is left out. With `stand_in`, no model is called and that text fills the gaps."""
+    def ask_helpers(self, models: Completer) -> None:
+        """A cell whose helper failed is left out."""
+        self._fill_in(models, None)
+
+    def imagine_helpers(self, models: Completer, stand_in: Callable[[Commission], str]) -> None:
+        """No model is called: what the cache lacks is filled with the stand-in's text."""
+        self._fill_in(models, stand_in)
+
+    def _fill_in(self, models: Completer, stand_in: Callable[[Commission], str] | None) -> None:
         experiment = self.study.experiment
         commissions = self.commissions.values()
         write_rationales(commissions, models, experiment.helper_attempts, experiment.helper_checks, bool(stand_in))
@@ -69,6 +76,17 @@ class Demonstrations:
             f"Not run: {listed(f'{name} (seed {seed})' for name, seed in cells)}, for want of "
             f"{counted(len(failed), 'helper rationale')}: {cases}." + (advice if any(c.fault for c in failed) else "")
         ]
+
+    def attempts(self) -> list[dict[str, Any]]:
+        return [row for commission in self.commissions.values() for row in commission.attempts]
+
+    def settings(self) -> dict[str, Any]:
+        """What decides the demonstrations, beyond the conditions and the pool."""
+        return {}
+
+    def provenance(self) -> dict[str, Any]:
+        """What the manifest adds about how they were chosen."""
+        return {}
 
     def rows(self) -> list[dict[str, Any]]:
         return [

@@ -14,12 +14,12 @@ from selfinstruct.running.study import Study
 from selfinstruct.store.folder import DamagedFolder, Record, RunFolder
 
 
-def run_study(study: Study, folder: RunFolder, overwrite: bool) -> Results:
-    targets, demos = study.targets(), Demonstrations(study)
+def run_study(study: Study, demos: Demonstrations, folder: RunFolder, overwrite: bool) -> Results:
+    targets = study.targets()
     with study.completer() as models:
-        settings = decisive_settings(study, models)
+        settings = decisive_settings(study, models) | demos.settings()
         with folder.locked():
-            earlier = _earlier_run(folder, overwrite)
+            earlier = earlier_run(folder, overwrite)
             models.restore(earlier.completions())
             if overwrite:
                 earlier = Record({})
@@ -31,17 +31,18 @@ def run_study(study: Study, folder: RunFolder, overwrite: bool) -> Results:
             cells = build_cells(study, demos, models)
             _refuse(folder, changed_prompts(earlier, demos.rows(), cells))
             pending = checked_pending(study, cells, models)
-            earlier = Record(earlier.manifest)  # its rows are no longer needed
+            earlier = Record(earlier.manifest, judged=earlier.judged)  # its other rows are no longer needed
             costs = Costs(study, cells, models, earlier.manifest.get("costs", {}))
 
             def save(status: str, *problems: str) -> Results:
                 record = rows_of(study, demos, cells, models)
+                record.judged = earlier.judged
                 record.manifest = manifest_of(study, demos, models, settings, earlier.manifest)
                 record.manifest["problems"] += problems
                 record.manifest["costs"] = costs.by_target
                 flawed = record.errors or record.manifest["problems"]
                 record.manifest["status"] = "incomplete" if status == "complete" and flawed else status
-                return _write(folder, record)
+                return write_run(folder, record)
 
             if not pending:
                 log.info("All %s are in the cache.", counted(sum(len(cell.keys) for cell in cells), "response"))
@@ -62,7 +63,7 @@ def run_study(study: Study, folder: RunFolder, overwrite: bool) -> Results:
             return save("complete")
 
 
-def _earlier_run(folder: RunFolder, overwrite: bool) -> Record:
+def earlier_run(folder: RunFolder, overwrite: bool) -> Record:
     try:
         return folder.read() if folder.exists else Record({})
     except DamagedFolder:
@@ -79,7 +80,7 @@ def _refuse(folder: RunFolder, changes: Iterable[str]) -> None:
         )
 
 
-def _write(folder: RunFolder, record: Record) -> Results:
+def write_run(folder: RunFolder, record: Record) -> Results:
     from selfinstruct.reporting.page import page
 
     results = Results(record)

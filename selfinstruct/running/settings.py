@@ -68,11 +68,11 @@ def changed_settings(old: Record, settings: dict[str, Any], seeds: list[int], it
 
 
 def changed_prompts(old: Record, demos: Rows, cells: list[Cell]) -> Iterator[str]:
-    now = {(cell.target, cell.condition, cell.seed): set(cell.keys) for cell in cells}
+    now = {(cell.target, cell.condition, cell.seed, cell.sample): set(cell.keys) for cell in cells}
     lost = {
         r["condition"]: r["seed"]
         for r in old.responses
-        if r["key"] not in now.get((r["target"], r["condition"], r["seed"]), ())
+        if r["key"] not in now.get((r["target"], r["condition"], r["seed"], r.get("sample")), ())
     }
     rationales = defaultdict(str, {(row["condition"], row["seed"], row["id"]): row["rationale"] for row in demos})
     for condition, seed in lost.items():

@@ -13,7 +13,7 @@ from selfinstruct.completing import Completer
 from selfinstruct.demos.draw import Pool
 from selfinstruct.errors import InputError, suggest
 from selfinstruct.experiment.grid import Variant
-from selfinstruct.experiment.load import ExperimentSource, load, parse_overrides
+from selfinstruct.experiment.load import ExperimentSource, Loaded, load, parse_overrides
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import RationaleColumn
 from selfinstruct.files import cache_folder, data_folder
@@ -42,19 +42,19 @@ def _strings(given: str | Sequence[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
 
 
-def _overrides(options: Options) -> dict[str, Any]:
+def load_with(source: ExperimentSource, options: Options) -> Loaded:
     for name in options.keys() - Options.__optional_keys__:
         raise TypeError(f"unknown argument {name!r}. {suggest(name, sorted(Options.__optional_keys__))}")
     flags = {"target": options.get("target"), "helper": options.get("helper"), "data.limit": options.get("limit")}
     given = options.get("set")
     assigned = dict(given) if isinstance(given, Mapping) else parse_overrides(_strings(given))
-    return {key: value for key, value in flags.items() if value is not None} | assigned
+    return load(source, {key: value for key, value in flags.items() if value is not None} | assigned)
 
 
 class Study:
-    def __init__(self, source: ExperimentSource, options: Options) -> None:
+    def __init__(self, source: ExperimentSource | Loaded, options: Options) -> None:
         self.options = options
-        self.loaded = load(source, _overrides(options))
+        self.loaded = source if isinstance(source, Loaded) else load_with(source, options)
         self.experiment, self.variants = self.loaded.experiment, self.loaded.grid.variants
         self.cache_dir = cache_folder(options.get("cache_dir"))
 
@@ -64,14 +64,14 @@ class Study:
         self.corpus = load_corpus(self.experiment.task, self.experiment.data, sources, columns)
         self.task = self.corpus.task
 
-        pool = Pool(self.corpus.pool, self.task.labels)
+        self.pool = Pool(self.corpus.pool, self.task.labels)
         self._wordings: dict[str | None, Wording] = {}
         self.draws: dict[tuple[str, int], list[Example]] = {}
         for variant in self.variants:
             with self.blaming(variant):
                 self.wording(variant).render("item", self.corpus.items[0])
                 for seed in self.experiment.seeds:
-                    self.draws[variant.name, seed] = pool.draw(variant.condition, seed)
+                    self.draws[variant.name, seed] = self.pool.draw(variant.condition, seed)
 
     @contextmanager
     def blaming(self, variant: Variant) -> Iterator[None]:

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping
 from selfinstruct.types import Answer
 
 # Scripts that put no space between words, or join particles to them, have no word edges to respect.
-_LETTER = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff]"
+LETTER = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff]"
 _ANY_LETTER = re.compile(r"[^\W_]")
 
 
 def _pattern(name: str) -> str:
     words = re.split(r"(?<=\w)[\s_-]+(?=\w)", name)
     body = r"[\s_-]{1,3}".join(map(re.escape, words))
-    left = f"(?={re.escape(words[0])})(?<!{_LETTER})" if re.match(_LETTER, name[0]) else ""
-    right = f"(?!{_LETTER})" if re.match(_LETTER, name[-1]) else ""
+    left = f"(?={re.escape(words[0])})(?<!{LETTER})" if re.match(LETTER, name[0]) else ""
+    right = f"(?!{LETTER})" if re.match(LETTER, name[-1]) else ""
     if name[0].isdigit():  # the label 5 is not in 3.5
         left += r"(?<!\d[.,/])"
     if name[-1].isdigit():

@@ -1,4 +1,4 @@
-"""All the data of one experiment: its task, demonstration pool and test items."""
+"""All the data of one experiment: its task, demonstration pool, development items and test items."""
 
 import gc
 import hashlib
@@ -25,7 +25,9 @@ MAX_INFERRED_LABELS = 500
 class Corpus:
     task: Task
     pool: list[Example]
+    dev: list[Example]
     items: list[Example]
+    tested: set[str]  # the keys of the whole test split, whatever the limit
     dropped: dict[str, dict[str, int]]  # source: cause: rows
 
 
@@ -53,12 +55,16 @@ def load_corpus(spec: TaskSpec, data: Data, sources: Sources, pool_columns: Coll
     else:
         dev, test = read(data.dev), read(data.test)
 
-    held_out = {example.key for example in (*dev, *test)}
+    tested = {example.key for example in test}
+    held_out = tested | {example.key for example in dev}
     kept = [example for example in pool if example.key not in held_out]
     if overlap := len(pool) - len(kept):
         log.warning("%s: left %s out of the pool, as they are test items too.", pool_source, counted(overlap, "row"))
         dropped[pool_source]["also a test item"] = overlap
-    return Corpus(task, kept, test[: data.limit], dropped)
+    untested = [example for example in dev if example.key not in tested]
+    if data.dev and (overlap := len(dev) - len(untested)):
+        log.warning("%s: left out %s that are test items too.", data.dev, counted(overlap, "development row"))
+    return Corpus(task, kept, untested, test[: data.limit], tested, dropped)
 
 
 @contextmanager

@@ -15,9 +15,9 @@ from selfinstruct.files import json_lines, json_text, replacing, write_lines
 from selfinstruct.text import digest
 from selfinstruct.types import Completion, Compression, Message, Prefix, Prompt
 
-FORMAT_VERSION = 1
+# A run without votes is still written as version 1, which every release reads.
+FORMAT_VERSION = FORMAT_WITH_VOTES = 2
 MANIFEST = "manifest.json"
-TABLES = ("items", "demos", "prompts", "helper", "responses", "errors")
 
 Rows = list[dict[str, Any]]
 
@@ -33,6 +33,7 @@ class Record:
     helper: Rows = field(default_factory=list)
     responses: Rows = field(default_factory=list)
     errors: Rows = field(default_factory=list)
+    judged: Rows = field(default_factory=list)
 
     def completions(self) -> dict[str, Completion]:
         return {row["key"]: row_completion(row) for row in (*self.helper, *self.responses)}
@@ -40,6 +41,10 @@ class Record:
     def prompt_of(self, response: Mapping[str, Any]) -> Prompt:
         row = next(row for row in self.prompts if row["prefix"] == response["prefix"])
         return Prompt(_row_prefix(row), response["suffix"])
+
+
+def _tables(manifest: Mapping[str, Any]) -> list[str]:
+    return ["items", "demos", "prompts", "helper", "responses", "errors", *(["judged"] if "judge" in manifest else [])]
 
 
 def prefix_row(prefix: Prefix) -> dict[str, Any]:
@@ -111,12 +116,12 @@ class RunFolder:
                 f"{self.path}: this run has format {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade selfinstruct."
             )
-        return Record(manifest, **{name: self._rows(f"{name}.jsonl") for name in TABLES})
+        return Record(manifest, **{name: self._rows(f"{name}.jsonl") for name in _tables(manifest)})
 
     def write(self, record: Record, derived: Mapping[str, str]) -> None:
         """Every file is written aside first, so a full disk leaves the old run whole. The manifest lands last."""
         files: dict[str, Iterable[str]] = {MANIFEST: [json_text(record.manifest)]}
-        files |= {f"{name}.jsonl": json_lines(getattr(record, name)) for name in TABLES}
+        files |= {f"{name}.jsonl": json_lines(getattr(record, name)) for name in _tables(record.manifest)}
         self.write_files(files | {name: [text] for name, text in derived.items()})
 
     def write_files(self, files: Mapping[str, Iterable[str]]) -> None:

@@ -40,7 +40,8 @@ function showDemonstrations() {
     const shown = columns.map((name) => {
       const demo = uses.find((use) => use.condition === name);
       const relabelled = demo && demo.shown_label !== demo.label && element("p", "wrong", "shown as " + demo.shown_label);
-      return element("td", demo ? "" : "quiet", demo ? element("div", "response", demo.rationale) : "not shown", relabelled);
+      if (!demo) return element("td", "quiet", "not shown");
+      return element("td", "", element("div", "response", demo.rationale), relabelled, scores(demo.quality, demo.masked));
     });
     return element("tr", "", itemHeader(uses[0]), ...shown);
   });
@@ -71,20 +72,31 @@ function markedResponse(text, span, runOnAt) {
   return element("div", "response", part(0, from).trimStart(), mark, part(to, end), runOn);
 }
 
+function scores(quality, masked) {
+  return typeof quality === "number" && element("p", "quiet", `quality ${quality.toFixed(2)}, masked ${masked.toFixed(2)}`);
+}
+
+function sampleList(samples, answer) {
+  if (!samples.length) return null;
+  const agreeing = samples.filter(([own]) => own !== null && own === answer).length;
+  const rows = samples.map(([own, text]) => element("p", "response", element("b", "", (own ?? "unanswered") + ": "), text));
+  return element("details", "", element("summary", "quiet", `${agreeing} of ${samples.length} samples`), ...rows);
+}
+
 function responseCell(condition, cell, index) {
   const item = data.items[index];
   if (!cell?.rows[index]) {
     const error = errors.get(JSON.stringify([...placeOf(condition), item.id]));
     return element("td", "quiet", error ? "error: " + error : "not run");
   }
-  const [text, answer, span, runOnAt, ending, suffix] = cell.rows[index];
+  const [text, answer, span, runOnAt, ending, suffix, samples, quality, masked] = cell.rows[index];
   const right = answer === item.label;
   const button = element("button", "", "prompt");
   button.addEventListener("click", () => showPrompt(cell, suffix));
   const note = { length: "cut off", reasoning_length: "cut off while reasoning", refusal: "refused" }[ending];
   const verdict = element("span", right ? "right" : "wrong", (right ? "✓ " : "✗ ") + (answer ?? "unanswered"));
   const line = element("p", "verdict", verdict, note && element("span", "quiet", note), button);
-  return element("td", "", line, markedResponse(text, span, runOnAt));
+  return element("td", "", line, markedResponse(text, span, runOnAt), scores(quality, masked), sampleList(samples, answer));
 }
 
 function showItems() {

@@ -1,0 +1,66 @@
+"""quality = fit × merit. Fit tells a rationale from its controls; merit is whether people would accept it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from selfinstruct.judging.cases import Case, Strangers, dummy
+from selfinstruct.judging.heads import Features, Head, fitted, probability
+from selfinstruct.judging.overlap import Commonness, overlaps
+from selfinstruct.judging.reader import Impression
+from selfinstruct.prompting.wording import Wording
+
+_OWN, _DUMMY, _MOVED = range(3)
+# Chosen by cross-validation within the 70% of Wiegreffe et al.'s ratings that are trained on.
+_TRUST_IN_SIGNALS, _TRUST_IN_STATES = 0.3, 0.03
+_MOST_LABELS_APART = 8
+
+Scores = NDArray[np.float64]
+
+
+def learn_fit(cases: Sequence[Case], wording: Wording, common: Commonness) -> Head:
+    strangers = Strangers([case.example for case in cases])
+    kinds = {
+        _OWN: cases,
+        _DUMMY: [dummy(case.example, wording) for case in cases],
+        _MOVED: [moved for case in cases if (moved := strangers.moved(case))],
+    }
+    features = overlaps([case for own in kinds.values() for case in own], common)
+    return fitted(features, [kind for kind, own in kinds.items() for _ in own])
+
+
+def fit(head: Head, cases: Sequence[Case], common: Commonness) -> Scores:
+    return probability(head, overlaps(cases, common), _OWN)
+
+
+class Evidence(NamedTuple):
+    signals: Features  # a few, each with a meaning
+    states: Features  # the reader's: hundreds
+
+
+def evidence(
+    cases: Sequence[Case], masked: Scores, impressions: Sequence[Impression], labels: Sequence[str], common: Commonness
+) -> Evidence:
+    has_label = np.array([[case.example.label == label for label in labels] for case in cases])
+    surprises = [_surprises(impression.surprise) for impression in impressions]
+    states = np.array([impression.state for impression in impressions])
+    # What makes a rationale good differs between labels, so each also gets weights of its own.
+    by_label = [states * column[:, None] for column in has_label.T] if len(labels) <= _MOST_LABELS_APART else []
+    signals = np.column_stack([masked, np.log(masked + 1e-3), has_label, overlaps(cases, common), surprises])
+    return Evidence(signals, np.hstack([states, *by_label]))
+
+
+def _surprises(surprise: NDArray[np.float32]) -> list[float]:
+    """Overall, at its worst, and at the full stop, which is unlikely after a thought that is not finished."""
+    return [float(value) for value in (surprise.mean(), np.log1p(surprise.sum()), surprise.max(), surprise[-1])]
+
+
+def learn_merit(seen: Evidence, accepted: Sequence[bool]) -> Head:
+    trust = np.repeat([_TRUST_IN_SIGNALS, _TRUST_IN_STATES], [part.shape[1] for part in seen])
+    return fitted(np.hstack(seen), [int(verdict) for verdict in accepted], trust)
+
+
+def merit(head: Head, seen: Evidence) -> Scores:
+    return probability(head, np.hstack(seen), 1)

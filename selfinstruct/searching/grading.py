@@ -1,0 +1,58 @@
+"""Grade entrants on the development split. Nothing here is given a test item."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from selfinstruct.analysis.measures import verdict_fields
+from selfinstruct.completing import Completer
+from selfinstruct.errors import RunError, counted
+from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.schema import Rule
+from selfinstruct.prompting.layout import Layout
+from selfinstruct.text import chance
+from selfinstruct.types import Example, Prefix, Request, Sampling
+
+
+def in_fair_order(items: Sequence[Example], has_classes: bool) -> list[Example]:
+    """Shuffled so that the first few, which decide the first round, have the classes in proportion."""
+    classes = defaultdict(list)
+    for item in sorted(items, key=lambda item: chance("dev", item.key)):
+        classes[item.label if has_classes else ""].append(item)
+    spread = [((rank + 0.5) / len(own), item) for own in classes.values() for rank, item in enumerate(own)]
+    return [item for _, item in sorted(spread, key=lambda pair: pair[0])]
+
+
+@dataclass
+class Grader:
+    models: Completer
+    target: Model
+    layout: Layout
+    sampling: Sampling
+    rule: Rule
+    prefixes: Sequence[Prefix]
+    items: Sequence[Example]
+
+    def __call__(self, field: list[int], size: int) -> list[int]:
+        """How many of the first `size` items each entrant gets right."""
+        asked = [(entrant, item) for entrant in field for item in self.items[:size]]
+        requests = [Request(self.layout.prompt(self.prefixes[entrant], item), self.sampling) for entrant, item in asked]
+        keys = self.models.look_up(self.target, requests)
+        if pending := self.models.pending(keys, requests):
+            self.models.check(self.target, requests, [f"the development item {item.id}" for _, item in asked])
+            self.models.complete(self.target, pending, f"{len(field)} prompts on {size} items")
+        right = dict.fromkeys(field, 0)
+        for (entrant, item), key in zip(asked, keys, strict=True):
+            if key not in self.models.completions:
+                raise RunError(self._failed(keys, key, item))
+            verdict = self.layout.wording.task.judge(self.models.completions[key].text, item.options)
+            right[entrant] += verdict_fields(verdict, self.rule)["predicted"] == item.label
+        return list(right.values())
+
+    def _failed(self, keys: Sequence[str], key: str, item: Example) -> str:
+        count = sum(key not in self.models.completions for key in keys)
+        return (
+            f"{counted(count, 'development request')} failed, such as that for {item.id}: "
+            f"{self.models.failures[key].message.rstrip('.')}. A failure must not decide the search, so it has "
+            "stopped. The same command retries; if an item always fails, take it out of the development split."
+        )

@@ -1,0 +1,85 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import selfinstruct
+from selfinstruct import InputError
+from selfinstruct.analysis.voting import votes
+from tests.server import LABELS, error, text_of
+from tests.support import SMALL_MODEL
+
+
+@pytest.mark.parametrize(
+    "answers, vote, confidence, tied",
+    [
+        ("abb", "b", 2 / 3, False),
+        ("baab", "b", 1 / 2, True),
+        ("-cab", "c", 1 / 4, True),
+        ("---a", "a", 1 / 4, False),
+        ("--", None, 0, False),
+    ],
+)
+def test_the_majority_wins_and_a_tie_goes_to_the_earliest(answers, vote, confidence, tied):
+    rules = ("predicted", "predicted_stated", "predicted_last_word")
+    rows = [
+        {"seed": 0, "id": "x", "sample": sample} | dict.fromkeys(rules, answer.strip("-") or None)
+        for sample, answer in enumerate(answers)
+    ]
+    (voted,) = votes(rows[::-1], len(rows))
+    assert (voted["predicted"], voted["confidence"], voted["tied"]) == (vote, confidence, tied)
+
+
+@pytest.fixture
+def voting(experiment, server):
+    server.answer = lambda body: f"The answer is {LABELS[body.get('seed', 0) % 3]}."
+    return experiment | {"conditions": {"vote": {"samples": [1, 5]}}, "baseline": "vote[samples=1]"}
+
+
+def test_the_vote_is_what_is_scored(voting, server):
+    run = selfinstruct.run(voting)
+    assert sorted(body["temperature"] for body in server.requests) == [0] * 12 + [0.7] * 60
+    samples = run.responses.dropna(subset="sample")
+    items = [list(rows.predicted) for _, rows in samples.sort_values("sample").groupby("id")]
+    majority = [max(answers, key=answers.count) for answers in items]
+    row = run.summary.iloc[1]
+    assert list(samples.groupby("id").vote.first()) == majority
+    assert row.accuracy == pytest.approx((samples.groupby("id").label.first() == majority).mean())
+    assert row.accuracy_one_sample == pytest.approx((samples.label == samples.predicted).mean())
+    assert row.confidence == pytest.approx(sum(map(list.count, items, majority)) / 60)
+    assert (row.n, row.n_paired, row.missing) == (12, 12, 0)
+    assert "Votes" in str(run) and selfinstruct.report(run).render("json") == run.render("json")
+
+
+def test_each_sample_is_cached_on_its_own(voting, server):
+    selfinstruct.run(voting | {"conditions": {"a": {"samples": 3}}, "baseline": "a"}, out="three")
+    selfinstruct.run(voting | {"conditions": {"a": {"samples": 5}}, "baseline": "a"}, out="five")
+    assert len(server.requests) == len({(text_of(body), body["seed"]) for body in server.requests}) == 60
+
+
+def test_an_item_with_a_failed_sample_has_no_vote_until_it_is_retried(voting, server):
+    usual, faults = server.answer, [error(400)]
+    server.answer = lambda body: faults.pop() if "seed" in body and faults else usual(body)
+    voting["target"]["concurrency"] = 1
+    row = selfinstruct.run(voting).summary.iloc[1]
+    assert (row.n, row.errors, row.missing) == (11, 1, 0)
+    assert selfinstruct.run(voting).summary.n[1] == 12 and len(server.requests) == 73
+
+
+def test_only_a_run_with_votes_is_closed_to_the_first_release(voting, experiment):
+    for name, settings, version in (("plain", experiment, 1), ("voted", voting, 2)):
+        selfinstruct.run(settings, out=name)
+        assert json.loads(Path(name, "manifest.json").read_text())["format_version"] == version
+
+
+def test_greedy_samples_are_refused(experiment):
+    with pytest.raises(InputError, match=r"conditions\.none\.temperature: at temperature 0"):
+        selfinstruct.run(experiment, set={"conditions.none": {"samples": 3, "temperature": 0}})
+
+
+def test_a_real_model_draws_different_samples(experiment):
+    changes = {"conditions": {"a": {"rationale": "dataset", "samples": 4, "temperature": 1.2}}}
+    run = selfinstruct.run(
+        experiment | changes, target=f"transformers:{SMALL_MODEL}", limit=1, set={"generation.max_tokens": 10}
+    )
+    assert run.responses.response.nunique() > 2
