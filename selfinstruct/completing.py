@@ -124,6 +124,14 @@ class Completer:
         if arrived < wanted:
             raise RunError(f"{model.title}: the backend answered {arrived:,} of {counted(wanted, 'request')}.")
 
+    def answer(self, model: Model, requests: Sequence[Request], places: Sequence[str], title: str) -> list[str]:
+        """Look up, check and complete. Each of the keys is then in `completions` or `failures`."""
+        keys = self.look_up(model, requests)
+        if pending := self.pending(keys, requests):
+            self.check(model, requests, places)
+            self.complete(model, pending, title)
+        return keys
+
     def hold(self, backend: B) -> B:
         """Give this backend the memory, for work other than completing."""
         self._engine(backend)

@@ -15,6 +15,14 @@ class RunError(Exception):
     """The run cannot go on. What was done is saved, and the same command resumes it."""
 
 
+def refuse_newer(place: object, kind: str, version: int, known: int, or_else: str = "") -> None:
+    if version > known:
+        raise InputError(
+            f"{place}: this {kind} has format {version}, and this release reads up to {known}. "
+            f"Upgrade selfinstruct{or_else}."
+        )
+
+
 def suggest(given: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or all of them."""
     names = list(valid)

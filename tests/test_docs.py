@@ -10,11 +10,11 @@ import typer.main
 from selfinstruct.cli.commands import app
 from selfinstruct.experiment.load import load
 from selfinstruct.experiment.model import Generation, Model
-from selfinstruct.experiment.schema import Condition, Data, Experiment, TaskSpec
+from selfinstruct.experiment.schema import Condition, Data, Experiment, Search, TaskSpec
 from selfinstruct.experiment.yaml_file import parse
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALLEST = {"data": {"source": "data.csv"}, "conditions": {"a": {}}}
 
 
@@ -39,12 +39,16 @@ def test_experiments_load(text):
 
 def test_every_key_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    keys = {
-        key for section in (Experiment, TaskSpec, Data, Condition, Model, Generation) for key in section.model_fields
-    }
+    sections = (Experiment, TaskSpec, Data, Condition, Search, Model, Generation)
+    keys = {key for section in sections for key in section.model_fields}
     assert {key for key in keys if not re.search(rf"`{key}\b", manual)} == set()
 
 
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert links and [link for page, link in links if not Path(page.parent, link).exists()] == []
+
+
+def test_make_commands_exist():
+    named = {target for page in PAGES for target in re.findall(r"(?:`|^)make ([\w-]+)", page.read_text(), re.M)}
+    assert named and named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))

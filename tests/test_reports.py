@@ -137,6 +137,16 @@ def test_the_exact_prompt_is_reached_by_keyboard(page, run):
     expect(page.locator("#prompt")).to_be_hidden()
 
 
+def test_a_vote_shows_its_samples(browser, experiment, server):
+    server.answer = lambda body: f"{SCRIPT} The answer is neutral."
+    run = selfinstruct.run(experiment | {"conditions": {"vote": {"samples": 3}}})
+    with browser.new_page() as page:
+        page.goto((run.path / "report.html").resolve().as_uri())
+        samples = page.locator("#items details").first
+        samples.get_by_text("3 of 3 samples").click()
+        expect(samples.locator("p")).to_have_text([f"neutral: {SCRIPT} The answer is neutral."] * 3)
+
+
 def test_dark_and_narrow(page):
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(20, 23, 29)")

@@ -6,10 +6,14 @@ import sqlite3
 import struct
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import selfinstruct
 from selfinstruct.backends.local.compression import artefacts
+from selfinstruct.judging import judge, quality
+from selfinstruct.judging.cases import Case
+from selfinstruct.judging.reader import Impression
 from selfinstruct.store import cache, folder
 
 STORED = Path(__file__).with_name("stored")
@@ -53,3 +57,14 @@ def test_a_stored_cache_still_answers(stored):
     Path("cache").mkdir()
     sqlite3.connect("cache/completions.sqlite").executescript(Path("cache.sql").read_text()).connection.close()
     assert agrees(selfinstruct.run("experiment.yaml", out="new"), stored)
+
+
+def test_a_judge_of_version_1_gives_the_same_scores():
+    """The numbers in it are made up. Real ones mean something only while each feature keeps its place and its definition."""
+    record = judge.read_record(STORED / "judge-1")
+    inputs = {"premise": "A brown dog is running.", "hypothesis": "The dog runs home."}
+    cases = [Case(selfinstruct.Example("x", inputs, "neutral"), "a brown dog need not run home")]
+    impressions = [Impression(np.array([1.0, 4.0, 0.5]), np.array([0.3, -0.2]))]
+    evidence = quality.evidence(cases, np.array([0.6]), impressions, record["labels"], record["commonness"])
+    assert quality.fit(record["fit"], cases, record["commonness"])[0] == pytest.approx(0.53435323)
+    assert quality.merit(record["merit"], evidence)[0] == pytest.approx(0.97337946)

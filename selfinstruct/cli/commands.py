@@ -8,6 +8,8 @@ import typer
 from typer import Argument, Option
 
 import selfinstruct
+from selfinstruct.cli.flags import ALL, Experiment, Format, RunFolder, Task, taking, without
+from selfinstruct.cli.training import gist, judge
 from selfinstruct.errors import InputError, log, suggest
 
 app = typer.Typer(
@@ -18,30 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Experiment = Annotated[str, Argument(help="An experiment file, or the name of a shipped one.")]
-Target = Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of the file's target.")]
-Helper = Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of the file's helper.")]
-Limit = Annotated[int | None, Option(min=1, metavar="N", help="Use the first N test items.")]
-DataDir = Annotated[Path | None, Option(metavar="DIR", help="Look for DIR/SET/SPLIT.* before downloading.")]
-CacheDir = Annotated[Path | None, Option(metavar="DIR", help="Where responses and downloads are kept.")]
-Set = Annotated[list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of the file. Repeatable.")]
-AllowHost = Annotated[list[str] | None, Option(metavar="HOST", help="Let the file send data and a key to this host.")]
-RemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with a model.")]
-Workers = Annotated[int | None, Option(min=1, metavar="N", help="Run local models on N Ray workers.")]
-RayAddress = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run with other settings.")]
-RunFolder = Annotated[Path, Argument(help="A run folder.")]
-Format = Annotated[str, Option(help="table, md, csv, json or latex.")]
-Task = Annotated[str | None, Option(help="nli, math, or an experiment file that describes the task.")]
+app.add_typer(gist, name="gist")
+app.add_typer(judge, name="judge")
 
 _TEXT_FORMATS = ("table", "md", "csv", "json", "latex")
 _PLOT_FORMATS = ("png", "svg", "pdf")
-
-
-def _passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
-    """A command's arguments, which its function takes under the same names."""
-    return {name: value for name, value in arguments.items() if name not in own}
 
 
 def _show(result: "selfinstruct.Summary", format: str = "table") -> None:
@@ -59,43 +42,17 @@ def _show_run(result: "selfinstruct.Run") -> None:
 
 
 @app.command()
-def run(
-    experiment: Experiment,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default results/NAME.")] = None,
-    target: Target = None,
-    helper: Helper = None,
-    limit: Limit = None,
-    data_dir: DataDir = None,
-    cache_dir: CacheDir = None,
-    set: Set = None,
-    overwrite: Overwrite = False,
-    allow_host: AllowHost = None,
-    trust_remote_code: RemoteCode = False,
-    workers: Workers = None,
-    ray_address: RayAddress = None,
-) -> None:
+@taking(ALL)
+def run(experiment: Experiment, **options: Any) -> None:
     """Run an experiment, or carry it on, and print its table."""
-    _show_run(selfinstruct.run(**_passed_on(locals())))
+    _show_run(selfinstruct.run(experiment, **options))
 
 
 @app.command()
-def search(
-    experiment: Experiment,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default results/NAME-search.")] = None,
-    target: Target = None,
-    helper: Helper = None,
-    limit: Limit = None,
-    data_dir: DataDir = None,
-    cache_dir: CacheDir = None,
-    set: Set = None,
-    overwrite: Overwrite = False,
-    allow_host: AllowHost = None,
-    trust_remote_code: RemoteCode = False,
-    workers: Workers = None,
-    ray_address: RayAddress = None,
-) -> None:
+@taking(ALL)
+def search(experiment: Experiment, **options: Any) -> None:
     """Find the best prompt on the development split, and test it once."""
-    _show_run(selfinstruct.search(**_passed_on(locals())))
+    _show_run(selfinstruct.search(experiment, **options))
 
 
 @app.command()
@@ -109,31 +66,20 @@ def export(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write it here, and not to standard output.")] = None,
 ) -> None:
     """Write a run's prompt for use elsewhere."""
-    text = selfinstruct.export(**_passed_on(locals()))
+    text = selfinstruct.export(**locals())
     sys.stdout.write("" if out else text)
 
 
 @app.command()
+@taking(ALL, hidden={"out", "overwrite", "allow_host", "workers", "ray_address"})
 def plan(
     experiment: Experiment,
     prompts: Annotated[bool, Option("--prompts", help="Also print one prompt for each condition.")] = False,
     format: Format = "table",
-    target: Target = None,
-    helper: Helper = None,
-    limit: Limit = None,
-    data_dir: DataDir = None,
-    cache_dir: CacheDir = None,
-    set: Set = None,
-    trust_remote_code: RemoteCode = False,
-    # Taken and ignored, so that any `run` command becomes a plan by changing one word.
-    out: Annotated[Path | None, Option(hidden=True)] = None,
-    overwrite: Annotated[bool, Option("--overwrite", hidden=True)] = False,
-    allow_host: Annotated[list[str] | None, Option(hidden=True)] = None,
-    workers: Annotated[int | None, Option(hidden=True)] = None,
-    ray_address: Annotated[str | None, Option(hidden=True)] = None,
+    **options: Any,
 ) -> None:
     """Show what a run would send and cost. Calls no model."""
-    result = selfinstruct.plan(**_passed_on(locals(), "prompts", "format", "out", "overwrite"))
+    result = selfinstruct.plan(experiment, **without(options, "out", "overwrite"))
     for (name, condition), prompt in result.prompts.items() if prompts else ():
         turns = (f"[{message['role']}]\n{message['content']}" for message in prompt.messages)
         print(f"=== {name}: {condition} ===", *(turns if prompt.prefix.chat else [prompt.text]), "", sep="\n")
@@ -141,24 +87,15 @@ def plan(
 
 
 @app.command()
+@taking(ALL - {"overwrite"}, hidden={"out"})
 def rationales(
     experiment: Experiment,
     sheet: Annotated[Path | None, Option(metavar="FILE", help="Write a CSV for a person to fill in instead.")] = None,
     format: Format = "table",
-    target: Target = None,
-    helper: Helper = None,
-    limit: Limit = None,
-    data_dir: DataDir = None,
-    cache_dir: CacheDir = None,
-    set: Set = None,
-    allow_host: AllowHost = None,
-    trust_remote_code: RemoteCode = False,
-    workers: Workers = None,
-    ray_address: RayAddress = None,
-    out: Annotated[Path | None, Option(hidden=True)] = None,
+    **options: Any,
 ) -> None:
     """Run the helper stage alone, or write a sheet for a person."""
-    result = selfinstruct.rationales(**_passed_on(locals(), "format", "out"))
+    result = selfinstruct.rationales(experiment, sheet=sheet, **without(options, "out"))
     _show(result, format)
     if not result.complete:
         log.error("Error: the helper left some rationales unwritten.")
@@ -207,21 +144,22 @@ def compare(first: Path, second: Path, format: Format = "table") -> None:
 
 
 @app.command()
+@taking({"data_dir", "cache_dir"})
 def data(
     source: Annotated[str, Argument(help="A file, SET:SPLIT or hf:OWNER/NAME:SPLIT.")],
     task: Task = None,
     jsonl: Annotated[bool, Option("--jsonl", help="Print the examples.")] = False,
-    data_dir: DataDir = None,
-    cache_dir: CacheDir = None,
+    **options: Any,
 ) -> None:
     """Show how a data source is read."""
-    result = selfinstruct.data(**_passed_on(locals(), "jsonl"))
+    result = selfinstruct.data(source, task=task, **options)
     from selfinstruct.files import json_lines
 
     sys.stdout.writelines(json_lines(result.records) if jsonl else [result.render()])
 
 
 @app.command()
+@taking({"data_dir", "cache_dir"})
 def init(
     source: Annotated[str, Argument(help="Your labelled data.")],
     target: Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, as helper and target.")] = None,
@@ -230,72 +168,11 @@ def init(
     inputs: Annotated[
         list[str] | None, Option("--input", metavar="COLUMN", help="A column to read. Repeatable.")
     ] = None,
-    data_dir: DataDir = None,
-    cache_dir: CacheDir = None,
+    **options: Any,
 ) -> None:
     """Write an experiment for a data file."""
-    path = selfinstruct.init(**_passed_on(locals()))
+    path = selfinstruct.init(source, target=target, out=out, label=label, inputs=inputs, **options)
     print(f"Wrote {path}. Next: selfinstruct run {path}")
-
-
-gist = typer.Typer(help="Compress prefixes into a few tokens.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(gist, name="gist")
-
-
-@gist.command()
-def train(
-    experiment: Experiment,
-    target: Target = None,
-    helper: Helper = None,
-    data_dir: DataDir = None,
-    cache_dir: CacheDir = None,
-    set: Set = None,
-    allow_host: AllowHost = None,
-    trust_remote_code: RemoteCode = False,
-    limit: Annotated[int | None, Option(hidden=True)] = None,
-    out: Annotated[Path | None, Option(hidden=True)] = None,
-) -> None:
-    """Train what the experiment's `compress` conditions need, or carry on training it."""
-    _show(selfinstruct.gist_train(**_passed_on(locals(), "out")))
-
-
-judge = typer.Typer(help="Score rationales.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(judge, name="judge")
-
-
-@judge.command("train")
-def judge_train(
-    experiment: Experiment,
-    rationale: Annotated[
-        str | None, Option(metavar="SOURCE", help="dataset, helper or a file. By default dataset, if it has any.")
-    ] = None,
-    column: Annotated[str | None, Option(metavar="NAME", help="The file's column of rationales.")] = None,
-    ratings: Annotated[Path | None, Option(metavar="FILE", help="People's verdicts, for `quality` to learn.")] = None,
-    examples: Annotated[int | None, Option(min=1, metavar="N", help="Use at most N of the pool's rationales.")] = None,
-    epochs: Annotated[int | None, Option(min=1, metavar="N", help="By default 1, and more for a small pool.")] = None,
-    encoder: Annotated[str | None, Option(metavar="MODEL", help="The model to fine-tune. DistilBERT.")] = None,
-    reader: Annotated[str | None, Option(metavar="MODEL", help="With --ratings. SmolLM2-135M-Instruct.")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the judge that is there.")] = False,
-    helper: Helper = None,
-    data_dir: DataDir = None,
-    cache_dir: CacheDir = None,
-    set: Set = None,
-    allow_host: AllowHost = None,
-    trust_remote_code: RemoteCode = False,
-) -> None:
-    """Train a judge on the rationales of the experiment's pool."""
-    _show(selfinstruct.judge_train(**_passed_on(locals())))
-
-
-@judge.command("score")
-def judge_score(
-    run: RunFolder,
-    judge: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
-    format: Format = "table",
-) -> None:
-    """Add `masked` and `quality` to a run's responses, demonstrations and report."""
-    _show(selfinstruct.judge_score(run, judge=judge), format)
 
 
 @app.command("list")

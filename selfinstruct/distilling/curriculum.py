@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import yaml
 
-from selfinstruct.demos.draw import Pool
 from selfinstruct.errors import InputError
 from selfinstruct.experiment.schema import Condition
 from selfinstruct.files import shipped
@@ -30,8 +29,7 @@ def _variations() -> Any:
 
 class Curriculum:
     def __init__(self, study: Study, need: Need) -> None:
-        self.study, self.need = study, need
-        self.pool = Pool(study.corpus.pool, study.task.labels)
+        self.study, self.need, self.pool = study, need, study.pool
 
     def groups(self) -> list[list[Request]]:
         """The requests of each lesson."""
@@ -83,6 +81,4 @@ class Curriculum:
         return items[:count]
 
     def _requests(self, prefix: Prefix, items: Sequence[Example]) -> list[Request]:
-        # A layout keeps items by id, and a pool row may have the id of a test item, so this one is new.
-        layout = Layout(self.need.layout.wording, self.need.layout.format, self.need.layout.demos_as)
-        return [Request(layout.prompt(prefix, item), self.need.sampling) for item in items]
+        return [Request(self.need.layout.prompt(prefix, item), self.need.sampling) for item in items]

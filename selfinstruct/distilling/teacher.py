@@ -31,10 +31,7 @@ class Teacher:
     def lessons(self, groups: Sequence[Sequence[Request]]) -> list[Lesson]:
         """One for each group, whose requests share a prefix. Responses go through the cache, like any others."""
         model, requests = self.backend.model, [request for group in groups for request in group]
-        keys = self.models.look_up(model, requests)
-        if pending := self.models.pending(keys, requests):
-            self.models.check(model, requests, ["a training prompt"] * len(requests))
-            self.models.complete(model, pending, "teacher")
+        keys = self.models.answer(model, requests, ["a training prompt"] * len(requests), "teacher")
         self.model = self.models.hold(self.backend).exact_model()
         remaining = iter(keys)
         return [self._lesson(group, [next(remaining) for _ in group]) for group in groups]

@@ -59,10 +59,10 @@ def write_rationales(
         helper = waiting[0].helper
         for _ in range(attempts):
             requests = [commission.request(models) for commission in waiting]
-            keys = models.look_up(helper, requests)
-            if (pending := models.pending(keys, requests)) and not cached_only:
-                models.check(helper, requests, [f"the rationale of {c.example.id}" for c in waiting])
-                models.complete(helper, pending, "helper")
+            places = [f"the rationale of {commission.example.id}" for commission in waiting]
+            keys = (
+                models.look_up(helper, requests) if cached_only else models.answer(helper, requests, places, "helper")
+            )
             asked = zip(waiting, keys, requests, strict=True)
             waiting = [c for c, key, request in asked if not _settle(c, key, request, models, checked)]
         for commission in waiting:

@@ -13,7 +13,7 @@ import numpy as np
 
 from selfinstruct.backends.base import Permissions
 from selfinstruct.backends.local.transformers import Transformers
-from selfinstruct.errors import InputError, listed
+from selfinstruct.errors import InputError, listed, refuse_newer
 from selfinstruct.experiment.model import Model
 from selfinstruct.files import json_text, save_text
 from selfinstruct.judging import quality
@@ -88,17 +88,12 @@ class Judge:
 def read_record(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        newer = record["format_version"] > FORMAT_VERSION
+        refuse_newer(folder, "judge", record["format_version"], FORMAT_VERSION)
     except (FileNotFoundError, NotADirectoryError) as error:
         advice = "Make one with `selfinstruct judge train EXPERIMENT`, or name its folder with --judge."
         raise InputError(f"{folder}: there is no judge here. {advice}") from error
     except (ValueError, KeyError, TypeError):
-        record, newer = {}, False
-    if newer:
-        raise InputError(
-            f"{folder}: this judge has format {record['format_version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade selfinstruct."
-        )
+        record = {}
     if _KEYS - record.keys():
         raise InputError(f"{folder / RECORD}: it is damaged. Train the judge again, with --overwrite.")
     return dict(record)

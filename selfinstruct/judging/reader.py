@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from selfinstruct.backends.local.forking import forked
 from selfinstruct.backends.local.transformers import Transformers
 from selfinstruct.errors import InputError
 from selfinstruct.judging.cases import Case
@@ -59,9 +60,7 @@ class Reader:
         model = self.backend.load().model
         sizes = [len(tail) for tail in tails]
         tokens = torch.tensor([*head, *(token for tail in tails for token in tail)])
-        owner = torch.arange(len(tails) + 1).repeat_interleave(torch.tensor([len(head), *sizes]))
-        positions = torch.cat([torch.arange(len(head)), *(len(head) + torch.arange(size) for size in sizes)])
-        visible = ((owner[:, None] == owner) | (owner == 0)).tril()
+        positions, visible = forked(len(head), tails)
         mask = torch.zeros(visible.shape, dtype=model.dtype).masked_fill(~visible, torch.finfo(model.dtype).min)
         before = torch.arange(len(head), len(tokens)) - 1
         before[positions[len(head) :] == len(head)] = len(head) - 1

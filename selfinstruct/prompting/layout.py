@@ -17,7 +17,7 @@ class Layout:
     wording: Wording
     format: Format
     demos_as: str = "turns"
-    _suffixes: dict[str, str] = field(default_factory=dict)
+    _suffixes: dict[tuple[str, str], str] = field(default_factory=dict)
 
     @property
     def _in_turns(self) -> bool:
@@ -59,9 +59,9 @@ class Layout:
         return Prefix(self.format == "chat", (), self._frame()[0] + text + leads[-1])
 
     def prompt(self, prefix: Prefix, item: Example) -> Prompt:
-        if item.id not in self._suffixes:
-            self._suffixes[item.id] = self.wording.render("item", item) + self._ending()
-        return Prompt(prefix, self._suffixes[item.id])
+        if (known_as := (item.id, item.key)) not in self._suffixes:  # two splits may number their rows alike
+            self._suffixes[known_as] = self.wording.render("item", item) + self._ending()
+        return Prompt(prefix, self._suffixes[known_as])
 
     def question(self, text: str) -> Prompt:
         """A prompt with no demonstrations, as the helper gets."""

@@ -37,10 +37,8 @@ class Grader:
         """How many of the first `size` items each entrant gets right."""
         asked = [(entrant, item) for entrant in field for item in self.items[:size]]
         requests = [Request(self.layout.prompt(self.prefixes[entrant], item), self.sampling) for entrant, item in asked]
-        keys = self.models.look_up(self.target, requests)
-        if pending := self.models.pending(keys, requests):
-            self.models.check(self.target, requests, [f"the development item {item.id}" for _, item in asked])
-            self.models.complete(self.target, pending, f"{len(field)} prompts on {size} items")
+        places = [f"the development item {item.id}" for _, item in asked]
+        keys = self.models.answer(self.target, requests, places, f"{len(field)} prompts on {size} items")
         right = dict.fromkeys(field, 0)
         for (entrant, item), key in zip(asked, keys, strict=True):
             if key not in self.models.completions:

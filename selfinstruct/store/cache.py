@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from selfinstruct.errors import InputError, RunError, log
+from selfinstruct.errors import RunError, log, refuse_newer
 from selfinstruct.types import Completion, Prefix, Request, Sampling
 
 FORMAT_VERSION = 1
@@ -92,10 +92,7 @@ class Cache:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 self.close()
-                raise InputError(
-                    f"{self.path}: this cache has format {version}, and this release reads up to {FORMAT_VERSION}. "
-                    "Upgrade selfinstruct, or choose another --cache-dir."
-                )
+                refuse_newer(self.path, "cache", version, FORMAT_VERSION, ", or choose another --cache-dir")
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = NORMAL")
             if not version:

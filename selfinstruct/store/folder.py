@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from selfinstruct.errors import InputError, RunError
+from selfinstruct.errors import InputError, RunError, refuse_newer
 from selfinstruct.files import json_lines, json_text, replacing, write_lines
 from selfinstruct.text import digest
 from selfinstruct.types import Completion, Compression, Message, Prefix, Prompt
@@ -111,11 +111,7 @@ class RunFolder:
         manifest = self._parsed(MANIFEST, (self.path / MANIFEST).read_bytes())
         if not isinstance(version := manifest.get("format_version"), int):
             raise DamagedFolder(f"{self.path / MANIFEST}: it has no format_version, so selfinstruct did not write it.")
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path}: this run has format {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade selfinstruct."
-            )
+        refuse_newer(self.path, "run", version, FORMAT_VERSION)
         return Record(manifest, **{name: self._rows(f"{name}.jsonl") for name in _tables(manifest)})
 
     def write(self, record: Record, derived: Mapping[str, str]) -> None:

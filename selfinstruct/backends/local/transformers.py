@@ -1,6 +1,7 @@
 """The transformers backend: load the model, choose its path, and size the batch."""
 
 import gc
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -88,15 +89,18 @@ class Transformers(LocalBackend):
         return self.load().model
 
     def _heads(self, requests: Sequence[Request], packed: bool) -> dict[Prefix, Head]:
-        heads = {}
+        learned = defaultdict(list)
         for prefix in {request.prompt.prefix for request in requests}:
             if (how := prefix.compression) and how.method != "cut":
-                from selfinstruct.backends.local.compression.artefacts import read_tensors
-                from selfinstruct.backends.local.compression.compressors import compressor
+                learned[how.method, how.tokens, how.artefact].append((prefix, how.source or prefix))
+        heads = {}
+        for (method, tokens, artefact), prefixes in learned.items():
+            from selfinstruct.backends.local.compression.artefacts import read_tensors
+            from selfinstruct.backends.local.compression.compressors import compressor
 
-                with compressor(how.method, self.exact_model(packed), [0] * how.tokens) as trained:
-                    trained.restore(read_tensors(how.artefact))
-                    heads[prefix] = trained.head(self.prefix_tokens(how.source or prefix))
+            with compressor(method, self.exact_model(packed), [0] * tokens) as trained:
+                trained.restore(read_tensors(artefact))
+                heads |= {prefix: trained.head(self.prefix_tokens(source)) for prefix, source in prefixes}
         return heads
 
     def _note_fallback(self, reason: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from selfinstruct.errors import InputError
+from selfinstruct.errors import InputError, refuse_newer
 from selfinstruct.files import replacing
 from selfinstruct.text import digest
 
@@ -34,11 +34,7 @@ def read_record(path: Path) -> Record:
             stored = json.loads(file.metadata()["selfinstruct"])
     except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: not a whole selfinstruct artefact ({error}). Delete it, and train again.") from error
-    if stored["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: this artefact has format {stored['format_version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade selfinstruct."
-        )
+    refuse_newer(path, "artefact", stored["format_version"], FORMAT_VERSION)
     return dict(stored["record"])
 
 

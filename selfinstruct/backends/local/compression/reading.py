@@ -8,6 +8,7 @@ import torch
 from transformers import AttentionInterface
 
 from selfinstruct.backends.local.exactness import attention_replaced
+from selfinstruct.backends.local.forking import forked
 
 _IMPLEMENTATION = "selfinstruct_masked"
 
@@ -58,10 +59,7 @@ def read(
     earlier = earlier or {}
     start = next((keys.shape[2] for keys, _ in earlier.values()), 0)
     fork = start + len(stem)
-    owners = torch.tensor([0] * fork + [n for n, branch in enumerate(branches, start=1) for _ in branch])
-    positions = [*range(start, fork), *(fork + step for branch in branches for step in range(len(branch)))]
-    order = torch.arange(len(owners))
-    visible = (order <= order[start:, None]) & ((owners == 0) | (owners == owners[start:, None]))
+    positions, visible = (part[start:] for part in forked(fork, branches))
     if bottleneck:
         gate = fork - bottleneck
         visible[fork - start :, :gate] = False
@@ -72,7 +70,7 @@ def read(
     with attention_replaced(model, _IMPLEMENTATION):
         logits = model(
             inputs_embeds=torch.cat((stem.to(tokens.dtype), tokens))[None],
-            position_ids=torch.tensor([positions], device=model.device),
+            position_ids=positions[None].to(model.device),
             logits_to_keep=torch.tensor([len(stem) + place for place in scored] or [0], device=model.device),
             use_cache=False,
             masked_pass=current,
