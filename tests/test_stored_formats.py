@@ -60,7 +60,7 @@ def test_a_stored_cache_still_answers(stored):
 
 
 def test_a_judge_of_version_1_gives_the_same_scores():
-    """The numbers in it are made up. Real ones mean something only while each feature keeps its place and its definition."""
+    """Its weights are made up. Real ones hold only while each feature keeps its place and its definition."""
     record = judge.read_record(STORED / "judge-1")
     inputs = {"premise": "A brown dog is running.", "hypothesis": "The dog runs home."}
     cases = [Case(selfinstruct.Example("x", inputs, "neutral"), "a brown dog need not run home")]
