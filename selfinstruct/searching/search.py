@@ -75,7 +75,8 @@ class SearchedDemonstrations(Demonstrations):
         ]
 
     def settings(self) -> dict[str, Any]:
-        return {"search": self.search.model_dump() | {"seed": self.seed, "dev": fingerprint(self.study.corpus.dev)}}
+        changed = self.search.model_dump(exclude_defaults=True)
+        return {"search": changed | {"seed": self.seed, "dev": fingerprint(self.study.corpus.dev)}}
 
     def provenance(self) -> dict[str, Any]:
         return {"search": self._outcome}
