@@ -93,7 +93,7 @@ class Transformers(LocalBackend):
         for prefix in {request.prompt.prefix for request in requests}:
             if (how := prefix.compression) and how.method != "cut":
                 learned[how.method, how.tokens, how.artefact].append((prefix, how.source or prefix))
-        heads = {}
+        heads: dict[Prefix, Head] = {}
         for (method, tokens, artefact), prefixes in learned.items():
             from selfinstruct.backends.local.compression.artefacts import read_tensors
             from selfinstruct.backends.local.compression.compressors import compressor
