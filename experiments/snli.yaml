@@ -1,4 +1,4 @@
-# For `selfinstruct search snli`: about an hour and 10 GB on two cores.
+# For `selfinstruct search snli`: about 45 minutes and 10 GB on two cores.
 name: snli
 description: Can a search over the helper's rationales beat its first try? Run it with `selfinstruct search`.
 task: nli

@@ -21,7 +21,7 @@ def judge_tables(rows: Sequence[Row]) -> list[TextTable]:
         keys = {score: score, "moved": f"{score}_moved", "dummy": f"{score}_dummy", "demos": f"demo_{score}"}
         return [CONDITION, *((name, shown(key, _score)) for name, key in keys.items())]
 
-    share: Column = ("responses with a rationale, %", shown("with_rationale"))
+    share: Column = ("scored, %", shown("with_rationale"))
     return [
         table("Rationales: quality, which reads the item too", rows, [*columns("quality"), share], is_main=True),
         table("Rationales: masked, which reads only the rationale", rows, columns("masked"), is_main=True),
