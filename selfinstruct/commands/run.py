@@ -11,7 +11,6 @@ from selfinstruct.experiment.schema import Rule
 from selfinstruct.files import replacing, save_text
 from selfinstruct.reporting.document import run_document
 from selfinstruct.reporting.tables import Document
-from selfinstruct.running.demonstrations import Demonstrations
 from selfinstruct.running.runner import run_study
 from selfinstruct.running.study import Options, Study
 from selfinstruct.store.folder import DamagedFolder, RunFolder
@@ -84,7 +83,7 @@ def run(
     """Run an experiment, or carry it on. If some requests failed, the result's `complete` is False."""
     study = Study(experiment, options)
     folder = RunFolder(Path(out or Path("results") / study.experiment.name).expanduser())
-    return Run(folder.path, run_study(study, Demonstrations(study), folder, overwrite))
+    return Run(folder.path, run_study(study, folder, overwrite))
 
 
 def report(run: str | Path | Run, *, scoring: Rule | None = None) -> Run:

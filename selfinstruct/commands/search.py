@@ -1,5 +1,6 @@
 """`search`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -19,5 +20,5 @@ def search(
     study = Study(with_finalists(load_with(experiment, options)), options)
     folder = RunFolder(Path(out or Path("results") / f"{study.experiment.name}-search").expanduser())
     winners = earlier_run(folder, overwrite).manifest.get("search", {}).get("winners_tested", [])
-    demos = SearchedDemonstrations(study, earlier_winners=winners)
-    return Run(folder.path, run_study(study, demos, folder, overwrite))
+    choose = partial(SearchedDemonstrations, earlier_winners=winners)
+    return Run(folder.path, run_study(study, folder, overwrite, choose))

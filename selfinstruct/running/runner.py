@@ -1,6 +1,6 @@
 """The stages in order: demonstrations, helper, targets, scorer, report."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.errors import InputError, RunError, counted, log
@@ -14,8 +14,10 @@ from selfinstruct.running.study import Study
 from selfinstruct.store.folder import DamagedFolder, Record, RunFolder
 
 
-def run_study(study: Study, demos: Demonstrations, folder: RunFolder, overwrite: bool) -> Results:
-    targets = study.targets()
+def run_study(
+    study: Study, folder: RunFolder, overwrite: bool, choose: Callable[[Study], Demonstrations] = Demonstrations
+) -> Results:
+    targets, demos = study.targets(), choose(study)
     with study.completer() as models:
         settings = decisive_settings(study, models) | demos.settings()
         with folder.locked():
