@@ -30,6 +30,11 @@ def chance(*parts: object) -> int:
     return int(digest(parts)[:16], 16)
 
 
+def shuffle(size: int, *parts: object) -> list[int]:
+    """The numbers below `size`, in an order that depends on `parts` alone."""
+    return sorted(range(size), key=lambda index: chance(*parts, index))
+
+
 def defused(cell: str) -> str:
     """Keep a spreadsheet from reading a CSV cell as a formula."""
     return "'" + cell if _FORMULA.match(cell) else cell

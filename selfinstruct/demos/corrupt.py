@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from selfinstruct.errors import InputError
 from selfinstruct.tasks.base import Task
-from selfinstruct.text import chance
+from selfinstruct.text import chance, shuffle
 from selfinstruct.types import Demonstration
 
 
@@ -49,8 +49,5 @@ def _moved_rationales(demos: list[Demonstration], order: Sequence[int]) -> list[
 
 def _permutation(size: int, seed: int, purpose: str, acceptable: Callable[[list[int]], bool]) -> list[int]:
     """The first acceptable shuffle: one that changes nothing would be no ablation."""
-    shuffles = (
-        [index for _, index in sorted((chance(purpose, seed, attempt, index), index) for index in range(size))]
-        for attempt in itertools.count()
-    )
+    shuffles = (shuffle(size, purpose, seed, attempt) for attempt in itertools.count())
     return next(filter(acceptable, shuffles))

@@ -12,7 +12,7 @@ from selfinstruct.backends.local.compression import artefacts
 from selfinstruct.backends.local.compression.compressors import Soft, compressor
 from selfinstruct.distilling.teacher import Lesson, Teacher, divergence
 from selfinstruct.errors import RunError, log
-from selfinstruct.text import chance
+from selfinstruct.text import shuffle
 
 CHECKPOINT_STEPS = 25
 # An embedding's rate is relative to its size, which differs widely between models.
@@ -47,7 +47,7 @@ def train(teacher: Teacher, lessons: Sequence[Lesson], record: artefacts.Record,
 
 def _lesson_for(step: int, lessons: Sequence[Lesson]) -> Lesson:
     epoch, place = divmod(step, len(lessons))
-    return lessons[sorted(range(len(lessons)), key=lambda index: chance("lesson", epoch, index))[place]]
+    return lessons[shuffle(len(lessons), "lesson", epoch)[place]]
 
 
 def _learn(teacher: Teacher, lesson: Lesson, student: Soft, optimizer: torch.optim.Optimizer) -> float:

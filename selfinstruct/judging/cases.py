@@ -26,10 +26,6 @@ def case_of(example: Example, text: str | None, task: Task) -> Case | None:
     return Case(example, rationale) if any(map(str.isalnum, rest)) else None
 
 
-def dummy(example: Example, wording: Wording) -> Case:
-    return Case(example, clause(wording.render("dummy", example, label=example.label), example.inputs.values()))
-
-
 class Strangers:
     """For an item, another of the same label and of another cluster, to which its rationale can be moved."""
 
@@ -45,3 +41,15 @@ class Strangers:
             if (other := others[(start + step) % len(others)]).cluster != own.cluster and other.key != own.key:
                 return Case(other, case.rationale)
         return None
+
+
+def with_controls(cases: Sequence[Case], strangers: Strangers, wording: Wording) -> dict[str, list[Case]]:
+    return {
+        "own": list(cases),
+        "moved": [moved for case in cases if (moved := strangers.moved(case))],
+        "dummy": [_dummy(case.example, wording) for case in cases],
+    }
+
+
+def _dummy(example: Example, wording: Wording) -> Case:
+    return Case(example, clause(wording.render("dummy", example, label=example.label), example.inputs.values()))

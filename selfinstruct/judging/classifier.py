@@ -15,7 +15,7 @@ from selfinstruct.errors import InputError, first_line
 from selfinstruct.judging.cases import Case
 from selfinstruct.judging.masking import label_pattern, masked
 from selfinstruct.tasks.base import Task
-from selfinstruct.text import chance
+from selfinstruct.text import chance, shuffle
 
 MAX_TOKENS = 128
 _BATCH = 32
@@ -97,7 +97,6 @@ def _chunks(rows: list[int], size: int) -> list[list[int]]:
 
 
 def _shuffled_batches(tokens: list[list[int]], epoch: int) -> list[list[int]]:
-    shuffled = sorted(range(len(tokens)), key=lambda row: chance("row", epoch, row))
-    groups = _chunks(shuffled, _BATCH * _BATCHES_SORTED_TOGETHER)
+    groups = _chunks(shuffle(len(tokens), "row", epoch), _BATCH * _BATCHES_SORTED_TOGETHER)
     batches = [batch for group in groups for batch in _chunks(sorted(group, key=lambda row: len(tokens[row])), _BATCH)]
     return sorted(batches, key=lambda batch: chance("batch", epoch, batch[0]))

@@ -1,18 +1,17 @@
 """quality = fit × merit. Fit tells a rationale from its controls; merit is whether people would accept it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from selfinstruct.judging.cases import Case, Strangers, dummy
+from selfinstruct.judging.cases import Case
 from selfinstruct.judging.heads import Features, Head, fitted, probability
 from selfinstruct.judging.overlap import Commonness, overlaps
 from selfinstruct.judging.reader import Impression
-from selfinstruct.prompting.wording import Wording
 
-_OWN, _DUMMY, _MOVED = range(3)
+_KINDS = ("own", "dummy", "moved")  # in the order of a stored head's rows
 # Chosen by cross-validation within the 70% of Wiegreffe et al.'s ratings that are trained on.
 _TRUST_IN_SIGNALS, _TRUST_IN_STATES = 0.3, 0.03
 _MOST_LABELS_APART = 8
@@ -20,19 +19,13 @@ _MOST_LABELS_APART = 8
 Scores = NDArray[np.float64]
 
 
-def learn_fit(cases: Sequence[Case], wording: Wording, common: Commonness) -> Head:
-    strangers = Strangers([case.example for case in cases])
-    kinds = {
-        _OWN: cases,
-        _DUMMY: [dummy(case.example, wording) for case in cases],
-        _MOVED: [moved for case in cases if (moved := strangers.moved(case))],
-    }
-    features = overlaps([case for own in kinds.values() for case in own], common)
-    return fitted(features, [kind for kind, own in kinds.items() for _ in own])
+def learn_fit(kinds: Mapping[str, Sequence[Case]], common: Commonness) -> Head:
+    features = overlaps([case for kind in _KINDS for case in kinds[kind]], common)
+    return fitted(features, [number for number, kind in enumerate(_KINDS) for _ in kinds[kind]])
 
 
 def fit(head: Head, cases: Sequence[Case], common: Commonness) -> Scores:
-    return probability(head, overlaps(cases, common), _OWN)
+    return probability(head, overlaps(cases, common), _KINDS.index("own"))
 
 
 class Evidence(NamedTuple):

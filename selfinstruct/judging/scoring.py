@@ -5,7 +5,7 @@ from typing import Any
 
 from selfinstruct.analysis.judged import judged_texts
 from selfinstruct.errors import InputError, counted, listed
-from selfinstruct.judging.cases import Case, Strangers, case_of, dummy
+from selfinstruct.judging.cases import Case, Strangers, case_of, with_controls
 from selfinstruct.judging.judge import Judge
 from selfinstruct.prompting.wording import Wording
 from selfinstruct.sources.examples import content_key
@@ -13,6 +13,7 @@ from selfinstruct.store.folder import Record, Rows
 from selfinstruct.types import Example
 
 _TEXTS_AT_A_TIME = 2000
+_ENDINGS = {"own": "", "moved": "_moved", "dummy": "_dummy"}
 
 
 def judgements(judge: Judge, record: Record) -> Iterator[Rows]:
@@ -33,8 +34,8 @@ def judgements(judge: Judge, record: Record) -> Iterator[Rows]:
             example, text = texts[key]
             rows.append(row := {"text": key, "trained_on": example.key in trained_on})
             if own := case_of(example, text, judge.task):
-                cases = {"": own, "_moved": strangers.moved(own), "_dummy": dummy(example, wording)}
-                asked += ((row, ending, case) for ending, case in cases.items() if case)
+                kinds = with_controls([own], strangers, wording)
+                asked += ((row, _ENDINGS[kind], case) for kind, cases in kinds.items() for case in cases)
         judged = judge.score([case for *_, case in asked])
         for (row, ending, _), masked, quality in zip(asked, judged.masked, judged.quality, strict=True):
             row |= {f"masked{ending}": round(float(masked), 5), f"quality{ending}": round(float(quality), 5)}

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from selfinstruct.errors import InputError
 from selfinstruct.judging import quality
-from selfinstruct.judging.cases import Case, Strangers, dummy
+from selfinstruct.judging.cases import Case, Strangers, with_controls
 from selfinstruct.judging.classifier import Classifier
 from selfinstruct.judging.judge import Judge
 from selfinstruct.judging.material import held_out
@@ -17,7 +17,7 @@ from selfinstruct.prompting.wording import Wording
 from selfinstruct.tasks.base import Task
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 150
-RATINGS_HELD_OUT = 0.3
+_RATINGS_HELD_OUT = 0.3
 _CASES_IN_ALL_EPOCHS, _MOST_EPOCHS = 6000, 8
 
 Rated = Sequence[tuple[Case, bool]]
@@ -25,9 +25,10 @@ Rated = Sequence[tuple[Case, bool]]
 
 def train(task: Task, cases: Sequence[Case], rated: Rated, encoder: str, reader: str, epochs: int | None) -> Judge:
     kept_back = held_out([case.example.cluster for case in cases], _HELD_OUT_SHARE, _MOST_HELD_OUT)
-    unrated = held_out([case.example.cluster for case, _ in rated], RATINGS_HELD_OUT)
-    lessons = [case for case in cases if case.example.cluster not in kept_back | unrated]
-    rated_lessons = [pair for pair in rated if pair[0].example.cluster not in kept_back | unrated]
+    unrated = held_out([case.example.cluster for case, _ in rated], _RATINGS_HELD_OUT)
+    unseen = kept_back | unrated
+    lessons = [case for case in cases if case.example.cluster not in unseen]
+    rated_lessons = [pair for pair in rated if pair[0].example.cluster not in unseen]
     strangers = Strangers([case.example for case in lessons])
     if not any(map(strangers.moved, lessons)) or (rated and len({accepted for _, accepted in rated_lessons}) < 2):
         raise InputError("The rationales come from too few clusters of items to train on some and check on others.")
@@ -39,7 +40,7 @@ def train(task: Task, cases: Sequence[Case], rated: Rated, encoder: str, reader:
         "about": {"encoder": encoder, "rationales": len(lessons), "epochs": epochs, "ratings": len(rated_lessons)},
         "reader": {"model": reader} if rated else None,
         "merit": None,
-        "fit": quality.learn_fit(lessons, Wording(task), common),
+        "fit": quality.learn_fit(with_controls(lessons, strangers, Wording(task)), common),
         "commonness": common,
         "trained_on": sorted({case.example.key for case in (*lessons, *(case for case, _ in rated_lessons))}),
     }
@@ -60,12 +61,7 @@ def _learn_merit(judge: Judge, rated: Rated) -> None:
 
 
 def _against_controls(judge: Judge, cases: Sequence[Case], strangers: Strangers) -> dict[str, Any]:
-    wording = Wording(judge.task)
-    kinds = {
-        "own": cases,
-        "moved": [moved for case in cases if (moved := strangers.moved(case))],
-        "dummy": [dummy(case.example, wording) for case in cases],
-    }
+    kinds = with_controls(cases, strangers, Wording(judge.task))
     judged = judge.score([case for own in kinds.values() for case in own])
     kind_of = np.array([kind for kind, own in kinds.items() for _ in own])
     controls: dict[str, dict[str, float | None]] = {kind: {} for kind, own in kinds.items() if own}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from selfinstruct.experiment.schema import Search
-from selfinstruct.text import chance
+from selfinstruct.text import shuffle
 from selfinstruct.types import Demonstration, Example
 
 # For each demonstration's id, its usable candidates by their numbers.
@@ -42,8 +42,5 @@ def _of_set(number: int, drawn: Sequence[Example], candidates: Candidates, searc
 
 def _orders(size: int, count: int, salt: int) -> list[tuple[int, ...]]:
     """The order as drawn, then different shuffles: fewer than `count` if there are no more."""
-    shuffles = (
-        tuple(place for _, place in sorted((chance("search", salt, attempt, place), place) for place in range(size)))
-        for attempt in range(20 * count)
-    )
+    shuffles = (tuple(shuffle(size, "search", salt, attempt)) for attempt in range(20 * count))
     return list(dict.fromkeys([tuple(range(size)), *shuffles]))[:count]
