@@ -5,7 +5,7 @@ PIP = -m pip install --quiet --constraint constraints.txt
 VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(nproc) - 1)) \
 	VLLM_CPU_KVCACHE_SPACE=3 VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
-.PHONY: quickstart test test-vllm lint bench bench-scale bench-gist bench-judge bench-search reference
+.PHONY: quickstart test test-vllm lint bench bench-scale bench-gist bench-judge bench-search bench-scorer reference
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run quickstart $(ARGS)
@@ -36,6 +36,9 @@ bench-judge: .venv/installed
 
 bench-search: .venv/installed
 	.venv/bin/python -m benchmarks.search $(ARGS)
+
+bench-scorer: .venv/installed
+	.venv/bin/python -m benchmarks.scorer $(ARGS)
 
 reference: .venv/installed
 	.venv/bin/python -m benchmarks.reference $(ARGS)

@@ -8,7 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workload import MAX_TOKENS, MODEL, experiment, peak_memory_gb
+from benchmarks.harness import peak_memory_gb
+from benchmarks.workload import MAX_TOKENS, MODEL, experiment
 
 
 def selfinstruct(items: str = "96", shots: str = "2") -> dict[str, Any]:

@@ -3,6 +3,7 @@
 It trains what the cache folder lacks. gap_closed = 1 - KL(full || compressed) / KL(full || control).
 """
 
+import argparse
 import sys
 from collections import defaultdict
 from statistics import fmean
@@ -10,7 +11,8 @@ from statistics import fmean
 import torch
 
 import selfinstruct
-from benchmarks.workload import experiment, save, use_data_dir
+from benchmarks.harness import save, start
+from benchmarks.workload import experiment
 from selfinstruct.backends.local.compression.artefacts import read_tensors
 from selfinstruct.backends.local.compression.compressors import compressor
 from selfinstruct.backends.local.compression.reading import embedded, read
@@ -70,7 +72,7 @@ def soft():
     study, needs, teacher = prepared(settings, "soft")
     first = needs[0]
     requests = [Request(first.layout.prompt(first.prefix, item), first.sampling) for item in study.corpus.items]
-    lessons = teacher.lessons([requests[start : start + 6] for start in range(0, len(requests), 6)])
+    lessons = teacher.lessons([requests[n : n + 6] for n in range(0, len(requests), 6)])
     control, curve = cut_kl(teacher, lessons, 0), []
     for need in needs:
         tokens, (kl,) = need.record["tokens"], learned_kl(teacher, need, lessons, lessons)
@@ -108,7 +110,7 @@ def rounded(value):
 
 
 if __name__ == "__main__":
-    use_data_dir(sys.argv)
+    start(argparse.ArgumentParser(description=__doc__))
     figures = {}
     for measure in (gist, soft):
         figures[measure.__name__] = rounded(measure())

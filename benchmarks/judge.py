@@ -9,12 +9,10 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import selfinstruct
-from benchmarks.workload import ROOT, peak_memory_gb, save
-from selfinstruct.files import cache_folder, data_folder
+from benchmarks.harness import ROOT, peak_memory_gb, published_file, save, start
 from selfinstruct.judging.cases import case_of
 from selfinstruct.judging.judge import Judge
 from selfinstruct.running.study import Study
-from selfinstruct.sources.download import download
 from selfinstruct.sources.examples import content_key
 
 RATINGS_URL = (
@@ -25,15 +23,6 @@ RATINGS_SHA256 = "7218dd792a437c7bb1ac8300070d271408d544b94674e452f641b5f14adf56
 EXPERIMENT = {"name": "esnli", "data": {"demos": "esnli:train", "test": "esnli:test"}, "conditions": {"a": {}}}
 EXAMPLES = 8000
 RESAMPLES = 1000
-
-
-def ratings_file(data_dir: Path | None) -> Path:
-    name = "snli_train_acceptability.csv"
-    if data_dir and (copy := next(data_dir.glob(f"**/{name}"), None)):
-        return copy
-    if not (path := cache_folder(None) / "data" / name).exists():
-        download(RATINGS_URL, RATINGS_SHA256, path)
-    return path
 
 
 def published(ratings: Path) -> dict[tuple[str, str], tuple[str, float]]:
@@ -76,15 +65,13 @@ def agreement(held_out: list[dict], ratings: Path) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path)
-    data_dir, started = data_folder(parser.parse_args().data_dir), time.monotonic()
-    ratings, folder = ratings_file(data_dir), ROOT / "results" / "esnli-judge"
-    options = {"ratings": ratings, "examples": EXAMPLES, "out": folder, "overwrite": True, "data_dir": data_dir}
-    print(selfinstruct.judge_train(EXPERIMENT, **options))
+    start(argparse.ArgumentParser(description=__doc__))
+    ratings = published_file("snli_train_acceptability.csv", RATINGS_URL, RATINGS_SHA256)
+    folder, started = ROOT / "results" / "esnli-judge", time.monotonic()
+    print(selfinstruct.judge_train(EXPERIMENT, ratings=ratings, examples=EXAMPLES, out=folder, overwrite=True))
     trained = time.monotonic()
 
-    study = Study(EXPERIMENT, {"data_dir": data_dir})
+    study = Study(EXPERIMENT, {})
     judge, items = Judge.load(folder, study.task), study.corpus.items
     cases = [case for item in items if (case := case_of(item, item.rationale, study.task))]
     about = judge.record["about"]

@@ -1,12 +1,11 @@
 """The study's tables on a small model. Writes results/reference/, which holds no data set text."""
 
 import argparse
-import logging
 import shutil
 from pathlib import Path
 
 import selfinstruct
-from benchmarks.workload import REFERENCE_MODEL, ROOT
+from benchmarks.harness import REFERENCE_MODEL, ROOT, start
 
 TABLES = ("table1", "table2", "table3", "table5")
 # The study's claims 2 and 4 compare these, beside what the table itself does.
@@ -30,16 +29,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=TABLES)
     parser.add_argument("--limit", type=int, default=120)
-    parser.add_argument("--data-dir", type=Path)
-    arguments = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
+    arguments = start(parser)
     for name in arguments.tables:
         run = selfinstruct.run(
             name,
             target=REFERENCE_MODEL,
             helper=REFERENCE_MODEL,
             limit=arguments.limit,
-            data_dir=arguments.data_dir,
             set={"seeds": [0, 1, 2], "contrasts": CONTRASTS.get(name, [])},
             out=ROOT / "results" / f"{name}-reference",
         )

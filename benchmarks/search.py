@@ -1,19 +1,17 @@
 """One real search, of the shipped experiment `snli`. Writes results/search.json, which holds no data set text."""
 
+import argparse
 import json
-import logging
-import sys
 
 import selfinstruct
-from benchmarks.workload import REFERENCE_MODEL, ROOT, save, use_data_dir
+from benchmarks.harness import REFERENCE_MODEL, ROOT, save, start
 
 KEPT = ("condition", "baseline", "n", "seeds", "accuracy", "ci_low", "ci_high", "accuracy_last_word", "unanswered")
 KEPT += ("delta", "delta_low", "delta_high", "p_value", "predicted_share")
 
 
 def main() -> None:
-    use_data_dir(sys.argv)
-    logging.basicConfig(format="%(message)s")
+    start(argparse.ArgumentParser(description=__doc__))
     run = selfinstruct.search("snli", target=REFERENCE_MODEL, helper=REFERENCE_MODEL, out=ROOT / "results/snli-search")
     if not run.complete:
         raise SystemExit(str(run))

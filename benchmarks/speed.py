@@ -1,19 +1,20 @@
 """`make bench`: selfinstruct, lm-evaluation-harness and vLLM on one cell. Writes results/speed.json."""
 
+import argparse
 import json
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.workload import in_own_process, save, use_data_dir
+from benchmarks.harness import in_own_process, save, start
 
 # Each round runs every engine once, so that a machine's slow spell does not fall on one alone.
 LM_EVAL_BATCH_SIZES = (4, 8, 16)
 
 
 def main() -> None:
-    use_data_dir(sys.argv)
+    start(argparse.ArgumentParser(description=__doc__))
     runs = {"selfinstruct": [], "lm-eval": [], "vllm": []}
     with tempfile.TemporaryDirectory() as folder:
         prompts = Path(folder) / "prompts.json"

@@ -1,0 +1,30 @@
+"""`make bench-scorer`: both rules on the PaLM completions that Hsieh et al. (2023) published for e-SNLI."""
+
+import argparse
+import json
+
+import pandas
+
+import selfinstruct
+from benchmarks.harness import local_copy, published_file, start
+
+# A third party's copy of the authors' files. The two lists of completions follow the validation split's order.
+FOLDER = (
+    "https://raw.githubusercontent.com/huypham1103/distilling-step-by-step/"
+    "9823ffa0407a23012cff4235ced6fa13594dd51c/datasets/esnli/llm"
+)
+SHA256 = {
+    "valid_CoT_0.json": "3398e706895422fa17ae2ed3022890d7c5009207d5c831713b605e15af5b5c52",
+    "valid_CoT_1.json": "f14d62ae2a81b8b33293cd9e8fe02b28b781d8628f4b92393c862f8903e8a122",
+}
+
+
+def labelled_responses() -> pandas.DataFrame:
+    parts = (published_file(name, f"{FOLDER}/{name}", sha256) for name, sha256 in SHA256.items())
+    responses = [response for part in parts for response in json.loads(part.read_bytes())]
+    return selfinstruct.data("esnli:validation").examples.assign(response=responses)
+
+
+if __name__ == "__main__":
+    start(argparse.ArgumentParser(description=__doc__))
+    print(selfinstruct.score(local_copy("palm_esnli_validation.jsonl") or labelled_responses()))
