@@ -215,6 +215,11 @@ def test_a_file_cannot_choose_where_a_secret_goes(settings, monkeypatch):
     assert engine.endpoint.key(Permissions(frozenset({engine.endpoint.host})))
 
 
+def test_a_missing_key_is_named_and_so_is_the_way_to_another_server():
+    with pytest.raises(InputError, match=r"needs a key.*OPENAI_API_KEY.*OPENAI_BASE_URL"):
+        backend("m", "openai").check_access()
+
+
 def test_a_run_checks_the_host_before_it_calls_anything(experiment, server, monkeypatch):
     monkeypatch.setattr("selfinstruct.backends.api.endpoint.Endpoint.is_loopback", False)
     with pytest.raises(InputError, match="--allow-host"):

@@ -8,6 +8,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import selfinstruct
+from selfinstruct.reporting.formats import terminal
+from selfinstruct.reporting.tables import Document, TextTable
 from tests.browser import CHROMIUM, launch
 from tests.server import Server, text_of
 from tests.support import need, pairs, write_csv
@@ -50,6 +52,15 @@ def test_the_terminal_fits_and_shows_markup_as_text(run):
     text = run.render()
     assert max(map(len, text.splitlines())) <= 80
     assert "[red]x|y[/red]" in text and "46.48" in text
+
+
+def test_headings_take_two_lines_only_where_they_must():
+    def heading(columns):
+        table = TextTable("title", ["name", *["shared tokens"] * columns], [["a", *["1"] * columns]])
+        return terminal(Document("", [table])).splitlines()[1].split()
+
+    assert heading(2) == ["name", "shared", "tokens", "shared", "tokens"]
+    assert heading(6) == ["shared"] * 6
 
 
 def test_markdown_keeps_its_columns(run):

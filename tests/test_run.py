@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pandas
@@ -120,6 +121,20 @@ def test_plan_counts_and_prices_without_calling(experiment, server):
     assert 0.05 < selfinstruct.plan(experiment).detectable_difference < 0.15 < plan.detectable_difference
 
 
+def test_plan_counts_what_a_run_sends_though_no_rationale_is_written_yet(experiment, server):
+    helpers = [server.model(model=name) for name in ("a", "b")]
+    server.answer = lambda body: f"{body['model']} sees {len(server.requests)}." if is_helper(body) else None
+    experiment["seeds"] = [0, 1]
+    experiment["conditions"] = {
+        "zero": {"shots": 0},
+        "helped": {"rationale": "helper", "helper": helpers, "corrupt": ["none", "random-rationale"]},
+    }
+    plan = selfinstruct.plan(experiment)
+    assert selfinstruct.run(experiment).complete
+    assert plan.summary.to_send.sum() == len(server.requests)
+    assert "Not sent, since they repeat another: 12 requests." in str(plan)
+
+
 def test_compare_pairs_runs_and_names_what_differs(experiment, server):
     write_csv("test.csv", pairs(60, "test"))
     first = selfinstruct.run(experiment, out="a")
@@ -144,6 +159,7 @@ def test_exit_codes_and_tracebacks(experiment):
     assert "condition none: the class 'entailment' has 10 rows" in bad.stderr
     assert "Traceback" in cli("report", "nowhere", "--debug").stderr
     assert "table1" in cli("list").stdout
+    assert cli("--version").stdout == f"selfinstruct {metadata.version('selfinstruct')}\n"
 
 
 def test_only_local_models_import_torch(experiment):

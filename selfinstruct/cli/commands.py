@@ -1,6 +1,7 @@
 """Thin commands over the public functions."""
 
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,19 @@ _TEXT_FORMATS = ("table", "md", "csv", "json", "latex")
 _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print("selfinstruct", metadata.version("selfinstruct"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, Option("--version", help="Show the version and exit.", callback=_show_version)] = False,
+) -> None:
+    pass
+
+
 def _show(result: "selfinstruct.Summary", format: str = "table") -> None:
     sys.stdout.write(result.render(format))
 
@@ -51,7 +65,7 @@ def run(experiment: Experiment, **options: Any) -> None:
 @app.command()
 @taking(ALL)
 def search(experiment: Experiment, **options: Any) -> None:
-    """Find the best prompt on the development split, and test it once."""
+    """Find the best prompt on development items, and test it."""
     _show_run(selfinstruct.search(experiment, **options))
 
 
@@ -138,7 +152,7 @@ def report(
 
 
 @app.command()
-def compare(first: Path, second: Path, format: Format = "table") -> None:
+def compare(first: RunFolder, second: RunFolder, format: Format = "table") -> None:
     """Pair two runs' items: the second minus the first."""
     _show(selfinstruct.compare(first, second), format)
 

@@ -42,7 +42,8 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     study = Study(experiment, options)
     targets, demos = study.targets(), Demonstrations(study)
     with study.completer() as models:
-        demos.imagine_helpers(models, _stand_in)
+        stand_ins = {commission: _stand_in(commission, n) for n, commission in enumerate(demos.commissions.values(), 1)}
+        demos.imagine_helpers(models, stand_ins.__getitem__)
         work: dict[tuple[str, str], list[Request]] = defaultdict(list)
         helpers = {}
         for commission in demos.commissions.values():
@@ -66,6 +67,8 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     notes = [f"{name} needs your rationales in {path}, and is left out." for name, path in demos.skipped.items()]
     if any(commission.rationale is None for commission in demos.commissions.values()):
         notes.append("Helper rationales that are not written yet are counted at a usual length.")
+    if repeats := sum(row["requests"] - row["cached"] - row["to_send"] for row in rows):
+        notes.append(f"Not sent, since they repeat another: {counted(repeats, 'request')}.")
     if estimated:
         notes.append("For API models, four characters are counted as a token, and context limits are not known.")
     found = [
@@ -80,8 +83,10 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     return result
 
 
-def _stand_in(commission: Commission) -> str:
-    return f"[the helper's rationale{' ...' * ((commission.max_words or _USUAL_WORDS[commission.detail]) - 3)}]"
+def _stand_in(commission: Commission, serial: int) -> str:
+    """Each is unlike the rest, or prompts that differ only in their rationales would be counted as one."""
+    words = commission.max_words or _USUAL_WORDS[commission.detail]
+    return f"[helper rationale {serial}{' ...' * (words - 3)}]"
 
 
 def _counts(model: Model, requests: Sequence[Request], models: Completer, seen: set[str]) -> dict[str, Any]:

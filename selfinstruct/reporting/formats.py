@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -32,11 +33,14 @@ def terminal(document: Document) -> str:
 
 def _terminal_table(table: TextTable) -> Table:
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    widths = [max(map(len, [*name.split(), *cells])) for name, *cells in zip(table.header, *table.rows, strict=True)]
+    columns = list(zip(table.header, *table.rows, strict=True))
+    widths = [max(map(cell_len, column)) for column in columns]
+    if sum(width + 2 for width in widths) > WIDTH:  # long headings then take two lines
+        widths = [max(min(cell_len(name), 8), *map(cell_len, [*name.split(), *cells])) for name, *cells in columns]
     numbers_fit = sum(width + 2 for width in widths[table.text_columns :]) < WIDTH - 10
     for index, (name, width) in enumerate(zip(table.header, widths, strict=True)):
         is_text = index < table.text_columns
-        fixed = None if is_text or not numbers_fit else max(width, len(name) if len(name) <= 8 else 8)
+        fixed = None if is_text or not numbers_fit else width
         drawn.add_column(Text(_one_line(name)), justify="left" if is_text else "right", overflow="fold", width=fixed)
     for row in table.rows:
         drawn.add_row(*(Text(_one_line(cell)) for cell in row))

@@ -61,7 +61,8 @@ def _gaps(results: Results) -> Iterator[str]:
             "Errors are in no denominator, and differences use only the items that both sides have."
         )
     if manifest["status"] != "complete":
-        yield f"The run is {manifest['status']}; the same command carries it on."
+        state = "still running, or was killed" if manifest["status"] == "running" else manifest["status"]
+        yield f"The run is {state}; the same command carries it on."
 
 
 def _warnings(results: Results) -> Iterator[str]:

@@ -56,7 +56,10 @@ class Endpoint:
             )
         key = os.environ.get(variable, "").strip()
         if not key and not self.is_loopback and (self.is_openai or variable != _USUAL_KEY):
-            raise InputError(f"{self.model.title}: {self.host} needs a key. Set the environment variable {variable}.")
+            elsewhere = "" if self.model.base_url else " For a server of your own, set OPENAI_BASE_URL."
+            raise InputError(
+                f"{self.model.title}: {self.host} needs a key. Set the environment variable {variable}.{elsewhere}"
+            )
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{self.model.title}: {variable} holds characters that no key has. Set it again.")
         return key or None
