@@ -10,8 +10,9 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run quickstart $(ARGS)
 
+# Two files at a time, with one thread each: torch's threads spin when they share a core.
 test: .venv/installed
-	.venv/bin/pytest $(ARGS)
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-vllm: .venv-vllm/installed
 	$(VLLM_CPU) .venv-vllm/bin/pytest -m vllm tests/test_vllm.py $(ARGS)

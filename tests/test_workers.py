@@ -32,6 +32,14 @@ def stored():
         return db.execute("SELECT count(*) FROM completions").fetchone()[0]
 
 
+def titled(title, processes):
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            found += [process] if title in " ".join(process.cmdline()) else []
+    return found
+
+
 def test_two_workers_equal_one_process_though_one_is_killed(experiment):
     experiment["target"] = {"backend": "transformers", "model": SMALL_MODEL, "batch_size": 2}
     experiment["generation"] = {"max_tokens": 10}
@@ -40,9 +48,10 @@ def test_two_workers_equal_one_process_though_one_is_killed(experiment):
     with subprocess.Popen([*COMMAND, "run", saved(experiment), "--workers", "2"]) as run:
         wait_until(lambda: stored() or run.poll() is not None)
         family = psutil.Process(run.pid).children(recursive=True)
-        workers = [process for process in family if "_Replica.generate" in " ".join(process.cmdline())]
-        assert len(workers) == 2 and stored() < 12
-        workers[0].kill()
+        assert len(titled("ray::_Replica", family)) == 2
+        busy = wait_until(lambda: titled("ray::_Replica.generate", family))
+        assert stored() < 12
+        busy[0].kill()
     assert run.returncode == 0
     columns = ["condition", "id", "response", "finish_reason", "completion_tokens"]
     assert selfinstruct.report("trial").responses[columns].equals(alone[columns])
