@@ -14,8 +14,8 @@ from selfinstruct.backends.local.compression.reading import embedded, read
 from selfinstruct.distilling import training
 from selfinstruct.distilling.teacher import Teacher
 from selfinstruct.types import Compression, Prefix, Prompt, Sampling
+from tests.models import DEMOS, GROUPED, ITEMS, random_model, texts
 from tests.support import backend
-from tests.test_transformers import DEMOS, GROUPED, ITEMS, random_model, texts
 
 PREFIX, OTHER, BRANCH = [5, 6, 7, 8, 9, 10], [50, 60, 70, 80, 90, 100], [20, 21, 22]
 

@@ -94,8 +94,8 @@ conditions:
     detail: [one-sentence, detailed]
     shots: [1, 2, 4, 8]
   dummy: {rationale: dummy, shots: 2}
-contrasts: [[dummy, none]]
-""".replace("[[dummy, none]]", '[["none[shots=1]", dummy]]')
+contrasts: [["none[shots=1]", dummy]]
+"""
     ).grid
     assert len(grid.variants) == 4 + 24 + 1
     assert grid.variants[-2].factors == {"helper": "c", "detail": "detailed", "shots": 8}

@@ -4,14 +4,11 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-import pandas
 import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.backends import BACKENDS
-from selfinstruct.tasks import TASKS
-from tests.server import is_helper, text_of
+from tests.server import text_of
 from tests.support import cli, pairs, read_rows, saved, write_csv
 
 
@@ -108,33 +105,6 @@ def test_seeds_share_a_response_only_when_greedy(experiment, server, temperature
     assert len(server.requests) == requests
 
 
-def test_plan_counts_and_prices_without_calling(experiment, server):
-    experiment["conditions"]["helper"] = {"rationale": "helper"}
-    experiment["target"]["price"] = {"input": 2, "output": 10}
-    selfinstruct.run(experiment, limit=4, set={"conditions.helper.rationale": "dummy"})
-    plan = selfinstruct.plan(experiment)
-    rows = plan.summary.set_index("condition")
-    assert len(server.requests) == 12
-    assert (list(rows.to_send), list(rows.cached)) == ([3, 8, 8, 12], [0, 4, 4, 0])
-    assert rows.cost["none"] == pytest.approx((2 * (rows.shared_tokens + rows.new_tokens)["none"] + 10 * 8 * 256) / 1e6)
-    write_csv("test.csv", pairs(300, "test"))
-    assert 0.05 < selfinstruct.plan(experiment).detectable_difference < 0.15 < plan.detectable_difference
-
-
-def test_plan_counts_what_a_run_sends_though_no_rationale_is_written_yet(experiment, server):
-    helpers = [server.model(model=name) for name in ("a", "b")]
-    server.answer = lambda body: f"{body['model']} sees {len(server.requests)}." if is_helper(body) else None
-    experiment["seeds"] = [0, 1]
-    experiment["conditions"] = {
-        "zero": {"shots": 0},
-        "helped": {"rationale": "helper", "helper": helpers, "corrupt": ["none", "random-rationale"]},
-    }
-    plan = selfinstruct.plan(experiment)
-    assert selfinstruct.run(experiment).complete
-    assert plan.summary.to_send.sum() == len(server.requests)
-    assert "Not sent, since they repeat another: 12 requests." in str(plan)
-
-
 def test_compare_pairs_runs_and_names_what_differs(experiment, server):
     write_csv("test.csv", pairs(60, "test"))
     first = selfinstruct.run(experiment, out="a")
@@ -172,69 +142,3 @@ selfinstruct.score(run.path / "responses.jsonl")
 assert not {{"torch", "transformers", "datasets"}} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
-
-
-OWN_TASKS = {
-    "labels that contain one another": (
-        {"inputs": ["text"]},
-        [{"text": f"Review {n} says so.", "label": ["good", "very good", "плохо"][n % 3]} for n in range(45)],
-    ),
-    "multiple choice": (
-        {"inputs": ["text"], "options": "choices"},
-        [
-            {"text": f"Question {n}?", "choices": [f"{n} up", f"{n} down", "off"], "label": "ABC"[n % 3]}
-            for n in range(45)
-        ],
-    ),
-    "math": ({"kind": "math", "inputs": ["text"]}, [{"text": f"What is {n} + 1?", "label": n + 1} for n in range(45)]),
-}
-
-
-@pytest.mark.parametrize("kind", OWN_TASKS)
-def test_every_source_and_ablation_works_for_every_kind_of_task(experiment, server, kind):
-    spec, rows = OWN_TASKS[kind]
-
-    def oracle(body):
-        label = next(row["label"] for row in rows if f"Text: {row['text']}" in body["messages"][-1]["content"])
-        return f"The words show it. The answer is {label}." if is_helper(body) else f"The answer is {label}."
-
-    server.answer = oracle
-    corruptions = ["none", "random-label", "random-rationale", "random-rationale-and-label"]
-    conditions = {"all": {"examples": 3, "rationale": ["helper", "dummy"], "corrupt": corruptions, "reminder": "both"}}
-    run = selfinstruct.run(
-        experiment | {"task": spec, "data": {"source": pandas.DataFrame(rows)}, "conditions": conditions}
-    )
-    assert list(run.summary.accuracy) == list(run.summary.accuracy_last_word) == [1.0] * 8
-    assert "The words show it." in set(run.demos.rationale)
-
-
-def test_a_task_and_a_backend_can_be_added_from_outside(experiment, monkeypatch):
-    class Shout(selfinstruct.Task):
-        default_inputs = ("word",)
-
-        def read_label(self, text, options):
-            return text
-
-        def stated(self, text, options, explicit_only=False):
-            return selfinstruct.Answer(text, 0, len(text))
-
-        def last_word(self, text, options):
-            return None
-
-        def wrong_labels(self, example):
-            return ["?"]
-
-    class Upper(selfinstruct.Backend):
-        def generate(self, requests):
-            return enumerate(selfinstruct.Completion(r.prompt.suffix.split()[-1].upper()) for r in requests)
-
-    monkeypatch.setitem(BACKENDS, "upper", None)  # so that both are removed afterwards
-    with monkeypatch.context() as temporary:
-        temporary.setitem(TASKS, "shout", None)
-        selfinstruct.register_task("shout", Shout)
-        selfinstruct.register_backend("upper", Upper)
-        words = pandas.DataFrame({"word": list("abcdefghij"), "label": list("ABCDEFGHIJ")})
-        run = selfinstruct.run(
-            {"task": "shout", "data": {"source": words}, "target": "upper:any", "conditions": {"a": {}}}
-        )
-    assert run.summary.accuracy[0] == selfinstruct.report(run.path).summary.accuracy[0] == 1

@@ -7,15 +7,11 @@ import pytest
 
 import selfinstruct
 from selfinstruct import RunError
-from tests.support import COMMAND, SMALL_MODEL, backend, saved, shared, wait_until
-from tests.test_transformers import requests, texts
+from tests.models import requests, texts
+from tests.support import COMMAND, SMALL_MODEL, all_ended, backend, saved, shared, wait_until
 
 pytestmark = pytest.mark.vllm
 ENGINE = {"dtype": "float32", "enforce_eager": True}
-
-
-def all_ended(processes):
-    return not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes)
 
 
 def test_the_study_gives_the_same_text_as_transformers():

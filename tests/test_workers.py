@@ -13,7 +13,7 @@ import selfinstruct
 from selfinstruct import Request
 from selfinstruct.backends.workers import shares
 from selfinstruct.types import Prefix, Prompt, Sampling
-from tests.support import COMMAND, ROOT, SMALL_MODEL, saved, wait_until
+from tests.support import COMMAND, ROOT, SMALL_MODEL, all_ended, saved, wait_until
 
 
 @pytest.mark.parametrize(("cells", "expected"), [(4, [2, 2]), (1, [1, 1])])
@@ -55,7 +55,7 @@ def test_two_workers_equal_one_process_though_one_is_killed(experiment):
     assert run.returncode == 0
     columns = ["condition", "id", "response", "finish_reason", "completion_tokens"]
     assert selfinstruct.report("trial").responses[columns].equals(alone[columns])
-    wait_until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family), seconds=60)
+    wait_until(lambda: all_ended(family), seconds=60)
 
 
 class Doomed(selfinstruct.Backend):

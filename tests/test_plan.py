@@ -1,0 +1,32 @@
+import pytest
+
+import selfinstruct
+from tests.server import is_helper
+from tests.support import pairs, write_csv
+
+
+def test_plan_counts_and_prices_without_calling(experiment, server):
+    experiment["conditions"]["helper"] = {"rationale": "helper"}
+    experiment["target"]["price"] = {"input": 2, "output": 10}
+    selfinstruct.run(experiment, limit=4, set={"conditions.helper.rationale": "dummy"})
+    plan = selfinstruct.plan(experiment)
+    rows = plan.summary.set_index("condition")
+    assert len(server.requests) == 12
+    assert (list(rows.to_send), list(rows.cached)) == ([3, 8, 8, 12], [0, 4, 4, 0])
+    assert rows.cost["none"] == pytest.approx((2 * (rows.shared_tokens + rows.new_tokens)["none"] + 10 * 8 * 256) / 1e6)
+    write_csv("test.csv", pairs(300, "test"))
+    assert 0.05 < selfinstruct.plan(experiment).detectable_difference < 0.15 < plan.detectable_difference
+
+
+def test_plan_counts_what_a_run_sends_though_no_rationale_is_written_yet(experiment, server):
+    helpers = [server.model(model=name) for name in ("a", "b")]
+    server.answer = lambda body: f"{body['model']} sees {len(server.requests)}." if is_helper(body) else None
+    experiment["seeds"] = [0, 1]
+    experiment["conditions"] = {
+        "zero": {"shots": 0},
+        "helped": {"rationale": "helper", "helper": helpers, "corrupt": ["none", "random-rationale"]},
+    }
+    plan = selfinstruct.plan(experiment)
+    assert selfinstruct.run(experiment).complete
+    assert plan.summary.to_send.sum() == len(server.requests)
+    assert "Not sent, since they repeat another: 12 requests." in str(plan)
