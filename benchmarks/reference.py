@@ -6,6 +6,9 @@ from pathlib import Path
 
 import selfinstruct
 from benchmarks.harness import REFERENCE_MODEL, ROOT, start
+from selfinstruct.analysis.intervals import holm, paired_difference
+from selfinstruct.reporting.formats import markdown
+from selfinstruct.reporting.tables import Document, TextTable, p_text, points
 
 TABLES = ("table1", "table2", "table3", "table5")
 # The study's claims 2 and 4 compare these, beside what the table itself does.
@@ -14,12 +17,37 @@ CONTRASTS = {
 }
 
 
+def side_effects(run: selfinstruct.Run) -> TextTable:
+    """The study's claims 5 to 7 are also about length and unanswered responses. They get the same paired test."""
+    results, responses = run._results, run.responses
+    responses = responses.assign(length=responses.response.str.len(), unanswered=100 * responses.predicted.isna())
+    rows = []
+    for measure in ("length", "unanswered"):
+        values = responses.pivot(index="id", columns=["condition", "seed"], values=measure).loc[list(results.item_rows)]
+        scale = max(1, values.max(axis=None))  # the test takes scores from 0 to 1
+        for row in (row for row in results.summary if row["baseline"]):
+            own, baseline = (values[row[key]].to_numpy() / scale for key in ("condition", "baseline"))
+            found = paired_difference(own, baseline, results.clusters)
+            delta, low, high = (points(scale * value / 100) for value in (found.delta, found.low, found.high))
+            rows.append(([row["condition"], measure, delta, f"{low}, {high}"], found.p_value))
+    corrected = holm([p_value for _, p_value in rows])
+    return TextTable(
+        f"Against the baseline: characters, and % unanswered ({results.rule} rule; p corrected within this table)",
+        ["condition", "measure", "diff.", "95% CI", "p"],
+        [[*cells, p_text(p_value)] for (cells, _), p_value in zip(rows, corrected, strict=True)],
+        text_columns=2,
+    )
+
+
 def publish(run: selfinstruct.Run, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("manifest.json", "summary.json"):
         shutil.copyfile(run.path / name, folder / name)
-    by_rule = (selfinstruct.report(run, scoring=rule).render("md") for rule in ("last-word", "stated"))
-    (folder / "table.md").write_text("\n".join(by_rule), encoding="utf-8")
+    by_rule = [selfinstruct.report(run, scoring=rule) for rule in ("last-word", "stated")]
+    parts = [report.render("md") for report in by_rule]
+    if folder.name != "table1":
+        parts.append(markdown(Document("Length and unanswered responses", [*map(side_effects, by_rule)])))
+    (folder / "table.md").write_text("\n".join(parts), encoding="utf-8")
     for plot in run.save_plots("png"):
         if plot.stem == "forest":
             shutil.copyfile(plot, folder / plot.name)
