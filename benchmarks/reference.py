@@ -8,13 +8,21 @@ import selfinstruct
 from benchmarks.harness import REFERENCE_MODEL, ROOT, start
 from selfinstruct.analysis.intervals import holm, paired_difference
 from selfinstruct.reporting.formats import markdown
-from selfinstruct.reporting.tables import Document, TextTable, p_text, points
+from selfinstruct.reporting.tables import Document, TextTable, p_text, percent, points
 
 TABLES = ("table1", "table2", "table3", "table5")
 # The study's claims 2 and 4 compare these, beside what the table itself does.
 CONTRASTS = {
     "table1": [["helper-short", "person-short"], ["helper-short", "e-snli"], ["helper-detailed", "helper-short"]]
 }
+
+
+def by_seed(run: selfinstruct.Run) -> TextTable:
+    results = run._results
+    rows = [[place[1], *map(percent, results.scores(place).mean(axis=0))] for place in results.places]
+    return TextTable(
+        f"Accuracy in % with each seed ({results.rule} rule)", ["condition", *map(str, results.seeds)], rows
+    )
 
 
 def side_effects(run: selfinstruct.Run) -> TextTable:
@@ -44,9 +52,8 @@ def publish(run: selfinstruct.Run, folder: Path) -> None:
     for name in ("manifest.json", "summary.json"):
         shutil.copyfile(run.path / name, folder / name)
     by_rule = [selfinstruct.report(run, scoring=rule) for rule in ("last-word", "stated")]
-    parts = [report.render("md") for report in by_rule]
-    if folder.name != "table1":
-        parts.append(markdown(Document("Length and unanswered responses", [*map(side_effects, by_rule)])))
+    further = [table(report) for table in (by_seed, side_effects) for report in by_rule]
+    parts = [*(report.render("md") for report in by_rule), markdown(Document("Further tables", further))]
     (folder / "table.md").write_text("\n".join(parts), encoding="utf-8")
     for plot in run.save_plots("png"):
         if plot.stem == "forest":

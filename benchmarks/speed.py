@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import in_own_process, save, start
 
 # Each round runs every engine once, so that a machine's slow spell does not fall on one alone.
-LM_EVAL_BATCH_SIZES = (4, 8, 16)
+LM_EVAL_BATCH_SIZES = (8, 16, 32)
 
 
 def main() -> None:

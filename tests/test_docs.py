@@ -49,6 +49,19 @@ def test_links_lead_somewhere():
     assert links and [link for page, link in links if not Path(page.parent, link).exists()] == []
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/replication.md"])
+def test_differences_are_those_of_the_reference_runs(page):
+    def differences(text):
+        number = r"([-+]\d+\.\d)"
+        found = re.findall(rf"{number} (?:\(|\| ){number}, {number}", text.replace("−", "-"))
+        return {tuple(map(float, figures)) for figures in found}
+
+    measured = differences("".join(path.read_text() for path in ROOT.glob("results/reference/*/table.md")))
+    measured |= {(-delta, -high, -low) for delta, low, high in measured}
+    quoted = differences((ROOT / page).read_text())
+    assert quoted and quoted <= measured
+
+
 def test_make_commands_exist():
     named = {target for page in PAGES for target in re.findall(r"(?:`|^)make ([\w-]+)", page.read_text(), re.M)}
     assert named and named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
