@@ -113,6 +113,7 @@ def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment,
     assert (dataset.p_value, dummy.p_value) == (3 * dataset.p_uncorrected, 1)
     assert (none.macro_f1, none["recall.neutral"], none.majority_baseline) == pytest.approx((0.5 / 3, 1, 1 / 3))
     text = " ".join(run.render().split())
+    assert "54 to 60 of 60 items" in text
     assert (
         "over 90% of the answers are 'neutral' in none, dummy" in text and "dataset beats none by 66.7 points" in text
     )

@@ -45,7 +45,7 @@ def _work(results: Results) -> Iterator[str]:
         yield (
             f"{counted(usage['requests'], 'request')} sent {usage['prompt_tokens']:,} prompt tokens, of which "
             f"{computed:,} were computed, and generated {usage['completion_tokens']:,}, in {usage['seconds']:,.0f} s "
-            f"({rate:,.0f} new tokens a second)."
+            f"({rate:,.0f} computed or generated a second)."
         )
 
 

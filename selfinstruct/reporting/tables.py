@@ -87,7 +87,7 @@ def _accuracy(results: Results, target: str, rows: Sequence[Row], factor_columns
         factors = dict.fromkeys(key for row in rows for key in results.conditions[row["condition"]]["factors"])
         names = [("condition", lambda row: results.conditions[row["condition"]]["group"])]
         names += [(key, _factor(key)) for key in factors]
-    size = f"{counted(len(results.item_rows), 'item')}, {counted(len(results.seeds), 'seed')}"
+    size = f"{_items(rows, len(results.item_rows))}, {counted(len(results.seeds), 'seed')}"
     columns: list[Column] = [
         *names,
         ("acc.", shown("accuracy")),
@@ -96,6 +96,13 @@ def _accuracy(results: Results, target: str, rows: Sequence[Row], factor_columns
         ("publ.", shown("published", lambda value: "" if value is None else f"{value:g}")),
     ]
     return table(f"{target}: accuracy in % ({results.rule} rule; {size})", rows, columns, len(names), is_main=True)
+
+
+def _items(rows: Sequence[Row], total: int) -> str:
+    """A table may be quoted without its notes, so its title says if it rests on fewer items than were asked."""
+    fewest, most = min(row["n"] for row in rows), max(row["n"] for row in rows)
+    answered = "" if fewest == total else f"{fewest:,} of " if fewest == most else f"{fewest:,} to {most:,} of "
+    return answered + counted(total, "item")
 
 
 def _factor(key: str) -> Callable[[Row], str]:

@@ -140,7 +140,7 @@ class Demonstrations:
         if lacking := [example for example in self._drawn(variant) if rationale_of(example) is None]:
             names = listed((f"{e.id} ({shortened(' / '.join(e.inputs.values()), 60)!r})" for e in lacking), most=4)
             advice = {
-                "file": "`selfinstruct rationales --sheet FILE` adds the rows to fill in.",
+                "file": "Fill them in. If their rows are missing, `selfinstruct rationales --sheet FILE` adds them.",
                 "dataset": "Name the column of rationales in `task.rationale`, or choose another source.",
             }.get(source.split()[0], "Fill them in, or choose another source.")
             raise InputError(
