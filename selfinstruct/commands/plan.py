@@ -55,7 +55,7 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
             prompts.setdefault((cell.target, cell.condition), cell.requests[0].prompt)
         named = helpers | targets
         seen: set[str] = set()
-        rows = [
+        rows: list[dict[str, Any]] = [
             {"model": title, "condition": name} | _counts(named[title], requests, models, seen)
             for (title, name), requests in work.items()
         ]
