@@ -5,7 +5,7 @@ import transformers
 
 from selfinstruct import Request
 from selfinstruct.types import Prefix, Prompt, Sampling
-from tests.support import SMALL_MODEL
+from tests.support import SMALL_MODEL, pinned
 
 SHAPE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 GROUPED = SHAPE | {"num_key_value_heads": 2, "head_dim": 8, "initializer_range": 0.3}
@@ -36,7 +36,7 @@ def texts(engine, asked):
 
 def random_model(folder, kind, shape):
     torch.manual_seed(0)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL, revision=pinned(SMALL_MODEL))
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), bos_token_id=1, eos_token_id=2, **shape)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -42,6 +42,11 @@ def backend(model, kind="transformers", **settings):
     return make_backend(Model(backend=kind, model=str(model), **settings), Permissions(), Path("cache"))
 
 
+def pinned(model):
+    """The commit that the product uses. Asking the hub for `main` could move it under a test that is running."""
+    return backend(model).checkpoint.commit
+
+
 def read_rows(path):
     return [json.loads(line) for line in Path(path).read_text("utf-8").splitlines()]
 

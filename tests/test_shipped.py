@@ -10,7 +10,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from tests.support import ROOT, SMALL_MODEL, shared, wait_until
+from tests.support import ROOT, SMALL_MODEL, pinned, shared, wait_until
 
 SMALL = f"transformers:{SMALL_MODEL}"
 BRIEF = {"generation.max_tokens": 6, "helper.generation.max_tokens": 8, "helper_checks": False, "seeds": [0]}
@@ -56,7 +56,7 @@ def real_server():
             wait_until(listening)
             yield {
                 "backend": "openai",
-                "model": SMALL_MODEL,
+                "model": f"{SMALL_MODEL}@{pinned(SMALL_MODEL)}",
                 "base_url": f"http://127.0.0.1:{port}/v1",
                 "concurrency": 1,
             }

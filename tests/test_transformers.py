@@ -11,7 +11,7 @@ from selfinstruct import InputError, RunError
 from selfinstruct.backends.local import attention, packed
 from selfinstruct.types import Message, Prefix, Prompt
 from tests.models import GROUPED, random_model, requests, texts
-from tests.support import SMALL_MODEL, backend
+from tests.support import SMALL_MODEL, backend, pinned
 
 SERVED = {
     "llama": GROUPED,
@@ -28,7 +28,8 @@ UNSERVED = {
 
 
 def plain_generate(name, asked, kind=transformers.AutoModelForCausalLM):
-    tokenizer, model = transformers.AutoTokenizer.from_pretrained(name), kind.from_pretrained(name, dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=pinned(name))
+    model = kind.from_pretrained(name, revision=pinned(name), dtype="float32")
     results = []
     for request in asked:
         inputs = tokenizer(request.prompt.text, return_tensors="pt")
