@@ -1,6 +1,8 @@
 """Real vLLM. `make test-vllm` runs these in an environment that has it."""
 
+import os
 import subprocess
+from http.server import BaseHTTPRequestHandler
 
 import psutil
 import pytest
@@ -8,7 +10,8 @@ import pytest
 import selfinstruct
 from selfinstruct import RunError
 from tests.models import requests, texts
-from tests.support import COMMAND, SMALL_MODEL, all_ended, backend, saved, shared, wait_until
+from tests.server import Server
+from tests.support import COMMAND, SMALL_MODEL, all_ended, backend, cli, read_rows, saved, shared, wait_until
 
 pytestmark = pytest.mark.vllm
 ENGINE = {"dtype": "float32", "enforce_eager": True}
@@ -64,6 +67,18 @@ def test_seeded_sampling_and_a_dead_engine():
     with pytest.raises(RunError, match="engine died"):
         list(outcomes)
     wait_until(lambda: all_ended(family))
+
+
+def test_a_model_on_disk_needs_no_hub(experiment):
+    model = {"model": SMALL_MODEL, "dtype": "float32"}
+    experiment |= {"target": model | {"backend": "transformers"}, "generation": {"max_tokens": 8}}
+    expected = selfinstruct.run(experiment, limit=2, out="online").responses.response
+    experiment["target"] = model | ENGINE | {"backend": "vllm"}
+    with Server() as hub:
+        hub.RequestHandlerClass = BaseHTTPRequestHandler  # answers everything with an error
+        ended = cli("run", saved(experiment), "--limit", 2, env=os.environ | {"HF_ENDPOINT": hub.url})
+    assert ended.returncode == 0, ended.stderr
+    assert [row["response"] for row in read_rows("results/trial/responses.jsonl")] == list(expected)
 
 
 def test_no_engine_outlives_a_killed_run(experiment):

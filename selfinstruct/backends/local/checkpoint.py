@@ -80,6 +80,22 @@ class Checkpoint:
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         return int(2 * config.num_hidden_layers * heads * width)
 
+    def name_for_vllm(self) -> str:
+        """vLLM asks the hub for a list of files even when it has them all. A folder needs no list."""
+        if self.folder or self._is_listed():
+            return self.name
+        shards = self._json("model.safetensors.index.json").get("weight_map", {}).values()
+        whole = all(self._file(name, self.commit) for name in set(shards) or {"model.safetensors"})
+        return str(self._config_path.parent) if whole else self.name
+
+    def _is_listed(self) -> bool:
+        from huggingface_hub import list_repo_files
+
+        try:
+            return bool(list_repo_files(self.name, revision=self.commit))
+        except Exception:  # the hub's client raises many unrelated kinds
+            return False
+
     def _json(self, name: str) -> dict[str, Any]:
         path = self._file(name, self.commit)
         try:

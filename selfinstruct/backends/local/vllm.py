@@ -76,7 +76,7 @@ class Vllm(LocalBackend):
 
     def _options(self) -> dict[str, Any]:
         return {
-            "model": self.checkpoint.name,
+            "model": self.checkpoint.name_for_vllm(),
             "revision": self.checkpoint.commit,
             "dtype": self.dtype,
             "trust_remote_code": self.permissions.remote_code,
