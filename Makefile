@@ -1,9 +1,9 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --constraint constraints.txt
 
-# vLLM's CPU build, on every core.
+# vLLM's CPU build, on every core. It takes all of its cache's gigabytes at the start, so each use names its own.
 VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(nproc) - 1)) \
-	VLLM_CPU_KVCACHE_SPACE=3 VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
+	VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
 .PHONY: quickstart test test-vllm lint bench bench-scale bench-gist bench-judge bench-search bench-scorer reference
 
@@ -15,7 +15,7 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-vllm: .venv-vllm/installed
-	$(VLLM_CPU) .venv-vllm/bin/pytest -m vllm tests/test_vllm.py $(ARGS)
+	$(VLLM_CPU) VLLM_CPU_KVCACHE_SPACE=1 .venv-vllm/bin/pytest -m vllm tests/test_vllm.py $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -24,7 +24,7 @@ lint: .venv/installed
 	.venv/bin/lint-imports --no-cache
 
 bench: .venv/installed .venv-vllm/installed .venv-lm-eval/installed
-	$(VLLM_CPU) .venv/bin/python -m benchmarks.speed $(ARGS)
+	$(VLLM_CPU) VLLM_CPU_KVCACHE_SPACE=3 .venv/bin/python -m benchmarks.speed $(ARGS)
 
 bench-scale: .venv/installed
 	.venv/bin/python -m benchmarks.scale $(ARGS)
