@@ -15,7 +15,7 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-vllm: .venv-vllm/installed
-	$(VLLM_CPU) VLLM_CPU_KVCACHE_SPACE=1 .venv-vllm/bin/pytest -m vllm tests/test_vllm.py $(ARGS)
+	$(VLLM_CPU) VLLM_CPU_KVCACHE_SPACE=1 .venv-vllm/bin/pytest -m vllm tests/models/local $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -14,9 +14,9 @@ from benchmarks.workload import MAX_TOKENS, MODEL, experiment
 
 def selfinstruct(items: str = "96", shots: str = "2") -> dict[str, Any]:
     """The path that `run` takes, tokenising and cache writes included."""
-    from selfinstruct.running.cells import build_cells, checked_pending
-    from selfinstruct.running.demonstrations import Demonstrations
-    from selfinstruct.running.study import Study
+    from selfinstruct.runs.cells import build_cells, checked_pending
+    from selfinstruct.runs.demonstrations import Demonstrations
+    from selfinstruct.runs.study import Study
 
     study = Study(experiment(int(items), int(shots)), {})
     ((target, model),) = study.targets().items()
@@ -33,7 +33,7 @@ def selfinstruct(items: str = "96", shots: str = "2") -> dict[str, Any]:
     usage = models.usage
     return {
         "seconds": seconds,
-        "texts": [models.completions[key].text for key in cell.keys],
+        "texts": [exchange.outcome.text for exchange in cell.exchanges],
         "prompts": [request.prompt.text for request in cell.requests],
         "tokens": {
             "prefix": backend.count_tokens([cell.requests[0].prompt])[0].shared,

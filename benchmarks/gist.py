@@ -13,16 +13,16 @@ import torch
 import selfinstruct
 from benchmarks.harness import save, start
 from benchmarks.workload import experiment
-from selfinstruct.backends.local.compression.artefacts import read_tensors
-from selfinstruct.backends.local.compression.compressors import compressor
-from selfinstruct.backends.local.compression.reading import embedded, read
-from selfinstruct.commands.gist import trainable
-from selfinstruct.distilling.curriculum import Curriculum
-from selfinstruct.distilling.teacher import Teacher, divergence
-from selfinstruct.running.compression import Compressions
-from selfinstruct.running.demonstrations import Demonstrations
-from selfinstruct.running.study import Study
-from selfinstruct.types import Request
+from selfinstruct.api.gist import trainable
+from selfinstruct.core.types import Request
+from selfinstruct.methods.compression.artefacts import read_tensors
+from selfinstruct.methods.compression.compressors import compressor
+from selfinstruct.methods.compression.conditions import Compressions
+from selfinstruct.methods.compression.curriculum import Curriculum
+from selfinstruct.methods.compression.masked import embedded, read
+from selfinstruct.methods.compression.teacher import Teacher, divergence
+from selfinstruct.runs.demonstrations import Demonstrations
+from selfinstruct.runs.study import Study
 
 SOFT_TOKENS = (18, 6, 2)
 UNSEEN_PREFIXES = 24

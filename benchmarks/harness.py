@@ -27,15 +27,15 @@ def start(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
 
 def local_copy(name: str) -> Path | None:
-    from selfinstruct.files import data_folder
+    from selfinstruct.core.files import data_folder
 
     folder = data_folder(None)
     return next(folder.glob(f"**/{name}"), None) if folder else None
 
 
 def published_file(name: str, url: str, sha256: str) -> Path:
-    from selfinstruct.files import cache_folder
-    from selfinstruct.sources.download import DownloadError, download
+    from selfinstruct.core.files import cache_folder
+    from selfinstruct.corpus.download import DownloadError, download
 
     path = local_copy(name) or cache_folder(None) / "data" / name
     if not path.exists():
@@ -63,7 +63,7 @@ def in_own_process(module: str, *arguments: object, environment: str = ".venv") 
 
 
 def save(name: str, figures: dict[str, Any]) -> None:
-    from selfinstruct.running.record import hardware
+    from selfinstruct.runs.record import hardware
 
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None

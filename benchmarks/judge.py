@@ -10,10 +10,10 @@ from sklearn.metrics import roc_auc_score
 
 import selfinstruct
 from benchmarks.harness import ROOT, peak_memory_gb, published_file, save, start
-from selfinstruct.judging.cases import case_of
-from selfinstruct.judging.judge import Judge
-from selfinstruct.running.study import Study
-from selfinstruct.sources.examples import content_key
+from selfinstruct.corpus.examples import content_key
+from selfinstruct.methods.judge.cases import case_of
+from selfinstruct.methods.judge.judge import Judge
+from selfinstruct.runs.study import Study
 
 RATINGS_URL = (
     "https://raw.githubusercontent.com/allenai/few_shot_explanations/"

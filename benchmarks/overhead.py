@@ -12,7 +12,7 @@ from benchmarks.synthetic import LABELS, experiment, sentence
 
 
 def draw(folder: str) -> dict[str, Any]:
-    from selfinstruct.running.study import Study
+    from selfinstruct.runs.study import Study
 
     started = time.perf_counter()
     Study(experiment(folder, "openai:unused", seeds=[0, 1, 2]), {})

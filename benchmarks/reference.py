@@ -7,8 +7,8 @@ from pathlib import Path
 import selfinstruct
 from benchmarks.harness import REFERENCE_MODEL, ROOT, start
 from selfinstruct.analysis.intervals import holm, paired_difference
-from selfinstruct.reporting.formats import markdown
-from selfinstruct.reporting.tables import Document, TextTable, p_text, percent, points
+from selfinstruct.reports.formats import markdown
+from selfinstruct.reports.tables import Document, TextTable, p_text, percent, points
 
 TABLES = ("table1", "table2", "table3", "table5")
 # The study's claims 2 and 4 compare these, beside what the table itself does.

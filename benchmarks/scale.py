@@ -44,7 +44,7 @@ def api() -> dict[str, Any]:
 
 
 def scoring() -> dict[str, Any]:
-    from selfinstruct.experiment.schema import TaskSpec
+    from selfinstruct.experiment.task import TaskSpec
     from selfinstruct.tasks import make_task
 
     units = (

@@ -11,13 +11,13 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("SELFINSTRUCT_CACHE_DIR", str(tmp_path / "cache"))
     for name in ("SELFINSTRUCT_DATA_DIR", "SELFINSTRUCT_ALLOW_HOSTS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("selfinstruct.backends.api.dispatch.FIRST_WAIT_SECONDS", 0.002)
+    monkeypatch.setattr("selfinstruct.models.api.dispatch.FIRST_WAIT_SECONDS", 0.002)
 
 
 @pytest.fixture
 def without_plots(monkeypatch):
     """Drawing takes most of a small run's time, and other tests cover it."""
-    monkeypatch.setattr("selfinstruct.reporting.page.plots", lambda *_, **__: {})
+    monkeypatch.setattr("selfinstruct.reports.page.plots", lambda *_, **__: {})
 
 
 @pytest.fixture

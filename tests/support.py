@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from selfinstruct.backends import make_backend
-from selfinstruct.backends.base import Permissions
 from selfinstruct.experiment.model import Model
-from selfinstruct.experiment.schema import TaskSpec
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.models import make_backend
+from selfinstruct.models.backend import Permissions
 from selfinstruct.tasks import make_task
 from tests.server import LABELS
 

@@ -8,9 +8,12 @@ import pytest
 import typer.main
 
 from selfinstruct.cli.commands import app
+from selfinstruct.experiment.condition import Condition
+from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.load import load
 from selfinstruct.experiment.model import Generation, Model
-from selfinstruct.experiment.schema import Condition, Data, Experiment, Search, TaskSpec
+from selfinstruct.experiment.schema import Experiment, Search
+from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.experiment.yaml_file import parse
 from tests.support import ROOT
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from selfinstruct.analysis.measures import mean
-from selfinstruct.store.folder import Record, Rows
-from selfinstruct.text import digest
+from selfinstruct.core.hashing import digest
+from selfinstruct.runs.folder import Record, Rows
 
 Row = dict[str, Any]
 _SCORES = tuple(f"{score}{control}" for score in ("masked", "quality") for control in ("", "_moved", "_dummy"))

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from selfinstruct.core.types import Prediction
 from selfinstruct.experiment.schema import Rule
-from selfinstruct.types import Verdict
 
 Row = Mapping[str, Any]
 
 
-def verdict_fields(verdict: Verdict, rule: Rule) -> dict[str, Any]:
+def prediction_fields(verdict: Prediction, rule: Rule) -> dict[str, Any]:
     stated = verdict.stated.label if verdict.stated else None
     return {
         "predicted": stated if rule == "stated" else verdict.last_word,

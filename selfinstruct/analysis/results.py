@@ -10,11 +10,12 @@ import numpy as np
 
 from selfinstruct.analysis.intervals import Scores, accuracy_interval, holm, paired_difference
 from selfinstruct.analysis.judged import add_scores, judged_measures
-from selfinstruct.analysis.measures import answer_measures, text_measures, verdict_fields
+from selfinstruct.analysis.measures import answer_measures, prediction_fields, text_measures
 from selfinstruct.analysis.voting import vote_measures, votes
-from selfinstruct.errors import log
-from selfinstruct.experiment.schema import Rule, TaskSpec
-from selfinstruct.store.folder import Record, Rows
+from selfinstruct.core.errors import log
+from selfinstruct.experiment.schema import Rule
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.runs.folder import Record, Rows
 from selfinstruct.tasks import TASKS, make_task
 
 Place = tuple[str, str]  # a target and a condition
@@ -76,7 +77,7 @@ class Results:
         judge = lru_cache(maxsize=10_000)(make_task(spec).judge)
         options = {item["id"]: tuple(item["options"]) for item in self.record.items}
         for row in self.record.responses:
-            row |= verdict_fields(judge(row["response"], options[row["id"]]), self.rule)
+            row |= prediction_fields(judge(row["response"], options[row["id"]]), self.rule)
 
     def _summary(self) -> Rows:
         errors = Counter((row["target"], row["condition"]) for row in self.record.errors)

@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 from selfinstruct.analysis.measures import mean
-from selfinstruct.store.folder import Rows
+from selfinstruct.runs.folder import Rows
 
 _RULES = ("predicted", "predicted_stated", "predicted_last_word")
 

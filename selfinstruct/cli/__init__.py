@@ -6,7 +6,7 @@ import signal
 import sys
 
 from selfinstruct.cli.commands import app
-from selfinstruct.errors import InputError, RunError, log
+from selfinstruct.core.errors import InputError, RunError, log
 
 
 class _Notices(logging.Handler):

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import selfinstruct
 from selfinstruct.cli.flags import ALL, Experiment, Format, RunFolder, Task, taking, without
 from selfinstruct.cli.training import gist, judge
-from selfinstruct.errors import InputError, log, suggest
+from selfinstruct.core.errors import InputError, log, suggest
 
 app = typer.Typer(
     help="Do rationales in your few-shot examples help, whose are best, and is the difference real?",
@@ -137,7 +137,7 @@ def report(
     out: Annotated[Path | None, Option(metavar="PATH", help="The file to write, or the folder for plots.")] = None,
 ) -> None:
     """Score a run's stored responses again, and show the results."""
-    from selfinstruct.files import save_text
+    from selfinstruct.core.files import save_text
 
     if format not in (formats := (*_TEXT_FORMATS, "html", *_PLOT_FORMATS)):
         raise InputError(f"--format {format}: there is no such format. {suggest(format, formats)}")
@@ -167,7 +167,7 @@ def data(
 ) -> None:
     """Show how a data source is read."""
     result = selfinstruct.data(source, task=task, **options)
-    from selfinstruct.files import json_lines
+    from selfinstruct.core.files import json_lines
 
     sys.stdout.writelines(json_lines(result.records) if jsonl else [result.render()])
 
@@ -198,6 +198,6 @@ def list_experiments(format: Format = "table") -> None:
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of experiment files."""
-    from selfinstruct.files import json_text
+    from selfinstruct.core.files import json_text
 
     sys.stdout.write(json_text(selfinstruct.json_schema()))

@@ -8,11 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from selfinstruct.errors import suggest
+from selfinstruct.core.errors import suggest
+from selfinstruct.core.hashing import digest
+from selfinstruct.core.text import shortened
+from selfinstruct.experiment.compression import Compress
+from selfinstruct.experiment.condition import Condition, RationaleColumn
 from selfinstruct.experiment.model import Model
-from selfinstruct.experiment.schema import Compress, Condition, Experiment, RationaleColumn
+from selfinstruct.experiment.schema import Experiment
 from selfinstruct.experiment.yaml_file import KeyPath
-from selfinstruct.text import digest, shortened
 
 MAX_CELLS = 10_000
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from selfinstruct.errors import InputError, suggest
+from selfinstruct.core.decoding import read_text
+from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.core.files import shipped
 from selfinstruct.experiment import yaml_file
 from selfinstruct.experiment.grid import Grid, SettingError, expand
 from selfinstruct.experiment.model import Model
-from selfinstruct.experiment.schema import Experiment, TaskSpec
-from selfinstruct.files import shipped
-from selfinstruct.reading.encoding import read_text
+from selfinstruct.experiment.schema import Experiment
+from selfinstruct.experiment.task import TaskSpec
 
 ExperimentSource = str | Path | Mapping[str, Any]
 
@@ -56,7 +57,7 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
     overrides = overrides or {}
     if isinstance(source, Mapping):
         path, origin = Path("experiment"), "the experiment"
-        document = yaml_file.Document(_plain(source), {})
+        document = yaml_file.ParsedYaml(_plain(source), {})
     else:
         path, origin = _find(str(source)), str(source)
         document = yaml_file.parse(read_text(path, yaml_file.MAX_BYTES), origin)
@@ -136,7 +137,7 @@ def _take_frames(settings: dict[str, Any]) -> dict[str, Any]:
     return frames
 
 
-def _place(path: yaml_file.KeyPath, origin: str, document: yaml_file.Document, overrides: Mapping[str, Any]) -> str:
+def _place(path: yaml_file.KeyPath, origin: str, document: yaml_file.ParsedYaml, overrides: Mapping[str, Any]) -> str:
     if path[:2] == ("target", 0) and path[:2] not in document.lines:  # one target, written without a list
         path = ("target", *path[2:])
     key = ".".join(map(str, path))

@@ -1,44 +1,26 @@
 """How an experiment names a model and sets its generation."""
 
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
-from selfinstruct.experiment.section import FreeForm, Section, Text, as_list, refusal
-from selfinstruct.types import Sampling
+from selfinstruct.core.types import Sampling
+from selfinstruct.experiment.api_settings import ApiSettings
+from selfinstruct.experiment.local_settings import TRANSFORMERS_KEYS, VLLM_KEYS, LocalSettings
+from selfinstruct.experiment.section import Section, Text, as_list, refusal
 
 Format = Literal["chat", "plain", "alpaca"]
 StopStrings = Annotated[
     list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list, json_schema_input_type=str | list[str])
 ]
 
-# Engine options are listed one by one because others, such as vLLM's `worker_cls`, can run code.
-VLLM_OPTIONS = {
-    "tensor_parallel_size",
-    "gpu_memory_utilization",
-    "enforce_eager",
-    "max_num_seqs",
-    "quantization",
-    "kv_cache_dtype",
-}
-_LOCAL = {"revision", "dtype", "chat_template_kwargs", "max_model_len"}
-_TRANSFORMERS = {"device", "batch_size", "share_prefixes"}
-_API = {"base_url", "api_key_env", "extra_body", "max_tokens_field", "prompt_cache", "check_truncation", "batch"}
+_API_KEYS = set(ApiSettings.model_fields) - {"concurrency", "timeout", "retries"}
+_LOCAL_KEYS = set(LocalSettings.model_fields)
 _FOREIGN_KEYS = {
-    "openai": (_LOCAL - {"revision"}) | _TRANSFORMERS | VLLM_OPTIONS,
-    "transformers": _API | VLLM_OPTIONS,
-    "vllm": _API | _TRANSFORMERS,
-    "auto": _API,
+    "openai": _LOCAL_KEYS,
+    "transformers": _API_KEYS | (_LOCAL_KEYS - TRANSFORMERS_KEYS),
+    "vllm": _API_KEYS | (_LOCAL_KEYS - VLLM_KEYS),
+    "auto": _API_KEYS,
 }
 
 
@@ -73,7 +55,9 @@ class Price(Section):
     cached_input: NonNegativeFloat | None = None
 
 
-class Model(Section):
+class Model(ApiSettings, LocalSettings):
+    """A helper or a target, with the settings of its backend."""
+
     backend: Text = "auto"
     """vllm, transformers, openai, or auto: vLLM where it is installed and has a GPU, else transformers."""
     model: Text
@@ -86,35 +70,6 @@ class Model(Section):
     price: Price | None = None
     revision: Text | None = None
 
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    max_model_len: PositiveInt | None = None
-    chat_template_kwargs: FreeForm = Field(default_factory=dict)
-    device: Text | None = None
-    batch_size: PositiveInt | None = None
-    share_prefixes: bool = True
-
-    tensor_parallel_size: PositiveInt | None = None
-    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
-    enforce_eager: bool | None = None
-    max_num_seqs: PositiveInt | None = None
-    quantization: Text | None = None
-    kv_cache_dtype: Text | None = None
-
-    base_url: Text | None = None
-    api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] = "OPENAI_API_KEY"
-    """The name of the environment variable that holds the key."""
-    concurrency: Annotated[int, Field(ge=1, le=1024)] = 8
-    timeout: PositiveFloat = 300
-    """Seconds that one request may take."""
-    retries: NonNegativeInt = 6
-    extra_body: FreeForm = Field(default_factory=dict)
-    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
-    prompt_cache: bool | None = None
-    """Mark the demonstrations for the provider's prompt cache. By default, where they are long enough."""
-    check_truncation: bool = True
-    batch: bool = False
-    """Use the Batch API: half the price, within a day."""
-
     @classmethod
     def long_form(cls, value: Any) -> Any:
         if not isinstance(value, str):
@@ -122,22 +77,11 @@ class Model(Section):
         backend, colon, model = value.partition(":")
         return {"backend": backend, "model": model} if colon else {"model": value}
 
-    @field_validator("base_url")
-    @classmethod
-    def _plain_url(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise refusal("give a whole URL, such as http://127.0.0.1:8000/v1.")
-        if "@" in parts.netloc or "\\" in url or parts.query:
-            raise refusal("the URL may hold no password or query. Name a key's variable in `api_key_env`.")
-        return url.rstrip("/")
-
     @model_validator(mode="after")
     def _keys_fit_backend(self) -> Self:
-        for key in sorted(self.model_fields_set & _FOREIGN_KEYS.get(self.backend, set())):
-            raise refusal(f"the {self.backend} backend has no such setting. Remove it.", key)
-        for key in sorted(self.extra_body.keys() & {"model", "messages", "prompt", "stream", "n"}):
-            raise refusal("this field of the request cannot be replaced. Remove it.", "extra_body", key)
+        foreign = sorted(self.model_fields_set & _FOREIGN_KEYS.get(self.backend, set()))
+        if foreign:
+            raise refusal(f"the {self.backend} backend has no such setting. Remove it.", foreign[0])
         return self
 
     @property

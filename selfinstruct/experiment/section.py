@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
 from pydantic_core import PydanticCustomError
 
-from selfinstruct.errors import suggest
+from selfinstruct.core.errors import suggest
 from selfinstruct.experiment.yaml_file import typed
 
 

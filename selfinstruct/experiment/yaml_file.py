@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from selfinstruct.errors import InputError
+from selfinstruct.core.errors import InputError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 30
@@ -37,12 +37,12 @@ def typed(value: Any) -> Any:
 
 
 @dataclass
-class Document:
+class ParsedYaml:
     value: Any
     lines: dict[KeyPath, int]
 
 
-def parse(text: str, origin: str) -> Document:
+def parse(text: str, origin: str) -> ParsedYaml:
     if len(text) > MAX_BYTES:
         raise InputError(f"{origin}: an experiment may have at most {MAX_BYTES:,} characters.")
     try:
@@ -60,7 +60,7 @@ def parse(text: str, origin: str) -> Document:
     if len(documents) > 1:
         raise InputError(f"{origin}, line {documents[1].start_mark.line + 1}: a second YAML document begins.")
     builder = _Builder(origin)
-    return Document(builder.build(documents[0], ()) if documents else None, builder.lines)
+    return ParsedYaml(builder.build(documents[0], ()) if documents else None, builder.lines)
 
 
 def _check_depth(text: str, origin: str) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from selfinstruct.errors import InputError
+from selfinstruct.core.errors import InputError
+from selfinstruct.core.types import Demonstration, Example, Message, Prefix, Prompt
+from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.model import Format
-from selfinstruct.experiment.schema import Condition
 from selfinstruct.prompting.wording import Wording
-from selfinstruct.types import Demonstration, Example, Message, Prefix, Prompt
 
 _GAP = "\n\n"
 

@@ -8,14 +8,15 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from selfinstruct.errors import InputError, suggest
-from selfinstruct.files import shipped
+from selfinstruct.core.decoding import read_text
+from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.core.files import shipped
+from selfinstruct.core.hashing import digest
+from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Example
 from selfinstruct.prompting.clause import clause
-from selfinstruct.reading.encoding import read_text
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
-from selfinstruct.text import digest, shortened
-from selfinstruct.types import Example
 
 _MAX_TEMPLATE_BYTES = 1_000_000
 _FILE_ENDINGS = (".jinja", ".jinja2", ".j2", ".txt")

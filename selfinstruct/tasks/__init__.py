@@ -1,7 +1,7 @@
 """One file for each kind of task."""
 
-from selfinstruct.errors import InputError, suggest
-from selfinstruct.experiment.schema import TaskSpec
+from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import Choice
 from selfinstruct.tasks.classification import Classification

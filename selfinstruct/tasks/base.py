@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import ClassVar
 
-from selfinstruct.errors import InputError
-from selfinstruct.experiment.schema import TaskSpec
-from selfinstruct.scoring.region import RunOnFinder, after_thinking
-from selfinstruct.text import name_key
-from selfinstruct.types import Answer, Example, Verdict
+from selfinstruct.core.errors import InputError
+from selfinstruct.core.text import name_key
+from selfinstruct.core.types import Answer, Example, Prediction
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.tasks.answers.region import RunOnFinder, after_thinking
 
 # What data sets write where nobody labelled a row, or the labellers did not agree.
 NO_LABEL = frozenset({"", "-", "-1", "-1.0", "hidden"})
@@ -52,6 +52,10 @@ class Task(ABC):
     def wrong_labels(self, example: Example) -> Sequence[str]:
         """What `corrupt: random-label` chooses from."""
 
+    def is_right(self, answer: str | None, label: str) -> bool:
+        """Whether an answer counts as this gold label. Nothing else compares the two."""
+        return answer == label
+
     def rationale_in_label(self, text: str) -> str | None:
         """For data sets that keep the solution and the answer in one cell."""
         return None
@@ -80,7 +84,7 @@ class Task(ABC):
         cut = self._run_on.find(response[start:end], lambda text: bool(self.stated(text, options, True)))
         return start, end if cut is None else start + cut, cut is not None
 
-    def judge(self, response: str, options: Sequence[str] = ()) -> Verdict:
+    def judge(self, response: str, options: Sequence[str] = ()) -> Prediction:
         start, end, ran_on = self.own_span(response, options)
         own = response[start:end]
         answer = self.stated(unechoed := self._run_on.without_echo(own), options)
@@ -88,4 +92,4 @@ class Task(ABC):
             answer = self.stated(own, options, True)
         if answer:
             answer = Answer(answer.label, start + answer.start, start + answer.end)
-        return Verdict(answer, self.last_word(response, options), end if ran_on else None)
+        return Prediction(answer, self.last_word(response, options), end if ran_on else None)

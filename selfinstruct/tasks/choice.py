@@ -5,10 +5,10 @@ import string
 from collections.abc import Sequence
 from functools import lru_cache
 
-from selfinstruct.scoring.labels import LabelFinder, last_word
+from selfinstruct.core.types import Answer, Example
+from selfinstruct.tasks.answers.labels import LabelFinder, last_word
 from selfinstruct.tasks.base import NO_LABEL, Task
 from selfinstruct.tasks.classification import label_key, stated_label
-from selfinstruct.types import Answer, Example
 
 LETTERS = string.ascii_uppercase
 _LETTER = re.compile(

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from selfinstruct.errors import InputError, listed
-from selfinstruct.experiment.schema import TaskSpec
-from selfinstruct.scoring.labels import LabelFinder, last_word
-from selfinstruct.scoring.stated import Force, claims, committed
+from selfinstruct.core.errors import InputError, listed
+from selfinstruct.core.text import folded, shortened
+from selfinstruct.core.types import Answer, Example
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.tasks.answers.labels import LabelFinder, last_word
+from selfinstruct.tasks.answers.stated import Force, claims, committed
 from selfinstruct.tasks.base import NO_LABEL, Task
-from selfinstruct.text import folded, shortened
-from selfinstruct.types import Answer, Example
 
 
 def label_key(text: str) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import ClassVar
 
-from selfinstruct.scoring.numbers import find_numbers, parse_number, stated_number
+from selfinstruct.core.types import Answer, Example
+from selfinstruct.tasks.answers.numbers import find_numbers, parse_number, stated_number
 from selfinstruct.tasks.base import Task
-from selfinstruct.types import Answer, Example
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 

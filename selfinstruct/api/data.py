@@ -1,0 +1,94 @@
+"""`data`: how a source is read. And `list`: what there is to run."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from selfinstruct.api.summary import Rows, Summary, frame
+from selfinstruct.core.errors import counted, log
+from selfinstruct.core.files import cache_folder, data_folder
+from selfinstruct.corpus.examples import expected_columns, read_examples
+from selfinstruct.corpus.guess import LIKELY_COLUMNS, guess_task
+from selfinstruct.corpus.known import KNOWN_SETS
+from selfinstruct.corpus.load import resolve_task
+from selfinstruct.corpus.locate import DataSources
+from selfinstruct.experiment.load import load, shipped_experiments, task_spec
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.reports.tables import Document, TextTable
+
+if TYPE_CHECKING:
+    import pandas
+
+TaskName = str | Path | Mapping[str, Any]
+
+
+class Examples(Summary):
+    """`summary` counts the labels."""
+
+    records: Rows
+    """Each example's fields, label and rationale."""
+    dropped: dict[str, list[int]]
+    """The lines that were dropped, by cause."""
+
+    @property
+    def examples(self) -> "pandas.DataFrame":
+        return frame(self.records)
+
+
+def sources_for(source: Any, data_dir: str | Path | None, cache_dir: str | Path | None) -> tuple[DataSources, str]:
+    """`source` is a path, a set's name, a DataFrame or a Dataset."""
+    name = str(source) if isinstance(source, str | Path) else f"<{type(source).__name__}>"
+    frames = {} if isinstance(source, str | Path) else {name: source}
+    return DataSources(data_folder(data_dir), cache_folder(cache_dir), frames=frames), name
+
+
+def data(
+    source: Any,
+    *,
+    task: TaskName | None = None,
+    data_dir: str | Path | None = None,
+    cache_dir: str | Path | None = None,
+) -> Examples:
+    """`task` is a task's name, its mapping, or an experiment file that describes it. Left out, it is guessed."""
+    sources, name = sources_for(source, data_dir, cache_dir)
+    known = KNOWN_SETS.get(name.partition(":")[0])
+    spec = (
+        task_spec(task)
+        if task
+        else TaskSpec(kind=known.task)
+        if known
+        else guess_task(sources.open(name, LIKELY_COLUMNS))
+    )
+    resolved = resolve_task(spec, sources, name)
+    reading = read_examples(sources.open(name, expected_columns(resolved)), resolved)
+    for drop in reading.drops():
+        log.warning("%s: dropped %s.", reading.origin, drop)
+
+    counts = Counter(example.label for example in reading.examples)
+    labels = [(label, counts[label]) for label in resolved.labels] or counts.most_common(10)
+    tables = [
+        TextTable(f"{reading.origin}: {reading.format}", ["field", "column"], [*map(list, reading.columns.items())], 2),
+        TextTable(f"Labels ({spec.kind})", ["label", "rows"], [[label, f"{count:,}"] for label, count in labels]),
+    ]
+    with_rationale = sum(bool(example.rationale) for example in reading.examples)
+    notes = [f"{counted(len(reading.examples), 'example')}, {with_rationale:,} with a rationale."]
+    notes += [f"Dropped {drop}." for drop in reading.drops()] or ["No row was dropped."]
+    result = Examples([{"label": label, "rows": count} for label, count in labels], Document(name, tables, notes))
+    result.dropped = dict(reading.dropped)
+    result.records = [
+        {**e.inputs, **({"options": list(e.options)} if e.options else {}), "label": e.label, "rationale": e.rationale}
+        for e in reading.examples
+    ]
+    return result
+
+
+def list_experiments() -> Summary:
+    """The shipped experiments. The printed form also lists the known data sets."""
+    about = {name: load(path).experiment.description for name, path in shipped_experiments().items()}
+    sets = [[name, known.credit, ", ".join(known.splits)] for name, known in KNOWN_SETS.items()]
+    tables = [
+        TextTable("Experiments", ["name", "what it asks"], [*map(list, about.items())], 2),
+        TextTable("Data sets", ["name", "by", "splits"], sets, 3),
+    ]
+    return Summary([{"name": name, "description": text} for name, text in about.items()], Document("Shipped", tables))

@@ -1,0 +1,96 @@
+"""`judge train` and `judge score`."""
+
+from pathlib import Path
+from typing import Any, Unpack
+
+from selfinstruct.api.run import Run, report
+from selfinstruct.api.summary import Summary
+from selfinstruct.core.errors import InputError
+from selfinstruct.experiment.load import ExperimentSource
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.reports.judge import training_document
+from selfinstruct.runs.folder import RunFolder
+from selfinstruct.runs.runner import write_run
+from selfinstruct.runs.study import Options, Study
+from selfinstruct.tasks import make_task
+from selfinstruct.tasks.base import Task
+
+_ENCODER = "distilbert/distilbert-base-uncased"
+_READER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def judge_train(
+    experiment: ExperimentSource,
+    *,
+    rationale: str | Path | None = None,
+    column: str | None = None,
+    ratings: str | Path | None = None,
+    examples: int | None = None,
+    epochs: int | None = None,
+    encoder: str | Path | None = None,
+    reader: str | Path | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    **options: Unpack[Options],
+) -> Summary:
+    """Train a judge on the pool's rationales: those of the `dataset` (if it has any), the `helper`, or a file."""
+    if any(count is not None and count < 1 for count in (examples, epochs)):
+        raise InputError("--examples and --epochs must be 1 or more.")
+    study = Study(experiment, options)
+    _require_classes(study.task, study.loaded.origin)
+    source = str(rationale or ("dataset" if any(example.rationale for example in study.corpus.pool) else "helper"))
+    if column and source in ("dataset", "helper"):
+        raise InputError("--column names a column of the file in --rationale. For the pool's, set `task.rationale`.")
+    if reader and not ratings:
+        raise InputError("--reader has no effect without --ratings.")
+
+    from selfinstruct.methods.judge.judge import RECORD
+    from selfinstruct.methods.judge.material import pool_cases, rated_cases
+    from selfinstruct.methods.judge.training import train
+
+    folder = _judge_folder(out, study.experiment.name)
+    if (folder / RECORD).exists() and not overwrite:
+        raise InputError(f"{folder} holds a judge already. Choose another --out, or pass --overwrite.")
+    if folder.exists() and (folder.is_file() or {path.name for path in folder.iterdir()} - {RECORD, "classifier"}):
+        raise InputError(f"{folder} holds something other than a judge. Choose another --out.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    rated = rated_cases(study, Path(ratings).expanduser()) if ratings else []
+    cases = pool_cases(study, source, column, examples)
+    judge = train(study.task, cases, rated, str(encoder or _ENCODER), str(reader or _READER), epochs)
+    about: dict[str, Any] = judge.record["about"]
+    about["source"] = source
+    judge.save(folder.resolve())
+    return Summary([about | {"path": str(folder)}], training_document(about, folder, len(study.task.labels)))
+
+
+def judge_score(run: str | Path | Run, *, judge: str | Path | None = None) -> Run:
+    """Add `masked` and `quality` to a run's responses, demonstrations and report."""
+    from selfinstruct.methods.judge.judge import Judge
+    from selfinstruct.methods.judge.scoring import judgements
+
+    folder = RunFolder(report(run).path)
+    with folder.locked():
+        record = folder.read()
+        task, earlier = make_task(TaskSpec.model_validate(record.manifest["task"])), record.manifest.get("judge", {})
+        _require_classes(task, str(folder.path))
+        path = _judge_folder(judge or earlier.get("path"), record.manifest["experiment"]["name"])
+        trained = Judge.load(path, task)
+        if earlier.get("id") != trained.record["id"]:
+            record.judged = []
+        record.manifest["judge"] = {"path": str(path), "id": trained.record["id"], **trained.record["about"]}
+        try:
+            for rows in judgements(trained, record):
+                record.judged += rows
+        except KeyboardInterrupt:
+            write_run(folder, record)
+            raise
+        return Run(folder.path, write_run(folder, record))
+
+
+def _judge_folder(given: str | Path | None, name: str) -> Path:
+    return Path(given or Path("results") / f"{name}-judge").expanduser()
+
+
+def _require_classes(task: Task, origin: str) -> None:
+    if not task.labels:
+        raise InputError(f"{origin}: a judge learns to name a rationale's class, and this task has no fixed classes.")

@@ -1,0 +1,1 @@
+"""The vocabulary that every room shares: types, stored rows, errors, files and text."""

@@ -1,0 +1,68 @@
+"""Where the package's own files lie, and how any file is written."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+
+def shipped(folder: str) -> Path:
+    """`experiments` or `prompts`: inside an installed wheel, or beside the package in a checkout."""
+    package = Path(__file__).parent.parent
+    installed = package / "shipped" / folder
+    return installed if installed.is_dir() else package.parent / folder
+
+
+def cache_folder(given: str | Path | None) -> Path:
+    chosen = given or os.environ.get("SELFINSTRUCT_CACHE_DIR") or platformdirs.user_cache_dir("selfinstruct")
+    return Path(chosen).expanduser()
+
+
+def data_folder(given: str | Path | None) -> Path | None:
+    chosen = given or os.environ.get("SELFINSTRUCT_DATA_DIR")
+    return Path(chosen).expanduser() if chosen else None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft's path. It replaces `path` in one step if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    # A lone surrogate, which JSON from a server can hold, is written as its JSON escape.
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.writelines(lines)
+
+
+def save_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        write_lines(draft, [text])
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=2) + "\n"
+
+
+# Legal in JSON, but many readers split lines at them.
+_LINE_SEPARATORS = ("\x85", "\u2028", "\u2029")
+
+
+def json_lines(rows: Iterable[Any]) -> Iterator[str]:
+    for row in rows:
+        line = json.dumps(row, ensure_ascii=False, default=str)
+        for separator in _LINE_SEPARATORS:
+            line = line.replace(separator, f"\\u{ord(separator):04x}")
+        yield line + "\n"

@@ -1,0 +1,145 @@
+"""The whole vocabulary, in the order in which data flows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One labelled row. Items of the same `cluster` are not independent evidence."""
+
+    id: str
+    inputs: Mapping[str, str]
+    label: str
+    rationale: str | None = None
+    cluster: str = ""
+    options: tuple[str, ...] = ()
+    columns: Mapping[str, str] | None = None  # further columns that a condition reads
+    key: str = ""  # a hash of the inputs, equal for two copies of one item
+
+
+@dataclass(frozen=True, slots=True)
+class Demonstration:
+    """An example as a prompt shows it. `source` says where its rationale came from."""
+
+    example: Example
+    shown_label: str
+    rationale: str | None
+    source: str
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """Ready keys and values for a prompt's first tokens. Later tokens stand `skipped` positions further on."""
+
+    states: dict[int, Any]
+    skipped: int
+
+
+class Artefact(Protocol):
+    """Trained weights that replace a prefix. This is all that a backend knows of compression."""
+
+    def stand_ins(self, model: Any, prefixes: Sequence[Sequence[int]]) -> list[StandIn]:
+        """One for each prefix, from a loaded transformers model."""
+
+    def embeddings(self) -> Any:
+        """A soft prompt's input embeddings, for an engine that takes nothing deeper."""
+
+
+@dataclass(frozen=True, slots=True)
+class Compression:
+    """A stand-in of a few tokens for a prefix."""
+
+    method: Literal["gist", "soft", "cut"]
+    tokens: int
+    artefact: Artefact | None = None
+    checksum: str = ""
+    source: "Prefix | None" = None  # a control: compress this prefix, and not the prompt's own
+
+
+@dataclass(frozen=True, slots=True)
+class Prefix:
+    """What the prompts of a cell share: whole chat turns, then the start of the last text."""
+
+    chat: bool
+    turns: tuple[Message, ...] = ()
+    text: str = ""
+    compression: Compression | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    prefix: Prefix
+    suffix: str
+
+    @property
+    def text(self) -> str:
+        """The whole of a raw prompt, or the last user message of a chat."""
+        return self.prefix.text + self.suffix
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        return [turn._asdict() for turn in (*self.prefix.turns, Message("user", self.text))]
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    max_tokens: int = 256
+    temperature: float = 0.0
+    top_p: float = 1.0
+    stop: tuple[str, ...] = ()
+    patient_stop: bool = False  # the stop strings wait until the response has begun and thinking is over
+    seed: int | None = None  # None when greedy, so that all seeds share one response
+    sample: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    prompt: Prompt
+    sampling: Sampling
+
+
+# "reasoning_length": hidden reasoning used up the token budget before any answer.
+FinishReason = Literal["stop", "length", "reasoning_length", "refusal"]
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """A model's raw response. Token counts are None where the backend gave none."""
+
+    text: str
+    finish_reason: FinishReason = "stop"
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A request that got no usable response. It is never scored, and the next run retries it."""
+
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A label, and where the response gives it."""
+
+    label: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    stated: Answer | None
+    last_word: str | None
+    run_on_at: int | None

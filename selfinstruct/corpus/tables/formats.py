@@ -1,0 +1,30 @@
+"""Tell a file's format from its content."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from selfinstruct.core.decoding import detect_encoding, open_bytes, open_text
+from selfinstruct.core.errors import InputError
+from selfinstruct.corpus.tables.binary import read_parquet, read_workbook
+from selfinstruct.corpus.tables.delimited import read_delimited
+from selfinstruct.corpus.tables.json_rows import read_json
+from selfinstruct.corpus.tables.table import Table
+
+
+def read_table(path: Path, expected: Collection[str] = ()) -> Table:
+    """`expected` column names help to find the separator, the sheet and the header."""
+    with open_bytes(path) as file:
+        magic = file.read(4)
+    if magic == b"PAR1":
+        return read_parquet(path)
+    if magic == b"PK\x03\x04":
+        return read_workbook(path, expected)
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise InputError(f"{path}: this is an old or password-protected workbook. Save it as plain xlsx or CSV.")
+    encoding = detect_encoding(path)
+    with open_text(path, encoding) as text:
+        head = text.read(4096)
+    if re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head) or (".json" in path.name and '{"' in head.replace(" ", "")):
+        return read_json(path, encoding)
+    return read_delimited(path, encoding, expected)

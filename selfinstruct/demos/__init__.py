@@ -1,1 +1,0 @@
-"""Drawing demonstrations, giving them rationales, and corrupting them."""

@@ -1,0 +1,42 @@
+"""The experiment's `data`: where demonstrations and items come from."""
+
+import math
+from typing import Self
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from selfinstruct.experiment.section import Section, Text, refusal
+
+
+class Split(Section):
+    demos: PositiveFloat = 0.2
+    dev: NonNegativeFloat = 0.0
+    test: PositiveFloat = 0.8
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if not math.isclose(total := self.demos + self.dev + self.test, 1, abs_tol=0.011):
+            raise refusal(f"demos, dev and test add up to {total:g}; they must add up to 1.")
+        return self
+
+
+class Data(Section):
+    demos: Text | None = None
+    """SET:SPLIT, hf:OWNER/NAME:SPLIT, or a path relative to this file."""
+    dev: Text | None = None
+    test: Text | None = None
+    source: Text | None = None
+    """One source to split, in place of demos, dev and test."""
+    split: Split = Split(dev=0.2, test=0.6)
+    limit: PositiveInt | None = None
+    """Use the first N usable test items."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        apart = self.demos or self.dev or self.test
+        if (self.source and apart) or not (self.source or (self.demos and self.test)):
+            raise refusal("give either `source`, or both `demos` and `test`.")
+        if apart and "split" in self.model_fields_set:
+            raise refusal("a split needs `source`.", "split")
+        return self

@@ -1,1 +1,0 @@
-"""The helper stage: a model writes a rationale for each drawn demonstration."""

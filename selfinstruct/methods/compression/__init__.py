@@ -1,0 +1,1 @@
+"""A few learned tokens in the place of a prefix. `docs/compression.md` states the method."""

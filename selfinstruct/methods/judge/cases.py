@@ -1,0 +1,55 @@
+"""What is judged: a rationale beside its item, and the controls that a score should rank below it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from selfinstruct.core.hashing import stable_hash
+from selfinstruct.core.types import Example
+from selfinstruct.prompting.clause import clause
+from selfinstruct.prompting.sources.checks import without_answers
+from selfinstruct.prompting.wording import Wording
+from selfinstruct.tasks.base import Task
+
+
+class Case(NamedTuple):
+    example: Example
+    rationale: str
+
+
+def case_of(example: Example, text: str | None, task: Task) -> Case | None:
+    """Without thinking, run-on or a statement of the answer, and in one form whatever wrote it. None if that is all."""
+    start, end, _ = task.own_span(text or "", example.options)
+    rationale = clause(without_answers((text or "")[start:end], example, task), example.inputs.values())
+    answer = task.stated(rationale, example.options)
+    rest = rationale[: answer.start] + rationale[answer.end :] if answer else rationale
+    return Case(example, rationale) if any(map(str.isalnum, rest)) else None
+
+
+class UnrelatedItems:
+    """For an item, another of the same label and of another cluster, to which its rationale can be moved."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self.by_label: dict[str, list[Example]] = defaultdict(list)
+        for example in sorted(examples, key=lambda example: example.key):
+            self.by_label[example.label].append(example)
+
+    def moved(self, case: Case) -> Case | None:
+        own = case.example
+        others, start = self.by_label[own.label], stable_hash("moved", own.key)
+        for step in range(len(others)):
+            if (other := others[(start + step) % len(others)]).cluster != own.cluster and other.key != own.key:
+                return Case(other, case.rationale)
+        return None
+
+
+def with_controls(cases: Sequence[Case], unrelated: UnrelatedItems, wording: Wording) -> dict[str, list[Case]]:
+    return {
+        "own": list(cases),
+        "moved": [moved for case in cases if (moved := unrelated.moved(case))],
+        "dummy": [_dummy(case.example, wording) for case in cases],
+    }
+
+
+def _dummy(example: Example, wording: Wording) -> Case:
+    return Case(example, clause(wording.render("dummy", example, label=example.label), example.inputs.values()))

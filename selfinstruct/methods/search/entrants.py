@@ -1,0 +1,46 @@
+"""The prompts that compete: sets of demonstrations × orders × the helper's candidate rationales."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from selfinstruct.core.hashing import shuffle
+from selfinstruct.core.types import Demonstration, Example
+from selfinstruct.experiment.schema import Search
+
+# For each demonstration's id, its usable candidates by their numbers.
+Candidates = Mapping[str, Mapping[int, Demonstration]]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    set: int
+    order: int
+    candidates: tuple[int, ...]
+    demos: tuple[Demonstration, ...]
+
+
+def entrants(sets: Sequence[Sequence[Example]], candidates: Candidates, search: Search) -> list[Entrant]:
+    """The first is the unsearched prompt. One that repeats another's text is left out."""
+    distinct: dict[object, Entrant] = {}
+    for number, drawn in enumerate(sets):
+        if all(candidates[example.id] for example in drawn):
+            for entrant in _of_set(number, drawn, candidates, search):
+                distinct.setdefault(tuple((demo.example.id, demo.rationale) for demo in entrant.demos), entrant)
+    return list(distinct.values())
+
+
+def _of_set(number: int, drawn: Sequence[Example], candidates: Candidates, search: Search) -> Iterator[Entrant]:
+    """In each order every candidate appears once, and from order to order it stands beside other ones."""
+    for order, places in enumerate(_orders(len(drawn), search.orders, number)):
+        for first in range(search.candidates):
+            chosen = []
+            for place in places:
+                usable = list(candidates[drawn[place].id].items())
+                chosen.append(usable[(first + order * place) % len(usable)])
+            yield Entrant(number, order, *zip(*chosen, strict=True))
+
+
+def _orders(size: int, count: int, salt: int) -> list[tuple[int, ...]]:
+    """The order as drawn, then different shuffles: fewer than `count` if there are no more."""
+    shuffles = (tuple(shuffle(size, "search", salt, attempt)) for attempt in range(20 * count))
+    return list(dict.fromkeys([tuple(range(size)), *shuffles]))[:count]

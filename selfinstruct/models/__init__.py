@@ -1,0 +1,39 @@
+"""Ways of reaching a model. Each is imported only when it is chosen."""
+
+import importlib
+import importlib.util
+from pathlib import Path
+
+from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.experiment.model import Model
+from selfinstruct.models.backend import Backend, Permissions
+
+BACKENDS: dict[str, str | type[Backend]] = {
+    "openai": "selfinstruct.models.api.backend:OpenAI",
+    "transformers": "selfinstruct.models.local.transformers:Transformers",
+    "vllm": "selfinstruct.models.local.vllm:Vllm",
+}
+
+
+def register_backend(name: str, backend: type[Backend]) -> None:
+    """Make `NAME:MODEL` mean this class."""
+    BACKENDS[name] = backend
+
+
+def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Backend:
+    name = _automatic() if model.backend == "auto" else model.backend
+    if name not in BACKENDS:
+        raise InputError(f"{model.title}: there is no backend {name!r}. {suggest(name, [*BACKENDS, 'auto'])}")
+    entry = BACKENDS[name]
+    if isinstance(entry, str):
+        module, _, attribute = entry.partition(":")
+        entry = getattr(importlib.import_module(module), attribute)
+    return entry(model.model_copy(update={"backend": name}), permissions, cache_dir)
+
+
+def _automatic() -> str:
+    if importlib.util.find_spec("vllm") is None:
+        return "transformers"
+    import torch
+
+    return "vllm" if torch.cuda.device_count() else "transformers"

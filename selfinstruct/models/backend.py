@@ -1,0 +1,98 @@
+"""What a backend is: one required method, requests in and outcomes out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from selfinstruct.core.errors import InputError
+from selfinstruct.core.types import Completion, Failure, Prefix, Prompt, Request
+from selfinstruct.experiment.model import Format, Model
+
+Outcome = tuple[int, Completion | Failure]
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """What only the user can grant. An experiment file cannot."""
+
+    hosts: frozenset[str] = frozenset()
+    remote_code: bool = False
+
+
+class TokenCount(NamedTuple):
+    total: int
+    shared: int  # those that come from the prefix
+
+
+class Backend(ABC):
+    """Subclass this, and pass the class to `register_backend`, to add a way of reaching models.
+
+    Constructing one must be cheap: load the model in `load` or `generate`, which a cached run never calls.
+    """
+
+    counts_exactly = False
+
+    def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
+        self.model, self.permissions, self.cache_dir = model, permissions, cache_dir
+        self.notes: list[str] = []  # for the manifest
+
+    @abstractmethod
+    def generate(self, requests: Sequence[Request]) -> Iterable[Outcome]:
+        """Each request's index with its outcome, in any order. Each is stored before the next is asked for."""
+
+    def identity(self) -> dict[str, Any]:
+        """All that can change a response, other than the request. It is part of the cache key."""
+        return {"backend": self.model.backend, "model": self.model.model, "revision": self.model.revision}
+
+    def pinned_model(self) -> Model:
+        """The settings with which another process gets this same identity."""
+        return self.model
+
+    def format(self) -> Format:
+        return self.model.format or "chat"
+
+    def context_length(self) -> int | None:
+        return None
+
+    def count_tokens(self, prompts: Sequence[Prompt]) -> list[TokenCount]:
+        """For the prompts of one cell. Without a tokenizer, four characters count as a token."""
+        shared = prefix_characters(prompts[0].prefix) // 4
+        return [TokenCount(shared + len(prompt.suffix) // 4 + 1, shared) for prompt in prompts]
+
+    def overlong(self, requests: Sequence[Request]) -> dict[int, int]:
+        """The token count of each request, by index, that does not fit the model."""
+        return {}
+
+    def check_access(self) -> None:  # noqa: B027
+        """Raise InputError if `generate` could not even begin."""
+
+    def check_compression(self, method: str) -> None:
+        raise InputError(f"{self.model.title} cannot serve `compress`, which needs a local model's tokens.")
+
+    def load(self) -> object:
+        """Called before `generate`, so that loading is not timed as work."""
+        return None
+
+    def wind_down(self) -> bool:
+        """Start no more requests. True if `generate` will soon end by itself, with those already paid for."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """Free the model. A later `generate` loads it again."""
+
+
+def prefix_characters(prefix: Prefix) -> int:
+    return len(prefix.text) + sum(len(turn.content) for turn in prefix.turns)
+
+
+def by_prefix(requests: Sequence[Request]) -> list[list[int]]:
+    """Indices, cell by cell and sorted by text, so that neighbours share the most."""
+    groups: dict[Prefix, list[int]] = {}
+    for index, request in enumerate(requests):
+        groups.setdefault(request.prompt.prefix, []).append(index)
+    return [
+        sorted(groups[prefix], key=lambda index: requests[index].prompt.suffix)
+        for prefix in sorted(groups, key=lambda prefix: (prefix.turns, prefix.text))
+    ]

@@ -1,0 +1,111 @@
+"""The completion cache: one SQLite file that any number of runs can share."""
+
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+
+from selfinstruct.core.errors import RunError, log, refuse_newer
+from selfinstruct.core.types import Completion, Prefix, Request, Sampling
+
+FORMAT_VERSION = 1
+_KEYS_IN_A_QUERY = 500
+
+T = TypeVar("T")
+
+
+def request_keys(identity: Mapping[str, Any], requests: Iterable[Request]) -> list[str]:
+    """A hash of the model, the settings and the whole prompt, wherever its prefix ends."""
+    heads: dict[tuple[Prefix, Sampling], Any] = {}
+    keys = []
+    for request in requests:
+        prefix, sampling = request.prompt.prefix, request.sampling
+        if (head := heads.get((prefix, sampling))) is None:
+            parts = [identity, asdict(sampling), prefix.chat, prefix.turns]
+            if how := prefix.compression:  # where the prefix ends matters then; where its artefact lies does not
+                parts.append(
+                    [how.method, how.tokens, how.checksum, len(prefix.text), how.source and astuple(how.source)]
+                )
+            settings = json.dumps(parts, sort_keys=True)
+            head = heads[prefix, sampling] = hashlib.sha256(_encoded(f"{settings}\n{prefix.text}"))
+        whole = head.copy()
+        whole.update(_encoded(request.prompt.suffix))
+        keys.append(whole.hexdigest()[:32])
+    return keys
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "completions.sqlite"
+        self._database: sqlite3.Connection | None = None
+
+    def get(self, keys: Sequence[str]) -> dict[str, Completion]:
+        def select(database: sqlite3.Connection) -> dict[str, Completion]:
+            found: dict[str, Completion] = {}
+            for start in range(0, len(keys), _KEYS_IN_A_QUERY):
+                some = keys[start : start + _KEYS_IN_A_QUERY]
+                query = f"SELECT key, completion FROM completions WHERE key IN ({','.join('?' * len(some))})"
+                found |= {key: Completion(**json.loads(stored)) for key, stored in database.execute(query, some)}
+            return found
+
+        return self._guarded(select) if keys else {}
+
+    def put(self, completions: Mapping[str, Completion]) -> None:
+        """Committed before it returns. The first response to a request stays."""
+        rows = [(key, json.dumps(asdict(completion))) for key, completion in completions.items()]
+
+        def insert(database: sqlite3.Connection) -> None:
+            with database:
+                database.executemany("INSERT OR IGNORE INTO completions VALUES (?, ?)", rows)
+
+        self._guarded(insert)
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+            self._database = None
+
+    def _guarded(self, action: Callable[[sqlite3.Connection], T], may_reset: bool = True) -> T:
+        try:
+            return action(self._database or self._open())
+        except (OSError, sqlite3.Error, ValueError, TypeError) as error:
+            unwritable = isinstance(error, OSError | sqlite3.OperationalError) and "no such" not in str(error)
+            if unwritable or not may_reset:
+                raise RunError(f"{self.path}: {error}. Free some space, or choose another --cache-dir.") from error
+            self._set_aside(error)
+            return self._guarded(action, may_reset=False)
+
+    def _open(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path.with_suffix(".lock")):  # two runs must not both create it
+            self._database = database = sqlite3.connect(self.path, timeout=60)
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                self.close()
+                refuse_newer(self.path, "cache", version, FORMAT_VERSION, ", or choose another --cache-dir")
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = NORMAL")
+            if not version:
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS completions (key TEXT PRIMARY KEY, completion TEXT NOT NULL)"
+                )
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        return database
+
+    def _set_aside(self, cause: Exception) -> None:
+        self.close()
+        aside = f"{self.path.name}.damaged-{time.time_ns()}"
+        for ending in ("", "-wal", "-shm"):
+            if (part := self.path.with_name(self.path.name + ending)).exists():
+                part.rename(part.with_name(aside + ending))
+        log.warning("%s is damaged (%s). It is set aside as %s, and a new cache begins.", self.path, cause, aside)

@@ -1,0 +1,58 @@
+"""Ordinary padded batches through `generate`, for models that the fast path cannot serve exactly."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from selfinstruct.core.types import Completion
+from selfinstruct.models.backend import Outcome
+from selfinstruct.models.local.base import Ending, Job
+from selfinstruct.models.local.choosing import choose
+
+
+def generate_in_batches(model: Any, ending: Ending, jobs: Iterable[Job], rows: int) -> Iterator[Outcome]:
+    # A checkpoint's own defaults, such as a repetition penalty, would change responses unasked.
+    start = getattr(model.generation_config, "decoder_start_token_id", None)
+    model.generation_config = GenerationConfig(decoder_start_token_id=start, pad_token_id=0, use_cache=True)
+    # One budget to a batch, so that no row runs past the positions that it was checked for.
+    for _, alike in itertools.groupby(jobs, key=lambda job: job.sampling.max_tokens):
+        while batch := list(itertools.islice(alike, rows)):
+            yield from _batch(model, ending, batch)
+
+
+def _batch(model: Any, ending: Ending, jobs: list[Job]) -> Iterator[Outcome]:
+    width = max(len(job.tokens) for job in jobs)
+    tokens = torch.zeros((2, len(jobs), width), dtype=torch.long)  # ids and mask; a pad token may be out of range
+    for row, job in enumerate(jobs):
+        place = slice(len(job.tokens)) if model.config.is_encoder_decoder else slice(-len(job.tokens), None)
+        tokens[0, row, place], tokens[1, row, place] = torch.tensor(job.tokens), 1
+    outputs: list[list[int]] = [[] for _ in jobs]
+    done: list[Completion | None] = [None] * len(jobs)
+
+    def force_choice(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        chosen = choose(logits, [(job, len(output)) for job, output in zip(jobs, outputs, strict=True)])
+        for row, token in enumerate(chosen):
+            if not done[row]:
+                outputs[row].append(token)
+                done[row] = ending.completion(jobs[row], outputs[row], 0)
+        forced = torch.full_like(logits, -torch.inf)
+        forced[range(len(jobs)), chosen] = 0
+        return forced
+
+    def finished(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        return torch.tensor([completion is not None for completion in done], device=ids.device)
+
+    model.generate(
+        input_ids=tokens[0].to(model.device),
+        attention_mask=tokens[1].to(model.device),
+        max_new_tokens=jobs[0].sampling.max_tokens,
+        do_sample=False,
+        logits_processor=[force_choice],
+        stopping_criteria=[finished],
+    )
+    for job, completion in zip(jobs, done, strict=True):
+        assert completion, "generate ran to the job's own budget"
+        yield job.index, completion

@@ -1,0 +1,128 @@
+"""The vLLM backend. The engine lives in a child process, since only its exit is sure to free the GPU."""
+
+import contextlib
+import importlib.util
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from multiprocessing import Pipe
+from typing import Any
+
+from selfinstruct.core.errors import InputError, RunError, log
+from selfinstruct.core.types import Request
+from selfinstruct.experiment.local_settings import VLLM_OPTIONS
+from selfinstruct.models.backend import Outcome
+from selfinstruct.models.local.base import LocalBackend
+
+_JOBS_IN_ENGINE = 2048
+
+
+class Vllm(LocalBackend):
+    _engine: "_Engine | None" = None
+    _takes_embeddings = False
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | self.model.model_dump(include={"quantization", "kv_cache_dtype"}, exclude_none=True)
+
+    def check_access(self) -> None:
+        if importlib.util.find_spec("vllm") is None:
+            raise InputError(
+                f"{self.model.title}: vLLM is not installed. Install the extra `[vllm]` of this package, "
+                f"or use transformers:{self.model.model}."
+            )
+        if self.is_encoder_decoder:
+            raise InputError(f"{self.model.title}: it is an encoder-decoder. Use transformers:{self.model.model}.")
+
+    def check_compression(self, method: str) -> None:
+        if method == "gist":
+            raise InputError(
+                f"{self.model.title} cannot serve gist, since vLLM takes no ready keys and values. "
+                f"Use `method: soft`, or transformers:{self.model.model}."
+            )
+        self._takes_embeddings |= method == "soft"
+
+    def load(self) -> "_Engine":
+        if not self._engine:
+            log.info("Starting vLLM with %s (%s).", self.model.model, self.dtype)
+            self._engine = _Engine(self.model.title)
+            self._engine.send((self._options(), self.ending))
+            self._engine.receive()
+        return self._engine
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+        jobs = self.jobs(requests)
+        if not self._takes_embeddings and any((how := r.prompt.prefix.compression) and how.artefact for r in requests):
+            self.close()  # a Ray worker's replica learns of them only now
+            self._takes_embeddings = True
+        try:
+            engine = self.load()
+            engine.send(list(itertools.islice(jobs, _JOBS_IN_ENGINE)))
+            for _ in requests:
+                yield engine.receive()
+                if job := next(jobs, None):
+                    engine.send([job])
+        except BaseException:
+            self.close()  # it still holds jobs that nobody will collect
+            raise
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.stop()
+            self._engine = None
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            "model": self.checkpoint.name_for_vllm(),
+            "revision": self.checkpoint.commit,
+            "dtype": self.dtype,
+            "trust_remote_code": self.permissions.remote_code,
+            "max_model_len": self.model.max_model_len or -1,  # the longest that fits
+            "enable_prefix_caching": True,
+            "generation_config": "vllm",  # not the checkpoint's sampling defaults
+            "skip_tokenizer_init": True,
+            "enable_prompt_embeds": self._takes_embeddings,
+            **self.model.model_dump(include=VLLM_OPTIONS, exclude_none=True),
+        }
+
+
+class _Engine:
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.output = tempfile.TemporaryFile()  # noqa: SIM115
+        self.pipe, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "selfinstruct.models.local.vllm_engine", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self.output,
+                stderr=subprocess.STDOUT,
+                env={"VLLM_NO_USAGE_STATS": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn", **os.environ},
+                start_new_session=True,  # one group holds the engine and all its workers
+            )
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # `receive` reports a dead engine
+            self.pipe.send(message)
+
+    def receive(self) -> Any:
+        with contextlib.suppress(EOFError, OSError):
+            while self.process.poll() is None or self.pipe.poll():
+                if self.pipe.poll(1):
+                    return self.pipe.recv()
+        self.output.seek(0)
+        lines = self.output.read().decode(errors="replace").splitlines()
+        log.debug("\n".join(lines))
+        causes = [line for line in lines if "Error:" in line][:3] or lines[-3:]
+        raise RunError("\n".join([f"{self.title}: the vLLM engine died (--debug shows its log).", *causes]))
+
+    def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self.pipe.close()
+        self.output.close()

@@ -1,0 +1,133 @@
+"""Spread a backend over Ray actors. Each holds one replica; the driver alone writes."""
+
+import logging
+import math
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from selfinstruct.core.errors import InputError, RunError, log
+from selfinstruct.core.types import Request
+from selfinstruct.models.backend import Backend, Outcome, by_prefix
+
+MOST_RESTARTS = 2
+_LARGEST_SHARE = 1024  # requests; a worker that dies redoes at most this many
+
+
+@dataclass(frozen=True)
+class Cluster:
+    workers: int
+    address: str | None = None
+
+
+class _Replica:
+    def __init__(self, kind: type[Backend], *arguments: Any) -> None:
+        self.backend = kind(*arguments)
+
+    def generate(self, requests: list[Request]) -> Iterator[tuple[Outcome, list[str]]]:
+        for outcome in self.backend.generate(requests):
+            yield outcome, self.backend.notes
+
+
+def shares(requests: Sequence[Request], workers: int) -> Iterator[list[int]]:
+    """Whole cells where there are enough of them, so that a prefix is computed on one worker."""
+    size = min(_LARGEST_SHARE, math.ceil(len(requests) / workers))
+    share: list[int] = []
+    for group in by_prefix(requests):
+        for start in range(0, len(group), size):
+            if share and len(share) + len(group[start : start + size]) > size:
+                yield share
+                share = []
+            share += group[start : start + size]
+    yield share
+
+
+class Workers:
+    def __init__(self, backend: Backend, cluster: Cluster) -> None:
+        self.backend, self.cluster = backend, cluster
+        self.actors: list[Any] = []
+        self._started_ray = False
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+        ray = self.load()
+        waiting, idle = deque(shares(requests, self.cluster.workers)), list(self.actors)
+        running: dict[Any, tuple[Any, list[int]]] = {}
+        done: set[int] = set()
+        problem = "every worker died too often"
+        while running or (waiting and idle):
+            while waiting and idle:
+                actor, share = idle.pop(), waiting.popleft()
+                running[actor.generate.remote([requests[index] for index in share])] = actor, share
+            (stream,), _ = ray.wait(list(running))
+            actor, share = running[stream]
+            try:
+                (position, outcome), notes = ray.get(next(stream))
+            except StopIteration:
+                if done.isdisjoint(share):
+                    raise RunError(f"{self.backend.model.title}: a worker answered none of its requests.") from None
+                idle.append(actor)
+            except ray.exceptions.RayError as error:
+                cause = getattr(error, "cause", None)
+                problem = str(cause if isinstance(cause, Exception) else problem)
+                log.warning("A worker is given up: %s", problem)
+            else:
+                self.backend.notes += [note for note in notes if note not in self.backend.notes]
+                if share[position] not in done:
+                    done.add(share[position])
+                    yield share[position], outcome
+                continue
+            # A retried stream skips as many outcomes as it had sent, which need not be the same ones.
+            del running[stream]
+            if missing := [index for index in share if index not in done]:
+                waiting.appendleft(missing)
+        if waiting:
+            raise RunError(f"{self.backend.model.title}: no worker is left: {problem}")
+
+    def close(self) -> None:
+        if self.actors or self._started_ray:
+            import ray
+
+            for actor in self.actors:
+                ray.kill(actor)
+            if self._started_ray:
+                ray.shutdown()
+        self.actors, self._started_ray = [], False
+
+    def load(self) -> Any:
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        try:
+            import ray
+        except ImportError as error:
+            raise InputError("--workers needs Ray. Install the extra `[ray]` of this package.") from error
+        if not ray.is_initialized():
+            local = {} if self.cluster.address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+            on_termination = signal.getsignal(signal.SIGTERM)
+            try:
+                ray.init(self.cluster.address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
+            except (ConnectionError, ValueError) as error:
+                raise InputError(f"--ray-address {self.cluster.address}: {error}") from error
+            self._started_ray = True
+            if callable(on_termination) and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in its place
+        if not self.actors:
+            replica = ray.remote(max_restarts=MOST_RESTARTS, max_task_retries=MOST_RESTARTS, **self._needs(ray))(
+                _Replica
+            )
+            backend = self.backend
+            # The driver's revision and number type are in the cache key, so workers may not choose their own.
+            arguments = type(backend), backend.pinned_model(), backend.permissions, backend.cache_dir
+            self.actors = [replica.remote(*arguments) for _ in range(self.cluster.workers)]
+        return ray
+
+    def _needs(self, ray: Any) -> dict[str, Any]:
+        resources, workers, model = ray.cluster_resources(), self.cluster.workers, self.backend.model
+        gpus = (model.tensor_parallel_size or 1) if resources.get("GPU") and model.device != "cpu" else 0
+        if gpus * workers > resources.get("GPU", 0):
+            raise InputError(f"--workers {workers} needs {gpus * workers} GPUs, and Ray has {resources['GPU']:g}.")
+        largest_node = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+        cores = 1 if gpus else min(largest_node, resources.get("CPU", 0) / workers)
+        return {"num_gpus": gpus, "num_cpus": math.floor(cores) or math.floor(cores * 100) / 100}

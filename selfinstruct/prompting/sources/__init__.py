@@ -1,0 +1,1 @@
+"""Where a demonstration's rationale comes from."""

@@ -1,0 +1,74 @@
+"""Clean a helper's text, and say what makes it unusable."""
+
+import re
+from dataclasses import dataclass
+
+from selfinstruct.core.types import Completion, Example
+from selfinstruct.tasks.base import Task
+
+_REFUSAL = re.compile(
+    r"\W*(?:(?:unfortunately|sorry),? )?(?:i(?:['’]m| am) (?:\w+ )?(?:sorry|afraid|unable|not able)"
+    r"|as an? (?:ai|language model)"
+    r"|i (?:apologi[sz]e|refuse|(?:must|have to) decline)|sorry\b"
+    r"|i (?:can(?:no|['’])t|can not|won['’]t|will not) (?:help|assist|provide|answer|comply|fulfil|write|explain|do))",
+    re.IGNORECASE,
+)
+_PREAMBLE = re.compile(
+    r"^(?:(?:sure|certainly|of course|okay)[,.!]\s*|here(?: is|['’]s)[^:\n]{0,60}:\s*"
+    r"|(?:one-sentence )?(?:rationale|explanation|reason(?:ing)?|response)\s*:\s*)+",
+    re.IGNORECASE,
+)
+_MARKUP = re.compile(r"\*\*|`|^[ \t]*(?:#{1,4}|[-•*]|\d\.) ", re.MULTILINE)
+_SO = r"(?:(?:and )?(?:so|therefore|thus|hence),? )?"
+_ANSWER_IS = r"(?:the )?(?:(?:correct|final|right) )?(?:answer|label)(?: is:?|:)"
+_CLOSING = re.compile(rf"(?:^|[,;]\s*|(?<=[.!?\n])\s*| (?=and so|so )){_SO}{_ANSWER_IS}\s*[\"'“]?\Z", re.IGNORECASE)
+_OPENING = re.compile(rf"(?:{_ANSWER_IS}|(?:this|it) is(?: an?)?)?\s*[\"'“]?", re.IGNORECASE)
+_AFTER_OPENING = re.compile(r"[\"'”]?(?:,? (?:because|since|as)\b|[.:\n]| [-–—])\s*", re.IGNORECASE)
+_ONLY_PUNCTUATION = re.compile(r"\W*")
+
+
+@dataclass(frozen=True)
+class Checked:
+    rationale: str
+    fault: str | None
+
+
+def check(completion: Completion, example: Example, task: Task, max_words: int | None) -> Checked:
+    start, end, ran_on = task.own_span(completion.text, example.options)
+    own = completion.text[start:end]
+    rationale = _cleaned(own, example, task)
+    # A worked step's last number need not be the answer, so a task without classes is held to its statement.
+    argued = task.stated(own, example.options, explicit_only=not task.labels)
+    faults = {
+        "a refusal": completion.finish_reason == "refusal" or _REFUSAL.match(own),
+        "cut off": completion.finish_reason != "stop" and not ran_on,
+        "for another label": argued and not task.is_right(argued.label, example.label),
+        "empty": _ONLY_PUNCTUATION.fullmatch(rationale),
+        "too long": max_words and len(rationale.split()) > max_words,
+    }
+    return Checked(rationale, next((fault for fault, found in faults.items() if found), None))
+
+
+def without_answers(text: str, example: Example, task: Task) -> str:
+    """Cleaned, and also without any statement of the answer that stands in the middle."""
+    text = _cleaned(text, example, task)
+    while (answer := task.stated(text, example.options, True)) and (lead := _CLOSING.search(text[: answer.start])):
+        text = text[: lead.start()] + text[answer.end :].lstrip("\"'”")
+    return text.lstrip(" .,;:\n")
+
+
+def _cleaned(text: str, example: Example, task: Task) -> str:
+    """Without markup, a preamble or a statement of the answer, which the response template makes itself."""
+    text = _PREAMBLE.sub("", _MARKUP.sub("", text).strip())
+    if re.fullmatch(r'"[^"]*"|“[^”]*”', text):
+        text = text[1:-1]
+    answer = task.stated(text, example.options, explicit_only=True)
+    if answer and _ONLY_PUNCTUATION.fullmatch(text, answer.end):
+        if closing := _CLOSING.search(text[: answer.start]):
+            text = text[: closing.start()]
+        elif _OPENING.fullmatch(text[: answer.start]):
+            return ""
+    answer = task.stated(text, example.options, explicit_only=True)
+    if answer and _OPENING.fullmatch(text[: answer.start]) and (rest := _AFTER_OPENING.match(text, answer.end)):
+        text = _PREAMBLE.sub("", text[rest.end() :])
+    return text.strip()

@@ -1,0 +1,121 @@
+"""A document in each text format. Users' text stays text in all of them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from selfinstruct.core.text import defused
+from selfinstruct.reports.tables import Document, TextTable
+
+WIDTH = 80
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+", " ", text)
+
+
+def terminal(document: Document) -> str:
+    console = Console(file=(output := io.StringIO()), width=WIDTH, color_system=None, force_jupyter=False)
+    for table in document.tables:
+        console.print(Text(_one_line(table.title)), _terminal_table(table), "", sep="\n")
+    for block in filter(None, (document.notes, document.findings)):
+        console.print(*(Text(_one_line(sentence)) for sentence in block), "", sep="\n")
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).rstrip() + "\n"
+
+
+def _terminal_table(table: TextTable) -> Table:
+    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    columns = list(zip(table.header, *table.rows, strict=True))
+    widths = [max(map(cell_len, column)) for column in columns]
+    if sum(width + 2 for width in widths) > WIDTH:  # long headings then take two lines
+        widths = [max(min(cell_len(name), 8), *map(cell_len, [*name.split(), *cells])) for name, *cells in columns]
+    numbers_fit = sum(width + 2 for width in widths[table.text_columns :]) < WIDTH - 10
+    for index, (name, width) in enumerate(zip(table.header, widths, strict=True)):
+        is_text = index < table.text_columns
+        fixed = None if is_text or not numbers_fit else width
+        drawn.add_column(Text(_one_line(name)), justify="left" if is_text else "right", overflow="fold", width=fixed)
+    for row in table.rows:
+        drawn.add_row(*(Text(_one_line(cell)) for cell in row))
+    return drawn
+
+
+def markdown(document: Document) -> str:
+    def escaped(text: str) -> str:
+        text = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", _one_line(text))
+        return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+    lines = [f"# {escaped(document.title)}", ""]
+    for table in document.tables:
+        rule = [":--" if index < table.text_columns else "--:" for index in range(len(table.header))]
+        rows = [map(escaped, table.header), rule, *(map(escaped, row) for row in table.rows)]
+        lines += [f"**{escaped(table.title)}**", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    lines += (f"- {escaped(sentence)}" for sentence in (*document.notes, *document.findings))
+    return "\n".join(lines).rstrip() + "\n"
+
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # after \\ these would be its arguments
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def latex(document: Document) -> str:
+    def escaped(text: str) -> str:
+        return _one_line(text).translate(_LATEX)
+
+    def line(cells: Sequence[str], text_columns: int) -> str:
+        numbers = (escaped(cell).replace("-", "$-$") for cell in cells[text_columns:])
+        return " & ".join([*map(escaped, cells[:text_columns]), *numbers]) + r" \\"
+
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for table in document.tables:
+        lines += [
+            r"\begin{table}[htbp]",
+            r"\centering\small",
+            rf"\caption{{{escaped(table.title)}}}",
+            rf"\begin{{tabular}}{{{('l' * table.text_columns).ljust(len(table.header), 'r')}}}",
+            r"\toprule",
+            line(table.header, len(table.header)),
+            r"\midrule",
+            *(line(row, table.text_columns) for row in table.rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+    return "\n".join([*lines, *(f"% {_one_line(text)}" for text in (*document.notes, *document.findings))]) + "\n"
+
+
+def flattened(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """A column for each entry of a nested value, such as `recall.neutral`."""
+
+    def cells(row: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for key, value in row.items():
+            yield from (((f"{key}.{k}", v) for k, v in value.items()) if isinstance(value, dict) else [(key, value)])
+
+    flat = [dict(cells(row)) for row in rows]
+    columns = dict.fromkeys(key for row in sorted(flat, key=len, reverse=True) for key in row)
+    return [{column: row.get(column) for column in columns} for row in flat]
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    flat = flattened(rows)
+    writer = csv.writer(output := io.StringIO(), lineterminator="\n")
+    for cells in [*flat[:1], *(row.values() for row in flat)]:
+        writer.writerow(defused(cell) if isinstance(cell, str) else cell for cell in cells)
+    return output.getvalue()

@@ -1,0 +1,1 @@
+"""Designs, the runner and the run folder. Start with `runner.py`."""

@@ -1,1 +1,0 @@
-"""From a data source's name to examples."""

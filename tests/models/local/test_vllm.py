@@ -1,0 +1,90 @@
+"""Real vLLM. `make test-vllm` runs these in an environment that has it."""
+
+import os
+import subprocess
+from http.server import BaseHTTPRequestHandler
+
+import psutil
+import pytest
+
+import selfinstruct
+from selfinstruct import RunError
+from tests.server import Server
+from tests.support import COMMAND, SMALL_MODEL, all_ended, backend, cli, read_rows, saved, shared, wait_until
+from tests.tiny_models import requests, texts
+
+pytestmark = pytest.mark.vllm
+ENGINE = {"dtype": "float32", "enforce_eager": True}
+
+
+def test_the_study_gives_the_same_text_as_transformers():
+    model = {"model": SMALL_MODEL, "dtype": "float32", "format": "plain"}
+    run = selfinstruct.run(
+        "table1",
+        target=[model | ENGINE | {"backend": "vllm"}, model | {"backend": "transformers"}],
+        helper=model | ENGINE | {"backend": "vllm", "format": "chat", "generation": {"max_tokens": 24}},
+        set={"generation": {"max_tokens": 32}, "helper_checks": False},
+        limit=7,
+        data_dir=shared("data"),
+    )
+    ours, theirs = (rows.reset_index() for _, rows in run.responses.groupby("target"))
+    assert run.complete and len(ours) == len(theirs) == 42
+    assert (ours.response == theirs.response).mean() >= 0.95
+    assert (ours.finish_reason == theirs.finish_reason).mean() >= 0.95
+    assert ours.prompt_tokens.equals(theirs.prompt_tokens)
+    assert theirs.cached_tokens.sum() > 0
+    assert not [child for child in psutil.Process().children(recursive=True) if "vllm" in str(child.cmdline()).lower()]
+
+
+def test_a_soft_prompt_gives_the_same_text_as_on_transformers(experiment):
+    model = {"model": SMALL_MODEL, "dtype": "float32", "format": "plain"}
+    experiment |= {
+        "target": [model | ENGINE | {"backend": "vllm"}, model | {"backend": "transformers"}],
+        "conditions": {
+            "a": {"rationale": "dataset", "compress": [{"method": m, "tokens": 6} for m in ("soft", "cut")]}
+        },
+        "generation": {"max_tokens": 12},
+        "training": {"soft": {"steps": 6, "lessons": 2}},
+    }
+    assert len(selfinstruct.gist_train(experiment).summary) == 1
+    ours, theirs = (
+        list(rows.response) for _, rows in selfinstruct.run(experiment, limit=5).responses.groupby("target")
+    )
+    assert ours == theirs and ours[:5] != ours[5:]
+
+
+def test_seeded_sampling_and_a_dead_engine():
+    engine = backend(SMALL_MODEL, "vllm", max_model_len=512, **ENGINE)
+    asked = requests(temperature=1.0, seed=1)[:4]
+    sampled = texts(engine, asked)
+    assert texts(engine, asked[::-1]) == sampled[::-1] != texts(engine, requests()[:4])[::-1]
+
+    process = psutil.Process(engine.load().process.pid)
+    family = [process, *process.children(recursive=True)]
+    outcomes = engine.generate(requests(max_tokens=1)[:1] + requests(max_tokens=300))
+    next(outcomes)
+    process.kill()
+    with pytest.raises(RunError, match="engine died"):
+        list(outcomes)
+    wait_until(lambda: all_ended(family))
+
+
+def test_a_model_on_disk_needs_no_hub(experiment):
+    model = {"model": SMALL_MODEL, "dtype": "float32"}
+    experiment |= {"target": model | {"backend": "transformers"}, "generation": {"max_tokens": 8}}
+    expected = selfinstruct.run(experiment, limit=2, out="online").responses.response
+    experiment["target"] = model | ENGINE | {"backend": "vllm"}
+    with Server() as hub:
+        hub.RequestHandlerClass = BaseHTTPRequestHandler  # answers everything with an error
+        ended = cli("run", saved(experiment), "--limit", 2, env=os.environ | {"HF_ENDPOINT": hub.url})
+    assert ended.returncode == 0, ended.stderr
+    assert [row["response"] for row in read_rows("results/trial/responses.jsonl")] == list(expected)
+
+
+def test_no_engine_outlives_a_killed_run(experiment):
+    experiment["target"] = {"backend": "vllm", "model": SMALL_MODEL, **ENGINE}
+    with subprocess.Popen([*COMMAND, "run", saved(experiment)], stderr=subprocess.DEVNULL) as run:
+        wait_until(lambda: len(psutil.Process(run.pid).children(recursive=True)) > 2)
+        family = psutil.Process(run.pid).children(recursive=True)
+        run.kill()
+    wait_until(lambda: all_ended(family), seconds=30)

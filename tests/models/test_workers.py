@@ -1,0 +1,73 @@
+"""A real local Ray cluster, with a real small model."""
+
+import contextlib
+import os
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+import selfinstruct
+from selfinstruct import Request
+from selfinstruct.core.types import Prefix, Prompt, Sampling
+from selfinstruct.models.workers import shares
+from tests.support import COMMAND, ROOT, SMALL_MODEL, all_ended, saved, wait_until
+
+
+@pytest.mark.parametrize(("cells", "expected"), [(4, [2, 2]), (1, [1, 1])])
+def test_a_prefix_stays_on_one_worker_where_it_can(cells, expected):
+    requests = [Request(Prompt(Prefix(False, text=str(n % cells)), str(n)), Sampling()) for n in range(40)]
+    parts = list(shares(requests, workers=2))
+    assert sorted(index for part in parts for index in part) == list(range(40))
+    assert [len({requests[index].prompt.prefix for index in part}) for part in parts] == expected
+
+
+def stored():
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect("file:cache/completions.sqlite?mode=ro", uri=True)) as db,
+    ):
+        return db.execute("SELECT count(*) FROM completions").fetchone()[0]
+
+
+def titled(title, processes):
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            found += [process] if title in " ".join(process.cmdline()) else []
+    return found
+
+
+def test_two_workers_equal_one_process_though_one_is_killed(experiment):
+    experiment["target"] = {"backend": "transformers", "model": SMALL_MODEL, "batch_size": 2}
+    experiment["generation"] = {"max_tokens": 10}
+    alone = selfinstruct.run(experiment, out="alone", cache_dir="other").responses
+
+    with subprocess.Popen([*COMMAND, "run", saved(experiment), "--workers", "2"]) as run:
+        wait_until(lambda: stored() or run.poll() is not None)
+        family = psutil.Process(run.pid).children(recursive=True)
+        assert len(titled("ray::_Replica", family)) == 2
+        busy = wait_until(lambda: titled("ray::_Replica.generate", family))
+        assert stored() < 12
+        busy[0].kill()
+    assert run.returncode == 0
+    columns = ["condition", "id", "response", "finish_reason", "completion_tokens"]
+    assert selfinstruct.report("trial").responses[columns].equals(alone[columns])
+    wait_until(lambda: all_ended(family), seconds=60)
+
+
+class Doomed(selfinstruct.Backend):
+    def generate(self, requests):
+        with Path(self.model.model).open("a") as deaths:
+            deaths.write("x")
+        os._exit(1)
+
+
+def test_restarts_are_bounded(experiment, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setitem(selfinstruct.models.BACKENDS, "doomed", Doomed)
+    run = selfinstruct.run(experiment, target=f"doomed:{tmp_path / 'deaths'}", workers=1)
+    assert "no worker is left" in run.manifest["problems"][0]
+    assert (tmp_path / "deaths").read_text() == "xxx"

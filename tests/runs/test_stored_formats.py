@@ -1,0 +1,71 @@
+"""What a release stored must open in every later one. Never regenerate a folder under `stored/`; add one."""
+
+import json
+import shutil
+import sqlite3
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import selfinstruct
+from selfinstruct.methods.compression import artefacts
+from selfinstruct.methods.judge import judge, quality
+from selfinstruct.methods.judge.cases import Case
+from selfinstruct.methods.judge.reader import Impression
+from selfinstruct.models import cache
+from selfinstruct.runs import folder
+
+STORED = Path(__file__).parent.with_name("stored")
+
+
+def test_the_current_versions_have_a_sample():
+    assert (STORED / f"version-{max(cache.FORMAT_VERSION, folder.FORMAT_VERSION)}").is_dir()
+
+
+@pytest.fixture(params=sorted(path.name for path in STORED.glob("version-*")))
+def stored(request, monkeypatch):
+    shutil.copytree(STORED / request.param, ".", dirs_exist_ok=True)
+    monkeypatch.delattr("selfinstruct.models.api.backend.OpenAI._directly")
+    return json.loads(Path("run/summary.json").read_text())
+
+
+def agrees(run, summary):
+    keys = ("condition", "n", "accuracy", "accuracy_last_word", "length", "delta")
+    return [[row[key] for key in keys] for row in json.loads(run.render("json"))] == [
+        [row[k] for k in keys] for row in summary
+    ]
+
+
+def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
+    assert agrees(selfinstruct.report("run"), stored)
+    assert agrees(selfinstruct.run("experiment.yaml", out="run"), stored)
+
+
+def test_an_artefact_of_version_1_opens():
+    """Written out here, since the project holds no weights."""
+    about = json.dumps({"format_version": 1, "record": {"method": "soft", "tokens": 1}})
+    layout = {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}
+    header = json.dumps({"__metadata__": {"selfinstruct": about}, "embeddings": layout}).encode()
+    Path("soft.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + struct.pack("<2f", 1, 2))
+    record = artefacts.read_record(Path("soft.safetensors"))
+    assert artefacts.artefact_path(Path(), record).name == "soft-3627c4dcabfafde8a0d8.safetensors"
+    assert artefacts.read_tensors("soft.safetensors")["embeddings"].tolist() == [[1, 2]]
+
+
+def test_a_stored_cache_still_answers(stored):
+    Path("cache").mkdir()
+    sqlite3.connect("cache/completions.sqlite").executescript(Path("cache.sql").read_text()).connection.close()
+    assert agrees(selfinstruct.run("experiment.yaml", out="new"), stored)
+
+
+def test_a_judge_of_version_1_gives_the_same_scores():
+    """Its weights are made up. Real ones hold only while each feature keeps its place and its definition."""
+    record = judge.read_record(STORED / "judge-1")
+    inputs = {"premise": "A brown dog is running.", "hypothesis": "The dog runs home."}
+    cases = [Case(selfinstruct.Example("x", inputs, "neutral"), "a brown dog need not run home")]
+    impressions = [Impression(np.array([1.0, 4.0, 0.5]), np.array([0.3, -0.2]))]
+    evidence = quality.evidence(cases, np.array([0.6]), impressions, record["labels"], record["commonness"])
+    assert quality.fit(record["fit"], cases, record["commonness"])[0] == pytest.approx(0.53435323)
+    assert quality.merit(record["merit"], evidence)[0] == pytest.approx(0.97337946)

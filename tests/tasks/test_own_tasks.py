@@ -1,0 +1,72 @@
+import pandas
+import pytest
+
+import selfinstruct
+from selfinstruct.models import BACKENDS
+from selfinstruct.tasks import TASKS
+from tests.server import is_helper
+
+OWN_TASKS = {
+    "labels that contain one another": (
+        {"inputs": ["text"]},
+        [{"text": f"Review {n} says so.", "label": ["good", "very good", "плохо"][n % 3]} for n in range(45)],
+    ),
+    "multiple choice": (
+        {"inputs": ["text"], "options": "choices"},
+        [
+            {"text": f"Question {n}?", "choices": [f"{n} up", f"{n} down", "off"], "label": "ABC"[n % 3]}
+            for n in range(45)
+        ],
+    ),
+    "math": ({"kind": "math", "inputs": ["text"]}, [{"text": f"What is {n} + 1?", "label": n + 1} for n in range(45)]),
+}
+
+
+@pytest.mark.parametrize("kind", OWN_TASKS)
+def test_every_source_and_ablation_works_for_every_kind_of_task(experiment, server, kind):
+    spec, rows = OWN_TASKS[kind]
+
+    def oracle(body):
+        label = next(row["label"] for row in rows if f"Text: {row['text']}" in body["messages"][-1]["content"])
+        return f"The words show it. The answer is {label}." if is_helper(body) else f"The answer is {label}."
+
+    server.answer = oracle
+    corruptions = ["none", "random-label", "random-rationale", "random-rationale-and-label"]
+    conditions = {"all": {"examples": 3, "rationale": ["helper", "dummy"], "corrupt": corruptions, "reminder": "both"}}
+    run = selfinstruct.run(
+        experiment | {"task": spec, "data": {"source": pandas.DataFrame(rows)}, "conditions": conditions}
+    )
+    assert list(run.summary.accuracy) == list(run.summary.accuracy_last_word) == [1.0] * 8
+    assert "The words show it." in set(run.demos.rationale)
+
+
+def test_a_task_and_a_backend_can_be_added_from_outside(experiment, monkeypatch):
+    class Shout(selfinstruct.Task):
+        default_inputs = ("word",)
+
+        def read_label(self, text, options):
+            return text
+
+        def stated(self, text, options, explicit_only=False):
+            return selfinstruct.Answer(text, 0, len(text))
+
+        def last_word(self, text, options):
+            return None
+
+        def wrong_labels(self, example):
+            return ["?"]
+
+    class Upper(selfinstruct.Backend):
+        def generate(self, requests):
+            return enumerate(selfinstruct.Completion(r.prompt.suffix.split()[-1].upper()) for r in requests)
+
+    monkeypatch.setitem(BACKENDS, "upper", None)  # so that both are removed afterwards
+    with monkeypatch.context() as temporary:
+        temporary.setitem(TASKS, "shout", None)
+        selfinstruct.register_task("shout", Shout)
+        selfinstruct.register_backend("upper", Upper)
+        words = pandas.DataFrame({"word": list("abcdefghij"), "label": list("ABCDEFGHIJ")})
+        run = selfinstruct.run(
+            {"task": "shout", "data": {"source": words}, "target": "upper:any", "conditions": {"a": {}}}
+        )
+    assert run.summary.accuracy[0] == selfinstruct.report(run.path).summary.accuracy[0] == 1
