@@ -119,6 +119,8 @@ class Completion:
     completion_tokens: int | None = None
     cached_tokens: int | None = None
     reasoning: str | None = None
+    cache_write_tokens: int | None = None  # prompt tokens that the provider charged for putting in its cache
+    notes: tuple[str, ...] = ()  # how the request that was sent differs from the one that was asked for
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,6 +46,13 @@ class Backend(ABC):
         """All that can change a response, other than the request. It is part of the cache key."""
         return {"backend": self.model.backend, "model": self.model.model, "revision": self.model.revision}
 
+    def key_extras(self, request: Request) -> dict[str, Any]:
+        """JSON that joins this request's cache key, unless it is empty.
+
+        It keeps a request that is now sent in another form from getting the response to its old form.
+        """
+        return {}
+
     def pinned_model(self) -> Model:
         """The settings with which another process gets this same identity."""
         return self.model
@@ -67,6 +74,9 @@ class Backend(ABC):
 
     def check_access(self) -> None:  # noqa: B027
         """Raise InputError if `generate` could not even begin."""
+
+    def warn(self, requests: Sequence[Request]) -> None:  # noqa: B027
+        """Log what the user should know before these requests are sent. It may be called several times in a run."""
 
     def check_compression(self, method: str) -> None:
         raise InputError(f"{self.model.title} cannot serve `compress`, which needs a local model's tokens.")

@@ -1,18 +1,17 @@
 """The completion cache: one SQLite file that any number of runs can share."""
 
-import hashlib
 import json
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, astuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from filelock import FileLock
 
 from selfinstruct.core.errors import RunError, log, refuse_newer
-from selfinstruct.core.types import Completion, Prefix, Request, Sampling
+from selfinstruct.core.types import Completion
 
 FORMAT_VERSION = 1
 _KEYS_IN_A_QUERY = 500
@@ -20,28 +19,20 @@ _KEYS_IN_A_QUERY = 500
 T = TypeVar("T")
 
 
-def request_keys(identity: Mapping[str, Any], requests: Iterable[Request]) -> list[str]:
-    """A hash of the model, the settings and the whole prompt, wherever its prefix ends."""
-    heads: dict[tuple[Prefix, Sampling], Any] = {}
-    keys = []
-    for request in requests:
-        prefix, sampling = request.prompt.prefix, request.sampling
-        if (head := heads.get((prefix, sampling))) is None:
-            parts = [identity, asdict(sampling), prefix.chat, prefix.turns]
-            if how := prefix.compression:  # where the prefix ends matters then; where its artefact lies does not
-                parts.append(
-                    [how.method, how.tokens, how.checksum, len(prefix.text), how.source and astuple(how.source)]
-                )
-            settings = json.dumps(parts, sort_keys=True)
-            head = heads[prefix, sampling] = hashlib.sha256(_encoded(f"{settings}\n{prefix.text}"))
-        whole = head.copy()
-        whole.update(_encoded(request.prompt.suffix))
-        keys.append(whole.hexdigest()[:32])
-    return keys
+def _as_json(completion: Completion) -> str:
+    """Fields that the first release lacks are written only where they are set, so that it can read the rest."""
+    stored = asdict(completion)
+    if completion.cache_write_tokens is None:
+        del stored["cache_write_tokens"]
+    if not completion.notes:
+        del stored["notes"]
+    return json.dumps(stored)
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+def _from_json(text: str) -> Completion:
+    stored = dict(json.loads(text))
+    notes = tuple(stored.pop("notes", ()))
+    return Completion(**stored, notes=notes)
 
 
 class Cache:
@@ -55,14 +46,14 @@ class Cache:
             for start in range(0, len(keys), _KEYS_IN_A_QUERY):
                 some = keys[start : start + _KEYS_IN_A_QUERY]
                 query = f"SELECT key, completion FROM completions WHERE key IN ({','.join('?' * len(some))})"
-                found |= {key: Completion(**json.loads(stored)) for key, stored in database.execute(query, some)}
+                found |= {key: _from_json(stored) for key, stored in database.execute(query, some)}
             return found
 
         return self._guarded(select) if keys else {}
 
     def put(self, completions: Mapping[str, Completion]) -> None:
         """Committed before it returns. The first response to a request stays."""
-        rows = [(key, json.dumps(asdict(completion))) for key, completion in completions.items()]
+        rows = [(key, _as_json(completion)) for key, completion in completions.items()]
 
         def insert(database: sqlite3.Connection) -> None:
             with database:

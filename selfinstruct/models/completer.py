@@ -17,7 +17,8 @@ from selfinstruct.experiment.schema import Budget
 from selfinstruct.models import make_backend
 from selfinstruct.models.backend import Backend, Outcome, Permissions
 from selfinstruct.models.budget import Spending
-from selfinstruct.models.cache import Cache, request_keys
+from selfinstruct.models.cache import Cache
+from selfinstruct.models.keys import request_keys
 from selfinstruct.models.workers import Cluster, Workers
 
 B = TypeVar("B", bound=Backend)
@@ -93,7 +94,7 @@ class Completer:
 
     def look_up(self, model: Model, requests: Sequence[Request]) -> list[Exchange]:
         """An exchange for each request, with the outcome that the cache has. No model is called."""
-        keys = request_keys(self.backend(model).identity(), requests)
+        keys = request_keys(self.backend(model), requests)
         self._completions |= self.cache.get([key for key in keys if key not in self._completions])
         exchanges = []
         for key, request in zip(keys, requests, strict=True):
@@ -120,6 +121,7 @@ class Completer:
                 f"{overlong[worst]:,} tokens, and its response may take {requests[worst].sampling.max_tokens:,}. "
                 "Use fewer shots, a lower generation.max_tokens, or a model with a longer context."
             )
+        backend.warn(requests)
 
     def complete(self, model: Model, exchanges: Iterable[Exchange], title: str) -> None:
         """Give each waiting exchange its outcome as it arrives, so that those stay whatever stops the rest."""
