@@ -27,13 +27,15 @@ Labels = Annotated[
 
 class TaskSpec(Section):
     kind: Text = "classification"
-    """nli, math, or a task registered from Python. `task: nli` is short for `task: {kind: nli}`."""
+    """nli, math, text, or a task registered from Python. `task: nli` is short for `task: {kind: nli}`."""
     inputs: Texts | None = None
     """The columns that the model reads."""
     label: Text | None = None
     """The column of right answers."""
     labels: Labels | None = None
     """The classes, each with any aliases and integer codes. Left out: those in the data."""
+    descriptions: dict[Text, Text] | None = None
+    """What some or all of the classes mean. The prompt lists these."""
     options: Texts | None = None
     """Multiple choice: one column with a list of options, or a column for each option."""
     first_option: Annotated[int, Field(ge=0, le=1)] | None = None

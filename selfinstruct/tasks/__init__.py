@@ -7,8 +7,9 @@ from selfinstruct.tasks.choice import Choice
 from selfinstruct.tasks.classification import Classification
 from selfinstruct.tasks.math import Math
 from selfinstruct.tasks.nli import Nli
+from selfinstruct.tasks.text import FreeText
 
-TASKS: dict[str, type[Task]] = {"nli": Nli, "math": Math, "classification": Classification}
+TASKS: dict[str, type[Task]] = {"nli": Nli, "math": Math, "classification": Classification, "text": FreeText}
 
 
 def register_task(name: str, task: type[Task]) -> None:
@@ -23,4 +24,9 @@ def make_task(spec: TaskSpec) -> Task:
         raise InputError("task.options: multiple choice takes no `labels` or `kind`; its labels are letters.")
     if spec.labels and spec.kind == "math":
         raise InputError("task.labels: a math task's answers are numbers, so it takes no labels.")
-    return (Choice if spec.options else TASKS[spec.kind])(spec)
+    if spec.labels and TASKS[spec.kind] is FreeText:
+        raise InputError("task.labels: a text task's answers are free, so it takes no labels.")
+    task = Choice(spec) if spec.options else TASKS[spec.kind](spec)
+    if spec.descriptions and not task.labels:
+        raise InputError("task.descriptions: these describe classes, and this task has none.")
+    return task

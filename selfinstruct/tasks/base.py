@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import ClassVar
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import name_key
-from selfinstruct.core.types import Answer, Example, Prediction
+from selfinstruct.core.types import Answer, Example, FinishReason, Prediction
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.tasks.answers.region import RunOnFinder, after_thinking
+from selfinstruct.tasks.answers.region import RunOnFinder, after_thinking, is_thinking
 
 # What data sets write where nobody labelled a row, or the labellers did not agree.
 NO_LABEL = frozenset({"", "-", "-1", "-1.0", "hidden"})
@@ -27,6 +28,8 @@ class Task(ABC):
     }
     # The classes. Without any, a shot is one example.
     labels: tuple[str, ...] = ()
+    # What a prompt says of each class, if anything.
+    descriptions: Mapping[str, str] = MappingProxyType({})
 
     def __init__(self, spec: TaskSpec) -> None:
         self.spec = spec
@@ -56,6 +59,10 @@ class Task(ABC):
         """Whether an answer counts as this gold label. Nothing else compares the two."""
         return answer == label
 
+    def shown_label(self, label: str) -> str:
+        """A gold label as a prompt shows it, where it holds more than one right answer."""
+        return label
+
     def rationale_in_label(self, text: str) -> str | None:
         """For data sets that keep the solution and the answer in one cell."""
         return None
@@ -84,7 +91,16 @@ class Task(ABC):
         cut = self._run_on.find(response[start:end], lambda text: bool(self.stated(text, options, True)))
         return start, end if cut is None else start + cut, cut is not None
 
+    def read_response(
+        self, response: str, options: Sequence[str] = (), finish_reason: FinishReason = "stop"
+    ) -> Prediction:
+        """The answer that a raw response gives, under both rules."""
+        if finish_reason != "stop" and is_thinking(response):
+            return Prediction(None, None, None)
+        return self.judge(response, options)
+
     def judge(self, response: str, options: Sequence[str] = ()) -> Prediction:
+        """`read_response` under its first name, which programs may still call or override."""
         start, end, ran_on = self.own_span(response, options)
         own = response[start:end]
         answer = self.stated(unechoed := self._run_on.without_echo(own), options)

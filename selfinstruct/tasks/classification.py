@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from selfinstruct.core.errors import InputError, listed
+from selfinstruct.core.errors import InputError, listed, suggest
 from selfinstruct.core.text import folded, shortened
 from selfinstruct.core.types import Answer, Example
 from selfinstruct.experiment.task import TaskSpec
@@ -41,6 +41,7 @@ class Classification(Task):
             for name in (label, *aliases[label], *(() if spec.labels else self.codes.get(label, ()))):
                 if (other := self._by_key.setdefault(label_key(name), label)) != label:
                     raise InputError(f"task.labels: {name!r} stands for both {other!r} and {label!r}.")
+        self.descriptions = self._described(spec.descriptions or {})
         # A number in a response is not a class's code.
         names = {
             label: [label, *(alias for alias in aliases[label] if not alias.lstrip("-").isdigit())]
@@ -48,6 +49,18 @@ class Classification(Task):
         }
         self._find_names = LabelFinder(names)
         self._find_forms = LabelFinder({key: [*names[key], *self.inflections.get(key, ())] for key in names})
+
+    def _described(self, descriptions: Mapping[str, str]) -> dict[str, str]:
+        """The descriptions under the classes' own spellings, each on one line."""
+        described = {}
+        for name, description in descriptions.items():
+            label = self._by_key.get(label_key(name))
+            if label is None:
+                raise InputError(f"task.descriptions: there is no class {name!r}. {suggest(name, self.labels)}")
+            if label in described:
+                raise InputError(f"task.descriptions: the class {label!r} is described twice.")
+            described[label] = " ".join(description.split())
+        return described
 
     def read_label(self, text: str, options: Sequence[str]) -> str | None:
         key = label_key(text)
