@@ -53,13 +53,12 @@ def data(
     """`task` is a task's name, its mapping, or an experiment file that describes it. Left out, it is guessed."""
     sources, name = sources_for(source, data_dir, cache_dir)
     known = KNOWN_SETS.get(name.partition(":")[0])
-    spec = (
-        task_spec(task)
-        if task
-        else TaskSpec(kind=known.task)
-        if known
-        else guess_task(sources.open(name, LIKELY_COLUMNS))
-    )
+    if task:
+        spec = task_spec(task)
+    elif known:
+        spec = TaskSpec(kind=known.task)
+    else:
+        spec = guess_task(sources.open(name, LIKELY_COLUMNS))
     resolved = resolve_task(spec, sources, name)
     reading = read_examples(sources.open(name, expected_columns(resolved)), resolved)
     for drop in reading.drops():

@@ -27,8 +27,9 @@ class Corpus:
     task: Task
     pool: list[Example]
     dev: list[Example]
-    items: list[Example]
-    tested: set[str]  # the keys of the whole test split, whatever the limit
+    test: list[Example]  # the whole test split, whatever the limit
+    items: list[Example]  # its first `limit` rows
+    tested: set[str]  # the keys of `test`
     dropped: dict[str, dict[str, int]]  # source: cause: rows
 
 
@@ -59,18 +60,20 @@ def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: 
     tested = {example.key for example in test}
     held_out = tested | {example.key for example in dev}
     kept = [example for example in pool if example.key not in held_out]
-    if overlap := len(pool) - len(kept):
+    overlap = len(pool) - len(kept)
+    if overlap:
         log.warning("%s: left %s out of the pool, as they are test items too.", pool_source, counted(overlap, "row"))
         dropped[pool_source]["also a test item"] = overlap
     untested = [example for example in dev if example.key not in tested]
-    if data.dev and (overlap := len(dev) - len(untested)):
+    overlap = len(dev) - len(untested)
+    if data.dev and overlap:
         log.warning("%s: left out %s that are test items too.", data.dev, counted(overlap, "development row"))
-    return Corpus(task, kept, untested, test[: data.limit], tested, dropped)
+    return Corpus(task, kept, untested, test, test[: data.limit], tested, dropped)
 
 
 @contextmanager
 def _without_collector() -> Iterator[None]:
-    """Rows hold no cycles, and searching half a million of them for some takes a good part of the time."""
+    """Pause the garbage collector. Rows hold no cycles, and searching half a million of them is slow."""
     was_on = gc.isenabled()
     gc.disable()
     try:

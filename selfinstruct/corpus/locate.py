@@ -37,7 +37,8 @@ class DataSources:
         return replace(first, origin=source, rows=rows)
 
     def _paths(self, source: str) -> list[Path]:
-        if (path := self.locate(source)).is_file():
+        path = self.locate(source)
+        if path.is_file():
             return [path]
         if source in KNOWN_SETS:
             raise InputError(f"{source}: name a split, such as {source}:{KNOWN_SETS[source].splits[-1]}.")
@@ -78,7 +79,7 @@ class DataSources:
         return path
 
     def _from_hub(self, name: str, hub: str, split: str) -> Path:
-        """Kept as Parquet, which holds the class names, so that later runs need no network."""
+        """Fetch a split once. Parquet keeps its class names, so later runs need no network."""
         repository, _, config = hub.partition(":")
         path = self.cache_dir / "data" / "hub" / repository / (config or "default") / f"{split}.parquet"
         if path.exists():

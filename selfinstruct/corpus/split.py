@@ -9,13 +9,14 @@ from selfinstruct.experiment.data import Split
 
 
 def split_examples(examples: Sequence[Example], split: Split, stratified: bool) -> dict[str, list[Example]]:
-    """Each cluster goes, whole, to the part that most lacks its labels. Row order plays no role.
+    """Divide the examples into `demos`, `dev` and `test`, whatever their order.
 
+    Each cluster goes, whole, to the part that most lacks its labels.
     The parts come out shuffled, so that `limit` takes a fair sample of a file sorted by label.
     """
     shares = {"demos": split.demos, "test": split.test, "dev": split.dev}
     parts: dict[str, list[Example]] = {name: [] for name in shares}
-    have: Counter[tuple[str, str]] = Counter()
+    held: Counter[tuple[str, str]] = Counter()
     clusters = defaultdict(list)
     for example in examples:
         clusters[example.cluster].append(example)
@@ -23,8 +24,10 @@ def split_examples(examples: Sequence[Example], split: Split, stratified: bool) 
         members = sorted(clusters[cluster], key=lambda example: example.key)
         strata = [example.label if stratified else "" for example in members]
         # Ties go to the demonstrations, so that even a rare class can be shown.
-        fullness = {name: sum(have[name, s] for s in strata) / share for name, share in shares.items() if share}
+        fullness = {
+            name: sum(held[name, stratum] for stratum in strata) / share for name, share in shares.items() if share
+        }
         emptiest = min(fullness, key=fullness.__getitem__)
         parts[emptiest] += members
-        have.update((emptiest, stratum) for stratum in strata)
+        held.update((emptiest, stratum) for stratum in strata)
     return parts

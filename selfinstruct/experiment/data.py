@@ -16,7 +16,8 @@ class Split(Section):
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        if not math.isclose(total := self.demos + self.dev + self.test, 1, abs_tol=0.011):
+        total = self.demos + self.dev + self.test
+        if not math.isclose(total, 1, abs_tol=0.011):
             raise refusal(f"demos, dev and test add up to {total:g}; they must add up to 1.")
         return self
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from selfinstruct.core.decoding import open_bytes
 from selfinstruct.core.errors import InputError, log
-from selfinstruct.corpus.tables.table import HEADER_SEARCH_ROWS, Cells, Row, Table, filled, from_grid, header_score
+from selfinstruct.corpus.tables.table import HEADER_SEARCH_ROWS, GridRow, Row, Table, filled, from_grid, header_score
 
 
 def _content(path: Path) -> io.BytesIO:
@@ -41,7 +41,7 @@ def read_workbook(path: Path, expected: Collection[str]) -> Table:
     return from_grid(str(path), f"xlsx, sheet {sheet.title!r}", _sheet_rows(sheet), expected, "row")
 
 
-def _sheet_rows(sheet: Any) -> Iterator[Cells]:
+def _sheet_rows(sheet: Any) -> Iterator[GridRow]:
     sheet.reset_dimensions()  # some writers record too small a size, which would drop rows
     rows = (([_shown(cell) for cell in row]) for row in sheet.iter_rows())
     # A note beside the table is not a cell too many, so every row is given the same generous width.

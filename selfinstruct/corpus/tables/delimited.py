@@ -12,7 +12,7 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.corpus.tables.table import (
     HEADER_SEARCH_ROWS,
     MAX_FIELD_CHARACTERS,
-    Cells,
+    GridRow,
     Table,
     from_grid,
     header_score,
@@ -55,43 +55,42 @@ def _fit(sample: list[str], separator: str, expected: Collection[str]) -> tuple[
     return names, count / max(1, len(rows)), width
 
 
-def _csv_rows(path: Path, lines: Iterable[str], separator: str) -> Iterator[Cells]:
-    raw: list[str] = []
+def _csv_rows(path: Path, lines: Iterable[str], separator: str) -> Iterator[GridRow]:
+    record_lines: list[str] = []
 
     def remembered() -> Iterator[str]:
         for line in lines:
-            raw.append(line)
+            record_lines.append(line)
             yield line
 
     mark = re.escape(separator)
-    one = rf' *+(?:{_QUOTED.pattern}[ \t\xa0]*+|(?!")[^{mark}\n]*+)'
-    well_formed = re.compile(rf"{one}(?:{mark}{one})*+\n?")
+    cell = rf' *+(?:{_QUOTED.pattern}[ \t\xa0]*+|(?!")[^{mark}\n]*+)'
+    well_formed = re.compile(rf"{cell}(?:{mark}{cell})*+\n?")
     start = 1
-    for cells in _checked(csv.reader(remembered(), delimiter=separator, skipinitialspace=True), path, raw):
-        record = "".join(raw)
-        if '"' in record and not well_formed.fullmatch(record):
-            if raw[1:] or any(
-                cell.lstrip().startswith('"') and cell.count('"') % 2 for cell in _split(record, separator)
-            ):
-                raise InputError(f'{path}, line {start}: a quote is not closed. In a quoted cell, write a quote as "".')
-            # As in: "Stop" he said. The csv module would drop these quotes.
-            cells = [_unquoted(cell, False) for cell in _split(record.removesuffix("\n"), separator)]
-        yield start, cells
-        start += len(raw)
-        raw.clear()
-
-
-def _checked(reader: Iterator[list[str]], path: Path, raw: list[str]) -> Iterator[list[str]]:
     try:
-        yield from reader
+        for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
+            record = "".join(record_lines)
+            if '"' in record and not well_formed.fullmatch(record):
+                cells = _cells_with_stray_quotes(record_lines, separator, f"{path}, line {start}")
+            yield start, cells
+            start += len(record_lines)
+            record_lines.clear()
     except csv.Error as error:
-        line = reader.line_num - len(raw) + 1  # type: ignore[attr-defined]
         raise InputError(
-            f"{path}, line {line}: a field is over {MAX_FIELD_CHARACTERS:,} characters long, or a quote is not closed."
+            f"{path}, line {start}: a field is over {MAX_FIELD_CHARACTERS:,} characters long, or a quote is not closed."
         ) from error
 
 
-def _tab_rows(lines: Iterator[str], sample: list[str]) -> Iterator[Cells]:
+def _cells_with_stray_quotes(lines: list[str], separator: str, place: str) -> list[str]:
+    """Keep quotes that do not wrap a cell, as in `"Stop" he said`. The csv module would drop them."""
+    cells = _split(lines[0].removesuffix("\n"), separator)
+    is_left_open = any(cell.lstrip().startswith('"') and cell.count('"') % 2 for cell in cells)
+    if is_left_open or len(lines) > 1:
+        raise InputError(f'{place}: a quote is not closed. In a quoted cell, write a quote as "".')
+    return [_unquoted(cell, quotes_are_text=False) for cell in cells]
+
+
+def _tab_rows(lines: Iterator[str], sample: list[str]) -> Iterator[GridRow]:
     """Spreadsheets quote cells in TSV and data sets do not, so quotes count only where they are well formed."""
     tabs = Counter(line.count("\t") for line in sample if "\t" in line).most_common(1)
     width = tabs[0][0] if tabs else 0
@@ -134,12 +133,14 @@ def _whole_record(first: str, ahead: Iterable[str], width: int) -> tuple[str, in
         return first, 1
     record = first
     for count, line in enumerate(ahead, start=2):
-        if line.count("\t") >= width <= first.count("\t"):
+        if first.count("\t") >= width and line.count("\t") >= width:
             break
         record += line
         cells = _split(record.removesuffix("\n"))
         if not _OPEN_QUOTE.fullmatch(cells[-1]):
-            return (record, count) if all("\n" not in c or _QUOTED.fullmatch(c) for c in cells) else (first, 1)
+            if all(_QUOTED.fullmatch(cell) for cell in cells if "\n" in cell):
+                return record, count
+            break
     return first, 1
 
 

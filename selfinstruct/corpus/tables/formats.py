@@ -13,7 +13,7 @@ from selfinstruct.corpus.tables.table import Table
 
 
 def read_table(path: Path, expected: Collection[str] = ()) -> Table:
-    """`expected` column names help to find the separator, the sheet and the header."""
+    """Open a file as a table. `expected` column names help to find the separator, the sheet and the header."""
     with open_bytes(path) as file:
         magic = file.read(4)
     if magic == b"PAR1":
@@ -25,6 +25,8 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     encoding = detect_encoding(path)
     with open_text(path, encoding) as text:
         head = text.read(4096)
-    if re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head) or (".json" in path.name and '{"' in head.replace(" ", "")):
+    starts_as_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head)
+    is_damaged_json = ".json" in path.name and '{"' in head.replace(" ", "")
+    if starts_as_json or is_damaged_json:
         return read_json(path, encoding)
     return read_delimited(path, encoding, expected)

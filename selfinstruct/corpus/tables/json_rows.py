@@ -13,14 +13,16 @@ from selfinstruct.core.text import name_key
 from selfinstruct.corpus.tables.table import Row, Table
 
 _COLUMN_SEARCH_ROWS = 1000
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")
+_NOT_SPACE = re.compile(r"[^\s\ufeff\x1a]")
 
 
 def read_json(path: Path, encoding: str) -> Table:
     if _is_json_lines(path, encoding):
-        format, unit, values = "JSON Lines", "line", _line_values(path, encoding)
+        format, unit = "JSON Lines", "line"
+        values = _line_values(path, encoding)
     else:
-        format, unit, values = "JSON", "record", enumerate(_records(path, encoding), start=1)
+        format, unit = "JSON", "record"
+        values = enumerate(_records(path, encoding), start=1)
     spellings: dict[str, str] = {}  # the first spelling of each key stands for the later ones
     columns: dict[str, str] = {}
 
@@ -28,9 +30,10 @@ def read_json(path: Path, encoding: str) -> Table:
         for number, value in values:
             if not isinstance(value, dict):
                 raise InputError(f"{path}, {unit} {number}: expected an object with named fields.")
-            for key in [key for key in value if key not in columns]:
-                first = spellings.setdefault(name_key(key), key)
-                columns[key] = key if first in value else first
+            for key in value:
+                if key not in columns:
+                    first = spellings.setdefault(name_key(key), key)
+                    columns[key] = key if first in value else first
             if len(columns) > len(spellings):
                 value = {columns[key]: item for key, item in value.items()}
             yield number, value
@@ -59,21 +62,24 @@ def _refusal(path: Path, error: Exception, line: int | None = None) -> InputErro
 def _line_values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
     with open_text(path, encoding) as file:
         for number, line in enumerate(file, start=1):
-            if line := line.strip(" \t\n\ufeff\x1a"):
-                try:
-                    yield number, json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    raise _refusal(path, error, number) from error
+            text = line.strip(" \t\n\ufeff\x1a")
+            if not text:
+                continue
+            try:
+                yield number, json.loads(text)
+            except (ValueError, RecursionError) as error:
+                raise _refusal(path, error, number) from error
 
 
 def _records(path: Path, encoding: str) -> Iterator[Any]:
     """One document, or several in a row, as pretty-printed JSON Lines are."""
     with open_text(path, encoding) as file:
         text = file.read()
-    position, decoder = 0, json.JSONDecoder()
-    while (space := _SPACE.match(text, position)) and space.end() < len(text):
+    decoder = json.JSONDecoder()
+    position = 0
+    while start := _NOT_SPACE.search(text, position):
         try:
-            document, position = decoder.raw_decode(text, space.end())
+            document, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
             raise _refusal(path, error) from error
         yield from _unwrapped(document)
@@ -81,8 +87,10 @@ def _records(path: Path, encoding: str) -> Iterator[Any]:
 
 def _unwrapped(document: Any) -> list[Any]:
     """The records of a list, of a wrapper such as {"data": [...]}, or of a mapping of columns."""
+    if isinstance(document, list):
+        return document
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
+        return [document]
     values = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections import Counter
+import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,13 +13,13 @@ from selfinstruct.core.text import name_key
 MAX_FIELD_CHARACTERS = 1_000_000
 HEADER_SEARCH_ROWS = 50
 
-Row = tuple[int, dict[str, Any]]
-Cells = tuple[int, Sequence[Any]]
+Row = tuple[int, dict[str, Any]]  # a line's number, and its cells by column
+GridRow = tuple[int, Sequence[Any]]  # a line's number, and its cells by position
 
 
 @dataclass
 class Table:
-    """`rows` streams, and can be read once."""
+    """What a file or a frame holds. `rows` streams, and can be read once."""
 
     origin: str
     format: str
@@ -42,7 +42,8 @@ class Table:
         return None
 
     def require(self, names: Sequence[str], advice: str = "") -> str:
-        if (column := self.find(names)) is None:
+        column = self.find(names)
+        if column is None:
             others = f" (or {listed(names[1:])})" if names[1:] else ""
             raise InputError(
                 f"{self.origin}: there is no column {names[0]!r}{others}. "
@@ -60,7 +61,7 @@ class Table:
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value.strip().replace("\r\n", "\n")
-    if value is None or value != value:
+    if value is None or value != value:  # NaN
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -70,6 +71,7 @@ def cell_text(value: Any) -> str:
 
 
 def header_score(cells: Sequence[Any], expected: Collection[str]) -> int:
+    """How many of the expected names a row has."""
     return len({name_key(cell_text(cell)) for cell in cells} & set(map(name_key, expected)))
 
 
@@ -77,18 +79,26 @@ def filled(cells: Sequence[Any]) -> int:
     return sum(bool(cell_text(cell)) for cell in cells)
 
 
-def header_index(head: Sequence[Cells], expected: Collection[str]) -> int:
+def header_index(head: Sequence[GridRow], expected: Collection[str]) -> int:
     """The header is the row with the most expected names, or else the first that is as full as most."""
     scores = [header_score(cells, expected) for _, cells in head]
-    usual = Counter(count for _, cells in head if (count := filled(cells))).most_common(1)
-    full = next((i for i, (_, cells) in enumerate(head) if usual and filled(cells) >= usual[0][0]), 0)
+    counts = [filled(cells) for _, cells in head]
+    usual = statistics.mode([count for count in counts if count] or [0])
+    first_full = next(index for index, count in enumerate(counts) if count >= usual)
     best = scores.index(max(scores))
-    return best if scores[best] > scores[full] and (scores[best] > 1 or best < full) else full
+    # One name further down may be a cell that happens to equal it.
+    is_convincing = scores[best] > 1 or best < first_full
+    return best if is_convincing and scores[best] > scores[first_full] else first_full
 
 
-def from_grid(origin: str, format: str, grid: Iterator[Cells], expected: Collection[str], unit: str) -> Table:
+def _has_content(row: GridRow) -> bool:
+    _, cells = row
+    return any(cell is not None and str(cell).strip() for cell in cells)
+
+
+def from_grid(origin: str, format: str, grid: Iterator[GridRow], expected: Collection[str], unit: str) -> Table:
     """A table from rows of cells, which may have a title above the header."""
-    grid = (row for row in grid if any(cell is not None and str(cell).strip() for cell in row[1]))
+    grid = filter(_has_content, grid)
     head = list(itertools.islice(grid, HEADER_SEARCH_ROWS))
     if not head:
         raise InputError(f"{origin}: the file is empty.")
