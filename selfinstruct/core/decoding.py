@@ -1,6 +1,5 @@
 """From a file's bytes to text, whatever saved it."""
 
-import codecs
 import gzip
 import io
 import re
@@ -10,15 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from selfinstruct.core.errors import InputError, log
+import charset_normalizer
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CHUNK = 1 << 20
+from selfinstruct.core.errors import InputError, log
+from selfinstruct.core.text import shortened
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# How odd a text may look. The library's 0.2 suits prose, and turns down tables of French or of formulas.
+_MOST_ODDNESS = 0.8
+_ACCENT = re.compile(rb"[\x80-\xff]")
 _RESAVE = "Save it as UTF-8."
 
 
@@ -36,6 +35,11 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}.") from error
 
 
+def read_bytes(path: Path) -> bytes:
+    with open_bytes(path) as file:
+        return file.read()
+
+
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     with open_bytes(path) as file:
@@ -47,40 +51,32 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
 
 def read_text(path: Path, most_bytes: int) -> str:
     with open_bytes(path) as file:
-        if len(file.read(most_bytes + 1)) > most_bytes:
-            raise InputError(f"{path}: the limit for this file is {most_bytes:,} bytes.")
-    with open_text(path, detect_encoding(path)) as text:
+        content = file.read(most_bytes + 1)
+    if len(content) > most_bytes:
+        raise InputError(f"{path}: the limit for this file is {most_bytes:,} bytes.")
+    with open_text(path, detect_encoding(content, path)) as text:
         return text.read().removesuffix("\x1a")
 
 
-def detect_encoding(path: Path) -> str:
-    with open_bytes(path) as file:
-        head = file.read(4096)
-        for mark, encoding in _MARKS.items():
-            if head.startswith(mark):
-                return encoding
-        if head.count(0) > len(head) / 4:
-            return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-        file.seek(0)
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        line, has_utf8 = 1, False
-        while True:
-            chunk = file.read(_CHUNK)
-            try:
-                has_utf8 |= not decoder.decode(chunk, final=not chunk).isascii()
-            except UnicodeDecodeError as error:
-                line += error.object.count(b"\n", 0, error.start)
-                return _legacy_encoding(path, line, error.object, has_utf8)
-            if not chunk:
-                return "utf-8-sig"
-            line += chunk.count(b"\n")
+def detect_encoding(content: bytes, path: Path) -> str:
+    """Which of the documented encodings a file is in. Where several fit, UTF-8 wins."""
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=_MOST_ODDNESS, preemptive_behaviour=False
+    )
+    if not matches:
+        raise InputError(f"{path}: the encoding is not UTF-8, UTF-16 or Windows-1252. {_RESAVE}")
+    encoding = max(matches, key=lambda match: match.encoding == "utf_8").encoding
+    if encoding == "cp1252":
+        _show_how_it_reads(content, path)
+    return "utf-8-sig" if encoding == "utf_8" else encoding.replace("_", "-")
 
 
-def _legacy_encoding(path: Path, line: int, chunk: bytes, has_utf8: bool) -> str:
-    if has_utf8 or re.search(rb"[\xc2-\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|^\xef\xbb\xbf", chunk):
-        raise InputError(f"{path}, line {line}: this line is not UTF-8, though others are. {_RESAVE}")
-    # Western text has few accents in a row, and none inside a word that Windows-1252 reads as a symbol.
-    if re.search(rb"[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]|[a-z][\x86-\x89\x8e][a-z]", chunk):
-        raise InputError(f"{path}, line {line}: the encoding is not UTF-8, UTF-16 or Windows-1252. {_RESAVE}")
-    log.warning("%s, line %d, is not UTF-8, so the file is read as Windows-1252.", path, line)
-    return "cp1252"
+def _show_how_it_reads(content: bytes, path: Path) -> None:
+    """Almost any bytes are valid Windows-1252, so only a person can see that they were meant otherwise."""
+    if accent := _ACCENT.search(content):
+        line = content.count(b"\n", 0, accent.start()) + 1
+        around = content[max(0, accent.start() - 30) : accent.end() + 30]
+        sample = shortened(around.decode("cp1252", errors="replace"))
+        log.warning(
+            "%s is read as Windows-1252; line %d has %r. If that is garbled, save it as UTF-8.", path, line, sample
+        )

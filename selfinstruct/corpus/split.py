@@ -15,6 +15,7 @@ def split_examples(examples: Sequence[Example], split: Split, stratified: bool) 
     The parts come out shuffled, so that `limit` takes a fair sample of a file sorted by label.
     """
     shares = {"demos": split.demos, "test": split.test, "dev": split.dev}
+    wanted = [name for name, share in shares.items() if share]
     parts: dict[str, list[Example]] = {name: [] for name in shares}
     held: Counter[tuple[str, str]] = Counter()
     clusters = defaultdict(list)
@@ -24,9 +25,7 @@ def split_examples(examples: Sequence[Example], split: Split, stratified: bool) 
         members = sorted(clusters[cluster], key=lambda example: example.key)
         strata = [example.label if stratified else "" for example in members]
         # Ties go to the demonstrations, so that even a rare class can be shown.
-        fullness = {
-            name: sum(held[name, stratum] for stratum in strata) / share for name, share in shares.items() if share
-        }
+        fullness = {name: sum(held[name, stratum] for stratum in strata) / shares[name] for name in wanted}
         emptiest = min(fullness, key=fullness.__getitem__)
         parts[emptiest] += members
         held.update((emptiest, stratum) for stratum in strata)

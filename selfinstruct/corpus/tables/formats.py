@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from selfinstruct.core.decoding import detect_encoding, open_bytes, open_text
+from selfinstruct.core.decoding import detect_encoding, open_bytes, open_text, read_bytes
 from selfinstruct.core.errors import InputError
 from selfinstruct.corpus.tables.binary import read_parquet, read_workbook
 from selfinstruct.corpus.tables.delimited import read_delimited
@@ -22,7 +22,7 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
         return read_workbook(path, expected)
     if magic == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path}: this is an old or password-protected workbook. Save it as plain xlsx or CSV.")
-    encoding = detect_encoding(path)
+    encoding = detect_encoding(read_bytes(path), path)
     with open_text(path, encoding) as text:
         head = text.read(4096)
     starts_as_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head)
