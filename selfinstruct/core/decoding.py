@@ -18,6 +18,8 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # How odd a text may look. The library's 0.2 suits prose, and turns down tables of French or of formulas.
 _MOST_ODDNESS = 0.8
 _ACCENT = re.compile(rb"[\x80-\xff]")
+_MOST_GROWTH = 100
+_HARMLESS_BYTES = 50_000_000
 _RESAVE = "Save it as UTF-8."
 
 
@@ -36,8 +38,24 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_bytes(path: Path) -> bytes:
+    """The whole content, unless it unpacks to more than a table plausibly would."""
     with open_bytes(path) as file:
-        return file.read()
+        is_packed = isinstance(file, gzip.GzipFile)
+        content = file.read(_most_unpacked_bytes(path) + 1 if is_packed else -1)
+    check_unpacked_size(len(content), path)
+    return content
+
+
+def check_unpacked_size(size: int, path: Path) -> None:
+    if size > _most_unpacked_bytes(path):
+        raise InputError(
+            f"{path}: it unpacks to over {_MOST_GROWTH} times its size, which is the limit. "
+            "If it really is a table, save it as plain CSV or JSON Lines."
+        )
+
+
+def _most_unpacked_bytes(path: Path) -> int:
+    return max(_MOST_GROWTH * path.stat().st_size, _HARMLESS_BYTES)
 
 
 @contextmanager

@@ -98,6 +98,15 @@ def test_quotes_in_a_data_set_s_tsv_are_text():
     ]
 
 
+@pytest.mark.parametrize(
+    ("cell", "text"), [('"Go."', '"Go."'), ('"Go, now."', "Go, now."), ('"A ""cure"""', 'A "cure"')]
+)
+@pytest.mark.parametrize("neighbour", ["plain", 'A "so-called" cure', '"Go away', '"Quoted, too"'])
+def test_a_tsv_cell_s_quotes_do_not_depend_on_other_rows(cell, text, neighbour):
+    rows = f"premise\thypothesis\tlabel\n{neighbour}\tb\tneutral\n{cell}\tb\tneutral\n"
+    assert read(written("data.tsv", rows))[1]["premise"] == text
+
+
 def test_quotes_that_do_not_wrap_a_csv_cell_are_text():
     (row,) = read(written("data.csv", 'premise,hypothesis,label\n"Stop" he said,"a, b",Neutral.\n'))
     assert (row["premise"], row["hypothesis"], row["label"]) == ('"Stop" he said', "a, b", "neutral")

@@ -1,59 +1,14 @@
-"""Workbooks, Parquet, and tables already in memory."""
+"""Tables with typed columns: Parquet files, DataFrames and Datasets."""
 
 import io
-import itertools
 import json
-import re
-import warnings
-import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from selfinstruct.core.decoding import open_bytes
-from selfinstruct.core.errors import InputError, log
-from selfinstruct.corpus.tables.table import HEADER_SEARCH_ROWS, GridRow, Row, Table, filled, from_grid, header_score
-
-
-def _content(path: Path) -> io.BytesIO:
-    with open_bytes(path) as file:
-        return io.BytesIO(file.read())
-
-
-def read_workbook(path: Path, expected: Collection[str]) -> Table:
-    import openpyxl
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
-            book = openpyxl.load_workbook(_content(path), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"{path}: not an xlsx workbook ({error}). Unzip it, or save it as xlsx or CSV.") from error
-
-    def fit(sheet: Any) -> tuple[int, bool, int]:
-        head = [cells for _, cells in itertools.islice(_sheet_rows(sheet), HEADER_SEARCH_ROWS)]
-        names = max((header_score(cells, expected) for cells in head), default=0)
-        return names, sheet.sheet_state == "visible", 0 if names > 1 else sum(map(filled, head))
-
-    fits = [fit(sheet) for sheet in book.worksheets]
-    sheet = book.worksheets[fits.index(max(fits))]
-    if sum(names == max(fits)[0] > 1 for names, _, _ in fits) > 1:
-        log.warning("%s: several sheets have these columns; only %r is read.", path, sheet.title)
-    return from_grid(str(path), f"xlsx, sheet {sheet.title!r}", _sheet_rows(sheet), expected, "row")
-
-
-def _sheet_rows(sheet: Any) -> Iterator[GridRow]:
-    sheet.reset_dimensions()  # some writers record too small a size, which would drop rows
-    rows = (([_shown(cell) for cell in row]) for row in sheet.iter_rows())
-    # A note beside the table is not a cell too many, so every row is given the same generous width.
-    return ((number, cells + [None] * (64 - len(cells))) for number, cells in enumerate(rows, start=1))
-
-
-def _shown(cell: Any) -> Any:
-    if isinstance(cell.value, str):
-        return cell.value.replace("_x000D_", "")
-    if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
-        return str(cell.value).zfill(len(cell.number_format))
-    return cell.value
+from selfinstruct.core.decoding import check_unpacked_size, read_bytes
+from selfinstruct.core.errors import InputError
+from selfinstruct.corpus.tables.table import Row, Table
 
 
 def read_parquet(path: Path) -> Table:
@@ -64,9 +19,11 @@ def read_parquet(path: Path) -> Table:
         return InputError(f"{path}: the Parquet file is damaged ({error}).")
 
     try:
-        file = pyarrow.parquet.ParquetFile(_content(path))
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(read_bytes(path)))
     except (pyarrow.ArrowException, OSError) as error:
         raise refusal(error) from error
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    check_unpacked_size(sum(group.total_byte_size for group in groups), path)
 
     def rows() -> Iterator[Row]:
         try:

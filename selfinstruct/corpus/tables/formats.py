@@ -6,10 +6,11 @@ from pathlib import Path
 
 from selfinstruct.core.decoding import detect_encoding, open_bytes, open_text, read_bytes
 from selfinstruct.core.errors import InputError
-from selfinstruct.corpus.tables.binary import read_parquet, read_workbook
+from selfinstruct.corpus.tables.binary import read_parquet
 from selfinstruct.corpus.tables.delimited import read_delimited
 from selfinstruct.corpus.tables.json_rows import read_json
 from selfinstruct.corpus.tables.table import Table
+from selfinstruct.corpus.tables.workbook import read_workbook
 
 
 def read_table(path: Path, expected: Collection[str] = ()) -> Table:

@@ -1,0 +1,86 @@
+"""Files that could take all the time or memory there is, and others that only some programs write."""
+
+import gzip
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+import selfinstruct
+from selfinstruct import InputError
+
+ROWS = [("premise", "hypothesis", "label"), *((f"Scene {row}", "A claim", "neutral") for row in range(3000))]
+UNDER_A_CAP = """
+import resource, sys
+import openpyxl, psutil
+from selfinstruct import InputError, data
+
+room = psutil.Process().memory_info().vms + 400_000_000
+resource.setrlimit(resource.RLIMIT_AS, (room, room))
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+for path in sys.argv[1:]:
+    try:
+        print(len(data(path).records))
+    except InputError as error:
+        print(error)
+"""
+
+
+def read_under_a_cap(*paths):
+    done = subprocess.run([sys.executable, "-c", UNDER_A_CAP, *paths], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def workbook(name, strays=(), rows=ROWS):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for place in strays:
+        book.active[place] = "x"
+    book.save(name)
+    return name
+
+
+def repacked(name, change):
+    with zipfile.ZipFile(workbook("plain.xlsx", rows=ROWS[:3])) as plain:
+        members = {member: change(member, plain.read(member)) for member in plain.namelist()}
+    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED) as changed:
+        for member, content in members.items():
+            changed.writestr(member, content)
+    return name
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
+def test_a_small_file_that_unpacks_to_a_huge_one_is_refused():
+    Path("line.csv.gz").write_bytes(gzip.compress(b"a" * 10_000_000) * 100)
+    Path("rows.jsonl.gz").write_bytes(gzip.compress(b'{"a": 1}\n' * 1_000_000) * 110)
+    repacked("data.xlsx", lambda member, content: content + b" " * 60_000_000 * member.endswith("sheet1.xml"))
+    messages = read_under_a_cap("line.csv.gz", "rows.jsonl.gz", "data.xlsx")
+    assert ["unpacks to over 100 times its size" in message for message in messages] == [True] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
+def test_stray_cells_in_the_last_column_are_passed_over():
+    everywhere = [f"XFD{row}" for row in range(1, len(ROWS))]
+    assert read_under_a_cap(workbook("a.xlsx", ["XFD7", "XFD9000"]), workbook("b.xlsx", everywhere)) == ["3000"] * 2
+
+
+def test_a_strict_open_xml_workbook_is_named():
+    def strict(member, content):
+        content = content.replace(
+            b"schemas.openxmlformats.org/spreadsheetml/2006", b"purl.oclc.org/ooxml/spreadsheetml"
+        )
+        return content.replace(b"schemas.openxmlformats.org/officeDocument/2006", b"purl.oclc.org/ooxml/officeDocument")
+
+    with pytest.raises(InputError, match="is a Strict Open XML workbook"):
+        selfinstruct.data(repacked("data.xlsx", strict))
+
+
+def test_a_sheet_that_is_cut_short_is_named():
+    path = repacked("data.xlsx", lambda member, content: content[:-200] if member.endswith("sheet1.xml") else content)
+    with pytest.raises(InputError, match=r"damaged|not an xlsx"):
+        selfinstruct.data(path)
