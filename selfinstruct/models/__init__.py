@@ -21,6 +21,7 @@ def register_backend(name: str, backend: type[Backend]) -> None:
 
 
 def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Backend:
+    """The backend that a model's settings name."""
     name = _automatic() if model.backend == "auto" else model.backend
     if name not in BACKENDS:
         raise InputError(f"{model.title}: there is no backend {name!r}. {suggest(name, [*BACKENDS, 'auto'])}")
@@ -32,6 +33,7 @@ def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Bac
 
 
 def _automatic() -> str:
+    """What `auto` means on this machine."""
     if importlib.util.find_spec("vllm") is None:
         return "transformers"
     import torch

@@ -27,7 +27,7 @@ class TokenCount(NamedTuple):
 
 
 class Backend(ABC):
-    """Subclass this, and pass the class to `register_backend`, to add a way of reaching models.
+    """A way of reaching models. To add one, subclass this and pass the class to `register_backend`.
 
     Constructing one must be cheap: load the model in `load` or `generate`, which a cached run never calls.
     """
@@ -35,7 +35,9 @@ class Backend(ABC):
     counts_exactly = False
 
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
-        self.model, self.permissions, self.cache_dir = model, permissions, cache_dir
+        self.model = model
+        self.permissions = permissions
+        self.cache_dir = cache_dir
         self.notes: list[str] = []  # for the manifest
 
     @abstractmethod
@@ -64,7 +66,7 @@ class Backend(ABC):
         return None
 
     def count_tokens(self, prompts: Sequence[Prompt]) -> list[TokenCount]:
-        """For the prompts of one cell. Without a tokenizer, four characters count as a token."""
+        """The length of each prompt of one cell. Without a tokenizer, four characters count as a token."""
         shared = prefix_characters(prompts[0].prefix) // 4
         return [TokenCount(shared + len(prompt.suffix) // 4 + 1, shared) for prompt in prompts]
 
@@ -82,7 +84,7 @@ class Backend(ABC):
         raise InputError(f"{self.model.title} cannot serve `compress`, which needs a local model's tokens.")
 
     def load(self) -> object:
-        """Called before `generate`, so that loading is not timed as work."""
+        """Load the model. It is called before `generate`, so that loading is not timed as work."""
         return None
 
     def wind_down(self) -> bool:
@@ -102,7 +104,5 @@ def by_prefix(requests: Sequence[Request]) -> list[list[int]]:
     groups: dict[Prefix, list[int]] = {}
     for index, request in enumerate(requests):
         groups.setdefault(request.prompt.prefix, []).append(index)
-    return [
-        sorted(groups[prefix], key=lambda index: requests[index].prompt.suffix)
-        for prefix in sorted(groups, key=lambda prefix: (prefix.turns, prefix.text))
-    ]
+    prefixes = sorted(groups, key=lambda prefix: (prefix.turns, prefix.text))
+    return [sorted(groups[prefix], key=lambda index: requests[index].prompt.suffix) for prefix in prefixes]

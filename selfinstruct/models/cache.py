@@ -36,6 +36,8 @@ def _from_json(text: str) -> Completion:
 
 
 class Cache:
+    """Completions by their requests' keys."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / "completions.sqlite"
         self._database: sqlite3.Connection | None = None
@@ -52,7 +54,7 @@ class Cache:
         return self._guarded(select) if keys else {}
 
     def put(self, completions: Mapping[str, Completion]) -> None:
-        """Committed before it returns. The first response to a request stays."""
+        """Store completions, and commit them before returning. The first response to a request stays."""
         rows = [(key, _as_json(completion)) for key, completion in completions.items()]
 
         def insert(database: sqlite3.Connection) -> None:
@@ -67,6 +69,7 @@ class Cache:
             self._database = None
 
     def _guarded(self, action: Callable[[sqlite3.Connection], T], may_reset: bool = True) -> T:
+        """Run `action` on the database. If the file is damaged, set it aside and run it on a new one."""
         try:
             return action(self._database or self._open())
         except (OSError, sqlite3.Error, ValueError, TypeError) as error:
@@ -97,6 +100,7 @@ class Cache:
         self.close()
         aside = f"{self.path.name}.damaged-{time.time_ns()}"
         for ending in ("", "-wal", "-shm"):
-            if (part := self.path.with_name(self.path.name + ending)).exists():
+            part = self.path.with_name(self.path.name + ending)
+            if part.exists():
                 part.rename(part.with_name(aside + ending))
         log.warning("%s is damaged (%s). It is set aside as %s, and a new cache begins.", self.path, cause, aside)

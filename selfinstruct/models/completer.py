@@ -106,7 +106,10 @@ class Completer:
 
     def check(self, model: Model, exchanges: Sequence[Exchange], places: Sequence[str]) -> None:
         """Refuse what cannot run, before the model is loaded. `places` name the exchanges."""
-        waiting = {e.key: (e.request, place) for e, place in zip(exchanges, places, strict=True) if e.outcome is None}
+        waiting: dict[str, tuple[Request, str]] = {}
+        for exchange, place in zip(exchanges, places, strict=True):
+            if exchange.outcome is None:
+                waiting[exchange.key] = exchange.request, place
         if not waiting:
             return
         requests, names = zip(*waiting.values(), strict=True)
@@ -133,7 +136,9 @@ class Completer:
         groups = list(alike.values())
         if model.batch:  # paid for all at once, so the budget must be met beforehand
             groups = groups[: self.spending.affordable(model, (group[0].request for group in groups))]
-        arrived = self._send(model, groups, title) if groups and not self.spending.exhausted else 0
+        arrived = 0
+        if groups and not self.spending.exhausted:
+            arrived = self._send(model, groups, title)
         if arrived == len(alike):
             return
         if self.spending.exhausted or len(groups) < len(alike):
@@ -173,11 +178,13 @@ class Completer:
         return arrived
 
     def _engine(self, backend: Backend) -> Backend | Workers:
+        """What generates for this backend: itself, or its replicas. Any other model leaves memory first."""
         if backend.model.backend == "openai":  # it takes no memory, and has `concurrency` in place of workers
             return backend
         if not self._loaded or self._loaded[0] is not backend:
             self.unload()
-            self._loaded = backend, Workers(backend, self.cluster) if self.cluster else backend
+            engine = Workers(backend, self.cluster) if self.cluster else backend
+            self._loaded = backend, engine
         return self._loaded[1]
 
     def _store(self, model: Model, group: list[Exchange], outcome: Completion | Failure) -> None:

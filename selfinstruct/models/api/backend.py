@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class OpenAI(Backend):
+    """A model behind any OpenAI-compatible API."""
+
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         super().__init__(model, permissions, cache_dir)
         self.endpoint = Endpoint(model)
@@ -61,13 +63,18 @@ class OpenAI(Backend):
         groups = by_prefix(requests)
         # A marked prefix is in the provider's cache only once its first request is done. So that one goes
         # ahead: alone for the first cell, and beside the cell before for the others.
-        leaders = [group[:1] if self.dialect.marks(requests[group[0]].prompt.prefix) else [] for group in groups]
-        yield from self._dispatcher.run(leaders[0] if leaders else [])
-        yield from self._dispatcher.run(
-            index
-            for group, own, following in zip(groups, leaders, [*leaders[1:], []], strict=False)
-            for index in (*following, *group[len(own) :])
-        )
+        leaders: list[list[int]] = []
+        followers: list[list[int]] = []
+        for group in groups:
+            ahead = 1 if self.dialect.marks(requests[group[0]].prompt.prefix) else 0
+            leaders.append(group[:ahead])
+            followers.append(group[ahead:])
+        order: list[int] = []
+        for next_leader, rest in zip([*leaders[1:], []], followers, strict=False):
+            order += next_leader + rest
+        if leaders:
+            yield from self._dispatcher.run(leaders[0])
+        yield from self._dispatcher.run(order)
 
     def _complete(self, client: "Client", request: Request) -> Completion:
         first = self._post(client, request, with_stop=True)
@@ -104,7 +111,9 @@ class OpenAI(Backend):
             for index in group
         }
         while pending:
-            sent_as, rejected, fatal = copy.deepcopy(self.dialect), {}, None
+            sent_as = copy.deepcopy(self.dialect)
+            rejected = {}
+            fatal = None
             # No second try is to be had, so a stop that must wait is applied here and not by the server.
             bodies = {
                 name: partial(sent_as.body, requests[index], not requests[index].sampling.patient_stop)

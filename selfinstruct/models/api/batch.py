@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import tenacity
+
 from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.files import save_text
 from selfinstruct.core.hashing import digest
@@ -42,7 +44,7 @@ class Batches:
         submitted = {name for receipt in receipts for name in receipt.ids}
         receipts += self._upload(f"/v1{path}", {name: body for name, body in bodies.items() if name not in submitted})
         for receipt in receipts:
-            receipt.batch_id = receipt.batch_id or self._patiently(self._create, receipt)
+            receipt.batch_id = receipt.batch_id or self._with_retries(self._create, receipt)
             self._save(receipt)
         unanswered = set(bodies)
         for receipt in receipts:
@@ -86,8 +88,9 @@ class Batches:
             size += len(lines[name]) + 1
             if position == len(bodies) or len(lines) == MOST_REQUESTS or size > _MOST_BYTES:
                 content = ("requests.jsonl", b"\n".join(lines.values()) + b"\n")
-                file = self._patiently(self.client.sdk.files.create, file=content, purpose="batch")
-                self._save(receipt := _Receipt(path, file.id, list(lines)))
+                file = self._with_retries(self.client.sdk.files.create, file=content, purpose="batch")
+                receipt = _Receipt(path, file.id, list(lines))
+                self._save(receipt)
                 yield receipt
                 lines, size = {}, 0
 
@@ -107,25 +110,33 @@ class Batches:
             counted(len(receipt.ids), "request"),
         )
         pause = 0.25
-        while (batch := self._patiently(self.client.sdk.batches.retrieve, receipt.batch_id)).status not in _OVER:
-            time.sleep(pause := min(_LONGEST_POLL_SECONDS, 2 * pause))
-        return batch
+        while True:
+            batch = self._with_retries(self.client.sdk.batches.retrieve, receipt.batch_id)
+            if batch.status in _OVER:
+                return batch
+            pause = min(_LONGEST_POLL_SECONDS, 2 * pause)
+            time.sleep(pause)
 
     def _results(self, batch: Any) -> Iterator[tuple[str, Any]]:
         for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
-            for line in self._patiently(self.client.sdk.files.content, file_id).text.split("\n"):
+            for line in self._with_retries(self.client.sdk.files.content, file_id).text.split("\n"):
                 if isinstance(row := self.client.parsed(line), dict):
                     response = row.get("response") or {"status_code": 500, "body": row.get("error")}
                     status, body = response.get("status_code", 200), response.get("body")
                     yield str(row.get("custom_id")), body if status == 200 else from_status(status, body, {})
 
-    def _patiently(self, call: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        failures = 0
-        while True:
-            try:
-                with self.client.translating():
-                    return call(*args, **kwargs)
-            except Fault as fault:
-                if (failures := failures + 1) > self.retries or not fault.retryable:
-                    raise RunError(f"the Batch API failed: {fault.fatal_cause or fault.message}.") from None
-                time.sleep(wait_before_retry(fault, failures))
+    def _with_retries(self, call: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, Fault) and error.retryable),
+            stop=tenacity.stop_after_attempt(self.retries + 1),
+            wait=_wait,
+            reraise=True,
+        )
+        try:
+            return retrying(self.client.translating()(call), *args, **kwargs)
+        except Fault as fault:
+            raise RunError(f"the Batch API failed: {fault.fatal_cause or fault.message}.") from None
+
+
+def _wait(state: Any) -> float:
+    return wait_before_retry(state.outcome.exception(), state.attempt_number)

@@ -15,7 +15,8 @@ _SHORTEST_SECRET = 8  # a placeholder such as "none" is also a word
 
 class Client:
     def __init__(self, endpoint: Endpoint, key: str | None) -> None:
-        self.key, self.url = key, endpoint.public_url
+        self.key = key
+        self.url = endpoint.public_url
         self.sdk = openai.OpenAI(
             base_url=endpoint.url,
             api_key=key or "none",

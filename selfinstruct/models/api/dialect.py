@@ -21,8 +21,10 @@ _NOT_KNOWN = re.compile(
 
 class Dialect:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.model, self.is_openai = endpoint.model, endpoint.is_openai
-        self.cap = self.model.max_tokens_field or _CAPS[self.is_openai]
+        self.model = endpoint.model
+        self.is_openai = endpoint.is_openai
+        usual_cap = "max_completion_tokens" if self.is_openai else "max_tokens"
+        self.cap: str = self.model.max_tokens_field or usual_cap
         self.renamed = False
         self.dropped: set[str] = set()
         self.changes: list[str] = []
@@ -75,10 +77,15 @@ class Dialect:
         places = {key: re.search(rf"\b{re.escape(key)}\b", fault.message) for key in sent.keys() - _ESSENTIAL}
         mentioned = sorted((place.start(), key) for key, place in places.items() if place)
         unknown = _NOT_KNOWN.search(fault.message)
-        name = fault.parameter if fault.parameter in places else mentioned[0][1] if mentioned and unknown else None
+        name = None
+        if fault.parameter in places:
+            name = fault.parameter
+        elif mentioned and unknown:
+            name = mentioned[0][1]
         if name in _CAPS:  # never dropped, since it is what bounds the cost
             if name == self.cap and unknown and not self.renamed and "messages" in sent:
-                self.cap, self.renamed = _CAPS[name == _CAPS[0]], True
+                self.cap = "max_completion_tokens" if name == "max_tokens" else "max_tokens"
+                self.renamed = True
                 self.changes.append(f"{name} is sent as {self.cap}, since the server said: {fault.message}")
             return name != self.cap and "messages" in sent
         # Marks change no response, so they go whenever they might be the cause.

@@ -18,11 +18,13 @@ _FATAL = {
     "authentication": "the server did not accept the key",
     "unknown model": "the server knows no such model or path. Check the model's name and `base_url`",
 }
-_PASSING = {"throttled", "server", "connection", "timeout", "malformed", "no content"}
+_RETRYABLE = {"throttled", "server", "connection", "timeout", "malformed", "no content"}
 
 
 @dataclass
 class Fault(Exception):
+    """A failed call to an API. Its `kind` decides what happens next."""
+
     kind: str
     message: str
     retry_after: float | None = None
@@ -30,7 +32,7 @@ class Fault(Exception):
 
     @property
     def retryable(self) -> bool:
-        return self.kind in _PASSING
+        return self.kind in _RETRYABLE
 
     @property
     def fatal_cause(self) -> str | None:
