@@ -64,7 +64,7 @@ class Task(ABC):
         return label
 
     def rationale_in_label(self, text: str) -> str | None:
-        """For data sets that keep the solution and the answer in one cell."""
+        """The rationale, for data sets that keep the solution and the answer in one cell."""
         return None
 
     def cluster_of(self, inputs: Mapping[str, str]) -> str | None:
@@ -74,7 +74,9 @@ class Task(ABC):
     def column_names(self, role: str) -> tuple[str, ...]:
         """The names to try for an input, or for the `label` or `rationale`."""
         chosen = {"label": self.spec.label, "rationale": self.spec.rationale}.get(role)
-        return (chosen,) if chosen else (role, *self.synonyms.get(role, ()))
+        if chosen:
+            return (chosen,)
+        return (role, *self.synonyms.get(role, ()))
 
     @cached_property
     def headings(self) -> dict[str, str]:
@@ -89,7 +91,9 @@ class Task(ABC):
         """Where the response speaks of this item, and whether a run-on ends it."""
         start, end = after_thinking(response)
         cut = self._run_on.find(response[start:end], lambda text: bool(self.stated(text, options, True)))
-        return start, end if cut is None else start + cut, cut is not None
+        if cut is None:
+            return start, end, False
+        return start, start + cut, True
 
     def read_response(
         self, response: str, options: Sequence[str] = (), finish_reason: FinishReason = "stop"
@@ -103,7 +107,8 @@ class Task(ABC):
         """`read_response` under its first name, which programs may still call or override."""
         start, end, ran_on = self.own_span(response, options)
         own = response[start:end]
-        answer = self.stated(unechoed := self._run_on.without_echo(own), options)
+        unechoed = self._run_on.without_echo(own)
+        answer = self.stated(unechoed, options)
         if not answer and unechoed != own:  # the answer may share a line with the echo
             answer = self.stated(own, options, True)
         if answer:

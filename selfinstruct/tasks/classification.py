@@ -8,8 +8,9 @@ from selfinstruct.core.errors import InputError, listed, suggest
 from selfinstruct.core.text import folded, shortened
 from selfinstruct.core.types import Answer, Example
 from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.tasks.answers.cues import Force
 from selfinstruct.tasks.answers.labels import LabelFinder, last_word
-from selfinstruct.tasks.answers.stated import Force, claims, committed
+from selfinstruct.tasks.answers.stated import claims, committed
 from selfinstruct.tasks.base import NO_LABEL, Task
 
 
@@ -20,8 +21,11 @@ def label_key(text: str) -> str:
 
 
 def stated_label(text: str, mentions: list[Answer], explicit_only: bool) -> Answer | None:
+    """The mention that `text` commits to."""
     claim = committed(text, claims(text, mentions))
-    return claim.answer if claim and (claim.force > Force.MENTION or not explicit_only) else None
+    if claim is None or (explicit_only and claim.force == Force.MENTION):
+        return None
+    return claim.answer
 
 
 class Classification(Task):
@@ -38,8 +42,10 @@ class Classification(Task):
         self.labels = tuple(aliases)
         self._by_key: dict[str, str] = {}
         for label in self.labels:
-            for name in (label, *aliases[label], *(() if spec.labels else self.codes.get(label, ()))):
-                if (other := self._by_key.setdefault(label_key(name), label)) != label:
+            codes = () if spec.labels else self.codes.get(label, ())
+            for name in (label, *aliases[label], *codes):
+                other = self._by_key.setdefault(label_key(name), label)
+                if other != label:
                     raise InputError(f"task.labels: {name!r} stands for both {other!r} and {label!r}.")
         self.descriptions = self._described(spec.descriptions or {})
         # A number in a response is not a class's code.
@@ -64,7 +70,8 @@ class Classification(Task):
 
     def read_label(self, text: str, options: Sequence[str]) -> str | None:
         key = label_key(text)
-        if label := self._by_key.get(key) or self._by_key.get(key.removesuffix(".")):
+        label = self._by_key.get(key) or self._by_key.get(key.removesuffix("."))
+        if label:
             return label
         if key in NO_LABEL:
             return None

@@ -24,7 +24,8 @@ class Math(Task):
     def read_label(self, text: str, options: Sequence[str]) -> str | None:
         if text in ("", "-"):
             return None
-        if (number := parse_number(text.rpartition("####")[2].strip())) is None:
+        number = parse_number(text.rpartition("####")[2].strip())
+        if number is None:
             raise ValueError("Write a number such as 1250 or 0.5, or a solution that ends in '#### NUMBER'.")
         return number
 

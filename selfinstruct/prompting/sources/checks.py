@@ -29,6 +29,8 @@ _ONLY_PUNCTUATION = re.compile(r"\W*")
 
 @dataclass(frozen=True)
 class Checked:
+    """A helper's rationale, cleaned, and what makes it unusable, if anything does."""
+
     rationale: str
     fault: str | None
 
@@ -39,36 +41,52 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
     rationale = _cleaned(own, example, task)
     # A worked step's last number need not be the answer, so a task without classes is held to its statement.
     argued = task.stated(own, example.options, explicit_only=not task.labels)
-    faults = {
-        "a refusal": completion.finish_reason == "refusal" or _REFUSAL.match(own),
-        "cut off": completion.finish_reason != "stop" and not ran_on,
-        "for another label": argued and not task.is_right(argued.label, example.label),
-        "empty": _ONLY_PUNCTUATION.fullmatch(rationale),
-        "too long": max_words and len(rationale.split()) > max_words,
-    }
-    return Checked(rationale, next((fault for fault, found in faults.items() if found), None))
+    if completion.finish_reason == "refusal" or _REFUSAL.match(own):
+        return Checked(rationale, "a refusal")
+    if completion.finish_reason != "stop" and not ran_on:
+        return Checked(rationale, "cut off")
+    if argued and not task.is_right(argued.label, example.label):
+        return Checked(rationale, "for another label")
+    if _ONLY_PUNCTUATION.fullmatch(rationale):
+        return Checked(rationale, "empty")
+    if max_words and len(rationale.split()) > max_words:
+        return Checked(rationale, "too long")
+    return Checked(rationale, None)
 
 
 def without_answers(text: str, example: Example, task: Task) -> str:
-    """Cleaned, and also without any statement of the answer that stands in the middle."""
+    """The reasons alone: a cleaned text, without any statement of the answer, even in its middle."""
     text = _cleaned(text, example, task)
-    while (answer := task.stated(text, example.options, True)) and (lead := _CLOSING.search(text[: answer.start])):
+    while answer := task.stated(text, example.options, explicit_only=True):
+        lead = _CLOSING.search(text[: answer.start])
+        if not lead:
+            break
         text = text[: lead.start()] + text[answer.end :].lstrip("\"'”")
     return text.lstrip(" .,;:\n")
 
 
 def _cleaned(text: str, example: Example, task: Task) -> str:
-    """Without markup, a preamble or a statement of the answer, which the response template makes itself."""
+    """A rationale as the response template needs it: without markup, a preamble or a statement of the answer."""
     text = _PREAMBLE.sub("", _MARKUP.sub("", text).strip())
     if re.fullmatch(r'"[^"]*"|“[^”]*”', text):
         text = text[1:-1]
+    text = _without_closing_answer(text, example, task)
+    return _without_opening_answer(text, example, task).strip()
+
+
+def _without_closing_answer(text: str, example: Example, task: Task) -> str:
     answer = task.stated(text, example.options, explicit_only=True)
-    if answer and _ONLY_PUNCTUATION.fullmatch(text, answer.end):
-        if closing := _CLOSING.search(text[: answer.start]):
-            text = text[: closing.start()]
-        elif _OPENING.fullmatch(text[: answer.start]):
-            return ""
+    if not answer or not _ONLY_PUNCTUATION.fullmatch(text, answer.end):
+        return text
+    before = text[: answer.start]
+    if closing := _CLOSING.search(before):
+        return text[: closing.start()]
+    return "" if _OPENING.fullmatch(before) else text
+
+
+def _without_opening_answer(text: str, example: Example, task: Task) -> str:
     answer = task.stated(text, example.options, explicit_only=True)
-    if answer and _OPENING.fullmatch(text[: answer.start]) and (rest := _AFTER_OPENING.match(text, answer.end)):
-        text = _PREAMBLE.sub("", text[rest.end() :])
-    return text.strip()
+    if not answer or not _OPENING.fullmatch(text[: answer.start]):
+        return text
+    joint = _AFTER_OPENING.match(text, answer.end)
+    return _PREAMBLE.sub("", text[joint.end() :]) if joint else text

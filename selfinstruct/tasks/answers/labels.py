@@ -12,6 +12,7 @@ _ANY_LETTER = re.compile(r"[^\W_]")
 
 
 def _pattern(name: str) -> str:
+    """Matches a name as whole words, however they are joined."""
     words = re.split(r"(?<=\w)[\s_-]+(?=\w)", name)
     body = r"[\s_-]{1,3}".join(map(re.escape, words))
     left = f"(?={re.escape(words[0])})(?<!{LETTER})" if re.match(LETTER, name[0]) else ""
@@ -49,4 +50,5 @@ def last_word(text: str, mentions: list[Answer]) -> str | None:
     if not mentions:
         return None
     ends_text = not _ANY_LETTER.search(text, mentions[-1].end)
-    return mentions[-1].label if ends_text or len({mention.label for mention in mentions}) == 1 else None
+    all_agree = len({mention.label for mention in mentions}) == 1
+    return mentions[-1].label if ends_text or all_agree else None

@@ -5,7 +5,8 @@ from decimal import Decimal
 from fractions import Fraction
 
 from selfinstruct.core.types import Answer
-from selfinstruct.tasks.answers.stated import Force, claims, committed
+from selfinstruct.tasks.answers.cues import Force
+from selfinstruct.tasks.answers.stated import claims, committed
 
 _MOST_DIGITS = 60
 _GROUP = r"(?:,|\{,\}|\\,|,\\!|[\u202f\u2009\xa0])"
