@@ -5,15 +5,17 @@ from selfinstruct.tasks.answers.region import after_thinking, is_thinking
 
 
 def stop_position(text: str, sampling: Sampling) -> int | None:
+    """Where the response ends, or None. A patient stop string is passed over until the response has begun."""
     start = 0
-    while positions := [at for stop in sampling.stop if (at := text.find(stop, start)) >= 0]:
-        first = min(positions)
-        if not sampling.patient_stop or has_begun(text[:first]):
+    while True:
+        positions = [text.find(stop, start) for stop in sampling.stop]
+        first = min((position for position in positions if position >= 0), default=None)
+        if first is None or not sampling.patient_stop or has_begun(text[:first]):
             return first
         start = first + 1
-    return None
 
 
 def has_begun(text: str) -> bool:
+    """Whether a response holds more than blanks and thinking."""
     start, end = after_thinking(text)
     return not is_thinking(text) and bool(text[start:end].strip())

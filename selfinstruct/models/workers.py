@@ -34,7 +34,7 @@ class _Replica:
 
 
 def shares(requests: Sequence[Request], workers: int) -> Iterator[list[int]]:
-    """Whole cells where there are enough of them, so that a prefix is computed on one worker."""
+    """Split the requests' indices among workers, in whole cells where it can, so that a prefix is computed once."""
     size = min(_LARGEST_SHARE, math.ceil(len(requests) / workers))
     share: list[int] = []
     for group in by_prefix(requests):
@@ -47,21 +47,27 @@ def shares(requests: Sequence[Request], workers: int) -> Iterator[list[int]]:
 
 
 class Workers:
+    """Stands in for a backend, and hands its requests to the replicas."""
+
     def __init__(self, backend: Backend, cluster: Cluster) -> None:
-        self.backend, self.cluster = backend, cluster
+        self.backend = backend
+        self.cluster = cluster
         self.actors: list[Any] = []
         self._started_ray = False
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
         ray = self.load()
-        waiting, idle = deque(shares(requests, self.cluster.workers)), list(self.actors)
+        waiting = deque(shares(requests, self.cluster.workers))
+        idle = list(self.actors)
         running: dict[Any, tuple[Any, list[int]]] = {}
         done: set[int] = set()
         problem = "every worker died too often"
         while running or (waiting and idle):
             while waiting and idle:
-                actor, share = idle.pop(), waiting.popleft()
-                running[actor.generate.remote([requests[index] for index in share])] = actor, share
+                actor = idle.pop()
+                share = waiting.popleft()
+                stream = actor.generate.remote([requests[index] for index in share])
+                running[stream] = actor, share
             (stream,), _ = ray.wait(list(running))
             actor, share = running[stream]
             try:
@@ -95,7 +101,8 @@ class Workers:
                 ray.kill(actor)
             if self._started_ray:
                 ray.shutdown()
-        self.actors, self._started_ray = [], False
+        self.actors = []
+        self._started_ray = False
 
     def load(self) -> Any:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -114,17 +121,19 @@ class Workers:
             if callable(on_termination) and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in its place
         if not self.actors:
-            replica = ray.remote(max_restarts=MOST_RESTARTS, max_task_retries=MOST_RESTARTS, **self._needs(ray))(
-                _Replica
-            )
+            as_actor = ray.remote(max_restarts=MOST_RESTARTS, max_task_retries=MOST_RESTARTS, **self._needs(ray))
+            replica = as_actor(_Replica)
             backend = self.backend
             # The driver's revision and number type are in the cache key, so workers may not choose their own.
             arguments = type(backend), backend.pinned_model(), backend.permissions, backend.cache_dir
             self.actors = [replica.remote(*arguments) for _ in range(self.cluster.workers)]
         return ray
 
-    def _needs(self, ray: Any) -> dict[str, Any]:
-        resources, workers, model = ray.cluster_resources(), self.cluster.workers, self.backend.model
+    def _needs(self, ray: Any) -> dict[str, float]:
+        """The GPUs and cores that each worker asks Ray for."""
+        resources = ray.cluster_resources()
+        workers = self.cluster.workers
+        model = self.backend.model
         gpus = (model.tensor_parallel_size or 1) if resources.get("GPU") and model.device != "cpu" else 0
         if gpus * workers > resources.get("GPU", 0):
             raise InputError(f"--workers {workers} needs {gpus * workers} GPUs, and Ray has {resources['GPU']:g}.")

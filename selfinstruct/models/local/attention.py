@@ -44,7 +44,7 @@ class Store:
         return self.layers[layer].index_copy_(0, slots, pairs)
 
     def gather(self, stored: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        """Valid until the next call. One buffer serves all, since fresh memory costs more than the copy."""
+        """The slots' keys and values, valid until the next call: fresh memory would cost more than the copy."""
         size = slots.numel() * stored[0].numel()
         if self._scratch.numel() < size:
             self._scratch = stored.new_empty(2 * size)
@@ -57,7 +57,7 @@ class Store:
 
 
 @dataclass
-class _Block:
+class _Bucket:
     """Rows of a like shape, padded for attention alone."""
 
     queries: torch.Tensor  # rows × new, places in the step
@@ -66,34 +66,39 @@ class _Block:
 
 
 class Step:
+    """The attention of one forward pass, planned once for all its layers."""
+
     def __init__(self, spans: Sequence[Span], store: Store, device: torch.device) -> None:
-        self.store, self.device = store, device
+        self.store = store
+        self.device = device
         starts = np.cumsum([0, *(span.new for span in spans)])
         self.written = self._tensor(np.concatenate([span.slots[-span.new :] for span in spans]))
 
-        bucket = 16 if device.type == "cpu" else 64  # a GPU pays for each call, and a CPU for padding
-        shapes, prefixes = defaultdict(list), defaultdict(list)
+        width = 16 if device.type == "cpu" else 64  # a GPU pays for each call, and a CPU for padding
+        shapes = defaultdict(list)
+        prefixes = defaultdict(list)
         for span, start in zip(spans, starts, strict=False):
             # Bucketed by size, so that one long row does not pad all the others.
-            shapes[(span.new - 1).bit_length(), (len(span.slots) - span.shared) // bucket].append((span, start))
+            shape = (span.new - 1).bit_length(), (len(span.slots) - span.shared) // width
+            shapes[shape].append((span, start))
             if span.shared:
                 prefixes[span.slots[span.shared - 1]].append((span, start))
-        self.order = np.empty(starts[-1], dtype=np.int64)  # from the blocks' padded output to the step's order
+        self.order = np.empty(starts[-1], dtype=np.int64)  # from the buckets' padded output to the step's order
         self._padded = 0
-        self.blocks = [self._block(rows) for rows in shapes.values()]
+        self.buckets = [self._bucket(rows) for rows in shapes.values()]
         self.unpad = self._tensor(self.order)
-        self.prefixes = [
-            (
-                self._tensor(np.concatenate([np.arange(start, start + span.new) for span, start in rows])),
-                self._tensor(rows[0][0].slots[: rows[0][0].shared]),
-            )
-            for rows in prefixes.values()
-        ]
+        self.prefixes = [self._prefix(rows) for rows in prefixes.values()]
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    def _block(self, rows: list[tuple[Span, int]]) -> _Block:
+    def _prefix(self, rows: list[tuple[Span, int]]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The places in the step of the queries that share a prefix, and that prefix's slots."""
+        places = np.concatenate([np.arange(start, start + span.new) for span, start in rows])
+        first, _ = rows[0]
+        return self._tensor(places), self._tensor(first.slots[: first.shared])
+
+    def _bucket(self, rows: list[tuple[Span, int]]) -> _Bucket:
         new = np.array([span.new for span, _ in rows])[:, None]
         lengths = np.array([len(span.slots) - span.shared for span, _ in rows])[:, None]
         offsets = np.minimum(np.arange(new.max()), new - 1)
@@ -105,7 +110,7 @@ class Step:
             self._padded += offsets.shape[1]
         hidden = np.arange(slots.shape[1]) > (lengths - new + offsets)[:, :, None]
         starts = np.array([start for _, start in rows])[:, None]
-        return _Block(self._tensor(starts + offsets), self._tensor(slots), self._tensor(hidden[:, None]))
+        return _Bucket(self._tensor(starts + offsets), self._tensor(slots), self._tensor(hidden[:, None]))
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
@@ -113,18 +118,18 @@ class Step:
         stored = self.store.write(layer, self.written, key, value)
         queries = torch.unflatten(query[0].transpose(0, 1), 1, (key.shape[1], -1))  # token, key head, its heads, width
         parts = []
-        for block in self.blocks:
-            if block.mask.dtype == torch.bool:  # finished at the first layer, which shows the type and heads
-                hidden = block.mask.repeat_interleave(queries.shape[2], dim=2)
-                block.mask = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-            parts.append(
-                _attend(_take(queries, block.queries), self.store.gather(stored, block.slots), block.mask, scale)
-            )
-        output, weight = (torch.cat(pieces).index_select(0, self.unpad) for pieces in zip(*parts, strict=True))
+        for bucket in self.buckets:
+            if bucket.mask.dtype == torch.bool:  # finished at the first layer, which shows the type and heads
+                hidden = bucket.mask.repeat_interleave(queries.shape[2], dim=2)
+                bucket.mask = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+            pairs = self.store.gather(stored, bucket.slots)
+            parts.append(_attend(_take(queries, bucket.queries), pairs, bucket.mask, scale))
+        outputs, weights = zip(*parts, strict=True)
+        output = torch.cat(outputs).index_select(0, self.unpad)
+        weight = torch.cat(weights).index_select(0, self.unpad)
         for places, slots in self.prefixes:
-            shared, shared_weight = _attend(
-                _take(queries, places)[None], self.store.gather(stored, slots[None]), None, scale
-            )
+            pairs = self.store.gather(stored, slots[None])
+            shared, shared_weight = _attend(_take(queries, places)[None], pairs, None, scale)
             share = torch.sigmoid(shared_weight - _take(weight, places)).unsqueeze(-1)
             output.index_copy_(0, places, _take(output, places).lerp_(shared, share.to(output.dtype)))
         return output.flatten(1, 2)[None]

@@ -59,6 +59,8 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 class LocalBackend(Backend):
+    """A model that runs on this machine, so that its tokens can be counted and shared."""
+
     counts_exactly = True
 
     @cached_property
@@ -123,7 +125,7 @@ class LocalBackend(Backend):
         return Ending(self.tokenizer, frozenset({*self.checkpoint.end_tokens, self.tokenizer.eos_token_id} - {None}))
 
     def encode(self, prompts: Sequence[Prompt]) -> Iterator[list[int]]:
-        """Whole prompts are tokenised, since a prefix alone may end in another token."""
+        """Each prompt's token ids. It is tokenised whole, since a prefix alone may end in another token."""
         bos = self.tokenizer.bos_token_id
         for start in range(0, len(prompts), _TOKENIZE_AT_ONCE):
             texts = [self._text(prompt) for prompt in prompts[start : start + _TOKENIZE_AT_ONCE]]
@@ -149,7 +151,7 @@ class LocalBackend(Backend):
         return first[: common_length(first, second)]
 
     def count_tokens(self, prompts: Sequence[Prompt]) -> list[TokenCount]:
-        jobs = self._cell([Request(prompt, Sampling()) for prompt in prompts], range(len(prompts)))
+        jobs = self._group_jobs([Request(prompt, Sampling()) for prompt in prompts], range(len(prompts)))
         return [TokenCount(len(job.tokens), job.shared) for job in jobs]
 
     def check_compression(self, method: str) -> None:
@@ -159,40 +161,47 @@ class LocalBackend(Backend):
     def overlong(self, requests: Sequence[Request]) -> dict[int, int]:
         limit = self.context_length()
         found: dict[int, int] = {}
-        for group in by_prefix(requests) if limit else ():
-            room = {
-                i: (limit or 0) - (0 if self.is_encoder_decoder else requests[i].sampling.max_tokens) for i in group
-            }
+        if not limit:
+            return found
+        for group in by_prefix(requests):
+            room = {index: self._room(requests[index], limit) for index in group}
             doubtful = [index for index in group if most_tokens(requests[index].prompt) > room[index]]
             counts = map(len, self.encode([requests[index].prompt for index in doubtful]))
             found |= {index: count for index, count in zip(doubtful, counts, strict=True) if count > room[index]}
         return found
 
-    def jobs(self, requests: Sequence[Request]) -> Iterator[Job]:
-        """In the order that shares most, and tokenised only as they are needed."""
-        return (job for group in by_prefix(requests) for job in self._cell(requests, group))
+    def _room(self, request: Request, context_length: int) -> int:
+        """How many tokens the prompt may have."""
+        return context_length if self.is_encoder_decoder else context_length - request.sampling.max_tokens
 
-    def _cell(self, requests: Sequence[Request], group: Sequence[int]) -> Iterator[Job]:
+    def jobs(self, requests: Sequence[Request]) -> Iterator[Job]:
+        """A job for each request, in the order that shares most. They are tokenised only as they are needed."""
+        return (job for group in by_prefix(requests) for job in self._group_jobs(requests, group))
+
+    def _group_jobs(self, requests: Sequence[Request], group: Sequence[int]) -> Iterator[Job]:
+        """The jobs of the requests in `group`, which share a prefix."""
         prefix = requests[group[0]].prompt.prefix
         whole = kept = self.prefix_tokens(prefix)
         learned = None
-        if (how := prefix.compression) and how.method == "cut":
-            kept = whole[max(0, len(whole) - how.tokens) :]
-        elif how:
+        compression = prefix.compression
+        if compression and compression.method == "cut":
+            kept = whole[max(0, len(whole) - compression.tokens) :]
+        elif compression:
             # No real token is negative, and no other cell has this number, so only this cell's rows share them.
-            kept, learned = [-1 - group[0]] * how.tokens, prefix
+            kept = [-1 - group[0]] * compression.tokens
+            learned = prefix
         for index, tokens in zip(group, self.encode([requests[index].prompt for index in group]), strict=True):
             sampling = requests[index].sampling
             # The prompt is in the seed, so that items do not all draw the same numbers.
             seed = 0 if sampling.seed is None else stable_hash(sampling.seed, sampling.sample, tokens) >> 1
-            if how:
+            if compression:
                 tokens = kept + tokens[common_length(tokens, whole) :]
             shared = len(kept) if len(tokens) > len(kept) and tokens[: len(kept)] == kept else 0
             yield Job(index, tokens, shared, sampling, seed, learned)
 
 
 def most_tokens(prompt: Prompt) -> int:
-    """An upper bound that needs no tokenizer: a token holds at least a byte."""
+    """An upper bound on a prompt's tokens that needs no tokenizer: a token holds at least a byte."""
     prefix = prompt.prefix
     texts = itertools.chain((turn.content for turn in prefix.turns), (prefix.text, prompt.suffix))
     width = 1 if all(text.isascii() for text in texts) else 4

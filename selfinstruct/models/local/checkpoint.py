@@ -15,7 +15,7 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 
 
 class Checkpoint:
-    """A hub model is pinned to the commit already on disk, so that a cached run needs no network."""
+    """A model's files. A hub model is pinned to the commit already on disk, so that a cached run needs no network."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -59,7 +59,13 @@ class Checkpoint:
     @cached_property
     def end_tokens(self) -> set[int]:
         given = (self._json("generation_config.json").get("eos_token_id"), self.config.get("eos_token_id"))
-        return {token for ids in given if ids is not None for token in (ids if isinstance(ids, list) else [ids])}
+        tokens: set[int] = set()
+        for ids in given:
+            if isinstance(ids, list):
+                tokens.update(ids)
+            elif ids is not None:
+                tokens.add(ids)
+        return tokens
 
     @property
     def context_length(self) -> int | None:
@@ -67,7 +73,8 @@ class Checkpoint:
 
     @property
     def rough_parameters(self) -> int:
-        width, layers = self.config.get("hidden_size", 0), self.config.get("num_hidden_layers", 0)
+        width = self.config.get("hidden_size", 0)
+        layers = self.config.get("num_hidden_layers", 0)
         return int(12 * layers * width**2 + self.config.get("vocab_size", 0) * width)
 
     @property
@@ -81,7 +88,7 @@ class Checkpoint:
         return int(2 * config.num_hidden_layers * heads * width)
 
     def name_for_vllm(self) -> str:
-        """vLLM asks the hub for a list of files even when it has them all. A folder needs no list."""
+        """The hub's name, or the folder on disk where the hub gives no list of files, which vLLM always asks for."""
         if self.folder or self._is_listed():
             return self.name
         shards = self._json("model.safetensors.index.json").get("weight_map", {}).values()
@@ -109,7 +116,8 @@ class Checkpoint:
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         try:
-            if (known := try_to_load_from_cache(self.name, name, revision=revision)) is not None:
+            known = try_to_load_from_cache(self.name, name, revision=revision)
+            if known is not None:
                 return Path(known) if isinstance(known, str) else None  # else it is known not to exist
             return Path(hf_hub_download(self.name, name, revision=revision))
         except Exception as error:  # the hub's client raises many unrelated kinds

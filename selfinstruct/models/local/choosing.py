@@ -20,11 +20,12 @@ def choose(logits: torch.Tensor, places: Sequence[tuple[Job, int]]) -> list[int]
 
 
 def _sample(logits: torch.Tensor, job: Job, position: int) -> int:
-    """A race of exponential clocks, which rounding in the logits seldom changes."""
+    """Draw a token by a race of exponential clocks, which rounding in the logits seldom changes."""
     weights = (logits.float() / job.sampling.temperature).softmax(-1)
     if job.sampling.top_p < 1:
         ordered, order = weights.sort(descending=True)
         weights[order[ordered.cumsum(0) - ordered >= job.sampling.top_p]] = 0
     seed = stable_hash(job.seed, position) >> 1
-    clocks = torch.empty_like(weights).exponential_(generator=torch.Generator(weights.device).manual_seed(seed))
+    generator = torch.Generator(weights.device).manual_seed(seed)
+    clocks = torch.empty_like(weights).exponential_(generator=generator)
     return int((weights / clocks.clamp_min(1e-30)).argmax())

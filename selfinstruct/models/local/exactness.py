@@ -48,9 +48,11 @@ def probe(model: Any) -> int:
     if not getattr(model, "_supports_attention_backend", False):
         raise NotExact("its code does not use transformers' attention interface")
 
-    stem, branches = [11, 23, 5, 17], ([7, 29, 13], [19, 3, 31])
+    stem = [11, 23, 5, 17]
+    branches = ([7, 29, 13], [19, 3, 31])
     store = Store(10)
-    first, second = np.arange(7), np.array([0, 1, 2, 3, 7, 8, 9])
+    first = np.arange(7)  # each branch's slots
+    second = np.array([0, 1, 2, 3, 7, 8, 9])
     with torch.inference_mode():
         whole = torch.tensor([stem + branch for branch in branches], device=model.device)
         expected = model(input_ids=whole, use_cache=False).logits[:, -1].float()

@@ -32,12 +32,14 @@ def guesses(rows: Sequence[tuple[Job, list[int]]], spare: int) -> list[list[int]
 
 def _continuation(tokens: list[int]) -> tuple[int, list[int]]:
     """How many of the last tokens stood together earlier, and what followed them there."""
-    best, after, last = 0, len(tokens), tokens[-1]
+    best = 0
+    after = len(tokens)
     for end in range(len(tokens) - 2, -1, -1):
-        if tokens[end] == last:
+        if tokens[end] == tokens[-1]:
             length = 1
             while length < _LONGEST_MATCH and length <= end and tokens[end - length] == tokens[-1 - length]:
                 length += 1
             if length > best:
-                best, after = length, end + 1
+                best = length
+                after = end + 1
     return best, tokens[after : after + _LONGEST_GUESS]

@@ -18,7 +18,7 @@ def choose_device(asked: str | None) -> str:
 
 
 def choose_dtype(device: str, parameters: int) -> str:
-    """It is part of the cache key, so it depends on the hardware and not on what is free just now."""
+    """The number type for a model. It is part of the cache key, so it ignores what is free just now."""
     import torch
 
     if device.startswith("cuda"):

@@ -25,10 +25,12 @@ def generate_in_batches(model: Any, ending: Ending, jobs: Iterable[Job], rows: i
 
 def _batch(model: Any, ending: Ending, jobs: list[Job]) -> Iterator[Outcome]:
     width = max(len(job.tokens) for job in jobs)
-    tokens = torch.zeros((2, len(jobs), width), dtype=torch.long)  # ids and mask; a pad token may be out of range
+    tokens = torch.zeros((len(jobs), width), dtype=torch.long)  # padded with 0: a pad token may be out of range
+    mask = torch.zeros_like(tokens)
     for row, job in enumerate(jobs):
         place = slice(len(job.tokens)) if model.config.is_encoder_decoder else slice(-len(job.tokens), None)
-        tokens[0, row, place], tokens[1, row, place] = torch.tensor(job.tokens), 1
+        tokens[row, place] = torch.tensor(job.tokens)
+        mask[row, place] = 1
     outputs: list[list[int]] = [[] for _ in jobs]
     done: list[Completion | None] = [None] * len(jobs)
 
@@ -46,8 +48,8 @@ def _batch(model: Any, ending: Ending, jobs: list[Job]) -> Iterator[Outcome]:
         return torch.tensor([completion is not None for completion in done], device=ids.device)
 
     model.generate(
-        input_ids=tokens[0].to(model.device),
-        attention_mask=tokens[1].to(model.device),
+        input_ids=tokens.to(model.device),
+        attention_mask=mask.to(model.device),
         max_new_tokens=jobs[0].sampling.max_tokens,
         do_sample=False,
         logits_processor=[force_choice],

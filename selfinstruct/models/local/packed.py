@@ -63,9 +63,15 @@ class _Slots:
 
 
 class PackedGenerator:
+    """Answers jobs step by step, each step being one forward pass over the new tokens of all rows."""
+
     def __init__(self, model: Any, ending: Ending, limits: Limits, stand_ins: Mapping[Prefix, StandIn]) -> None:
-        self.model, self.ending, self.limits, self.stand_ins = model, ending, limits, stand_ins
-        self.store, self.slots = Store(limits.slots), _Slots(limits.slots)
+        self.model = model
+        self.ending = ending
+        self.limits = limits
+        self.stand_ins = stand_ins
+        self.store = Store(limits.slots)
+        self.slots = _Slots(limits.slots)
         self.rows: list[_Row] = []
         self.last_tokens: list[int] = []  # the prompt admitted last, whose slots are held for the next
         self.last_slots = np.empty(0, dtype=np.int64)
@@ -84,7 +90,8 @@ class PackedGenerator:
         # A prompt's last token is always computed, for its logits.
         reused = min(common_length(job.tokens, self.last_tokens), len(job.tokens) - 1)
         self.slots.release(self.last_slots[reused:])
-        self.last_tokens, self.last_slots = self.last_tokens[:reused], self.last_slots[:reused]
+        self.last_tokens = self.last_tokens[:reused]
+        self.last_slots = self.last_slots[:reused]
         size = len(job.tokens) + job.sampling.max_tokens
         promised = sum(len(row.slots) - max(row.computed, len(row.job.tokens)) for row in self.rows)
         if size - reused + promised > len(self.slots.free):
@@ -94,9 +101,11 @@ class PackedGenerator:
         slots = np.empty(size, dtype=np.int64)
         slots[:reused] = self.last_slots
         slots[reused : len(job.tokens)] = self.slots.take(len(job.tokens) - reused)
-        self.last_tokens, self.last_slots = job.tokens, slots[: len(job.tokens)]
+        self.last_tokens = job.tokens
+        self.last_slots = slots[: len(job.tokens)]
         self.slots.hold(self.last_slots)
-        self.rows.append(row := _Row(job, slots, reused, computed=reused))
+        row = _Row(job, slots, reused, computed=reused)
+        self.rows.append(row)
         if job.learned:
             self._place(self.stand_ins[job.learned], row)
         return True
@@ -119,11 +128,13 @@ class PackedGenerator:
         scored: list[int] = []
         places: list[tuple[Job, int]] = []
         for row in self.rows:
-            # Only the newest row can be cut short, so no row reads a slot that is not yet written.
-            new = row.unread() if row.output else row.unread()[: max(1, self.limits.step_tokens - len(tokens))]
-            end = row.computed + len(new)
+            new = row.unread()
             if row.output:
-                row.slots[row.computed : end] = self.slots.take(len(new))
+                row.slots[row.computed : row.computed + len(new)] = self.slots.take(len(new))
+            else:
+                # Only the newest row can be cut short, so no row reads a slot that is not yet written.
+                new = new[: max(1, self.limits.step_tokens - len(tokens))]
+            end = row.computed + len(new)
             shared = row.job.shared if row.computed >= row.job.shared else 0
             spans.append(Span(row.slots[:end], len(new), shared, row.skipped))
             tokens += new
@@ -131,12 +142,16 @@ class PackedGenerator:
             if end >= len(row.job.tokens):
                 scored += range(len(tokens) - len(row.guess) - 1, len(tokens))
                 places += ((row.job, len(row.output) + ahead) for ahead in range(len(row.guess) + 1))
-        chosen = iter(choose(run_step(self.model, self.store, spans, tokens, scored), places))
+        logits = run_step(self.model, self.store, spans, tokens, scored)
+        chosen = iter(choose(logits, places))
 
-        rows, self.rows = self.rows, []
+        rows = self.rows
+        self.rows = []
         for row in rows:
-            has_logits = row.computed >= len(row.job.tokens)
-            if has_logits and (done := self._advance(row, [next(chosen) for _ in range(len(row.guess) + 1)])):
+            done = None
+            if row.computed >= len(row.job.tokens):
+                done = self._advance(row, [next(chosen) for _ in range(len(row.guess) + 1)])
+            if done:
                 self.slots.release(row.slots[: row.computed])
                 yield row.job.index, done
             else:

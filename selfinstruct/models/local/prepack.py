@@ -21,7 +21,8 @@ class _PrepackedLinear(torch.nn.Linear):
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__(linear.in_features, linear.out_features, bias=False, device="meta")
         del self.weight
-        self.weight, self.bias = _packed(linear.weight), linear.bias
+        self.weight = _packed(linear.weight)
+        self.bias = linear.bias
 
     @cached_property
     def transposed(self) -> Any:
@@ -45,9 +46,10 @@ class _FrozenProduct(torch.autograd.Function):
 
 
 def prepack(model: Any) -> None:
-    """One layer at a time, so that the weights are never in memory twice."""
+    """Replace a model's linear layers, one at a time, so that the weights are never in memory twice."""
     on_x86 = platform.machine().lower() in ("x86_64", "amd64") and model.device.type == "cpu"
     if not (on_x86 and model.dtype == torch.float32 and torch.backends.mkldnn.is_available()):  # type: ignore[no-untyped-call]
         return
-    for name in [name for name, module in model.named_modules() if type(module) is torch.nn.Linear]:
+    names = [name for name, module in model.named_modules() if type(module) is torch.nn.Linear]
+    for name in names:
         model.set_submodule(name, _PrepackedLinear(model.get_submodule(name)))

@@ -26,17 +26,16 @@ class Transformers(LocalBackend):
         loaded = self.load()
         packed = bool(loaded.bytes_per_token) and self._within_reach(loaded.model, requests)
         stand_ins = self._stand_ins(requests, packed)
-        usual_rows = (128 if packed else 16) if self.device == "cpu" else (512 if packed else 64)
-        rows, shrink = self.model.batch_size or usual_rows, 1
+        rows = self.model.batch_size or self._usual_rows(packed)
+        shrink = 1
         pending = set(range(len(requests)))
         while pending:
             jobs = (job for job in self.jobs(requests) if job.index in pending)
             try:
-                outcomes = (
-                    self._packed(loaded, jobs, rows, shrink, stand_ins)
-                    if packed
-                    else self._ordinary(loaded, jobs, rows)
-                )
+                if packed:
+                    outcomes = self._packed(loaded, jobs, rows, shrink, stand_ins)
+                else:
+                    outcomes = self._ordinary(loaded, jobs, rows)
                 for index, outcome in outcomes:
                     pending.remove(index)
                     yield index, outcome
@@ -45,7 +44,8 @@ class Transformers(LocalBackend):
                     raise
                 if rows == 1:
                     raise RunError(f"{self.model.title}: out of memory for even one prompt: {error}") from error
-                rows, shrink = rows // 2, shrink * 2
+                rows //= 2
+                shrink *= 2
                 log.warning("%s: out of memory, so the batch is halved to %d.", self.model.title, rows)
             gc.collect()
 
@@ -90,13 +90,17 @@ class Transformers(LocalBackend):
             raise InputError(f"{self.model.title} cannot serve gist or soft: {'; '.join(self.notes)}.")
         return self.load().model
 
+    def _usual_rows(self, packed: bool) -> int:
+        rows = 128 if packed else 16
+        return rows if self.device == "cpu" else 4 * rows
+
     def _stand_ins(self, requests: Sequence[Request], packed: bool) -> dict[Prefix, StandIn]:
         """The keys and values that take the place of each learned prefix."""
         sources: dict[Artefact, dict[Prefix, Prefix]] = defaultdict(dict)
         for prefix in {request.prompt.prefix for request in requests}:
-            how = prefix.compression
-            if how and how.artefact:
-                sources[how.artefact][prefix] = how.source or prefix
+            compression = prefix.compression
+            if compression and compression.artefact:
+                sources[compression.artefact][prefix] = compression.source or prefix
         stand_ins: dict[Prefix, StandIn] = {}
         for artefact, prefixes in sources.items():
             tokens = [self.prefix_tokens(source) for source in prefixes.values()]
@@ -112,7 +116,8 @@ class Transformers(LocalBackend):
     def _within_reach(self, model: Any, requests: Sequence[Request]) -> bool:
         from selfinstruct.models.local.exactness import reach
 
-        if not (limit := reach(model.config)):
+        limit = reach(model.config)
+        if not limit:
             return True
         doubtful = [r for r in requests if most_tokens(r.prompt) + r.sampling.max_tokens > limit]
         if all(len(next(self.encode([r.prompt]))) + r.sampling.max_tokens <= limit for r in doubtful):

@@ -55,7 +55,8 @@ class Vllm(LocalBackend):
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
         jobs = self.jobs(requests)
-        if not self._takes_embeddings and any((how := r.prompt.prefix.compression) and how.artefact for r in requests):
+        compressions = (request.prompt.prefix.compression for request in requests)
+        if not self._takes_embeddings and any(each and each.artefact for each in compressions):
             self.close()  # a Ray worker's replica learns of them only now
             self._takes_embeddings = True
         try:
@@ -90,6 +91,8 @@ class Vllm(LocalBackend):
 
 
 class _Engine:
+    """The child process, and the pipe to it."""
+
     def __init__(self, title: str) -> None:
         self.title = title
         self.output = tempfile.TemporaryFile()  # noqa: SIM115

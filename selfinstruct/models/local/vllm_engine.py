@@ -23,7 +23,7 @@ def _end_process_group() -> NoReturn:
 
 
 def _listen(pipe: Connection, inbox: "queue.SimpleQueue[bytes]") -> None:
-    """The pipe closes however the parent ends, even by `kill -9`, and the engine goes with it."""
+    """Pass on the parent's messages. The pipe closes however it ends, even by `kill -9`, and the engine goes too."""
     with contextlib.suppress(EOFError, OSError):
         while True:
             inbox.put(pipe.recv_bytes())
@@ -43,12 +43,14 @@ def _serve(pipe: Connection) -> None:
     while True:
         while not running or not inbox.empty():
             for job in pickle.loads(inbox.get()):
-                if failure := _submit(engine, name := next(names), job, ending):
+                name = next(names)
+                if failure := _submit(engine, name, job, ending):
                     pipe.send((job.index, failure))
                 else:
                     running[name] = job
         for output in engine.step():
-            if (job := running.get(output.request_id)) and (outcome := _outcome(job, output, ending)):
+            job = running.get(output.request_id)
+            if job and (outcome := _outcome(job, output, ending)):
                 del running[output.request_id]
                 pipe.send((job.index, outcome))
                 if not output.finished:
@@ -58,7 +60,9 @@ def _serve(pipe: Connection) -> None:
 def _submit(engine: Any, name: str, job: Job, ending: Ending) -> Failure | None:
     import vllm
 
-    if (needed := len(job.tokens) + job.sampling.max_tokens) > (limit := engine.model_config.max_model_len):
+    needed = len(job.tokens) + job.sampling.max_tokens
+    limit = engine.model_config.max_model_len
+    if needed > limit:
         return Failure("too long", f"it needs {needed:,} tokens, and the engine has memory for {limit:,}")
     parameters = vllm.SamplingParams(
         max_tokens=job.sampling.max_tokens,
@@ -94,7 +98,8 @@ def _outcome(job: Job, output: Any, ending: Ending) -> Completion | Failure | No
 
 
 if __name__ == "__main__":
-    os.set_inheritable(descriptor := int(sys.argv[1]), False)
+    descriptor = int(sys.argv[1])
+    os.set_inheritable(descriptor, False)
     try:
         _serve(Connection(descriptor))
     except BaseException:
