@@ -16,7 +16,7 @@ VLLM_OPTIONS = {
     "kv_cache_dtype",
 }
 _SHARED_KEYS = {"dtype", "chat_template_kwargs", "max_model_len"}
-TRANSFORMERS_KEYS = _SHARED_KEYS | {"device", "batch_size", "share_prefixes"}
+TRANSFORMERS_KEYS = _SHARED_KEYS | {"device", "batch_size", "share_prefixes", "quantization"}
 VLLM_KEYS = _SHARED_KEYS | VLLM_OPTIONS
 
 
@@ -24,6 +24,8 @@ class LocalSettings(Section):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     max_model_len: PositiveInt | None = None
     chat_template_kwargs: FreeForm = Field(default_factory=dict)
+    quantization: Text | None = None
+    """For transformers on a CPU: int8. For vLLM: any of its methods."""
     device: Text | None = None
     batch_size: PositiveInt | None = None
     share_prefixes: bool = True
@@ -32,5 +34,4 @@ class LocalSettings(Section):
     gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
     enforce_eager: bool | None = None
     max_num_seqs: PositiveInt | None = None
-    quantization: Text | None = None
     kv_cache_dtype: Text | None = None

@@ -5,6 +5,7 @@ slots. A query attends to its cell's prefix and to the rest of its row apart; th
 log-sum-exps. The prefix then costs one large product for the whole cell, as in Hydragen (Juravsky et al. 2024).
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from transformers import AttentionInterface
 
 IMPLEMENTATION = "selfinstruct_packed"
+_MOST_SCORES = 2**24  # 64 MB in float32
 _UNSERVED_ARGUMENTS = ("softcap", "s_aux", "sinks", "alibi", "position_bias", "head_mask")
 
 
@@ -34,7 +36,7 @@ class Store:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.layers: dict[int, torch.Tensor] = {}
-        self._scratch = torch.empty(0)
+        self._scratch: dict[str, torch.Tensor] = {}
 
     @torch.inference_mode()
     def write(self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
@@ -44,12 +46,17 @@ class Store:
         return self.layers[layer].index_copy_(0, slots, pairs)
 
     def gather(self, stored: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        """The slots' keys and values, valid until the next call: fresh memory would cost more than the copy."""
-        size = slots.numel() * stored[0].numel()
-        if self._scratch.numel() < size:
-            self._scratch = stored.new_empty(2 * size)
-        gathered = self._scratch[:size].view(-1, *stored.shape[1:])
+        """The slots' keys and values, valid until the next call."""
+        gathered = self.scratch("gathered", (slots.numel(), *stored.shape[1:]), stored.dtype)
         return torch.index_select(stored, 0, slots.flatten(), out=gathered).view(*slots.shape, *stored.shape[1:])
+
+    def scratch(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """A buffer that is used again and again, since fresh memory costs more than filling it."""
+        size = math.prod(shape)
+        if name not in self._scratch or self._scratch[name].numel() < size:
+            device = next(iter(self.layers.values())).device
+            self._scratch[name] = torch.empty(2 * size, dtype=dtype, device=device)
+        return self._scratch[name][:size].view(shape)
 
     @property
     def bytes_per_slot(self) -> int:
@@ -162,10 +169,19 @@ def fused_attention(
 def portable_attention(
     queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float
 ) -> Any:
-    scores = (queries.float() * scale) @ keys.float().transpose(-1, -2)
-    if mask is not None:
-        scores += mask
-    return scores.softmax(-1).to(values.dtype) @ values, scores.logsumexp(-1)
+    """For any device. Queries go a few at a time, as a long prompt's whole scores would take gigabytes."""
+    rows, heads, length, _ = keys.shape
+    at_once = max(1, _MOST_SCORES // (rows * heads * length))
+    keys = keys.float().transpose(-1, -2)
+    outputs = []
+    weights = []
+    for start in range(0, queries.shape[2], at_once):
+        scores = (queries[:, :, start : start + at_once].float() * scale) @ keys
+        if mask is not None:
+            scores += mask[:, :, start : start + at_once]
+        outputs.append(scores.softmax(-1).to(values.dtype) @ values)
+        weights.append(scores.logsumexp(-1))
+    return torch.cat(outputs, dim=2), torch.cat(weights, dim=2)
 
 
 def _forward(
@@ -181,7 +197,10 @@ AttentionInterface.register(IMPLEMENTATION, _forward)
 
 
 def run_step(model: Any, store: Store, spans: Sequence[Span], tokens: list[int], scored: list[int]) -> torch.Tensor:
-    """Run the model's own forward pass on the packed tokens. Logits are computed at `scored` only."""
+    """Run the model's own forward pass on the packed tokens. Logits are computed at `scored` only.
+
+    A model may name a `step_kind` of its own, as one in 8 bits does.
+    """
     positions = np.concatenate([np.arange(-span.new, 0) + len(span.slots) + span.skipped for span in spans])
     with torch.inference_mode():
         logits: torch.Tensor = model(
@@ -189,6 +208,6 @@ def run_step(model: Any, store: Store, spans: Sequence[Span], tokens: list[int],
             position_ids=torch.from_numpy(positions)[None].to(model.device),
             logits_to_keep=torch.tensor(scored or [0], device=model.device),
             use_cache=False,
-            packed_step=Step(spans, store, model.device),
+            packed_step=getattr(model, "step_kind", Step)(spans, store, model.device),
         ).logits
     return logits[0]

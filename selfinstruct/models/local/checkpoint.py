@@ -91,9 +91,13 @@ class Checkpoint:
         """The hub's name, or the folder on disk where the hub gives no list of files, which vLLM always asks for."""
         if self.folder or self._is_listed():
             return self.name
+        return str(self._config_path.parent) if self.weight_files() else self.name
+
+    def weight_files(self) -> list[Path]:
+        """The safetensors files, fetched if need be. None where the weights have another format."""
         shards = self._json("model.safetensors.index.json").get("weight_map", {}).values()
-        whole = all(self._file(name, self.commit) for name in set(shards) or {"model.safetensors"})
-        return str(self._config_path.parent) if whole else self.name
+        paths = [self._file(name, self.commit) for name in sorted(set(shards)) or ["model.safetensors"]]
+        return [path for path in paths if path] if all(paths) else []
 
     def _is_listed(self) -> bool:
         from huggingface_hub import list_repo_files

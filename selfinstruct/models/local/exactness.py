@@ -35,8 +35,11 @@ def reach(config: Any) -> int | None:
     return min(filter(None, limits), default=None)
 
 
-def probe(model: Any) -> int:
-    """The cache's bytes for a token, after a forked prompt has given the same logits both ways."""
+def probe(model: Any, rounded: bool = False) -> int:
+    """The cache's bytes for a token, after a forked prompt has given the same logits both ways.
+
+    A model whose inputs are `rounded` to 8 bits magnifies small differences, and is allowed more.
+    """
     config = model.config.get_text_config()
     if model.config.is_encoder_decoder:
         raise NotExact("it is an encoder-decoder")
@@ -66,6 +69,8 @@ def probe(model: Any) -> int:
             raise
         raise NotExact(f"its attention cannot be replaced ({error})") from error
     tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
+    if rounded:
+        tolerance = 0.15
     if actual.shape != expected.shape or not (actual - expected).norm() <= tolerance * expected.norm():
         raise NotExact("a trial prompt gave other logits")
     return store.bytes_per_slot

@@ -26,6 +26,7 @@ class Limits:
     step_tokens: int
     slots: int
     free_tokens: int  # a step this small waits on memory, so guessed tokens ride along for nothing
+    crowded: int | None = None  # with this many slots in use, further rows wait
 
 
 @dataclass
@@ -92,6 +93,9 @@ class PackedGenerator:
         self.slots.release(self.last_slots[reused:])
         self.last_tokens = self.last_tokens[:reused]
         self.last_slots = self.last_slots[:reused]
+        in_use = self.limits.slots - len(self.slots.free)
+        if self.rows and self.limits.crowded and in_use >= self.limits.crowded:
+            return False
         size = len(job.tokens) + job.sampling.max_tokens
         promised = sum(len(row.slots) - max(row.computed, len(row.job.tokens)) for row in self.rows)
         if size - reused + promised > len(self.slots.free):

@@ -1,0 +1,81 @@
+"""Build a model in 8 bits from its checkpoint, one tensor at a time, so that it is never whole in more."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights  # type: ignore[import-untyped]
+from safetensors import safe_open
+from transformers import AutoModelForCausalLM
+from transformers.activations import ACT2CLS
+
+from selfinstruct.models.local.exactness import NotExact
+from selfinstruct.models.local.int8.attention import SteadyStep
+from selfinstruct.models.local.int8.kernels import Kernel
+from selfinstruct.models.local.int8.layers import InputQuantizer, Int8Linear, SteadyActivation
+
+_ACTIVATIONS = tuple(entry[0] if isinstance(entry, tuple) else entry for entry in ACT2CLS.values())
+
+
+class _Weights:
+    """Reads a checkpoint's tensors by the names of a model's parameters."""
+
+    def __init__(self, files: Sequence[Path], model: Any) -> None:
+        self.files: dict[str, Path] = {}
+        for path in files:
+            with safe_open(path, "pt") as file:
+                self.files |= dict.fromkeys(file.keys(), path)
+        self.prefix = f"{model.base_model_prefix}."
+        self.tied = model.all_tied_weights_keys
+
+    def read(self, name: str) -> torch.Tensor:
+        source = self.tied.get(name, name)
+        found = [key for key in (name, source, source.removeprefix(self.prefix)) if key in self.files]
+        if not found:
+            raise NotExact(f"its checkpoint has no tensor named {name}")
+        # Opened anew each time: the pages of an open file count as this process's memory.
+        with safe_open(self.files[found[0]], "pt") as file:
+            tensor: torch.Tensor = file.get_tensor(found[0])
+            return tensor.clone()
+
+
+def load_in_8_bits(config: Any, files: Sequence[Path], kernel: Kernel, remote_code: bool) -> Any:
+    if config.is_encoder_decoder:
+        raise NotExact("it is an encoder-decoder")
+    if not files:
+        raise NotExact("its weights are not in the safetensors format")
+    if getattr(config, "quantization_config", None):
+        raise NotExact("its checkpoint is quantised already")
+    with init_empty_weights(include_buffers=False):
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32, trust_remote_code=remote_code)
+    weights = _Weights(files, model)
+    quantizer = InputQuantizer()
+    # Last first: the output layer is the largest, and is best converted while there is room.
+    for name, module in reversed(list(model.named_modules())):
+        if type(module) is torch.nn.Linear:
+            bias = None if module.bias is None else weights.read(f"{name}.bias").float()
+            model.set_submodule(name, Int8Linear(weights.read(f"{name}.weight"), bias, kernel, quantizer))
+        elif isinstance(module, torch.nn.Embedding):
+            del module.weight  # a buffer may keep the checkpoint's 16 bits while the model's type is float32
+            module.register_buffer("weight", weights.read(f"{name}.weight"))
+            module.register_forward_hook(lambda _module, _inputs, vectors: vectors.float())
+        else:
+            _fill(module, name, weights)
+            if isinstance(module, _ACTIVATIONS):
+                model.set_submodule(name, SteadyActivation(module))
+    if not any(isinstance(module, Int8Linear) for module in model.base_model.modules()):
+        raise NotExact("its layers are not torch's linear layers")
+    model.step_kind = SteadyStep
+    return model.eval().requires_grad_(False)
+
+
+def _fill(module: torch.nn.Module, name: str, weights: _Weights) -> None:
+    """Load a module's own small tensors, such as a norm's, in float32."""
+    for key, parameter in list(module.named_parameters(recurse=False)):
+        if parameter.dim() > 2:
+            raise NotExact("it has experts or convolutions, which would stay in float32")
+        module.register_parameter(key, torch.nn.Parameter(weights.read(f"{name}.{key}").float()))
+    for key, buffer in module.named_buffers(recurse=False):
+        if f"{name}.{key}" in weights.files:
+            buffer.copy_(weights.read(f"{name}.{key}"))
