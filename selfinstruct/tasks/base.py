@@ -10,7 +10,8 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Answer, Example, FinishReason, Prediction
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.tasks.answers.region import RunOnFinder, after_thinking, is_thinking
+from selfinstruct.tasks.answers.region import after_thinking, closing_sentence, without_open_thinking
+from selfinstruct.tasks.answers.run_on import RunOnFinder, recap_start
 
 # What data sets write where nobody labelled a row, or the labellers did not agree.
 NO_LABEL = frozenset({"", "-", "-1", "-1.0", "hidden"})
@@ -26,6 +27,8 @@ class Task(ABC):
         "label": ("answer",),
         "rationale": ("explanation", "reason", "reasoning"),
     }
+    # Whether working is full of what looks like an answer. If so, a response that was cut off must state its own.
+    has_working: ClassVar[bool] = False
     # The classes. Without any, a shot is one example.
     labels: tuple[str, ...] = ()
     # What a prompt says of each class, if anything.
@@ -89,28 +92,44 @@ class Task(ABC):
 
     def own_span(self, response: str, options: Sequence[str] = ()) -> tuple[int, int, bool]:
         """Where the response speaks of this item, and whether a run-on ends it."""
-        start, end = after_thinking(response)
-        cut = self._run_on.find(response[start:end], lambda text: bool(self.stated(text, options, True)))
-        if cut is None:
-            return start, end, False
-        return start, start + cut, True
+
+        def has_answer(text: str) -> bool:
+            return self.stated(text, options, True) is not None
+
+        start, whole_end = after_thinking(response)
+        end = whole_end
+        for find_cut in (self._run_on.find, recap_start):
+            cut = find_cut(response[start:end], has_answer)
+            if cut is not None:
+                end = start + cut
+        return start, end, end < whole_end
 
     def read_response(
         self, response: str, options: Sequence[str] = (), finish_reason: FinishReason = "stop"
     ) -> Prediction:
         """The answer that a raw response gives, under both rules."""
-        if finish_reason != "stop" and is_thinking(response):
-            return Prediction(None, None, None)
-        return self.judge(response, options)
+        cut_off = finish_reason != "stop"
+        if cut_off:
+            response = without_open_thinking(response)
+        if type(self).judge is not Task.judge:
+            return self.judge(response, options)
+        return self._prediction(response, options, cut_off)
 
     def judge(self, response: str, options: Sequence[str] = ()) -> Prediction:
         """`read_response` under its first name, which programs may still call or override."""
+        return self._prediction(response, options, cut_off=False)
+
+    def _prediction(self, response: str, options: Sequence[str], cut_off: bool) -> Prediction:
         start, end, ran_on = self.own_span(response, options)
         own = response[start:end]
         unechoed = self._run_on.without_echo(own)
-        answer = self.stated(unechoed, options)
+        is_unfinished_working = cut_off and not ran_on and self.has_working
+        answer = self.stated(unechoed, options, is_unfinished_working)
         if not answer and unechoed != own:  # the answer may share a line with the echo
             answer = self.stated(own, options, True)
+        if not own.strip() and (closing := closing_sentence(response)) is not None:
+            start = closing  # it never closed its thinking, but it may have ended in an answer
+            answer = self.stated(response[closing:], options, True)
         if answer:
             answer = Answer(answer.label, start + answer.start, start + answer.end)
         return Prediction(answer, self.last_word(response, options), end if ran_on else None)

@@ -1,68 +1,68 @@
-"""Multiple choice. Each item has its own options, and a label is an option's letter."""
+"""Multiple choice. Each item has its own options, and a label is an option's letter.
+
+Where the right text is listed twice, the label holds both letters: "A/C".
+"""
 
 import re
 import string
 from collections.abc import Sequence
-from functools import lru_cache
 
 from selfinstruct.core.types import Answer, Example
-from selfinstruct.tasks.answers.labels import LabelFinder, last_word
+from selfinstruct.tasks.answers.choices import stated_choice
+from selfinstruct.tasks.answers.labels import last_word
+from selfinstruct.tasks.answers.letters import find_letters
 from selfinstruct.tasks.base import NO_LABEL, Task
-from selfinstruct.tasks.classification import label_key, stated_label
+from selfinstruct.tasks.classification import label_key
 
 LETTERS = string.ascii_uppercase
-_LETTER = re.compile(
-    r"(?<![\w'’-])[A-Z](?![\w'’-])|(?<=\()[a-z](?=\))|(?:(?<=answer is )|(?<=nswer: )|\A)[a-z](?=\.?\s*\Z)"
-)
-# "A dog" and "I think" are words; "A because" and "A is right" are letters.
-_WORD_FOLLOWS = re.compile(r" (?!(?:because|since|is|or|and|as)\b)[a-z\d]")
-
-
-@lru_cache(maxsize=4096)
-def _option_finder(options: tuple[str, ...]) -> LabelFinder:
-    return LabelFinder(
-        {letter: [text] for letter, text in zip(LETTERS, options, strict=False) if not text.isalpha() or text[1:]}
-    )
-
-
-def _letters(text: str, options: Sequence[str]) -> list[Answer]:
-    return [
-        Answer(match[0].upper(), *match.span())
-        for match in _LETTER.finditer(text)
-        if match[0].upper() in LETTERS[: len(options)]
-        and not (match[0] in "AI" and _WORD_FOLLOWS.match(text, match.end()))
-    ]
+_LETTERED = re.compile(r"(?:(?:option|choice) )?[(\[]?(?P<letter>[a-z])(?:[.):\]] ?(?P<text>.*))?", re.DOTALL)
 
 
 class Choice(Task):
     template = "choice.jinja"
+    has_working = True
 
     def read_label(self, text: str, options: Sequence[str]) -> str | None:
-        key, first = label_key(text), self.spec.first_option
-        if first is not None and key.isdecimal():
-            matches = [int(key) - first]
-        elif len(letter := key.strip("(). ").upper()) == 1 and letter in LETTERS[: len(options)]:
-            matches = [LETTERS.index(letter)]
-        else:
-            matches = [index for index, option in enumerate(options) if label_key(option) == key]
-        if len(matches) == 1 and 0 <= matches[0] < len(options):
-            return LETTERS[matches[0]]
-        if key in NO_LABEL:
+        letters = self._letters_of(text, dict(zip(LETTERS, options, strict=False)))
+        if letters:
+            return "/".join(letters)
+        if label_key(text) in NO_LABEL:
             return None
         raise ValueError(
             f"Write the letter or the text of one of the {len(options)} options. "
             "If it is an option's number, set `task.first_option` to 0 or 1."
         )
 
+    def _letters_of(self, text: str, options: dict[str, str]) -> list[str]:
+        """The options that a cell names: by number, by letter, by text, or as in "B) basalt"."""
+        key = label_key(text)
+        first = self.spec.first_option
+        if first is not None and key.isdecimal():
+            return [letter for number, letter in enumerate(options, first) if str(number) == (key.lstrip("0") or "0")]
+        letter = key.strip("(). ").upper()
+        if letter in options:
+            return [letter]
+        by_text = [letter for letter, option in options.items() if label_key(option) == key]
+        if by_text:  # "CO" and "Co" are two options, where the cell is one of them
+            return [letter for letter in by_text if options[letter] == text] or by_text
+        lettered = _LETTERED.fullmatch(key)
+        if not lettered or lettered["letter"].upper() not in options:
+            return []
+        letter = lettered["letter"].upper()
+        agrees = not lettered["text"] or label_key(lettered["text"]) == label_key(options[letter])
+        return [letter] if agrees else []
+
+    def shown_label(self, label: str) -> str:
+        return label.partition("/")[0]
+
+    def is_right(self, answer: str | None, label: str) -> bool:
+        return answer in label.split("/")
+
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
-        letters = _letters(text, options)
-        if answer := stated_label(text, letters, explicit_only=True):
-            return answer
-        mentions = sorted([*letters, *_option_finder(tuple(options))(text)], key=lambda mention: mention.start)
-        return stated_label(text, mentions, explicit_only)
+        return stated_choice(text, dict(zip(LETTERS, options, strict=False)), explicit_only)
 
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
-        return last_word(text, _letters(text, options))
+        return last_word(text, [letter for letter in find_letters(text) if letter.label in LETTERS[: len(options)]])
 
     def wrong_labels(self, example: Example) -> Sequence[str]:
-        return [letter for letter in LETTERS[: len(example.options)] if letter != example.label]
+        return [letter for letter in LETTERS[: len(example.options)] if not self.is_right(letter, example.label)]

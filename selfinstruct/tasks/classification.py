@@ -8,24 +8,27 @@ from selfinstruct.core.errors import InputError, listed, suggest
 from selfinstruct.core.text import folded, shortened
 from selfinstruct.core.types import Answer, Example
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.tasks.answers.cues import Force
-from selfinstruct.tasks.answers.labels import LabelFinder, last_word
-from selfinstruct.tasks.answers.stated import claims, committed
+from selfinstruct.tasks.answers.choices import stated_choice
+from selfinstruct.tasks.answers.class_names import used_as_names
+from selfinstruct.tasks.answers.labels import JOINT, LabelFinder, last_word
+from selfinstruct.tasks.answers.letters import find_letters
+from selfinstruct.tasks.answers.stated import stated_mention
 from selfinstruct.tasks.base import NO_LABEL, Task
 
 
 def label_key(text: str) -> str:
-    """One key for `How_To` and `how-to`, and for `1`, `1.0` and `1,0`."""
-    key = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", folded(text).replace("−", "-"))
+    """One key for `How_To` and `how-to`, for `(B)` and `b`, and for `1`, `1.0` and `1,0`."""
+    key = re.sub(rf"(?<=\w){JOINT}+(?=\w)", " ", folded(text).replace("−", "-"))
+    key = re.sub(r"^\(?([a-z])\)$", r"\1", key)
     return re.sub(r"^\+?(-?\d+)(?:[.,]0{1,2})?$", r"\1", key)
 
 
-def stated_label(text: str, mentions: list[Answer], explicit_only: bool) -> Answer | None:
-    """The mention that `text` commits to."""
-    claim = committed(text, claims(text, mentions))
-    if claim is None or (explicit_only and claim.force == Force.MENTION):
-        return None
-    return claim.answer
+def _lettered(names: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Each class under its capital, where all are letters: then they stand for options that the input lists."""
+    keys = {label_key(name) for spellings in names.values() for name in spellings}
+    if not all(re.fullmatch("[a-z]", key) for key in keys) or len(keys) > len(names):
+        return {}
+    return {label_key(label).upper(): label for label in names}
 
 
 class Classification(Task):
@@ -55,6 +58,7 @@ class Classification(Task):
         }
         self._find_names = LabelFinder(names)
         self._find_forms = LabelFinder({key: [*names[key], *self.inflections.get(key, ())] for key in names})
+        self._by_letter = _lettered(names)
 
     def _described(self, descriptions: Mapping[str, str]) -> dict[str, str]:
         """The descriptions under the classes' own spellings, each on one line."""
@@ -81,9 +85,26 @@ class Classification(Task):
         )
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
-        return stated_label(text, self._find_forms(text), explicit_only)
+        if self._by_letter:
+            return self._stated_letter(text, explicit_only)
+        mentions = self._find_forms(text)
+        if not self.default_labels:  # a user's classes may be everyday words
+            mentions = used_as_names(text, mentions)
+        return stated_mention(text, mentions, explicit_only)
+
+    def _stated_letter(self, text: str, explicit_only: bool) -> Answer | None:
+        letter = stated_choice(text, dict.fromkeys(self._by_letter, ""), explicit_only)
+        if letter is None:
+            return None
+        label = self._by_letter[letter.label]
+        if text.endswith("(", 0, letter.start) and text.startswith(")", letter.end):
+            return Answer(label, letter.start - 1, letter.end + 1)
+        return Answer(label, letter.start, letter.end)
 
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
+        if self._by_letter:
+            letters = [letter for letter in find_letters(text) if letter.label in self._by_letter]
+            return self._by_letter.get(last_word(text, letters) or "")
         return last_word(text, self._find_names(text))
 
     def wrong_labels(self, example: Example) -> Sequence[str]:

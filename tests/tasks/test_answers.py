@@ -1,15 +1,13 @@
+import json
+
 import pytest
 
 import selfinstruct
 from tests.support import read_rows, shared, task, write_csv
+from tests.tasks.helpers import stated
 
 NLI, MATH = task("nli"), task("math")
 E, N, C = "entailment", "neutral", "contradiction"
-
-
-def stated(scorer, response, options=()):
-    answer = scorer.judge(response, options).stated
-    return answer and answer.label
 
 
 @pytest.mark.parametrize("kind", ["nli", "math"])
@@ -18,6 +16,21 @@ def test_every_shared_case(kind):
     rows = read_rows("scored.jsonl")
     assert [row for row in rows if row["predicted"] != row["stated"]] == []
     assert [row for row in rows if row["predicted_last_word"] != row.get("last_word", row["predicted_last_word"])] == []
+
+
+def test_every_further_shared_case():
+    scorers = {"nli": NLI, "math": MATH, "choice": task(inputs=["question"], options="options")}
+    rows = read_rows(shared("cases/more_responses.jsonl"))
+    answers = [stated(scorers[row["task"]], row["response"], row.get("options", ())) for row in rows]
+    # An expression is null there, and its exact value is allowed.
+    assert [answer for row, answer in zip(rows, answers, strict=True) if answer != row["stated"]] == [r"3\sqrt{2}"]
+
+
+@pytest.mark.parametrize(("prompt", "published"), [("direct", 0.728), ("cot", 0.976)])
+def test_real_yes_and_no_responses_have_their_published_accuracy(prompt, published):
+    rows = json.loads(shared(f"data/bbh/codex-outputs/sports_understanding.{prompt}.json").read_text())["outputs"]
+    scorer = task(inputs=["input"], labels=["yes", "no"])
+    assert sum(stated(scorer, row["prediction"]) == row["target"] for row in rows) / len(rows) == published
 
 
 def test_real_run_on_responses():
@@ -136,7 +149,7 @@ def test_stated_number(response, answer):
 )
 def test_own_labels_under_both_rules(labels, response, answer):
     scorer = task(inputs=["text"], labels=labels)
-    assert (stated(scorer, response), scorer.judge(response).last_word) == (answer, answer)
+    assert (stated(scorer, response), scorer.read_response(response).last_word) == (answer, answer)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +170,7 @@ def test_multiple_choice(response, answer):
 
 def test_spans_point_into_the_raw_response():
     response = "<think>hm</think> 🙂 The answer is **Neutral**.\n\nPremise: x"
-    verdict = NLI.judge(response)
+    verdict = NLI.read_response(response)
     assert response[verdict.stated.start : verdict.stated.end] == "Neutral"
     assert response[verdict.run_on_at :] == "Premise: x"
 

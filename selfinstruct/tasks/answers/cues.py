@@ -24,13 +24,17 @@ _FILLER = (
 )
 _IS = r"(?:is|isn't|was|are|be|remains|becomes|seems|'s|(?:would|should|must|will|has to|seems to)(?: not)? be)"
 _ABOUT = r"(?: ?,? (?:here|then|therefore|thus|however|(?:to|for|of|in|between) [\w' ]{1,45}?),?)?"
-_NOUN = r"\b(?:answer|label|verdict|prediction|classification|conclusion)"
+_NOUN = (
+    r"\b(?:answer|ans|label|verdict|prediction|classification|conclusion"
+    r"|(?:correct|right|best|closest|final) (?:option|choice|match|answer choice|answer option))"
+)
 _STATEMENT = re.compile(
     rf"(?:{_NOUN}{_ABOUT} ?(?:{_IS} ?[:,-]?|[:：=>–—-]{{1,2}}|\n)|\\boxed|答案[是为為]?[:：]?|答えは)\s*[-•>]?{_FILLER}"
 )
 _CONCLUSION = re.compile(
     rf"(?:\b(?:it|this|that|they|there|relation(?:ship)?|pair|hypothesis|statements?|result|category|class|sentiment)"
-    rf"{_ABOUT} ?(?:{_IS}|:)|\b(?:so|therefore|thus|hence|response|output)[,:]?|->|=>|→"
+    rf"{_ABOUT} ?(?:{_IS}|:)|\b(?:so|therefore|thus|hence|response|output)[,:]?|->|=>|→|选择?"
+    rf"|\b(?:correspond\w* (?:to|with)|match\w*|closest to|which is)(?= (?:option|choice|answer) )"
     rf"|\b(?:choose|pick|select|say|go with|going with|answer|classif\w+ (?:\w+ ){{0,3}}as|label\w* (?:\w+ ){{0,3}}as))"
     rf"\s*{_FILLER}"
 )
@@ -46,7 +50,8 @@ _NEGATION = re.compile(
 _NEGATION_IN_LEAD = re.compile(r"\bnot\b|n['’]t\b")
 _DISBELIEF = re.compile(r"(?:not|n['’]t) (?:think|believe|say|mean|conclude|sure|true)\b")
 _REJECTED = re.compile(
-    r" ?(?:(?:is|would be|seems) (?:not|wrong|incorrect|ruled out|impossible)|isn't|(?:does ?n[o']t|cannot) \w|: ?no\b)"
+    r" ?(?:(?:is|would be|seems) (?:not|too|wrong|incorrect|ruled out|impossible)"
+    r"|isn't|(?:does ?n[o']t|cannot) \w|: ?no\b)"
 )
 _CHOSEN = re.compile(
     r" ?(?:is|would be) (?:the |my )?(?:(?:correct|right|best|final) )?(?:answer|label|choice|correct)\b"
@@ -59,6 +64,7 @@ _COUNTERFACTUAL = re.compile(r"\b(?:if\b[^.!?\n]*\b(?:were|was|had|said)|otherwi
 _SUPPOSED_AFTER = re.compile(r" ?(?:\?|(?:only )?(?:if|when)\b|would (?:need|require|mean)|(?:means|requires)\b)")
 _ATTRIBUTE = re.compile(
     r" (?!(?:relat|case|statem|label|answer|class|categ|pair|infer|senti|examp|situa|scena)"
+    r"|(?:issue|problem|request|question|query|inquiry|ticket|complaint|review|intent|topic|queue)s?\b"
     r"|(?:because|since|as|in|to|of|with|between|and|or|but|so|for|here|from|that|which|is|given|by|due"
     r"|rather|instead|not|than|though|although|while|based|according|overall|again|too|only|at|on|after)\b)[a-z]"
 )

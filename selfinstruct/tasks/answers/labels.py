@@ -8,14 +8,26 @@ from selfinstruct.core.types import Answer
 
 # Scripts that put no space between words, or join particles to them, have no word edges to respect.
 LETTER = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff]"
+# What may stand between the words of a name: a space, an underscore or any dash.
+JOINT = r"[\s_\-\u2010-\u2015\u2212]"
 _ANY_LETTER = re.compile(r"[^\W_]")
+
+
+def _word_pattern(word: str) -> str:
+    """Either apostrophe matches, and so does a sign such as the one in "Billing/Refund", with or without spaces."""
+    pattern = ""
+    for index, part in enumerate(re.split(r"(?<=\w) ?([/:>&'’]) ?(?=\w)", word)):
+        if index % 2 == 0:
+            pattern += re.escape(part)
+        else:
+            pattern += "['’]" if part in "'’" else f" ?{part} ?"
+    return pattern
 
 
 def _pattern(name: str) -> str:
     """Matches a name as whole words, however they are joined."""
-    words = re.split(r"(?<=\w)[\s_-]+(?=\w)", name)
-    body = r"[\s_-]{1,3}".join(map(re.escape, words))
-    left = f"(?={re.escape(words[0])})(?<!{LETTER})" if re.match(LETTER, name[0]) else ""
+    body = f"{JOINT}{{1,4}}".join(map(_word_pattern, re.split(rf"(?<=\w){JOINT}+(?=\w)", name)))
+    left = f"(?={re.escape(name[0])})(?<!{LETTER})" if re.match(LETTER, name[0]) else ""
     right = f"(?!{LETTER})" if re.match(LETTER, name[-1]) else ""
     if name[0].isdigit():  # the label 5 is not in 3.5
         left += r"(?<!\d[.,/])"

@@ -1,28 +1,108 @@
-"""Free text as an answer."""
+"""Free text as an answer: find the phrase, and give it one form."""
 
 import re
+import unicodedata
 
 from selfinstruct.core.text import folded
 from selfinstruct.core.types import Answer
+from selfinstruct.tasks.answers.markup import boxes
+from selfinstruct.tasks.answers.sentences import announcements, declines, has_words, sentence_end
 
-_STATED = re.compile(r"\banswer(?: is\b:?|:)\s*([^\n]+)", re.IGNORECASE)
+_ARTICLES = ("a", "an", "the")
+_LATEX_TEXT = re.compile(r"\\(?:text\w{0,2}|math\w{2})\b")
+_SILENT = re.compile(r"['’]|(?<=\b[^\W\d])\.(?=[^\W\d]\b)|(?<=\d),(?=\d{3}\b)")  # O'Neil, U.S., 1,000
+_MEANINGFUL = re.compile(r"(?<!\w)-(?=\d)|(?<=\d)[./](?=\d)|(?<=\b\w)#")  # -5, 3.5, 1/2, C#
+
+_WRAPPED = re.compile(r"(?:\*\*([^*]+)\*\*|\"([^\"\n]+)\"|“([^”\n]+)”|`([^`]+)`)(?!,? (?:and |or )?[*\"“`](?!\w+\":))")
+_BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
+_REASON = re.compile(r",? because\b|, (?:since|as|which|who|so|but)\b| [–—] |; | \(|</")
+_NO_PHRASE = re.compile(
+    r"correct (?:because|since|as)\b|(?:based|derived|obtained|found) (?:on|by|from|in)\b|as follows"
+)
+_PROSE = re.compile(r":\W*\Z|\b(?:let|sure|okay|think|is|are)\b", re.IGNORECASE)
+_NEGATED = re.compile(r"not\b")
+_MOST_WORDS_ALONE = 5
 
 
 def normalised(text: str) -> str:
-    """One form for the spellings of an answer."""
-    words = re.findall(r"\w+", folded(text))
-    if len(words) > 1 and words[0] in ("a", "an", "the"):
-        words = words[1:]
-    return " ".join(words)
+    """One form for the spellings of an answer: without case, punctuation or an opening article."""
+    text = folded(_LATEX_TEXT.sub("", text)).replace("−", "-")
+    if not has_words(text):  # signs alone, such as "] )", are the answer
+        return "".join(text.split()).strip('.*`"')
+    text = _SILENT.sub("", text)
+    kept = {match.start() for match in _MEANINGFUL.finditer(text)}
+    words = "".join(" " if _is_mark(sign) and at not in kept else sign for at, sign in enumerate(text)).split()
+    first = 0
+    while first + 1 < len(words) and words[first] in _ARTICLES:
+        first += 1
+    return " ".join(words[first:])
+
+
+def _is_mark(sign: str) -> bool:
+    return unicodedata.category(sign).startswith("P") or sign in "$`~"
 
 
 def stated_phrase(text: str, explicit_only: bool = False) -> Answer | None:
-    statements = list(_STATED.finditer(text))
-    if statements:
-        return Answer(normalised(statements[-1][1]), *statements[-1].span(1))
-    phrase = normalised(text)
-    return Answer(phrase, 0, len(text)) if phrase and not explicit_only else None
+    """The last announced phrase; else the response's one sentence, one bold phrase, or a short line of its own."""
+    span = _announced(text)
+    if span is None and not explicit_only:
+        span = _only_sentence(text) or _only_bold(text) or _short_last_line(text) or _short_opening(text)
+    if span is None:
+        return None
+    start, end = span
+    phrase = normalised(text[start:end])
+    return Answer(phrase, start, end) if phrase and not declines(text[start:end]) else None
 
 
-def last_line(text: str) -> str | None:
-    return normalised(text.strip().rpartition("\n")[2]) or None
+def last_phrase(text: str) -> str | None:
+    """The last-word rule for free text: the last line, or what it announces."""
+    line = text.strip().rpartition("\n")[2]
+    start, end = _announced(line) or (0, len(line))
+    return normalised(line[start:end]) or None
+
+
+def _announced(text: str) -> tuple[int, int] | None:
+    spans = [_phrase(text, start, end) for start, end, _ in announcements(text) if not _NO_PHRASE.match(text, start)]
+    boxed = boxes(text)
+    if boxed and not (spans and spans[-1][0] > boxed[-1][1]):
+        return boxed[-1]
+    asserted = [span for span in spans if not _NEGATED.match(text, span[0])]
+    return (asserted or spans)[-1] if spans else None
+
+
+def _phrase(text: str, start: int, end: int) -> tuple[int, int]:
+    """The start of a sentence, up to any reason that it gives."""
+    wrapped = _WRAPPED.match(text, start)
+    if wrapped:
+        return wrapped.span(wrapped.lastindex or 0)
+    reason = _REASON.search(text, start, end)
+    return (start, reason.start()) if reason and has_words(text, start, reason.start()) else (start, end)
+
+
+def _only_sentence(text: str) -> tuple[int, int] | None:
+    start = len(text) - len(text.lstrip())
+    end = sentence_end(text, start)
+    if has_words(text, end):
+        return None
+    return _only_bold(text) or _phrase(text, start, end)
+
+
+def _only_bold(text: str) -> tuple[int, int] | None:
+    bold = [match for match in _BOLD.finditer(text) if not text.startswith(":", match.end()) and match[1][-1] != ":"]
+    return bold[0].span(1) if len(bold) == 1 else None
+
+
+def _short_last_line(text: str) -> tuple[int, int] | None:
+    """A few words on a line of their own, after an explanation."""
+    text = text.rstrip()
+    start = text.rfind("\n") + 1
+    is_brief = len(text[start:].split()) <= _MOST_WORDS_ALONE
+    return (start, len(text)) if start and is_brief and not text.endswith((".", "!", "?", ":")) else None
+
+
+def _short_opening(text: str) -> tuple[int, int] | None:
+    """A few words that are no sentence, before an explanation."""
+    start = len(text) - len(text.lstrip())
+    end = sentence_end(text, start)
+    is_brief = len(text[start:end].split()) <= _MOST_WORDS_ALONE
+    return (start, end) if is_brief and not _PROSE.search(text[start:end]) else None

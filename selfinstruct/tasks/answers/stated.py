@@ -17,6 +17,7 @@ _ALTERNATIVE = re.compile(
     r"|and|,\s*(?:maybe|perhaps|possibly)|\n\s*(?:[-•]|\w[.)]|\d))\s*"
 )
 _COMMA = re.compile(r"\s*[,\n]\s*(?:and\s+)?")
+_GLOSS = re.compile(r" \([^()]+\)")
 _CORRECTION = re.compile(r"\b(?:wait|actually|correction|on (?:second thought|reflection)|i mean|sorry|no[,:])", re.I)
 
 
@@ -30,12 +31,23 @@ class Claim:
     hedged: bool
 
 
+def stated_mention(text: str, mentions: list[Answer], explicit_only: bool) -> Answer | None:
+    """The mention that `text` commits to."""
+    return answer_of(committed(text, claims(text, mentions)), explicit_only)
+
+
+def answer_of(claim: Claim | None, explicit_only: bool) -> Answer | None:
+    if claim is None or (explicit_only and claim.force == Force.MENTION):
+        return None
+    return claim.answer
+
+
 def claims(text: str, mentions: list[Answer]) -> list[Claim]:
     """The mentions that assert or deny something."""
     if not mentions:
         return []
     plain = without_markup(text)
-    hedged = _listed_together(plain, mentions)
+    hedged = _listed_together(text, mentions)
     found = []
     for index, mention in enumerate(mentions):
         before = plain[max(0, mention.start - _BEFORE) : mention.start]
@@ -70,20 +82,36 @@ def _overrules(text: str, claim: Claim, earlier: Claim) -> bool:
     return claim.force >= earlier.force or bool(_CORRECTION.search(text, since, claim.answer.start))
 
 
-def _listed_together(plain: str, mentions: list[Answer]) -> set[int]:
+def _listed_together(text: str, mentions: list[Answer]) -> set[int]:
     """The mentions that stand in a list of alternatives: "A or B", "A/B", "A, B, C"."""
     hedged: set[int] = set()
     first = 0
     has_alternative = False
     for index, mention in enumerate(mentions):
         is_last = index + 1 == len(mentions)
-        gap = "." if is_last else plain[mention.end : mentions[index + 1].start]
-        if len(gap) < _AFTER and _ALTERNATIVE.fullmatch(gap):
+        gap = "." if is_last else _gap(text, mention, mentions[index + 1])
+        if _ALTERNATIVE.fullmatch(gap):
             has_alternative = True
-        elif len(gap) >= _AFTER or not _COMMA.fullmatch(gap):
+        elif not _COMMA.fullmatch(gap):
             labels = {member.label for member in mentions[first : index + 1]}
             if len(labels) >= (2 if has_alternative else 3):
                 hedged.update(range(first, index + 1))
             first = index + 1
             has_alternative = False
     return hedged
+
+
+def _gap(text: str, mention: Answer, following: Answer) -> str:
+    """What joins two mentions, without markup or a gloss, as in "entailed (true), or neutral"."""
+    if following.start - mention.end >= _AFTER:
+        return "."
+    return without_markup(_GLOSS.sub("", text[mention.end : following.start]))
+
+
+def without_overlaps(mentions: list[Answer]) -> list[Answer]:
+    """In the order of the text. Of two that overlap, the earlier stays, or else the longer."""
+    kept: list[Answer] = []
+    for mention in sorted(mentions, key=lambda mention: (mention.start, -mention.end)):
+        if not kept or mention.start >= kept[-1].end:
+            kept.append(mention)
+    return kept

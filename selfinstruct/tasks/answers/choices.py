@@ -1,0 +1,170 @@
+"""The option that a response chooses.
+
+Letters and options' texts are everywhere in working, so each mention must pass a rule before it can count.
+"""
+
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from selfinstruct.core.types import Answer
+from selfinstruct.tasks.answers.cues import Force
+from selfinstruct.tasks.answers.letters import find_letters, find_option_texts, is_marked
+from selfinstruct.tasks.answers.sentences import (
+    Announcement,
+    announcements,
+    declines,
+    ends_in_full_stop,
+    has_words,
+    last_sentence_start,
+    sentence_end,
+)
+from selfinstruct.tasks.answers.stated import Claim, answer_of, claims, committed, without_overlaps
+
+_LETTER_TO_TEXT = re.compile(r"[.):\]*_ $\"–—-]{1,6}")
+_HEADS = re.compile(r"(?:\A|\n|[.!?:] )[\s>#*_•(\[-]*(?:(?:option|choice) [*(]*)?\Z", re.IGNORECASE)
+_CLOSES_CLAUSE = re.compile(
+    r"[*_\"'$}]*(?:\s*\Z|[.,;:!\n]|[^\x00-\u2e7f]| [(–—-]"
+    r"| (?:because|since|as|fits|is (?:the )?(?:correct|right|best|answer))\b)"
+)
+_NONE_OF_THEM = re.compile(
+    r"[\W_]*(?:none\b|neither\b|n/a\b|no (?:option|answer|choice)"
+    r"|not (?:among|listed|in the|one of|given|provided|an option))",
+    re.IGNORECASE,
+)
+_ONLY_A_HEADING = re.compile(r"\W*final answer\W*the answer is\W*", re.IGNORECASE)
+_FEW_WORDS_LEFT = re.compile(r"\S{0,20}+(?: \S{1,20}+){0,3}\s{0,20}")
+_ONLY_A_UNIT = re.compile(r"(?: (?!(?:and|so|or|but|which|then|the|in|to|of|for|is|we)\b)[a-z]{1,12})?\s{0,20}")
+_SHORT = 40  # characters
+
+
+def stated_choice(text: str, options: Mapping[str, str], explicit_only: bool) -> Answer | None:
+    """`options` gives each letter's text, which is empty where it is not known."""
+    reader = _Reader(text, options)
+    answer = answer_of(committed(text, reader.counted_claims()), explicit_only)
+    return answer if answer and answer.label in options else None
+
+
+class _Reader:
+    """One response, and the rules for which of its mentions count."""
+
+    def __init__(self, text: str, options: Mapping[str, str]) -> None:
+        self.text = text
+        self.options = options
+        letters = find_letters(text)
+        self.letters = set(letters)
+        self.mentions = self._without_restated(without_overlaps(letters + find_option_texts(text, options)))
+        self.first_word = next((at for at, sign in enumerate(text) if sign.isalnum()), 0)
+        self.walk = self._walk()
+        self.is_finished = ends_in_full_stop(text)
+        self.last_sentence = last_sentence_start(text)
+        self.first_sentence_end = sentence_end(text, len(text) - len(text.lstrip()))
+
+    def counted_claims(self) -> list[Claim]:
+        found = claims(self.text, self.mentions)
+        counted = self._without_echoed_demonstration([claim for claim in found if self._counts(claim)])
+        for announcement in announcements(self.text):
+            late = self._late_claim(announcement, found)
+            if late:
+                counted.append(late)
+        return sorted(counted, key=lambda claim: claim.answer.start)
+
+    def _without_restated(self, mentions: list[Answer]) -> list[Answer]:
+        """In "B. basalt", the text only restates the letter."""
+        kept = mentions[:1]
+        for previous, mention in itertools.pairwise(mentions):
+            follows_letter = previous in self.letters and mention not in self.letters
+            if not (follows_letter and _LETTER_TO_TEXT.fullmatch(self.text, previous.end, mention.start)):
+                kept.append(mention)
+        return kept
+
+    def _without_echoed_demonstration(self, counted: list[Claim]) -> list[Claim]:
+        """In "The answer is (A). Final answer: The answer is (E).", the second is a recap: nothing led to it."""
+        if len(counted) < 2 or counted[-2].force != Force.STATEMENT or counted[-2].denied:
+            return counted
+        is_echo = _ONLY_A_HEADING.fullmatch(self.text, counted[-2].answer.end, counted[-1].answer.start)
+        return counted[:-1] if is_echo else counted
+
+    def _walk(self) -> set[Answer]:
+        """The letters that head the steps of a walk through the options."""
+        heads = [mention for mention in self.mentions if mention.label in self.options and self._is_head(mention)]
+        steps = set()
+        for head, following in itertools.pairwise(heads):
+            if head.label < following.label:
+                steps |= {head, following}
+        if heads and not ends_in_full_stop(self.text) and self._begins_walk(heads[-1]):
+            steps.add(heads[-1])
+        return steps
+
+    def _is_head(self, mention: Answer) -> bool:
+        before = self.text[max(0, mention.start - 20) : mention.start]
+        return mention in self.letters and bool(_HEADS.search(before))
+
+    def _begins_walk(self, head: Answer) -> bool:
+        """Whether this is the first option, brought up after other words and then discussed."""
+        line_end = head.end + len(self.options[head.label]) + 6
+        return head.label == "A" and head.start > self.first_word and has_words(self.text, line_end)
+
+    def _counts(self, claim: Claim) -> bool:
+        mention = claim.answer
+        if claim.force == Force.STATEMENT:
+            return True  # even a letter past the last option, which leaves the item unanswered
+        if mention.label not in self.options or mention in self.walk:
+            return False
+        if mention in self.letters:
+            return self._letter_counts(claim)
+        return self._text_counts(claim)
+
+    def _letter_counts(self, claim: Claim) -> bool:
+        """A bare letter that its sentence goes on from is a variable, as in "so F is the force"."""
+        letter = claim.answer
+        if not is_marked(self.text, letter) and not _CLOSES_CLAUSE.match(self.text, letter.end):
+            return False
+        opens_response = letter.start <= self.first_word
+        return claim.force == Force.CONCLUSION or opens_response or self._frames_response(letter)
+
+    def _text_counts(self, claim: Claim) -> bool:
+        """An option's text counts outside the working. A number is there more often than a word."""
+        mention = claim.answer
+        concludes = claim.force == Force.CONCLUSION
+        if concludes and mention.start <= self.first_word:
+            return True
+        if not any(map(str.isdigit, self.options[mention.label])):
+            return (concludes and self.is_finished) or self._ends_response(mention)
+        if self.text.endswith(("=", "= ", "= $"), 0, mention.start) and _ONLY_A_UNIT.fullmatch(self.text, mention.end):
+            return True  # the working ends in it
+        is_result = _FEW_WORDS_LEFT.fullmatch(self.text, mention.end)
+        return bool(is_result) and self._ends_response(mention) and (self.is_finished or len(self.text) < _SHORT)
+
+    def _frames_response(self, mention: Answer) -> bool:
+        return self._ends_response(mention) or (self.is_finished and mention.end <= self.first_sentence_end)
+
+    def _ends_response(self, mention: Answer) -> bool:
+        """Whether a mention is the last word, or stands in a last sentence that is whole."""
+        return mention.start >= self.last_sentence and (self.is_finished or not has_words(self.text, mention.end))
+
+    def _late_claim(self, announcement: Announcement, found: list[Claim]) -> Claim | None:
+        """What an answer's sentence says, where no option comes straight after "the answer is"."""
+        start, end, is_final = announcement
+        inside = [claim for claim in found if start <= claim.answer.start < end]
+        if any(claim.force == Force.STATEMENT for claim in inside):
+            return None
+        no_answer = Claim(Answer("", start, end), Force.STATEMENT, denied=False, hedged=True)
+        if _NONE_OF_THEM.match(self.text, start) or declines(self.text[start:end]):
+            return no_answer
+        is_settled = any(claim.force == Force.STATEMENT and claim.answer.start < start for claim in found)
+        if is_settled and not is_final:  # as in "this answer is better than (C)"
+            return None
+        standing = [claim for claim in inside if not claim.denied and claim.answer.label in self.options]
+        by_letter = [claim for claim in standing if claim.answer in self.letters and self._is_set_off(claim.answer)]
+        by_text = [claim for claim in standing if claim.answer not in self.letters and is_final]
+        named = by_letter or by_text
+        if not named:
+            return None
+        if len({claim.answer.label for claim in named}) > 1:
+            return no_answer
+        return replace(named[0], force=Force.STATEMENT if is_final else Force.CONCLUSION)
+
+    def _is_set_off(self, letter: Answer) -> bool:
+        return is_marked(self.text, letter) or bool(_CLOSES_CLAUSE.match(self.text, letter.end))

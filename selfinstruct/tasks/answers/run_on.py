@@ -1,0 +1,73 @@
+"""Where a response leaves its item: for an invented next example, or a recap of the demonstrations."""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+
+_NEW_TURN = r"^[ \t]*#{2,4} ?(?:Instruction|Input)\b|<\|(?:im_start|user|endoftext)\|>|\[INST\]|^(?:User|Human|USER):"
+# An invented example has its response's heading right below its fields.
+_CUE = re.compile(r"\bResponse[*_ ]{0,3}:|^[*_ ]{0,3}(?i:(?:\w+ )?answer|label|reasonings?|rationale)[*_ ]{0,3}:", re.M)
+_LEAD_IN = re.compile(
+    r"\W*+(?:(?:let|sure|ok|okay|here|given|consider|to|first|(?:i|we) (?:will|need|must|am|are))\b"
+    r"|(?:the|my|our) (?:task|objective|goal)\b)",
+    re.IGNORECASE,
+)
+_MOST_ECHOES = 4
+
+_GATHER = r"\b(?:combin|collect|gather|compil|summar|recap|put|list)\w*"
+_RECAP = re.compile(
+    rf"{_GATHER}(?: \w+){{0,2}} (?:all|every|each|the|our|these)(?: \w+){{0,3}} answers\b"
+    rf"|{_GATHER} (?:every|each) answer\b"
+    r"|\banswers (?:to|for|of|from) (?:\w+ ){0,3}(?:questions|examples|problems)\b"
+    r"|(?:总结|汇总|综合|整合)[^\n。]{0,12}(?:答案|问题)",
+    re.IGNORECASE,
+)
+_IN_EVERY_RECAP = ("nswers", "very answer", "ach answer", "答案", "问题")  # quicker to rule out than the pattern
+_SUM = re.compile(r"[^\n]{0,100}\n{0,2}[^\n]{0,100}\d ?[+=]")
+_SENTENCE_END = re.compile(r".*(?:\n|[.!?。] )", re.DOTALL)
+_MOST_RECAPS = 2
+
+
+def recap_start(text: str, has_answer: Callable[[str], bool]) -> int | None:
+    """The sentence in which a response that has answered turns to the answers of all the questions."""
+    if not any(word in text for word in _IN_EVERY_RECAP):
+        return None
+    for recap in itertools.islice(_RECAP.finditer(text), _MOST_RECAPS):
+        earlier = _SENTENCE_END.match(text, 0, recap.start())
+        adds_up_parts = _SUM.match(text, recap.end())
+        if earlier and not adds_up_parts and has_answer(earlier[0]):
+            return earlier.end()
+    return None
+
+
+class RunOnFinder:
+    """Tells an invented next example from an echo of this one."""
+
+    def __init__(self, headings: Sequence[str]) -> None:
+        first = re.escape(headings[0])
+        heading = (
+            rf"(?:^[ \t>#*_\-\d.)]{{0,8}}(?i:{first})|(?<=[.!?。\"*] ){first}|(?<=[.!?。]){first})[*_ ]{{0,3}}\d?[:：]"
+        )
+        self.boundary = re.compile(rf"(?:^|(?![a-z ]))(?:(?P<turn>{_NEW_TURN})|{heading}|^Q:)", re.MULTILINE)
+        names = "|".join(map(re.escape, headings))
+        self.echo = re.compile(rf"^[ \t>#*_\-]{{0,8}}(?:{names})[*_ ]{{0,3}}[:：].*\n", re.I | re.MULTILINE)
+
+    def find(self, text: str, has_answer: Callable[[str], bool]) -> int | None:
+        """Where the first invented example starts."""
+        boundaries = list(itertools.islice(self.boundary.finditer(text), _MOST_ECHOES + 1))
+        for boundary in boundaries[:_MOST_ECHOES]:
+            before = text[: boundary.start()].strip()
+            if not before.strip("#*_:- ") or before.lower() == "response:":
+                continue
+            if has_answer(before):
+                return boundary.start()
+            if before.endswith(":") or (_LEAD_IN.match(before) and before[-1] in ".!*"):
+                continue
+            whole_example = _CUE.search(text[boundary.end() :].partition("\n\n")[0])
+            if boundary["turn"] or whole_example or before.startswith("Because"):
+                return boundary.start()
+        return boundaries[-1].start() if len(boundaries) > _MOST_ECHOES else None
+
+    def without_echo(self, text: str) -> str:
+        """Blank the lines that repeat the item, whose words are not the model's own."""
+        return self.echo.sub(lambda line: " " * (len(line[0]) - 1) + "\n", text)

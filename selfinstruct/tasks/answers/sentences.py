@@ -1,0 +1,91 @@
+"""Sentences: where one ends, which is the last, and which announce an answer."""
+
+import re
+from typing import NamedTuple
+
+_LONGEST = 600
+# Only the last announcements can decide, and reading no more keeps the time linear.
+_MOST_ANNOUNCEMENTS = 6
+
+_ABBREVIATION = r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs))(?<!\b(?:Mrs|Rev|Gen|Inc))(?<!\b[a-z]\.[a-z])"
+_OPENER = r"(?:The|This|That|These|It|Its|He|She|They|We|In|So|There|Option|Because)\b"
+_END = re.compile(rf"\n|。|(?:[!?]|{_ABBREVIATION}\.)(?=[*_\"'”’)]{{0,3}}(?:\s|\Z))|\.(?= {_OPENER}|\s*\Z)")
+_MARKS = r"[*_\"']{0,3}"
+_LEAD = re.compile(
+    rf"(?:(?<![a-z])answer|\b(?:correct|right|best) (?:option|choice)){_MARKS}"
+    rf"(?:(?: (?:to|for) [\w' ]{{1,40}}?)?,? (?:is|(?:would|should|must) be)\b(?:\*\*(?=\s))?(?: ?[:：])?"
+    rf"|(?P<colon> ?[:：]|(?<=final answer)(?=\n)|(?<=final answer\*\*)(?=\n)))(?:\*\*(?=\s))?"
+    r"|(?P<tag><(?:final_)?answer>)|答案[是为為][:：]?|答案[:：]",
+    re.IGNORECASE,
+)
+_SUPPOSED = re.compile(r"\b(?:if|whether|unless|suppose|what)(?: \w+){0,2} ?\Z", re.IGNORECASE)
+_FINAL = re.compile(r"final[ _]\Z", re.IGNORECASE)
+_SPACE = re.compile(r"\s{0,20}(?:(?<=\n)> )?")
+_FULL_STOP = re.compile(r"[.!。][\s*_\"'”’)\]}$]*\Z")
+_WORD = re.compile(r"[^\W_]")
+_REFUSAL = re.compile(
+    r"\b(?:can(?:no|['’])t|can not|could(?: no|n['’])t|(?:unable|impossible|not possible|no way) to) "
+    r"(?:be )?(?:\w+ly )?"
+    r"(?:determin|calculat|comput|work|tell|know|answer|solv|find|found|say|figure|give|provide|help)"
+    r"|\b(?:not enough|n[o'’]t have enough|insufficient|(?:need|without) (?:more|further|additional)|missing)"
+    r" (?:information|data|details)"
+    r"|\b(?:information|data) (?:\w+ )?is (?:missing|insufficient)"
+    r"|\bi (?:do not|don['’]t) know\b|\bi(?:['’]m| am) not sure\b|\b(?:unanswerable|indeterminate|undetermined)\b",
+    re.IGNORECASE,
+)
+
+
+class Announcement(NamedTuple):
+    """The rest of the sentence after "the answer is" or "Answer:"."""
+
+    start: int
+    end: int
+    is_final: bool  # it stands under "Final answer:", or under "Answer:" at the end, where no working can follow
+
+
+def announcements(text: str) -> list[Announcement]:
+    """The last few, in the order of the text."""
+    found = []
+    for lead in list(_LEAD.finditer(text))[-_MOST_ANNOUNCEMENTS:]:
+        if _SUPPOSED.search(text, max(0, lead.start() - 40), lead.start()):
+            continue
+        space = _SPACE.match(text, lead.end())
+        start = space.end() if space else lead.end()
+        end = sentence_end(text, start)
+        is_called_final = lead["tag"] or _FINAL.search(text, max(0, lead.start() - 6), lead.start())
+        is_final = is_called_final or (lead["colon"] and not has_words(text, end))
+        found.append(Announcement(start, end, bool(is_final)))
+    return found
+
+
+def sentence_end(text: str, start: int) -> int:
+    limit = min(len(text), start + _LONGEST)
+    end = _END.search(text, start, limit)
+    return end.start() if end else limit
+
+
+def sentence_start(text: str, position: int) -> int:
+    """Where the sentence that holds `position` starts."""
+    start = max(0, position - _LONGEST)
+    for end in _END.finditer(text, start, position + 20):
+        if end.end() <= position:
+            start = end.end()
+    return start
+
+
+def last_sentence_start(text: str) -> int:
+    last_word = _WORD.search(text[::-1])
+    return sentence_start(text, len(text) - last_word.end()) if last_word else 0
+
+
+def ends_in_full_stop(text: str) -> bool:
+    return bool(_FULL_STOP.search(text.rstrip()[-10:]))
+
+
+def has_words(text: str, start: int = 0, end: int | None = None) -> bool:
+    return bool(_WORD.search(text, start, len(text) if end is None else end))
+
+
+def declines(text: str) -> bool:
+    """Whether the text says that no answer can be given."""
+    return bool(_REFUSAL.search(text))

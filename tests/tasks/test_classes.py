@@ -1,0 +1,79 @@
+import pytest
+
+from selfinstruct import Completion, Example, InputError
+from selfinstruct.prompting.sources.checks import check
+from tests.support import task
+from tests.tasks.helpers import stated
+
+TICKETS = task(inputs=["text"], labels=["Billing – Refund", "Account", "Bug/Crash", "Other", "None"])
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        ("Other", "Other"),
+        ("other.", "Other"),
+        ("The answer is other because nothing fits.", "Other"),
+        ("This belongs under Other, as nothing fits.", "Other"),
+        ('It goes in the "other" queue.', "Other"),
+        ("This is an account issue, and other categories do not apply.", "Account"),
+        ("Account. None of the others fit.", "Account"),
+        ("Other categories do not apply.", None),
+        ("So other teams cannot help, and none of them should.", None),
+        ("They wrote to each other.", None),
+        ("Their account was charged twice.", None),
+        ("Billing - Refund", "Billing – Refund"),
+        ("The answer is Billing – Refund.", "Billing – Refund"),
+        ("Label: billing—refund", "Billing – Refund"),
+        ("bug / crash", "Bug/Crash"),
+    ],
+)
+def test_a_class_is_told_from_the_same_word_in_a_sentence(response, answer):
+    assert stated(TICKETS, response) == answer
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        ("Yes, he plays hockey.", "yes"),
+        ("No, there is no such rule.", "no"),
+        ("Yes it is plausible.", "yes"),
+        ("No he does not.", "no"),
+        ("The answer is no he does not.", "no"),
+        ("There is no way to score that.", None),
+        ("No player does that.", None),
+    ],
+)
+def test_yes_and_no(response, answer):
+    assert stated(task(inputs=["text"], labels=["yes", "no"]), response) == answer
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("They want their money back, so other categories do not apply.", None),
+        ("The customer's account was charged twice, and none of the others fit.", None),
+        ("It asks for money back, unlike the others; it is not about any other topic.", None),
+        ("Nothing fits, so it is Other.", "for another label"),
+    ],
+)
+def test_a_helper_may_use_a_classs_word(text, fault):
+    assert check(Completion(text), Example("x", {"text": "?"}, "Billing – Refund"), TICKETS, None).fault == fault
+
+
+def test_a_label_is_read_with_any_dash():
+    assert TICKETS.read_label("billing - refund", ()) == "Billing – Refund"
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"labels": ["bug", "billing"], "descriptions": {"biling": "Money"}}, "no class 'biling'.*billing"),
+        ({"labels": ["bug", "billing"], "descriptions": {"bug": "A", "Bug": "B"}}, "described twice"),
+        ({"kind": "math", "descriptions": {"1": "One"}}, "this task has none"),
+        ({"kind": "text", "labels": ["a", "b"]}, "takes no labels"),
+    ],
+)
+def test_classes_that_do_not_fit_the_task_are_refused(spec, message):
+    with pytest.raises(InputError, match=message):
+        task(inputs=["text"], **spec)
