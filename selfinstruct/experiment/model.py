@@ -53,6 +53,8 @@ class Price(Section):
     input: NonNegativeFloat
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+    """For prompt tokens that the provider puts in its cache. By default 1.25 times `input`."""
 
 
 class Model(ApiSettings, LocalSettings):

@@ -2,20 +2,42 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any, TypeGuard
 
 from selfinstruct.core.types import Completion, Request
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.models.backend import prefix_characters
 
+_MOST_TOKENS = 20_000_000  # in one request, and more than any model's context
+_COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens", "cache_write_tokens")
+_CACHE_WRITE_PREMIUM = 1.25  # times the input price, at OpenAI and Anthropic
 
-def cost(model: Model, sent: int, cached: int, generated: int) -> float:
-    """The price of `sent` prompt tokens, `cached` of them from the provider's cache, and `generated` new ones."""
+
+def is_token_count(value: object) -> TypeGuard[int]:
+    """Whether a request could really have had this many tokens."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _MOST_TOKENS
+
+
+def without_absurd_counts(completion: Completion) -> Completion:
+    """The completion, with any impossible token count made unknown."""
+    absurd: dict[str, Any] = {}
+    for name in _COUNTS:
+        count = getattr(completion, name)
+        if count is not None and not is_token_count(count):
+            absurd[name] = None
+    return replace(completion, **absurd) if absurd else completion
+
+
+def cost(model: Model, sent: int, cached: int, generated: int, written: int = 0) -> float:
+    """The price of a request. Of the tokens `sent`, `cached` came from the provider's cache and `written` went in."""
     price = model.price
     if not price:
         return 0.0
     cached_price = price.input if price.cached_input is None else price.cached_input
-    full = ((sent - cached) * price.input + cached * cached_price + generated * price.output) / 1e6
+    written_price = _CACHE_WRITE_PREMIUM * price.input if price.cache_write is None else price.cache_write
+    plain = max(0, sent - cached - written)
+    full = (plain * price.input + cached * cached_price + written * written_price + generated * price.output) / 1e6
     return full / 2 if model.batch else full
 
 
@@ -31,8 +53,10 @@ class Spending:
         """Count a response. Token counts that it lacks are estimated from the text."""
         sent = completion.prompt_tokens or _estimated_tokens(request)
         generated = completion.completion_tokens or len(completion.text) // 4
+        if completion.finish_reason == "reasoning_length" and not completion.completion_tokens:
+            generated = request.sampling.max_tokens
         self.tokens += sent + generated
-        self.money += cost(model, sent, completion.cached_tokens or 0, generated)
+        self.money += cost(model, sent, completion.cached_tokens or 0, generated, completion.cache_write_tokens or 0)
 
     @property
     def exhausted(self) -> bool:

@@ -3,18 +3,19 @@
 import json
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock
 
-from selfinstruct.core.errors import RunError, log, refuse_newer
+from selfinstruct.core.errors import RunError, counted, log, refuse_newer
 from selfinstruct.core.types import Completion
 
 FORMAT_VERSION = 1
 _KEYS_IN_A_QUERY = 500
+_ROW = "CAST(completion AS BLOB)"  # as text, one bad byte would fail the whole query
 
 T = TypeVar("T")
 
@@ -29,10 +30,27 @@ def _as_json(completion: Completion) -> str:
     return json.dumps(stored)
 
 
-def _from_json(text: str) -> Completion:
-    stored = dict(json.loads(text))
-    notes = tuple(stored.pop("notes", ()))
-    return Completion(**stored, notes=notes)
+def _from_json(row: bytes | None) -> Completion | None:
+    """The completion in a row, or None if the row is damaged."""
+    try:
+        stored = dict(json.loads(row or b""))
+        notes = tuple(stored.pop("notes", ()))
+        completion = Completion(**stored, notes=notes)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    texts = (completion.text, completion.finish_reason, completion.reasoning or "", *notes)
+    return completion if all(isinstance(text, str) for text in texts) else None
+
+
+def _rows(database: sqlite3.Connection, keys: Sequence[str]) -> Iterator[tuple[str, bytes | None]]:
+    for start in range(0, len(keys), _KEYS_IN_A_QUERY):
+        some = keys[start : start + _KEYS_IN_A_QUERY]
+        marks = ",".join("?" * len(some))
+        yield from database.execute(f"SELECT key, {_ROW} FROM completions WHERE key IN ({marks})", some)
+
+
+def unwritable(path: Path, error: Exception) -> RunError:
+    return RunError(f"{path}: {error}. Free some space, or choose another --cache-dir.")
 
 
 class Cache:
@@ -43,12 +61,21 @@ class Cache:
         self._database: sqlite3.Connection | None = None
 
     def get(self, keys: Sequence[str]) -> dict[str, Completion]:
+        """The completions that are stored for these keys. A damaged row is deleted, and so asked for again."""
+
         def select(database: sqlite3.Connection) -> dict[str, Completion]:
-            found: dict[str, Completion] = {}
-            for start in range(0, len(keys), _KEYS_IN_A_QUERY):
-                some = keys[start : start + _KEYS_IN_A_QUERY]
-                query = f"SELECT key, completion FROM completions WHERE key IN ({','.join('?' * len(some))})"
-                found |= {key: _from_json(stored) for key, stored in database.execute(query, some)}
+            found = {}
+            damaged = []
+            for key, row in _rows(database, keys):
+                completion = _from_json(row)
+                if completion:
+                    found[key] = completion
+                else:
+                    damaged.append((key, row))
+            if damaged:
+                with database:  # by content too, since another run may have mended the row meanwhile
+                    database.executemany(f"DELETE FROM completions WHERE key = ? AND {_ROW} IS ?", damaged)
+                log.warning("%s: %s could not be read, and will be replaced.", self.path, counted(len(damaged), "row"))
             return found
 
         return self._guarded(select) if keys else {}
@@ -72,10 +99,10 @@ class Cache:
         """Run `action` on the database. If the file is damaged, set it aside and run it on a new one."""
         try:
             return action(self._database or self._open())
-        except (OSError, sqlite3.Error, ValueError, TypeError) as error:
-            unwritable = isinstance(error, OSError | sqlite3.OperationalError) and "no such" not in str(error)
-            if unwritable or not may_reset:
-                raise RunError(f"{self.path}: {error}. Free some space, or choose another --cache-dir.") from error
+        except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
+            disk_fault = isinstance(error, OSError | sqlite3.OperationalError) and "no such" not in str(error)
+            if disk_fault or not may_reset:
+                raise unwritable(self.path, error) from error
             self._set_aside(error)
             return self._guarded(action, may_reset=False)
 

@@ -10,16 +10,19 @@ from typing import Self, TypeVar
 
 from tqdm import tqdm
 
-from selfinstruct.core.errors import InputError, RunError, counted
+from selfinstruct.core.errors import InputError, RunError, counted, log
 from selfinstruct.core.types import Completion, Failure, Request
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.models import make_backend
 from selfinstruct.models.backend import Backend, Outcome, Permissions
-from selfinstruct.models.budget import Spending
+from selfinstruct.models.budget import Spending, without_absurd_counts
 from selfinstruct.models.cache import Cache
+from selfinstruct.models.claims import claiming
 from selfinstruct.models.keys import request_keys
 from selfinstruct.models.workers import Cluster, Workers
+
+_LONGEST_PAUSE_SECONDS = 2  # between looks at what another run has stored
 
 B = TypeVar("B", bound=Backend)
 
@@ -81,7 +84,7 @@ class Completer:
 
     def restore(self, completions: Mapping[str, Completion]) -> None:
         """Take in a run folder's responses. They outrank the cache's, and refill a cache that has lost them."""
-        self._completions |= completions
+        self._remember(completions)
         cached = self.cache.get(list(completions))
         self.cache.put({key: completion for key, completion in completions.items() if key not in cached})
 
@@ -94,13 +97,15 @@ class Completer:
 
     def look_up(self, model: Model, requests: Sequence[Request]) -> list[Exchange]:
         """An exchange for each request, with the outcome that the cache has. No model is called."""
-        keys = request_keys(self.backend(model), requests)
-        self._completions |= self.cache.get([key for key in keys if key not in self._completions])
+        backend = self.backend(model)
+        keys = request_keys(backend, requests)
+        self._remember(self.cache.get([key for key in keys if key not in self._completions]))
         exchanges = []
         for key, request in zip(keys, requests, strict=True):
             completion = self._completions.get(key)
             if completion:
                 self._count(model, key, request)
+                _pass_on_notes(completion, backend)
             exchanges.append(Exchange(request, key, completion))
         return exchanges
 
@@ -127,23 +132,28 @@ class Completer:
         backend.warn(requests)
 
     def complete(self, model: Model, exchanges: Iterable[Exchange], title: str) -> None:
-        """Give each waiting exchange its outcome as it arrives, so that those stay whatever stops the rest."""
-        alike: dict[str, list[Exchange]] = defaultdict(list)
+        """Give each waiting exchange its outcome as it arrives, so that those stay whatever stops the rest.
+
+        Requests that another run on this cache is sending are left to it, and sent here only if it gives them up.
+        """
+        waiting: dict[str, list[Exchange]] = defaultdict(list)
         for exchange in exchanges:
             exchange.outcome = exchange.outcome or self._completions.get(exchange.key)
             if exchange.outcome is None:
-                alike[exchange.key].append(exchange)
-        groups = list(alike.values())
-        if model.batch:  # paid for all at once, so the budget must be met beforehand
-            groups = groups[: self.spending.affordable(model, (group[0].request for group in groups))]
-        arrived = 0
-        if groups and not self.spending.exhausted:
-            arrived = self._send(model, groups, title)
-        if arrived == len(alike):
-            return
-        if self.spending.exhausted or len(groups) < len(alike):
-            raise RunError(f"The budget is used up ({self.spending}). Raise `budget` to go on.")
-        raise RunError(f"{model.title}: the backend answered {arrived:,} of {counted(len(alike), 'request')}.")
+                waiting[exchange.key].append(exchange)
+        pause = 0.0
+        while waiting:
+            with claiming(self.cache_dir, waiting) as claimed:
+                # Only now is the cache's answer final: a run stores its responses before it gives up its claim.
+                self._take_from_cache(model, waiting)
+                own = [waiting.pop(key) for key in claimed if key in waiting]
+                if own:
+                    self._complete_claimed(model, own, title)
+            if waiting and not own:
+                if not pause:
+                    log.info("Another run on this cache is sending %s. Waiting.", counted(len(waiting), "request"))
+                pause = min(_LONGEST_PAUSE_SECONDS, 2 * pause + 0.02)
+                time.sleep(pause)
 
     def hold(self, backend: B) -> B:
         """Give this backend the memory, for work other than completing."""
@@ -154,6 +164,26 @@ class Completer:
         if self._loaded:
             self._loaded[1].close()
             self._loaded = None
+
+    def _take_from_cache(self, model: Model, waiting: dict[str, list[Exchange]]) -> None:
+        """Settle the exchanges that another run has got responses for, and take them out of `waiting`."""
+        found = self.cache.get(list(waiting))
+        self._remember(found)
+        for key in found:
+            self._settle(model, waiting.pop(key), self._completions[key])
+
+    def _complete_claimed(self, model: Model, groups: list[list[Exchange]], title: str) -> None:
+        affordable = groups
+        if model.batch:  # paid for all at once, so the budget must be met beforehand
+            affordable = groups[: self.spending.affordable(model, (group[0].request for group in groups))]
+        arrived = 0
+        if affordable and not self.spending.exhausted:
+            arrived = self._send(model, affordable, title)
+        if arrived == len(groups):
+            return
+        if self.spending.exhausted or len(affordable) < len(groups):
+            raise RunError(f"The budget is used up ({self.spending}). Raise `budget` to go on.")
+        raise RunError(f"{model.title}: the backend answered {arrived:,} of {counted(len(groups), 'request')}.")
 
     def _send(self, model: Model, groups: Sequence[list[Exchange]], title: str) -> int:
         """Send one request for each group of equal ones. Returns how many got an outcome."""
@@ -188,19 +218,41 @@ class Completer:
         return self._loaded[1]
 
     def _store(self, model: Model, group: list[Exchange], outcome: Completion | Failure) -> None:
+        """Take in what the backend has just given."""
+        if isinstance(outcome, Failure):
+            for exchange in group:
+                exchange.outcome = outcome
+            return
+        key = group[0].key
+        self._remember({key: outcome})
+        completion = self._completions[key]
+        self._settle(model, group, completion)
+        self.cache.put({key: completion})
+        self.usage.add(completion)
+
+    def _remember(self, completions: Mapping[str, Completion]) -> None:
+        for key, completion in completions.items():
+            self._completions[key] = without_absurd_counts(completion)
+
+    def _settle(self, model: Model, group: list[Exchange], completion: Completion) -> None:
         for exchange in group:
-            exchange.outcome = outcome
-        if isinstance(outcome, Completion):
-            key = group[0].key
-            self._completions[key] = outcome
-            self.cache.put({key: outcome})
-            self.usage.add(outcome)
-            self._count(model, key, group[0].request)
+            exchange.outcome = completion
+        self._count(model, group[0].key, group[0].request)
+        if completion.notes:
+            _pass_on_notes(completion, self.backend(model))
 
     def _count(self, model: Model, key: str, request: Request) -> None:
         if key not in self._counted:
             self._counted.add(key)
             self.spending.add(model, request, self._completions[key])
+
+
+def _pass_on_notes(completion: Completion, backend: Backend) -> None:
+    """Tell the user and the manifest of a response's notes, whichever run first got it."""
+    for note in completion.notes:
+        if note not in backend.notes:
+            backend.notes.append(note)
+            log.warning("%s: %s", backend.model.title, note)
 
 
 def _checked(outcomes: Iterable[Outcome], model: Model) -> Iterable[Outcome]:

@@ -1,22 +1,9 @@
-from pathlib import Path
-
 import pytest
 
-from selfinstruct import Backend, Completion, Request
-from selfinstruct.core.types import Prefix, Prompt, Sampling
+from selfinstruct import Backend, Completion
 from selfinstruct.experiment.model import Model
-from selfinstruct.experiment.schema import Budget
 from selfinstruct.models import BACKENDS
-from selfinstruct.models.backend import Permissions
-from selfinstruct.models.completer import Completer
-
-
-def request(text):
-    return Request(Prompt(Prefix(chat=True), text), Sampling())
-
-
-def completer():
-    return Completer(Path("cache"), Permissions(), Budget(), None)
+from tests.models.asking import completer, request
 
 
 def answer(*texts):
