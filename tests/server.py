@@ -56,6 +56,8 @@ class Server(ThreadingHTTPServer):
         self.requests, self.keys = [], set()
         self.files, self.batches, self.batch_status = {}, [], "completed"
         self.on_batch_created = lambda: None
+        self.calls = []  # the path and headers of every call
+        self.intercept = lambda method, path, content: None  # may give a Reply in place of the usual
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -109,21 +111,33 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         content = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.keys.add(self.headers["Authorization"])
-        if self.path == "/v1/files":
+        path = self.path.partition("?")[0]
+        if self.intercepted(content):
+            return
+        if path == "/v1/files":
             self.send(Reply({"id": self.server.store(b"\n".join(re.findall(rb'\{"custom_id.*\}', content)))}))
-        elif self.path == "/v1/batches":
+        elif path == "/v1/batches":
             self.send(self.server.create_batch(json.loads(content)))
         else:
             self.send(self.server.complete(json.loads(content)))
 
     def do_GET(self):
         _, _, kind, *rest = self.path.partition("?")[0].split("/")
+        if self.intercepted(b""):
+            return
         if kind == "files":
             self.send(Reply(self.server.files[rest[0]]))
         elif rest:
-            self.send(Reply(self.server.batches[int(rest[0][6:])] | {"status": self.server.batch_status}))
+            self.send(Reply({"status": self.server.batch_status} | self.server.batches[int(rest[0][6:])]))
         else:
             self.send(Reply({"data": self.server.batches, "has_more": False}))
+
+    def intercepted(self, content):
+        self.server.calls.append((self.path, self.headers))
+        reply = self.server.intercept(self.command, self.path, content)
+        if reply:
+            self.send(reply)
+        return bool(reply)
 
     def send(self, reply):
         content = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()

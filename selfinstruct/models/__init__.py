@@ -13,6 +13,7 @@ BACKENDS: dict[str, str | type[Backend]] = {
     "transformers": "selfinstruct.models.local.transformers:Transformers",
     "vllm": "selfinstruct.models.local.vllm:Vllm",
 }
+_REACHED_THROUGH_OPENAI = {"azure", "anthropic", "gemini", "google", "openrouter", "ollama", "llama.cpp", "llamacpp"}
 
 
 def register_backend(name: str, backend: type[Backend]) -> None:
@@ -23,6 +24,11 @@ def register_backend(name: str, backend: type[Backend]) -> None:
 def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Backend:
     """The backend that a model's settings name."""
     name = _automatic() if model.backend == "auto" else model.backend
+    if name not in BACKENDS and name.lower() in _REACHED_THROUGH_OPENAI:
+        raise InputError(
+            f"{model.title}: {name} is reached through the openai backend, with a `base_url`. "
+            "See the recipes in docs/models.md."
+        )
     if name not in BACKENDS:
         raise InputError(f"{model.title}: there is no backend {name!r}. {suggest(name, [*BACKENDS, 'auto'])}")
     entry = BACKENDS[name]

@@ -1,26 +1,23 @@
 """The openai backend."""
 
-import copy
-import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, replace
-from functools import cached_property, partial
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from selfinstruct.core.errors import RunError, log
+from selfinstruct.core.errors import RunError
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.types import Completion, Request
+from selfinstruct.core.types import Request
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.api.dialect import Dialect
+from selfinstruct.models.api.direct import complete, sending_order
 from selfinstruct.models.api.dispatch import Dispatcher
 from selfinstruct.models.api.endpoint import Endpoint
-from selfinstruct.models.api.faults import Fault
-from selfinstruct.models.api.reply import read_reply
-from selfinstruct.models.backend import Backend, Outcome, Permissions, by_prefix
-from selfinstruct.models.stopping import has_begun
+from selfinstruct.models.api.receipts import Receipts
+from selfinstruct.models.backend import Backend, Outcome, Permissions
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the SDK is slow to import, and a cached run does without it
+    from selfinstruct.models.api.batched import BatchedRequests
     from selfinstruct.models.api.client import Client
 
 
@@ -30,106 +27,63 @@ class OpenAI(Backend):
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         super().__init__(model, permissions, cache_dir)
         self.endpoint = Endpoint(model)
-        self.dialect = Dialect(self.endpoint)
-        self._adapting = threading.Lock()
+        self.dialect = Dialect(self.endpoint, self.notes)
         self._dispatcher: Dispatcher | None = None
+        self._winding_down = False
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"endpoint": self.endpoint.public_url, "extra_body": self.model.extra_body}
+        identity = super().identity() | {"endpoint": self.endpoint.public_url, "extra_body": self.model.extra_body}
+        # These join only where they are set. Secrets do not, so a new key keeps the cached responses.
+        for key, values in (("headers", self.model.headers), ("query", self.model.query)):
+            written_out = {name: value for name, value in (values or {}).items() if isinstance(value, str)}
+            if written_out:
+                identity[key] = written_out
+        if self.model.server:
+            identity["server"] = self.model.server
+        return identity
 
     def check_access(self) -> None:
-        self.endpoint.key(self.permissions)
-
-    @cached_property
-    def client(self) -> "Client":
-        from selfinstruct.models.api.client import Client
-
-        return Client(self.endpoint, self.endpoint.key(self.permissions))
+        self.endpoint.credentials(self.permissions)
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+        from selfinstruct.models.api.client import Client
+
+        self._winding_down = False
         try:
-            yield from self._in_batches(requests) if self.model.batch else self._directly(requests)
+            with closing(Client(self.endpoint, self.endpoint.credentials(self.permissions))) as client:
+                if self.model.batch:
+                    yield from self._batched(client, requests).outcomes()
+                else:
+                    yield from self._directly(client, requests)
         except RunError as error:
             raise RunError(f"{self.model.title}: {error}") from None
+        finally:
+            if self._dispatcher:
+                self._dispatcher.join()
 
     def wind_down(self) -> bool:
+        self._winding_down = True
         if self._dispatcher:
             self._dispatcher.winding_down = True
         return True
 
-    def _directly(self, requests: Sequence[Request]) -> Iterator[Outcome]:
-        client = self.client
-        self._dispatcher = Dispatcher(self.model, lambda index: self._complete(client, requests[index]))
-        groups = by_prefix(requests)
-        # A marked prefix is in the provider's cache only once its first request is done. So that one goes
-        # ahead: alone for the first cell, and beside the cell before for the others.
-        leaders: list[list[int]] = []
-        followers: list[list[int]] = []
-        for group in groups:
-            ahead = 1 if self.dialect.marks(requests[group[0]].prompt.prefix) else 0
-            leaders.append(group[:ahead])
-            followers.append(group[ahead:])
-        order: list[int] = []
-        for next_leader, rest in zip([*leaders[1:], []], followers, strict=False):
-            order += next_leader + rest
-        if leaders:
-            yield from self._dispatcher.run(leaders[0])
-        yield from self._dispatcher.run(order)
+    def _directly(self, client: "Client", requests: Sequence[Request]) -> Iterator[Outcome]:
+        paid_for = set()
+        if self._receipts.exist():  # `batch` was turned off while one was pending
+            for index, completion in self._batched(client, requests).already_paid_for():
+                paid_for.add(index)
+                yield index, completion
+        if self._winding_down:
+            return
+        self._dispatcher = Dispatcher(self.model, lambda index: complete(client, self.dialect, requests[index]))
+        for stage in sending_order(requests, self.dialect):
+            yield from self._dispatcher.run(index for index in stage if index not in paid_for)
 
-    def _complete(self, client: "Client", request: Request) -> Completion:
-        first = self._post(client, request, with_stop=True)
-        if not (request.sampling.patient_stop and first.finish_reason == "stop") or has_begun(first.text):
-            return first
-        # A server stops at once, where the default stop should have waited.
-        second = self._post(client, request, with_stop=False)
-        return replace(second, finish_reason="stop") if second.finish_reason == "reasoning_length" else second
+    def _batched(self, client: "Client", requests: Sequence[Request]) -> "BatchedRequests":
+        from selfinstruct.models.api.batched import BatchedRequests
 
-    def _post(self, client: "Client", request: Request, with_stop: bool) -> Completion:
-        while True:  # each turn takes something out of the body
-            body = self.dialect.body(request, with_stop)
-            try:
-                return read_reply(client.post(self.dialect.path(request), body), request, self.model.check_truncation)
-            except Fault as fault:
-                if not self._adapt(fault, body):
-                    raise
+        return BatchedRequests(client, self.dialect, self._receipts, requests)
 
-    def _adapt(self, fault: Fault, sent: dict[str, Any]) -> bool:
-        with self._adapting:
-            adapted = self.dialect.adapt(fault, sent)
-            for change in self.dialect.changes[len(self.notes) :]:
-                log.warning("%s: %s", self.model.title, change)
-                self.notes.append(change)
-            return adapted
-
-    def _in_batches(self, requests: Sequence[Request]) -> Iterator[Outcome]:
-        from selfinstruct.models.api.batch import Batches
-
-        batches = Batches(self.client, self.cache_dir / "batches" / digest(self.identity())[:24], self.model.retries)
-        pending = {
-            digest([requests[index].prompt.messages, astuple(requests[index].sampling)])[:32]: index
-            for group in by_prefix(requests)
-            for index in group
-        }
-        while pending:
-            sent_as = copy.deepcopy(self.dialect)
-            rejected = {}
-            fatal = None
-            # No second try is to be had, so a stop that must wait is applied here and not by the server.
-            bodies = {
-                name: partial(sent_as.body, requests[index], not requests[index].sampling.patient_stop)
-                for name, index in pending.items()
-            }
-            for name, reply in batches.replies(self.dialect.path(requests[0]), bodies):
-                try:
-                    if isinstance(reply, Fault):
-                        raise reply
-                    yield (pending[name], read_reply(reply, requests[pending[name]], self.model.check_truncation))
-                except Fault as fault:
-                    fatal = fatal or fault.fatal_cause
-                    if self._adapt(fault, bodies[name]()):
-                        rejected[name] = pending[name]
-                    else:
-                        yield pending[name], fault.failure()
-            if fatal:
-                raise RunError(f"{fatal}.")
-            pending = rejected
+    @property
+    def _receipts(self) -> Receipts:
+        return Receipts(self.cache_dir / "batches" / digest(self.identity())[:24])

@@ -1,142 +1,167 @@
-"""The Batch API: submit, poll and join by id. A receipt on disk keeps a resumed run from submitting twice."""
+"""Get replies through the Batch API, joined by id, without paying for any request twice."""
 
 import json
-import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any, TypeVar
-
-import tenacity
+import math
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from selfinstruct.core.errors import RunError, counted, log
-from selfinstruct.core.files import save_text
-from selfinstruct.core.hashing import digest
-from selfinstruct.models.api.client import Client
-from selfinstruct.models.api.dispatch import wait_before_retry
-from selfinstruct.models.api.faults import Fault, from_status
+from selfinstruct.models.api.batch_api import BatchApi
+from selfinstruct.models.api.faults import Fault
+from selfinstruct.models.api.receipts import Receipt, Receipts
 
-FORMAT_VERSION = 1
 MOST_REQUESTS = 50_000
 _MOST_BYTES = 190_000_000
-_LONGEST_POLL_SECONDS = 60
-_OVER = ("completed", "failed", "expired", "cancelled")
-
-T = TypeVar("T")
+_NO_SUCH_PATH = (404, 405)
 
 
-@dataclass
-class _Receipt:
-    path: str  # the API's, such as /v1/chat/completions
-    file_id: str
-    ids: list[str]
-    batch_id: str | None = None
-    format_version: int = FORMAT_VERSION
+class BatchReply(NamedTuple):
+    name: str
+    reply: Any  # the server's, or a Fault
+    dropped: Mapping[str, str]  # the parameters that its request went without
 
 
 class Batches:
-    def __init__(self, client: Client, folder: Path, retries: int) -> None:
-        self.client, self.folder, self.retries = client, folder, retries
+    """One model's batches, for requests to one path of the API."""
 
-    def replies(self, path: str, bodies: Mapping[str, Callable[[], dict[str, Any]]]) -> Iterator[tuple[str, Any]]:
-        """A reply or a Fault for each id."""
-        receipts = [receipt for receipt in self._receipts() if not bodies.keys().isdisjoint(receipt.ids)]
-        submitted = {name for receipt in receipts for name in receipt.ids}
-        receipts += self._upload(f"/v1{path}", {name: body for name, body in bodies.items() if name not in submitted})
-        for receipt in receipts:
-            receipt.batch_id = receipt.batch_id or self._with_retries(self._create, receipt)
-            self._save(receipt)
-        unanswered = set(bodies)
-        for receipt in receipts:
-            batch = self._finished(receipt)
-            for name, reply in self._results(batch):
-                if name in unanswered:
-                    unanswered.remove(name)
-                    yield name, reply
-            causes = "; ".join(str(error.message) for error in ((batch.errors and batch.errors.data) or ())[:3])
-            for name in unanswered.intersection(receipt.ids):
-                unanswered.remove(name)
-                yield (
-                    name,
-                    Fault("batch", self.client.redacted(f"the batch is {batch.status}, with no reply. {causes}")),
-                )
-            receipt.ids = [name for name in receipt.ids if name not in bodies]  # another run may want the rest
-            self._save(receipt)
+    def __init__(self, api: BatchApi, receipts: Receipts, path: str) -> None:
+        self.api = api
+        self.receipts = receipts
+        self.path = f"/v1{path}"
+        self._part_size: int | None = None  # set once the provider's queue has turned a batch away
 
-    def _receipts(self) -> Iterator[_Receipt]:
-        for path in sorted(self.folder.glob("*.json")):
+    def already_submitted(self, names: Collection[str]) -> Iterator[BatchReply]:
+        """The replies that earlier runs have paid for. Nothing new is submitted."""
+        waiting = set(names)
+        for receipt in self._earlier(waiting):
+            log.info("A pending batch has some of these requests. To send them now, cancel it at the provider.")
+            yield from self._collect(receipt, waiting, is_new=False)
+
+    def replies(
+        self, names: Collection[str], body_of: Callable[[str], dict[str, Any]], dropped: Mapping[str, str]
+    ) -> Iterator[BatchReply]:
+        """A reply or a Fault for each name. Each round settles some, or halves the size of the next."""
+        waiting = set(names)
+        earlier = self._earlier(waiting)
+        while waiting:
+            submitted = {name for receipt in earlier for name in receipt.ids}
+            unsent = [name for name in names if name in waiting and name not in submitted]
+            new, turned_away = self._submit(unsent, body_of, dropped)
+            for receipt in (*earlier, *new):
+                queue_full = yield from self._collect(receipt, waiting, is_new=receipt in new)
+                if queue_full:
+                    turned_away = max(turned_away, len(receipt.ids))
+            if turned_away:
+                self._use_smaller_parts(turned_away)
+            earlier = []
+
+    def _earlier(self, waiting: set[str]) -> list[Receipt]:
+        """The receipts of batches that hold some of these requests."""
+        found = []
+        for receipt in self.receipts.read():
+            if receipt.path != self.path or waiting.isdisjoint(receipt.ids):
+                continue
             try:
-                stored = json.loads(path.read_bytes())
-                if stored["format_version"] > FORMAT_VERSION:
-                    raise RunError(f"{path} is from a newer selfinstruct. Upgrade to collect its batch.")
-                yield _Receipt(**stored)
-            except (ValueError, KeyError, TypeError) as error:
-                raise RunError(f"{path} is damaged. Delete it to submit its requests again.") from error
+                receipt.batch_id = receipt.batch_id or self.api.find(receipt)
+            except Fault as fault:
+                if fault.status not in _NO_SUCH_PATH:
+                    raise _failed(fault) from None
+            if receipt.batch_id:
+                found.append(receipt)
+            else:  # its run ended between the upload and the batch, so nothing was paid
+                self.receipts.strike_off(receipt, waiting)
+        return found
 
-    def _save(self, receipt: _Receipt) -> None:
-        path = self.folder / f"{digest(receipt.file_id)[:24]}.json"
-        if receipt.ids:
-            save_text(path, json.dumps(asdict(receipt)))
-        else:
-            path.unlink(missing_ok=True)
+    def _submit(
+        self, names: list[str], body_of: Callable[[str], dict[str, Any]], dropped: Mapping[str, str]
+    ) -> tuple[list[Receipt], int]:
+        """Submit all of `names`, or one part. Returns the receipts, and the size of a batch that was turned away."""
+        receipts: list[Receipt] = []
+        for lines in self._files(names[: self._part_size], body_of):
+            receipt = None
+            try:
+                receipt = Receipt(self.path, self.api.upload(lines.values()), list(lines), dropped=dict(dropped))
+                self.receipts.save(receipt)
+                receipt.batch_id = self.api.create(receipt)
+            except Fault as fault:
+                if fault.kind != "queue full" or receipt is None:
+                    raise _failed(fault) from None
+                self.receipts.strike_off(receipt, lines)
+                return receipts, 0 if receipts else len(lines)  # it may fit once those ahead of it are done
+            self.receipts.save(receipt)
+            receipts.append(receipt)
+        return receipts, 0
 
-    def _upload(self, path: str, bodies: Mapping[str, Callable[[], dict[str, Any]]]) -> Iterator[_Receipt]:
+    def _files(self, names: list[str], body_of: Callable[[str], dict[str, Any]]) -> Iterator[dict[str, bytes]]:
+        """Each file's lines, by their names."""
         lines: dict[str, bytes] = {}
         size = 0
-        for position, (name, body) in enumerate(bodies.items(), start=1):
-            lines[name] = json.dumps({"custom_id": name, "method": "POST", "url": path, "body": body()}).encode()
+        for name in names:
+            row = {"custom_id": name, "method": "POST", "url": self.path, "body": body_of(name)}
+            lines[name] = json.dumps(row).encode()
             size += len(lines[name]) + 1
-            if position == len(bodies) or len(lines) == MOST_REQUESTS or size > _MOST_BYTES:
-                content = ("requests.jsonl", b"\n".join(lines.values()) + b"\n")
-                file = self._with_retries(self.client.sdk.files.create, file=content, purpose="batch")
-                receipt = _Receipt(path, file.id, list(lines))
-                self._save(receipt)
-                yield receipt
-                lines, size = {}, 0
+            if len(lines) == MOST_REQUESTS or size > _MOST_BYTES:
+                yield lines
+                lines = {}
+                size = 0
+        if lines:
+            yield lines
 
-    def _create(self, receipt: _Receipt) -> str:
-        """Look first: an earlier try may have reached the server, and its answer been lost."""
-        batches = self.client.sdk.batches
-        for batch in batches.list(limit=100):
-            if batch.input_file_id == receipt.file_id:
-                return batch.id
-        path: Any = receipt.path
-        return batches.create(input_file_id=receipt.file_id, endpoint=path, completion_window="24h").id
+    def _use_smaller_parts(self, turned_away: int) -> None:
+        if self._part_size == 1:
+            raise RunError("the provider's batch queue has no room for even one request. Wait, or turn `batch` off.")
+        self._part_size = math.ceil(turned_away / 2)
+        log.info("The provider's queue has no room for that batch. It goes in parts of %s.", f"{self._part_size:,}")
 
-    def _finished(self, receipt: _Receipt) -> Any:
+    def _collect(self, receipt: Receipt, waiting: set[str], is_new: bool) -> Generator[BatchReply, None, bool]:
+        """Wait for a batch, and take what it settles out of `waiting`. True if the queue had no room for it.
+
+        What an earlier run's batch leaves unanswered stays waiting. What a new one does fails, or it could go on for
+        ever.
+        """
+        wanted = [name for name in receipt.ids if name in waiting]
         log.info(
             "Waiting for batch %s (%s). It can take a day; Ctrl-C is safe, and the same command collects it.",
             receipt.batch_id,
-            counted(len(receipt.ids), "request"),
+            counted(len(wanted), "request"),
         )
-        pause = 0.25
-        while True:
-            batch = self._with_retries(self.client.sdk.batches.retrieve, receipt.batch_id)
-            if batch.status in _OVER:
-                return batch
-            pause = min(_LONGEST_POLL_SECONDS, 2 * pause)
-            time.sleep(pause)
-
-    def _results(self, batch: Any) -> Iterator[tuple[str, Any]]:
-        for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
-            for line in self._with_retries(self.client.sdk.files.content, file_id).text.split("\n"):
-                if isinstance(row := self.client.parsed(line), dict):
-                    response = row.get("response") or {"status_code": 500, "body": row.get("error")}
-                    status, body = response.get("status_code", 200), response.get("body")
-                    yield str(row.get("custom_id")), body if status == 200 else from_status(status, body, {})
-
-    def _with_retries(self, call: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda error: isinstance(error, Fault) and error.retryable),
-            stop=tenacity.stop_after_attempt(self.retries + 1),
-            wait=_wait,
-            reraise=True,
-        )
+        replies: dict[str, Any] = {}
+        batch = fault = None
         try:
-            return retrying(self.client.translating()(call), *args, **kwargs)
-        except Fault as fault:
-            raise RunError(f"the Batch API failed: {fault.fatal_cause or fault.message}.") from None
+            batch = self.api.finished(str(receipt.batch_id))
+            self.api.download(batch, wanted, replies)
+        except Fault as caught:
+            fault = caught
+
+        for name in wanted:
+            if name in replies:
+                waiting.remove(name)
+                yield BatchReply(name, replies[name], receipt.dropped)
+        if fault and fault.status != 404:
+            self.receipts.strike_off(receipt, replies.keys() & set(wanted))
+            file = self.receipts.file_of(receipt)
+            raise RunError(f"{_failed(fault)} Run again to collect it, or delete {file} to pay for the rest again.")
+        self.receipts.strike_off(receipt, set(wanted))
+
+        unanswered = [name for name in wanted if name in waiting]
+        errors = getattr(getattr(batch, "errors", None), "data", None) or []
+        if unanswered and any(error.code == "token_limit_exceeded" for error in errors):
+            return True
+        if fault or batch is None:
+            cause = f"the server has lost batch {receipt.batch_id} or its results"
+        else:
+            messages = "; ".join(str(error.message) for error in errors[:3])
+            cause = self.api.client.redacted(f"the batch is {batch.status}, with no reply. {messages}")
+        if is_new:
+            for name in unanswered:
+                waiting.remove(name)
+                yield BatchReply(name, Fault("batch", cause), receipt.dropped)
+        elif unanswered:
+            log.warning("%s will be sent again: %s", counted(len(unanswered), "request"), cause)
+        return False
 
 
-def _wait(state: Any) -> float:
-    return wait_before_retry(state.outcome.exception(), state.attempt_number)
+def _failed(fault: Fault) -> RunError:
+    if fault.status in _NO_SUCH_PATH:
+        return RunError(f"the server seems to have no Batch API ({fault.message}). Turn `batch` off.")
+    return RunError(f"the Batch API failed: {fault.fatal_cause or fault.message}.")

@@ -5,6 +5,7 @@ import queue
 import random
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -54,6 +55,7 @@ class Dispatcher:
         self._narrowed_at = 0.0
         self._given_up_in_a_row = 0
         self._flying: set[_Call] = set()
+        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._retries: list[_Call] = []
         self._results: queue.SimpleQueue[tuple[_Call, _Result]] = queue.SimpleQueue()
 
@@ -69,6 +71,13 @@ class Dispatcher:
             yield from self._already_paid_for()
             raise
 
+    def join(self) -> None:
+        """Wait a moment for the calls' threads to end, once their connections are cut."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in list(self._threads):
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
+
     @property
     def _has_room(self) -> bool:
         return len(self._flying) < int(self.window) and not self.winding_down
@@ -83,7 +92,9 @@ class Dispatcher:
             call = _Call(now + self.model.timeout, waiting.index, waiting.failures, started=now)
             self._flying.add(call)
             # A daemon, so that a hung call cannot hold up Ctrl-C.
-            threading.Thread(target=self._work, args=(call,), daemon=True).start()
+            thread = threading.Thread(target=self._work, args=(call,), daemon=True)
+            self._threads.add(thread)
+            thread.start()
         return bool(self._flying or (self._retries and not self.winding_down))
 
     def _next_call(self, fresh: Iterator[int]) -> _Call | None:

@@ -1,11 +1,12 @@
-"""Where requests go, and whether a key may go with them."""
+"""Where requests go, and which secrets may go with them."""
 
 import ipaddress
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from selfinstruct.core.errors import InputError
+from selfinstruct.experiment.api_settings import FromEnvironment, TextsOrSecrets
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.backend import Permissions
 
@@ -14,7 +15,19 @@ _USUAL_KEY = "OPENAI_API_KEY"
 
 
 @dataclass(frozen=True)
+class Credentials:
+    """What goes with every request to an endpoint. None of it may be stored or shown."""
+
+    key: str | None = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    query: dict[str, str] = field(repr=False)
+    secrets: list[str] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Endpoint:
+    """The server that a model's settings and the environment name."""
+
     model: Model
 
     @property
@@ -46,20 +59,57 @@ class Endpoint:
         except ValueError:
             return self.host == "localhost"
 
+    @property
+    def takes_openai_headers(self) -> bool:
+        """Whether the organisation, project and headers in OpenAI's environment variables are meant for it."""
+        regional = self.host.endswith(".api.openai.com")
+        return self.url == self._users_url or self.is_openai or regional
+
     def key(self, permissions: Permissions) -> str | None:
+        """The API key, if the user has agreed to this endpoint."""
+        self._check_consent(permissions)
         variable = self.model.api_key_env
-        users_own = self.url in (self._users_url, _OPENAI_URL) and variable == _USUAL_KEY
+        is_set = bool(os.environ.get(variable, "").strip())
+        if is_set or variable != _USUAL_KEY:
+            return self._secret(variable)
+        if self.is_openai:
+            elsewhere = "" if self.model.base_url else " For a server of your own, set OPENAI_BASE_URL."
+            raise InputError(self._needs(variable) + elsewhere)
+        return None  # a server of one's own may want none
+
+    def credentials(self, permissions: Permissions) -> Credentials:
+        key = self.key(permissions)
+        secrets = [key or "", urlsplit(self.url).password or ""]
+        secrets += [self._secret(variable) for variable in self._further_variables]
+        return Credentials(key, self._filled_in(self.model.headers), self._filled_in(self.model.query), secrets)
+
+    @property
+    def _further_variables(self) -> list[str]:
+        values = [*(self.model.headers or {}).values(), *(self.model.query or {}).values()]
+        return [value.env for value in values if isinstance(value, FromEnvironment)]
+
+    def _check_consent(self, permissions: Permissions) -> None:
+        variables = list(dict.fromkeys([self.model.api_key_env, *self._further_variables]))
+        users_own = self.url in (self._users_url, _OPENAI_URL) and variables == [_USUAL_KEY]
         if not (users_own or self.is_loopback or self.host in permissions.hosts):
             raise InputError(
-                f"{self.model.title}: the experiment would send your data, and any key in {variable}, to "
-                f"{self.host}. If you trust that host, pass --allow-host {self.host}."
+                f"{self.model.title}: the experiment would send your data, and any key in {' and '.join(variables)}, "
+                f"to {self.host}. If you trust that host, pass --allow-host {self.host}."
             )
-        key = os.environ.get(variable, "").strip()
-        if not key and not self.is_loopback and (self.is_openai or variable != _USUAL_KEY):
-            elsewhere = "" if self.model.base_url else " For a server of your own, set OPENAI_BASE_URL."
-            raise InputError(
-                f"{self.model.title}: {self.host} needs a key. Set the environment variable {variable}.{elsewhere}"
-            )
-        if not (key.isascii() and key.isprintable()):
+
+    def _filled_in(self, values: TextsOrSecrets | None) -> dict[str, str]:
+        filled = {}
+        for name, value in (values or {}).items():
+            filled[name] = self._secret(value.env) if isinstance(value, FromEnvironment) else value
+        return filled
+
+    def _secret(self, variable: str) -> str:
+        value = os.environ.get(variable, "").strip()
+        if not value:
+            raise InputError(self._needs(variable))
+        if not (value.isascii() and value.isprintable()):
             raise InputError(f"{self.model.title}: {variable} holds characters that no key has. Set it again.")
-        return key or None
+        return value
+
+    def _needs(self, variable: str) -> str:
+        return f"{self.model.title}: {self.host} needs a key. Set the environment variable {variable}."

@@ -1,0 +1,131 @@
+"""The calls of the Batch API, each with its retries: upload, create, wait and download."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import openai
+import tenacity
+
+from selfinstruct.core.errors import RunError
+from selfinstruct.models.api.client import Client
+from selfinstruct.models.api.dispatch import wait_before_retry
+from selfinstruct.models.api.faults import Fault, from_status
+from selfinstruct.models.api.receipts import Receipt
+
+LONGEST_WAIT_SECONDS = 3 * 24 * 3600  # a batch is due within one day
+_LONGEST_POLL_SECONDS = 60
+_RECENT_BATCHES = 2000
+_OVER = ("completed", "failed", "expired", "cancelled")
+
+T = TypeVar("T")
+
+
+class BatchApi:
+    """Each method raises a Fault once its retries are spent."""
+
+    def __init__(self, client: Client, retries: int) -> None:
+        self.client = client
+        self._retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, Fault) and error.retryable),
+            stop=tenacity.stop_after_attempt(retries + 1),
+            wait=_wait,
+            reraise=True,
+        )
+
+    def upload(self, lines: Iterable[bytes]) -> str:
+        """The id of a new file of requests."""
+        content = ("requests.jsonl", b"\n".join(lines) + b"\n")
+        return self._call(lambda: _id_of(self.client.sdk.files.create(file=content, purpose="batch")))
+
+    def find(self, receipt: Receipt) -> str | None:
+        """The id of the batch that was made of a receipt's file, if there is one."""
+        return self._call(lambda: self._find(receipt))
+
+    def create(self, receipt: Receipt) -> str:
+        """The id of a batch for a receipt's file. Each try looks first, as an earlier one's answer may be lost."""
+        return self._call(lambda: self._find(receipt) or self._create(receipt))
+
+    def finished(self, batch_id: str) -> Any:
+        """The batch, once it is over."""
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+        pause = 0.25
+        while True:
+            batch = self._call(lambda: self._retrieve(batch_id))
+            if batch.status in _OVER:
+                return batch
+            if time.monotonic() > deadline:
+                raise RunError(f"batch {batch_id} is long overdue. The same command goes on waiting for it.")
+            pause = min(_LONGEST_POLL_SECONDS, 2 * pause)
+            time.sleep(pause)
+
+    def download(self, batch: Any, wanted: Iterable[str], replies: dict[str, Any]) -> None:
+        """Put a reply or a Fault in `replies` for each id. What has arrived stays there, whatever fails after."""
+        self._call(lambda: self._download(batch, wanted, replies))
+
+    def _call(self, call: Callable[[], T]) -> T:
+        return self._retrying(self.client.translating()(call))
+
+    def _find(self, receipt: Receipt) -> str | None:
+        for batch in itertools.islice(self.client.sdk.batches.list(limit=100), _RECENT_BATCHES):
+            if batch.input_file_id == receipt.file_id:
+                return batch.id
+        return None
+
+    def _create(self, receipt: Receipt) -> str:
+        path: Any = receipt.path
+        batches = self.client.sdk.batches
+        return _id_of(batches.create(input_file_id=receipt.file_id, endpoint=path, completion_window="24h"))
+
+    def _retrieve(self, batch_id: str) -> Any:
+        batch = self.client.sdk.batches.retrieve(batch_id)
+        if not getattr(batch, "status", None):
+            raise Fault("malformed", "the reply is not a batch")
+        return batch
+
+    def _download(self, batch: Any, wanted: Iterable[str], replies: dict[str, Any]) -> None:
+        unreadable = False
+        lost = False
+        file_ids = (batch.output_file_id, batch.error_file_id)
+        for file_id in file_ids:
+            try:
+                text = self.client.sdk.files.content(file_id).text if file_id else ""
+            except openai.NotFoundError:  # the other file may still be there
+                lost = True
+                continue
+            for line in text.split("\n"):
+                row = self.client.parsed(line)
+                if isinstance(row, dict):
+                    replies[str(row.get("custom_id"))] = _reply_in(row)
+                elif line.strip():
+                    unreadable = True
+        if replies.keys() >= set(wanted):
+            return
+        if lost or (batch.status == "completed" and not any(file_ids)):
+            raise Fault("lost", "the results are gone", status=404)
+        # A completed batch has a row for every request. Any other has at least those that it says are done.
+        done = getattr(batch.request_counts, "completed", None) or 0
+        if batch.status == "completed" or unreadable or len(replies) < done:
+            raise Fault("malformed", f"the results of batch {batch.id} came cut short")
+
+
+def _id_of(created: Any) -> str:
+    identifier = getattr(created, "id", None)
+    if not isinstance(identifier, str):
+        raise Fault("malformed", "the reply has no id")
+    return identifier
+
+
+def _reply_in(row: dict[str, Any]) -> Any:
+    response = row.get("response")
+    if not isinstance(response, dict):
+        return from_status(500, row.get("error"), {})
+    status = response.get("status_code")
+    if isinstance(status, int) and status != 200:
+        return from_status(status, response.get("body"), {})
+    return response.get("body")
+
+
+def _wait(state: Any) -> float:
+    return wait_before_retry(state.outcome.exception(), state.attempt_number)
