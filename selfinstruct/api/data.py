@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import counted, log
 from selfinstruct.core.files import cache_folder, data_folder
+from selfinstruct.core.types import Example
 from selfinstruct.corpus.examples import expected_columns, read_examples
-from selfinstruct.corpus.guess import LIKELY_COLUMNS, guess_task
+from selfinstruct.corpus.guess.task import LIKELY_COLUMNS, guess_task
 from selfinstruct.corpus.known import KNOWN_SETS
-from selfinstruct.corpus.load import resolve_task
+from selfinstruct.corpus.load import resolve_task, with_known_defaults
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.load import load, shipped_experiments, task_spec
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.reports.tables import Document, TextTable
+from selfinstruct.tasks import TASKS
 
 if TYPE_CHECKING:
     import pandas
@@ -43,6 +45,18 @@ def sources_for(source: Any, data_dir: str | Path | None, cache_dir: str | Path 
     return DataSources(data_folder(data_dir), cache_folder(cache_dir), frames=frames), name
 
 
+def described_task(task: TaskName) -> tuple[TaskSpec, list[str]]:
+    """The task that a name, a mapping, a known set or an experiment file describes, and the labels to drop."""
+    if isinstance(task, str) and task in KNOWN_SETS and task not in TASKS:
+        return KNOWN_SETS[task].spec, list(KNOWN_SETS[task].faulty_labels)
+    if isinstance(task, Mapping) or not Path(task).is_file():
+        return task_spec(task), []
+    loaded = load(task)
+    sources = DataSources(None, cache_folder(None), loaded.locate)
+    spec, settings = with_known_defaults(loaded.experiment.task, loaded.experiment.data, sources)
+    return spec, settings.drop_labels
+
+
 def data(
     source: Any,
     *,
@@ -50,17 +64,23 @@ def data(
     data_dir: str | Path | None = None,
     cache_dir: str | Path | None = None,
 ) -> Examples:
-    """`task` is a task's name, its mapping, or an experiment file that describes it. Left out, it is guessed."""
+    """Show how a source is read.
+
+    `task` is a task's name, its mapping, or an experiment file that describes it. Left out, it is guessed.
+    """
     sources, name = sources_for(source, data_dir, cache_dir)
-    known = KNOWN_SETS.get(name.partition(":")[0])
+    known = sources.known(name)
+    if known and name in KNOWN_SETS:
+        name = f"{name}:{known.test}"
     if task:
-        spec = task_spec(task)
+        spec, drop_labels = described_task(task)
     elif known:
-        spec = TaskSpec(kind=known.task)
+        spec, drop_labels = known.spec, list(known.faulty_labels)
     else:
-        spec = guess_task(sources.open(name, LIKELY_COLUMNS))
-    resolved = resolve_task(spec, sources, name)
-    reading = read_examples(sources.open(name, expected_columns(resolved)), resolved)
+        guess = guess_task(sources.open(name, LIKELY_COLUMNS), may_assume=True)
+        spec, drop_labels = guess.task, guess.drop_labels
+    resolved = resolve_task(spec, sources, name, drop_labels)
+    reading = read_examples(sources.open(name, expected_columns(resolved)), resolved, drop_labels=drop_labels)
     for drop in reading.drops():
         log.warning("%s: dropped %s.", reading.origin, drop)
 
@@ -75,11 +95,13 @@ def data(
     notes += [f"Dropped {drop}." for drop in reading.drops()] or ["No row was dropped."]
     result = Examples([{"label": label, "rows": count} for label, count in labels], Document(name, tables, notes))
     result.dropped = dict(reading.dropped)
-    result.records = [
-        {**e.inputs, **({"options": list(e.options)} if e.options else {}), "label": e.label, "rationale": e.rationale}
-        for e in reading.examples
-    ]
+    result.records = list(map(_record, reading.examples))
     return result
+
+
+def _record(example: Example) -> dict[str, Any]:
+    options = {"options": list(example.options)} if example.options else {}
+    return {**example.inputs, **options, "label": example.label, "rationale": example.rationale}
 
 
 def list_experiments() -> Summary:

@@ -1,29 +1,27 @@
 """`init`: from a data file to an experiment that runs as it stands."""
 
-import json
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import jinja2
 
 from selfinstruct.api.data import sources_for
+from selfinstruct.api.init_file import experiment_text, first_condition
 from selfinstruct.core.errors import InputError, listed, log
 from selfinstruct.core.files import json_text, save_text
-from selfinstruct.corpus.examples import expected_columns, read_examples
-from selfinstruct.corpus.guess import LIKELY_COLUMNS, guess_task
-from selfinstruct.corpus.load import resolve_task
-from selfinstruct.corpus.split import split_examples
-from selfinstruct.experiment.data import Split
+from selfinstruct.core.hashing import digest
+from selfinstruct.core.types import Demonstration
+from selfinstruct.corpus.guess.task import LIKELY_COLUMNS, Guess, guess_task
+from selfinstruct.corpus.load import Corpus, load_corpus
+from selfinstruct.corpus.locate import DataSources
+from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.schema import json_schema
+from selfinstruct.prompting.layout import Layout
+from selfinstruct.prompting.pool import Pool
+from selfinstruct.prompting.wording import Wording
 
-LOCAL_MODEL = "auto:HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_SCHEMA_FILE = "selfinstruct.schema.json"
-_MOST_CLASSES_FOR_SHOTS = 10
-_FIRST_LIMIT = 200
+_MOST_PROMPT_CHARACTERS = 4000
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def init(
@@ -40,46 +38,67 @@ def init(
     sources, name = sources_for(source, data_dir, cache_dir)
     stem = re.sub(r"[^\w-]+", "-", Path(name).name.split(".")[0]).strip("-") or "experiment"
     path = Path(out or f"{stem}.yaml").expanduser()
-    if path.exists():
+    if os.path.lexists(path):
         raise InputError(f"{path}: it already exists. Choose another name with --out.")
-    spec = guess_task(sources.open(name, [*LIKELY_COLUMNS, *filter(None, [label]), *(inputs or ())]), label, inputs)
-    task = resolve_task(spec, sources, name)
-    reading = read_examples(sources.open(name, expected_columns(task)), task)
-    parts = split_examples(reading.examples, Split(dev=0.2, test=0.6), stratified=bool(task.labels))
-    if not parts["test"]:
-        raise InputError(f"{name}: too few rows to split into demonstrations and test items.")
 
-    pool = {example.key: example for example in parts["demos"]}.values()
-    in_pool = Counter(example.label for example in pool)
-    by_shots = 0 < len(task.labels) <= _MOST_CLASSES_FOR_SHOTS and all(in_pool[name] for name in task.labels)
-    total = min(len(pool), max(4, min(len(task.labels), 16)))
-    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-    environment.filters["yaml"] = _yaml
-    text = environment.from_string(Path(__file__).with_name("init.yaml.jinja").read_text("utf-8")).render(
-        schema=_SCHEMA_FILE,
-        name=path.stem,
-        file=path.name,
-        task=task.spec,
-        labels=task.labels,
-        source=Path(os.path.relpath(name, path.parent)).as_posix() if Path(name).exists() else name,
-        parts=parts,
-        limit=_FIRST_LIMIT,
-        model=target or LOCAL_MODEL,
-        size="shots: 1" if by_shots else f"examples: {total}",
-        has_rationales=all(example.rationale for example in pool),
-    )
-    save_text(path, text)
-    save_text(path.with_name(_SCHEMA_FILE), json_text(json_schema()))
-    classes = f" ({listed(task.labels)})" if task.labels else ""
-    log.info("The model reads %s. The labels are in %r%s.", listed(task.inputs), reading.columns["label"], classes)
+    guess = _guess(sources, name, label, inputs)
+    corpus = load_corpus(guess.task, Data(source=name, drop_labels=guess.drop_labels), sources)
+    prompt = _first_prompt(corpus)
+    known = sources.known(name)
+    is_divided = not (known and known.demos and ":" not in name)
+    written_source = Path(os.path.relpath(name, path.parent)).as_posix() if Path(name).is_file() else name
+
+    schema = json_text(json_schema())
+    schema_path = _schema_path(path, schema)
+    save_text(path, experiment_text(path, schema_path, written_source, is_divided, guess, corpus, target))
+    if not os.path.lexists(schema_path):
+        save_text(schema_path, schema)
+    log.info("A prompt without rationales will read:\n\n%s\n", prompt)
+    _say_what_was_chosen(guess, corpus)
     return path
 
 
-def _yaml(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_yaml, value))}]"
-    bare = re.fullmatch(r"[^\W\d][\w./-]*(?:[ :][\w./-]+)*", value) and value.lower() not in _TYPED_WORDS
-    return str(value) if bare else json.dumps(value, ensure_ascii=not value.isprintable())
+def _guess(sources: DataSources, name: str, label: str | None, inputs: Sequence[str] | None) -> Guess:
+    known = sources.known(name)
+    if known and not label and not inputs:
+        return Guess(known.spec)
+    if known and ":" not in name:
+        name = f"{name}:{known.test}"
+    expected = [*LIKELY_COLUMNS, *filter(None, [label]), *(inputs or ())]
+    return guess_task(sources.open(name, expected), label, inputs)
 
 
-_TYPED_WORDS = ("null", "true", "false", "yes", "no", "on", "off")  # other YAML tools would not read these as text
+def _schema_path(experiment: Path, schema: str) -> Path:
+    """The usual name, unless another file has it."""
+    usual = experiment.with_name("selfinstruct.schema.json")
+    is_free = not os.path.lexists(usual) and usual != experiment
+    if is_free or (usual.is_file() and usual.read_bytes() == schema.encode()):
+        return usual
+    return experiment.with_name(f"selfinstruct-{digest(schema)[:8]}.schema.json")
+
+
+def _first_prompt(corpus: Corpus) -> str:
+    """The baseline's prompt for one item, as plain text that is safe to print."""
+    task = corpus.task
+    condition = first_condition(corpus)
+    drawn = Pool(corpus.pool, task.labels).draw(condition, 0)
+    demos = [Demonstration(example, task.shown_label(example.label), None, "none") for example in drawn]
+    layout = Layout(Wording(task), "plain")
+    text = layout.prompt(layout.prefix(condition, demos), corpus.test[0]).text
+    if len(text) > _MOST_PROMPT_CHARACTERS:
+        half = _MOST_PROMPT_CHARACTERS // 2
+        text = f"{text[:half]}\n[...]\n{text[-half:]}"
+    return _CONTROL.sub("\ufffd", text)
+
+
+def _say_what_was_chosen(guess: Guess, corpus: Corpus) -> None:
+    task = corpus.task
+    kinds = {"math": "numbers or expressions", "text": "free text, matched exactly"}
+    answers = "options" if task.spec.options else kinds.get(task.spec.kind, f"classes ({listed(task.labels)})")
+    column = f", in {task.spec.label!r}" if task.spec.label else ""
+    log.info("The model reads %s. The answers are %s%s.", listed(task.inputs), answers, column)
+    for name, how in guess.giveaways.items():
+        fate = "it serves as the rationale" if name == task.spec.rationale else "it is left out"
+        log.warning("%r %s, so it is no input: %s.", name, how, fate)
+    if guess.unused:
+        log.warning("Not used: %s. To add one, name every input with --input.", listed(guess.unused, 30))

@@ -1,17 +1,18 @@
 """A table's rows as a task's examples. No row is dropped without being counted."""
 
-import ast
 import hashlib
-import json
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from selfinstruct.core.errors import InputError, counted, listed
+from selfinstruct.core.errors import InputError, counted, listed, log
 from selfinstruct.core.text import name_key, shortened
 from selfinstruct.core.types import Example
+from selfinstruct.corpus.classes import class_name, loose_key
+from selfinstruct.corpus.items import ItemReader, OptionReader
+from selfinstruct.corpus.options import Options
 from selfinstruct.corpus.tables.table import Table, cell_text
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
@@ -38,7 +39,7 @@ class Reading:
 
 
 def content_key(inputs: Mapping[str, str], options: Sequence[str] = ()) -> str:
-    """Equal for two items that differ only in case, spacing or Unicode form."""
+    """A hash of an item, equal for two that differ only in case, spacing or Unicode form."""
     text = unicodedata.normalize("NFC", " \0 ".join([*inputs.values(), *options]))
     return hashlib.blake2b(" ".join(text.lower().split()).encode(errors="replace"), digest_size=8).hexdigest()
 
@@ -53,76 +54,132 @@ def label_column(table: Table, task: Task) -> str:
     return table.require(task.column_names("label"), f"{advice} If the labels are there, name them in `task.label`.")
 
 
-def read_examples(table: Table, task: Task, further_columns: Collection[str] = ()) -> Reading:
-    spec = task.spec
-    inputs = {name: table.require(task.column_names(name)) for name in task.inputs}
-    label = label_column(table, task)
-    rationale = table.require([spec.rationale]) if spec.rationale else table.find(task.column_names("rationale"))
-    rationale = None if rationale in (label, *inputs.values()) else rationale
-    identifier = table.require([spec.id]) if spec.id else table.find(ID_COLUMNS)
-    cluster = spec.cluster and table.require(task.column_names(spec.cluster))
-    further = {name: table.require([name]) for name in further_columns}
-    read_options, read_label = options_reader(table, task), label_reader(table, task, label)
-
-    roles = {**inputs, "label": label, "rationale": rationale, "id": identifier, "cluster": cluster}
-    reading = Reading(table.origin, table.format, {role: name for role, name in roles.items() if name}, unit=table.unit)
-    uses: Counter[str] = Counter()
-    text, first_input = table.text, next(iter(inputs))
+def read_examples(
+    table: Table, task: Task, further_columns: Collection[str] = (), drop_labels: Collection[str] = ()
+) -> Reading:
+    reader = _ExampleReader(table, task, further_columns, drop_labels)
+    reading = Reading(table.origin, table.format, reader.roles(), unit=table.unit)
     for line, row in table.rows:
-        values = {name: text(line, row, column) for name, column in inputs.items()}
-        cell = text(line, row, label)
-        if cell == label and name_key(values[first_input]) == name_key(inputs[first_input]):
-            reading.dropped["the header again"].append(line)
-            continue
-        if not any(values.values()) or (task.default_inputs and not all(values.values())):
+        try:
+            reading.examples.append(reader.read(line, row))
+        except _Dropped as dropped:
             if any(map(cell_text, row.values())):
-                reading.dropped["a blank input"].append(line)
-            continue
-        options = read_options(line, row)
-        if (gold := read_label(line, cell, options)) is None:
-            reading.dropped["no agreed label"].append(line)
-            continue
-        key = content_key(values, options)
-        name = (identifier and text(line, row, identifier)) or f"x{key[:12]}"
-        while name in uses:
-            uses[name] += 1
-            name = f"{name}#{uses[name]}"
-        uses[name] = 1
-        reading.examples.append(
-            Example(
-                id=name,
-                inputs=values,
-                label=gold,
-                rationale=(rationale and text(line, row, rationale)) or task.rationale_in_label(cell),
-                cluster=(text(line, row, cluster) if cluster else task.cluster_of(values)) or key,
-                options=options,
-                columns={name: text(line, row, column) for name, column in further.items()} or None,
-                key=key,
-            )
-        )
+                reading.dropped[str(dropped)].append(line)
     if not reading.examples:
         why = f" It has {' and '.join(reading.drops())}." if reading.dropped else ""
         raise InputError(f"{table.origin}: there are no labelled rows.{why}")
     return reading
 
 
-def class_name(table: Table, column: str, cell: str) -> str:
-    """The data set's own name for an integer code."""
-    names = table.class_names.get(column, ())
-    return names[int(cell)] if cell.isdecimal() and int(cell) < len(names) else cell
+class _Dropped(Exception):
+    """What a row has that keeps it from being an example."""
 
 
-def label_reader(table: Table, task: Task, column: str) -> Callable[[int, str, Sequence[str]], str | None]:
+class _ExampleReader:
+    def __init__(self, table: Table, task: Task, further: Collection[str], drop_labels: Collection[str]) -> None:
+        spec = task.spec
+        self.table = table
+        self.task = task
+        self.items = ItemReader(table, task)
+        self.label = label_column(table, task)
+        self.rationale = table.require([spec.rationale]) if spec.rationale else None
+        self.rationale = self.rationale or table.find(task.column_names("rationale"))
+        if self.rationale in (self.label, *self.items.columns.values()):
+            self.rationale = None
+        self.id = table.require([spec.id]) if spec.id else table.find(ID_COLUMNS)
+        self.cluster = table.require(task.column_names(spec.cluster)) if spec.cluster else None
+        self.further = {name: table.require([name]) for name in further}
+        self._read_label = label_reader(table, task, self.label)
+        self._unwanted = {loose_key(label): label for label in drop_labels}
+        self._id_uses: Counter[str] = Counter()
+
+    def roles(self) -> dict[str, str]:
+        others = {"label": self.label, "rationale": self.rationale, "id": self.id, "cluster": self.cluster}
+        return self.items.columns | {role: column for role, column in others.items() if column}
+
+    def read(self, line: int, row: dict[str, Any]) -> Example:
+        text = self.table.text
+        inputs = self.items.inputs(line, row)
+        cell = text(line, row, self.label)
+        if cell == self.label and self._is_header(inputs):
+            raise _Dropped("the header again")
+        if self.items.is_blank(inputs):
+            raise _Dropped("a blank input")
+        self._check_wanted(class_name(self.table, self.label, cell))
+        inputs, options = self.items.with_options(line, row, inputs)
+        if self.task.spec.options and not options.texts:
+            raise _Dropped("no lettered options in the question")
+        label = self._read_label(line, self._lettered(cell, options), options.texts)
+        if label is None:
+            raise _Dropped("no agreed label")
+        self._check_wanted(label)
+        key = content_key(inputs, options.texts)
+        given_id = text(line, row, self.id) if self.id else ""
+        cluster = text(line, row, self.cluster) if self.cluster else self.task.cluster_of(inputs)
+        return Example(
+            id=self._unique(given_id or f"x{key[:12]}"),
+            inputs=inputs,
+            label=label,
+            rationale=self._rationale(line, row) or self.task.rationale_in_label(cell),
+            cluster=cluster or key,
+            options=options.texts,
+            columns={name: text(line, row, column) for name, column in self.further.items()} or None,
+            key=key,
+        )
+
+    def _is_header(self, inputs: dict[str, str]) -> bool:
+        first = self.task.inputs[0]
+        return name_key(inputs[first]) == name_key(self.items.columns[first])
+
+    def _check_wanted(self, label: str) -> None:
+        if self._unwanted and loose_key(label) in self._unwanted:
+            raise _Dropped(f"the label {self._unwanted[loose_key(label)]!r}")
+
+    def _lettered(self, cell: str, options: Options) -> str:
+        """The letter for a label that is the file's own key of an option. `first_option` outranks the keys."""
+        if not options.keys or (cell.isdecimal() and self.task.spec.first_option is not None):
+            return cell
+        return options.letter_of(cell) or cell
+
+    def _rationale(self, line: int, row: dict[str, Any]) -> str:
+        if not self.rationale:
+            return ""
+        text = self.table.text(line, row, self.rationale)
+        steps = self.table.value(row, self.rationale)
+        if isinstance(steps, list) and all(isinstance(step, str) for step in steps):
+            return " ".join(_sentence(step.strip()) for step in steps if step.strip())
+        return text
+
+    def _unique(self, name: str) -> str:
+        while name in self._id_uses:
+            self._id_uses[name] += 1
+            name = f"{name}#{self._id_uses[name]}"
+        self._id_uses[name] = 1
+        return name
+
+
+def _sentence(text: str) -> str:
+    return text + "." if text[-1].isalnum() else text
+
+
+def label_reader(
+    table: Table, task: Task, column: str, drop_labels: Collection[str] = ()
+) -> Callable[[int, str, Sequence[str]], str | None]:
+    """A function from a line, its cell and its options to the label, which is None for an unlabelled row."""
     known: dict[str, str | None] = {}
+    unwanted = set(map(loose_key, drop_labels))
 
     def read(line: int, cell: str, options: Sequence[str]) -> str | None:
         if cell in known:
             return known[cell]
+        name = class_name(table, column, cell)
         try:
-            label = task.read_label(class_name(table, column, cell), options)
+            label = None if unwanted and loose_key(name) in unwanted else task.read_label(name, options)
         except ValueError as error:
-            shown = shortened(class_name(table, column, cell))
-            raise InputError(f"{table.place(line)}: unknown label {shown!r} in {column!r}. {error}") from error
+            raise InputError(
+                f"{table.place(line)}: unknown label {shortened(name)!r} in {column!r}. {error} "
+                "To leave out such rows, list it in `data.drop_labels`."
+            ) from error
         if task.labels:
             known[cell] = label
         return label
@@ -131,33 +188,15 @@ def label_reader(table: Table, task: Task, column: str) -> Callable[[int, str, S
 
 
 def options_reader(table: Table, task: Task) -> Callable[[int, dict[str, Any]], tuple[str, ...]]:
-    columns = [table.require([name]) for name in task.spec.options or ()]
+    """For a file of responses: a function from a row to its options. Without them, any letter is one."""
+    names = task.spec.options
+    if names and not table.find(names):
+        log.warning("%s: there is no column %r, so only an option's letter counts.", table.origin, names[0])
+        return lambda line, row: tuple(LETTERS)
+    reader = OptionReader(table, task)
 
     def read(line: int, row: dict[str, Any]) -> tuple[str, ...]:
-        if not columns:
-            return ()
-        cells = [table.text(line, row, column) for column in columns]
-        options = cells if cells[1:] else _listed_options(cells[0])
-        while options and not options[-1]:
-            options.pop()
-        if not 2 <= len(options) <= len(LETTERS) or not all(options):
-            raise InputError(
-                f"{table.place(line)}: an item needs 2 to {len(LETTERS)} options with no gap, "
-                'in a column each or as a list such as ["yes", "no"].'
-            )
-        return tuple(options)
+        _, options = reader.read(line, row)
+        return options.texts or tuple(LETTERS if names else ())
 
     return read
-
-
-def _listed_options(cell: str) -> list[str]:
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            value = parse(cell)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        if isinstance(value, dict):  # {"text": [...], "label": [...]} or {"A": ..., "B": ...}
-            value = value.get("text", list(value.values()))
-        if isinstance(value, list | tuple):
-            return [cell_text(option.get("text") if isinstance(option, dict) else option) for option in value]
-    return [option.strip() for option in cell.split("|" if "|" in cell else "\n")]

@@ -2,24 +2,22 @@
 
 import gc
 import hashlib
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from selfinstruct.core.errors import InputError, counted, listed, log
+from selfinstruct.core.errors import InputError, counted, log
 from selfinstruct.core.types import Example
-from selfinstruct.corpus.examples import class_name, expected_columns, read_examples
+from selfinstruct.corpus.classes import classes_in
+from selfinstruct.corpus.examples import expected_columns, read_examples
+from selfinstruct.corpus.giveaways import input_giveaways
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.corpus.split import split_examples
-from selfinstruct.corpus.tables.table import Table
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.base import Task
-from selfinstruct.tasks.classification import Classification, label_key
-
-MAX_INFERRED_LABELS = 500
+from selfinstruct.tasks.classification import Classification
 
 
 @dataclass(frozen=True)
@@ -34,28 +32,33 @@ class Corpus:
 
 
 def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: Collection[str] = ()) -> Corpus:
+    spec, data = with_known_defaults(spec, data, sources)
     pool_source = data.source or data.demos or ""
-    task = resolve_task(spec, sources, pool_source)
+    task = resolve_task(spec, sources, pool_source, data.drop_labels)
     dropped: dict[str, dict[str, int]] = {}
 
     def read(source: str | None, columns: Collection[str] = ()) -> list[Example]:
         if source is None:
             return []
         with _without_collector():
-            reading = read_examples(sources.open(source, expected_columns(task)), task, columns)
+            reading = read_examples(sources.open(source, expected_columns(task)), task, columns, data.drop_labels)
         for drop in reading.drops():
             log.warning("%s: dropped %s.", reading.origin, drop)
         dropped[source] = {cause: len(lines) for cause, lines in reading.dropped.items()}
         return reading.examples
 
-    pool = read(pool_source, pool_columns)
     if data.source:
-        parts = split_examples(pool, data.split, stratified=bool(task.labels))
+        examples = read(data.source, [*pool_columns, *data.slices])
+        parts = split_examples(examples, data.split, stratified=bool(task.labels))
         pool, dev, test = parts["demos"], parts["dev"], parts["test"]
         if not test:
             raise InputError(f"{data.source}: too few rows or clusters to leave any for the test split.")
     else:
-        dev, test = read(data.dev), read(data.test)
+        pool = read(data.demos, pool_columns)
+        dev = read(data.dev)
+        test = read(data.test, data.slices)
+    for name, how in input_giveaways(task, test).items():
+        log.warning("The input %r %s, so a model may just copy it. If so, take it out of `task.inputs`.", name, how)
 
     tested = {example.key for example in test}
     held_out = tested | {example.key for example in dev}
@@ -71,6 +74,24 @@ def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: 
     return Corpus(task, kept, untested, test, test[: data.limit], tested, dropped)
 
 
+def with_known_defaults(spec: TaskSpec, data: Data, sources: DataSources) -> tuple[TaskSpec, Data]:
+    """Fill in what a known set brings: its task, unless the experiment describes one, and its own splits."""
+    known = sources.known(data.source or data.test or "")
+    if not known:
+        return spec, data
+    if spec.kind == "nli" and not spec.inputs:  # the default, or keys that only adjust it
+        spec = known.spec.model_copy(update=spec.model_dump(exclude_defaults=True, exclude={"kind"}))
+    data = data.model_copy(update={"drop_labels": [*data.drop_labels, *known.faulty_labels]})
+    if not data.source or ":" in data.source:
+        return spec, data
+    test = f"{data.source}:{known.test}"
+    if not known.demos:
+        return spec, data.model_copy(update={"source": test})
+    if "split" in data.model_fields_set:
+        raise InputError(f"data.split: {data.source} comes already split. To divide a split, name it: {test}.")
+    return spec, data.model_copy(update={"source": None, "demos": f"{data.source}:{known.demos}", "test": test})
+
+
 @contextmanager
 def _without_collector() -> Iterator[None]:
     """Pause the garbage collector. Rows hold no cycles, and searching half a million of them is slow."""
@@ -83,43 +104,14 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
-def resolve_task(spec: TaskSpec, sources: DataSources, source: str) -> Task:
+def resolve_task(spec: TaskSpec, sources: DataSources, source: str, drop_labels: Collection[str] = ()) -> Task:
     """The task, with the data's own classes where the experiment lists none."""
     if spec.kind == "classification" and spec.inputs and not spec.labels and not spec.options:
         names = (spec.label,) if spec.label else ("label", *Classification.synonyms["label"])
         table = sources.open(source, [*spec.inputs, *names])
-        labels = labels_in(table, table.require(names, "Name the column of labels in `task.label`."))
-        spec = spec.model_copy(update={"labels": {label: [] for label in labels}})
+        column = table.require(names, "Name the column of labels in `task.label`.")
+        spec = spec.model_copy(update={"labels": classes_in(table, column, drop_labels)})
     return make_task(spec)
-
-
-def labels_in(table: Table, column: str) -> list[str]:
-    if column in table.class_names:
-        return table.class_names[column]
-    labels = distinct_labels(class_name(table, column, table.text(*row, column)) for row in table.rows)
-    labels = [label for label in labels if label != column]
-    if not 2 <= len(labels) <= MAX_INFERRED_LABELS:
-        raise InputError(
-            f"{table.origin}: {column!r} has {counted(len(labels), 'distinct value')} ({listed(labels, 3)}), "
-            f"and a column of labels has 2 to {MAX_INFERRED_LABELS}. Name another column, or list `task.labels`."
-        )
-    if "-1" in labels and {"0", "1"} <= set(labels):
-        raise InputError(
-            f"{table.origin}: -1 in {column!r} may be a class or mean 'no label'. List the classes in `task.labels`."
-        )
-    return labels
-
-
-def distinct_labels(cells: Iterable[str]) -> list[str]:
-    """Each label once, in its most frequent spelling."""
-    spellings: dict[str, str] = {}
-    for cell, _ in sorted(Counter(cells).items(), key=lambda pair: (-pair[1], pair[0].swapcase())):
-        key = label_key(cell)
-        if key not in ("", "-"):
-            spellings.setdefault(key, key if key.lstrip("-").isdecimal() else " ".join(cell.split()))
-    if any(not key.lstrip("-").isdecimal() for key in spellings):
-        spellings.pop("-1", None)
-    return [spellings[key] for key in sorted(spellings)]
 
 
 def fingerprint(examples: Iterable[Example]) -> str:

@@ -11,12 +11,13 @@ from typing import Any
 from selfinstruct.core.errors import InputError, first_line, log, suggest
 from selfinstruct.core.files import replacing
 from selfinstruct.corpus.download import DownloadError, download
-from selfinstruct.corpus.known import KNOWN_SETS, PublishedFile
+from selfinstruct.corpus.known import KNOWN_SETS, KnownSet, PublishedFile
 from selfinstruct.corpus.tables.binary import read_frame
 from selfinstruct.corpus.tables.formats import read_table
+from selfinstruct.corpus.tables.nested import with_nested_fields
 from selfinstruct.corpus.tables.table import Table
 
-_SET_AND_SPLIT = re.compile(r"(\w[\w.-]+):([\w.-]+)")
+_SET_AND_SPLIT = re.compile(r"(\w[\w.-]+|bbh/[\w-]+):([\w.-]+)")
 _HUB_SET = re.compile(r"hf:((?:\w[\w.-]*/)?\w[\w.-]*(?::\w[\w.-]*)?):(\w[\w.-]*)")
 
 
@@ -27,48 +28,63 @@ class DataSources:
     locate: Callable[[str], Path] = Path
     frames: Mapping[str, Any] = field(default_factory=dict)
 
+    def known(self, source: str) -> KnownSet | None:
+        """The known set that a source names, with or without a split. A file of that name comes first."""
+        return None if self.locate(source).is_file() else KNOWN_SETS.get(source.partition(":")[0])
+
     def open(self, source: str, expected: Collection[str] = ()) -> Table:
         if source in self.frames:
-            return read_frame(self.frames[source], source)
-        first, *rest = (read_table(path, expected) for path in self._paths(source))
-        if not rest:
-            return first
-        rows = itertools.chain(first.rows, *(table.rows for table in rest))
-        return replace(first, origin=source, rows=rows)
-
-    def _paths(self, source: str) -> list[Path]:
+            return with_nested_fields(read_frame(self.frames[source], source))
         path = self.locate(source)
-        if path.is_file():
-            return [path]
-        if source in KNOWN_SETS:
-            raise InputError(f"{source}: name a split, such as {source}:{KNOWN_SETS[source].splits[-1]}.")
-        match = _HUB_SET.fullmatch(source) or _SET_AND_SPLIT.fullmatch(source)
-        if source.startswith("hf:") and not _HUB_SET.fullmatch(source):
-            raise InputError(f"{source}: write hf:OWNER/NAME:SPLIT or hf:OWNER/NAME:CONFIG:SPLIT.")
-        if not match:
-            return [path]
-        name, split = match.groups()
+        named = None if path.is_file() else _set_and_split(source)
+        if not named:
+            return read_table(path, expected)
+        name, split = named
         if self.data_dir and not self.data_dir.is_dir():
             raise InputError(f"--data-dir {self.data_dir}: there is no such folder.")
-        if copies := self._local(f"{name.replace(':', '/')}/{glob.escape(split)}.*"):
-            return copies[:1]
+        copy = self._local(f"{name.replace(':', '/')}/{glob.escape(split)}.*")
+        if copy:
+            return read_table(copy, expected)
         if source.startswith("hf:"):
-            return [self._from_hub(name, name, split)]
-        if name not in KNOWN_SETS:
-            raise InputError(f"{source}: there is no data set {name!r}. {suggest(name, KNOWN_SETS)}")
-        known = KNOWN_SETS[name]
-        if split not in known.splits:
-            raise InputError(f"{source}: {name} has no split {split!r}. {suggest(split, known.splits)}")
-        if known.hub:
-            return [self._from_hub(name, known.hub, split)]
-        return [self._published(name, split, file) for file in known.files[split]]
+            return read_table(self._from_hub(name, name, split), expected)
+        return self._open_known(name, split, expected)
 
-    def _local(self, pattern: str) -> list[Path]:
-        return sorted(self.data_dir.glob(pattern)) if self.data_dir else []
+    def _open_known(self, name: str, split: str, expected: Collection[str]) -> Table:
+        if name not in KNOWN_SETS:
+            raise InputError(f"{name}:{split}: there is no data set {name!r}. {suggest(name, KNOWN_SETS)}")
+        known = KNOWN_SETS[name]
+        if split == "dev" and "validation" in known.splits:
+            return self.open(f"{name}:validation", expected)
+        if split not in known.splits:
+            raise InputError(f"{name}:{split}: {name} has no split {split!r}. {suggest(split, known.splits)}")
+        if known.hub:
+            return read_table(self._from_hub(name, known.hub, split), expected)
+        paths = [self._published(name, split, file) for file in known.files[split]]
+        if split in known.readers:
+            return known.readers[split](paths)
+        tables = [read_table(path, expected) for path in paths]
+        if len(tables) == 1:
+            return tables[0]
+        rows = itertools.chain.from_iterable(table.rows for table in tables)
+        return replace(tables[0], origin=f"{name}:{split}", rows=rows)
+
+    def _local(self, *patterns: str) -> Path | None:
+        """The first file in the data folder that fits one of the patterns."""
+        if self.data_dir:
+            for pattern in patterns:
+                if copies := sorted(self.data_dir.glob(pattern)):
+                    return copies[0]
+        return None
 
     def _published(self, name: str, split: str, file: PublishedFile) -> Path:
-        if copies := self._local(file.name) or self._local(f"*/{file.name}"):
-            return copies[0]
+        """A copy under the publisher's own file name, or else a download."""
+        folder = name.partition("/")[0]
+        stem, _, ending = file.name.rpartition(".")
+        patterns = [f"{folder}/**/{file.name}"]
+        if stem not in ("train", "dev", "test"):  # outside its set's folder, test.csv may be any set's
+            patterns += [file.name, f"*/{file.name}"]
+        if copy := self._local(*patterns, f"{folder}/**/{stem}.head*.{ending}"):
+            return copy
         path = self.cache_dir / "data" / name / file.name
         if not path.exists():
             try:
@@ -98,6 +114,23 @@ class DataSources:
         with replacing(path) as draft:
             rows.to_parquet(draft)
         return path
+
+
+def _set_and_split(source: str) -> tuple[str, str] | None:
+    """The two parts of a source that names a set, or None for a path."""
+    if source in KNOWN_SETS:
+        known = KNOWN_SETS[source]
+        if len(known.splits) > 1:
+            raise InputError(f"{source}: name a split, such as {source}:{known.test}.")
+        return source, known.test
+    if re.fullmatch(r"bbh(?:/[\w-]+)?", source):
+        tasks = [name for name in KNOWN_SETS if name.startswith("bbh/")]
+        raise InputError(f"{source}: name a task of BIG-Bench Hard as bbh/TASK. {suggest(source, tasks)}")
+    match = _HUB_SET.fullmatch(source)
+    if source.startswith("hf:") and not match:
+        raise InputError(f"{source}: write hf:OWNER/NAME:SPLIT or hf:OWNER/NAME:CONFIG:SPLIT.")
+    match = match or _SET_AND_SPLIT.fullmatch(source)
+    return (match[1], match[2]) if match else None
 
 
 def _where_to_put(name: str, split: str) -> str:

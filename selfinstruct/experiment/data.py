@@ -3,9 +3,9 @@
 import math
 from typing import Self
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from selfinstruct.experiment.section import Section, Text, refusal
+from selfinstruct.experiment.section import Section, Text, Texts, refusal
 
 
 class Split(Section):
@@ -28,10 +28,14 @@ class Data(Section):
     dev: Text | None = None
     test: Text | None = None
     source: Text | None = None
-    """One source to split, in place of demos, dev and test."""
+    """One source to split, or a known set's name, in place of demos, dev and test."""
     split: Split = Split(dev=0.2, test=0.6)
     limit: PositiveInt | None = None
     """Use the first N usable test items."""
+    slices: Texts = Field(default_factory=list)
+    """Columns of the test items. Results are also given for each of their values."""
+    drop_labels: Texts = Field(default_factory=list)
+    """Rows with these labels are left out, and counted."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

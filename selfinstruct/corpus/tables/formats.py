@@ -9,6 +9,7 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.corpus.tables.binary import read_parquet
 from selfinstruct.corpus.tables.delimited import read_delimited
 from selfinstruct.corpus.tables.json_rows import read_json
+from selfinstruct.corpus.tables.nested import with_nested_fields
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.corpus.tables.workbook import read_workbook
 
@@ -18,7 +19,7 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     with open_bytes(path) as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        return read_parquet(path)
+        return with_nested_fields(read_parquet(path))
     if magic == b"PK\x03\x04":
         return read_workbook(path, expected)
     if magic == b"\xd0\xcf\x11\xe0":
@@ -29,5 +30,5 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     starts_as_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head)
     is_damaged_json = ".json" in path.name and '{"' in head.replace(" ", "")
     if starts_as_json or is_damaged_json:
-        return read_json(path, encoding)
+        return with_nested_fields(read_json(path, encoding))
     return read_delimited(path, encoding, expected)

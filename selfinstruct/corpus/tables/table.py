@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from selfinstruct.core.errors import InputError, listed
-from selfinstruct.core.text import name_key
+from selfinstruct.core.text import name_key, shortened
 
 MAX_FIELD_CHARACTERS = 1_000_000
 HEADER_SEARCH_ROWS = 50
@@ -27,6 +27,7 @@ class Table:
     rows: Iterator[Row]
     unit: str = "line"
     class_names: dict[str, list[str]] = field(default_factory=dict)
+    nested: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each dotted name, and the keys that lead to it
 
     def place(self, line: int) -> str:
         return f"{self.origin}, {self.unit} {line}"
@@ -34,7 +35,7 @@ class Table:
     def find(self, names: Iterable[str]) -> str | None:
         """The column for the first of `names` that is there, whatever its case and spacing."""
         for name in names:
-            matches = [column for column in self.columns if name_key(column) == name_key(name)]
+            matches = [column for column in (*self.columns, *self.nested) if name_key(column) == name_key(name)]
             if len(matches) > 1 and matches.count(name) != 1:
                 raise InputError(f"{self.origin}: {len(matches)} columns are named {name!r}. Rename all but one.")
             if matches:
@@ -45,14 +46,25 @@ class Table:
         column = self.find(names)
         if column is None:
             others = f" (or {listed(names[1:])})" if names[1:] else ""
+            present = [shortened(name, 60) for name in (*self.columns, *self.nested) if name]
+            if any(len(name.split()) > 4 for name in self.columns):
+                advice = f"If that is a row of data, the header is missing. {advice}"
             raise InputError(
                 f"{self.origin}: there is no column {names[0]!r}{others}. "
-                f"Its columns are: {listed(filter(None, self.columns), most=30)}. {advice}".strip()
+                f"Its columns are: {listed(present, most=30)}. {advice}".strip()
             )
         return column
 
+    def value(self, row: dict[str, Any], column: str) -> Any:
+        if column not in self.nested:
+            return row.get(column)
+        value: Any = row
+        for key in self.nested[column]:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
     def text(self, line: int, row: dict[str, Any], column: str) -> str:
-        text = cell_text(row.get(column))
+        text = cell_text(self.value(row, column))
         if len(text) > MAX_FIELD_CHARACTERS:
             raise InputError(f"{self.place(line)}: {column!r} is over {MAX_FIELD_CHARACTERS:,} characters long.")
         return text

@@ -1,0 +1,1 @@
+"""Guess a table's task from its cells, for `init` and `data`."""

@@ -1,0 +1,90 @@
+"""A table's first rows, column by column, and what kind of thing each column holds."""
+
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from selfinstruct.core.errors import InputError, listed
+from selfinstruct.core.text import shortened
+from selfinstruct.corpus.classes import grouped_spellings
+from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, is_bookkeeping, is_main_text
+from selfinstruct.corpus.tables.table import Table
+from selfinstruct.tasks.answers.numbers import parse_number
+
+NEARLY_ALL = 0.9  # of the rows: a few odd ones are mistakes, which reading the file will point out
+_SAMPLE_ROWS = 5000
+_WORDY = re.compile(r"[^\W\d]\S{0,40}\s|\s[^\W\d]|[^\W\x00-\u024f]{2}")
+_STRUCTURE = re.compile(r"""\[\s*[\[\]{"']|\{\s*["'}]""")
+
+
+def share(texts: Iterable[str], test: Callable[[str], object]) -> float:
+    """Of the texts, the part that passes the test."""
+    passed = [bool(test(text)) for text in texts]
+    return sum(passed) / max(1, len(passed))
+
+
+class Sample:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.rows = list(itertools.islice(table.rows, _SAMPLE_ROWS))
+        if not self.rows:
+            raise InputError(f"{table.origin}: there are no rows below the header.")
+        self.parents = {".".join(path[:-1]) for path in table.nested.values()}  # columns that only hold fields
+        self.cells = {column: self._column(column) for column in _in_file_order(table)}
+        self.filled = {column: [text for text in texts if text] for column, texts in self.cells.items()}
+
+    def _column(self, column: str) -> list[str]:
+        return [self.table.text(line, row, column) for line, row in self.rows]
+
+    def as_table(self) -> Table:
+        return replace(self.table, rows=iter(self.rows))
+
+    def content_columns(self) -> list[str]:
+        """Those that could play a part in a task."""
+        columns = [column for column, texts in self.filled.items() if texts and column not in self.parents]
+        return [column for column in columns if not is_bookkeeping(column)]
+
+    def classes(self, column: str) -> list[str]:
+        return list(grouped_spellings(Counter(self.filled[column])))
+
+    def is_structure(self, column: str) -> bool:
+        """Whether its cells are lists or mappings."""
+        return share(self.filled[column], _STRUCTURE.match) > 0.8
+
+    def is_prose(self, column: str) -> bool:
+        """Whether it is mostly words, and too varied to be a category."""
+        texts = self.filled[column]
+        is_varied = len(set(texts)) > min(20, len(texts) / 3) or self.usual_words(column) > 12
+        return is_varied and share(texts, _WORDY.search) > 1 / 3
+
+    def usual_words(self, column: str) -> float:
+        return statistics.median([len(text.split()) for text in self.filled[column]] or [0])
+
+    def check_header(self) -> None:
+        """Refuse a table whose first row is like the rows below it."""
+        names = [name for name in self.table.columns if name]
+        if any(map(is_main_text, names)) or self.table.find([*ANSWER_NAMES, *CLASS_NAMES]):
+            return
+        if any(len(name.split()) > 2 for name in names) and any(map(self._is_like_its_cells, names)):
+            raise InputError(
+                f"{self.table.origin}: the header is missing: the first row looks like data "
+                f"({listed((shortened(name, 30) for name in names), 6)}). "
+                "Add a row above it that names the columns, such as text,label or question,A,B,C,D,answer."
+            )
+
+    def _is_like_its_cells(self, name: str) -> bool:
+        others = [column for column in self.cells if column != name]
+        repeated_headers = min((self.cells[column].count(column) for column in others), default=0)
+        are_numbers = parse_number(name) and share(self.filled[name], parse_number) > 0.9
+        return bool(are_numbers) or self.filled[name].count(name) > repeated_headers
+
+
+def _in_file_order(table: Table) -> list[str]:
+    """The named columns, each followed by its nested fields."""
+    ordered = []
+    for column in filter(None, table.columns):
+        ordered += [column, *(name for name, path in table.nested.items() if path[0] == column)]
+    return ordered

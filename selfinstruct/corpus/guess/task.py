@@ -1,0 +1,156 @@
+"""From a table to the task that it sets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from selfinstruct.core.errors import InputError, listed
+from selfinstruct.corpus.classes import is_placeholder, loose_key
+from selfinstruct.corpus.examples import expected_columns, read_examples
+from selfinstruct.corpus.giveaways import giveaway
+from selfinstruct.corpus.guess.answers import answer_column, class_names_beside
+from selfinstruct.corpus.guess.choices import first_option, option_columns, question_with_options
+from selfinstruct.corpus.guess.inputs import needed_inputs, rationale_column, readable_columns
+from selfinstruct.corpus.guess.kinds import answer_kind
+from selfinstruct.corpus.guess.sample import Sample, share
+from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, CLUSTER_NAMES
+from selfinstruct.corpus.tables.table import Table
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.tasks import make_task
+
+_NLI = make_task(TaskSpec(kind="nli"))
+_MATH = make_task(TaskSpec(kind="math"))
+_YES_AND_NO = {"yes": ["true"], "no": ["false"]}
+
+LIKELY_COLUMNS = [*expected_columns(_NLI), *expected_columns(_MATH), *ANSWER_NAMES, *CLASS_NAMES]
+
+
+@dataclass(frozen=True)
+class Guess:
+    task: TaskSpec
+    drop_labels: list[str] = field(default_factory=list)
+    giveaways: dict[str, str] = field(default_factory=dict)  # columns kept from the model, and how each gives it away
+    unused: list[str] = field(default_factory=list)  # the other columns that play no part
+
+
+def guess_task(
+    table: Table, label: str | None = None, inputs: Sequence[str] | None = None, may_assume: bool = False
+) -> Guess:
+    """Guess from the table's first rows. A `label` or `inputs` that the user names is taken as it is."""
+    sample = Sample(table)
+    if not label:
+        sample.check_header()
+    label = table.require([label]) if label else None
+    named_inputs = [table.require([name]) for name in inputs or ()]
+    options = option_columns(sample)
+    if not named_inputs and not options and (pairs := _as_nli(sample, label)):
+        return pairs
+
+    label = label or answer_column(sample, options, named_inputs, may_assume)
+    cluster = table.find(CLUSTER_NAMES)
+    cluster = None if cluster == label else cluster
+    free = _other_columns(sample, [label, *options, *named_inputs, *filter(None, [cluster])])
+    readable = named_inputs or readable_columns(sample, free)
+    drop_labels = _placeholders(sample, label)
+    draft = _answer_spec(sample, label, readable, options, drop_labels)
+
+    giveaways = _giveaways(sample, draft, free, drop_labels)
+    harmless = [column for column in readable if column not in giveaways or draft.options == [column]]
+    chosen = named_inputs or needed_inputs(sample, harmless or readable[:1], label)
+    if not options and draft.options and draft.options[0] not in chosen:
+        chosen += draft.options
+    rest = [column for column in free if column not in chosen]
+    giveaways = {column: how for column, how in giveaways.items() if column in rest}
+    rationale = rationale_column(sample, giveaways, rest)
+    task = draft.model_copy(update={"inputs": chosen, "rationale": rationale, "cluster": cluster})
+    if task.kind == "math" and not named_inputs and chosen == [table.find(_MATH.column_names("question"))]:
+        task = task.model_copy(update={"inputs": None})
+    return Guess(task, drop_labels, giveaways, [column for column in rest if column not in (*giveaways, rationale)])
+
+
+def _other_columns(sample: Sample, taken: Sequence[str]) -> list[str]:
+    """The columns that are neither taken nor part of a record whose fields go together with a taken one."""
+    inside = tuple(f"{column}." for column in taken)
+    return [column for column in sample.content_columns() if column not in taken and not column.startswith(inside)]
+
+
+def _placeholders(sample: Sample, label: str) -> list[str]:
+    spellings = {loose_key(text): text for text in sample.filled[label] if len(text) < 20 and is_placeholder(text)}
+    return list(spellings.values())
+
+
+def _answer_spec(sample: Sample, label: str, inputs: list[str], options: list[str], dropped: list[str]) -> TaskSpec:
+    """The task as far as its answers decide it."""
+    if options:
+        first = first_option(sample, label, options)
+        return TaskSpec(inputs=inputs, label=label, options=options, first_option=first)
+    question = question_with_options(sample, label, inputs)
+    if question:
+        return TaskSpec(inputs=inputs, label=label, options=[question])
+    not_answers = {"-", loose_key(label), *map(loose_key, dropped)}
+    given = [text for text in sample.filled[label] if loose_key(text) not in not_answers]
+    kind = answer_kind(sample, label, given, inputs) if given else "classification"
+    are_truth_values = set(map(loose_key, given)) == {"true", "false"}
+    are_questions = any(share(sample.filled[column], lambda text: text.endswith("?")) > 0.5 for column in inputs)
+    labels = _YES_AND_NO if are_truth_values and are_questions else None
+    return TaskSpec(kind=kind, inputs=inputs, label=label, labels=labels)
+
+
+def _giveaways(sample: Sample, draft: TaskSpec, columns: Sequence[str], drop_labels: list[str]) -> dict[str, str]:
+    """Those of the columns that give the answer away, and how."""
+    inputs = draft.inputs or []
+    fullest = max(inputs, key=lambda column: (draft.options == [column], len(set(sample.filled[column]))))
+    trial = draft.model_copy(update={"inputs": [fullest]})
+    if draft.kind == "classification" and not draft.options:  # only the labels as text are needed
+        trial = trial.model_copy(update={"kind": "text", "labels": None})
+    examples = read_examples(sample.as_table(), make_task(trial), columns, drop_labels).examples
+    found = {}
+    for column in columns:
+        texts = [(example.columns or {})[column] for example in examples]
+        if how := giveaway(draft.kind, column, texts, examples):
+            found[column] = how
+    return found
+
+
+def _as_nli(sample: Sample, label: str | None) -> Guess | None:
+    """Sentence pairs are NLI unless their labels say otherwise."""
+    table = sample.table
+    if not all(table.find(_NLI.column_names(name)) for name in _NLI.inputs):
+        return None
+    usual = table.find(_NLI.column_names("label"))
+    found = label or (class_names_beside(sample, usual) if usual else _column_of_nli_names(sample))
+    if found and _has_other_classes(sample, found):
+        return None
+    if not found and table.find([*ANSWER_NAMES, *CLASS_NAMES]):
+        return None
+    task = TaskSpec(kind="nli", label=label or (None if found == usual else found))
+    if not found:
+        return Guess(task)
+    used = [table.find(_NLI.column_names(role)) for role in (*_NLI.inputs, "rationale")]
+    unused = _other_columns(sample, [found, *filter(None, used)])
+    return Guess(task, _placeholders(sample, found), unused=unused)
+
+
+def _column_of_nli_names(sample: Sample) -> str | None:
+    columns = [column for column in sample.content_columns() if share(sample.filled[column], _is_nli_name) >= 0.8]
+    if len(columns) > 1:
+        raise InputError(f"{sample.table.origin}: the labels could be in {listed(columns)}. Name one with --label.")
+    return columns[0] if columns else None
+
+
+def _has_other_classes(sample: Sample, label: str) -> bool:
+    """Whether the labels are not NLI's. A rare odd one is a typing mistake."""
+    names = sample.table.class_names.get(label) or sample.filled[label]
+    is_binary = len(names) > 50 and set(names) == {"0", "1"}
+    return bool(names) and (is_binary or share(names, _is_nli_label) < 0.8)
+
+
+def _is_nli_name(text: str) -> bool:
+    return len(text) > 4 and _is_nli_label(text)
+
+
+def _is_nli_label(text: str) -> bool:
+    try:
+        _NLI.read_label(text, ())
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,54 @@
+"""What a column's name suggests. Names settle only what its cells cannot."""
+
+import re
+
+ANSWER_NAMES = (
+    *("label", "gold_label", "answer", "answerKey", "target", "correct", "correct_answer", "correct_option"),
+    *("final_answer", "gold", "ground_truth", "answers.text", "answer.aliases", "answers", "labels", "result"),
+)
+CLASS_NAMES = ("class", "category", "intent", "sentiment", "queue")
+OPTION_NAMES = ("options", "choices", "endings", "question.choices")
+CLUSTER_NAMES = ("cluster", "group", "group_id", "thread", "thread_id", "conversation_id", "document_id")
+
+_QUESTION_WORDS = {"question", "problem", "input", "prompt", "query", "stem"}
+_PASSAGE_WORDS = {"passage", "context", "ctx", "article", "story", "paragraph", "document", "body", "text", "sentence"}
+_MESSAGE_WORDS = {"subject", "title", "message", "premise", "hypothesis"}
+_RATIONALE_WORDS = (
+    *("rationale", "explanation", "reasoning", "solution", "cot", "justification"),
+    *("facts", "equation", "decomposition"),
+)
+_BOOKKEEPING = re.compile(
+    r"(?:.*[ _.-])?(?:id|uid|qid|idx|index|no|number|date|time|url|email|at)\.?|unnamed.*|", re.IGNORECASE
+)
+
+
+def words_of(name: str) -> list[str]:
+    """`cot_content`, `cotContent` and `Cot content` have the same words."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def is_question(name: str) -> bool:
+    words = words_of(name)
+    if len(words) > 1 and words[-1] == "text":
+        words.pop()
+    return bool(words) and words[-1] in _QUESTION_WORDS
+
+
+def is_passage(name: str) -> bool:
+    words = words_of(name)
+    return len(words) == 1 and words[0] in _PASSAGE_WORDS
+
+
+def is_main_text(name: str) -> bool:
+    """Whether the name is that of something which a person is asked to read."""
+    return is_question(name) or is_passage(name) or name.lower() in _MESSAGE_WORDS
+
+
+def is_bookkeeping(name: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(name))
+
+
+def rationale_rank(name: str) -> int | None:
+    """How surely the name is that of a rationale, with 0 the surest; None if it is not."""
+    words = words_of(name)
+    return next((rank for rank, word in enumerate(_RATIONALE_WORDS) if word in words), None)

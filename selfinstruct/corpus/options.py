@@ -1,0 +1,125 @@
+"""A multiple-choice item's options, however its file writes them."""
+
+import ast
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from selfinstruct.corpus.tables.table import cell_text
+from selfinstruct.tasks.choice import LETTERS
+from selfinstruct.tasks.classification import label_key
+
+_TEXT_FIELDS = ("text", "option", "choice", "content", "value")
+_KEY_FIELDS = ("label", "key", "letter", "id")
+_MARK = re.compile(r"\(?([A-Za-z]|\d{1,2})(?: ?\)|[.:](?=\s))\s*")  # (A), A), A. or 1)
+_MARK_AT_LINE_START = re.compile(r"^[ \t*-]{0,4}\(?([A-Za-z])(?: ?\)|[.:](?=\s))", re.MULTILINE)
+_MARK_IN_LINE = re.compile(r"(?<!\S)\(?([A-Za-z])(?: ?\)|[.:](?=\s))")
+_HEADING = re.compile(r"(?:answer )?(?:options|choices):\Z", re.IGNORECASE)
+_CUE = re.compile(r"(?:answer|a):", re.IGNORECASE)
+
+
+class Options(NamedTuple):
+    texts: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # what the file calls them, where it says
+
+    def letter_of(self, key: str) -> str | None:
+        for letter, own in zip(LETTERS, self.keys, strict=False):
+            if label_key(own) == label_key(key):
+                return letter
+        return None
+
+
+def options_in_cells(cells: Sequence[str]) -> Options:
+    """From a column for each option, or from one cell that lists them all."""
+    texts, keys = (list(cells), []) if len(cells) > 1 else _listed(cells[0])
+    while texts and not texts[-1]:
+        texts.pop()
+    while marks := _marks(texts):  # some sets letter an option twice: A)A)34
+        keys = keys or [mark[1] for mark in marks]
+        texts = [text[mark.end() :] for text, mark in zip(texts, marks, strict=True)]
+    return Options(tuple(texts), tuple(keys))
+
+
+def split_question(text: str) -> tuple[str, Options]:
+    """Part a question from the lettered options that it lists. Without any, it stays whole."""
+    marks = _last_run(_MARK_AT_LINE_START, text) or _last_run(_MARK_IN_LINE, text)
+    if not marks:
+        return text, Options()
+    ends = [mark.start() for mark in marks[1:]]
+    texts = [text[mark.end() : end].strip() for mark, end in zip(marks, ends, strict=False)]
+    last, _, after = text[marks[-1].end() :].strip().partition("\n")
+    if marks[0].re is _MARK_IN_LINE:
+        texts = [option.rstrip(" ,;") for option in texts]
+    before = _HEADING.sub("", text[: marks[0].start()].rstrip()).rstrip()
+    question = before if _CUE.fullmatch(after.strip()) else f"{before}\n{after.strip()}".strip()
+    return question, Options((*texts, last.strip()))
+
+
+def parsed(cell: str) -> Any:
+    """The list or mapping that a cell holds as JSON or as Python prints it, or None."""
+    if not cell.startswith(("[", "{", "(", "'", '"')):
+        return None
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            value = parse(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if isinstance(value, list | tuple | dict):
+            return value
+    return None
+
+
+def _listed(cell: str) -> tuple[list[str], list[str]]:
+    """The texts of the options in one cell, and their keys."""
+    value = parsed(cell)
+    if value is None:
+        return _written_out(cell), []
+    if not isinstance(value, dict):
+        texts = [_field(option, _TEXT_FIELDS) if isinstance(option, dict) else option for option in value]
+        keys = [_field(option, _KEY_FIELDS) for option in value if isinstance(option, dict)]
+    elif isinstance(value.get("text"), list | tuple):  # {"text": [...], "label": [...]}
+        texts = value["text"]
+        keys = value["label"] if isinstance(value.get("label"), list | tuple) else []
+    else:  # {"A": ..., "B": ...}
+        texts = list(value.values())
+        keys = list(value)
+    has_keys = len(keys) == len(texts) and None not in keys
+    return [cell_text(text) for text in texts], [cell_text(key) for key in keys] if has_keys else []
+
+
+def _written_out(cell: str) -> list[str]:
+    if "|" in cell or "\n" in cell:
+        return [option.strip() for option in cell.split("|" if "|" in cell else "\n")]
+    before, options = split_question(cell)  # a) 38, b) 27
+    return [cell] if before else list(options.texts)
+
+
+def _field(option: dict[Any, Any], names: Sequence[str]) -> Any:
+    return next((option[name] for name in names if name in option), None)
+
+
+def _marks(texts: Sequence[str]) -> list[re.Match[str]]:
+    """The letters or numbers that open the options, if all have one and they run in order."""
+    marks = [mark for text in texts if (mark := _MARK.match(text)) and mark.end() < len(text)]
+    found = [mark[1].upper() for mark in marks]
+    numbers = [str(number) for number in range(1, len(texts) + 1)]
+    return marks if len(texts) > 1 and found in (list(LETTERS[: len(texts)]), numbers) else []
+
+
+def _last_run(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
+    """The last marks that run A, B, C and so on in one style, and do not stand inside another run's options."""
+    runs: list[list[re.Match[str]]] = []
+    newest: dict[str, list[re.Match[str]]] = {}  # by style, such as "()" or "."
+    for mark in pattern.finditer(text):
+        style = mark[0].strip().replace(mark[1], "")
+        if mark[1] in "Aa":
+            newest[style] = [mark]
+            runs.append(newest[style])
+        elif style in newest and ord(mark[1]) == ord(newest[style][-1][1]) + 1:
+            newest[style].append(mark)
+    last: list[re.Match[str]] = []
+    for run in runs:
+        if len(run) > 1 and (not last or run[0].start() > last[-1].start()):
+            last = run
+    return last
