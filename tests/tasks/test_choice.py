@@ -54,7 +54,14 @@ SUMS = ("$15", "30", "4.5", "120", "7", "8", "9", "10", "11", "0")
         ("It peels. The answer is (B).\n\nHere are the answers to the earlier questions: the answer is (A).", "B"),
         ("Answers to the previous questions:\nThe answer is (A).\n\nThis one peels. The answer is (B).", "B"),
         ("The answer is (A).\n\nThe answer is (D).\n\nThe answer is (B).", "B"),
+        ("It peels. The answer is (B).\n\nFinal Answer: The answer is (D).", "B"),
+        ("It peels. The answer is (B).\n\nFinal Answer: The answer is (A), (C), and (D).", "B"),
+        ("The answer is (B).\n\nFinal Answer: D", "D"),
+        ("The answer is B, C has needles.", "B"),
         # No choice is made.
+        ("The answer is (A, C).", None),
+        ("The answer is:\nA. oak\nD. larch", None),
+        ("Suppose we stand by the one that is the oak." + " We would see leaves on it." * 15, None),
         ("Plan B was to fell it. We then need the age of the", None),
         ("Vitamin C is found in the needles. Next consider the", None),
         ("The tree was kept at 20 °C.", None),
@@ -102,6 +109,10 @@ def test_options_that_are_numbers(response, answer):
 def test_a_letter_inside_an_options_text_is_no_letter():
     assert stated(CHOICE, "The answer is vitamin A.", ("vitamin C", "vitamin A")) == "B"
     assert stated(CHOICE, "The answer is A and B.", ("salt", "sand", "A and B")) == "C"
+
+
+def test_options_may_differ_only_in_case():
+    assert stated(CHOICE, "The answer is Co.", ("CO", "Co")) == "B"
 
 
 def test_options_may_be_their_own_letters():

@@ -34,9 +34,11 @@ _NONE_OF_THEM = re.compile(
     re.IGNORECASE,
 )
 _ONLY_A_HEADING = re.compile(r"\W*final answer\W*the answer is\W*", re.IGNORECASE)
+_SECOND_CHOICE = re.compile(r"[.) ]*[,\n] ?\(?(?P<letter>[A-Z])\b(?P<rest>.*)")
 _FEW_WORDS_LEFT = re.compile(r"\S{0,20}+(?: \S{1,20}+){0,3}\s{0,20}")
 _ONLY_A_UNIT = re.compile(r"(?: (?!(?:and|so|or|but|which|then|the|in|to|of|for|is|we)\b)[a-z]{1,12})?\s{0,20}")
 _SHORT = 40  # characters
+_A_FEW_SENTENCES = 300
 
 
 def stated_choice(text: str, options: Mapping[str, str], explicit_only: bool) -> Answer | None:
@@ -64,6 +66,7 @@ class _Reader:
     def counted_claims(self) -> list[Claim]:
         found = claims(self.text, self.mentions)
         counted = self._without_echoed_demonstration([claim for claim in found if self._counts(claim)])
+        counted = self._with_pairs_hedged(counted)
         for announcement in announcements(self.text):
             late = self._late_claim(announcement, found)
             if late:
@@ -81,10 +84,28 @@ class _Reader:
 
     def _without_echoed_demonstration(self, counted: list[Claim]) -> list[Claim]:
         """In "The answer is (A). Final answer: The answer is (E).", the second is a recap: nothing led to it."""
-        if len(counted) < 2 or counted[-2].force != Force.STATEMENT or counted[-2].denied:
+        statements = [claim for claim in counted if claim.force == Force.STATEMENT]
+        if len(statements) < 2 or statements[-2].denied:
             return counted
-        is_echo = _ONLY_A_HEADING.fullmatch(self.text, counted[-2].answer.end, counted[-1].answer.start)
-        return counted[:-1] if is_echo else counted
+        first, second = (claim.answer for claim in statements[-2:])
+        if not _ONLY_A_HEADING.fullmatch(self.text, first.end, second.start):
+            return counted
+        return [claim for claim in counted if claim is not statements[-1]]
+
+    def _with_pairs_hedged(self, counted: list[Claim]) -> list[Claim]:
+        paired = set()
+        for index, claim in enumerate(counted):
+            if claim.force == Force.STATEMENT and self._has_a_second_choice(claim.answer):
+                paired |= {index, index + 1}
+        return [replace(claim, hedged=True) if index in paired else claim for index, claim in enumerate(counted)]
+
+    def _has_a_second_choice(self, mention: Answer) -> bool:
+        """Whether another letter is listed with this one, as in "(A, C)", or on the next line."""
+        own_text = self.options.get(mention.label, "")
+        second = _SECOND_CHOICE.match(self.text[mention.end : mention.end + 600].replace(own_text, "", 1))
+        if not second or second["letter"] == mention.label or second["letter"] not in self.options:
+            return False
+        return second["rest"].strip(" .)") in ("", self.options[second["letter"]].strip(" .)"))
 
     def _walk(self) -> set[Answer]:
         """The letters that head the steps of a walk through the options."""
@@ -131,7 +152,8 @@ class _Reader:
         if concludes and mention.start <= self.first_word:
             return True
         if not any(map(str.isdigit, self.options[mention.label])):
-            return (concludes and self.is_finished) or self._ends_response(mention)
+            is_near_the_end = self.is_finished and len(self.text) - mention.end < _A_FEW_SENTENCES
+            return (concludes and is_near_the_end) or self._ends_response(mention)
         if self.text.endswith(("=", "= ", "= $"), 0, mention.start) and _ONLY_A_UNIT.fullmatch(self.text, mention.end):
             return True  # the working ends in it
         is_result = _FEW_WORDS_LEFT.fullmatch(self.text, mention.end)

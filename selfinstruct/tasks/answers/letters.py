@@ -76,7 +76,8 @@ def find_option_texts(text: str, options: Mapping[str, str]) -> list[Answer]:
         wanted = _lowered(option).strip().removesuffix(".").removeprefix("$")
         if len(wanted) > 1 or wanted.isdigit() or not wanted.isascii():
             found += [Answer(letter, start, start + len(wanted)) for start in _places(lowered, wanted)]
-    return found
+    # Of options that differ only in case, such as "CO" and "Co", the one that is spelt alike comes first.
+    return sorted(found, key=lambda mention: text[mention.start : mention.end] not in options[mention.label])
 
 
 def _lowered(text: str) -> str:
