@@ -114,50 +114,34 @@ class Batches:
         log.info("The provider's queue has no room for that batch. It goes in parts of %s.", f"{self._part_size:,}")
 
     def _collect(self, receipt: Receipt, waiting: set[str], is_new: bool) -> Generator[BatchReply, None, bool]:
-        """Wait for a batch, and take what it settles out of `waiting`. True if the queue had no room for it.
-
-        What an earlier run's batch leaves unanswered stays waiting. What a new one does fails, or it could go on for
-        ever.
-        """
+        """Wait for a batch, and take what it settles out of `waiting`. True if the queue had no room for it."""
         wanted = [name for name in receipt.ids if name in waiting]
         log.info(
             "Waiting for batch %s (%s). It can take a day; Ctrl-C is safe, and the same command collects it.",
             receipt.batch_id,
             counted(len(wanted), "request"),
         )
-        replies: dict[str, Any] = {}
-        batch = fault = None
-        try:
-            batch = self.api.finished(str(receipt.batch_id))
-            self.api.download(batch, wanted, replies)
-        except Fault as caught:
-            fault = caught
-
-        for name in wanted:
-            if name in replies:
-                waiting.remove(name)
-                yield BatchReply(name, replies[name], receipt.dropped)
-        if fault and fault.status != 404:
-            self.receipts.strike_off(receipt, replies.keys() & set(wanted))
+        results = self.api.results(str(receipt.batch_id), wanted)
+        answered = [name for name in wanted if name in results.replies]
+        for name in answered:
+            waiting.remove(name)
+            yield BatchReply(name, results.replies[name], receipt.dropped)
+        if results.fault:
+            self.receipts.strike_off(receipt, set(answered))
             file = self.receipts.file_of(receipt)
-            raise RunError(f"{_failed(fault)} Run again to collect it, or delete {file} to pay for the rest again.")
+            advice = f"Run again to collect it, or delete {file} to pay for the rest again."
+            raise RunError(f"{_failed(results.fault)} {advice}")
         self.receipts.strike_off(receipt, set(wanted))
+        if results.queue_full:
+            return True
 
         unanswered = [name for name in wanted if name in waiting]
-        errors = getattr(getattr(batch, "errors", None), "data", None) or []
-        if unanswered and any(error.code == "token_limit_exceeded" for error in errors):
-            return True
-        if fault or batch is None:
-            cause = f"the server has lost batch {receipt.batch_id} or its results"
-        else:
-            messages = "; ".join(str(error.message) for error in errors[:3])
-            cause = self.api.client.redacted(f"the batch is {batch.status}, with no reply. {messages}")
-        if is_new:
+        if is_new:  # these fail, or they could be submitted for ever
             for name in unanswered:
                 waiting.remove(name)
-                yield BatchReply(name, Fault("batch", cause), receipt.dropped)
+                yield BatchReply(name, Fault("batch", results.why_unanswered), receipt.dropped)
         elif unanswered:
-            log.warning("%s will be sent again: %s", counted(len(unanswered), "request"), cause)
+            log.warning("%s will be sent again: %s", counted(len(unanswered), "request"), results.why_unanswered)
         return False
 
 

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import openai
@@ -22,8 +23,18 @@ _OVER = ("completed", "failed", "expired", "cancelled")
 T = TypeVar("T")
 
 
+@dataclass
+class BatchResults:
+    """What could be had of a batch."""
+
+    replies: dict[str, Any] = field(default_factory=dict)  # the server's reply, or a Fault, by the request's name
+    why_unanswered: str = ""
+    queue_full: bool = False  # the batch never ran, as it was over the quota of enqueued tokens
+    fault: Fault | None = None  # what kept the rest from being fetched, this time
+
+
 class BatchApi:
-    """Each method raises a Fault once its retries are spent."""
+    """One endpoint's Batch API. A call that has spent its retries gives a Fault."""
 
     def __init__(self, client: Client, retries: int) -> None:
         self.client = client
@@ -47,7 +58,25 @@ class BatchApi:
         """The id of a batch for a receipt's file. Each try looks first, as an earlier one's answer may be lost."""
         return self._call(lambda: self._find(receipt) or self._create(receipt))
 
-    def finished(self, batch_id: str) -> Any:
+    def results(self, batch_id: str, wanted: list[str]) -> BatchResults:
+        """Wait for a batch and fetch its replies. Those that have arrived are kept, whatever fails after."""
+        results = BatchResults()
+        try:
+            batch = self._finished(batch_id)
+            self._call(lambda: self._download(batch, wanted, results.replies))
+        except Fault as fault:
+            if fault.status == 404:
+                results.why_unanswered = f"the server has lost batch {batch_id} or its results"
+            else:
+                results.fault = fault
+            return results
+        errors = getattr(batch.errors, "data", None) or []
+        messages = "; ".join(str(error.message) for error in errors[:3])
+        results.why_unanswered = self.client.redacted(f"the batch is {batch.status}, with no reply. {messages}")
+        results.queue_full = any(error.code == "token_limit_exceeded" for error in errors)
+        return results
+
+    def _finished(self, batch_id: str) -> Any:
         """The batch, once it is over."""
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         pause = 0.25
@@ -59,10 +88,6 @@ class BatchApi:
                 raise RunError(f"batch {batch_id} is long overdue. The same command goes on waiting for it.")
             pause = min(_LONGEST_POLL_SECONDS, 2 * pause)
             time.sleep(pause)
-
-    def download(self, batch: Any, wanted: Iterable[str], replies: dict[str, Any]) -> None:
-        """Put a reply or a Fault in `replies` for each id. What has arrived stays there, whatever fails after."""
-        self._call(lambda: self._download(batch, wanted, replies))
 
     def _call(self, call: Callable[[], T]) -> T:
         return self._retrying(self.client.translating()(call))
