@@ -6,7 +6,7 @@ import unicodedata
 from selfinstruct.core.text import folded
 from selfinstruct.core.types import Answer
 from selfinstruct.tasks.answers.markup import boxes
-from selfinstruct.tasks.answers.sentences import announcements, declines, has_words, sentence_end
+from selfinstruct.tasks.answers.sentences import announcements, declines, has_words, last_sentence_start, sentence_end
 
 _ARTICLES = ("a", "an", "the")
 _LATEX_TEXT = re.compile(r"\\(?:text\w{0,2}|math\w{2})\b")
@@ -19,6 +19,12 @@ _REASON = re.compile(r",? because\b|, (?:since|as|which|who|so|but)\b| [–—] 
 _NO_PHRASE = re.compile(
     r"correct (?:because|since|as)\b|(?:based|derived|obtained|found) (?:on|by|from|in)\b|as follows"
 )
+_SUBJECT = re.compile(
+    r"(?i:the|it|this|that|his|her|their|its)\b.*? (?:is|was|are|were) (?:called |named |known as )?"
+    r"(?!(?:\w+ed|\w+en|born|built) (?:by|in|on|at) )"
+    r"|.*? (?:is|was|are|were) (?:\w+ed|\w+en|born|built) (?:by|in|on|at) "
+)
+_CONCLUDES = re.compile(r"\s*(?:So|Therefore|Thus|Hence),? ")
 _PROSE = re.compile(r":\W*\Z|\b(?:let|sure|okay|think|is|are)\b", re.IGNORECASE)
 _NEGATED = re.compile(r"not\b")
 _MOST_WORDS_ALONE = 5
@@ -43,10 +49,16 @@ def _is_mark(sign: str) -> bool:
 
 
 def stated_phrase(text: str, explicit_only: bool = False) -> Answer | None:
-    """The last announced phrase; else the response's one sentence, one bold phrase, or a short line of its own."""
+    """The last announced phrase; else the response's one sentence, bold phrase or conclusion, or a line of its own."""
     span = _announced(text)
     if span is None and not explicit_only:
-        span = _only_sentence(text) or _only_bold(text) or _short_last_line(text) or _short_opening(text)
+        span = (
+            _only_sentence(text)
+            or _only_bold(text)
+            or _conclusion(text)
+            or _short_last_line(text)
+            or _short_opening(text)
+        )
     if span is None:
         return None
     start, end = span
@@ -62,7 +74,11 @@ def last_phrase(text: str) -> str | None:
 
 
 def _announced(text: str) -> tuple[int, int] | None:
-    spans = [_phrase(text, start, end) for start, end, _ in announcements(text) if not _NO_PHRASE.match(text, start)]
+    spans = []
+    for start, end, is_final in announcements(text):
+        predicate = _predicate(text, start, end) if is_final else None
+        if not _NO_PHRASE.match(text, start):
+            spans.append(predicate or _phrase(text, start, end))
     boxed = boxes(text)
     if boxed and not (spans and spans[-1][0] > boxed[-1][1]):
         return boxed[-1]
@@ -84,7 +100,18 @@ def _only_sentence(text: str) -> tuple[int, int] | None:
     end = sentence_end(text, start)
     if has_words(text, end):
         return None
-    return _only_bold(text) or _phrase(text, start, end)
+    return _only_bold(text) or _predicate(text, start, end) or _phrase(text, start, end)
+
+
+def _conclusion(text: str) -> tuple[int, int] | None:
+    lead = _CONCLUDES.match(text, last_sentence_start(text))
+    return _predicate(text, lead.end(), sentence_end(text, lead.end())) if lead else None
+
+
+def _predicate(text: str, start: int, end: int) -> tuple[int, int] | None:
+    """What a whole sentence says of its subject: "Lima" in "The capital of Peru is Lima"."""
+    subject = _SUBJECT.match(text, start, end)
+    return _phrase(text, subject.end(), end) if subject and not declines(text[start:end]) else None
 
 
 def _only_bold(text: str) -> tuple[int, int] | None:
