@@ -11,8 +11,9 @@ import jinja2
 from selfinstruct.corpus.guess.task import Guess
 from selfinstruct.corpus.load import Corpus
 from selfinstruct.experiment.condition import Condition
+from selfinstruct.models.local.hardware import choose_device
 
-LOCAL_MODEL = "auto:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _MOST_CLASSES_FOR_SHOTS = 10
 _FIRST_LIMIT = 200
 _TYPED_WORDS = ("null", "true", "false", "yes", "no", "on", "off")  # other YAML tools would not read these as text
@@ -39,7 +40,7 @@ def experiment_text(
         is_divided=is_divided,
         corpus=corpus,
         limit=_FIRST_LIMIT,
-        model=target or LOCAL_MODEL,
+        model=target or _local_model(),
         size="shots: 1" if condition.examples is None else f"examples: {condition.examples}",
         has_rationales=all(example.rationale for example in corpus.pool),
     )
@@ -54,6 +55,12 @@ def first_condition(corpus: Corpus) -> Condition:
         return Condition(shots=1)
     wanted = max(4, min(len(labels), 16))
     return Condition(examples=min(len(pool), wanted))
+
+
+def _local_model() -> str | dict[str, str]:
+    if choose_device(None) == "cpu":
+        return {"backend": "transformers", "model": _LOCAL_MODEL, "quantization": "int8"}
+    return f"auto:{_LOCAL_MODEL}"
 
 
 def _yaml(value: Any) -> str:

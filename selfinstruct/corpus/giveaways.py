@@ -68,8 +68,9 @@ def _excess(cases: Sequence[_Case], test: Callable[[str, str, str], bool]) -> fl
     total = 0
     for text, example in cases:
         among = list(LETTERS[: len(example.options)]) or labels
-        wrong = among[among.index(example.label) - 1]
-        total += test(text, *_names(example, example.label)) - test(text, *_names(example, wrong))
+        right = example.label[0] if example.options else example.label  # an option that is repeated has two letters
+        wrong = among[among.index(right) - 1]
+        total += test(text, *_names(example, right)) - test(text, *_names(example, wrong))
     return total / len(cases)
 
 

@@ -8,6 +8,7 @@ import yaml
 
 import selfinstruct
 from selfinstruct import InputError
+from selfinstruct.experiment.load import load
 from tests.corpus.files import write_jsonl
 from tests.support import shared
 
@@ -72,6 +73,7 @@ ROWS = {
         lambda n: {"question": f"Where is inn {n}?", "answers": {"text": [TOWNS[n], "there"], "start": [0, 1]}},
         {"kind": "text", "label": "answers.text"},
     ),
+    "dates": (lambda n: {"question": f"When did inn {n} open?", "answer": f"1990-05-{n + 1:02}"}, {"kind": "text"}),
     "ratings": (
         lambda n: {"review": f"Visit {n} was fine.", "stars": n % 5 + 1},
         {"kind": None, "labels": ["1", "2", "3", "4", "5"]},
@@ -87,6 +89,10 @@ ROWS = {
     "options counted from one": (
         lambda n: {"sentence": f"Cup {n} fell.", "option1": "up", "option2": "down", "answer": n % 2 + 1},
         choice(["sentence"], "answer", ["option1", "option2"], first_option=1),
+    ),
+    "a repeated option": (
+        lambda n: {"question": f"Who lays egg {n}?", "A": "hen", "B": "cow", "C": "hen", "answer": "hen"},
+        choice(["question"], "answer", ["A", "B", "C"]),
     ),
     "options known only by the answer": (
         lambda n: {
@@ -123,6 +129,7 @@ def test_the_cells_decide(kind):
         (lambda n: {"text": f"Note {n} here", "team": TOPICS[n % 3], "urgent": n % 2}, "could be in team, urgent"),
         (lambda n: {"text": f"Note {n} here", "labels": TOPICS[: n % 3 + 1]}, "several values in a row"),
         (lambda n: {"question": f"Why {n}?", "answer": f"Reason {n} goes on and on " * 9}, "too long"),
+        (lambda n: {"question": f"Half of {2 * n + 1}?", "answer": f"{n},5"}, "line 1: unknown label '0,5'"),
         (lambda n: {"question": f"Way {n}?", "options": ["a b", "c", "d"], "label": n % 2 + 1}, "from 0 or from 1"),
         (lambda n: {"problem": f"Sum {n}?", "type": TOPICS[n % 3], "solution": f"So it is {n}"}, "with --label"),
     ],
@@ -152,10 +159,30 @@ def test_a_known_set_keeps_its_own_splits():
     assert selfinstruct.plan("out.yaml", data_dir=shared("data"), limit=1).prompts
 
 
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [
+        ("cpu", {"backend": "transformers", "model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "quantization": "int8"}),
+        ("cuda", "auto:HuggingFaceTB/SmolLM2-1.7B-Instruct"),
+    ],
+)
+def test_the_local_default_is_in_8_bits_on_a_cpu(device, expected, monkeypatch):
+    monkeypatch.setattr("selfinstruct.api.init_file.choose_device", lambda asked: device)
+    path = selfinstruct.init(table(ROWS["ratings"][0]))
+    experiment = yaml.safe_load(path.read_text())
+    assert experiment["target"] == experiment["helper"] == expected
+    assert load(path).experiment.helper.quantization == ("int8" if device == "cpu" else None)
+
+
 def test_it_replaces_no_file():
     source = table(ROWS["ratings"][0])
     Path("selfinstruct.schema.json").write_text("mine")
-    schema = selfinstruct.init(source, out="first.yaml").read_text().partition("\n")[0].rpartition("=")[2]
+    schema = (
+        selfinstruct.init(source, target="openai:any", out="first.yaml")
+        .read_text()
+        .partition("\n")[0]
+        .rpartition("=")[2]
+    )
     assert Path("selfinstruct.schema.json").read_text() == "mine" and "$defs" in Path(schema).read_text()
     Path("link.yaml").symlink_to("elsewhere.yaml")
     for taken in (source, "first.yaml", "link.yaml"):

@@ -30,8 +30,8 @@ def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequ
                 f"Name one of {listed(sample.content_columns(), 30)} with --label."
             )
         return "text"
-    numbers = [number for answer in answers if (number := parse_number(answer.rpartition("####")[2].strip()))]
-    if len(numbers) == len(answers):
+    numbers = [number for answer in answers if (number := _number(answer))]
+    if len(numbers) >= NEARLY_ALL * len(answers):
         asked_for = any(share(sample.filled[column], _ASKS_FOR_A_NUMBER.search) > 0.5 for column in inputs)
         return "math" if _are_quantities(numbers, label, asked_for) else "classification"
     is_mostly_numbers = len(numbers) > len(answers) / 2 and len(set(answers)) > 10
@@ -45,6 +45,12 @@ def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequ
             "Name a column of classes, numbers or short answers with --label."
         )
     return "text"
+
+
+def _number(answer: str) -> str | None:
+    """A decimal comma counts here, so that the math task can refuse it by name."""
+    text = answer.rpartition("####")[2].strip()
+    return parse_number(text) or parse_number(text.replace(",", "."))
 
 
 def _is_named_as_answer(label: str) -> bool:
