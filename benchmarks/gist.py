@@ -13,16 +13,17 @@ import torch
 import selfinstruct
 from benchmarks.harness import save, start
 from benchmarks.workload import experiment
-from selfinstruct.api.gist import trainable
-from selfinstruct.core.types import Request
+from selfinstruct.api.setup import prompter_for
+from selfinstruct.experiment.load import load
 from selfinstruct.methods.compression.artefacts import read_tensors
 from selfinstruct.methods.compression.compressors import compressor
-from selfinstruct.methods.compression.conditions import Compressions
 from selfinstruct.methods.compression.curriculum import Curriculum
 from selfinstruct.methods.compression.masked import embedded, read
 from selfinstruct.methods.compression.teacher import Teacher, divergence
-from selfinstruct.runs.demonstrations import Demonstrations
-from selfinstruct.runs.study import Study
+from selfinstruct.methods.compression.training import trainable
+from selfinstruct.runs.designs import design_of
+from selfinstruct.runs.options import open_models
+from selfinstruct.runs.study import open_study
 
 SOFT_TOKENS = (18, 6, 2)
 UNSEEN_PREFIXES = 24
@@ -31,13 +32,15 @@ FIRST_UNSEEN = 1_000_000  # training numbers its prefixes from 0
 
 def prepared(settings, method):
     """Train, then give the study, its artefacts of this method, and a teacher."""
-    study = Study(settings, {})
-    study.variants = [v for v in study.variants if not v.condition.compress or v.condition.compress.method == method]
-    kept = {variant.group: study.experiment.conditions[variant.group] for variant in study.variants}
-    selfinstruct.gist_train(settings, set={"conditions": kept})
-    models = study.completer()
-    needs = list({need.path: need for need in Compressions(study, Demonstrations(study), models).needs()}.values())
-    return study, needs, Teacher(trainable(needs[0].model, models), models)
+    loaded = load(settings)
+    groups = [v.group for v in loaded.grid.variants if v.condition.compress and v.condition.compress.method == method]
+    kept = {name: own for name, own in loaded.experiment.conditions.items() if name == groups[0]}
+    overrides = {"conditions": kept, "baseline": None}
+    selfinstruct.gist_train(settings, set=overrides)
+    study = open_study(load(settings, overrides), {})
+    models = open_models(study.loaded, {})
+    specs = prompter_for(design_of(study), models).compressor.specs()
+    return study, specs, Teacher(trainable(specs[0].model, models), models)
 
 
 def mean_kl(teacher, lessons, logits_of):
@@ -54,10 +57,10 @@ def cut_kl(teacher, lessons, tokens):
     return mean_kl(teacher, lessons, logits)
 
 
-def learned_kl(teacher, need, lessons, *sources):
+def learned_kl(teacher, spec, lessons, *sources):
     """For each list of `sources`: the KL when each lesson gets the stand-in for its source's prefix."""
-    with compressor(need.record["method"], teacher.model, [0] * need.record["tokens"]) as student:
-        student.restore(read_tensors(need.path))
+    with compressor(spec.recipe["method"], teacher.model, [0] * spec.recipe["tokens"]) as student:
+        student.restore(read_tensors(spec.path))
         for lenders in (dict(zip(lessons, each, strict=True)) for each in sources):
 
             def logits(lesson, lenders=lenders):
@@ -69,35 +72,35 @@ def learned_kl(teacher, need, lessons, *sources):
 def soft():
     settings = experiment(items=48)
     settings["conditions"]["cell"]["compress"] = [{"method": "soft", "tokens": tokens} for tokens in SOFT_TOKENS]
-    study, needs, teacher = prepared(settings, "soft")
-    first = needs[0]
-    requests = [Request(first.layout.prompt(first.prefix, item), first.sampling) for item in study.corpus.items]
+    study, specs, teacher = prepared(settings, "soft")
+    first = specs[0]
+    requests = [first.prompt.request(item) for item in study.corpus.items]
     lessons = teacher.lessons([requests[n : n + 6] for n in range(0, len(requests), 6)])
     control, curve = cut_kl(teacher, lessons, 0), []
-    for need in needs:
-        tokens, (kl,) = need.record["tokens"], learned_kl(teacher, need, lessons, lessons)
+    for spec in specs:
+        tokens, (kl,) = spec.recipe["tokens"], learned_kl(teacher, spec, lessons, lessons)
         sizes = {"tokens": tokens, "compression": len(lessons[0].prefix) / tokens}
         curve.append(sizes | {"gap_closed": 1 - kl / control, "kl": kl, "kl_cut": cut_kl(teacher, lessons, tokens)})
     return curve[0] | {"kl_no_prefix": control, "curve": curve, "items": len(requests)}
 
 
 def gist():
-    study, (need,), teacher = prepared("gist", "gist")
-    curriculum, items = Curriculum(study, need), study.corpus.items
+    study, (spec,), teacher = prepared("gist", "gist")
+    curriculum, items = Curriculum(study, spec), study.corpus.items
     groups = defaultdict(list)
     for draw in (0, 1):  # the second has the same wording and other demonstrations
         for n in range(UNSEEN_PREFIXES):
             groups[draw].append(curriculum.varied(FIRST_UNSEEN + n, items[4 * n : 4 * n + (1 if draw else 4)], draw))
     lessons, twins = teacher.lessons(groups[0]), teacher.lessons(groups[1])
-    kl, control, twin = learned_kl(teacher, need, lessons, lessons, lessons[1:] + lessons[:1], twins)
+    kl, control, twin = learned_kl(teacher, spec, lessons, lessons, lessons[1:] + lessons[:1], twins)
     return {
-        "tokens": need.record["tokens"],
-        "compression": fmean(len(lesson.prefix) for lesson in lessons) / need.record["tokens"],
+        "tokens": spec.recipe["tokens"],
+        "compression": fmean(len(lesson.prefix) for lesson in lessons) / spec.recipe["tokens"],
         "gap_closed": 1 - kl / control,
         "kl": kl,
         "kl_other_gist": control,
         "kl_gist_of_same_wording": twin,
-        "kl_cut": cut_kl(teacher, lessons, need.record["tokens"]),
+        "kl_cut": cut_kl(teacher, lessons, spec.recipe["tokens"]),
         "kl_no_prefix": cut_kl(teacher, lessons, 0),
         "prefixes": len(lessons),
     }

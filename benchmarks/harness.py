@@ -63,11 +63,11 @@ def in_own_process(module: str, *arguments: object, environment: str = ".venv") 
 
 
 def save(name: str, figures: dict[str, Any]) -> None:
-    from selfinstruct.runs.record import hardware
+    from selfinstruct.runs.manifest import hardware
 
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    machine = hardware() | {"processor": named[1] if named else platform.processor()}
+    machine = hardware().model_dump() | {"processor": named[1] if named else platform.processor()}
     text = json.dumps(figures | {"hardware": machine}, indent=2)
     (ROOT / "results" / f"{name}.json").write_text(text + "\n")
     print(text)

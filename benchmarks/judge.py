@@ -11,9 +11,10 @@ from sklearn.metrics import roc_auc_score
 import selfinstruct
 from benchmarks.harness import ROOT, peak_memory_gb, published_file, save, start
 from selfinstruct.corpus.examples import content_key
+from selfinstruct.experiment.load import load
 from selfinstruct.methods.judge.cases import case_of
 from selfinstruct.methods.judge.judge import Judge
-from selfinstruct.runs.study import Study
+from selfinstruct.runs.study import open_study
 
 RATINGS_URL = (
     "https://raw.githubusercontent.com/allenai/few_shot_explanations/"
@@ -71,7 +72,7 @@ def main() -> None:
     print(selfinstruct.judge_train(EXPERIMENT, ratings=ratings, examples=EXAMPLES, out=folder, overwrite=True))
     trained = time.monotonic()
 
-    study = Study(EXPERIMENT, {})
+    study = open_study(load(EXPERIMENT), {})
     judge, items = Judge.load(folder, study.task), study.corpus.items
     cases = [case for item in items if (case := case_of(item, item.rationale, study.task))]
     about = judge.record["about"]

@@ -12,10 +12,12 @@ from benchmarks.synthetic import LABELS, experiment, sentence
 
 
 def draw(folder: str) -> dict[str, Any]:
-    from selfinstruct.runs.study import Study
+    from selfinstruct.experiment.load import load
+    from selfinstruct.runs.designs import design_of
+    from selfinstruct.runs.study import open_study
 
     started = time.perf_counter()
-    Study(experiment(folder, "openai:unused", seeds=[0, 1, 2]), {})
+    design_of(open_study(load(experiment(folder, "openai:unused", seeds=[0, 1, 2])), {}))
     return {"seconds": time.perf_counter() - started}
 
 

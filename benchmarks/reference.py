@@ -19,7 +19,7 @@ CONTRASTS = {
 
 def by_seed(run: selfinstruct.Run) -> TextTable:
     results = run._results
-    rows = [[place[1], *map(percent, results.scores(place).mean(axis=0))] for place in results.places]
+    rows = [[place[1], *map(percent, results.board.tally(place).headline.mean(axis=0))] for place in results.places]
     return TextTable(
         f"Accuracy in % with each seed ({results.rule} rule)", ["condition", *map(str, results.seeds)], rows
     )
@@ -31,13 +31,17 @@ def side_effects(run: selfinstruct.Run) -> TextTable:
     responses = responses.assign(length=responses.response.str.len(), unanswered=100 * responses.predicted.isna())
     rows = []
     for measure in ("length", "unanswered"):
-        values = responses.pivot(index="id", columns=["condition", "seed"], values=measure).loc[list(results.item_rows)]
+        values = responses.pivot(index="id", columns=["condition", "seed"], values=measure).loc[
+            list(results.board.item_rows)
+        ]
         scale = max(1, values.max(axis=None))  # the test takes scores from 0 to 1
-        for row in (row for row in results.summary if row["baseline"]):
-            own, baseline = (values[row[key]].to_numpy() / scale for key in ("condition", "baseline"))
-            found = paired_difference(own, baseline, results.clusters)
+        for row in results.summary:
+            if not row.baseline:
+                continue
+            own, baseline = (values[name].to_numpy() / scale for name in (row.condition, row.baseline))
+            found = paired_difference(own, baseline, results.board.clusters)
             delta, low, high = (points(scale * value / 100) for value in (found.delta, found.low, found.high))
-            rows.append(([row["condition"], measure, delta, f"{low}, {high}"], found.p_value))
+            rows.append(([row.condition, measure, delta, f"{low}, {high}"], found.p_value))
     corrected = holm([p_value for _, p_value in rows])
     return TextTable(
         f"Against the baseline: characters, and % unanswered ({results.rule} rule; p corrected within this table)",

@@ -65,7 +65,7 @@ def scoring() -> dict[str, Any]:
         for task in (make_task(TaskSpec(kind=kind)) for kind in ("nli", "math")):
             for unit in units:
                 started = time.perf_counter()
-                task.judge(unit * (size // len(unit)))
+                task.read_response(unit * (size // len(unit)))
                 worst = max(worst, time.perf_counter() - started)
         figures[f"{size} characters"] = {"seconds": round(worst, 2)}
     return figures

@@ -25,5 +25,8 @@ from .core.types import Request as Request
 from .experiment.schema import json_schema as json_schema
 from .models import register_backend as register_backend
 from .models.backend import Backend as Backend
+from .prompting.ablations import register_ablation as register_ablation
+from .prompting.sources.base import RationaleSource as RationaleSource
+from .prompting.sources.base import register_source as register_source
 from .tasks import register_task as register_task
 from .tasks.base import Task as Task

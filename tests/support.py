@@ -10,7 +10,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
+from selfinstruct.cli.commands import app
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models import make_backend
@@ -78,6 +80,13 @@ def saved(experiment, path="experiment.yaml"):
 
 def cli(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def command_line(*arguments, exit_code=0):
+    """What a command prints. It runs in this process, which is quicker than `cli`."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result.stdout
 
 
 def wait_until(condition, seconds=180):

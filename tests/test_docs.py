@@ -40,11 +40,22 @@ def test_experiments_load(text):
     assert load(SMALLEST | parse(text, "docs").value).grid.variants
 
 
-def test_every_key_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    sections = (Experiment, TaskSpec, Data, Condition, Search, Model, Generation)
-    keys = {key for section in sections for key in section.model_fields}
-    assert {key for key in keys if not re.search(rf"`{key}\b", manual)} == set()
+@pytest.mark.parametrize(
+    ("section", "pages"),
+    [
+        (Experiment, ["experiment"]),
+        (Condition, ["experiment"]),
+        (Generation, ["experiment"]),
+        (Data, ["data", "experiment"]),
+        (TaskSpec, ["your-own-data", "scoring"]),
+        (Search, ["search"]),
+        (Model, ["models", "local-models"]),
+    ],
+)
+def test_every_key_has_a_row_on_its_page(section, pages):
+    manual = "".join(page.read_text() for page in PAGES if page.stem in pages)
+    first_cells = " ".join(re.findall(r"^\|([^|]*)\|", manual, re.M))
+    assert set(section.model_fields) - set(re.findall(r"`(\w+)`", first_cells)) == set()
 
 
 def test_links_lead_somewhere():

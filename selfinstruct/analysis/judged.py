@@ -1,38 +1,56 @@
 """Join a judge's stored scores to a run's rows. They are keyed by text, so they stay true as the run grows."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from selfinstruct.analysis.measures import mean
 from selfinstruct.core.hashing import digest
-from selfinstruct.runs.folder import Record, Rows
-
-Row = dict[str, Any]
-_SCORES = tuple(f"{score}{control}" for score in ("masked", "quality") for control in ("", "_moved", "_dummy"))
+from selfinstruct.core.rows import DemoRow, ItemRow, JudgedRow, Response, RunRecord
 
 
-def judged_texts(record: Record) -> Iterator[tuple[str, Row, Row, str]]:
-    """For each response and demonstration: its key, its row, the row with its item, and its text."""
-    items = {item["id"]: item for item in record.items}
-    responses = ((row, items[row["id"]], row["response"]) for row in record.responses)
-    demos = ((row, row, row["rationale"] or "") for row in record.demos)
-    for row, item, text in (*responses, *demos):
-        yield digest([item["inputs"], item["label"], text])[:20], row, item, text
+@dataclass(frozen=True, slots=True)
+class JudgedMeasures:
+    with_rationale: float | None
+    masked: float | None
+    masked_moved: float | None
+    masked_dummy: float | None
+    quality: float | None
+    quality_moved: float | None
+    quality_dummy: float | None
+    demo_masked: float | None
+    demo_quality: float | None
 
 
-def add_scores(record: Record) -> None:
-    """A row without a rationale gets None; one that is not judged yet gets nothing."""
-    stored = {row["text"]: row for row in record.judged}
-    for key, row, _, _ in judged_texts(record):
-        for name in _SCORES:
-            row.pop(name, None)
-        if key in stored:
-            row |= {name: stored[key].get(name) for name in _SCORES}
+def text_key(item: ItemRow | DemoRow, text: str) -> str:
+    return digest([item.inputs, item.label, text])[:20]
 
 
-def judged_measures(responses: Rows, demos: Rows) -> Row:
-    return {
-        "with_rationale": mean(row["masked"] is not None for row in responses if "masked" in row),
-        **{name: mean(row.get(name) for row in responses) for name in _SCORES},
-        **{f"demo_{name}": mean(row.get(name) for row in demos) for name in ("masked", "quality")},
-    }
+class JudgedTexts:
+    """Finds a response's or a demonstration's scores, or None where it is not judged yet."""
+
+    def __init__(self, record: RunRecord) -> None:
+        self._rows = {row.text: row for row in record.judged}
+        self._items = {item.id: item for item in record.items}
+
+    def of_response(self, response: Response) -> JudgedRow | None:
+        if not self._rows:
+            return None
+        return self._rows.get(text_key(self._items[response.id], response.completion.text))
+
+    def of_demo(self, demo: DemoRow) -> JudgedRow | None:
+        return self._rows.get(text_key(demo, demo.rationale or ""))
+
+    def measures(self, responses: Sequence[Response], demos: Sequence[DemoRow]) -> JudgedMeasures:
+        answered = list(filter(None, map(self.of_response, responses)))
+        shown = list(filter(None, map(self.of_demo, demos)))
+        return JudgedMeasures(
+            with_rationale=mean(row.masked is not None for row in answered),
+            masked=mean(row.masked for row in answered),
+            masked_moved=mean(row.masked_moved for row in answered),
+            masked_dummy=mean(row.masked_dummy for row in answered),
+            quality=mean(row.quality for row in answered),
+            quality_moved=mean(row.quality_moved for row in answered),
+            quality_dummy=mean(row.quality_dummy for row in answered),
+            demo_masked=mean(row.masked for row in shown),
+            demo_quality=mean(row.quality for row in shown),
+        )

@@ -1,39 +1,59 @@
 """Self-consistency: one answer from the several samples of an item."""
 
 from collections import Counter, defaultdict
-from operator import itemgetter
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from selfinstruct.analysis.grading import Graded, Grader, Vote
 from selfinstruct.analysis.measures import mean
-from selfinstruct.runs.folder import Rows
-
-_RULES = ("predicted", "predicted_stated", "predicted_last_word")
 
 
-def votes(rows: Rows, size: int) -> Rows:
-    """A row for each item and seed that has all its samples. Each of these gets its `vote` and `confidence`."""
-    by_item: dict[tuple[int, str], Rows] = defaultdict(list)
-    for row in sorted(rows, key=itemgetter("sample")):
-        by_item[row["seed"], row["id"]].append(row)
-    return [_vote(samples) for samples in by_item.values() if len(samples) == size]
+@dataclass(frozen=True, slots=True)
+class VoteMeasures:
+    accuracy_one_sample: float | None
+    confidence: float | None
+    confidence_right: float | None
+    confidence_wrong: float | None
+    tied: float | None
 
 
-def _vote(samples: Rows) -> dict[str, Any]:
-    """Unanswered samples abstain. A tie goes to the answer of the earliest sample, as a Counter keeps that order."""
-    tallies = {rule: Counter(row[rule] for row in samples if row[rule] is not None).most_common() for rule in _RULES}
-    answers = {rule: tally[0][0] if tally else None for rule, tally in tallies.items()}
-    most, runner_up, *_ = *(count for _, count in tallies["predicted"]), 0, 0
-    for row in samples:
-        row |= {"vote": answers["predicted"], "confidence": most / len(samples)}
-    spokesman = next(row for row in samples if row["predicted"] == answers["predicted"])
-    return spokesman | answers | {"samples": samples, "tied": most == runner_up > 0}
+def majority(answers: Sequence[str | None]) -> Vote:
+    """The most frequent answer. Unanswered samples abstain, and a tie goes to the earliest."""
+    tally = Counter(answer for answer in answers if answer is not None).most_common()
+    if not tally:
+        return Vote(None, confidence=0.0, tied=False)
+    winner, count = tally[0]
+    tied = len(tally) > 1 and tally[1][1] == count
+    return Vote(winner, count / len(answers), tied)
 
 
-def vote_measures(voted: Rows) -> dict[str, float | None]:
-    return {
-        "accuracy_one_sample": mean(row["predicted"] == row["label"] for vote in voted for row in vote["samples"]),
-        "confidence": mean(vote["confidence"] for vote in voted),
-        "confidence_right": mean(vote["confidence"] for vote in voted if vote["predicted"] == vote["label"]),
-        "confidence_wrong": mean(vote["confidence"] for vote in voted if vote["predicted"] != vote["label"]),
-        "tied": mean(vote["tied"] for vote in voted),
-    }
+def votes(samples: Sequence[Graded], size: int, grader: Grader) -> list[Graded]:
+    """The outcome for each item and seed that has all its samples."""
+    by_item: dict[tuple[int, str], list[Graded]] = defaultdict(list)
+    for sample in sorted(samples, key=lambda sample: sample.response.sample or 0):
+        by_item[sample.response.seed, sample.response.id].append(sample)
+    return [_outcome(own, grader) for own in by_item.values() if len(own) == size]
+
+
+def _outcome(samples: list[Graded], grader: Grader) -> Graded:
+    """Each rule holds its own vote. The first sample with the winning answer speaks for all."""
+    extractions = [sample.grade.extraction for sample in samples]
+    vote = majority([each.predicted for each in extractions])
+    spokesman = next(sample for sample in samples if sample.grade.predicted == vote.answer)
+    extraction = replace(
+        spokesman.grade.extraction,
+        predicted_stated=majority([each.predicted_stated for each in extractions]).answer,
+        predicted_last_word=majority([each.predicted_last_word for each in extractions]).answer,
+    )
+    return Graded(spokesman.response, grader.grade(extraction, spokesman.grade.label), vote, tuple(samples))
+
+
+def vote_measures(outcomes: Sequence[Graded]) -> VoteMeasures:
+    held = [(outcome.vote, outcome.grade.right) for outcome in outcomes if outcome.vote]
+    return VoteMeasures(
+        accuracy_one_sample=mean(sample.grade.right for outcome in outcomes for sample in outcome.samples),
+        confidence=mean(vote.confidence for vote, _ in held),
+        confidence_right=mean(vote.confidence for vote, right in held if right),
+        confidence_wrong=mean(vote.confidence for vote, right in held if not right),
+        tied=mean(vote.tied for vote, _ in held),
+    )

@@ -1,67 +1,97 @@
 """`compare`: pair the items of two runs."""
 
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from selfinstruct.analysis.intervals import Scores
-from selfinstruct.analysis.results import Place, Results, comparison, correct_together
+from selfinstruct.analysis.comparisons import Comparison, Contrast, compare_together
+from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.scoreboard import Tally
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, counted, listed
+from selfinstruct.core.rows import Json, Place, as_json
 from selfinstruct.core.text import differences
-from selfinstruct.reports.sentences import findings
-from selfinstruct.reports.tables import CONDITION, DIFFERENCE, Document, shown, table
+from selfinstruct.reports.findings import ONE_SEED, findings
+from selfinstruct.reports.tables import CONDITION, DIFFERENCE, Column, Document, percent, table
+
+
+@dataclass(frozen=True)
+class ComparedRow:
+    condition: str
+    first_target: str
+    second_target: str
+    first: float
+    second: float
+    comparison: Comparison
+
+
+_COLUMNS: list[Column[ComparedRow]] = [
+    CONDITION,
+    ("first", lambda row: percent(row.first)),
+    ("second", lambda row: percent(row.second)),
+    *DIFFERENCE,
+]
 
 
 def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
     """The second run minus the first, for each condition that both have, under the first's scoring rule."""
     run_a = report(first)
-    run_b = report(second, scoring=run_a._results.rule)
-    a, b = run_a._results, run_b._results
+    a = run_a._results
+    run_b = report(second, scoring=a.rule)
+    b = run_b._results
     item_order = _same_items(run_a, run_b)
-    if not (seeds := [seed for seed in a.seeds if seed in b.seeds]):
+    seeds = [seed for seed in a.seeds if seed in b.seeds]
+    if not seeds:
         raise InputError(f"The runs share no seed ({listed(a.seeds)} against {listed(b.seeds)}), so nothing pairs.")
 
-    def aligned(results: Results, place: Place, items: list[int]) -> list[Scores]:
-        columns = [results.seeds.index(seed) for seed in seeds]
-        return [scores[np.ix_(items, columns)] for scores in results.both_scores(place)]
-
-    rows: list[dict[str, Any]] = []
+    pairs = {}
     for place_a, place_b in _pairs(a, b):
-        scores_a, scores_b = (aligned(a, place_a, list(range(len(item_order)))), aligned(b, place_b, item_order))
-        if (both := ~np.isnan(scores_a[0] + scores_b[0])).any():
-            names = {"condition": place_b[1], "first_target": place_a[0], "second_target": place_b[0]}
-            means = {"first": float(scores_a[0][both].mean()), "second": float(scores_b[0][both].mean())}
-            rows.append(names | means | comparison(scores_b, scores_a, a.clusters))
+        tally_a = _aligned(a, place_a, list(range(len(item_order))), seeds)
+        pairs[place_a, place_b] = _aligned(b, place_b, item_order, seeds), tally_a
+    rows = []
+    for (place_a, place_b), comparison in compare_together(pairs, a.board.clusters).items():
+        scores_b, scores_a = (tally.headline for tally in pairs[place_a, place_b])
+        both = ~np.isnan(scores_a + scores_b)
+        means = float(scores_a[both].mean()), float(scores_b[both].mean())
+        rows.append(ComparedRow(place_b[1], place_a[0], place_b[0], *means, comparison))
     if not rows:
-        raise InputError(
-            f"The runs share no answered condition: {listed(a.conditions)} against {listed(b.conditions)}."
-        )
-    correct_together(rows)
+        names_a, names_b = listed(a.manifest.conditions), listed(b.manifest.conditions)
+        raise InputError(f"The runs share no answered condition: {names_a} against {names_b}.")
 
-    notes = [
+    document = _document(rows)
+    document.notes.append(
         f"First: {run_a.path}. Second: {run_b.path}. Paired on {counted(len(item_order), 'item')} and "
         f"{counted(len(seeds), 'seed')}, where both have a response; {a.rule} rule."
-    ]
-    notes += [f"Differs: {change}" for change in differences(_described(a), _described(b))] or ["Their settings agree."]
-    tables, found = [], []
-    targets = list(dict.fromkeys((row["first_target"], row["second_target"]) for row in rows))
-    for pair in targets:
-        own = [row for row in rows if (row["first_target"], row["second_target"]) == pair]
-        title = " → ".join(dict.fromkeys(pair))
-        columns = [CONDITION, ("first", shown("first")), ("second", shown("second")), *DIFFERENCE]
-        tables.append(table(f"{title}: accuracy in %", own, columns))
-        found += findings([row | {"baseline": "the first run", "target": title} for row in own], len(targets) > 1)
+    )
+    changes = [f"Differs: {change}" for change in differences(_described(a), _described(b))]
+    document.notes += changes or ["Their settings agree."]
     if len(seeds) == 1:
-        found.append("With one seed, this holds for these demonstrations only.")
-    return Summary(rows, Document("Comparison", tables, notes, found))
+        document.findings.append(ONE_SEED)
+    return Summary([as_json(row) for row in rows], document)
+
+
+def _document(rows: list[ComparedRow]) -> Document:
+    by_targets = defaultdict(list)
+    for row in rows:
+        by_targets[" → ".join(dict.fromkeys([row.first_target, row.second_target]))].append(row)
+    document = Document("Comparison", [])
+    for title, own in by_targets.items():
+        document.tables.append(table(f"{title}: accuracy in %", own, _COLUMNS))
+        contrasts = [Contrast(title, row.condition, "the first run", row.comparison) for row in own]
+        document.findings += findings(contrasts, name_targets=len(by_targets) > 1)
+    return document
+
+
+def _aligned(results: Results, place: Place, items: list[int], seeds: list[int]) -> Tally:
+    return results.board.tally(place).part(items, [results.seeds.index(seed) for seed in seeds])
 
 
 def _same_items(first: Run, second: Run) -> list[int]:
     """The second run's row for each of the first's items. Items are matched by text and label, not by id."""
-    a, b = ([(item["key"], item["label"]) for item in run._results.record.items] for run in (first, second))
+    a, b = ([(item.key, item.label) for item in run._results.record.items] for run in (first, second))
     if sorted(a) != sorted(b):
         raise InputError(
             f"The runs' test items differ, so they cannot be paired: {first.path} has {len(a):,}, {second.path} has "
@@ -72,15 +102,17 @@ def _same_items(first: Run, second: Run) -> list[int]:
 
 
 def _pairs(a: Results, b: Results) -> list[tuple[Place, Place]]:
-    """Like target with like where the runs share any, and otherwise each with each."""
+    """The places to compare: like target with like where the runs share any, and otherwise each with each."""
     if len(a.places) == len(b.places) == 1:
         return [(a.places[0], b.places[0])]
-    shared = set(a.manifest["targets"]) & set(b.manifest["targets"])
+    shared = set(a.manifest.targets) & set(b.manifest.targets)
     return [(x, y) for x in a.places for y in b.places if x[1] == y[1] and (x[0] == y[0] or not shared)]
 
 
-def _described(results: Results) -> dict[str, Any]:
+def _described(results: Results) -> Json:
     manifest = results.manifest
-    settings = manifest["settings"] | {key: manifest[key] for key in ("templates", "packages", "hardware")}
-    targets = list(settings["target"].values())
-    return dict(settings, seeds=results.seeds, target=targets[0] if len(targets) == 1 else settings["target"])
+    described = manifest.settings | manifest.model_dump(include={"templates", "packages", "hardware"})
+    described["seeds"] = results.seeds
+    if len(described["target"]) == 1:
+        (described["target"],) = described["target"].values()
+    return described

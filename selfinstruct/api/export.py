@@ -1,15 +1,16 @@
 """`export`: a run's prompt, for use elsewhere."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from selfinstruct.api.run import Run, report
+from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import InputError, log, suggest
 from selfinstruct.core.files import json_text, save_text
-from selfinstruct.core.types import Message, Prefix, Prompt
-from selfinstruct.prompting.portable import escaped, item_template
-from selfinstruct.runs.folder import Record, Rows
+from selfinstruct.core.rows import Response, RunRecord
+from selfinstruct.core.types import Prompt
+from selfinstruct.prompting.portable import as_template
+from selfinstruct.runs.stored_prompts import stored_prompt
 
 
 def export(
@@ -25,44 +26,54 @@ def export(
     """Chat messages as JSON, or raw text: a `str.format` template, or with `item` that item's own prompt."""
     if format not in (None, "json", "text"):
         raise InputError(f"--format {format}: choose json or text.")
-    record = report(run)._results.record
-    rows = _narrowed(record.responses, "condition", condition or ("searched" if "search" in record.manifest else None))
-    rows = _narrowed(rows, "target", target)
-    rows = _narrowed(rows, "seed", rows[0]["seed"] if seed is None else seed)
-    prompt = record.prompt_of(_narrowed(rows, "id", item)[0] if item else rows[0])
-    if prompt.prefix.compression:
-        raise InputError(f"{rows[0]['condition']} is compressed, so no text equals its prompt. Export the full one.")
-    text = _written(prompt if item else _as_template(prompt.prefix, record, rows), format)
-    log.info("This is the prompt of %s with seed %s, for %s.", *(rows[0][k] for k in ("condition", "seed", "target")))
+    record = find_folder(run).read()
+    if not record.responses:
+        raise InputError("The run has no responses yet, so no prompt was sent.")
+    if record.manifest.search:
+        condition = condition or "searched"
+    rows = _narrowed(record.responses, "condition", condition, lambda row: row.condition)
+    rows = _narrowed(rows, "target", target, lambda row: row.target)
+    rows = _narrowed(rows, "seed", rows[0].seed if seed is None else seed, lambda row: row.seed)
+    if item:
+        rows = _narrowed(rows, "item", item, lambda row: row.id)
+    first = rows[0]
+    sent = record.prompt_of(first)
+    if sent.prefix.compression:
+        raise InputError(f"{first.condition} is compressed, so no text equals its prompt. Export the full one.")
+    text = _written(sent if item else _template(record, rows), format)
+    log.info("This is the prompt of %s with seed %s, for %s.", first.condition, first.seed, first.target)
     if out:
         save_text(Path(out).expanduser(), text)
     return text
 
 
-def _narrowed(rows: Rows, column: str, value: Any) -> Rows:
-    flag, present = "item" if column == "id" else column, _distinct(row[column] for row in rows)
-    if not present:
-        raise InputError("The run has no responses yet, so no prompt was sent.")
-    if value is None and len(present) > 1:
-        raise InputError(f"The run has more than one {flag}, so name one with --{flag}. {suggest('', present)}")
-    if value is not None and str(value) not in present:
-        raise InputError(f"--{flag} {value}: the run has no response for it. {suggest(str(value), present)}")
-    return [row for row in rows if value is None or str(row[column]) == str(value)]
+def _narrowed(rows: list[Response], flag: str, wanted: object, value: Callable[[Response], object]) -> list[Response]:
+    """The rows with the value that a flag names. Without one, they must all agree."""
+    present = list(dict.fromkeys(str(value(row)) for row in rows))
+    if wanted is None:
+        if len(present) > 1:
+            raise InputError(f"The run has more than one {flag}, so name one with --{flag}. {suggest('', present)}")
+        return rows
+    if str(wanted) not in present:
+        raise InputError(f"--{flag} {wanted}: the run has no response for it. {suggest(str(wanted), present)}")
+    return [row for row in rows if str(value(row)) == str(wanted)]
 
 
-def _distinct(values: Iterable[Any]) -> list[str]:
-    return list(dict.fromkeys(map(str, values)))
-
-
-def _as_template(prefix: Prefix, record: Record, rows: Rows) -> Prompt:
-    items = {item["id"]: item for item in record.items}
-    if not (template := item_template([(items[row["id"]], row["suffix"]) for row in rows])):
+def _template(record: RunRecord, rows: list[Response]) -> Prompt:
+    items = {item.id: item.example() for item in record.items}
+    first = rows[0]
+    prompt = stored_prompt(record, first)
+    if prompt:
+        template = prompt.template(list(items.values()))
+    else:  # all that is known of its wording is what was sent
+        sent = [(items[row.id], row.suffix) for row in rows]
+        template = as_template(record.prefixes[first.prefix], sent, sent)
+    if not template:
         raise InputError(
-            f"The template of {rows[0]['condition']} does more than fill in fields, so no plain template equals it. "
-            f"Export one item's prompt instead, such as with --item {rows[0]['id']}."
+            f"The template of {first.condition} does more than fill in fields, so no plain template equals it. "
+            f"Export one item's prompt instead, such as with --item {first.id}."
         )
-    turns = tuple(Message(turn.role, escaped(turn.content)) for turn in prefix.turns)
-    return Prompt(Prefix(prefix.chat, turns, escaped(prefix.text)), template)
+    return template
 
 
 def _written(prompt: Prompt, format: str | None) -> str:

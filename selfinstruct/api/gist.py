@@ -5,49 +5,40 @@ from typing import Unpack
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.experiment.load import ExperimentSource
-from selfinstruct.experiment.local_settings import VLLM_OPTIONS
-from selfinstruct.experiment.model import Model
-from selfinstruct.methods.compression.conditions import Compressions
-from selfinstruct.models.completer import Completer
-from selfinstruct.models.local.transformers import Transformers
+from selfinstruct.methods.compression.serving import CompressedConditions
 from selfinstruct.reports.tables import Document
-from selfinstruct.runs.demonstrations import Demonstrations
-from selfinstruct.runs.study import Options, Study
+from selfinstruct.runs.designs import design_of
+from selfinstruct.runs.options import Options, load_with, open_models
+from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.study import open_study
 
 
 def gist_train(experiment: ExperimentSource, **options: Unpack[Options]) -> Summary:
     """Train each artefact that the experiment's `compress` conditions need and the cache folder lacks."""
-    from selfinstruct.methods.compression.curriculum import Curriculum
-    from selfinstruct.methods.compression.teacher import Teacher
-    from selfinstruct.methods.compression.training import train
+    from selfinstruct.methods.compression.training import train_missing
 
-    study = Study(experiment, options)
-    if not any((how := variant.condition.compress) and how.method != "cut" for variant in study.variants):
+    study = open_study(load_with(experiment, options), options)
+    methods = {variant.condition.compress.method for variant in study.variants if variant.condition.compress}
+    if not methods - {"cut"}:
         raise InputError(f"{study.loaded.origin}: no condition has `compress` with the method gist or soft.")
-    teacher: Teacher | None = None
-    demos, rows = Demonstrations(study), []
-    with study.completer() as models:
+    assignments = design_of(study).assignments()
+    with open_models(study.loaded, options) as models:
         models.cluster = None  # training needs the model in this process
-        compressions = Compressions(study, demos, models)
-        demos.ask_helpers(models)
-        for need in {need.path: need for need in compressions.needs()}.values():
-            if is_new := not need.path.exists():
-                backend = trainable(need.model, models)
-                teacher = teacher if teacher and teacher.backend is backend else Teacher(backend, models)
-                train(teacher, teacher.lessons(Curriculum(study, need).groups()), need.record, need.path)
-            about = {key: need.record[key] for key in ("method", "tokens")}
-            rows.append({"target": need.model.title, **about, "path": str(need.path), "new": is_new})
-    if problems := demos.problems():
-        raise RunError(" ".join(problems))
-    notes = [
-        f"{r['method']}, {r['tokens']} tokens, {'trained' if r['new'] else 'already there'}: {r['path']}" for r in rows
-    ]
+        prompter = Prompter(study, assignments, models)
+        compressed = CompressedConditions(prompter, assignments)
+        prompter.write_rationales(assignments)
+        specs = compressed.specs()
+        trained = train_missing(specs, study, models)
+    if prompter.writer.failed:
+        raise RunError(f"Not all is trained, for want of {prompter.writer.failures()}")
+
+    rows = []
+    notes = []
+    for spec in specs:
+        method, tokens = spec.recipe["method"], spec.recipe["tokens"]
+        is_new = spec.path in trained
+        rows.append(
+            {"target": spec.model.title, "method": method, "tokens": tokens, "path": str(spec.path), "new": is_new}
+        )
+        notes.append(f"{method}, {tokens} tokens, {'trained' if is_new else 'already there'}: {spec.path}")
     return Summary(rows, Document(study.experiment.name, [], notes))
-
-
-def trainable(model: Model, models: Completer) -> Transformers:
-    """The same model under transformers, whichever backend serves it."""
-    settings = model.model_dump(exclude_unset=True, exclude=VLLM_OPTIONS) | {"backend": "transformers"}
-    backend = models.backend(Model.model_validate(settings))
-    assert isinstance(backend, Transformers)
-    return backend

@@ -1,17 +1,19 @@
 """`judge train` and `judge score`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
-from selfinstruct.api.run import Run, report
+from selfinstruct.api.run import Run, find_folder
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError
+from selfinstruct.core.manifest import JudgeNote
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.reports.judge import training_document
-from selfinstruct.runs.folder import RunFolder
-from selfinstruct.runs.runner import write_run
-from selfinstruct.runs.study import Options, Study
+from selfinstruct.methods.judge.report import training_document
+from selfinstruct.runs.designs import design_of
+from selfinstruct.runs.options import Options, load_with, open_models
+from selfinstruct.runs.study import open_study
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.base import Task
 
@@ -36,7 +38,7 @@ def judge_train(
     """Train a judge on the pool's rationales: those of the `dataset` (if it has any), the `helper`, or a file."""
     if any(count is not None and count < 1 for count in (examples, epochs)):
         raise InputError("--examples and --epochs must be 1 or more.")
-    study = Study(experiment, options)
+    study = open_study(load_with(experiment, options), options)
     _require_classes(study.task, study.loaded.origin)
     source = str(rationale or ("dataset" if any(example.rationale for example in study.corpus.pool) else "helper"))
     if column and source in ("dataset", "helper"):
@@ -55,9 +57,10 @@ def judge_train(
         raise InputError(f"{folder} holds something other than a judge. Choose another --out.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     rated = rated_cases(study, Path(ratings).expanduser()) if ratings else []
-    cases = pool_cases(study, source, column, examples)
+    with open_models(study.loaded, options) as models:
+        cases = pool_cases(design_of(study), models, source, column, examples)
     judge = train(study.task, cases, rated, str(encoder or _ENCODER), str(reader or _READER), epochs)
-    about: dict[str, Any] = judge.record["about"]
+    about = judge.record["about"]
     about["source"] = source
     judge.save(folder.resolve())
     return Summary([about | {"path": str(folder)}], training_document(about, folder, len(study.task.labels)))
@@ -68,23 +71,25 @@ def judge_score(run: str | Path | Run, *, judge: str | Path | None = None) -> Ru
     from selfinstruct.methods.judge.judge import Judge
     from selfinstruct.methods.judge.scoring import judgements
 
-    folder = RunFolder(report(run).path)
+    folder = find_folder(run)
+    folder.require_run()
     with folder.locked():
         record = folder.read()
-        task, earlier = make_task(TaskSpec.model_validate(record.manifest["task"])), record.manifest.get("judge", {})
+        task = make_task(TaskSpec.model_validate(record.manifest.task))
         _require_classes(task, str(folder.path))
-        path = _judge_folder(judge or earlier.get("path"), record.manifest["experiment"]["name"])
+        earlier = record.manifest.judge
+        path = _judge_folder(judge or (earlier.path if earlier else None), record.manifest.experiment.name)
         trained = Judge.load(path, task)
-        if earlier.get("id") != trained.record["id"]:
-            record.judged = []
-        record.manifest["judge"] = {"path": str(path), "id": trained.record["id"], **trained.record["about"]}
+        note = JudgeNote(path=str(path), id=trained.record["id"], **trained.record["about"])
+        judged = list(record.judged) if earlier and earlier.id == note.id else []
+        record = replace(record, manifest=record.manifest.model_copy(update={"judge": note}), judged=judged)
         try:
             for rows in judgements(trained, record):
-                record.judged += rows
+                record = replace(record, judged=record.judged + rows)
         except KeyboardInterrupt:
-            write_run(folder, record)
+            folder.write(record)
             raise
-        return Run(folder.path, write_run(folder, record))
+        return Run(folder.path, folder.write(record))
 
 
 def _judge_folder(given: str | Path | None, name: str) -> Path:

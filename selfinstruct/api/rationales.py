@@ -1,16 +1,29 @@
 """`rationales`: the helper stage alone, or a sheet for a person."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Unpack
 
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, counted
+from selfinstruct.core.rows import Json
 from selfinstruct.experiment.condition import RationaleColumn
-from selfinstruct.experiment.load import ExperimentSource
+from selfinstruct.experiment.grid import Variant
+from selfinstruct.experiment.load import ExperimentSource, Loaded
+from selfinstruct.prompting.demonstrator import Demonstrator
 from selfinstruct.prompting.sources.sheet import write_sheet
+from selfinstruct.prompting.sources.writing import RationaleJob
 from selfinstruct.reports.tables import Column, Document, table
-from selfinstruct.runs.demonstrations import Demonstrations
-from selfinstruct.runs.study import Options, Study
+from selfinstruct.runs.designs import design_of
+from selfinstruct.runs.designs.drawn import DrawnDesign
+from selfinstruct.runs.options import Options, load_with, open_models
+from selfinstruct.runs.study import open_study
+
+_COLUMNS: list[Column[RationaleJob]] = [
+    ("demonstration", lambda job: " / ".join(job.example.inputs.values())),
+    ("label", lambda job: job.example.label),
+    ("rationale", lambda job: job.rationale or f"(none: it {job.problem or 'was empty'})"),
+]
 
 
 class Rationales(Summary):
@@ -22,57 +35,63 @@ def rationales(
     experiment: ExperimentSource, *, sheet: str | Path | None = None, **options: Unpack[Options]
 ) -> Rationales:
     """Have the helper write its rationales into the cache; or, with `sheet`, write that file and call no model."""
-    study = Study(experiment, options)
+    study = open_study(load_with(experiment, options), options)
+    design = design_of(study)
     if sheet:
-        return _sheet(study, Path(sheet).expanduser())
-    study.variants = [variant for variant in study.variants if variant.condition.rationale == "helper"]
-    demos = Demonstrations(study)
-    if not demos.commissions:
+        return _sheet(design, Path(sheet).expanduser())
+    helped = [variant for variant in study.variants if variant.condition.rationale == "helper"]
+    demonstrator = Demonstrator(study.loaded, study.wordings, helped)
+    writer = demonstrator.writer
+    for variant in helped:
+        with study.loaded.errors_at(variant):
+            for drawn in design.drawn(variant):
+                demonstrator.sources[variant.name].order(drawn)
+    if not writer.jobs:
         raise InputError(
             f"{study.loaded.origin}: no condition has `rationale: helper`. For a sheet, pass --sheet FILE."
         )
-    with study.completer() as models:
-        demos.ask_helpers(models)
-    rows = [
-        {
-            "helper": c.helper.title,
-            "detail": c.detail,
-            "id": c.example.id,
-            **c.example.inputs,
-            "label": c.example.label,
-            "rationale": c.rationale,
-            "attempts": len(c.attempts),
-            "problem": c.problem,
-        }
-        for c in demos.commissions.values()
-    ]
-    columns: list[Column] = [
-        ("demonstration", lambda row: " / ".join(row[name] for name in study.task.inputs)),
-        ("label", lambda row: row["label"]),
-        ("rationale", lambda row: row["rationale"] or f"(none: it {row['problem'] or 'was empty'})"),
-    ]
-    tables = [
-        table(", ".join(kind), [row for row in rows if (row["helper"], row["detail"]) == kind], columns, 3)
-        for kind in dict.fromkeys((c.helper.title, c.detail) for c in demos.commissions.values())
-    ]
-    result = Rationales(rows, Document(study.experiment.name, tables, problems := demos.problems()))
-    result.complete = not problems
+    with open_models(study.loaded, options) as models:
+        writer.write(models)
+
+    by_kind = defaultdict(list)
+    for job in writer.jobs:
+        by_kind[f"{job.brief.helper.title}, {job.brief.detail}"].append(job)
+    tables = [table(title, jobs, _COLUMNS, text_columns=3) for title, jobs in by_kind.items()]
+    notes = [f"Not written: {writer.failures()}"] if writer.failed else []
+    result = Rationales([_row(job) for job in writer.jobs], Document(study.experiment.name, tables, notes))
+    result.complete = not writer.failed
     return result
 
 
-def _sheet(study: Study, path: Path) -> Rationales:
-    """The demonstrations of the conditions that read this file; if none does yet, of all conditions."""
-    readers = {
-        variant.name
-        for variant in study.variants
-        if isinstance(source := variant.condition.rationale, RationaleColumn)
-        and source.file
-        and study.loaded.locate(source.file).resolve() == path.resolve()
+def _row(job: RationaleJob) -> Json:
+    return {
+        "helper": job.brief.helper.title,
+        "detail": job.brief.detail,
+        "id": job.example.id,
+        **job.example.inputs,
+        "label": job.example.label,
+        "rationale": job.rationale,
+        "attempts": len(job.attempts),
+        "problem": job.problem,
     }
-    draws = (drawn for (name, _), drawn in study.draws.items() if name in readers or not readers)
+
+
+def _sheet(design: DrawnDesign, path: Path) -> Rationales:
+    """Write the demonstrations of the conditions that read this file; if none does yet, of all conditions."""
+    study = design.study
+    readers = [variant for variant in study.variants if _reads(variant, path, study.loaded)]
+    draws = [drawn for variant in readers or study.variants for drawn in design.drawn(variant)]
     examples = list({example.id: example for drawn in draws for example in drawn}.values())
     write_sheet(path, study.task, examples)
-    how = "" if readers else f" A condition reads it with `rationale: {{file: {path}}}`."
-    note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column.{how}"
+    note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column."
+    if not readers:
+        note += f" A condition reads it with `rationale: {{file: {path}}}`."
     rows = [{"id": example.id, **example.inputs, "label": example.label} for example in examples]
     return Rationales(rows, Document(study.experiment.name, [], [note]))
+
+
+def _reads(variant: Variant, path: Path, loaded: Loaded) -> bool:
+    source = variant.condition.rationale
+    if not (isinstance(source, RationaleColumn) and source.file):
+        return False
+    return loaded.locate(source.file).resolve() == path.resolve()

@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from selfinstruct.analysis.measures import answer_measures, prediction_fields, text_measures
+from selfinstruct.analysis.grading import Grader
+from selfinstruct.analysis.measures import answer_measures, text_measures
 from selfinstruct.api.data import TaskName, sources_for
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.files import json_lines, replacing, write_lines
+from selfinstruct.core.rows import as_json
+from selfinstruct.core.types import Completion
 from selfinstruct.corpus.examples import label_reader, options_reader
 from selfinstruct.corpus.load import resolve_task
 from selfinstruct.experiment.load import task_spec
@@ -35,27 +38,33 @@ def score(source: Any, *, task: TaskName = "nli", out: str | Path | None = None)
     response_column, label_column = table.require(["response"]), table.require(label_names)
     read_options, read_label = options_reader(table, scorer), label_reader(table, scorer, label_column)
 
-    written, counted_rows = [], []
+    grader = Grader(scorer, "stated")
+    written = []
+    completions = []
+    counted_rows = []
     left_out: dict[str, list[int]] = {}
     for line, row in table.rows:
         raw, options = row.get(response_column), read_options(line, row)
         response = table.text(line, row, response_column)
         response = raw if isinstance(raw, str) else response  # with its spacing
-        fields = prediction_fields(scorer.judge(response, options), "stated")
-        written.append(row | {key: fields[key] for key in ("predicted", "predicted_last_word")})
+        completion = Completion(response)
+        found = grader.extract(completion, options)
+        written.append(row | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
         label = read_label(line, table.text(line, row, label_column), options)
         # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
         if label is None or (raw is None and table.format.startswith("JSON")):
             left_out.setdefault("no agreed label" if label is None else "no response", []).append(line)
         else:
-            counted_rows.append({"label": label, "response": response, **fields})
+            completions.append(completion)
+            counted_rows.append(grader.grade(found, label))
     if not counted_rows:
         raise InputError(f"{table.origin}: no row has both a response and a label.")
     if out:
         with replacing(Path(out).expanduser()) as draft:
             write_lines(draft, json_lines(written))
 
-    row = {"n": len(counted_rows), **answer_measures(counted_rows, bool(scorer.labels)), **text_measures(counted_rows)}
+    row = {"n": len(counted_rows), **as_json(answer_measures(counted_rows, bool(scorer.labels)))}
+    row |= as_json(text_measures(completions, counted_rows))
     rules = [
         ["stated", percent(row["accuracy"]), number(row["unanswered"])],
         ["last-word", percent(row["accuracy_last_word"]), number(row["unanswered_last_word"])],

@@ -19,7 +19,8 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        if (text := record.getMessage()) not in self.said:
+        text = record.getMessage()
+        if text not in self.said:
             self.said.add(text)
             tqdm.write(text, file=sys.stderr)
 

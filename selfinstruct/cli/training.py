@@ -1,29 +1,50 @@
 """The commands of the two learned parts: `gist` and `judge`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
 
 import selfinstruct
-from selfinstruct.cli.flags import ALL, Experiment, Format, RunFolder, taking, without
+from selfinstruct.cli import flags
+from selfinstruct.cli.output import show
 
 gist = typer.Typer(help="Compress prefixes into a few tokens.", no_args_is_help=True, rich_markup_mode=None)
 judge = typer.Typer(help="Score rationales.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @gist.command("train")
-@taking(ALL - {"overwrite", "workers", "ray_address"}, hidden={"limit", "out"})
-def gist_train(experiment: Experiment, **options: Any) -> None:
+def gist_train(
+    experiment: flags.Experiment,
+    out: flags.HiddenText = None,
+    target: flags.Target = None,
+    helper: flags.Helper = None,
+    limit: flags.HiddenCount = None,
+    data_dir: flags.DataDir = None,
+    cache_dir: flags.CacheDir = None,
+    set: flags.Set = None,
+    allow_host: flags.AllowHost = None,
+    trust_remote_code: flags.TrustRemoteCode = False,
+) -> None:
     """Train what the experiment's `compress` conditions need, or carry on training it."""
-    print(selfinstruct.gist_train(experiment, **without(options, "out")), end="")
+    result = selfinstruct.gist_train(
+        experiment,
+        target=target,
+        helper=helper,
+        limit=limit,
+        data_dir=data_dir,
+        cache_dir=cache_dir,
+        set=set,
+        allow_host=allow_host,
+        trust_remote_code=trust_remote_code,
+    )
+    show(result)
 
 
 @judge.command("train")
-@taking(ALL - {"out"}, hidden={"target", "limit"})
 def judge_train(
-    experiment: Experiment,
+    experiment: flags.Experiment,
     rationale: Annotated[
         str | None, Option(metavar="SOURCE", help="dataset, helper or a file. By default dataset, if it has any.")
     ] = None,
@@ -34,17 +55,49 @@ def judge_train(
     encoder: Annotated[str | None, Option(metavar="MODEL", help="The model to fine-tune, if not DistilBERT.")] = None,
     reader: Annotated[str | None, Option(metavar="MODEL", help="With --ratings: if not SmolLM2-135M.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
-    **options: Any,
+    target: flags.HiddenText = None,
+    helper: flags.Helper = None,
+    limit: flags.HiddenCount = None,
+    data_dir: flags.DataDir = None,
+    cache_dir: flags.CacheDir = None,
+    set: flags.Set = None,
+    overwrite: flags.Overwrite = False,
+    allow_host: flags.AllowHost = None,
+    trust_remote_code: flags.TrustRemoteCode = False,
+    workers: flags.Workers = None,
+    ray_address: flags.RayAddress = None,
 ) -> None:
     """Train a judge on the rationales of the experiment's pool."""
-    print(selfinstruct.judge_train(**without(locals(), "options"), **options), end="")
+    result = selfinstruct.judge_train(
+        experiment,
+        rationale=rationale,
+        column=column,
+        ratings=ratings,
+        examples=examples,
+        epochs=epochs,
+        encoder=encoder,
+        reader=reader,
+        out=out,
+        target=target,
+        helper=helper,
+        limit=limit,
+        data_dir=data_dir,
+        cache_dir=cache_dir,
+        set=set,
+        overwrite=overwrite,
+        allow_host=allow_host,
+        trust_remote_code=trust_remote_code,
+        workers=workers,
+        ray_address=ray_address,
+    )
+    show(result)
 
 
 @judge.command("score")
 def judge_score(
-    run: RunFolder,
+    run: flags.RunFolder,
     judge: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
-    format: Format = "table",
+    format: flags.Format = "table",
 ) -> None:
     """Add `masked` and `quality` to a run's responses, demonstrations and report."""
-    print(selfinstruct.judge_score(run, judge=judge).render(format), end="")
+    show(selfinstruct.judge_score(run, judge=judge), format)

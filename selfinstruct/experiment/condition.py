@@ -2,14 +2,22 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from selfinstruct.core.errors import suggest
 from selfinstruct.experiment.compression import Compress
 from selfinstruct.experiment.model import Generation, ModelOrName
+from selfinstruct.experiment.registries import ABLATIONS, SOURCES
 from selfinstruct.experiment.section import Section, Text, refusal
 
-_SOURCES = ("none", "dataset", "helper", "dummy")
 _VOTING_TEMPERATURE = 0.7
 
 
@@ -30,12 +38,12 @@ class Condition(Section):
     """Demonstrations for each class. 1 by default."""
     examples: NonNegativeInt | None = None
     """In place of shots: a total, spread over the classes."""
-    rationale: Literal["none", "dataset", "helper", "dummy"] | RationaleColumn = "none"
+    rationale: Annotated[str, WithJsonSchema({"enum": list(SOURCES)})] | RationaleColumn = "none"
     helper: ModelOrName | None = None
     detail: Literal["one-sentence", "detailed"] = "one-sentence"
     max_words: PositiveInt | None = None
     reminder: Literal["none", "summarize", "reiterate", "both"] = "none"
-    corrupt: Literal["none", "random-label", "random-rationale", "random-rationale-and-label"] = "none"
+    corrupt: Annotated[str, WithJsonSchema({"enum": list(ABLATIONS)})] = "none"
     answer: Literal["last", "first", "only"] | None = None
     """Ask for reasoning and then the label, the reverse, or the label alone."""
     instruction: Text | None = None
@@ -56,9 +64,16 @@ class Condition(Section):
         # Checked here, since a union's own errors would list every branch.
         if isinstance(source, dict):
             return RationaleColumn.model_validate(source)
-        if not isinstance(source, RationaleColumn) and source not in _SOURCES:
-            raise refusal(f"unknown source {source!r}. {suggest(str(source), [*_SOURCES, '{file: PATH}'])}")
+        if not isinstance(source, RationaleColumn) and source not in list(SOURCES):
+            raise refusal(f"unknown source {source!r}. {suggest(str(source), [*SOURCES, '{file: PATH}'])}")
         return source
+
+    @field_validator("corrupt")
+    @classmethod
+    def _known_ablation(cls, name: str) -> str:
+        if name not in ABLATIONS:
+            raise refusal(f"unknown ablation {name!r}. {suggest(name, ABLATIONS)}")
+        return name
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -71,10 +86,17 @@ class Condition(Section):
         return self
 
     def adjusted(self, generation: Generation) -> Generation:
-        usual = generation.temperature or (_VOTING_TEMPERATURE if self.samples > 1 else 0.0)
-        return generation.model_copy(update={"temperature": usual if self.temperature is None else self.temperature})
+        """The generation settings with this condition's temperature."""
+        temperature = generation.temperature
+        if self.temperature is not None:
+            temperature = self.temperature
+        elif self.samples > 1 and not temperature:
+            temperature = _VOTING_TEMPERATURE
+        return generation.model_copy(update={"temperature": temperature})
 
     @property
     def size(self) -> int:
         """The k of k-shot, or the number of examples."""
-        return next(size for size in (self.examples, self.shots, 1) if size is not None)
+        if self.examples is not None:
+            return self.examples
+        return 1 if self.shots is None else self.shots

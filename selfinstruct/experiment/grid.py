@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from selfinstruct.core.errors import suggest
 from selfinstruct.core.hashing import digest
+from selfinstruct.core.manifest import Level
 from selfinstruct.core.text import shortened
 from selfinstruct.experiment.compression import Compress
 from selfinstruct.experiment.condition import Condition, RationaleColumn
@@ -18,8 +19,6 @@ from selfinstruct.experiment.schema import Experiment
 from selfinstruct.experiment.yaml_file import KeyPath
 
 MAX_CELLS = 10_000
-
-Level = str | int | float | None
 
 
 class SettingError(Exception):
@@ -73,10 +72,7 @@ def expand(experiment: Experiment) -> Grid:
     for name in experiment.published:
         names.members(name, ("published", name))
     for variant in variants:
-        if lender := variant.condition.compress and variant.condition.compress.borrow:
-            path = ("conditions", variant.group, "compress", "borrow")
-            if (member := names.members(lender, path)[0]).name != lender:
-                raise SettingError(path, f"name one part of {lender!r} in full, such as {member.name!r}.")
+        _check_lender(variant, names)
     return Grid(variants, dict(_baselines(experiment, variants, names)), list(_contrasts(experiment, names)))
 
 
@@ -87,20 +83,21 @@ def _axes(settings: dict[str, Any]) -> dict[str, list[Any]]:
 def _variants(group: str, settings: dict[str, Any]) -> list[Variant]:
     path = ("conditions", group)
     axes = _axes(settings)
-    for key in (key for key, values in axes.items() if not values):
-        raise SettingError((*path, key), "the list is empty.")
+    for key, values in axes.items():
+        if not values:
+            raise SettingError((*path, key), "the list is empty.")
     variants = []
-    for values in itertools.product(*axes.values()):
+    for combination in itertools.product(*axes.values()):
         try:
-            condition = Condition.model_validate(settings | dict(zip(axes, values, strict=True)))
+            condition = Condition.model_validate(settings | dict(zip(axes, combination, strict=True)))
         except ValidationError as error:
             raise SettingError.first_of(error, path) from error
         factors = {key: _level(condition, key) for key in axes}
         levels = ",".join(f"{key}={level}" for key, level in factors.items())
         variants.append(Variant(f"{group}[{levels}]" if axes else group, group, factors, condition))
-    if not any(variant.condition.rationale == "helper" for variant in variants):
-        for key in sorted(settings.keys() & {"helper", "detail", "max_words"}):
-            raise SettingError((*path, key), "this has no effect without `rationale: helper`.")
+    helper_keys = sorted(settings.keys() & {"helper", "detail", "max_words"})
+    if helper_keys and not any(variant.condition.rationale == "helper" for variant in variants):
+        raise SettingError((*path, helper_keys[0]), "this has no effect without `rationale: helper`.")
     return variants
 
 
@@ -147,6 +144,16 @@ class _Names:
         return None
 
 
+def _check_lender(variant: Variant, names: _Names) -> None:
+    compress = variant.condition.compress
+    if not (compress and compress.borrow):
+        return
+    path = ("conditions", variant.group, "compress", "borrow")
+    lender = names.members(compress.borrow, path)[0]
+    if lender.name != compress.borrow:
+        raise SettingError(path, f"name one part of {compress.borrow!r} in full, such as {lender.name!r}.")
+
+
 def _unmatched(variant: Variant, name: str, names: _Names, path: KeyPath) -> SettingError:
     example = names.table[name][0].name
     return SettingError(path, f"no part of {name!r} matches {variant.name}. Name one in full, such as {example!r}.")
@@ -168,14 +175,16 @@ def _baselines(experiment: Experiment, variants: list[Variant], names: _Names) -
 def _contrasts(experiment: Experiment, names: _Names) -> Iterator[tuple[str, str]]:
     for index, (first, second) in enumerate(experiment.contrasts):
         path = ("contrasts", index)
-        firsts, seconds = names.members(first, path), names.members(second, path)
+        firsts = names.members(first, path)
+        seconds = names.members(second, path)
         if first == second:
             raise SettingError(path, "a contrast needs two different conditions.")
         # Each member of the finer side finds its partner on the coarser.
         swapped = len(seconds) > len(firsts)
         for variant in seconds if swapped else firsts:
             other = first if swapped else second
-            if not (partner := names.partner(variant, other, path)):
+            partner = names.partner(variant, other, path)
+            if not partner:
                 raise _unmatched(variant, other, names, path)
             if partner is not variant:
                 yield (partner.name, variant.name) if swapped else (variant.name, partner.name)

@@ -1,7 +1,8 @@
 """From a path, a shipped name or a mapping, with the user's overrides, to a checked experiment."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from selfinstruct.core.decoding import read_text
 from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.files import shipped
 from selfinstruct.experiment import yaml_file
-from selfinstruct.experiment.grid import Grid, SettingError, expand
+from selfinstruct.experiment.grid import Grid, SettingError, Variant, expand
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Experiment
 from selfinstruct.experiment.task import TaskSpec
@@ -22,6 +23,8 @@ ExperimentSource = str | Path | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Loaded:
+    """A checked experiment, with where it came from."""
+
     experiment: Experiment
     grid: Grid
     origin: str
@@ -37,6 +40,14 @@ class Loaded:
             return path
         # Nobody keeps their own sheets among the installed experiments.
         return path if self.folder == shipped("experiments").resolve() and not beside.exists() else beside
+
+    @contextmanager
+    def errors_at(self, variant: Variant) -> Iterator[None]:
+        """Name the file and the condition in any InputError."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.origin}: condition {variant.name}: {error}") from error
 
 
 def shipped_experiments() -> dict[str, Path]:
@@ -56,10 +67,12 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
 def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -> Loaded:
     overrides = overrides or {}
     if isinstance(source, Mapping):
-        path, origin = Path("experiment"), "the experiment"
+        path = Path("experiment")
+        origin = "the experiment"
         document = yaml_file.ParsedYaml(_plain(source), {})
     else:
-        path, origin = _find(str(source)), str(source)
+        origin = str(source)
+        path = _find(origin)
         document = yaml_file.parse(read_text(path, yaml_file.MAX_BYTES), origin)
     if not isinstance(document.value, dict):
         raise InputError(f"{origin}: an experiment is a mapping with the keys `data`, `target` and `conditions`.")
@@ -81,7 +94,8 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
 
 
 def _find(source: str) -> Path:
-    if (path := Path(source).expanduser()).is_file():
+    path = Path(source).expanduser()
+    if path.is_file():
         return path
     names = shipped_experiments()
     if source not in names:
@@ -99,8 +113,10 @@ def _plain(value: Any) -> Any:
 
 
 def _texts(value: Any) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)]
+    if isinstance(value, dict):
+        return _texts(list(value.values()))
+    if isinstance(value, list):
+        return [text for item in value for text in _texts(item)]
     return [value] if isinstance(value, str) else []
 
 
@@ -112,7 +128,8 @@ def _assign(node: Any, key: str, value: Any, above: str = "") -> None:
             for index in range(len(node)):
                 _assign(node, f"{index}.{key}", copy.copy(value), above)
             return
-        if (slot := int(step)) >= len(node):
+        slot = int(step)
+        if slot >= len(node):
             raise InputError(f"--set {above}.{key}: the list has {len(node)} entries, counted from 0.")
     elif not isinstance(node, dict):
         raise InputError(f"--set {above}.{key}: `{above}` is a single value, with no keys inside it.")
@@ -129,7 +146,8 @@ def _assign(node: Any, key: str, value: Any, above: str = "") -> None:
 
 def _take_frames(settings: dict[str, Any]) -> dict[str, Any]:
     frames = {}
-    if isinstance(data := settings.get("data"), dict):
+    data = settings.get("data")
+    if isinstance(data, dict):
         for key, value in data.items():
             if hasattr(value, "columns") or hasattr(value, "column_names"):
                 data[key] = f"<{type(value).__name__} {key}>"

@@ -1,17 +1,16 @@
 """The experiment file, key by key. `docs/experiment.md` is its manual."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from selfinstruct.core.manifest import Rule
 from selfinstruct.experiment.compression import Training
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.model import Generation, ModelOrName
 from selfinstruct.experiment.section import Section, Text, as_list, refusal
 from selfinstruct.experiment.task import TaskSpec
-
-Rule = Literal["stated", "last-word"]
 
 
 class Published(Section):

@@ -1,4 +1,4 @@
-"""The ablations that make demonstrations wrong on purpose."""
+"""The ablations, which make demonstrations wrong on purpose."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -7,44 +7,83 @@ from dataclasses import replace
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.hashing import shuffle, stable_hash
 from selfinstruct.core.types import Demonstration
+from selfinstruct.experiment.registries import ABLATIONS
 from selfinstruct.tasks.base import Task
+
+Ablation = Callable[[list[Demonstration], Task, int], list[Demonstration]]
+
+
+def register_ablation(name: str, ablation: Ablation) -> None:
+    """Make `corrupt: NAME` mean this function of a draw's demonstrations, the task and a seed."""
+    ABLATIONS[name] = ablation
 
 
 def corrupted(demos: list[Demonstration], how: str, task: Task, seed: int) -> list[Demonstration]:
-    if not demos or how == "none":
-        return demos
-    if how == "random-label":
-        return [replace(demo, shown_label=_wrong_label(demo, task, seed)) for demo in demos]
-    if len(demos) < 2:
-        raise InputError(f"{how} moves things between demonstrations, so it needs at least two.")
-    if how == "random-rationale":
-        return _moved_rationales(demos, _permutation(len(demos), seed, "rationale", _moves_all))
+    ablation: Ablation = ABLATIONS.resolve(how)
+    return ablation(demos, task, seed) if demos else demos
+
+
+def unchanged(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
+    return demos
+
+
+def wrong_labels(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
+    changed = []
+    for demo in demos:
+        choices = task.wrong_labels(demo.example) or _others_labels(demo, demos, task)
+        label = choices[stable_hash("wrong", seed, demo.example.key) % len(choices)]
+        changed.append(replace(demo, shown_label=label))
+    return changed
+
+
+def moved_rationales(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
+    def moves_all(order: list[int]) -> bool:
+        return all(position != source for position, source in enumerate(order))
+
+    _require_two(demos, "random-rationale")
+    return _with_rationales_from(demos, _permutation(len(demos), seed, "rationale", moves_all))
+
+
+def shuffled_rationales_and_labels(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
     labels = [demo.shown_label for demo in demos]
-    if any(demo.example.options and len(demo.example.options) != len(demos[0].example.options) for demo in demos):
-        raise InputError(f"{how} cannot swap letters between items with different numbers of options.")
-    demos = _moved_rationales(demos, _permutation(len(demos), seed, "rationale", lambda order: order != sorted(order)))
-    order = _permutation(
-        len(demos), seed, "label", lambda order: len(set(labels)) == 1 or [labels[i] for i in order] != labels
-    )
+
+    def moves_any(order: list[int]) -> bool:
+        return order != sorted(order)
+
+    def changes_labels(order: list[int]) -> bool:
+        return len(set(labels)) == 1 or [labels[source] for source in order] != labels
+
+    _require_two(demos, "random-rationale-and-label")
+    if len({len(demo.example.options) for demo in demos}) > 1:
+        raise InputError(
+            "random-rationale-and-label cannot swap letters between items with different numbers of options."
+        )
+    demos = _with_rationales_from(demos, _permutation(len(demos), seed, "rationale", moves_any))
+    order = _permutation(len(demos), seed, "label", changes_labels)
     return [replace(demo, shown_label=labels[source]) for demo, source in zip(demos, order, strict=True)]
 
 
-def _wrong_label(demo: Demonstration, task: Task, seed: int) -> str:
-    choices = task.wrong_labels(demo.example)
-    return choices[stable_hash("wrong", seed, demo.example.key) % len(choices)]
+def _others_labels(demo: Demonstration, demos: Sequence[Demonstration], task: Task) -> list[str]:
+    """Wrong labels for a task with open answers: those of the other demonstrations."""
+    labels = [other.shown_label for other in demos if not task.is_right(other.shown_label, demo.example.label)]
+    if not labels:
+        raise InputError("random-label takes wrong answers from other demonstrations here, so it needs more of them.")
+    return labels
 
 
-def _moves_all(order: Sequence[int]) -> bool:
-    return all(position != source for position, source in enumerate(order))
+def _require_two(demos: Sequence[Demonstration], name: str) -> None:
+    if len(demos) < 2:
+        raise InputError(f"{name} moves things between demonstrations, so it needs at least two.")
 
 
-def _moved_rationales(demos: list[Demonstration], order: Sequence[int]) -> list[Demonstration]:
-    return [
-        demo
-        if demos[source] is demo or demo.rationale is None
-        else replace(demo, rationale=demos[source].rationale, source=f"{demo.source}, from {demos[source].example.id}")
-        for demo, source in zip(demos, order, strict=True)
-    ]
+def _with_rationales_from(demos: list[Demonstration], order: Sequence[int]) -> list[Demonstration]:
+    changed = []
+    for demo, position in zip(demos, order, strict=True):
+        lender = demos[position]
+        if lender is not demo and demo.rationale is not None:
+            demo = replace(demo, rationale=lender.rationale, source=f"{demo.source}, from {lender.example.id}")
+        changed.append(demo)
+    return changed
 
 
 def _permutation(size: int, seed: int, purpose: str, acceptable: Callable[[list[int]], bool]) -> list[int]:

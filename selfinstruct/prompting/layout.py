@@ -12,8 +12,23 @@ from selfinstruct.prompting.wording import Wording
 _GAP = "\n\n"
 
 
+@dataclass(frozen=True)
+class Phrasing:
+    """A condition's choices of words, within its template."""
+
+    instruction: str | None = None
+    answer: str | None = None
+    reminder: str = "none"
+
+    @classmethod
+    def of(cls, condition: Condition) -> "Phrasing":
+        return cls(condition.instruction, condition.answer, condition.reminder)
+
+
 @dataclass
 class Layout:
+    """A wording in one model's format."""
+
     wording: Wording
     format: Format
     demos_as: str = "turns"
@@ -35,20 +50,22 @@ class Layout:
         before, field, _ = self.blank_item(item).partition("\0")
         opening = before.strip() if field else ""
         stops = [_GAP + opening] if opening else []
-        return (*stops, self._frame()[0].strip()) if self.format == "alpaca" else tuple(stops)
+        if self.format == "alpaca":
+            stops.append(self._frame()[0].strip())
+        return tuple(stops)
 
-    def prefix(self, condition: Condition, demos: Sequence[Demonstration]) -> Prefix:
+    def prefix(self, phrasing: Phrasing, demos: Sequence[Demonstration]) -> Prefix:
         instruction = self.wording.render(
             "instruction",
-            instruction=condition.instruction,
-            answer=condition.answer,
-            summarize=condition.reminder in ("summarize", "both"),
+            instruction=phrasing.instruction,
+            answer=phrasing.answer,
+            summarize=phrasing.reminder in ("summarize", "both"),
         )
-        repeated = condition.reminder in ("reiterate", "both")
+        repeated = phrasing.reminder in ("reiterate", "both")
         # What stands before each demonstration, and last before the test item.
         leads = [instruction + _GAP if position == 0 or repeated else "" for position in range(len(demos) + 1)]
         shown = [
-            (lead + self.wording.render("item", demo.example), self._response(demo, condition))
+            (lead + self.wording.render("item", demo.example), self._response(demo, phrasing))
             for lead, demo in zip(leads, demos, strict=False)
         ]
         if self._in_turns:
@@ -59,7 +76,8 @@ class Layout:
         return Prefix(self.format == "chat", (), self._frame()[0] + text + leads[-1])
 
     def prompt(self, prefix: Prefix, item: Example) -> Prompt:
-        if (known_as := (item.id, item.key)) not in self._suffixes:  # two splits may number their rows alike
+        known_as = item.id, item.key  # two splits may number their rows alike
+        if known_as not in self._suffixes:
             self._suffixes[known_as] = self.wording.render("item", item) + self._ending()
         return Prompt(prefix, self._suffixes[known_as])
 
@@ -73,6 +91,7 @@ class Layout:
         return "" if self._in_turns else "\n" + self.wording.render("cue")
 
     def _frame(self) -> tuple[str, str]:
+        """What the format puts before and after a whole prompt."""
         if self.format != "alpaca":
             return "", ""
         before, marker, after = self.wording.render("alpaca", body="\0").partition("\0")
@@ -80,7 +99,7 @@ class Layout:
             raise InputError("template, block 'alpaca': it must hold {{ body }}.")
         return before, after + "\n"
 
-    def _response(self, demo: Demonstration, condition: Condition) -> str:
+    def _response(self, demo: Demonstration, phrasing: Phrasing) -> str:
         return self.wording.render(
-            "response", demo.example, label=demo.shown_label, rationale=demo.rationale, answer=condition.answer
+            "response", demo.example, label=demo.shown_label, rationale=demo.rationale, answer=phrasing.answer
         )

@@ -14,7 +14,10 @@ from selfinstruct.experiment.condition import Condition
 
 
 class Pool:
-    """A seed ranks each class's rows by a hash of their text. Shot k takes the k-th row of every class."""
+    """The rows that demonstrations are drawn from.
+
+    A seed ranks each class's rows by a hash of their text. Shot k takes the k-th row of every class.
+    """
 
     def __init__(self, examples: Sequence[Example], labels: Sequence[str]) -> None:
         self.labels = tuple(labels) or ("",)
@@ -26,6 +29,7 @@ class Pool:
         self.rows: dict[str, list[Example]] = defaultdict(list)
         for example in distinct.values():
             self.rows[example.label if labels else ""].append(example)
+        self.size = len(distinct)
         self._rankings: dict[tuple[str, int], NDArray[np.intp]] = {}
 
     def draw(self, condition: Condition, seed: int) -> list[Example]:
@@ -41,10 +45,9 @@ class Pool:
         return drawn
 
     def _total(self, condition: Condition) -> int:
-        size = sum(map(len, self.rows.values()))
         if condition.examples is not None or self.labels == ("",):
-            if condition.size > size:
-                raise InputError(f"it needs {counted(condition.size, 'example')}, and the pool has {size:,}.")
+            if condition.size > self.size:
+                raise InputError(f"it needs {counted(condition.size, 'example')}, and the pool has {self.size:,}.")
             return condition.size
         for label in self.labels:
             if len(self.rows[label]) < condition.size:

@@ -1,51 +1,65 @@
-"""A stored prompt as a template for Python's `str.format`, which LangChain and many others also read."""
+"""A prompt as a template for Python's `str.format`, which LangChain and many others also read."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+from selfinstruct.core.types import Example, Message, Prefix, Prompt
 from selfinstruct.tasks.choice import LETTERS
 
-Item = Mapping[str, Any]
+Filled = tuple[Example, str]  # an item, and the text that follows the prefix for it
 
 
-def escaped(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
+def placeholder_item(like: Example) -> Example:
+    """An item whose fields are marks that no wording holds."""
+    inputs = {name: f"\ue000{number}\ue001" for number, name in enumerate(like.inputs)}
+    options = tuple(f"\ue002{number}\ue001" for number in range(len(like.options)))
+    return Example("", inputs, "", options=options)
 
 
-def item_template(sent: Sequence[tuple[Item, str]]) -> str | None:
-    """The template that gives each item the text that was sent for it, if there is one.
-
-    It is inferred, since a run folder holds what was sent and not the Jinja that made it.
-    """
+def as_template(prefix: Prefix, patterns: Sequence[Filled], checks: Sequence[Filled]) -> Prompt | None:
+    """The first of the `patterns` that, with its fields blanked, gives the text of all the `checks`."""
     for options_apart in (False, True):
-        filled = [(dict(_fields(item, options_apart)), text) for item, text in sent]
-        # An item's text may also occur in the fixed words, so one item can mislead.
-        for template in dict.fromkeys(_blanked(text, fields) for fields, text in filled):
-            if template and all(_gives(template, fields, text) for fields, text in filled):
-                return template
+        expected = [(_fields(item, options_apart), text) for item, text in checks]
+        templates = dict.fromkeys(_blanked(text, _fields(item, options_apart)) for item, text in patterns)
+        for template in templates:
+            if template and all(_gives(template, fields, text) for fields, text in expected):
+                return Prompt(_escaped_prefix(prefix), template)
     return None
 
 
-def _fields(item: Item, options_apart: bool) -> Iterator[tuple[str, str]]:
-    options = dict(zip(LETTERS, item["options"], strict=False))
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _escaped_prefix(prefix: Prefix) -> Prefix:
+    turns = tuple(Message(turn.role, _escaped(turn.content)) for turn in prefix.turns)
+    return Prefix(prefix.chat, turns, _escaped(prefix.text))
+
+
+def _fields(item: Example, options_apart: bool) -> dict[str, str]:
+    """An item's text under the names of its placeholders."""
+    values = list(item.inputs.items())
+    options = dict(zip(LETTERS, item.options, strict=False))
     if options_apart:
-        values = [(f"option_{letter}", text) for letter, text in options.items()]
-    else:
-        values = [("options", "\n".join(f"{letter}. {text}" for letter, text in options.items()))] if options else []
-    taken = set()
-    for column, value in (*item["inputs"].items(), *values):
+        values += [(f"option_{letter}", text) for letter, text in options.items()]
+    elif options:
+        values.append(("options", "\n".join(f"{letter}. {text}" for letter, text in options.items())))
+    fields = {}
+    for column, value in values:
         name = re.sub(r"^(?=\d)|\W+", "_", column)
-        while name in taken:
+        while name in fields:
             name += "_"
-        taken.add(name)
-        yield name, value
+        fields[name] = value
+    return fields
 
 
 def _blanked(text: str, fields: Mapping[str, str]) -> str | None:
     names = {value: name for name, value in fields.items() if value}
-    parts = re.split(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})", text) if names else [text]
-    pieces = (f"{{{names[part]}}}" if position % 2 else escaped(part) for position, part in enumerate(parts))
+    if not names:
+        return None
+    longest_first = sorted(names, key=len, reverse=True)
+    parts = re.split(f"({'|'.join(map(re.escape, longest_first))})", text)
+    pieces = [f"{{{names[part]}}}" if position % 2 else _escaped(part) for position, part in enumerate(parts)]
     return "".join(pieces) if len(parts) > 1 else None
 
 

@@ -14,6 +14,7 @@ from selfinstruct.core.files import shipped
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Example
+from selfinstruct.experiment.condition import Condition
 from selfinstruct.prompting.clause import clause
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
@@ -52,15 +53,17 @@ def template_text(written: str | None, locate: Callable[[str], Path]) -> str | N
 
 
 class Wording:
+    """A task's words. Each of the user's `templates` overrides blocks of the one before."""
+
     def __init__(self, task: Task, *templates: str | None, labels: Sequence[str] = ()) -> None:
-        """Each of the user's `templates` overrides blocks of the one before."""
         self.task = task
-        self.hashes = [digest(source) for source in templates if source]
+        self.templates = [source for source in templates if source]
         self._template = _environment().get_template(task.template)
-        for source in filter(None, templates):
+        for source in self.templates:
             self._template = _extended(self._template, source)
         self._constants = {
             "labels": labels or task.labels,
+            "descriptions": task.descriptions,
             "headings": task.headings,
             "task_instruction": task.spec.instruction,
         }
@@ -75,6 +78,21 @@ class Wording:
             raise InputError(f"template, block {block!r}: {error}. It may use: {', '.join(values)}.") from error
 
 
+class Wordings:
+    """An experiment's wordings. Conditions with the same template share one."""
+
+    def __init__(self, task: Task, locate: Callable[[str], Path]) -> None:
+        self.task = task
+        self.locate = locate
+        self._by_template: dict[str | None, Wording] = {}
+
+    def of(self, condition: Condition) -> Wording:
+        if condition.template not in self._by_template:
+            texts = [template_text(written, self.locate) for written in (self.task.spec.template, condition.template)]
+            self._by_template[condition.template] = Wording(self.task, *texts)
+        return self._by_template[condition.template]
+
+
 def _extended(parent: jinja2.Template, source: str) -> jinja2.Template:
     environment = _environment()
     try:
@@ -82,7 +100,9 @@ def _extended(parent: jinja2.Template, source: str) -> jinja2.Template:
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"template {shortened(source, 30)!r}, line {error.lineno}: {error.message}") from error
     known = environment.get_template("base.jinja").blocks
-    for name in sorted(blocks.keys() - known.keys()):
+    unknown = sorted(blocks.keys() - known.keys())
+    if unknown:
+        name = unknown[0]
         raise InputError(f"template {shortened(source, 30)!r}: there is no block {name!r}. {suggest(name, known)}")
     body = source if blocks else f"{{% block item %}}{source}{{% endblock %}}"
     name = f"_parent_{digest([source, id(parent)])[:12]}"  # each level needs a name of its own

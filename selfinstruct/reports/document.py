@@ -1,24 +1,28 @@
 """A run's report: its tables and sentences, in order."""
 
 from selfinstruct.analysis.results import Results
+from selfinstruct.reports.findings import run_findings
 from selfinstruct.reports.judge import judge_notes, judge_tables
-from selfinstruct.reports.search import search_notes, search_table, search_verdict
-from selfinstruct.reports.sentences import findings, run_notes
-from selfinstruct.reports.tables import Document, target_tables
+from selfinstruct.reports.notes import run_notes
+from selfinstruct.reports.run_tables import target_tables
+from selfinstruct.reports.search import search_finding, search_notes, search_table
+from selfinstruct.reports.tables import Document
 
 
 def run_document(results: Results, factor_columns: bool = True) -> Document:
-    manifest, tables = results.manifest, []
-    for target in manifest["targets"]:
-        if rows := [row for row in results.summary if row["target"] == target]:
-            tables += target_tables(results, target, rows, factor_columns)
-            tables += judge_tables(rows) if "judge" in manifest else []
-    found = findings([*results.summary, *results.contrasts], len(manifest["targets"]) > 1)
-    if found and len(results.seeds) == 1:
-        found.append("With one seed, this holds for these demonstrations only.")
-    if "search" in manifest:
-        for table in (table for table in tables if table.is_main):
-            table.title = f"Test. {table.title}"
-        tables, found = [search_table(results), *tables], [search_verdict(results), *found]
-    notes = [*search_notes(results), *judge_notes(results), *run_notes(results)]
-    return Document(manifest["experiment"]["name"], tables, notes, found)
+    manifest = results.manifest
+    tables = []
+    for target in manifest.targets:
+        rows = [row for row in results.summary if row.target == target]
+        if rows:
+            tables += target_tables(results, target, rows, factor_columns) + judge_tables(rows)
+    notes = [*judge_notes(results), *run_notes(results)]
+    findings = run_findings(results)
+    if manifest.search:
+        for table in tables:
+            if table.is_main:
+                table.title = f"Test. {table.title}"
+        tables = [search_table(manifest.search), *tables]
+        notes = [*search_notes(manifest.search), *notes]
+        findings = [search_finding(manifest.search, results), *findings]
+    return Document(manifest.experiment.name, tables, notes, findings)

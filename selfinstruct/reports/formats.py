@@ -23,11 +23,13 @@ def _one_line(text: str) -> str:
 
 
 def terminal(document: Document) -> str:
-    console = Console(file=(output := io.StringIO()), width=WIDTH, color_system=None, force_jupyter=False)
+    output = io.StringIO()
+    console = Console(file=output, width=WIDTH, color_system=None, force_jupyter=False)
     for table in document.tables:
         console.print(Text(_one_line(table.title)), _terminal_table(table), "", sep="\n")
-    for block in filter(None, (document.notes, document.findings)):
-        console.print(*(Text(_one_line(sentence)) for sentence in block), "", sep="\n")
+    for block in (document.notes, document.findings):
+        if block:
+            console.print(*(Text(_one_line(sentence)) for sentence in block), "", sep="\n")
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).rstrip() + "\n"
 
 
@@ -106,7 +108,10 @@ def flattened(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
     def cells(row: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for key, value in row.items():
-            yield from (((f"{key}.{k}", v) for k, v in value.items()) if isinstance(value, dict) else [(key, value)])
+            if isinstance(value, dict):
+                yield from ((f"{key}.{name}", entry) for name, entry in value.items())
+            else:
+                yield key, value
 
     flat = [dict(cells(row)) for row in rows]
     columns = dict.fromkeys(key for row in sorted(flat, key=len, reverse=True) for key in row)
@@ -115,7 +120,8 @@ def flattened(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     flat = flattened(rows)
-    writer = csv.writer(output := io.StringIO(), lineterminator="\n")
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
     for cells in [*flat[:1], *(row.values() for row in flat)]:
         writer.writerow(defused(cell) if isinstance(cell, str) else cell for cell in cells)
     return output.getvalue()

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
+from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.intervals import ALPHA
 from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.summary import SummaryRow
 from selfinstruct.core.text import shortened
-from selfinstruct.reports.tables import Row
 
 INK = "#1c2330"
 _BETTER, _WORSE, _UNCLEAR = "#17915a", "#d4483b", "#7d8796"
@@ -35,70 +37,84 @@ _STYLE: Any = {
 
 def plots(results: Results, format: str, transparent: bool = False) -> dict[str, bytes]:
     """`forest`, and `shots` where conditions differ in their number of demonstrations alone."""
-    rows = [row for row in results.summary if row["accuracy"] is not None]
+    rows = [row for row in results.summary if row.accuracy is not None]
     drawn = {}
     # A viewer draws an SVG's text with its own fonts, so a glyph missing here is no loss there.
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore" if format == "svg" else "once"):
         for name, figure in (("forest", _forest(results, rows[:_MOST_ROWS])), ("shots", _shots(results, rows))):
             if figure:
-                figure.savefig(output := io.BytesIO(), format=format, dpi=160, transparent=transparent)
+                output = io.BytesIO()
+                figure.savefig(output, format=format, dpi=160, transparent=transparent)
                 drawn[name] = output.getvalue()
     return drawn
 
 
 def _named(results: Results, target: str, name: str) -> str:
-    several = len(results.manifest["targets"]) > 1
+    several = len(results.manifest.targets) > 1
     return shortened(name, 48) + (f" · {shortened(target.rpartition('/')[2], 26)}" if several else "")
 
 
-def _forest(results: Results, rows: list[dict[str, Any]]) -> Figure | None:
+def _forest(results: Results, rows: list[SummaryRow]) -> Figure | None:
     if not rows:
         return None
     figure = Figure(figsize=(9, 0.9 + 0.3 * len(rows)))
     accuracy, difference = figure.subplots(1, 2, sharey=True)
     for y, row in enumerate(rows):
-        _interval(accuracy, y, row["ci_low"], row["accuracy"], row["ci_high"], _SERIES[0])
-        if row["published"] is not None:
-            accuracy.plot(row["published"], y, "x", color=_SERIES[1])
-        if row["delta"] is not None:
-            colour = _UNCLEAR if row["p_value"] >= ALPHA else _BETTER if row["delta"] > 0 else _WORSE
-            _interval(difference, y, row["delta_low"], row["delta"], row["delta_high"], colour)
-    accuracy.axvline(100 * rows[0]["majority_baseline"], color=_UNCLEAR, linestyle=":")
+        _interval(accuracy, y, _accuracies(row), _SERIES[0])
+        if row.published is not None:
+            accuracy.plot(row.published, y, "x", color=_SERIES[1])
+        found = row.comparison
+        if found:
+            _interval(difference, y, [found.delta_low, found.delta, found.delta_high], _colour(found))
+    accuracy.axvline(100 * (rows[0].answers.majority_baseline or 0), color=_UNCLEAR, linestyle=":")
     difference.axvline(0, color=INK, linewidth=0.8)
-    accuracy.set_yticks(range(len(rows)), [_named(results, row["target"], row["condition"]) for row in rows])
+    accuracy.set_yticks(range(len(rows)), [_named(results, row.target, row.condition) for row in rows])
     accuracy.set_ylim(len(rows) - 0.4, -0.6)
-    published = "; ×: published" if any(row["published"] is not None for row in rows) else ""
+    published = "; ×: published" if any(row.published is not None for row in rows) else ""
     accuracy.set_xlabel(f"accuracy, % (dotted: majority class{published})")
     difference.set_xlabel("points against the baseline (grey: not significant)")
     return figure
 
 
-def _interval(axes: Any, y: int, low: float, middle: float, high: float, colour: str) -> None:
+def _colour(found: Comparison) -> str:
+    if found.p_value >= ALPHA:
+        return _UNCLEAR
+    return _BETTER if found.delta > 0 else _WORSE
+
+
+def _accuracies(row: SummaryRow) -> list[float]:
+    """A row's accuracy between the ends of its interval."""
+    return [row.ci_low or 0, row.accuracy or 0, row.ci_high or 0]
+
+
+def _interval(axes: Any, y: int, shares: list[float], colour: str) -> None:
+    low, middle, high = shares
     axes.plot([100 * low, 100 * high], [y, y], color=colour, linewidth=2)
     axes.plot(100 * middle, y, "o", color=colour)
 
 
-def _series(results: Results, rows: list[dict[str, Any]]) -> Iterator[tuple[str, dict[int, Row]]]:
-    families: dict[tuple[str, str], dict[int, Row]] = defaultdict(dict)
+def _series(results: Results, rows: list[SummaryRow]) -> Iterator[tuple[str, dict[int, SummaryRow]]]:
+    families: dict[tuple[str, str], dict[int, SummaryRow]] = defaultdict(dict)
     for row in rows:
-        condition = results.conditions[row["condition"]]
-        families[row["target"], condition["family"]][condition["size"]] = row
+        condition = results.manifest.conditions[row.condition]
+        families[row.target, condition.family][condition.size] = row
     for (target, _), by_size in families.items():
         if len(by_size) > 1:
-            conditions = [results.conditions[row["condition"]] for row in by_size.values()]
-            levels = [str(v) for k, v in conditions[-1]["factors"].items() if k not in ("shots", "examples")]
-            name = ", ".join([" / ".join(dict.fromkeys(condition["group"] for condition in conditions)), *levels])
+            conditions = [results.manifest.conditions[row.condition] for row in by_size.values()]
+            levels = [str(v) for k, v in conditions[-1].factors.items() if k not in ("shots", "examples")]
+            name = ", ".join([" / ".join(dict.fromkeys(condition.group for condition in conditions)), *levels])
             yield _named(results, target, name), dict(sorted(by_size.items()))
 
 
-def _shots(results: Results, rows: list[dict[str, Any]]) -> Figure | None:
-    if not (series := list(_series(results, rows))):
+def _shots(results: Results, rows: list[SummaryRow]) -> Figure | None:
+    series = list(_series(results, rows))
+    if not series:
         return None
     figure = Figure(figsize=(9, max(3, 0.2 * len(series))))
     axes = figure.subplots()
     lines = []
     for index, (_, by_size) in enumerate(series):
-        low, middle, high = ([100 * row[key] for row in by_size.values()] for key in ("ci_low", "accuracy", "ci_high"))
+        low, middle, high = 100 * np.transpose([_accuracies(row) for row in by_size.values()])
         x = [size + 0.2 * (index / len(series) - 0.4) * (len(series) > 1) for size in by_size]  # side by side
         colour = _SERIES[index % len(_SERIES)]
         lines += axes.plot(x, middle, marker="osD^"[index // len(_SERIES) % 4], color=colour)

@@ -1,64 +1,108 @@
-"""A cell is one target × condition × seed × sample: a request for each test item, all with one prefix."""
+"""The units of a run's work: an assignment, and the cell that it becomes once it has its prompt."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from selfinstruct.core.types import Prefix, Request
-from selfinstruct.methods.compression.conditions import Compressions
-from selfinstruct.models.completer import Completer, Exchange
-from selfinstruct.prompting.layout import Layout
-from selfinstruct.prompting.wording import Wording
-from selfinstruct.runs.demonstrations import Demonstrations
-from selfinstruct.runs.study import Study
+from selfinstruct.core.rows import ErrorRow, Place, Response, prefix_json
+from selfinstruct.core.types import Completion, Demonstration, Example, Failure, Prefix
+from selfinstruct.experiment.grid import Variant
+from selfinstruct.models.completer import Exchange
+from selfinstruct.prompting.prompt import FewShotPrompt
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One choice of demonstrations, which all conditions share, and the items that meet it."""
+
+    number: int
+    seed: int  # the experiment's
+    demo_seed: int  # decides the demonstrations and their ablations
+    items: Sequence[Example]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A target is to answer a draw's items under a condition, which shows these `examples`."""
+
+    target: str
+    variant: Variant
+    draw: Draw
+    examples: Sequence[Example]
+    demos: Sequence[Demonstration] | None = None  # where the design has chosen the rationales too
+    is_test: bool = True  # other answers only inform the design, and stay out of the run folder
+
+    @property
+    def place(self) -> Place:
+        return self.target, self.variant.name
 
 
 @dataclass(frozen=True)
 class Cell:
-    target: str
-    condition: str
-    seed: int
-    sample: int | None  # None where the condition takes no vote
-    requests: list[Request]
+    """An assignment with its prompt, and an exchange for each sample and item."""
+
+    assignment: Assignment
+    prompt: FewShotPrompt
     exchanges: list[Exchange]
 
-
-def build_cells(study: Study, demos: Demonstrations, models: Completer, trained: bool = True) -> list[Cell]:
-    """Unless they must be `trained`, compressed conditions are built without their artefacts."""
-    compress = partial(Compressions(study, demos, models).applied, trained=trained)
-    return [cell for target in study.targets() for cell in _cells(study, demos, models, target, compress)]
-
-
-def _cells(
-    study: Study, demos: Demonstrations, models: Completer, target: str, compress: Callable[..., Prefix]
-) -> Iterator[Cell]:
-    model = study.targets()[target]
-    format, items = models.backend(model).format(), study.corpus.items
-    generation = study.experiment.generation.overridden_by(model.generation)
-    layouts: dict[Wording, Layout] = {}
-    for variant in study.variants:
-        layout = layouts.setdefault(wording := study.wording(variant), Layout(wording, format, model.demos_as))
-        own, samples = variant.condition.adjusted(generation), variant.condition.samples
-        for seed in (seed for seed in study.experiment.seeds if (variant.name, seed) in demos.by_cell):
-            with study.blaming(variant):
-                prefix = layout.prefix(variant.condition, demos.by_cell[variant.name, seed])
-                prefix = compress(prefix, model, variant, seed)
-                prompts, stop = [layout.prompt(prefix, item) for item in items], layout.default_stop(items[0])
-            for sample in range(samples):
-                sampling = own.sampling(seed, stop, sample)
-                requests = [Request(prompt, sampling) for prompt in prompts]
-                exchanges = models.look_up(model, requests)
-                yield Cell(target, variant.name, seed, sample if samples > 1 else None, requests, exchanges)
+    def asked(self) -> Iterator[tuple[int | None, Example, Exchange]]:
+        """Each exchange, after its sample's number in a vote and its item."""
+        items = self.assignment.draw.items
+        is_vote = self.assignment.variant.condition.samples > 1
+        for position, exchange in enumerate(self.exchanges):
+            sample, row = divmod(position, len(items))
+            yield sample if is_vote else None, items[row], exchange
 
 
-def checked_pending(study: Study, cells: list[Cell], models: Completer) -> dict[str, list[Exchange]]:
-    """What each target has yet to answer, once all of them are known to be able to."""
-    pending: dict[str, list[Exchange]] = {}
-    for target, model in study.targets().items():
-        own = [cell for cell in cells if cell.target == target]
-        exchanges = [exchange for cell in own for exchange in cell.exchanges]
-        places = [f"condition {cell.condition} with seed {cell.seed}" for cell in own for _ in cell.exchanges]
-        models.check(model, exchanges, places)
-        if any(exchange.outcome is None for exchange in exchanges):
-            pending[target] = exchanges
-    return pending
+@dataclass
+class Progress:
+    """The cells that were asked so far, and their answers as rows."""
+
+    cells: list[Cell] = field(default_factory=list)
+
+    def on_test_items(self) -> "Progress":
+        return Progress([cell for cell in self.cells if cell.assignment.is_test])
+
+    def prefixes(self) -> dict[Prefix, str]:
+        """The id of each prefix that was sent."""
+        sent = dict.fromkeys(exchange.request.prompt.prefix for cell in self.cells for exchange in cell.exchanges)
+        return {prefix: prefix_json(prefix)["prefix"] for prefix in sent}
+
+    def responses(self) -> list[Response]:
+        prefixes = self.prefixes()
+        rows = []
+        for cell in self.cells:
+            target, condition = cell.assignment.place
+            for sample, item, exchange in cell.asked():
+                if isinstance(exchange.outcome, Completion):
+                    sent = exchange.request.prompt
+                    response = Response(
+                        target=target,
+                        condition=condition,
+                        seed=cell.assignment.draw.seed,
+                        id=item.id,
+                        sample=sample,
+                        label=item.label,
+                        completion=exchange.outcome,
+                        key=exchange.key,
+                        prefix=prefixes[sent.prefix],
+                        suffix=sent.suffix,
+                    )
+                    rows.append(response)
+        return rows
+
+    def errors(self) -> list[ErrorRow]:
+        rows = []
+        for cell in self.cells:
+            target, condition = cell.assignment.place
+            for sample, item, exchange in cell.asked():
+                if isinstance(exchange.outcome, Failure):
+                    error = ErrorRow(
+                        target=target,
+                        condition=condition,
+                        seed=cell.assignment.draw.seed,
+                        id=item.id,
+                        sample=sample,
+                        failure=exchange.outcome,
+                    )
+                    rows.append(error)
+        return rows

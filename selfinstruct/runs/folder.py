@@ -1,80 +1,44 @@
 """The run folder: plain files from which a run can be rescored, reported and carried on."""
 
 import json
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
+from pydantic import TypeAdapter, ValidationError
 
+from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.summary import summary_json
 from selfinstruct.core.errors import InputError, RunError, refuse_newer
 from selfinstruct.core.files import json_lines, json_text, replacing, write_lines
-from selfinstruct.core.hashing import digest
-from selfinstruct.core.types import Completion, Compression, Message, Prefix, Prompt
+from selfinstruct.core.manifest import Manifest
+from selfinstruct.core.rows import (
+    DemoRow,
+    ErrorRow,
+    HelperRow,
+    ItemRow,
+    Json,
+    JudgedRow,
+    Response,
+    RunRecord,
+    as_json,
+    prefix_from,
+    prefix_json,
+)
+from selfinstruct.reports.rows import demo_rows, response_rows
 
 # A run without votes is still written as version 1, which every release reads.
 FORMAT_VERSION = FORMAT_WITH_VOTES = 2
 MANIFEST = "manifest.json"
+_REBUILD = "Run the experiment with --overwrite to rebuild the folder from the cache."
 
-Rows = list[dict[str, Any]]
-
-
-@dataclass
-class Record:
-    """A run folder's content: the manifest, and a list of rows for each JSON Lines file."""
-
-    manifest: dict[str, Any]
-    items: Rows = field(default_factory=list)
-    demos: Rows = field(default_factory=list)
-    prompts: Rows = field(default_factory=list)
-    helper: Rows = field(default_factory=list)
-    responses: Rows = field(default_factory=list)
-    errors: Rows = field(default_factory=list)
-    judged: Rows = field(default_factory=list)
-
-    def completions(self) -> dict[str, Completion]:
-        return {row["key"]: row_completion(row) for row in (*self.helper, *self.responses)}
-
-    def prompt_of(self, response: Mapping[str, Any]) -> Prompt:
-        row = next(row for row in self.prompts if row["prefix"] == response["prefix"])
-        return Prompt(_row_prefix(row), response["suffix"])
+T = TypeVar("T")
 
 
-def _tables(manifest: Mapping[str, Any]) -> list[str]:
-    return ["items", "demos", "prompts", "helper", "responses", "errors", *(["judged"] if "judge" in manifest else [])]
-
-
-def prefix_row(prefix: Prefix) -> dict[str, Any]:
-    content: dict[str, Any] = {"chat": prefix.chat, "turns": [t._asdict() for t in prefix.turns], "text": prefix.text}
-    if how := prefix.compression:
-        source = how.source and prefix_row(how.source)
-        content["compression"] = {
-            "method": how.method,
-            "tokens": how.tokens,
-            "checksum": how.checksum,
-            "source": source,
-        }
-    return {"prefix": digest(content)[:16], **content}
-
-
-def _row_prefix(row: Mapping[str, Any]) -> Prefix:
-    if how := row.get("compression"):
-        how = Compression(**how | {"source": how["source"] and _row_prefix(how["source"])})
-    return Prefix(row["chat"], tuple(Message(**turn) for turn in row["turns"]), row["text"], how)
-
-
-_COMPLETION_FIELDS = ("finish_reason", "prompt_tokens", "completion_tokens", "cached_tokens", "reasoning")
-
-
-def completion_row(key: str, completion: Completion) -> dict[str, Any]:
-    return {"response": completion.text, **{name: getattr(completion, name) for name in _COMPLETION_FIELDS}, "key": key}
-
-
-def row_completion(row: Mapping[str, Any]) -> Completion:
-    return Completion(row["response"], **{name: row[name] for name in _COMPLETION_FIELDS})
+class DamagedFolder(InputError):
+    """The folder's files cannot be read as a run."""
 
 
 class RunFolder:
@@ -87,7 +51,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process ends, so a killed run leaves none behind."""
+        """Keep other runs out. The system drops the lock when its process ends, so a killed run leaves none."""
         lock = filelock.FileLock(self.path / ".lock", timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -105,22 +69,48 @@ class RunFolder:
         finally:
             lock.release()
 
-    def read(self) -> Record:
+    def require_run(self) -> None:
         if not self.exists:
             raise InputError(f"{self.path}: this is not a run folder; it has no {MANIFEST}.")
-        manifest = self._parsed(MANIFEST, (self.path / MANIFEST).read_bytes())
-        if not isinstance(version := manifest.get("format_version"), int):
-            raise DamagedFolder(f"{self.path / MANIFEST}: it has no format_version, so selfinstruct did not write it.")
-        refuse_newer(self.path, "run", version, FORMAT_VERSION)
-        return Record(manifest, **{name: self._rows(f"{name}.jsonl") for name in _tables(manifest)})
 
-    def write(self, record: Record, derived: Mapping[str, str]) -> None:
-        """Every file is written aside first, so a full disk leaves the old run whole. The manifest lands last."""
-        files: dict[str, Iterable[str]] = {MANIFEST: [json_text(record.manifest)]}
-        files |= {f"{name}.jsonl": json_lines(getattr(record, name)) for name in _tables(record.manifest)}
-        self.write_files(files | {name: [text] for name, text in derived.items()})
+    def read(self) -> RunRecord:
+        self.require_run()
+        manifest = self._parsed(MANIFEST, (self.path / MANIFEST).read_bytes(), self._manifest)
+        return RunRecord(
+            manifest=manifest,
+            items=self._rows("items.jsonl", _reader(ItemRow)),
+            demos=self._rows("demos.jsonl", _reader(DemoRow)),
+            prefixes=dict(self._rows("prompts.jsonl", lambda row: (row["prefix"], prefix_from(row)))),
+            helper=self._rows("helper.jsonl", _reader(HelperRow)),
+            responses=self._rows("responses.jsonl", _reader(Response)),
+            errors=self._rows("errors.jsonl", _reader(ErrorRow)),
+            judged=self._rows("judged.jsonl", _reader(JudgedRow)) if manifest.judge else [],
+        )
 
-    def write_files(self, files: Mapping[str, Iterable[str]]) -> None:
+    def write(self, record: RunRecord) -> Results:
+        """Score a record, and store it with its table and its page."""
+        from selfinstruct.reports.page import page
+
+        results = Results(record)
+        files = {
+            MANIFEST: [json_text(record.manifest.model_dump())],
+            "items.jsonl": json_lines(map(as_json, record.items)),
+            "demos.jsonl": json_lines(demo_rows(results)),
+            "prompts.jsonl": json_lines(map(prefix_json, record.prefixes.values())),
+            "helper.jsonl": json_lines(map(as_json, record.helper)),
+            "responses.jsonl": json_lines(response_rows(results)),
+            "errors.jsonl": json_lines(map(as_json, record.errors)),
+            "summary.json": [json_text([summary_json(row) for row in results.summary])],
+            "contrasts.json": [json_text([as_json(row) for row in results.contrasts])],
+            "report.html": [page(results)],
+        }
+        if record.manifest.judge:
+            files["judged.jsonl"] = json_lines(map(as_json, record.judged))
+        self._write_files(files)
+        return results
+
+    def _write_files(self, files: Mapping[str, Iterable[str]]) -> None:
+        """Write every file aside first, so that a full disk leaves the old run whole. The first lands last."""
         try:
             with ExitStack() as drafts:
                 for name, lines in files.items():
@@ -128,30 +118,35 @@ class RunFolder:
         except OSError as error:
             raise RunError(f"{self.path}: cannot be written: {error.strerror}. The cache has the responses.") from error
 
-    def _rows(self, name: str) -> Rows:
+    def _manifest(self, stored: Json) -> Manifest:
+        version = stored.get("format_version")
+        if not isinstance(version, int):
+            raise DamagedFolder(f"{self.path / MANIFEST}: it has no format_version, so selfinstruct did not write it.")
+        refuse_newer(self.path, "run", version, FORMAT_VERSION)
+        return Manifest.model_validate(stored)
+
+    def _rows(self, name: str, read: Callable[[Json], T]) -> list[T]:
         try:
             with (self.path / name).open("rb") as file:
-                return [self._parsed(f"{name}, line {n}", line) for n, line in enumerate(file, start=1) if line.strip()]
+                lines = enumerate(file, start=1)
+                return [self._parsed(f"{name}, line {number}", line, read) for number, line in lines if line.strip()]
         except OSError as error:
             raise DamagedFolder(f"{self.path / name}: {error.strerror}. {_REBUILD}") from error
 
-    def _parsed(self, place: str, text: bytes) -> dict[str, Any]:
+    def _parsed(self, place: str, text: bytes, read: Callable[[Json], T]) -> T:
         try:
-            value = json.loads(text, object_pairs_hook=_sharing_keys)
-        except ValueError:
-            value = None
-        if not isinstance(value, dict):
-            raise DamagedFolder(f"{self.path / place}: it is damaged. {_REBUILD}")
-        return value
+            return read(dict(json.loads(text)))
+        except (ValueError, KeyError, TypeError) as error:
+            key = f" at {error.errors()[0]['loc'][-1]!r}" if isinstance(error, ValidationError) else ""
+            raise DamagedFolder(f"{self.path / place}: it is damaged{key}. {_REBUILD}") from error
 
 
-class DamagedFolder(InputError):
-    pass
+def _reader(kind: type[T]) -> Callable[[Json], T]:
+    """Undoes `as_json`: each nested part takes its own fields from the flat row, and ignores the rest."""
+    adapter = TypeAdapter(kind)
 
+    def read(row: dict[str, Any]) -> T:
+        completion = row | {"text": row.get("response")}
+        return adapter.validate_python(row | {"completion": completion, "extraction": row, "failure": row})
 
-_REBUILD = "Run the experiment with --overwrite to rebuild the folder from the cache."
-
-
-def _sharing_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Or each of 100,000 rows would hold its own copy of every key."""
-    return {sys.intern(key): value for key, value in pairs}
+    return read

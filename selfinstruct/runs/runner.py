@@ -1,91 +1,76 @@
-"""The stages in order: demonstrations, helper, targets, scorer, report."""
+"""The study's figure: a helper writes rationales, a target answers under them, and a scorer reads the answers."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 
 from selfinstruct.analysis.results import Results
-from selfinstruct.core.errors import InputError, RunError, counted, log
-from selfinstruct.core.files import json_text
-from selfinstruct.methods.compression.costs import Costs
-from selfinstruct.runs.cells import build_cells, checked_pending
-from selfinstruct.runs.demonstrations import Demonstrations
-from selfinstruct.runs.folder import DamagedFolder, Record, RunFolder
-from selfinstruct.runs.record import manifest_of, rows_of
-from selfinstruct.runs.settings import changed_prompts, changed_settings, decisive_settings
-from selfinstruct.runs.study import Study
+from selfinstruct.core.errors import RunError, counted, log
+from selfinstruct.runs.cells import Cell, Progress
+from selfinstruct.runs.designs.base import Design
+from selfinstruct.runs.folder import RunFolder
+from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.recorder import Recorder
 
 
-def run_study(
-    study: Study, folder: RunFolder, overwrite: bool, choose: Callable[[Study], Demonstrations] = Demonstrations
-) -> Results:
-    targets, demos = study.targets(), choose(study)
-    with study.completer() as models:
-        settings = decisive_settings(study, models) | demos.settings()
-        with folder.locked():
-            earlier = earlier_run(folder, overwrite)
-            models.restore(earlier.completions())
-            if overwrite:
-                earlier = Record({})
-            _refuse(folder, changed_settings(earlier, settings, study.experiment.seeds, study.corpus.items))
-            if demos.commissions:  # so that the helper is not paid for a run whose targets cannot start
-                checked_pending(study, build_cells(study, demos, models, trained=False), models)
-
-            demos.ask_helpers(models)
-            cells = build_cells(study, demos, models)
-            _refuse(folder, changed_prompts(earlier, demos.rows(), cells))
-            pending = checked_pending(study, cells, models)
-            earlier = Record(earlier.manifest, judged=earlier.judged)  # its other rows are no longer needed
-            costs = Costs(study, cells, models, earlier.manifest.get("costs", {}))
-
-            def save(status: str, *problems: str) -> Results:
-                record = rows_of(study, demos, cells, models)
-                record.judged = earlier.judged
-                record.manifest = manifest_of(study, demos, models, settings, earlier.manifest)
-                record.manifest["problems"] += problems
-                record.manifest["costs"] = costs.by_target
-                flawed = record.errors or record.manifest["problems"]
-                record.manifest["status"] = "incomplete" if status == "complete" and flawed else status
-                return write_run(folder, record)
-
-            if not pending:
-                log.info("All %s are in the cache.", counted(sum(len(cell.exchanges) for cell in cells), "response"))
-                return save("complete")
-            save("running")
-            try:
-                for target, requests in pending.items():
-                    costs.complete_each(target)
-                    models.complete(targets[target], requests, "target")
-            except RunError as error:
-                models.unload()
-                return save("incomplete", str(error))
-            except BaseException as error:
-                models.unload()
-                save("interrupted" if isinstance(error, KeyboardInterrupt) else "incomplete")
+def run_design(design: Design, prompter: Prompter, folder: RunFolder, overwrite: bool) -> Results:
+    """Run a design into a folder, or carry it on. Whatever stops it, the answers so far are saved."""
+    recorder = Recorder(design, prompter, folder)
+    progress = Progress()
+    with folder.locked():
+        recorder.take_over(overwrite)
+        if prompter.demonstrator.asks_a_model:  # so that no helper is paid for a run whose targets cannot start
+            _check(prompter.cells(design.assignments(), ready=False), prompter)
+        try:
+            _rounds(design, prompter, recorder, progress)
+        except BaseException as error:
+            prompter.models.unload()
+            if not progress.on_test_items().cells:
                 raise
-            models.unload()
-            return save("complete")
+            if isinstance(error, RunError):
+                return recorder.save(progress, "incomplete", str(error))
+            recorder.save(progress, "interrupted" if isinstance(error, KeyboardInterrupt) else "incomplete")
+            raise
+        prompter.models.unload()
+        if not prompter.models.usage.requests and not progress.errors():
+            responses = sum(len(cell.exchanges) for cell in progress.cells)
+            log.info("All %s are in the cache.", counted(responses, "response"))
+        return recorder.save(progress, "complete")
 
 
-def earlier_run(folder: RunFolder, overwrite: bool) -> Record:
-    try:
-        return folder.read() if folder.exists else Record({})
-    except DamagedFolder:
-        if overwrite:
-            return Record({})
-        raise
+def _rounds(design: Design, prompter: Prompter, recorder: Recorder, progress: Progress) -> None:
+    while assignments := design.next_round(progress):
+        prompter.write_rationales(assignments)
+        cells = prompter.cells(assignments)
+        recorder.refuse_changed_prompts(assignments, cells)
+        _check(cells, prompter)
+        progress.cells += cells
+        recorder.mark_running(progress)
+        _answer(cells, prompter)
 
 
-def _refuse(folder: RunFolder, changes: Iterable[str]) -> None:
-    if lines := "".join(f"\n  {change}" for change in list(changes)[:12]):
-        raise InputError(
-            f"{folder.path} holds a run with other settings:{lines}\n"
-            "Choose another --out, or pass --overwrite. The cache keeps the old responses either way."
-        )
+def _check(cells: Sequence[Cell], prompter: Prompter) -> None:
+    """Refuse what any target cannot answer, before the first is asked."""
+    for target, own in _by_target(cells).items():
+        exchanges = []
+        places = []
+        for cell in own:
+            exchanges += cell.exchanges
+            place = f"condition {cell.assignment.variant.name} with seed {cell.assignment.draw.seed}"
+            places += [place] * len(cell.exchanges)
+        prompter.models.check(prompter.study.targets[target], exchanges, places)
 
 
-def write_run(folder: RunFolder, record: Record) -> Results:
-    from selfinstruct.reports.page import page
+def _answer(cells: Sequence[Cell], prompter: Prompter) -> None:
+    for target, own in _by_target(cells).items():
+        if prompter.compressor:
+            prompter.compressor.answer_timed(own)
+        else:
+            exchanges = [exchange for cell in own for exchange in cell.exchanges]
+            prompter.models.complete(prompter.study.targets[target], exchanges, "target")
 
-    results = Results(record)
-    derived = {"summary.json": json_text(results.summary), "contrasts.json": json_text(results.contrasts)}
-    folder.write(record, derived | {"report.html": page(results)})
-    return results
+
+def _by_target(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
+    grouped = defaultdict(list)
+    for cell in cells:
+        grouped[cell.assignment.target].append(cell)
+    return grouped

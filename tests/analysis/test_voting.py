@@ -5,7 +5,9 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
+from selfinstruct.analysis.grading import Grader
 from selfinstruct.analysis.voting import votes
+from selfinstruct.core.rows import Extraction, Response
 from tests.server import LABELS, error, text_of
 from tests.support import SMALL_MODEL
 
@@ -21,13 +23,15 @@ from tests.support import SMALL_MODEL
     ],
 )
 def test_the_majority_wins_and_a_tie_goes_to_the_earliest(answers, vote, confidence, tied):
-    rules = ("predicted", "predicted_stated", "predicted_last_word")
-    rows = [
-        {"seed": 0, "id": "x", "sample": sample} | dict.fromkeys(rules, answer.strip("-") or None)
-        for sample, answer in enumerate(answers)
-    ]
-    (voted,) = votes(rows[::-1], len(rows))
-    assert (voted["predicted"], voted["confidence"], voted["tied"]) == (vote, confidence, tied)
+    grader = Grader(None, "stated")
+    asked = {"target": "t", "condition": "c", "seed": 0, "id": "x", "label": "a", "key": "", "prefix": "", "suffix": ""}
+    rows = []
+    for sample, letter in enumerate(answers):
+        answer = letter.strip("-") or None
+        stored = Extraction(answer, answer, answer, None, None)
+        rows.append(grader.graded(Response(**asked, sample=sample, completion=None, extraction=stored), ()))
+    (voted,) = votes(rows[::-1], len(rows), grader)
+    assert (voted.grade.predicted, voted.vote.confidence, voted.vote.tied) == (vote, confidence, tied)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from selfinstruct.methods.compression import artefacts, masked, training
 from selfinstruct.methods.compression.compressors import compressor
 from selfinstruct.methods.compression.masked import embedded, read
 from selfinstruct.methods.compression.teacher import Teacher
-from tests.support import backend
+from tests.support import backend, command_line, saved
 from tests.tiny_models import DEMOS, GROUPED, ITEMS, random_model, texts
 
 PREFIX, OTHER, BRANCH = [5, 6, 7, 8, 9, 10], [50, 60, 70, 80, 90, 100], [20, 21, 22]
@@ -130,6 +130,7 @@ def test_train_then_run_as_conditions_like_any_other(compressing, monkeypatch):
     assert len(selfinstruct.plan(compressing).summary) == 7
     assert list(selfinstruct.gist_train(compressing).summary.new) == [True, True]
     assert list(selfinstruct.gist_train(compressing).summary.new) == [False, False]
+    assert command_line("gist", "train", saved(compressing)).count("already there") == 2
     assert all(
         "pool scene" in r.prompt.suffix and r.prompt.suffix not in r.prompt.prefix.text for g in taught for r in g
     )

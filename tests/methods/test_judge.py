@@ -14,7 +14,7 @@ from selfinstruct.methods.judge.ratings import read_ratings
 from selfinstruct.methods.judge.reader import Reader
 from selfinstruct.prompting.wording import Wording
 from tests.server import is_helper, text_of
-from tests.support import SMALL_MODEL, backend, cli, read_rows, shared, task, write_csv
+from tests.support import SMALL_MODEL, backend, cli, command_line, read_rows, shared, task, write_csv
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 NLI = task("nli")
@@ -134,6 +134,7 @@ def answered(trained, experiment, server):
 
 def test_scores_reach_the_rows_the_report_and_the_next_run(answered):
     before = selfinstruct.run(answered)
+    assert "Rationales: masked" in command_line("judge", "score", "trial")
     run = selfinstruct.judge_score("trial")
     bare, row = run.summary.iloc[0], run.summary.iloc[1]
     assert (bare.with_rationale, row.with_rationale) == (0, 1) and row.accuracy == before.summary.accuracy[1]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import selfinstruct
 from selfinstruct import InputError, RunError
-from selfinstruct.methods.search.halving import race, schedule, smallest_budget
+from selfinstruct.methods.search.halving import Race, schedule, smallest_budget
 from tests.server import LABELS, error, is_helper, text_of
 from tests.support import cli, pairs, read_rows, saved, write_csv
 
@@ -190,7 +190,10 @@ def test_halving_keeps_its_budget_and_finds_a_prompt_that_is_always_ahead(entran
         seen.update(dict.fromkeys(field, size))
         return [size if entrant == best else dice.randrange(size) for entrant in field]
 
-    standings = race(schedule(entrants, items, budget), grade)
+    race = Race(schedule(entrants, items, budget))
+    while not race.is_over:
+        race.finish_round(dict(zip(race.field(), grade(race.field(), race.round.items), strict=True)))
+    standings = race.standings
     assert next(iter(standings[-1])) == best and all(0 in standing for standing in standings)
     assert len(seen) == entrants and sum(seen.values()) <= budget and max(seen.values()) <= items
 

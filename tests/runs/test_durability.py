@@ -11,6 +11,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
+from selfinstruct.core.files import write_lines
 from tests.server import Reply, completion, error, text_of
 from tests.support import COMMAND, cli, pairs, saved, wait_until, write_csv
 
@@ -104,7 +105,7 @@ def test_a_failed_write_leaves_the_old_run_whole(experiment, monkeypatch):
     folder = selfinstruct.run(experiment, limit=3).path
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
 
-    def failing(path, lines, write=selfinstruct.core.files.write_lines):
+    def failing(path, lines, write=write_lines):
         if "summary" in path.name:
             raise OSError(28, "No space left on device")
         write(path, lines)

@@ -1,6 +1,7 @@
 """What a release stored must open in every later one. Never regenerate a folder under `stored/`; add one."""
 
 import json
+import re
 import shutil
 import sqlite3
 import struct
@@ -21,7 +22,11 @@ STORED = Path(__file__).parent.with_name("stored")
 
 
 def test_the_current_versions_have_a_sample():
-    assert (STORED / f"version-{max(cache.FORMAT_VERSION, folder.FORMAT_VERSION)}").is_dir()
+    runs = {json.loads(path.read_text())["format_version"] for path in STORED.glob("*/run/manifest.json")}
+    dumps = "".join(path.read_text() for path in STORED.glob("*/cache.sql"))
+    caches = {int(version) for version in re.findall(r"PRAGMA user_version ?= ?(\d+)", dumps)}
+    assert runs == set(range(1, folder.FORMAT_VERSION + 1))
+    assert caches == set(range(1, cache.FORMAT_VERSION + 1))
 
 
 @pytest.fixture(params=sorted(path.name for path in STORED.glob("version-*")))
@@ -32,15 +37,24 @@ def stored(request, monkeypatch):
 
 
 def agrees(run, summary):
-    keys = ("condition", "n", "accuracy", "accuracy_last_word", "length", "delta")
-    return [[row[key] for key in keys] for row in json.loads(run.render("json"))] == [
-        [row[k] for k in keys] for row in summary
-    ]
+    """Whether every stored figure, intervals and p-values too, comes out again."""
+    return all(
+        row[key] == pytest.approx(value, abs=1e-8)
+        for row, stored in zip(json.loads(run.render("json")), summary, strict=True)
+        for key, value in stored.items()
+    )
 
 
 def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
     assert agrees(selfinstruct.report("run"), stored)
     assert agrees(selfinstruct.run("experiment.yaml", out="run"), stored)
+
+
+def test_a_stored_run_s_prompt_is_exported(stored):
+    run = selfinstruct.report("run")
+    template = json.loads(selfinstruct.export(run, condition="none"))
+    item = {"premise": "The test scene 0 is set.", "hypothesis": "Claim 0 is made."}
+    assert [message | {"content": message["content"].format(**item)} for message in template] == run.prompt(0).messages
 
 
 def test_an_artefact_of_version_1_opens():

@@ -1,6 +1,7 @@
 """The prompts to train on. Their items come from the demonstration pool, never from the test set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -9,10 +10,10 @@ import yaml
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.files import shipped
 from selfinstruct.core.hashing import stable_hash
-from selfinstruct.core.types import Demonstration, Example, Prefix, Request
+from selfinstruct.core.types import Demonstration, Example, Prompt, Request
 from selfinstruct.experiment.condition import Condition
-from selfinstruct.methods.compression.conditions import Need
-from selfinstruct.prompting.layout import Layout
+from selfinstruct.methods.compression.recipes import ArtefactSpec
+from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.wording import Wording, template_text
 from selfinstruct.runs.study import Study
 
@@ -27,58 +28,72 @@ def _variations() -> Any:
     return yaml.load((shipped("prompts") / "gist.yaml").read_text("utf-8"), yaml.BaseLoader)
 
 
+def _pick(number: int, what: str, choices: Sequence[T]) -> T:
+    return choices[stable_hash("gist", number, what) % len(choices)]
+
+
 class Curriculum:
-    def __init__(self, study: Study, need: Need) -> None:
-        self.study, self.need, self.pool = study, need, study.pool
+    def __init__(self, study: Study, spec: ArtefactSpec) -> None:
+        self.study = study
+        self.spec = spec
 
     def groups(self) -> list[list[Request]]:
         """The requests of each lesson."""
-        count = self.need.record["training"]["lessons"]
-        if self.need.record["method"] == "gist":
+        count = self.spec.recipe["training"]["lessons"]
+        if self.spec.recipe["method"] == "gist":
             return [self.varied(number) for number in range(count)]
-        items = self._items(self.need.demos, count * ITEMS_IN_A_LESSON, "soft")
-        parts = (items[start : start + ITEMS_IN_A_LESSON] for start in range(0, len(items), ITEMS_IN_A_LESSON))
-        return [self._requests(self.need.prefix, part) for part in parts]
+        prompt = self.spec.prompt
+        items = self._items([demo.example for demo in prompt.demos], count * ITEMS_IN_A_LESSON, "soft")
+        requests = [prompt.request(item) for item in items]
+        return [requests[start : start + ITEMS_IN_A_LESSON] for start in range(0, len(requests), ITEMS_IN_A_LESSON)]
 
     def varied(self, number: int, items: Sequence[Example] = (), draw: int = 0) -> list[Request]:
-        """Prefix `number`: its own demonstrations, rationale source, wording and label names.
+        """Requests under prefix `number`, which has its own demonstrations, rationale source, wording and labels.
 
         Were all prefixes alike, the gist tokens could learn the task and ignore what precedes them.
         """
-
-        def pick(what: str, choices: Sequence[T]) -> T:
-            return choices[stable_hash("gist", number, what) % len(choices)]
-
-        task, bank, layout = self.study.task, _variations(), self.need.layout
-        sizes = self.need.record["training"].get("examples") or [max(2, len(task.labels))]
-        condition = Condition(examples=pick("size", sizes))
-        names = dict(zip(task.labels, task.labels, strict=True))
-        if pick("own wording", range(_OWN_WORDING_SHARE)):
-            renamed = pick("names", [task.labels, *(n for n in bank["labels"] if len(n) >= len(task.labels))])
-            names = dict(zip(task.labels, renamed, strict=False))
-            blocks = {
-                "instruction": pick("instruction", bank["instructions"]),
-                "response": pick("how", bank["responses"]),
-            }
-            source = "".join(f"{{% block {name} %}}{text}{{% endblock %}}" for name, text in blocks.items())
-            own = template_text(task.spec.template, self.study.loaded.locate)
-            layout = Layout(Wording(task, own, source, labels=list(names.values())), layout.format, layout.demos_as)
-
-        drawn = self.pool.draw(condition, stable_hash("gist", number, draw))
-        rationale = pick("rationale", ["none", "none", "dataset", "dataset", "dummy"])
+        task = self.study.task
+        usual = self.spec.prompt
+        sizes = self.spec.recipe["training"].get("examples") or [max(2, len(task.labels))]
+        drawn = self.study.pool.draw(
+            Condition(examples=_pick(number, "size", sizes)), stable_hash("gist", number, draw)
+        )
+        layout, names = self._reworded(number)
+        source = _pick(number, "rationale", ["none", "none", "dataset", "dataset", "dummy"])
         demos = []
         for example in drawn:
-            dummy = self.need.layout.wording.render("dummy", example, label=example.label)
-            text = {"none": None, "dataset": example.rationale or dummy, "dummy": dummy}[rationale]
-            demos.append(Demonstration(example, names.get(example.label, example.label), text, rationale))
-        return self._requests(layout.prefix(condition, demos), items or self._items(drawn, ITEMS_IN_A_LESSON, number))
+            label = task.shown_label(example.label)
+            dummy = usual.layout.wording.render("dummy", example, label=label)
+            rationale = {"none": None, "dataset": example.rationale or dummy, "dummy": dummy}[source]
+            demos.append(Demonstration(example, names.get(label, label), rationale, source))
+        prefix = replace(usual, layout=layout, phrasing=Phrasing(), demos=demos).prefix
+        # Only the prefix varies: an item is always laid out as the experiment does it.
+        requests = [usual.request(item) for item in items or self._items(drawn, ITEMS_IN_A_LESSON, number)]
+        return [replace(request, prompt=Prompt(prefix, request.prompt.suffix)) for request in requests]
+
+    def _reworded(self, number: int) -> tuple[Layout, dict[str, str]]:
+        """A layout for prefix `number`, and the names that it gives the labels."""
+        task = self.study.task
+        usual = self.spec.prompt.layout
+        if not _pick(number, "own wording", range(_OWN_WORDING_SHARE)):
+            return usual, {}
+        bank = _variations()
+        label_sets = [task.labels, *(labels for labels in bank["labels"] if len(labels) >= len(task.labels))]
+        names = dict(zip(task.labels, _pick(number, "names", label_sets), strict=False))
+        blocks = {
+            "instruction": _pick(number, "instruction", bank["instructions"]),
+            "response": _pick(number, "how", bank["responses"]),
+        }
+        source = "".join(f"{{% block {name} %}}{text}{{% endblock %}}" for name, text in blocks.items())
+        own = template_text(task.spec.template, self.study.loaded.locate)
+        wording = Wording(task, own, source, labels=list(names.values()))
+        return Layout(wording, usual.format, usual.demos_as), names
 
     def _items(self, shown: Sequence[Example], count: int, purpose: object) -> list[Example]:
-        size = sum(map(len, self.pool.rows.values()))
-        drawn = self.pool.draw(Condition(examples=min(size, count + len(shown))), stable_hash("items", purpose))
-        if not (items := [item for item in drawn if item.key not in {example.key for example in shown}]):
+        pool = self.study.pool
+        drawn = pool.draw(Condition(examples=min(pool.size, count + len(shown))), stable_hash("items", purpose))
+        taken = {example.key for example in shown}
+        items = [item for item in drawn if item.key not in taken]
+        if not items:
             raise InputError("Training needs rows of the pool that are not demonstrations, and there are none.")
         return items[:count]
-
-    def _requests(self, prefix: Prefix, items: Sequence[Example]) -> list[Request]:
-        return [Request(self.need.layout.prompt(prefix, item), self.need.sampling) for item in items]

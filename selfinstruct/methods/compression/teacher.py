@@ -24,13 +24,15 @@ class Lesson:
 
 class Teacher:
     def __init__(self, backend: Transformers, models: Completer) -> None:
-        self.backend, self.models = backend, models
+        self.backend = backend
+        self.models = models
         self._prefixes: dict[tuple[int, ...], States] = {}
         self._targets: dict[Lesson, torch.Tensor] = {}
 
     def lessons(self, groups: Sequence[Sequence[Request]]) -> list[Lesson]:
         """One for each group, whose requests share a prefix. Responses go through the cache, like any others."""
-        model, requests = self.backend.model, [request for group in groups for request in group]
+        model = self.backend.model
+        requests = [request for group in groups for request in group]
         exchanges = self.models.answer(model, requests, ["a training prompt"] * len(requests), "teacher")
         self.model = self.models.hold(self.backend).exact_model()
         remaining = iter(exchanges)
@@ -56,14 +58,17 @@ class Teacher:
 
     def consult(self, lesson: Lesson) -> tuple[States, torch.Tensor]:
         """The prefix's keys and values, and the log-probabilities to match. Both are kept while memory lasts."""
-        states, target = self._prefixes.get(lesson.prefix), self._targets.get(lesson)
+        states = self._prefixes.get(lesson.prefix)
+        target = self._targets.get(lesson)
         if states is None or target is None:
             with torch.no_grad():
                 stem = embedded(self.model, [] if states else lesson.prefix)
                 logits, new = read(self.model, stem, lesson.branches, lesson.scored, states)
-            states, target = states or sliced(new, slice(len(lesson.prefix))), logits.log_softmax(-1).half()
+            states = states or sliced(new, slice(len(lesson.prefix)))
+            target = logits.log_softmax(-1).half()
             if free_memory(self.backend.device) > 4 * 2**30 + self.backend.checkpoint.rough_parameters:
-                self._prefixes[lesson.prefix], self._targets[lesson] = states, target
+                self._prefixes[lesson.prefix] = states
+                self._targets[lesson] = target
         return states, target
 
 

@@ -18,7 +18,7 @@ class Case(NamedTuple):
 
 
 def case_of(example: Example, text: str | None, task: Task) -> Case | None:
-    """Without thinking, run-on or a statement of the answer, and in one form whatever wrote it. None if that is all."""
+    """A text's rationale, without thinking, run-on or a statement of the answer. None if nothing else is there."""
     start, end, _ = task.own_span(text or "", example.options)
     rationale = clause(without_answers((text or "")[start:end], example, task), example.inputs.values())
     answer = task.stated(rationale, example.options)
@@ -36,9 +36,11 @@ class UnrelatedItems:
 
     def moved(self, case: Case) -> Case | None:
         own = case.example
-        others, start = self.by_label[own.label], stable_hash("moved", own.key)
+        others = self.by_label[own.label]
+        start = stable_hash("moved", own.key)
         for step in range(len(others)):
-            if (other := others[(start + step) % len(others)]).cluster != own.cluster and other.key != own.key:
+            other = others[(start + step) % len(others)]
+            if other.cluster != own.cluster and other.key != own.key:
                 return Case(other, case.rationale)
         return None
 
@@ -46,7 +48,7 @@ class UnrelatedItems:
 def with_controls(cases: Sequence[Case], unrelated: UnrelatedItems, wording: Wording) -> dict[str, list[Case]]:
     return {
         "own": list(cases),
-        "moved": [moved for case in cases if (moved := unrelated.moved(case))],
+        "moved": list(filter(None, map(unrelated.moved, cases))),
         "dummy": [_dummy(case.example, wording) for case in cases],
     }
 

@@ -26,7 +26,8 @@ _RATE = 7e-5
 class Classifier:
     def __init__(self, source: str | Path, task: Task) -> None:
         """`source` is a pretrained encoder, which gets a new head, or a folder that `save` wrote."""
-        self.labels, self.pattern = list(task.labels), label_pattern(task)
+        self.labels = list(task.labels)
+        self.pattern = label_pattern(task)
         torch.manual_seed(0)
         try:
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)

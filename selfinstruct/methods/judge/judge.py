@@ -49,7 +49,8 @@ class Judge:
     def score(self, cases: Sequence[Case]) -> Judgement:
         if not cases:
             return Judgement(*np.empty((3, 0)))
-        masked, record = self.classifier.gold(cases), self.record
+        record = self.record
+        masked = self.classifier.gold(cases)
         merit = quality.merit(record["merit"], self.evidence(cases, masked)) if record["merit"] else masked
         return Judgement(masked, quality.fit(record["fit"], cases, record["commonness"]), merit)
 

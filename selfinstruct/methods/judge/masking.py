@@ -11,8 +11,9 @@ _USUAL_ENDINGS = "(?:s|es|e|ed|ing|y|ly|ies|ive|ion|ment)?"
 
 
 def label_pattern(task: Task) -> re.Pattern[str]:
-    """It takes in a prefix such as "non-", and an "an" before it, which would tell entailment from the rest."""
-    aliases, inflections = task.spec.labels or {}, getattr(task, "inflections", {})
+    """Matches any form of a label, with a "non-" or an "an" before it, which would give the label away."""
+    aliases = task.spec.labels or {}
+    inflections = getattr(task, "inflections", {})
     names = {
         name.lower()
         for label in task.labels
@@ -25,7 +26,9 @@ def label_pattern(task: Task) -> re.Pattern[str]:
 def _forms(name: str) -> str:
     *words, last = re.split(r"(?<=\w)[\s_-]+(?=\w)", name)
     stem = _ENDING.sub("", last)
-    ending = "" if not re.search("[a-z]$", stem) else f"{LETTER}*" if len(stem) >= _LONG_STEM else _USUAL_ENDINGS
+    ending = ""
+    if re.search("[a-z]$", stem):
+        ending = f"{LETTER}*" if len(stem) >= _LONG_STEM else _USUAL_ENDINGS
     body = r"[\s_-]*".join([*map(re.escape, words), f"(?:{re.escape(last)}|{re.escape(stem)}){ending}"])
     left = f"(?<!{LETTER})(?:(?:non|un)-?)?" if re.match(LETTER, name[0]) else ""
     return left + body + (f"(?!{LETTER})" if re.match(LETTER, name[-1]) else "")

@@ -42,8 +42,9 @@ def _overlap(case: Case, common: Commonness) -> list[float]:
         return weight(words & within) / (weight(words) or 1)
 
     said = _words(case.rationale)
-    fields = [words for text in case.example.inputs.values() if (words := _words(text))] or [[""]]
-    own, given = set(said), {word for field in fields for word in field}
+    fields = list(filter(None, map(_words, case.example.inputs.values()))) or [[""]]
+    own = set(said)
+    given = {word for field in fields for word in field}
     covered = [share(set(field), own) for field in fields]
     copied = [SequenceMatcher(None, f, said, autojunk=False).find_longest_match().size / len(f) for f in fields]
     sizes = weight(own & given), weight(own - given), len(said)

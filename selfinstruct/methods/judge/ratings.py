@@ -45,7 +45,9 @@ def read_ratings(path: Path, task: Task) -> list[Rating]:
 
 def _checked(table: Table, rationale: str, accepted: str) -> Iterator[Row]:
     for line, row in table.rows:
-        if (verdict := folded(cell := table.text(line, row, accepted))) not in _VERDICTS:
+        cell = table.text(line, row, accepted)
+        verdict = folded(cell)
+        if verdict not in _VERDICTS:
             raise InputError(f"{table.place(line)}: {accepted!r} must be yes or no, not {shortened(cell)!r}.")
         if not table.text(line, row, rationale):
             raise InputError(f"{table.place(line)}: {rationale!r} is blank, so there is nothing to rate.")
@@ -55,7 +57,8 @@ def _checked(table: Table, rationale: str, accepted: str) -> Iterator[Row]:
 def _one_rationale_a_row(table: Table) -> Table:
     names = ("premise", "hypothesis", "gold_label", *(f"explanation_{number}" for number in range(1, 6)))
     given = [table.require([f"Input.{name}"]) for name in names]
-    chosen, columns = table.require([_CHOSEN]), ["premise", "hypothesis", "label", "rationale", "accepted"]
+    chosen = table.require([_CHOSEN])
+    columns = ["premise", "hypothesis", "label", "rationale", "accepted"]
 
     def rows() -> Iterator[Row]:
         for line, row in table.rows:

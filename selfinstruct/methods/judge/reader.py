@@ -29,7 +29,8 @@ class Impression:
 
 class Reader:
     def __init__(self, backend: Transformers, wording: Wording) -> None:
-        self.backend, self.wording = backend, wording
+        self.backend = backend
+        self.wording = wording
         if backend.is_encoder_decoder or not backend.load().bytes_per_token:
             why = "; ".join(backend.notes)
             raise InputError(f"{backend.model.model} cannot be the reader ({why}). Name a plain decoder model.")
@@ -50,7 +51,8 @@ class Reader:
 
     def _lead(self, case: Case) -> str:
         """A demonstration that gives its answer first, up to where the rationale begins."""
-        render, example = self.wording.render, case.example
+        render = self.wording.render
+        example = case.example
         response = render("response", example, label=example.label, rationale="\0", answer="first")
         return f"{render('item', example)}\n{render('cue')} " + response.partition("\0")[0].rstrip()
 

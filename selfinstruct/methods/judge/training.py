@@ -1,5 +1,6 @@
 """Train a judge, and check it on what it has not seen."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +34,8 @@ def train(task: Task, cases: Sequence[Case], rated: Rated, encoder: str, reader:
     if not any(map(unrelated.moved, lessons)) or (rated and len({accepted for _, accepted in rated_lessons}) < 2):
         raise InputError("The rationales come from too few clusters of items to train on some and check on others.")
 
-    common, epochs = commonness(lessons), epochs or min(_MOST_EPOCHS, -(-_CASES_IN_ALL_EPOCHS // len(lessons)))
+    common = commonness(lessons)
+    epochs = epochs or min(_MOST_EPOCHS, math.ceil(_CASES_IN_ALL_EPOCHS / len(lessons)))
     record: dict[str, Any] = {
         "labels": list(task.labels),
         "inputs": list(task.inputs),

@@ -30,7 +30,7 @@ def entrants(sets: Sequence[Sequence[Example]], candidates: Candidates, search: 
 
 
 def _of_set(number: int, drawn: Sequence[Example], candidates: Candidates, search: Search) -> Iterator[Entrant]:
-    """In each order every candidate appears once, and from order to order it stands beside other ones."""
+    """A set's entrants. Each order uses every candidate once, and combines them in another way."""
     for order, places in enumerate(_orders(len(drawn), search.orders, number)):
         for first in range(search.candidates):
             chosen = []

@@ -26,7 +26,8 @@ def with_finalists(loaded: Loaded) -> Loaded:
 def _base(loaded: Loaded) -> Condition:
     conditions = {variant.name: variant.condition for variant in loaded.grid.variants}
     searchable = [name for name, condition in conditions.items() if not _obstacle(condition)]
-    if not (name := loaded.experiment.search.condition or next(iter(searchable), None)):
+    name = loaded.experiment.search.condition or next(iter(searchable), None)
+    if not name:
         raise InputError(
             f"{loaded.origin}: a search needs a condition with `rationale: helper` and at least one demonstration, "
             f"and without {', '.join(_UNSEARCHABLE)}."
@@ -35,7 +36,8 @@ def _base(loaded: Loaded) -> Condition:
         raise InputError(
             f"{loaded.origin}: search.condition: there is no condition {name!r}. {suggest(name, conditions)}"
         )
-    if obstacle := _obstacle(conditions[name]):
+    obstacle = _obstacle(conditions[name])
+    if obstacle:
         raise InputError(f"{loaded.origin}: search.condition: {name} cannot be searched, as it {obstacle}.")
     return conditions[name]
 

@@ -45,13 +45,15 @@ class Sheet:
         return not any(cells[self.column] for _, cells in self.rows)
 
     def matches(self, example: Example) -> list[tuple[int, SheetRow]]:
-        by_id, by_text = self._by_id.get(example.id, []), self._by_text.get(content_key(example.inputs), [])
+        by_id = self._by_id.get(example.id, [])
+        by_text = self._by_text.get(content_key(example.inputs), [])
         if by_id and self._by_text and not by_text:
             log.warning(
                 "%s: matched %s by id, though the text differs.", self.table.place(self.rows[by_id[0]][0]), example.id
             )
         # An id whose row holds another item's text comes from another numbering, so the text wins.
-        return [self.rows[index] for index in [i for i in by_id if i in by_text] or by_text or by_id]
+        by_both = [index for index in by_id if index in by_text]
+        return [self.rows[index] for index in by_both or by_text or by_id]
 
     def rationale(self, example: Example) -> str | None:
         written = {cells[self.column]: line for line, cells in self.matches(example) if cells[self.column]}
@@ -75,7 +77,8 @@ def write_sheet(path: Path, task: Task, examples: Sequence[Example]) -> None:
     rows: list[SheetRow] = []
     if path.exists() and path.stat().st_size:
         sheet = Sheet(path, task)
-        if not (examples := [example for example in examples if not sheet.matches(example)]):
+        examples = [example for example in examples if not sheet.matches(example)]
+        if not examples:
             return
         if "header on" in sheet.table.format or len(set(sheet.table.columns)) < len(sheet.table.columns):
             raise InputError(f"--sheet {path}: adding rows would lose its title or unnamed columns. Name a new file.")

@@ -52,8 +52,7 @@ function placeOf(condition) {
   return [$("target").value, condition, $("seed").value];
 }
 
-function showPrompt(cell, suffix) {
-  const prefix = data.prefixes[cell.prefix];
+function showPrompt(prefix, suffix) {
   const last = { role: prefix.chat ? "user" : "raw text", content: prefix.text + data.suffixes[suffix] };
   const turns = [...prefix.turns, last].flatMap((turn) => [element("p", "quiet", turn.role), element("pre", "", turn.content)]);
   const how = prefix.compression;
@@ -89,10 +88,9 @@ function responseCell(condition, cell, index) {
     const error = errors.get(JSON.stringify([...placeOf(condition), item.id]));
     return element("td", "quiet", error ? "error: " + error : "not run");
   }
-  const [text, answer, span, runOnAt, ending, suffix, samples, quality, masked] = cell.rows[index];
-  const right = answer === item.label;
+  const [text, answer, right, span, runOnAt, ending, prefix, suffix, samples, quality, masked] = cell.rows[index];
   const button = element("button", "", "prompt");
-  button.addEventListener("click", () => showPrompt(cell, suffix));
+  button.addEventListener("click", () => showPrompt(data.prefixes[prefix], suffix));
   const note = { length: "cut off", reasoning_length: "cut off while reasoning", refusal: "refused" }[ending];
   const verdict = element("span", right ? "right" : "wrong", (right ? "✓ " : "✗ ") + (answer ?? "unanswered"));
   const line = element("p", "verdict", verdict, note && element("span", "quiet", note), button);
@@ -108,7 +106,7 @@ function showItems() {
 
   function passes(item, index) {
     const rowOf = (name) => cellOf.get(name)?.rows[index];
-    const isRight = (name) => rowOf(name) && rowOf(name)[1] === item.label;
+    const isRight = (name) => rowOf(name)?.[2];
     const isWrong = (name) => rowOf(name) && !isRight(name);
     const anyCondition = (test) => (chosen ? [chosen] : names).some(test);
     const rows = columns.map(rowOf).filter((row) => row);

@@ -1,0 +1,61 @@
+"""A run's responses, graded and laid out for comparison."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from selfinstruct.analysis.grading import Graded, Grader
+from selfinstruct.analysis.intervals import Scores
+from selfinstruct.analysis.voting import votes
+from selfinstruct.core.rows import ItemRow, Place, Response
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Which answers of one target and condition are right: under the headline rule, and under the other."""
+
+    headline: Scores
+    other: Scores
+
+    def part(self, rows: Sequence[int], columns: Sequence[int]) -> "Tally":
+        """The tally of these items and seeds, in this order."""
+        cells = np.ix_(rows, columns)
+        return Tally(self.headline[cells], self.other[cells])
+
+
+class Scoreboard:
+    def __init__(
+        self,
+        responses: Sequence[Response],
+        items: Sequence[ItemRow],
+        seeds: Sequence[int],
+        samples: Mapping[str, int],
+        grader: Grader,
+    ) -> None:
+        """`samples` has the size of each condition's vote."""
+        self.rule = grader.rule
+        self.item_rows = {item.id: row for row, item in enumerate(items)}
+        self.seed_columns = {seed: column for column, seed in enumerate(seeds)}
+        numbers: dict[str, int] = {}
+        self.clusters = [numbers.setdefault(item.cluster, len(numbers)) for item in items]
+
+        options = {item.id: item.options for item in items}
+        self.graded = [grader.graded(response, options[response.id]) for response in responses]
+        self.samples: dict[Place, list[Graded]] = defaultdict(list)
+        for graded in self.graded:
+            self.samples[graded.response.place].append(graded)
+        # One for each item and seed: the response, or its samples' vote.
+        self.answers: dict[Place, list[Graded]] = {}
+        for place, own in self.samples.items():
+            size = samples[place[1]]
+            self.answers[place] = votes(own, size, grader) if size > 1 else own
+
+    def tally(self, place: Place) -> Tally:
+        headline, other = np.full((2, len(self.item_rows), len(self.seed_columns)), np.nan)
+        for answer in self.answers.get(place, ()):
+            cell = self.item_rows[answer.response.id], self.seed_columns[answer.response.seed]
+            headline[cell] = answer.grade.right
+            other[cell] = answer.grade.right_last_word if self.rule == "stated" else answer.grade.right_stated
+        return Tally(headline, other)

@@ -1,0 +1,142 @@
+"""manifest.json: what a run was, and how far it got."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Rule = Literal["stated", "last-word"]
+Status = Literal["running", "complete", "incomplete", "interrupted"]
+Level = str | int | float | None
+
+
+class Stored(BaseModel):
+    """A part of the manifest. Keys that a later release adds are kept, and not read."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+
+def _optional() -> Any:
+    """A key that only some runs have."""
+    return Field(default=None, exclude_if=lambda value: value is None)
+
+
+class StoredExperiment(Stored):
+    """The experiment with its defaults filled in. Only these keys are read back."""
+
+    name: str
+    description: str = ""
+    scoring: Rule
+    seeds: list[int]
+
+
+class ConditionNote(Stored):
+    group: str
+    factors: dict[str, Level]
+    size: int
+    samples: int = 1
+    family: str  # shared by conditions that differ in size alone
+    full: str | None = None  # the condition that sends a compressed one's prompts in full
+    baseline: str | None
+    published: dict[str, float] | None
+
+
+class PromptSettings(Stored):
+    """All of a condition's prompt for one target, but for its demonstrations."""
+
+    format: Literal["chat", "plain", "alpaca"]
+    demos_as: str
+    templates: list[str]
+    phrasing: dict[str, str]
+    generation: dict[str, Any]
+
+
+class SplitNote(Stored):
+    rows: int
+    sha256: str
+
+
+class DataNote(Stored):
+    demos: SplitNote
+    test: SplitNote
+    dropped: dict[str, dict[str, int]]  # source: cause: rows
+
+
+class UsageNote(Stored):
+    requests: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    seconds: float = 0.0
+
+
+class Hardware(Stored):
+    system: str
+    cores: int | None
+    memory_gb: float
+    gpus: list[str]
+
+
+class PrefixCosts(Stored):
+    """What a condition's prefix costs, in a run that compresses any. `seconds` were spent on `timed` requests."""
+
+    seconds: float = 0.0
+    timed: int = 0
+    prefix_tokens: float
+    kept_tokens: float
+    cache_bytes: float
+
+
+class EntrantNote(Stored):
+    set: int
+    order: int
+    ids: list[str]
+    candidates: list[int]
+
+
+class RoundNote(Stored):
+    entrants: int
+    items: int
+    right: list[tuple[int, int]]  # each entrant with its right answers, best first
+
+
+class SearchNote(Stored):
+    winner: int
+    winners_tested: list[str]
+    budget: int
+    requests: int
+    development_items: int
+    unusable_candidates: int
+    entrants: list[EntrantNote]
+    rounds: list[RoundNote]
+
+
+class JudgeNote(Stored):
+    path: str
+    id: str
+    ratings: int
+
+
+class Manifest(Stored):
+    format_version: int
+    status: Status
+    problems: list[str]
+    created: str
+    updated: str
+    experiment: StoredExperiment
+    task: dict[str, Any]  # a `task:` mapping
+    labels: list[str]
+    targets: list[str]
+    conditions: dict[str, ConditionNote]
+    contrasts: list[tuple[str, str]]
+    skipped: dict[str, str]  # an optional condition, and the sheet that it waits for
+    settings: dict[str, Any]  # only ever compared with another run's
+    data: DataNote
+    templates: dict[str, str]
+    notes: dict[str, list[str]]
+    usage: UsageNote
+    packages: dict[str, str]
+    hardware: Hardware
+    search: SearchNote | None = _optional()
+    judge: JudgeNote | None = _optional()
+    costs: dict[str, dict[str, PrefixCosts]] = Field(default_factory=dict)  # by target and condition
+    prompts: dict[str, dict[str, PromptSettings]] = Field(default_factory=dict)  # likewise

@@ -1,0 +1,195 @@
+"""The rows of a run folder. `docs/formats.md` describes their JSON."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from selfinstruct.core.hashing import digest
+from selfinstruct.core.manifest import Manifest
+from selfinstruct.core.types import Completion, Compression, Example, Failure, Message, Prefix, Prompt
+
+Json = dict[str, Any]
+Place = tuple[str, str]  # a target and a condition
+
+
+@dataclass(frozen=True, slots=True)
+class ItemRow:
+    id: str
+    inputs: dict[str, str]
+    options: tuple[str, ...]
+    label: str
+    cluster: str
+    key: str
+
+    @classmethod
+    def of(cls, item: Example) -> "ItemRow":
+        return cls(item.id, dict(item.inputs), item.options, item.label, item.cluster, item.key)
+
+    def example(self) -> Example:
+        return Example(self.id, self.inputs, self.label, cluster=self.cluster, options=self.options, key=self.key)
+
+
+@dataclass(frozen=True, slots=True)
+class DemoRow:
+    condition: str
+    seed: int
+    position: int
+    id: str
+    label: str
+    shown_label: str
+    rationale: str | None
+    source: str
+    inputs: dict[str, str]
+    options: tuple[str, ...]
+
+    def example(self) -> Example:
+        return Example(self.id, self.inputs, self.label, options=self.options)
+
+
+@dataclass(frozen=True, slots=True)
+class HelperRow:
+    """One of the helper's attempts at a rationale."""
+
+    helper: str
+    id: str
+    attempt: int
+    prompt: str
+    fault: str | None
+    completion: Completion
+    key: str
+    candidate: int | None = None  # in a search
+
+
+@dataclass(frozen=True, slots=True)
+class Extraction:
+    """What the scorer read in a response. `predicted` follows the headline rule."""
+
+    predicted: str | None
+    predicted_stated: str | None
+    predicted_last_word: str | None
+    answer_span: tuple[int, int] | None
+    run_on_at: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Asked:
+    """Who was asked about which item."""
+
+    target: str
+    condition: str
+    seed: int
+    id: str
+    sample: int | None = None  # in a vote
+
+    @property
+    def place(self) -> Place:
+        return self.target, self.condition
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Response(Asked):
+    """A target's completion. Its prompt is the stored `prefix` of this id, and then `suffix`."""
+
+    label: str
+    completion: Completion
+    key: str
+    prefix: str
+    suffix: str
+    extraction: Extraction | None = None  # as it was stored
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ErrorRow(Asked):
+    failure: Failure
+
+
+@dataclass(frozen=True, slots=True)
+class JudgedRow:
+    """A judge's scores for the text of this hash. A text without a rationale has none."""
+
+    text: str
+    trained_on: bool
+    masked: float | None = None
+    quality: float | None = None
+    masked_moved: float | None = None
+    quality_moved: float | None = None
+    masked_dummy: float | None = None
+    quality_dummy: float | None = None
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """All that a run folder holds, but for what is derived from it."""
+
+    manifest: Manifest
+    items: list[ItemRow] = field(default_factory=list)
+    demos: list[DemoRow] = field(default_factory=list)
+    prefixes: dict[str, Prefix] = field(default_factory=dict)
+    helper: list[HelperRow] = field(default_factory=list)
+    responses: list[Response] = field(default_factory=list)
+    errors: list[ErrorRow] = field(default_factory=list)
+    judged: list[JudgedRow] = field(default_factory=list)
+
+    def completions(self) -> dict[str, Completion]:
+        rows: list[HelperRow | Response] = [*self.helper, *self.responses]
+        return {row.key: row.completion for row in rows}
+
+    def prompt_of(self, response: Response) -> Prompt:
+        return Prompt(self.prefixes[response.prefix], response.suffix)
+
+
+def as_json(row: Any) -> Json:
+    """A typed row as one flat object. A nested part's fields stand among its own, and defaults are left out."""
+    flat: Json = {}
+    for name, default in _defaults(row.__class__).items():
+        value = getattr(row, name)
+        if isinstance(value, Completion):
+            flat |= _completion_json(value)
+        elif hasattr(value, "__dataclass_fields__"):
+            flat |= as_json(value)
+        elif value != default:
+            flat[name] = list(value) if isinstance(value, tuple) else value
+    return flat
+
+
+@cache
+def _defaults(kind: Any) -> Json:
+    return {field.name: field.default for field in dataclasses.fields(kind)}
+
+
+def _completion_json(completion: Completion) -> Json:
+    always = {
+        "response": completion.text,
+        "finish_reason": completion.finish_reason,
+        "prompt_tokens": completion.prompt_tokens,
+        "completion_tokens": completion.completion_tokens,
+        "cached_tokens": completion.cached_tokens,
+        "reasoning": completion.reasoning,
+    }
+    where_set = as_json(completion)
+    del where_set["text"]
+    return always | where_set
+
+
+def prefix_json(prefix: Prefix) -> Json:
+    """A prefix as it is stored. Its id, under the key `prefix`, is a hash of the rest."""
+    content: Json = {"chat": prefix.chat, "turns": [turn._asdict() for turn in prefix.turns], "text": prefix.text}
+    how = prefix.compression
+    if how:
+        content["compression"] = {
+            "method": how.method,
+            "tokens": how.tokens,
+            "checksum": how.checksum,
+            "source": how.source and prefix_json(how.source),
+        }
+    return {"prefix": digest(content)[:16], **content}
+
+
+def prefix_from(stored: Json) -> Prefix:
+    turns = tuple(Message(turn["role"], turn["content"]) for turn in stored["turns"])
+    how = stored.get("compression")
+    if how:
+        source = how["source"] and prefix_from(how["source"])
+        how = Compression(how["method"], how["tokens"], checksum=how["checksum"], source=source)
+    return Prefix(stored["chat"], turns, stored["text"], how)

@@ -1,0 +1,56 @@
+"""A few-shot prompt: all that decides what a target is asked about an item."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from selfinstruct.core.manifest import PromptSettings
+from selfinstruct.core.types import Compression, Demonstration, Example, Prefix, Prompt, Request, Sampling
+from selfinstruct.experiment.model import Generation
+from selfinstruct.prompting.layout import Layout, Phrasing
+from selfinstruct.prompting.portable import as_template, placeholder_item
+from selfinstruct.prompting.wording import Wording
+from selfinstruct.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class FewShotPrompt:
+    layout: Layout
+    phrasing: Phrasing
+    demos: Sequence[Demonstration]
+    generation: Generation
+    seed: int = 0  # for sampling
+    compression: Compression | None = None
+    _samplings: dict[int, Sampling] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @cached_property
+    def prefix(self) -> Prefix:
+        """What stands before every item."""
+        return replace(self.layout.prefix(self.phrasing, self.demos), compression=self.compression)
+
+    def request(self, item: Example, sample: int = 0) -> Request:
+        if sample not in self._samplings:
+            self._samplings[sample] = self.generation.sampling(self.seed, self.layout.default_stop(item), sample)
+        return Request(self.layout.prompt(self.prefix, item), self._samplings[sample])
+
+    def template(self, items: Sequence[Example]) -> Prompt | None:
+        """The prompt with `str.format` placeholders for an item's fields, if one equals it for all `items`."""
+        examples = [placeholder_item(items[0]), *items]
+        filled = [(example, self.request(example).prompt.suffix) for example in examples]
+        return as_template(self.prefix, filled[:1], filled[1:])
+
+    def settings(self) -> PromptSettings:
+        """What a run stores of it, beside its demonstrations."""
+        return PromptSettings(
+            format=self.layout.format,
+            demos_as=self.layout.demos_as,
+            templates=self.layout.wording.templates,
+            phrasing={key: value for key, value in asdict(self.phrasing).items() if value},
+            generation=self.generation.model_dump(),
+        )
+
+    @classmethod
+    def load(cls, settings: PromptSettings, task: Task, demos: Sequence[Demonstration], seed: int) -> Self:
+        layout = Layout(Wording(task, *settings.templates), settings.format, settings.demos_as)
+        return cls(layout, Phrasing(**settings.phrasing), demos, Generation(**settings.generation), seed)

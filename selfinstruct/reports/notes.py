@@ -1,0 +1,56 @@
+"""What a reader must know before believing the table."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from selfinstruct.analysis.results import Results
+from selfinstruct.core.errors import counted, listed
+
+_ONE_LABEL_SHARE = 0.9
+
+
+def run_notes(results: Results) -> list[str]:
+    return [*_work(results), *_gaps(results), *_warnings(results)]
+
+
+def _work(results: Results) -> Iterator[str]:
+    usage = results.manifest.usage
+    if usage.prompt_tokens:
+        computed = usage.prompt_tokens - usage.cached_tokens
+        rate = (computed + usage.completion_tokens) / max(usage.seconds, 1e-3)
+        yield (
+            f"{counted(usage.requests, 'request')} sent {usage.prompt_tokens:,} prompt tokens, of which "
+            f"{computed:,} were computed, and generated {usage.completion_tokens:,}, in {usage.seconds:,.0f} s "
+            f"({rate:,.0f} computed or generated a second)."
+        )
+
+
+def _gaps(results: Results) -> Iterator[str]:
+    manifest = results.manifest
+    for name, path in manifest.skipped.items():
+        yield f"{name} needs your rationales. `selfinstruct rationales EXPERIMENT --sheet {path}` writes the sheet."
+    yield from manifest.problems
+    failures = [error.failure for error in results.record.errors]
+    if failures:
+        kinds = listed(dict.fromkeys(failure.kind for failure in failures))
+        example = failures[0].message.rstrip(".")
+        yield (
+            f"{counted(len(failures), 'request')} ended in errors ({kinds}), such as: {example}. "
+            "Errors are in no denominator, and differences use only the items that both sides have."
+        )
+    if manifest.status != "complete":
+        state = "still running, or was killed" if manifest.status == "running" else manifest.status
+        yield f"The run is {state}; the same command carries it on."
+
+
+def _warnings(results: Results) -> Iterator[str]:
+    one_label = defaultdict(list)
+    for row in results.summary:
+        name = f"{row.condition} on {row.target}" if len(results.manifest.targets) > 1 else row.condition
+        for label, share in row.answers.predicted_share.items():
+            if share > _ONE_LABEL_SHARE and row.n > 1:
+                one_label[label].append(name)
+        if row.texts.cut_off_reasoning:
+            yield f"Warning: in {name}, hidden reasoning left no tokens for some answers. Raise generation.max_tokens."
+    for label, names in one_label.items():
+        yield f"Warning: over {_ONE_LABEL_SHARE:.0%} of the answers are {label!r} in {listed(names)}."

@@ -1,0 +1,33 @@
+"""What a design is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from selfinstruct.core.manifest import Manifest
+from selfinstruct.core.rows import Json, RunRecord
+from selfinstruct.core.types import Example
+from selfinstruct.runs.cells import Assignment, Progress
+from selfinstruct.runs.prompter import Prompter
+
+
+class Design(ABC):
+    items: Sequence[Example]  # the test items
+
+    @abstractmethod
+    def assignments(self) -> list[Assignment]:
+        """All that it may ask about the test items."""
+
+    @abstractmethod
+    def next_round(self, progress: Progress) -> list[Assignment]:
+        """What to ask next, given the answers so far. An empty list ends the run."""
+
+    def begin(self, prompter: Prompter, earlier: RunRecord | None) -> None:  # noqa: B027
+        """Called before the first round, with the run that the folder already holds."""
+
+    def settings(self) -> Json:
+        """What decides its results, beyond the conditions and the data."""
+        return {}
+
+    def described(self, manifest: Manifest) -> Manifest:
+        """The manifest, with what the design has to add."""
+        return manifest

@@ -1,0 +1,112 @@
+"""Keep a run's folder: take over what it holds, refuse to mix two runs, and save."""
+
+from collections.abc import Iterable, Sequence
+
+from selfinstruct.analysis.results import Results
+from selfinstruct.core.errors import InputError
+from selfinstruct.core.manifest import Manifest, Status
+from selfinstruct.core.rows import DemoRow, ItemRow, JudgedRow, RunRecord
+from selfinstruct.runs.cells import Assignment, Cell, Progress
+from selfinstruct.runs.designs.base import Design
+from selfinstruct.runs.folder import DamagedFolder, RunFolder
+from selfinstruct.runs.manifest import describe_run, missing_rationales
+from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.resuming import SentPrompts, changed_settings, decisive_settings
+
+_MOST_CHANGES_NAMED = 12
+
+
+class Recorder:
+    def __init__(self, design: Design, prompter: Prompter, folder: RunFolder) -> None:
+        self.design = design
+        self.prompter = prompter
+        self.folder = folder
+        self.settings = decisive_settings(prompter.study, prompter.models) | design.settings()
+        self._earlier: Manifest | None = None
+        self._judged: list[JudgedRow] = []
+        self._sent = SentPrompts([], [])
+        self._marked = False
+
+    def take_over(self, overwrite: bool) -> None:
+        """Use the responses that the folder holds, and unless it is overwritten, carry its run on."""
+        earlier = self._read(overwrite)
+        if earlier:
+            self.prompter.models.restore(earlier.completions())
+        if earlier and not overwrite:
+            seeds = self.prompter.study.experiment.seeds
+            self._refuse(changed_settings(earlier, self.settings, seeds, self.design.items))
+            self._earlier = earlier.manifest
+            self._judged = earlier.judged
+            self._sent = SentPrompts(earlier.responses, earlier.demos)
+        self.design.begin(self.prompter, earlier)
+
+    def refuse_changed_prompts(self, assignments: Sequence[Assignment], cells: Sequence[Cell]) -> None:
+        self._refuse(self._sent.changes(assignments, cells))
+
+    def mark_running(self, progress: Progress) -> None:
+        """Save once, before the first test request is sent, so that a killed run leaves a folder that says so."""
+        if self._marked:
+            return
+        tested = progress.on_test_items().cells
+        if any(exchange.outcome is None for cell in tested for exchange in cell.exchanges):
+            self.save(progress, "running")
+            self._marked = True
+
+    def save(self, progress: Progress, status: Status, *problems: str) -> Results:
+        tested = progress.on_test_items()
+        errors = tested.errors()
+        all_problems = [*missing_rationales(self.prompter), *problems]
+        if status == "complete" and (errors or all_problems):
+            status = "incomplete"
+        manifest = describe_run(self.prompter, self.design.items, tested.cells, self.settings, self._earlier)
+        manifest = manifest.model_copy(update={"status": status, "problems": all_problems})
+        if self.prompter.compressor:
+            manifest = self.prompter.compressor.described(manifest, tested.cells)
+        record = RunRecord(
+            manifest=self.design.described(manifest),
+            items=[ItemRow.of(item) for item in self.design.items],
+            demos=_demo_rows(tested.cells),
+            prefixes={name: prefix for prefix, name in tested.prefixes().items()},
+            helper=self.prompter.writer.rows(),
+            responses=tested.responses(),
+            errors=errors,
+            judged=self._judged,
+        )
+        return self.folder.write(record)
+
+    def _read(self, overwrite: bool) -> RunRecord | None:
+        try:
+            return self.folder.read() if self.folder.exists else None
+        except DamagedFolder:
+            if overwrite:
+                return None
+            raise
+
+    def _refuse(self, changes: Iterable[str]) -> None:
+        lines = "".join(f"\n  {change}" for change in list(changes)[:_MOST_CHANGES_NAMED])
+        if lines:
+            raise InputError(
+                f"{self.folder.path} holds a run with other settings:{lines}\n"
+                "Choose another --out, or pass --overwrite. The cache keeps the old responses either way."
+            )
+
+
+def _demo_rows(cells: Sequence[Cell]) -> list[DemoRow]:
+    """Each condition's demonstrations in each draw, which all targets share."""
+    shown = {(cell.assignment.variant.name, cell.assignment.draw.number): cell for cell in cells}
+    return [
+        DemoRow(
+            condition=cell.assignment.variant.name,
+            seed=cell.assignment.draw.seed,
+            position=position,
+            id=demo.example.id,
+            label=demo.example.label,
+            shown_label=demo.shown_label,
+            rationale=demo.rationale,
+            source=demo.source,
+            inputs=dict(demo.example.inputs),
+            options=demo.example.options,
+        )
+        for cell in shown.values()
+        for position, demo in enumerate(cell.prompt.demos)
+    ]
