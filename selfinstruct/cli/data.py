@@ -1,0 +1,42 @@
+"""The commands that take a data file."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import selfinstruct
+from selfinstruct.cli import flags
+
+
+def data(
+    source: Annotated[str, Argument(help="A file, SET:SPLIT or hf:OWNER/NAME:SPLIT.")],
+    task: flags.Task = None,
+    jsonl: Annotated[bool, Option("--jsonl", help="Print the examples.")] = False,
+    data_dir: flags.DataDir = None,
+    cache_dir: flags.CacheDir = None,
+) -> None:
+    """Show how a data source is read."""
+    result = selfinstruct.data(source, task=task, data_dir=data_dir, cache_dir=cache_dir)
+    from selfinstruct.core.files import json_lines
+
+    sys.stdout.writelines(json_lines(result.records) if jsonl else [result.render()])
+
+
+def init(
+    source: Annotated[str, Argument(help="Your labelled data.")],
+    target: Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, as helper and target.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="By default the data's name, with .yaml.")] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The column of labels.")] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="COLUMN", help="A column to read. Repeatable.")
+    ] = None,
+    data_dir: flags.DataDir = None,
+    cache_dir: flags.CacheDir = None,
+) -> None:
+    """Write an experiment for a data file."""
+    path = selfinstruct.init(
+        source, target=target, out=out, label=label, inputs=inputs, data_dir=data_dir, cache_dir=cache_dir
+    )
+    print(f"Wrote {path}. Next: selfinstruct run {path}")

@@ -1,0 +1,61 @@
+"""The commands that read a finished run."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import selfinstruct
+from selfinstruct.cli import flags
+from selfinstruct.cli.output import show
+from selfinstruct.core.errors import InputError, log, suggest
+
+_TEXT_FORMATS = ("table", "md", "csv", "json", "latex")
+_PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+def export(
+    run: flags.RunFolder,
+    condition: Annotated[str | None, Option(metavar="NAME", help="By default a search's winner.")] = None,
+    target: Annotated[str | None, Option(metavar="NAME", help="Where the run has several.")] = None,
+    seed: Annotated[int | None, Option(help="By default the first.")] = None,
+    item: Annotated[str | None, Option(metavar="ID", help="This test item's prompt, in place of a template.")] = None,
+    format: Annotated[str | None, Option(help="json or text. By default the one that was sent.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write it here, and not to standard output.")] = None,
+) -> None:
+    """Write a run's prompt for use elsewhere."""
+    text = selfinstruct.export(run, condition=condition, target=target, seed=seed, item=item, format=format, out=out)  # type: ignore[arg-type]
+    if not out:
+        sys.stdout.write(text)
+
+
+def report(
+    run: flags.RunFolder,
+    format: Annotated[
+        str, Option(help="table, md, csv, json or latex to print; html, png, svg or pdf to save.")
+    ] = "table",
+    scoring: Annotated[str | None, Option(metavar="RULE", help="The headline rule: stated or last-word.")] = None,
+    out: Annotated[Path | None, Option(metavar="PATH", help="The file to write, or the folder for plots.")] = None,
+) -> None:
+    """Score a run's stored responses again, and show the results."""
+    from selfinstruct.core.files import save_text
+
+    formats = (*_TEXT_FORMATS, "html", *_PLOT_FORMATS)
+    if format not in formats:
+        raise InputError(f"--format {format}: there is no such format. {suggest(format, formats)}")
+    result = selfinstruct.report(run, scoring=scoring)  # type: ignore[arg-type]
+    if format == "html":
+        log.info("Wrote %s.", result.save_html(out))
+    elif format in _PLOT_FORMATS:
+        for path in result.save_plots(format, out):
+            log.info("Wrote %s.", path)
+    elif out:
+        save_text(out, result.render(format))
+    else:
+        show(result, format)
+
+
+def compare(first: flags.RunFolder, second: flags.RunFolder, format: flags.Format = "table") -> None:
+    """Pair two runs' items: the second minus the first."""
+    show(selfinstruct.compare(first, second), format)

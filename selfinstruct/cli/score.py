@@ -1,0 +1,20 @@
+"""The command that scores responses made anywhere."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import selfinstruct
+from selfinstruct.cli import flags
+from selfinstruct.cli.output import show
+
+
+def score(
+    file: Annotated[Path, Argument(help="A table with the columns `response` and `label`.")],
+    task: flags.Task = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its predictions.")] = None,
+    format: flags.Format = "table",
+) -> None:
+    """Score responses that were made anywhere, under both rules."""
+    show(selfinstruct.score(file, task=task or "nli", out=out), format)
