@@ -49,7 +49,7 @@ def _is_mark(sign: str) -> bool:
 
 
 def stated_phrase(text: str, explicit_only: bool = False) -> Answer | None:
-    """The last announced phrase; else the response's one sentence, bold phrase or conclusion, or a line of its own."""
+    """The last announced phrase; else the one sentence, a bold phrase, a conclusion, or a line of its own."""
     span = _announced(text)
     if span is None and not explicit_only:
         span = (
