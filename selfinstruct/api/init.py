@@ -83,7 +83,7 @@ def _first_prompt(corpus: Corpus) -> str:
     condition = first_condition(corpus)
     drawn = Pool(corpus.pool, task.labels).draw(condition, 0)
     demos = [Demonstration(example, task.shown_label(example.label), None, "none") for example in drawn]
-    layout = Layout(Wording(task), "plain")
+    layout = Layout(Wording(task, task.spec.template), "plain")
     text = layout.prompt(layout.prefix(condition, demos), corpus.test[0]).text
     if len(text) > _MOST_PROMPT_CHARACTERS:
         half = _MOST_PROMPT_CHARACTERS // 2

@@ -33,7 +33,7 @@ def choice(inputs, label, options, **more):
     ("name", "expected"),
     [
         ("cases/files/story_and_question.json", {"kind": "math", "inputs": ["Body", "Question"]}),
-        ("cases/files/solution_beside_answer.jsonl", {"labels": None, "rationale": "solution"}),
+        ("cases/files/solution_beside_answer.jsonl", {"kind": "math", "inputs": None, "rationale": "solution"}),
         ("cases/files/reasoning_column.jsonl", choice(["question"], "answer", ["options"], rationale="cot_content")),
         ("cases/files/bracketed_targets.json", choice(["input"], "target", ["input"])),
         ("cases/files/nested_choices.jsonl", choice(["question.stem"], "answerKey", ["question.choices"])),
@@ -89,6 +89,10 @@ ROWS = {
     "options counted from one": (
         lambda n: {"sentence": f"Cup {n} fell.", "option1": "up", "option2": "down", "answer": n % 2 + 1},
         choice(["sentence"], "answer", ["option1", "option2"], first_option=1),
+    ),
+    "an option's index beside a category": (
+        lambda n: {"question": f"Town {n}?", "options": TOWNS[:3], "answer_index": n % 3, "category": "xy"[n % 2]},
+        choice(["question"], "answer_index", ["options"], first_option=0),
     ),
     "a repeated option": (
         lambda n: {"question": f"Who lays egg {n}?", "A": "hen", "B": "cow", "C": "hen", "answer": "hen"},
@@ -150,6 +154,13 @@ def test_it_shows_a_prompt_and_names_what_it_left(caplog):
     said = "\n".join(caplog.messages)
     assert "Response: The answer is bug." in said and "\x1b" not in said
     assert "Not used: aside" in said and "dropped 4 rows with the label 'TBD'" in said
+
+
+def test_expressions_are_not_called_numbers(server):
+    written(table(lambda n: {"problem": f"What is the root of {4 * n + 8}?", "answer": f"2\\sqrt{{{n + 2}}}"}))
+    prompt = next(iter(selfinstruct.plan("out.yaml", target=server.model(), helper=server.model()).prompts.values()))
+    text = str(prompt.messages)
+    assert "boxed{}" in text and "is a number" not in text
 
 
 def test_a_known_set_keeps_its_own_splits():

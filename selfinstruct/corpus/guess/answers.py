@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from selfinstruct.core.errors import InputError, listed, log
 from selfinstruct.core.text import name_key
 from selfinstruct.corpus.classes import MAX_INFERRED_LABELS
-from selfinstruct.corpus.guess.choices import columns_that_name_an_option
+from selfinstruct.corpus.guess.choices import columns_that_name_an_option, columns_that_number_an_option
 from selfinstruct.corpus.guess.sample import NEARLY_ALL, Sample, share
 from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, rationale_rank, words_of
 
@@ -21,6 +21,9 @@ def answer_column(sample: Sample, options: Sequence[str], inputs: Collection[str
             return column
     if named:
         return class_names_beside(sample, named[0])
+    numbering = columns_that_number_an_option(sample, options) if options else []
+    if len(numbering) == 1:
+        return numbering[0]
     few_valued = [column for column in free if _has_few_values(sample, column)]
     candidates = (
         [column for column in free if {"label", "answer"} & set(words_of(column)) and rationale_rank(column) is None]

@@ -64,6 +64,13 @@ def columns_that_name_an_option(sample: Sample, columns: Sequence[str], by_text:
     return [column for column in others if _names_an_option(sample.cells[column], options, by_text)]
 
 
+def columns_that_number_an_option(sample: Sample, columns: Sequence[str]) -> list[str]:
+    """Those whose values are exactly the options' numbers, from 0 or from 1."""
+    most = max(len(each.texts) for each in _options(sample, columns))
+    numberings = [{str(number) for number in range(first, first + most)} for first in (0, 1)]
+    return [column for column, texts in sample.filled.items() if column not in columns and set(texts) in numberings]
+
+
 def _numbered_families(sample: Sample) -> dict[str, list[str]]:
     """Columns that count up under one stem, such as `option_a` and `option_b`, or `sol1` and `sol2`."""
     members: dict[str, list[tuple[str, str]]] = defaultdict(list)

@@ -47,6 +47,10 @@ def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequ
     return "text"
 
 
+def has_expressions(answers: Sequence[str]) -> bool:
+    return not all(map(_number, answers))
+
+
 def _number(answer: str) -> str | None:
     """A decimal comma counts here, so that the math task can refuse it by name."""
     text = answer.rpartition("####")[2].strip()

@@ -10,7 +10,7 @@ from selfinstruct.corpus.giveaways import giveaway
 from selfinstruct.corpus.guess.answers import answer_column, class_names_beside
 from selfinstruct.corpus.guess.choices import first_option, option_columns, question_with_options
 from selfinstruct.corpus.guess.inputs import needed_inputs, rationale_column, readable_columns
-from selfinstruct.corpus.guess.kinds import answer_kind
+from selfinstruct.corpus.guess.kinds import answer_kind, has_expressions
 from selfinstruct.corpus.guess.sample import Sample, share
 from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, CLUSTER_NAMES
 from selfinstruct.corpus.tables.table import Table
@@ -20,6 +20,8 @@ from selfinstruct.tasks import make_task
 _NLI = make_task(TaskSpec(kind="nli"))
 _MATH = make_task(TaskSpec(kind="math"))
 _YES_AND_NO = {"yes": ["true"], "no": ["false"]}
+# The usual wording says that the answer is a number.
+_ASK_FOR_A_BOX = r"{% block choices %}Put the final answer in \boxed{}.{% endblock %}"
 
 LIKELY_COLUMNS = [*expected_columns(_NLI), *expected_columns(_MATH), *ANSWER_NAMES, *CLASS_NAMES]
 
@@ -92,7 +94,8 @@ def _answer_spec(sample: Sample, label: str, inputs: list[str], options: list[st
     are_truth_values = set(map(loose_key, given)) == {"true", "false"}
     are_questions = any(share(sample.filled[column], lambda text: text.endswith("?")) > 0.5 for column in inputs)
     labels = _YES_AND_NO if are_truth_values and are_questions else None
-    return TaskSpec(kind=kind, inputs=inputs, label=label, labels=labels)
+    template = _ASK_FOR_A_BOX if kind == "math" and has_expressions(given) else None
+    return TaskSpec(kind=kind, inputs=inputs, label=label, labels=labels, template=template)
 
 
 def _giveaways(sample: Sample, draft: TaskSpec, columns: Sequence[str], drop_labels: list[str]) -> dict[str, str]:
