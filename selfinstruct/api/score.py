@@ -1,23 +1,37 @@
 """`score`: both rules, on responses made anywhere."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from selfinstruct.analysis.grading import Grader
 from selfinstruct.analysis.measures import answer_measures, text_measures
-from selfinstruct.api.data import TaskName, sources_for
+from selfinstruct.api.data import TaskName, described_task, sources_for
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.files import json_lines, replacing, write_lines
 from selfinstruct.core.rows import as_json
-from selfinstruct.core.types import Completion
+from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Completion, FinishReason
 from selfinstruct.corpus.examples import label_reader, options_reader
 from selfinstruct.corpus.load import resolve_task
-from selfinstruct.experiment.load import task_spec
+from selfinstruct.corpus.tables.table import Table
 from selfinstruct.reports.tables import Document, TextTable, number, percent
 
 if TYPE_CHECKING:
     import pandas
+
+# What providers call the ways in which a response does not end by itself.
+_FINISH_REASONS: dict[str, FinishReason] = {
+    "length": "length",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_length": "length",
+    "reasoning_length": "reasoning_length",
+    "refusal": "refusal",
+    "content_filter": "refusal",
+    "safety": "refusal",
+}
 
 
 class ScoredFile(Summary):
@@ -29,56 +43,89 @@ class ScoredFile(Summary):
         return frame(self._scored)
 
 
-def score(source: Any, *, task: TaskName = "nli", out: str | Path | None = None) -> ScoredFile:
-    """Score the rows of a file or a DataFrame that has `response` and `label`."""
+def score(
+    source: Any,
+    *,
+    task: TaskName = "nli",
+    response: str | None = None,
+    label: str | None = None,
+    out: str | Path | None = None,
+) -> ScoredFile:
+    """Score the rows of a file or a DataFrame.
+
+    `response` and `label` name its columns, where they are called otherwise. A column `finish_reason` is used too.
+    """
     sources, name = sources_for(source, None, None)
-    scorer = resolve_task(task_spec(task), sources, name)
-    label_names = tuple(dict.fromkeys(("label", *scorer.column_names("label"))))
-    table = sources.open(name, ["response", *label_names])
-    response_column, label_column = table.require(["response"]), table.require(label_names)
-    read_options, read_label = options_reader(table, scorer), label_reader(table, scorer, label_column)
+    spec, drop_labels = described_task(task)
+    response = response or "response"
+    if spec.label and not label:  # a file of responses need not keep the data's name for its labels
+        label = sources.open(name, [response, "label", spec.label]).find(["label"])
+    scorer = resolve_task(spec.model_copy(update={"label": label or spec.label}), sources, name, drop_labels)
+    label_names = scorer.column_names("label")
+    table = sources.open(name, [response, *label_names])
+    response_column = table.require([response], "Name the column of responses with `--response`.")
+    label_column = table.require(label_names, "Name the column of right answers with `--label`.")
+    if response_column == label_column:
+        raise InputError(f"{table.origin}: {label_column!r} cannot hold both the responses and the right answers.")
+    ending_column = table.find(["finish_reason"])
+    read_options = options_reader(table, scorer)
+    read_label = label_reader(table, scorer, label_column, drop_labels)
 
     grader = Grader(scorer, "stated")
     written = []
     completions = []
-    counted_rows = []
-    left_out: dict[str, list[int]] = {}
+    grades = []
+    left_out: dict[str, list[int]] = defaultdict(list)
     for line, row in table.rows:
-        raw, options = row.get(response_column), read_options(line, row)
-        response = table.text(line, row, response_column)
-        response = raw if isinstance(raw, str) else response  # with its spacing
-        completion = Completion(response)
+        raw = table.value(row, response_column)
+        text = raw if isinstance(raw, str) else table.text(line, row, response_column)  # with its spacing
+        ending = table.text(line, row, ending_column) if ending_column else ""
+        completion = Completion(text, _FINISH_REASONS.get(ending.lower(), "stop"))
+        options = read_options(line, row)
         found = grader.extract(completion, options)
         written.append(row | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
-        label = read_label(line, table.text(line, row, label_column), options)
+        gold = read_label(line, table.text(line, row, label_column), options)
         # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
-        if label is None or (raw is None and table.format.startswith("JSON")):
-            left_out.setdefault("no agreed label" if label is None else "no response", []).append(line)
+        has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"
+        if gold is None:
+            left_out["no agreed label"].append(line)
+        elif has_failed:
+            left_out["no response"].append(line)
         else:
             completions.append(completion)
-            counted_rows.append(grader.grade(found, label))
-    if not counted_rows:
+            grades.append(grader.grade(found, gold))
+    if not grades:
         raise InputError(f"{table.origin}: no row has both a response and a label.")
     if out:
         with replacing(Path(out).expanduser()) as draft:
             write_lines(draft, json_lines(written))
 
-    row = {"n": len(counted_rows), **as_json(answer_measures(counted_rows, bool(scorer.labels)))}
-    row |= as_json(text_measures(completions, counted_rows))
-    rules = [
-        ["stated", percent(row["accuracy"]), number(row["unanswered"])],
-        ["last-word", percent(row["accuracy_last_word"]), number(row["unanswered_last_word"])],
-    ]
-    spread = listed(f"{label} {percent(share)}%" for label, share in row["predicted_share"].items())
-    notes = [
-        f"Mean length {row['length']:,.0f} characters; {number(row['run_on'])} ran on.",
-        f"Stated answers: {spread or 'none'}.",
-    ]
-    notes += (
-        f"Not counted: {counted(len(lines), 'row')} with {cause} ({table.unit} {listed(lines, 3)})."
-        for cause, lines in left_out.items()
-    )
-    title = f"{table.origin}: {counted(len(counted_rows), 'response')}"
-    result = ScoredFile([row], Document(name, [TextTable(title, ["rule", "accuracy, %", "unanswered"], rules)], notes))
+    measures = {"n": len(grades), **as_json(answer_measures(grades, bool(scorer.labels)))}
+    measures |= as_json(text_measures(completions, grades))
+    result = ScoredFile([measures], Document(name, [_rules(measures, table)], _notes(measures, left_out, table)))
     result._scored = written
     return result
+
+
+def _rules(measures: dict[str, Any], table: Table) -> TextTable:
+    rows = [
+        ["stated", percent(measures["accuracy"]), number(measures["unanswered"])],
+        ["last-word", percent(measures["accuracy_last_word"]), number(measures["unanswered_last_word"])],
+    ]
+    title = f"{table.origin}: {counted(measures['n'], 'response')}"
+    return TextTable(title, ["rule", "accuracy, %", "unanswered"], rows)
+
+
+def _notes(measures: dict[str, Any], left_out: dict[str, list[int]], table: Table) -> list[str]:
+    spread = listed(
+        f"{shortened(answer, 40)} {percent(share)}%" for answer, share in measures["predicted_share"].items()
+    )
+    notes = [
+        f"Mean length {measures['length']:,.0f} characters; {number(measures['run_on'])} ran on.",
+        f"Stated answers: {spread or 'none'}.",
+    ]
+    if measures["cut_off"]:
+        notes.append(f"Cut off: {number(measures['cut_off'])}.")
+    for cause, lines in left_out.items():
+        notes.append(f"Not counted: {counted(len(lines), 'row')} with {cause} ({table.unit} {listed(lines, 3)}).")
+    return notes

@@ -11,10 +11,12 @@ from selfinstruct.cli.output import show
 
 
 def score(
-    file: Annotated[Path, Argument(help="A table with the columns `response` and `label`.")],
+    file: Annotated[Path, Argument(help="A table with a column of responses and one of labels.")],
     task: flags.Task = None,
+    response: Annotated[str | None, Option(metavar="COLUMN", help="The column of responses.")] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its predictions.")] = None,
     format: flags.Format = "table",
 ) -> None:
     """Score responses that were made anywhere, under both rules."""
-    show(selfinstruct.score(file, task=task or "nli", out=out), format)
+    show(selfinstruct.score(file, task=task or "nli", response=response, label=label, out=out), format)

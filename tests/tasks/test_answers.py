@@ -40,6 +40,12 @@ def test_real_run_on_responses():
     assert scores.summary.unanswered_last_word[0] == 1685
 
 
+def test_real_choices_mostly_agree_with_their_publisher():
+    choice = {"inputs": ["question"], "options": "options"}
+    rows = selfinstruct.score(shared("data/responses/mmlu_pro_sample.jsonl"), task=choice).responses.fillna("")
+    assert (rows.predicted != rows.publisher).sum() <= 99  # docs/scoring.md says who is right there
+
+
 def test_real_worked_solutions():
     rows = selfinstruct.score(shared("data/responses/gpt3_gsm8k_test.jsonl"), task="math").responses
     assert ((rows.predicted == rows.label.str.replace(",", "")) == rows.is_correct).mean() >= 0.998

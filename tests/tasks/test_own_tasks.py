@@ -4,7 +4,7 @@ import pytest
 import selfinstruct
 from selfinstruct.models import BACKENDS
 from selfinstruct.tasks import TASKS
-from tests.server import is_helper
+from tests.server import is_helper, text_of
 
 OWN_TASKS = {
     "labels that contain one another": (
@@ -17,6 +17,14 @@ OWN_TASKS = {
             {"text": f"Question {n}?", "choices": [f"{n} up", f"{n} down", "off"], "label": "ABC"[n % 3]}
             for n in range(45)
         ],
+    ),
+    "free text": (
+        {"kind": "text", "inputs": ["text"]},
+        [{"text": f"Who is number {n}?", "label": f"Agent {n}"} for n in range(45)],
+    ),
+    "expressions": (
+        {"kind": "math", "inputs": ["text"]},
+        [{"text": f"What is the root of {2 * n * n}?", "label": f"{n}\\sqrt{{2}}"} for n in range(2, 47)],
     ),
     "math": ({"kind": "math", "inputs": ["text"]}, [{"text": f"What is {n} + 1?", "label": n + 1} for n in range(45)]),
 }
@@ -36,8 +44,21 @@ def test_every_source_and_ablation_works_for_every_kind_of_task(experiment, serv
     run = selfinstruct.run(
         experiment | {"task": spec, "data": {"source": pandas.DataFrame(rows)}, "conditions": conditions}
     )
-    assert list(run.summary.accuracy) == list(run.summary.accuracy_last_word) == [1.0] * 8
+    assert list(run.summary.accuracy) == [1.0] * 8
+    assert list(run.summary.accuracy_last_word) == [float(kind != "expressions")] * 8  # it reads the last number
     assert "The words show it." in set(run.demos.rationale)
+
+
+def test_descriptions_reach_the_target_and_the_helper(experiment, server):
+    spec, rows = OWN_TASKS["labels that contain one another"]
+    described = spec | {"descriptions": {"Good": "Mild praise,\n  no more"}}
+    server.answer = lambda body: "The words show it."
+    conditions = {"a": {"rationale": "helper"}}
+    selfinstruct.run(
+        experiment | {"task": described, "data": {"source": pandas.DataFrame(rows)}, "conditions": conditions}
+    )
+    assert {is_helper(body) for body in server.requests} == {True, False}
+    assert all("What the labels mean:\n- good: Mild praise, no more\n" in text_of(body) for body in server.requests)
 
 
 def test_a_task_and_a_backend_can_be_added_from_outside(experiment, monkeypatch):
