@@ -6,6 +6,7 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 	VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
 .PHONY: quickstart test test-vllm lint bench bench-scale bench-gist bench-judge bench-search bench-scorer reference
+.PHONY: bench-verdicts bench-blocks
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run quickstart $(ARGS)
@@ -40,6 +41,12 @@ bench-search: .venv/installed
 
 bench-scorer: .venv/installed
 	.venv/bin/python -m benchmarks.scorer $(ARGS)
+
+bench-verdicts: .venv/installed
+	.venv/bin/python -m benchmarks.verdicts $(ARGS)
+
+bench-blocks: .venv/installed
+	.venv/bin/python -m benchmarks.block_sizes $(ARGS)
 
 reference: .venv/installed
 	.venv/bin/python -m benchmarks.reference $(ARGS)

@@ -1,18 +1,21 @@
 """Estimate a run's table from its record. It needs no model and no data set, and changes nothing."""
 
 from collections import Counter, defaultdict
+from functools import cached_property
 from statistics import fmean
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast, compare_together
+from selfinstruct.analysis.effects import pooled_effects
 from selfinstruct.analysis.grading import Grader
-from selfinstruct.analysis.intervals import accuracy_interval
+from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
 from selfinstruct.analysis.judged import JudgedTexts
+from selfinstruct.analysis.looks import look_at
 from selfinstruct.analysis.measures import answer_measures, text_measures
-from selfinstruct.analysis.scoreboard import Scoreboard
-from selfinstruct.analysis.summary import CompressionMeasures, SummaryRow, compression_measures
+from selfinstruct.analysis.scoreboard import Scoreboard, Tally
+from selfinstruct.analysis.summary import CompressionMeasures, SummaryRow, compression_measures, draw_spread
 from selfinstruct.analysis.voting import vote_measures
 from selfinstruct.core.errors import log
-from selfinstruct.core.manifest import Manifest, Rule
+from selfinstruct.core.manifest import Manifest, Reach, Rule
 from selfinstruct.core.rows import DemoRow, Place, RunRecord
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import TASKS, make_task
@@ -40,6 +43,7 @@ class Results:
         samples = {name: condition.samples for name, condition in manifest.conditions.items()}
         self.board = Scoreboard(record.responses, record.items, self.seeds, samples, Grader(self.task, self.rule))
         self.judged = JudgedTexts(record)
+        self._tallies: dict[Place, Tally] = {}
         self._errors = Counter(error.place for error in record.errors)
         self._demos: dict[str, list[DemoRow]] = defaultdict(list)
         for demo in record.demos:
@@ -54,17 +58,35 @@ class Results:
             self.summary.append(self._row((target, name), against_baseline))
         self.contrasts = [Contrast(*names, comparison) for names, comparison in comparisons.items()]
 
+    @cached_property
+    def effects(self) -> list[Contrast]:
+        tallies = {place: self.tally(place) for place in self.places if self.board.answers.get(place)}
+        return pooled_effects(self.manifest, tallies, self.board.clusters)
+
+    def tally(self, place: Place) -> Tally:
+        """A place's right answers, with the share of the error at the look that it reached."""
+        if place not in self._tallies:
+            looks = self.manifest.design.looks if self.manifest.design else []
+            reach = self.reach(place)
+            share = looks[look_at(looks, reach.draw)].share if looks and reach else 1.0
+            self._tallies[place] = self.board.tally(place, share)
+        return self._tallies[place]
+
+    def reach(self, place: Place) -> Reach | None:
+        """How far a place got, in a run in blocks."""
+        design = self.manifest.design
+        return design.reached.get(place[0], {}).get(place[1]) if design else None
+
     def _comparisons(self) -> dict[tuple[str, str, str], Comparison]:
         """Every target's baselines and contrasts, by the target and the two conditions."""
         conditions = self.manifest.conditions
         baselines = [(name, condition.baseline) for name, condition in conditions.items() if condition.baseline]
-        tallies = {place: self.board.tally(place) for place in self.places}
         pairs = {}
         for target in self.manifest.targets:
             for first, second in (*baselines, *self.manifest.contrasts):
-                if (target, first) in tallies and (target, second) in tallies:
-                    pairs[target, first, second] = tallies[target, first], tallies[target, second]
-        return compare_together(pairs, self.board.clusters)
+                if not self.manifest.skipped.keys() & {first, second}:
+                    pairs[target, first, second] = self.tally((target, first)), self.tally((target, second))
+        return compare_together(pairs, self.board.clusters, self.manifest.experiment.margin / 100)
 
     def _row(self, place: Place, comparison: Comparison | None) -> SummaryRow:
         target, name = place
@@ -74,18 +96,22 @@ class Results:
         responses = [sample.response for sample in samples]
         demos = self._demos[name]
         seeds = len({answer.response.seed for answer in answers})
-        asked = len(self.record.items) * len(self.seeds) * condition.samples
+        reach = self.reach(place)
+        asked = (reach.items if reach else len(self.record.items) * len(self.seeds)) * condition.samples
         measures = answer_measures([answer.grade for answer in answers], bool(self.manifest.labels), seeds)
         completions = [response.completion for response in responses]
-        low, high = (
-            accuracy_interval(self.board.tally(place).headline, self.board.clusters) if answers else (None, None)
-        )
+        tally = self.tally(place)
+        clusters = self.board.clusters
+        low, high = None, None
+        if answers:
+            low, high = accuracy_interval(tally.headline, clusters, [tally.draws], ALPHA * tally.share)
         return SummaryRow(
             target=target,
             condition=name,
             factors=condition.factors,
             n=len({answer.response.id for answer in answers}),
             seeds=seeds,
+            draws=len({answer.response.draw for answer in answers}),
             accuracy=measures.accuracy,
             ci_low=low,
             ci_high=high,
@@ -97,6 +123,7 @@ class Results:
             errors=self._errors[place],
             missing=asked - len(samples) - self._errors[place],
             rationale_length=fmean([len(demo.rationale or "") for demo in demos] or [0]),
+            between_draws=draw_spread(tally, clusters) if answers and condition.size else None,
             compressed=self._compressed(place),
             votes=vote_measures(answers) if condition.samples > 1 else None,
             judged=self.judged.measures(responses, demos) if self.manifest.judge else None,

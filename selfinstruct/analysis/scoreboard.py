@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from selfinstruct.analysis.grading import Graded, Grader
-from selfinstruct.analysis.intervals import Scores
+from selfinstruct.analysis.spread import Draws, Scores
 from selfinstruct.analysis.voting import votes
 from selfinstruct.core.rows import ItemRow, Place, Response
 
@@ -18,11 +18,26 @@ class Tally:
 
     headline: Scores
     other: Scores
+    draws: Draws
+    share: float = 1.0  # of the error, at the look that it has reached
+
+    @classmethod
+    def mean(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """Several of one run as one, on the answers that all of them have."""
+        headline = np.mean([tally.headline for tally in tallies], axis=0)
+        other = np.mean([tally.other for tally in tallies], axis=0)
+        return cls(headline, other, tallies[0].draws, min(tally.share for tally in tallies))
+
+    @property
+    def is_crossed(self) -> bool:
+        """Whether all the answers of a seed share one draw."""
+        answered = ~np.isnan(self.headline)
+        return len(np.unique(self.draws[answered])) == int(answered.any(axis=0).sum())
 
     def part(self, rows: Sequence[int], columns: Sequence[int]) -> "Tally":
         """The tally of these items and seeds, in this order."""
         cells = np.ix_(rows, columns)
-        return Tally(self.headline[cells], self.other[cells])
+        return Tally(self.headline[cells], self.other[cells], self.draws[cells], self.share)
 
 
 class Scoreboard:
@@ -52,10 +67,12 @@ class Scoreboard:
             size = samples[place[1]]
             self.answers[place] = votes(own, size, grader) if size > 1 else own
 
-    def tally(self, place: Place) -> Tally:
+    def tally(self, place: Place, share: float = 1.0) -> Tally:
         headline, other = np.full((2, len(self.item_rows), len(self.seed_columns)), np.nan)
+        draws = np.zeros(headline.shape, dtype=np.int64)
         for answer in self.answers.get(place, ()):
             cell = self.item_rows[answer.response.id], self.seed_columns[answer.response.seed]
+            draws[cell] = answer.response.draw
             headline[cell] = answer.grade.right
             other[cell] = answer.grade.right_last_word if self.rule == "stated" else answer.grade.right_stated
-        return Tally(headline, other)
+        return Tally(headline, other, draws, share)

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.grading import Graded
+from selfinstruct.analysis.intervals import ALPHA
 from selfinstruct.analysis.judged import JudgedMeasures
 from selfinstruct.analysis.measures import AnswerMeasures, TextMeasures, mean
+from selfinstruct.analysis.scoreboard import Tally
+from selfinstruct.analysis.spread import Spread
 from selfinstruct.analysis.voting import VoteMeasures
 from selfinstruct.core.manifest import Level, PrefixCosts
 from selfinstruct.core.rows import Json, as_json
@@ -23,12 +26,22 @@ class CompressionMeasures:
 
 
 @dataclass(frozen=True, slots=True)
+class DrawSpread:
+    """The standard deviation of one draw's true accuracy, with its interval."""
+
+    draw_spread_low: float
+    draw_spread: float
+    draw_spread_high: float
+
+
+@dataclass(frozen=True, slots=True)
 class SummaryRow:
     target: str
     condition: str
     factors: dict[str, Level]
     n: int
     seeds: int
+    draws: int
     accuracy: float | None
     ci_low: float | None
     ci_high: float | None
@@ -40,6 +53,7 @@ class SummaryRow:
     errors: int
     missing: int
     rationale_length: float
+    between_draws: DrawSpread | None = None
     compressed: CompressionMeasures | None = None
     votes: VoteMeasures | None = None
     judged: JudgedMeasures | None = None
@@ -56,6 +70,14 @@ def summary_json(row: SummaryRow) -> Json:
         else:
             flat[key] = value
     return flat
+
+
+def draw_spread(tally: Tally, clusters: Sequence[int]) -> DrawSpread | None:
+    """It is known only from several draws that each met several clusters."""
+    by_draw = Spread.of(tally.headline, clusters, [tally.draws]).by_draw
+    if not by_draw or by_draw[0].weight < 1e-12:
+        return None
+    return DrawSpread(*by_draw[0].deviation(ALPHA))
 
 
 def compression_measures(costs: PrefixCosts, answers: Sequence[Graded], full: Sequence[Graded]) -> CompressionMeasures:

@@ -37,7 +37,7 @@ _COLUMNS: list[Column[ComparedRow]] = [
 
 
 def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
-    """The second run minus the first, for each condition that both have, under the first's scoring rule."""
+    """The second run minus the first, for each condition that both have, under the first's rule and margin."""
     run_a = report(first)
     a = run_a._results
     run_b = report(second, scoring=a.rule)
@@ -47,12 +47,13 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
     if not seeds:
         raise InputError(f"The runs share no seed ({listed(a.seeds)} against {listed(b.seeds)}), so nothing pairs.")
 
+    margin = a.manifest.experiment.margin
     pairs = {}
     for place_a, place_b in _pairs(a, b):
         tally_a = _aligned(a, place_a, list(range(len(item_order))), seeds)
         pairs[place_a, place_b] = _aligned(b, place_b, item_order, seeds), tally_a
     rows = []
-    for (place_a, place_b), comparison in compare_together(pairs, a.board.clusters).items():
+    for (place_a, place_b), comparison in compare_together(pairs, a.board.clusters, margin / 100).items():
         scores_b, scores_a = (tally.headline for tally in pairs[place_a, place_b])
         both = ~np.isnan(scores_a + scores_b)
         means = float(scores_a[both].mean()), float(scores_b[both].mean())
@@ -61,19 +62,19 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
         names_a, names_b = listed(a.manifest.conditions), listed(b.manifest.conditions)
         raise InputError(f"The runs share no answered condition: {names_a} against {names_b}.")
 
-    document = _document(rows)
+    document = _document(rows, margin)
     document.notes.append(
         f"First: {run_a.path}. Second: {run_b.path}. Paired on {counted(len(item_order), 'item')} and "
         f"{counted(len(seeds), 'seed')}, where both have a response; {a.rule} rule."
     )
     changes = [f"Differs: {change}" for change in differences(_described(a), _described(b))]
     document.notes += changes or ["Their settings agree."]
-    if len(seeds) == 1:
+    if len(seeds) == 1 and not (a.manifest.design and b.manifest.design):
         document.findings.append(ONE_SEED)
     return Summary([as_json(row) for row in rows], document)
 
 
-def _document(rows: list[ComparedRow]) -> Document:
+def _document(rows: list[ComparedRow], margin: float) -> Document:
     by_targets = defaultdict(list)
     for row in rows:
         by_targets[" → ".join(dict.fromkeys([row.first_target, row.second_target]))].append(row)
@@ -81,12 +82,12 @@ def _document(rows: list[ComparedRow]) -> Document:
     for title, own in by_targets.items():
         document.tables.append(table(f"{title}: accuracy in %", own, _COLUMNS))
         contrasts = [Contrast(title, row.condition, "the first run", row.comparison) for row in own]
-        document.findings += findings(contrasts, name_targets=len(by_targets) > 1)
+        document.findings += findings(contrasts, margin, name_targets=len(by_targets) > 1)
     return document
 
 
 def _aligned(results: Results, place: Place, items: list[int], seeds: list[int]) -> Tally:
-    return results.board.tally(place).part(items, [results.seeds.index(seed) for seed in seeds])
+    return results.tally(place).part(items, [results.seeds.index(seed) for seed in seeds])
 
 
 def _same_items(first: Run, second: Run) -> list[int]:

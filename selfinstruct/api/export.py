@@ -19,6 +19,7 @@ def export(
     condition: str | None = None,
     target: str | None = None,
     seed: int | None = None,
+    draw: int | None = None,
     item: str | None = None,
     format: Literal["json", "text"] | None = None,
     out: str | Path | None = None,
@@ -33,15 +34,18 @@ def export(
         condition = condition or "searched"
     rows = _narrowed(record.responses, "condition", condition, lambda row: row.condition)
     rows = _narrowed(rows, "target", target, lambda row: row.target)
-    rows = _narrowed(rows, "seed", rows[0].seed if seed is None else seed, lambda row: row.seed)
+    if seed is not None:
+        rows = _narrowed(rows, "seed", seed, lambda row: row.seed)
     if item:
         rows = _narrowed(rows, "item", item, lambda row: row.id)
+    rows = _narrowed(rows, "draw", rows[0].draw if draw is None else draw, lambda row: row.draw)
     first = rows[0]
     sent = record.prompt_of(first)
     if sent.prefix.compression:
         raise InputError(f"{first.condition} is compressed, so no text equals its prompt. Export the full one.")
     text = _written(sent if item else _template(record, rows), format)
-    log.info("This is the prompt of %s with seed %s, for %s.", first.condition, first.seed, first.target)
+    which = f"draw {first.draw}" if record.manifest.design else f"seed {first.seed}"
+    log.info("This is the prompt of %s with %s, for %s.", first.condition, which, first.target)
     if out:
         save_text(Path(out).expanduser(), text)
     return text

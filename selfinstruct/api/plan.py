@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
-from selfinstruct.analysis.intervals import DISAGREEMENT, detectable_difference
+from selfinstruct.analysis.power import DISAGREEMENT, DRAW_DEVIATION, detectable_difference
 from selfinstruct.api.setup import prompter_for
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted
@@ -19,6 +19,7 @@ from selfinstruct.models.completer import Completer
 from selfinstruct.prompting.sources.writing import RationaleJob
 from selfinstruct.reports.tables import Column, Document, number, percent, table
 from selfinstruct.runs.designs import design_of
+from selfinstruct.runs.designs.drawn import DrawnDesign
 from selfinstruct.runs.options import Options, load_with, open_models
 from selfinstruct.runs.study import open_study
 
@@ -91,17 +92,13 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     if not counts_exactly:
         notes.append("For API models, four characters are counted as a token, and context limits are not known.")
 
-    grid = study.loaded.grid
-    comparisons = len(study.targets) * len({*grid.baselines.items(), *grid.contrasts})
-    smallest = detectable_difference(len(design.items), len({item.cluster for item in design.items}), comparisons)
-    power = (
-        f"With {counted(len(design.items), 'item')} and {counted(comparisons, 'comparison')}, the smallest difference "
-        f"that is found four times in five is about {percent(smallest)} points, if conditions disagree on "
-        f"{DISAGREEMENT:.0%} of items. Variation between seeds can only raise it."
-    )
+    smallest, power = _power(design)
+    helper_rows = [row for row in rows if row.model not in study.targets]
     titles = dict.fromkeys(row.model for row in rows)
     tables = [table(title, [row for row in rows if row.model == title], _COLUMNS) for title in titles]
-    document = Document(study.experiment.name, tables, notes, [*_totals(rows), power])
+    document = Document(
+        study.experiment.name, tables, notes, [*_totals(rows, design.has_rounds), *_helper_cost(helper_rows), power]
+    )
     result = Plan([as_json(row) for row in rows], document)
     result.prompts = {place: requests[0].prompt for place, requests in work.items() if place[0] in study.targets}
     result.detectable_difference = smallest
@@ -140,11 +137,41 @@ def _row(place: Place, model: Model, requests: Sequence[Request], models: Comple
     )
 
 
-def _totals(rows: Sequence[PlanRow]) -> Iterator[str]:
+def _power(design: DrawnDesign) -> tuple[float, str]:
+    """The smallest difference that the design would find, and a sentence on it."""
+    study = design.study
+    grid = study.loaded.grid
+    comparisons = len(study.targets) * len({*grid.baselines.items(), *grid.contrasts})
+    items = len(design.items)
+    draws = len(design.draws)
+    clusters = len({item.cluster for item in design.items})
+    share = design.looks[-1].share if design.looks else 1.0
+    smallest = detectable_difference(items, clusters, comparisons, len(study.experiment.seeds), draws, share)
+    sentence = (
+        f"With {counted(items, 'item')}, {counted(draws, 'draw')} of demonstrations and "
+        f"{counted(comparisons, 'comparison')}, the smallest difference that is found four times in five is about "
+        f"{percent(smallest)} points, if conditions disagree on {DISAGREEMENT:.0%} of items"
+    )
+    if draws == 1:
+        return smallest, f"{sentence}. That is for this one draw: `design: blocks` gives findings about all."
+    return smallest, f"{sentence}, and their difference varies by {DRAW_DEVIATION * 100:g} points between draws."
+
+
+def _helper_cost(rows: Sequence[PlanRow]) -> Iterator[str]:
+    to_send = sum(row.to_send for row in rows)
+    if to_send:
+        tokens = sum(row.shared_tokens + row.new_tokens + row.max_output_tokens for row in rows)
+        costs = [row.cost for row in rows if row.cost is not None]
+        price = f", costing up to {sum(costs):,.4f}" if costs else ""
+        yield f"The helper's part is {counted(to_send, 'rationale')}, in up to {tokens:,} tokens{price}, paid once."
+
+
+def _totals(rows: Sequence[PlanRow], may_stop: bool) -> Iterator[str]:
     new = sum(row.new_tokens for row in rows)
     sent = new + sum(row.shared_tokens for row in rows)
+    subject = "If nothing settles early, the run" if may_stop else "The run"
     yield (
-        f"The run would send {counted(sum(row.to_send for row in rows), 'request')} with {sent:,} prompt tokens, "
+        f"{subject} would send {counted(sum(row.to_send for row in rows), 'request')} with {sent:,} prompt tokens, "
         f"{new:,} of them new, and generate at most {sum(row.max_output_tokens for row in rows):,}."
     )
     costs = [row.cost for row in rows if row.cost is not None]

@@ -84,6 +84,8 @@ def _sheet(design: DrawnDesign, path: Path) -> Rationales:
     examples = list({example.id: example for drawn in draws for example in drawn}.values())
     write_sheet(path, study.task, examples)
     note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column."
+    if study.experiment.design and not study.experiment.design.pool:
+        note += " Every block has its own draw; `design.pool` caps the rows that they are drawn from."
     if not readers:
         note += f" A condition reads it with `rationale: {{file: {path}}}`."
     rows = [{"id": example.id, **example.inputs, "label": example.label} for example in examples]

@@ -47,6 +47,11 @@ class Run(Summary):
         return frame([as_json(row) for row in self._results.contrasts])
 
     @property
+    def effects(self) -> "pandas.DataFrame":
+        """Pooled comparisons: of each grid, of each factor's levels, and between targets."""
+        return frame([as_json(row) for row in self._results.effects])
+
+    @property
     def responses(self) -> "pandas.DataFrame":
         return frame(list(response_rows(self._results)))
 

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -20,12 +20,16 @@ def export(
     condition: Annotated[str | None, Option(metavar="NAME", help="By default a search's winner.")] = None,
     target: Annotated[str | None, Option(metavar="NAME", help="Where the run has several.")] = None,
     seed: Annotated[int | None, Option(help="By default the first.")] = None,
+    draw: Annotated[int | None, Option(metavar="N", help="In blocks. By default the first.")] = None,
     item: Annotated[str | None, Option(metavar="ID", help="This test item's prompt, in place of a template.")] = None,
     format: Annotated[str | None, Option(help="json or text. By default the one that was sent.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write it here, and not to standard output.")] = None,
 ) -> None:
     """Write a run's prompt for use elsewhere."""
-    text = selfinstruct.export(run, condition=condition, target=target, seed=seed, item=item, format=format, out=out)  # type: ignore[arg-type]
+    chosen: Any = format  # `export` checks it
+    text = selfinstruct.export(
+        run, condition=condition, target=target, seed=seed, draw=draw, item=item, format=chosen, out=out
+    )
     if not out:
         sys.stdout.write(text)
 

@@ -27,6 +27,7 @@ class StoredExperiment(Stored):
     description: str = ""
     scoring: Rule
     seeds: list[int]
+    margin: float = 5
 
 
 class ConditionNote(Stored):
@@ -86,6 +87,30 @@ class PrefixCosts(Stored):
     cache_bytes: float
 
 
+class Look(Stored):
+    """A point at which a run may stop: after this `draw` and so many `items`, with this `share` of the error."""
+
+    draw: int
+    items: int
+    share: float
+
+
+class Reach(Stored):
+    """What one target was asked under one condition: so many `items` in so many `blocks`, up to this `draw`."""
+
+    draw: int
+    items: int
+    blocks: int
+    left_out: int  # blocks, for want of a helper's rationale
+
+
+class BlocksNote(Stored):
+    block: int
+    pool: int | None  # its size, where it is capped
+    looks: list[Look]  # none, unless the run may stop early
+    reached: dict[str, dict[str, Reach]]  # by target and condition
+
+
 class EntrantNote(Stored):
     set: int
     order: int
@@ -136,6 +161,7 @@ class Manifest(Stored):
     usage: UsageNote
     packages: dict[str, str]
     hardware: Hardware
+    design: BlocksNote | None = _optional()
     search: SearchNote | None = _optional()
     judge: JudgeNote | None = _optional()
     costs: dict[str, dict[str, PrefixCosts]] = Field(default_factory=dict)  # by target and condition

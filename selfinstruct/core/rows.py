@@ -34,6 +34,7 @@ class ItemRow:
 class DemoRow:
     condition: str
     seed: int
+    draw: int
     position: int
     id: str
     label: str
@@ -79,6 +80,7 @@ class Asked:
     target: str
     condition: str
     seed: int
+    draw: int
     id: str
     sample: int | None = None  # in a vote
 

@@ -73,6 +73,8 @@ def expand(experiment: Experiment) -> Grid:
         names.members(name, ("published", name))
     for variant in variants:
         _check_lender(variant, names)
+        if experiment.design:
+            _check_fits_blocks(variant, names)
     return Grid(variants, dict(_baselines(experiment, variants, names)), list(_contrasts(experiment, names)))
 
 
@@ -152,6 +154,17 @@ def _check_lender(variant: Variant, names: _Names) -> None:
     lender = names.members(compress.borrow, path)[0]
     if lender.name != compress.borrow:
         raise SettingError(path, f"name one part of {compress.borrow!r} in full, such as {lender.name!r}.")
+
+
+def _check_fits_blocks(variant: Variant, names: _Names) -> None:
+    compress = variant.condition.compress
+    path = ("conditions", variant.group, "compress")
+    if compress and compress.method == "soft":
+        cause = "a soft prompt is trained for one prefix, and every block has its own. Use gist, or leave out `design`."
+        raise SettingError((*path, "method"), cause)
+    if compress and compress.borrow and names.table[compress.borrow][0].condition.rationale == "helper":
+        cause = "in blocks, a condition with a helper may lack some prefixes, so it cannot lend them. Name another."
+        raise SettingError((*path, "borrow"), cause)
 
 
 def _unmatched(variant: Variant, name: str, names: _Names, path: KeyPath) -> SettingError:

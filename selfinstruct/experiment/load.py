@@ -140,6 +140,8 @@ def _assign(node: Any, key: str, value: Any, above: str = "") -> None:
     name = above if isinstance(node, list) else step
     if name in ("target", "helper", "task"):
         child = (TaskSpec if name == "task" else Model).long_form(child)
+    if name == "design" and child in ("blocks", "crossed"):
+        child = {}
     node[slot] = {} if child is None else child
     _assign(node[slot], rest, value, name)
 

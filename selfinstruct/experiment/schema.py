@@ -8,6 +8,7 @@ from selfinstruct.core.manifest import Rule
 from selfinstruct.experiment.compression import Training
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
+from selfinstruct.experiment.design import BlockSpec, DesignName
 from selfinstruct.experiment.model import Generation, ModelOrName
 from selfinstruct.experiment.section import Section, Text, as_list, refusal
 from selfinstruct.experiment.task import TaskSpec
@@ -65,6 +66,12 @@ class Experiment(Section):
     seeds: Annotated[
         list[int], Field(min_length=1), BeforeValidator(as_list, json_schema_input_type=int | list[int])
     ] = Field(default=[0])
+    design: Annotated[
+        BlockSpec | None, BeforeValidator(BlockSpec.long_form, json_schema_input_type=DesignName | BlockSpec | None)
+    ] = None
+    """blocks gives every few items a fresh draw of demonstrations. Left out, every seed meets every item."""
+    margin: Annotated[float, Field(gt=0, le=100)] = 5
+    """The points of accuracy that would matter. A difference that is shown to be smaller is `equivalent`."""
     baseline: Text | None = None
     """By default the first condition."""
     conditions: Annotated[dict[Text, dict[str, Any] | None], Field(min_length=1)]

@@ -1,10 +1,11 @@
 """A run's report: its tables and sentences, in order."""
 
+from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
 from selfinstruct.reports.findings import run_findings
 from selfinstruct.reports.judge import judge_notes, judge_tables
 from selfinstruct.reports.notes import run_notes
-from selfinstruct.reports.run_tables import target_tables
+from selfinstruct.reports.run_tables import contrast_table, target_tables
 from selfinstruct.reports.search import search_finding, search_notes, search_table
 from selfinstruct.reports.tables import Document
 
@@ -16,6 +17,9 @@ def run_document(results: Results, factor_columns: bool = True) -> Document:
         rows = [row for row in results.summary if row.target == target]
         if rows:
             tables += target_tables(results, target, rows, factor_columns) + judge_tables(rows)
+    between_targets = [row for row in results.effects if row.target == ALL_TARGETS]
+    if between_targets:
+        tables.append(contrast_table("Target against target, over all conditions", between_targets, "target"))
     notes = [*judge_notes(results), *run_notes(results)]
     findings = run_findings(results)
     if manifest.search:

@@ -10,7 +10,7 @@ _ONE_LABEL_SHARE = 0.9
 
 
 def run_notes(results: Results) -> list[str]:
-    return [*_work(results), *_gaps(results), *_warnings(results)]
+    return [*_work(results), *_blocks(results), *_gaps(results), *_warnings(results)]
 
 
 def _work(results: Results) -> Iterator[str]:
@@ -23,6 +23,30 @@ def _work(results: Results) -> Iterator[str]:
             f"{computed:,} were computed, and generated {usage.completion_tokens:,}, in {usage.seconds:,.0f} s "
             f"({rate:,.0f} computed or generated a second)."
         )
+
+
+def _blocks(results: Results) -> Iterator[str]:
+    design = results.manifest.design
+    if not design:
+        return
+    if len(design.looks) > 1:
+        yield (
+            f"A condition stops once its comparisons are settled. Intervals and p-values allow for all "
+            f"{len(design.looks)} looks; the differences of those that stopped early tend to be a little too large."
+        )
+    if design.pool:
+        yield f"The pool is capped at {counted(design.pool, 'row')}, so the findings are about those demonstrations."
+    for place in results.places:
+        reach = results.reach(place)
+        if reach and reach.left_out:
+            yield (
+                f"{_named(results, *place)} lacks {reach.left_out:,} of {reach.blocks + reach.left_out:,} blocks, "
+                "for want of a usable helper rationale. Its comparisons leave them out on both sides."
+            )
+
+
+def _named(results: Results, target: str, condition: str) -> str:
+    return f"{condition} on {target}" if len(results.manifest.targets) > 1 else condition
 
 
 def _gaps(results: Results) -> Iterator[str]:
@@ -46,7 +70,7 @@ def _gaps(results: Results) -> Iterator[str]:
 def _warnings(results: Results) -> Iterator[str]:
     one_label = defaultdict(list)
     for row in results.summary:
-        name = f"{row.condition} on {row.target}" if len(results.manifest.targets) > 1 else row.condition
+        name = _named(results, row.target, row.condition)
         for label, share in row.answers.predicted_share.items():
             if share > _ONE_LABEL_SHARE and row.n > 1:
                 one_label[label].append(name)

@@ -100,7 +100,7 @@ def _answer(results: Results, answer: Graded, suffix: int) -> list[Any]:
 def _demo(results: Results, demo: DemoRow) -> Json:
     judged = results.judged.of_demo(demo)
     scores = {"quality": judged.quality, "masked": judged.masked} if judged else {}
-    return _example(demo) | scores | {"seed": str(demo.seed)}
+    return _example(demo) | scores | {"draw": str(demo.draw if results.manifest.design else demo.seed)}
 
 
 def _example(row: ItemRow | DemoRow) -> Json:

@@ -10,8 +10,6 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from selfinstruct.analysis.comparisons import Comparison
-from selfinstruct.analysis.intervals import ALPHA
 from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.summary import SummaryRow
 from selfinstruct.core.text import shortened
@@ -19,6 +17,7 @@ from selfinstruct.core.text import shortened
 INK = "#1c2330"
 _BETTER, _WORSE, _UNCLEAR = "#17915a", "#d4483b", "#7d8796"
 _SERIES = ["#3b7dd8", "#e08a1e", "#17915a", "#d4483b", "#9467d6", "#1aa3b0", "#c4569c", "#7d8796"]
+_VERDICT_COLOURS = {"better": _BETTER, "worse": _WORSE, "equivalent": _SERIES[0], "undecided": _UNCLEAR}
 _MOST_ROWS = 120
 _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), INK),
@@ -65,21 +64,17 @@ def _forest(results: Results, rows: list[SummaryRow]) -> Figure | None:
             accuracy.plot(row.published, y, "x", color=_SERIES[1])
         found = row.comparison
         if found:
-            _interval(difference, y, [found.delta_low, found.delta, found.delta_high], _colour(found))
+            _interval(difference, y, [found.delta_low, found.delta, found.delta_high], _VERDICT_COLOURS[found.verdict])
     accuracy.axvline(100 * (rows[0].answers.majority_baseline or 0), color=_UNCLEAR, linestyle=":")
+    margin = results.manifest.experiment.margin
+    difference.axvspan(-margin, margin, color=_UNCLEAR, alpha=0.15, linewidth=0)
     difference.axvline(0, color=INK, linewidth=0.8)
     accuracy.set_yticks(range(len(rows)), [_named(results, row.target, row.condition) for row in rows])
     accuracy.set_ylim(len(rows) - 0.4, -0.6)
     published = "; ×: published" if any(row.published is not None for row in rows) else ""
     accuracy.set_xlabel(f"accuracy, % (dotted: majority class{published})")
-    difference.set_xlabel("points against the baseline (grey: not significant)")
+    difference.set_xlabel("points against the baseline (band: the margin; grey: undecided)")
     return figure
-
-
-def _colour(found: Comparison) -> str:
-    if found.p_value >= ALPHA:
-        return _UNCLEAR
-    return _BETTER if found.delta > 0 else _WORSE
 
 
 def _accuracies(row: SummaryRow) -> list[float]:

@@ -31,7 +31,9 @@ def target_tables(results: Results, target: str, rows: Rows, factor_columns: boo
     tables = [
         _accuracy(results, target, rows, factor_columns),
         contrast_table("Contrasts", contrasts),
+        contrast_table("Pooled effects", [row for row in results.effects if row.target == target]),
         _scoring(results, rows),
+        _between_draws(rows),
         _responses(results, rows),
         _classes(results.manifest.labels, rows),
         _compression(rows),
@@ -40,8 +42,12 @@ def target_tables(results: Results, target: str, rows: Rows, factor_columns: boo
     return [each for each in tables if each.rows]
 
 
-def contrast_table(title: str, contrasts: Sequence[Contrast]) -> TextTable:
-    columns: list[Column[Contrast]] = [CONDITION, ("minus", lambda row: row.baseline), *DIFFERENCE]
+def contrast_table(title: str, contrasts: Sequence[Contrast], subject: str = "condition") -> TextTable:
+    columns: list[Column[Contrast]] = [
+        (subject, lambda row: row.condition),
+        ("minus", lambda row: row.baseline),
+        *DIFFERENCE,
+    ]
     return table(title, contrasts, columns, text_columns=2, is_main=True)
 
 
@@ -51,14 +57,16 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
         factors = dict.fromkeys(key for row in rows for key in row.factors)
         names = [("condition", lambda row: results.manifest.conditions[row.condition].group)]
         names += [(key, _factor(key)) for key in factors]
+    stopped_apart = bool(results.manifest.design) and len({row.n for row in rows}) > 1
     columns: Columns = [
         *names,
+        ("items", lambda row: f"{row.n:,}" if stopped_apart else ""),
         ("acc.", lambda row: percent(row.accuracy)),
         ("95% CI", lambda row: "" if row.ci_low is None else f"{percent(row.ci_low)}, {percent(row.ci_high)}"),
         *DIFFERENCE,
         ("publ.", lambda row: "" if row.published is None else f"{row.published:g}"),
     ]
-    size = f"{_items(rows, len(results.record.items))}, {counted(len(results.seeds), 'seed')}"
+    size = f"{_items(rows, len(results.record.items))}, {_design(results, rows)}"
     return table(f"{target}: accuracy in % ({results.rule} rule; {size})", rows, columns, len(names), is_main=True)
 
 
@@ -70,6 +78,26 @@ def _items(rows: Rows, total: int) -> str:
         return counted(total, "item")
     answered = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
     return f"{answered} of {counted(total, 'item')}"
+
+
+def _design(results: Results, rows: Rows) -> str:
+    seeds = counted(len(results.seeds), "seed")
+    if not results.manifest.design:
+        return seeds
+    fewest = min(row.draws for row in rows)
+    most = max(row.draws for row in rows)
+    blocks = counted(most, "block") if fewest == most else f"{fewest:,} to {most:,} blocks"
+    return blocks if len(results.seeds) == 1 else f"{blocks} over {seeds}"
+
+
+def _between_draws(rows: Rows) -> TextTable:
+    spreads = {row.condition: row.between_draws for row in rows if row.between_draws}
+    columns: list[Column[str]] = [
+        ("condition", str),
+        ("s.d.", lambda name: percent(spreads[name].draw_spread)),
+        ("95% CI", lambda name: f"{percent(spreads[name].draw_spread_low)}, {percent(spreads[name].draw_spread_high)}"),
+    ]
+    return table("How far one draw's accuracy lies from the mean, in points", list(spreads), columns)
 
 
 def _factor(key: str) -> Callable[[SummaryRow], str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from selfinstruct.analysis.intervals import ALPHA
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
 from selfinstruct.core.manifest import SearchNote
@@ -41,6 +40,6 @@ def search_finding(search: SearchNote, results: Results) -> str:
     tested = next((row.comparison for row in results.summary if row.condition == "searched"), None)
     if results.manifest.status != "complete" or tested is None:
         return "The search has a winner, but its test is not complete."
-    if tested.p_value < ALPHA and tested.delta > 0:
+    if tested.verdict == "better":
         return "The search found a better prompt: its winner's lead held on the test split."
     return "The search found nothing: its winner's lead on the development split was not confirmed on the test split."

@@ -71,4 +71,5 @@ DIFFERENCE: list[Column[Compared]] = [
     ("diff.", of_comparison(lambda found: points(found.delta))),
     ("95% CI", of_comparison(lambda found: f"{points(found.delta_low)}, {points(found.delta_high)}")),
     ("p", of_comparison(lambda found: p_text(found.p_value))),
+    ("verdict", of_comparison(lambda found: found.verdict)),
 ]

@@ -35,6 +35,14 @@ class Assignment:
     def place(self) -> Place:
         return self.target, self.variant.name
 
+    def __str__(self) -> str:
+        is_block = self.draw.demo_seed != self.draw.seed
+        return (
+            f"{self.variant.name} (draw {self.draw.number})"
+            if is_block
+            else f"{self.variant.name} (seed {self.draw.seed})"
+        )
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -79,6 +87,7 @@ class Progress:
                         target=target,
                         condition=condition,
                         seed=cell.assignment.draw.seed,
+                        draw=cell.assignment.draw.number,
                         id=item.id,
                         sample=sample,
                         label=item.label,
@@ -100,6 +109,7 @@ class Progress:
                         target=target,
                         condition=condition,
                         seed=cell.assignment.draw.seed,
+                        draw=cell.assignment.draw.number,
                         id=item.id,
                         sample=sample,
                         failure=exchange.outcome,

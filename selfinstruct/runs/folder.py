@@ -1,10 +1,11 @@
 """The run folder: plain files from which a run can be rescored, reported and carried on."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import filelock
 from pydantic import TypeAdapter, ValidationError
@@ -29,8 +30,7 @@ from selfinstruct.core.rows import (
 )
 from selfinstruct.reports.rows import demo_rows, response_rows
 
-# A run without votes is still written as version 1, which every release reads.
-FORMAT_VERSION = FORMAT_WITH_VOTES = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 _REBUILD = "Run the experiment with --overwrite to rebuild the folder from the cache."
 
@@ -76,14 +76,15 @@ class RunFolder:
     def read(self) -> RunRecord:
         self.require_run()
         manifest = self._parsed(MANIFEST, (self.path / MANIFEST).read_bytes(), self._manifest)
+        seeds = manifest.experiment.seeds
         return RunRecord(
             manifest=manifest,
             items=self._rows("items.jsonl", _reader(ItemRow)),
-            demos=self._rows("demos.jsonl", _reader(DemoRow)),
+            demos=self._rows("demos.jsonl", _reader(DemoRow, seeds)),
             prefixes=dict(self._rows("prompts.jsonl", lambda row: (row["prefix"], prefix_from(row)))),
             helper=self._rows("helper.jsonl", _reader(HelperRow)),
-            responses=self._rows("responses.jsonl", _reader(Response)),
-            errors=self._rows("errors.jsonl", _reader(ErrorRow)),
+            responses=self._rows("responses.jsonl", _reader(Response, seeds)),
+            errors=self._rows("errors.jsonl", _reader(ErrorRow, seeds)),
             judged=self._rows("judged.jsonl", _reader(JudgedRow)) if manifest.judge else [],
         )
 
@@ -91,6 +92,7 @@ class RunFolder:
         """Score a record, and store it with its table and its page."""
         from selfinstruct.reports.page import page
 
+        record = replace(record, manifest=record.manifest.model_copy(update={"format_version": _version(record)}))
         results = Results(record)
         files = {
             MANIFEST: [json_text(record.manifest.model_dump())],
@@ -102,6 +104,7 @@ class RunFolder:
             "errors.jsonl": json_lines(map(as_json, record.errors)),
             "summary.json": [json_text([summary_json(row) for row in results.summary])],
             "contrasts.json": [json_text([as_json(row) for row in results.contrasts])],
+            "effects.json": [json_text([as_json(row) for row in results.effects])],
             "report.html": [page(results)],
         }
         if record.manifest.judge:
@@ -141,11 +144,20 @@ class RunFolder:
             raise DamagedFolder(f"{self.path / place}: it is damaged{key}. {_REBUILD}") from error
 
 
-def _reader(kind: type[T]) -> Callable[[Json], T]:
+def _version(record: RunRecord) -> int:
+    """The oldest format that can hold a run, so that as many releases as possible can read it."""
+    if record.manifest.design:
+        return 3
+    return 2 if any(condition.samples > 1 for condition in record.manifest.conditions.values()) else 1
+
+
+def _reader(kind: type[T], seeds: Sequence[int] = ()) -> Callable[[Json], T]:
     """Undoes `as_json`: each nested part takes its own fields from the flat row, and ignores the rest."""
     adapter = TypeAdapter(kind)
 
-    def read(row: dict[str, Any]) -> T:
+    def read(row: Json) -> T:
+        if seeds and "draw" not in row:  # the first release had a draw for each seed
+            row["draw"] = seeds.index(row["seed"])
         completion = row | {"text": row.get("response")}
         return adapter.validate_python(row | {"completion": completion, "extraction": row, "failure": row})
 

@@ -11,7 +11,6 @@ from importlib import metadata
 
 import psutil
 
-from selfinstruct.core.errors import listed
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import (
     ConditionNote,
@@ -29,7 +28,7 @@ from selfinstruct.corpus.load import fingerprint
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.prompting.wording import shipped_hashes
 from selfinstruct.runs.cells import Cell
-from selfinstruct.runs.folder import FORMAT_WITH_VOTES
+from selfinstruct.runs.folder import FORMAT_VERSION
 from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.study import Study
 
@@ -45,7 +44,7 @@ def describe_run(
     # A command that sent nothing leaves the responses credited to the machine that made them.
     made_by = None if prompter.models.usage.requests else earlier
     return Manifest(
-        format_version=FORMAT_WITH_VOTES if any(variant.condition.samples > 1 for variant in study.variants) else 1,
+        format_version=FORMAT_VERSION,
         status="running",
         problems=[],
         created=earlier.created if earlier else now,
@@ -72,14 +71,6 @@ def describe_run(
         costs=earlier.costs if earlier and prompter.compressor else {},
         prompts=_prompt_settings(cells),
     )
-
-
-def missing_rationales(prompter: Prompter) -> list[str]:
-    """A sentence on the cells that the helper's failures kept from running, if there are any."""
-    cells = [f"{each.variant.name} (seed {each.draw.seed})" for each in prompter.left_out]
-    if not cells:
-        return []
-    return [f"Not run: {listed(dict.fromkeys(cells))}, for want of {prompter.writer.failures()}"]
 
 
 def hardware() -> Hardware:

@@ -54,6 +54,13 @@ class Prompter:
             if assignment.demos is None:
                 self.demonstrator.sources[assignment.variant.name].order(assignment.examples)
 
+    def helper_displaces_target(self) -> bool:
+        """Whether writing the queued rationales would take a target out of memory."""
+        helpers = {job.brief.key: job.brief.helper for job in self.writer.waiting}.values()
+        writing = {self.models.backend(model) for model in helpers if model.backend != "openai"}
+        answering = {self.models.backend(model) for model in self.study.targets.values() if model.backend != "openai"}
+        return bool(writing and answering and writing != answering)
+
     def write_rationales(self, assignments: Sequence[Assignment]) -> None:
         self.order_rationales(assignments)
         self.writer.write(self.models)

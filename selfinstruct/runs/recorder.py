@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from selfinstruct.analysis.results import Results
-from selfinstruct.core.errors import InputError
+from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.manifest import Manifest, Status
 from selfinstruct.core.rows import DemoRow, ItemRow, JudgedRow, RunRecord
 from selfinstruct.runs.cells import Assignment, Cell, Progress
 from selfinstruct.runs.designs.base import Design
 from selfinstruct.runs.folder import DamagedFolder, RunFolder
-from selfinstruct.runs.manifest import describe_run, missing_rationales
+from selfinstruct.runs.manifest import describe_run
 from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.resuming import SentPrompts, changed_settings, decisive_settings
 
@@ -38,7 +38,7 @@ class Recorder:
             self._earlier = earlier.manifest
             self._judged = earlier.judged
             self._sent = SentPrompts(earlier.responses, earlier.demos)
-        self.design.begin(self.prompter, earlier)
+        self.design.begin(self.prompter, earlier, overwrite)
 
     def refuse_changed_prompts(self, assignments: Sequence[Assignment], cells: Sequence[Cell]) -> None:
         self._refuse(self._sent.changes(assignments, cells))
@@ -55,7 +55,7 @@ class Recorder:
     def save(self, progress: Progress, status: Status, *problems: str) -> Results:
         tested = progress.on_test_items()
         errors = tested.errors()
-        all_problems = [*missing_rationales(self.prompter), *problems]
+        all_problems = [*self._missing_rationales(tested.cells), *problems]
         if status == "complete" and (errors or all_problems):
             status = "incomplete"
         manifest = describe_run(self.prompter, self.design.items, tested.cells, self.settings, self._earlier)
@@ -63,7 +63,7 @@ class Recorder:
         if self.prompter.compressor:
             manifest = self.prompter.compressor.described(manifest, tested.cells)
         record = RunRecord(
-            manifest=self.design.described(manifest),
+            manifest=self.design.described(manifest, tested.cells),
             items=[ItemRow.of(item) for item in self.design.items],
             demos=_demo_rows(tested.cells),
             prefixes={name: prefix for prefix, name in tested.prefixes().items()},
@@ -73,6 +73,15 @@ class Recorder:
             judged=self._judged,
         )
         return self.folder.write(record)
+
+    def _missing_rationales(self, cells: Sequence[Cell]) -> list[str]:
+        """A sentence on what the helper's failures kept from running, unless the design can do without it."""
+        lost = self.prompter.left_out
+        if self.design.spares_a_draw and not any(job.request_failed for job in self.prompter.writer.failed):
+            running = {cell.assignment.place for cell in cells}
+            lost = [assignment for assignment in lost if assignment.place not in running]
+        names = dict.fromkeys(str(assignment) for assignment in lost)
+        return [f"Not run: {listed(names)}, for want of {self.prompter.writer.failures()}"] if lost else []
 
     def _read(self, overwrite: bool) -> RunRecord | None:
         try:
@@ -98,6 +107,7 @@ def _demo_rows(cells: Sequence[Cell]) -> list[DemoRow]:
         DemoRow(
             condition=cell.assignment.variant.name,
             seed=cell.assignment.draw.seed,
+            draw=cell.assignment.draw.number,
             position=position,
             id=demo.example.id,
             label=demo.example.label,

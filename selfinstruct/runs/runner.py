@@ -18,7 +18,8 @@ def run_design(design: Design, prompter: Prompter, folder: RunFolder, overwrite:
     progress = Progress()
     with folder.locked():
         recorder.take_over(overwrite)
-        if prompter.demonstrator.asks_a_model:  # so that no helper is paid for a run whose targets cannot start
+        # Nothing is paid for a run whose targets cannot start, or cannot finish.
+        if prompter.demonstrator.asks_a_model or design.has_rounds:
             _check(prompter.cells(design.assignments(), ready=False), prompter)
         try:
             _rounds(design, prompter, recorder, progress)
@@ -55,8 +56,7 @@ def _check(cells: Sequence[Cell], prompter: Prompter) -> None:
         places = []
         for cell in own:
             exchanges += cell.exchanges
-            place = f"condition {cell.assignment.variant.name} with seed {cell.assignment.draw.seed}"
-            places += [place] * len(cell.exchanges)
+            places += [f"condition {cell.assignment}"] * len(cell.exchanges)
         prompter.models.check(prompter.study.targets[target], exchanges, places)
 
 

@@ -12,6 +12,6 @@ def stored_prompt(record: RunRecord, response: Response) -> FewShotPrompt | None
     task = task_of(record.manifest)
     if not (settings and task):
         return None
-    rows = [demo for demo in record.demos if (demo.condition, demo.seed) == (response.condition, response.seed)]
+    rows = [demo for demo in record.demos if (demo.condition, demo.draw) == (response.condition, response.draw)]
     demos = [Demonstration(row.example(), row.shown_label, row.rationale, row.source) for row in rows]
     return FewShotPrompt.load(settings, task, demos, response.seed)

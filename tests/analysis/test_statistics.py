@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 import selfinstruct
-from selfinstruct.analysis.intervals import accuracy_interval, detectable_difference, holm, paired_difference
+from selfinstruct.analysis.intervals import accuracy_interval, holm, paired_difference
+from selfinstruct.analysis.power import detectable_difference
 from tests.server import error, text_of
 from tests.support import pairs, write_csv
 
@@ -117,6 +118,5 @@ def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment,
     assert (
         "over 90% of the answers are 'neutral' in none, dummy" in text and "dataset beats none by 66.7 points" in text
     )
-    assert text.endswith(
-        "dummy cannot be told from none at this size. With one seed, this holds for these demonstrations only."
-    )
+    assert "dummy cannot be told from none at this size." in text
+    assert text.endswith("With one seed, this holds for these demonstrations only.")

@@ -24,7 +24,17 @@ from tests.support import SMALL_MODEL
 )
 def test_the_majority_wins_and_a_tie_goes_to_the_earliest(answers, vote, confidence, tied):
     grader = Grader(None, "stated")
-    asked = {"target": "t", "condition": "c", "seed": 0, "id": "x", "label": "a", "key": "", "prefix": "", "suffix": ""}
+    asked = {
+        "target": "t",
+        "condition": "c",
+        "seed": 0,
+        "draw": 0,
+        "id": "x",
+        "label": "a",
+        "key": "",
+        "prefix": "",
+        "suffix": "",
+    }
     rows = []
     for sample, letter in enumerate(answers):
         answer = letter.strip("-") or None

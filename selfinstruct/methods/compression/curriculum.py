@@ -91,7 +91,9 @@ class Curriculum:
 
     def _items(self, shown: Sequence[Example], count: int, purpose: object) -> list[Example]:
         pool = self.study.pool
-        drawn = pool.draw(Condition(examples=min(pool.size, count + len(shown))), stable_hash("items", purpose))
+        drawn = pool.draw(
+            Condition(examples=min(len(pool.examples), count + len(shown))), stable_hash("items", purpose)
+        )
         taken = {example.key for example in shown}
         items = [item for item in drawn if item.key not in taken]
         if not items:

@@ -27,7 +27,9 @@ def pool_cases(design: DrawnDesign, models: Completer, source: str, column: str 
     """The pool's rationales from a source, without the experiment's own demonstrations, which are to be scored."""
     study = design.study
     shown = {example.key for variant in study.variants for drawn in design.drawn(variant) for example in drawn}
-    pool = [example for rows in study.pool.rows.values() for example in rows if example.key not in shown]
+    if study.experiment.design and not study.experiment.design.pool:
+        shown = set()  # blocks may show any row, and the report warns where the judge has seen one
+    pool = [example for example in study.pool.examples if example.key not in shown]
     pool.sort(key=lambda example: stable_hash("judge", example.key))
     most = most or _USUAL_EXAMPLES.get(source, _MOST_EXAMPLES)
     if source == "helper":

@@ -1,6 +1,7 @@
 """The search as a design: rounds of halving on the development split, then the test of its winner."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from selfinstruct.analysis.grading import Grader
@@ -13,7 +14,7 @@ from selfinstruct.methods.search.candidates import write_candidates
 from selfinstruct.methods.search.entrants import Entrant, entrants
 from selfinstruct.methods.search.halving import Race, in_fair_order, schedule, smallest_budget
 from selfinstruct.prompting.sources.helper import brief_for
-from selfinstruct.runs.cells import Assignment, Draw, Progress
+from selfinstruct.runs.cells import Assignment, Cell, Draw, Progress
 from selfinstruct.runs.designs.base import Design
 from selfinstruct.runs.designs.drawn import DrawnDesign
 from selfinstruct.runs.prompter import Prompter
@@ -27,6 +28,7 @@ class Halving(Design):
         _check_searchable(test.study)
         self.test = test
         self.items = test.items
+        self.spares_a_draw = test.spares_a_draw
         self.study = study = test.study
         self.search = study.experiment.search
         self.seed = study.experiment.seeds[0]
@@ -40,9 +42,9 @@ class Halving(Design):
     def assignments(self) -> list[Assignment]:
         return self.test.assignments()
 
-    def begin(self, prompter: Prompter, earlier: RunRecord | None) -> None:
+    def begin(self, prompter: Prompter, earlier: RunRecord | None, overwrite: bool) -> None:
         self.prompter = prompter
-        self.test.begin(prompter, earlier)
+        self.test.begin(prompter, earlier, overwrite)
         if earlier and earlier.manifest.search:
             self._earlier_winners = earlier.manifest.search.winners_tested
 
@@ -53,13 +55,13 @@ class Halving(Design):
             self.race.finish_round(self._right_answers(progress))
         if not self.race.is_over:
             return [self._trial(number) for number in self.race.field()]
-        return [self._with_winner(assignment) for assignment in self.test.next_round(progress.on_test_items())]
+        return [self._with_winner(each) for each in self.test.next_round(progress.on_test_items())]
 
     def settings(self) -> Json:
         changed = self.search.model_dump(exclude_defaults=True)
         return self.test.settings() | {"search": changed | {"seed": self.seed, "dev": fingerprint(self.development)}}
 
-    def described(self, manifest: Manifest) -> Manifest:
+    def described(self, manifest: Manifest, cells: Sequence[Cell]) -> Manifest:
         winner = self.entrants[self.race.winner]
         shown = digest([(demo.example.key, demo.rationale) for demo in winner.demos])[:16]
         rounds = [
@@ -77,21 +79,27 @@ class Halving(Design):
             entrants=[_described(entrant) for entrant in self.entrants],
             rounds=rounds,
         )
-        return self.test.described(manifest).model_copy(update={"search": note})
+        return self.test.described(manifest, cells).model_copy(update={"search": note})
 
     def _field_entrants(self) -> None:
         condition = self.searched.condition
-        self.prompter.write_rationales(self.test.assignments())
-        if self.prompter.writer.failed:
-            raise RunError(f"The search cannot start, for want of {self.prompter.writer.failures()}")
-        sets = [self.study.pool.draw(condition, self.seed + number) for number in range(self.search.sets)]
+        if not self.test.has_rounds:  # while the helper is loaded
+            self.prompter.write_rationales(self.test.assignments())
+        if self.prompter.writer.failed and not self.spares_a_draw:
+            raise self._cannot_start()
+        sets = [self.test.pool.draw(condition, self.seed + number) for number in range(self.search.sets)]
         brief = brief_for(self.study.loaded, self.study.wordings.of(condition), condition)
         examples = [example for drawn in sets for example in drawn]
         candidates = write_candidates(brief, examples, self.search, self.prompter)
         self._unusable_candidates = sum(self.search.candidates - len(usable) for usable in candidates.values())
         self.entrants = entrants(sets, candidates, self.search)
+        if not self.entrants:
+            raise self._cannot_start()
         self.race = Race(schedule(len(self.entrants), len(self.development), self.search.requests))
         log.info("%s compete in %s.", counted(len(self.entrants), "prompt"), counted(len(self.race.rounds), "round"))
+
+    def _cannot_start(self) -> RunError:
+        return RunError(f"The search cannot start, for want of {self.prompter.writer.failures()}")
 
     def _trial(self, number: int) -> Assignment:
         """An entrant on the round's new development items."""

@@ -33,7 +33,7 @@ function itemHeader(item) {
 }
 
 function showDemonstrations() {
-  const demos = data.demos.filter((demo) => demo.seed === $("demo-seed").value);
+  const demos = data.demos.filter((demo) => demo.draw === $("demo-draw").value);
   const differs = (demo) => demo.rationale || demo.shown_label !== demo.label;
   const columns = [...new Set(demos.filter(differs).map((demo) => demo.condition))];
   const rows = [...Map.groupBy(demos, (demo) => demo.id).values()].map((uses) => {
@@ -118,7 +118,8 @@ function showItems() {
       unanswered: () => anyCondition((name) => rowOf(name)?.[1] === null),
     };
     const texts = () => [item.id, ...item.inputs.map((field) => field[1]), ...rows.map((row) => row[0])];
-    return (!label || item.label === label) && shows[show]() && (!text || texts().some((t) => t.toLowerCase().includes(text)));
+    const wasAsked = rows.length || columns.some((name) => errors.has(JSON.stringify([...placeOf(name), item.id])));
+    return wasAsked && (!label || item.label === label) && shows[show]() && (!text || texts().some((t) => t.toLowerCase().includes(text)));
   }
 
   const matches = [...data.items.keys()].filter((index) => passes(data.items[index], index));
@@ -137,12 +138,12 @@ function turnTo(number) {
   showItems();
 }
 
-fillSelect("demo-seed", data.seeds);
+fillSelect("demo-draw", [...new Set(data.demos.map((demo) => demo.draw))]);
 fillSelect("target", data.targets);
 fillSelect("seed", data.seeds);
 fillSelect("condition", [...baselines.keys()], "all");
 fillSelect("label", [...new Set(data.items.map((item) => item.label))].sort(), "any");
-$("demo-seed").addEventListener("input", showDemonstrations);
+$("demo-draw").addEventListener("input", showDemonstrations);
 $("filters").addEventListener("input", () => turnTo(0));
 $("previous").addEventListener("click", () => turnTo(page - 1));
 $("next").addEventListener("click", () => turnTo(page + 1));

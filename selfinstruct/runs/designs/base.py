@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import Json, RunRecord
 from selfinstruct.core.types import Example
-from selfinstruct.runs.cells import Assignment, Progress
+from selfinstruct.runs.cells import Assignment, Cell, Progress
 from selfinstruct.runs.prompter import Prompter
 
 
 class Design(ABC):
     items: Sequence[Example]  # the test items
+    has_rounds = False
+    spares_a_draw = False  # whether a condition can do without a draw whose rationales the helper could not write
 
     @abstractmethod
     def assignments(self) -> list[Assignment]:
@@ -21,13 +23,13 @@ class Design(ABC):
     def next_round(self, progress: Progress) -> list[Assignment]:
         """What to ask next, given the answers so far. An empty list ends the run."""
 
-    def begin(self, prompter: Prompter, earlier: RunRecord | None) -> None:  # noqa: B027
-        """Called before the first round, with the run that the folder already holds."""
+    def begin(self, prompter: Prompter, earlier: RunRecord | None, overwrite: bool) -> None:  # noqa: B027
+        """Called before the first round, with the run that the folder holds, which is carried on or overwritten."""
 
     def settings(self) -> Json:
         """What decides its results, beyond the conditions and the data."""
         return {}
 
-    def described(self, manifest: Manifest) -> Manifest:
+    def described(self, manifest: Manifest, cells: Sequence[Cell]) -> Manifest:
         """The manifest, with what the design has to add."""
         return manifest

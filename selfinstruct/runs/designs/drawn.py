@@ -3,9 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from selfinstruct.core.manifest import Look
 from selfinstruct.core.types import Example
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.grid import Variant
+from selfinstruct.prompting.pool import Pool
 from selfinstruct.runs.cells import Assignment, Draw, Progress
 from selfinstruct.runs.designs.base import Design
 from selfinstruct.runs.study import Study
@@ -14,8 +16,11 @@ from selfinstruct.runs.study import Study
 class DrawnDesign(Design):
     """Unless a subclass says otherwise, it hands out everything in one round."""
 
-    def __init__(self, study: Study, items: Sequence[Example], draws: Sequence[Draw]) -> None:
+    looks: Sequence[Look] = ()  # where it may stop early
+
+    def __init__(self, study: Study, pool: Pool, items: Sequence[Example], draws: Sequence[Draw]) -> None:
         self.study = study
+        self.pool = pool
         self.items = items
         self.draws = draws
         self._handed_out = False

@@ -1,0 +1,27 @@
+"""The experiment's `design`: who answers what."""
+
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from selfinstruct.core.errors import suggest
+from selfinstruct.experiment.section import Section, refusal
+
+DesignName = Literal["blocks", "crossed"]
+
+
+class BlockSpec(Section):
+    block: PositiveInt = 8
+    """About how many test items share one draw of demonstrations."""
+    until: Literal["end", "settled"] = "end"
+    """settled stops each condition once all of its comparisons have a verdict."""
+    pool: PositiveInt | None = None
+    """Draw only from this many rows of the pool, so that fewer rationales are needed."""
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if value not in ("blocks", "crossed"):
+            raise refusal(f"unknown design {value!r}. {suggest(value, ['blocks', 'crossed'])}")
+        return {} if value == "blocks" else None

@@ -1,0 +1,261 @@
+import json
+import random
+import re
+from collections import Counter
+from pathlib import Path
+from typing import ClassVar
+
+import pytest
+
+import selfinstruct
+from selfinstruct import InputError
+from selfinstruct.experiment.load import load
+from selfinstruct.models import BACKENDS
+from tests.server import LABELS, error, is_helper, text_of
+from tests.support import command_line, pairs, read_rows, write_csv
+
+
+class Scripted(selfinstruct.Backend):
+    """As a target it is right 50% of the time, or 80% with the data set's rationales."""
+
+    events: ClassVar[list] = []
+    stop_after = None
+    is_loaded = False
+
+    def load(self):
+        if not self.is_loaded:
+            self.events.append(f"load {self.model.model}")
+        self.is_loaded = True
+
+    def close(self):
+        self.is_loaded = False
+
+    def generate(self, requests):
+        for index, request in enumerate(requests):
+            if self.events.count("request") == self.stop_after:
+                raise KeyboardInterrupt
+            self.events.append("request")
+            yield index, selfinstruct.Completion(self.text(request))
+
+    def text(self, request):
+        prompt = str(request.prompt.messages)
+        number = int(re.findall(r"Claim (\d+)", prompt)[-1])
+        if "Correct answer" in prompt:
+            return f"Clue {number} holds."
+        dice = random.Random(f"{self.model.model} {prompt} {request.sampling.sample}")
+        is_right = dice.random() < (0.8 if "Because ground" in prompt else 0.5)
+        return f"The answer is {LABELS[(number + (not is_right)) % 3]}."
+
+
+@pytest.fixture
+def blocks(experiment, monkeypatch):
+    monkeypatch.setitem(BACKENDS, "scripted", Scripted)
+    monkeypatch.setattr(Scripted, "events", [])
+    write_csv("test.csv", pairs(120, "test"))
+    return experiment | {"design": {"block": 6}, "target": "scripted:target", "helper": "scripted:helper"}
+
+
+@pytest.fixture
+def settling(blocks):
+    write_csv("test.csv", pairs(900, "test"))
+    write_csv("pool.csv", pairs(900, "pool"))
+    conditions = blocks["conditions"] | {"helper": {"rationale": "helper"}}
+    return blocks | {"design": {"until": "settled"}, "margin": 12, "conditions": conditions}
+
+
+def sent():
+    return Scripted.events.count("request")
+
+
+def test_each_block_has_its_own_draw_which_all_conditions_share(blocks):
+    run = selfinstruct.run(blocks | {"seeds": [0, 1]})
+    responses, demos = run.responses, run.demos
+    assert set(responses.groupby(["condition", "seed", "id"]).size()) == {1} and len(responses) == 2 * 2 * 120
+    assert set(responses.groupby(["seed", "id"]).draw.nunique()) == set(responses.groupby("draw").seed.nunique()) == {1}
+    assert set(demos.groupby(["draw", "position"]).id.nunique()) == {1}
+    assert demos.groupby("draw").id.apply(tuple).nunique() > 35
+    clusters = {item["id"]: item["cluster"] for item in read_rows("results/trial/items.jsonl")}
+    assert set(responses.groupby(["seed", responses.id.map(clusters)]).draw.nunique()) == {1}
+    first, second = (set(rows.groupby("draw").id.apply(frozenset)) for _, rows in responses.groupby("seed"))
+    assert set(map(len, first)) == {6} and len(first & second) < 12
+    assert list(run.summary.draws) == [len(first) + len(second)] * 2 and run.manifest["format_version"] == 3
+    for row in range(0, len(responses), 37):
+        shown = demos[(demos.draw == responses.draw[row]) & (demos.condition == responses.condition[row])]
+        assert all(inputs["hypothesis"] in str(run.prompt(row).prefix) for inputs in shown.inputs)
+    assert selfinstruct.report("trial").render("json") == run.render("json")
+
+
+def test_a_limit_samples_a_sorted_file_and_a_crossed_run_warns_of_it(blocks, caplog):
+    rows = [row | {"premise": row["hypothesis"]} for row in pairs(300, "test")]
+    write_csv("test.csv", sorted(rows, key=lambda row: row["label"]))
+    assert min(Counter(selfinstruct.run(blocks, limit=60).responses.label).values()) > 20
+    assert "sorted" not in caplog.text
+    selfinstruct.plan(blocks | {"design": "crossed"}, limit=60)
+    assert "seem to be sorted: 'contradiction' is the label of 100% of the first 60" in caplog.text
+
+
+@pytest.mark.parametrize("change", [{"data.limit": 77}, {"seeds": [2, 0, 1]}, {"conditions.dummy.rationale": "dummy"}])
+def test_a_run_is_extended_and_keeps_every_response(blocks, change):
+    blocks["seeds"] = [0, 1]
+    before = selfinstruct.run(blocks, limit=40).responses
+    after = selfinstruct.run(blocks, limit=40, set=change).responses
+    assert set(before.key) < set(after.key) and sent() == after.key.nunique()
+
+
+@pytest.mark.parametrize("change", [{"design.block": 9}, {"design": "crossed"}, {"design.pool": 9}])
+def test_other_blocks_are_another_run(blocks, change):
+    selfinstruct.run(blocks, limit=12)
+    with pytest.raises(InputError, match="other settings:\n  design"):
+        selfinstruct.run(blocks, limit=12, set=change)
+
+
+def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
+    caplog.set_level("INFO", "selfinstruct")
+    run = selfinstruct.run(settling)
+    none, dataset, helper = (row for _, row in run.summary.iterrows())
+    assert run.complete and (dataset.verdict, helper.verdict) == ("better", "equivalent")
+    assert dataset.n < helper.n == none.n < 900 and list(run.summary.missing) == [0] * 3
+    assert caplog.text.count("Still open") >= 4 and Scripted.events.count("load target") <= 2
+    assert caplog.text.count("dataset against none") < caplog.text.count("helper against none")
+    assert "helper is equivalent to none: their difference is within the margin of 12 points" in run.render("md")
+    before = sent()
+    assert selfinstruct.run(settling).render("json") == run.render("json") and sent() == before
+
+
+@pytest.mark.parametrize("share_done", [0.3, 0.6, 0.9])
+@pytest.mark.parametrize("keeps_folder", [True, False])
+def test_a_broken_run_ends_as_an_unbroken_one(settling, monkeypatch, share_done, keeps_folder):
+    """Without its folder's last save, a run is as `kill -9` leaves it."""
+    unbroken = selfinstruct.run(settling, out="unbroken", cache_dir="other")
+    total = sent()
+    with monkeypatch.context() as broken, pytest.raises(KeyboardInterrupt):
+        broken.setattr(Scripted, "stop_after", total + int(share_done * total))
+        selfinstruct.run(settling)
+    resumed = selfinstruct.run(settling, overwrite=not keeps_folder)
+    assert resumed.render("json") == unbroken.render("json") and resumed.responses.equals(unbroken.responses)
+    assert sent() == 2 * total
+
+
+def test_a_settled_run_keeps_its_responses_when_a_looser_margin_would_stop_sooner(settling):
+    first = selfinstruct.run(settling).responses
+    assert selfinstruct.run(settling | {"margin": 40}).responses.equals(first)
+
+
+def test_a_failed_rationale_costs_only_its_blocks(blocks, server):
+    blocks |= {"helper": server.model(), "conditions": {"none": {}, "helper": {"rationale": "helper"}}}
+    server.answer = lambda body: "Sorry, no." if "Claim 3 is" in text_of(body) else None
+    run = selfinstruct.run(blocks)
+    none, helper = (row for _, row in run.summary.iterrows())
+    lost = none.draws - helper.draws
+    assert run.complete and 0 < lost < 8 and helper.n == helper.n_paired == 120 - 6 * lost
+    assert f"helper lacks {lost} of 20 blocks" in run.render("md") and helper.missing == 0
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [lambda body: "Sorry, no.", lambda body: error(400) if "Claim 3 is" in text_of(body) else None],
+    ids=["all unusable", "one request failed"],
+)
+def test_a_hopeless_or_unreachable_helper_leaves_the_run_incomplete(blocks, server, answer):
+    server.answer = answer
+    run = selfinstruct.run(blocks | {"helper": server.model(), "conditions": {"a": {}, "b": {"rationale": "helper"}}})
+    assert not run.complete and run.manifest["problems"][0].startswith("Not run: b (draw ")
+
+
+def test_a_capped_pool_keeps_a_sheet_short(blocks):
+    assert len(selfinstruct.rationales(blocks, sheet="long.csv").summary) > 20
+    blocks["design"]["pool"] = 9
+    rows = selfinstruct.rationales(blocks, sheet="mine.csv").summary.assign(rationale="Mine.")
+    rows.to_csv("mine.csv")
+    run = selfinstruct.run(blocks, set={"conditions.mine.rationale": {"file": "mine.csv"}})
+    assert run.complete and run.demos.id.nunique() == len(rows) == 9 and "capped at 9 rows" in run.render("md")
+    with pytest.raises(InputError, match=r"too few for 4 shots.*design\.pool"):
+        selfinstruct.plan(blocks, set={"conditions.none.shots": 4})
+
+
+def test_votes_ablations_and_plan(blocks):
+    blocks["conditions"] |= {"vote": {"samples": 3}, "moved": {"rationale": "helper", "corrupt": "random-rationale"}}
+    plan = selfinstruct.plan(blocks)
+    run = selfinstruct.run(blocks)
+    assert plan.summary.to_send.sum() == sent() and "The helper's part is" in plan.render("md")
+    assert list(run.summary.n) == [120] * 4 and run.summary.confidence.notna().sum() == 1
+
+
+def test_a_batch_serves_each_round(settling, server):
+    server.answer = lambda body: None if is_helper(body) else "neutral"
+    run = selfinstruct.run(settling | {"margin": 3}, target=server.model(batch=True), limit=200)
+    assert set(run.summary.verdict.dropna()) == {"equivalent"} and len(server.batches) > 1
+
+
+def test_export_names_a_draw(blocks):
+    run = selfinstruct.run(blocks, limit=24)
+    row = 20
+    item = next(item for item in read_rows("results/trial/items.jsonl") if item["id"] == run.responses.id[row])
+    template = json.loads(command_line("export", "trial", "--condition", "none", "--draw", run.responses.draw[row]))
+    assert [m | {"content": m["content"].format(**item["inputs"])} for m in template] == run.prompt(row).messages
+    assert json.loads(selfinstruct.export(run, condition="none", item=item["id"])) == run.prompt(row).messages
+    assert json.loads(selfinstruct.export(run, condition="none")) != template
+
+
+def test_compare_pairs_blocks_with_blocks_and_with_a_crossed_run(blocks):
+    selfinstruct.run(blocks, out="a")
+    for name, design in (("b", blocks["design"]), ("c", "crossed")):
+        selfinstruct.run(blocks | {"design": design, "conditions": {"none": {"rationale": "dataset"}}}, out=name)
+        row = selfinstruct.compare("a", name).summary.iloc[0]
+        assert (row.verdict, row.n_paired) == ("better", 120)
+
+
+def test_a_grid_s_effects_are_pooled(blocks):
+    conditions = {"none": {"shots": [1, 2]}, "why": {"shots": [1, 2], "rationale": ["dataset", "dummy"]}}
+    run = selfinstruct.run(blocks | {"conditions": conditions, "target": ["scripted:a", "scripted:b"]})
+    effects = run.effects.set_index(["target", "condition", "baseline"])
+    rows = run.summary[run.summary.target == "scripted:a"]
+    assert effects.delta["scripted:a", "why", "none"] == pytest.approx(rows.delta.mean())
+    assert effects.verdict["scripted:a", "why[rationale=dummy]", "why[rationale=dataset]"] == "worse"
+    by_target = run.summary.groupby("target").accuracy.mean()
+    assert effects.delta["all", "scripted:b", "scripted:a"] == pytest.approx(by_target.diff().iloc[1])
+    assert len(effects) == len(json.loads(Path("results/trial/effects.json").read_text())) == 2 * 4 + 1
+    assert "On scripted:a, pooled, why beats none" in run.render("md")
+
+
+def test_a_crossed_run_that_is_limited_by_its_seeds_names_blocks(experiment, server):
+    def answer(body):
+        luck = random.Random(str(body["messages"][:-1])).random()
+        number = int(re.findall(r"Claim (\d+)", text_of(body))[-1])
+        return LABELS[(number + (number / 60 > luck)) % 3]
+
+    server.answer = answer
+    write_csv("test.csv", pairs(60, "test"))
+    run = selfinstruct.run(experiment | {"seeds": [0, 1, 2]})
+    assert run.summary.verdict[1] == "undecided" and run.summary.more_seeds[1] > 0
+    assert "`design: blocks`" in " ".join(run.render().split()) and run.summary.draw_spread_low.max() > 0
+
+
+def test_a_search_tests_one_prompt_against_a_fresh_draw_for_each_block(settling):
+    settling["data"]["dev"] = write_csv("dev.csv", pairs(30, "dev"))
+    run = selfinstruct.search(settling | {"search": {"candidates": 1, "sets": 3, "orders": 1, "requests": 60}})
+    prefixes = run.responses.groupby("condition").prefix.nunique()
+    draws = run.summary.set_index("condition").draws
+    assert run.complete and prefixes["searched"] == 1 and prefixes["unsearched"] == draws["unsearched"] > 8
+    assert run.summary.verdict[2] == "equivalent" and "found nothing" in str(run)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"design": "block"}, "Did you mean 'blocks'"),
+        ({"design": {"block": 0}}, "design.block: input should be greater"),
+        ({"design": {"until": "sure"}}, "design.until"),
+        ({"margin": 0}, "margin: input should be greater"),
+        ({"design": "blocks", "conditions": {"a": {"compress": {"method": "soft", "tokens": 2}}}}, "one prefix"),
+    ],
+)
+def test_what_cannot_work_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        load({"data": {"source": "x.csv"}, "conditions": {"a": {}}} | settings)
+
+
+def test_a_key_can_be_set_inside_the_short_form():
+    settings = {"data": {"source": "x.csv"}, "conditions": {"a": {}}, "design": "blocks"}
+    design = load(settings, {"design.until": "settled"}).experiment.design
+    assert (design.block, design.until) == (8, "settled")
