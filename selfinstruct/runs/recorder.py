@@ -1,5 +1,6 @@
 """Keep a run's folder: take over what it holds, refuse to mix two runs, and save."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from selfinstruct.analysis.results import Results
@@ -53,7 +54,7 @@ class Recorder:
             self._marked = True
 
     def save(self, progress: Progress, status: Status, *problems: str) -> Results:
-        tested = progress.on_test_items()
+        tested = Progress(self._in_table_order(progress.on_test_items().cells))
         errors = tested.errors()
         all_problems = [*self._missing_rationales(tested.cells), *problems]
         if status == "complete" and (errors or all_problems):
@@ -73,6 +74,13 @@ class Recorder:
             judged=self._judged,
         )
         return self.folder.write(record)
+
+    def _in_table_order(self, cells: Sequence[Cell]) -> list[Cell]:
+        """The files then come out the same, in whatever rounds the cells were asked."""
+        study = self.prompter.study
+        places = itertools.product(study.targets, [variant.name for variant in study.variants])
+        positions = {place: position for position, place in enumerate(places)}
+        return sorted(cells, key=lambda cell: (positions[cell.assignment.place], cell.assignment.draw.number))
 
     def _missing_rationales(self, cells: Sequence[Cell]) -> list[str]:
         """A sentence on what the helper's failures kept from running, unless the design can do without it."""

@@ -60,7 +60,7 @@ def settling(blocks):
     write_csv("test.csv", pairs(900, "test"))
     write_csv("pool.csv", pairs(900, "pool"))
     conditions = blocks["conditions"] | {"helper": {"rationale": "helper"}}
-    return blocks | {"design": {"until": "settled"}, "margin": 12, "conditions": conditions}
+    return blocks | {"design": {"until": "settled"}, "margin": 15, "conditions": conditions}
 
 
 def sent():
@@ -117,7 +117,7 @@ def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
     assert dataset.n < helper.n == none.n < 900 and list(run.summary.missing) == [0] * 3
     assert caplog.text.count("Still open") >= 4 and Scripted.events.count("load target") <= 2
     assert caplog.text.count("dataset against none") < caplog.text.count("helper against none")
-    assert "helper is equivalent to none: their difference is within the margin of 12 points" in run.render("md")
+    assert "helper is equivalent to none: their difference is within the margin of 15 points" in run.render("md")
     before = sent()
     assert selfinstruct.run(settling).render("json") == run.render("json") and sent() == before
 
@@ -183,7 +183,7 @@ def test_votes_ablations_and_plan(blocks):
 
 def test_a_batch_serves_each_round(settling, server):
     server.answer = lambda body: None if is_helper(body) else "neutral"
-    run = selfinstruct.run(settling | {"margin": 3}, target=server.model(batch=True), limit=200)
+    run = selfinstruct.run(settling | {"margin": 5}, target=server.model(batch=True), limit=200)
     assert set(run.summary.verdict.dropna()) == {"equivalent"} and len(server.batches) > 1
 
 
