@@ -43,7 +43,9 @@ def variances(run: selfinstruct.Run) -> tuple[float, tuple[float, float, float]]
 def timed(block: int) -> dict[str, float]:
     settings = {"design.block": block, "conditions": {"no-rationale": {}, "e-snli": {"rationale": "dataset"}}}
     with tempfile.TemporaryDirectory() as folder:
-        run = selfinstruct.run(EXPERIMENT, limit=TIMED_ITEMS[block], set=settings, out=f"{folder}/run", cache_dir=folder)
+        run = selfinstruct.run(
+            EXPERIMENT, limit=TIMED_ITEMS[block], set=settings, out=f"{folder}/run", cache_dir=folder
+        )
     row = run.summary.iloc[0]
     usage = run.manifest["usage"]
     return {

@@ -16,7 +16,12 @@ def refusal(cause: str, *keys: str | int) -> PydanticCustomError:
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        hide_input_in_errors=True, extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, use_attribute_docstrings=True
+        hide_input_in_errors=True,
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
     )
 
     @classmethod

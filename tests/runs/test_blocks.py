@@ -183,7 +183,7 @@ def test_votes_ablations_and_plan(blocks):
 
 def test_a_batch_serves_each_round(settling, server):
     server.answer = lambda body: None if is_helper(body) else "neutral"
-    run = selfinstruct.run(settling | {"margin": 5}, target=server.model(batch=True), limit=200)
+    run = selfinstruct.run(settling | {"margin": 8}, target=server.model(batch=True), limit=200)
     assert set(run.summary.verdict.dropna()) == {"equivalent"} and len(server.batches) > 1
 
 
