@@ -7,7 +7,7 @@ log-sum-exps. The prefix then costs one large product for the whole cell, as in 
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,6 +28,12 @@ class Span(NamedTuple):
     new: int
     shared: int
     skipped: int = 0  # positions that a compressed prefix stands for
+
+    def pieces(self, most: int) -> Iterator["Span"]:
+        """The span in parts. The earlier ones read fewer slots, which spares up to half of a long prompt's work."""
+        for start in range(len(self.slots) - self.new, len(self.slots), most):
+            slots = self.slots[: start + most]
+            yield self._replace(slots=slots, new=len(slots) - start)
 
 
 class Store:
@@ -78,6 +84,8 @@ class Step:
     def __init__(self, spans: Sequence[Span], store: Store, device: torch.device) -> None:
         self.store = store
         self.device = device
+        most = 64 if device.type == "cpu" else 1024
+        spans = [piece for span in spans for piece in span.pieces(most)]
         starts = np.cumsum([0, *(span.new for span in spans)])
         self.written = self._tensor(np.concatenate([span.slots[-span.new :] for span in spans]))
 
@@ -130,32 +138,36 @@ class Step:
                 hidden = bucket.mask.repeat_interleave(queries.shape[2], dim=2)
                 bucket.mask = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
             pairs = self.store.gather(stored, bucket.slots)
-            parts.append(_attend(_take(queries, bucket.queries), pairs, bucket.mask, scale))
+            parts.append(self._attend(_take(queries, bucket.queries), pairs, bucket.mask, scale))
         outputs, weights = zip(*parts, strict=True)
         output = torch.cat(outputs).index_select(0, self.unpad)
         weight = torch.cat(weights).index_select(0, self.unpad)
         for places, slots in self.prefixes:
             pairs = self.store.gather(stored, slots[None])
-            shared, shared_weight = _attend(_take(queries, places)[None], pairs, None, scale)
+            shared, shared_weight = self._attend(_take(queries, places)[None], pairs, None, scale)
             share = torch.sigmoid(shared_weight - _take(weight, places)).unsqueeze(-1)
             output.index_copy_(0, places, _take(output, places).lerp_(shared, share.to(output.dtype)))
         return output.flatten(1, 2)[None]
 
+    def _attend(
+        self, queries: torch.Tensor, pairs: torch.Tensor, mask: torch.Tensor | None, scale: float
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Outputs and log-sum-exps by token. Heads that share a key go in as further queries, so none is repeated."""
+        _, new, _, heads_to_a_key, _ = queries.shape
+        keys, values = pairs.transpose(1, 3).unbind(2)
+        results = self.kernel(queries.transpose(1, 2).flatten(2, 3), keys, values, mask, scale)
+        output, weight = (x.unflatten(2, (new, heads_to_a_key)).transpose(1, 2).flatten(0, 1) for x in results)
+        return output, weight
+
+    def kernel(
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float
+    ) -> Any:
+        attention = fused_attention if self.device.type == "cpu" else portable_attention
+        return attention(queries, keys, values, mask, scale)
+
 
 def _take(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     return torch.unflatten(tensor.index_select(0, index.flatten()), 0, index.shape)
-
-
-def _attend(
-    queries: torch.Tensor, pairs: torch.Tensor, mask: torch.Tensor | None, scale: float
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Outputs and log-sum-exps by token. Heads that share a key go in as further queries, so nothing is repeated."""
-    _, new, _, heads_to_a_key, _ = queries.shape
-    kernel = fused_attention if queries.device.type == "cpu" else portable_attention
-    keys, values = pairs.transpose(1, 3).unbind(2)
-    output, weight = kernel(queries.transpose(1, 2).flatten(2, 3), keys, values, mask, scale)
-    output, weight = (x.unflatten(2, (new, heads_to_a_key)).transpose(1, 2).flatten(0, 1) for x in (output, weight))
-    return output, weight
 
 
 def fused_attention(

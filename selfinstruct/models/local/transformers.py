@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selfinstruct.core.errors import InputError, RunError, log
 from selfinstruct.core.types import Artefact, Prefix, Prompt, Request, StandIn
@@ -18,6 +18,14 @@ if TYPE_CHECKING:
     from selfinstruct.models.local.packed import Limits
 
 _CROWDED_BYTES = 700 * 2**20  # of keys and values; whoever asks for 8 bits is likely to be short of memory
+
+
+class _Pace(NamedTuple):
+    """The sizes that suit a kind of hardware. `Limits` explains them."""
+
+    rows: int
+    step_tokens: int
+    free_tokens: int
 
 
 @dataclass
@@ -33,7 +41,7 @@ class Transformers(LocalBackend):
         loaded = self.load()
         packed = bool(loaded.bytes_per_token) and self._within_reach(loaded.model, requests)
         stand_ins = self._stand_ins(requests, packed)
-        rows = self.model.batch_size or self._usual_rows(packed)
+        rows = self.model.batch_size or (self._pace.rows if packed else self._pace.rows // 8)
         shrink = 1
         pending = set(range(len(requests)))
         while pending:
@@ -177,11 +185,13 @@ class Transformers(LocalBackend):
             raise InputError(f"{self.model.title} cannot serve gist or soft: {'; '.join(self.notes)}.")
         return self.load().model
 
-    def _usual_rows(self, packed: bool) -> int:
+    @property
+    def _pace(self) -> _Pace:
         if self.in_8_bits:
-            return 64
-        rows = 128 if packed else 16
-        return rows if self.device == "cpu" else 4 * rows
+            return _Pace(rows=64, step_tokens=192, free_tokens=8)
+        if self.device == "cpu":
+            return _Pace(rows=128, step_tokens=512, free_tokens=16)
+        return _Pace(rows=512, step_tokens=4096, free_tokens=64)
 
     def _stand_ins(self, requests: Sequence[Request], packed: bool) -> dict[Prefix, StandIn]:
         """The keys and values that take the place of each learned prefix."""
@@ -222,16 +232,16 @@ class Transformers(LocalBackend):
     def _limits(self, loaded: _Loaded, requests: Sequence[Request], rows: int, shrink: int) -> "Limits":
         from selfinstruct.models.local.packed import Limits
 
-        on_cpu = self.device == "cpu"
+        pace = self._pace
         bytes_per_token = loaded.bytes_per_token or 1
         affordable = int(0.6 * free_memory(self.device)) // bytes_per_token
         context = self.context_length() or 8192
         slots = max(min(affordable // shrink, context + 512 * rows), min(affordable, context), 1)
         return Limits(
             rows=rows,
-            step_tokens=max(rows, (512 if on_cpu else 4096) // shrink),
+            step_tokens=max(rows, pace.step_tokens // shrink),
             slots=min(slots, _most_slots(requests, rows)),
-            free_tokens=min(rows, 16 if on_cpu else 64),
+            free_tokens=min(rows, pace.free_tokens),
             crowded=_CROWDED_BYTES // bytes_per_token if self.in_8_bits and not self.model.batch_size else None,
         )
 

@@ -10,10 +10,11 @@ from functools import cache
 from typing import Any
 
 import torch
+from transformers.activations import SiLUActivation
 
 from selfinstruct.models.local.int8.kernels import LARGEST, LARGEST_PAIR, Kernel
 
-_WIDEST_ROTATION = 2048
+_WIDEST_ROTATION = 1024
 _CHANNELS_AT_ONCE = 256
 _TINY = 1e-20  # in place of zero, as a divisor
 
@@ -84,8 +85,20 @@ class Int8Linear(torch.nn.Module):
         self.product = kernel(*quantized_weights(weights))
         self.bias = bias
         self.quantizer = quantizer
+        self.spared: tuple[torch.Tensor, torch.Tensor] | None = None
+
+    def spare(self, channels: torch.Tensor, weights: torch.Tensor) -> None:
+        """Multiply these few input channels unrounded, as their values are large enough to drown the rest."""
+        self.spared = channels, weights[:, channels].T.double()
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self.spared is None:
+            return self._rounded(inputs)
+        channels, weights = self.spared
+        outputs = self._rounded(inputs.index_fill(-1, channels, 0))
+        return outputs.add_((inputs[..., channels].double() @ weights).float())
+
+    def _rounded(self, inputs: torch.Tensor) -> torch.Tensor:
         in_steps, steps = self.quantizer(inputs)
         outputs = self.product(in_steps).mul_(steps)
         if self.bias is not None:
@@ -94,15 +107,17 @@ class Int8Linear(torch.nn.Module):
 
 
 class SteadyActivation(torch.nn.Module):
-    """An activation in float64. In float32, torch rounds the ends of each thread's share of a batch otherwise."""
+    """An activation whose result does not depend on the batch.
+
+    torch's own rounds differently at the end of each thread's share, which float64 hides and `exp` does not do.
+    """
 
     def __init__(self, activation: torch.nn.Module) -> None:
         super().__init__()
         self.activation = activation
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        rows = inputs.reshape(-1, inputs.shape[-1])
-        outputs = torch.empty(rows.shape)
-        for start in range(0, len(rows), 32):  # few enough to stay in the processor's cache
-            outputs[start : start + 32] = self.activation(rows[start : start + 32].double())
-        return outputs.view(inputs.shape)
+    def forward(self, inputs: torch.Tensor) -> Any:
+        if isinstance(self.activation, torch.nn.SiLU | SiLUActivation):
+            divisors = inputs.neg().exp_().add_(1)
+            return torch.div(inputs, divisors, out=divisors)
+        return self.activation(inputs.double()).float()

@@ -1,6 +1,7 @@
 """Build a model in 8 bits from its checkpoint, one tensor at a time, so that it is never whole in more."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from selfinstruct.models.local.int8.attention import SteadyStep
 from selfinstruct.models.local.int8.kernels import Kernel
 from selfinstruct.models.local.int8.layers import InputQuantizer, Int8Linear, SteadyActivation
 
+_MOST_SPARED = 8
 _ACTIVATIONS = tuple(entry[0] if isinstance(entry, tuple) else entry for entry in ACT2CLS.values())
 
 
@@ -67,7 +69,34 @@ def load_in_8_bits(config: Any, files: Sequence[Path], kernel: Kernel, remote_co
     if not any(isinstance(module, Int8Linear) for module in model.base_model.modules()):
         raise NotExact("its layers are not torch's linear layers")
     model.step_kind = SteadyStep
-    return model.eval().requires_grad_(False)
+    model.eval().requires_grad_(False)
+    for name, channels in _massive_channels(model).items():
+        model.get_submodule(name).spare(channels, weights.read(f"{name}.weight"))
+    return model
+
+
+def _massive_channels(model: Any) -> dict[str, torch.Tensor]:
+    """By layer, the input channels in which a text's first token is far larger than a whole ordinary token.
+
+    Most models have a handful, the same for any text (Sun et al. 2024, "Massive Activations").
+    """
+    found = {}
+
+    def inspect(name: str, _layer: Int8Linear, arguments: tuple[torch.Tensor]) -> None:
+        tokens = arguments[0].reshape(-1, arguments[0].shape[-1])
+        largest = tokens[0].abs().topk(min(_MOST_SPARED, tokens.shape[1]))
+        massive = largest.values > tokens[1:].norm(dim=1).median()
+        if massive.any():
+            found[name] = largest.indices[massive]
+
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Int8Linear)}
+    hooks = [layer.register_forward_pre_hook(partial(inspect, name)) for name, layer in layers.items()]
+    first = getattr(model.config, "bos_token_id", None) or 0
+    with torch.inference_mode():
+        model(input_ids=torch.tensor([[first, 23, 5, 17, 7, 29]]), use_cache=False)
+    for hook in hooks:
+        hook.remove()
+    return found
 
 
 def _fill(module: torch.nn.Module, name: str, weights: _Weights) -> None:
