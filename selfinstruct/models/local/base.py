@@ -1,61 +1,24 @@
 """What vLLM and transformers share: the same token ids in, and the same text out."""
 
 import itertools
-import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from selfinstruct.core.errors import InputError, first_line
+from selfinstruct.core.errors import InputError, first_line, log
 from selfinstruct.core.hashing import stable_hash
-from selfinstruct.core.types import Completion, Prefix, Prompt, Request, Sampling
+from selfinstruct.core.types import Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Format, Model
 from selfinstruct.models.backend import Backend, TokenCount, by_prefix, prefix_characters
 from selfinstruct.models.local.checkpoint import Checkpoint
+from selfinstruct.models.local.encoding import TEMPLATE_DATE, Encoder
 from selfinstruct.models.local.hardware import choose_device, choose_dtype
-from selfinstruct.models.stopping import stop_position
+from selfinstruct.models.local.jobs import Ending, Job
+from selfinstruct.models.local.jobs import common_length as common_length
+from selfinstruct.models.local.thinking import markers_among
 
-_TOKENIZE_AT_ONCE = 64
+_TOKENS_TO_THINK = 1024
 _CHAT_MARKUP_TOKENS = 1000  # more than any template adds, with 20 for each turn
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """A request in token ids. Its first `shared` tokens are those of its whole cell."""
-
-    index: int
-    tokens: list[int]
-    shared: int
-    sampling: Sampling
-    seed: int = 0
-    learned: Prefix | None = None  # if set, the shared tokens are placeholders for its gist or soft prompt
-
-
-@dataclass(frozen=True)
-class Ending:
-    """Decides, token by token, whether a response is over."""
-
-    tokenizer: Any
-    end_tokens: frozenset[int]
-
-    def completion(self, job: Job, output: list[int], cached: int | None) -> Completion | None:
-        ended = output[-1] in self.end_tokens
-        full = len(output) >= job.sampling.max_tokens
-        if not (ended or full or job.sampling.stop):
-            return None
-        text = self.tokenizer.decode(
-            output[:-1] if ended else output, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        stop = stop_position(text, job.sampling)
-        if stop is None and not (ended or full):
-            return None
-        reason = "stop" if ended or stop is not None else "length"
-        return Completion(text[:stop], reason, len(job.tokens), len(output), cached)  # type: ignore[arg-type]
-
-
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 class LocalBackend(Backend):
@@ -82,20 +45,52 @@ class LocalBackend(Backend):
         return bool(self.checkpoint.config.get("is_encoder_decoder"))
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {
+        identity = super().identity() | {
             "revision": self.checkpoint.revision,
             "dtype": self.dtype,
             "chat_template_kwargs": self.model.chat_template_kwargs,
         }
+        if self.model.format in (None, "chat") and self.encoder.writes_date:
+            identity["template_date"] = TEMPLATE_DATE.date().isoformat()
+        return identity
+
+    def key_extras(self, request: Request) -> dict[str, Any]:
+        chat = request.prompt.prefix.chat
+        changes = {
+            "controls_as_text": self.encoder.control_in(request.prompt),
+            "thinking_marked": self._markers or (chat and self.encoder.open_tag),
+            "mistral_controls": chat and self.checkpoint.has_tekken_file,
+        }
+        return {name: True for name, applies in changes.items() if applies}
+
+    def warn(self, requests: Sequence[Request]) -> None:
+        spelt = (self.encoder.control_in(request.prompt) for request in requests)
+        control = next(filter(None, spelt), None)
+        if control:
+            self._note(f"prompts hold text that spells a control token, such as {control}, and it is sent as text")
+        budgets = [request.sampling.max_tokens for request in requests if request.prompt.prefix.chat]
+        if budgets and min(budgets) < _TOKENS_TO_THINK and self.encoder.thinks():
+            switch = ", or set `chat_template_kwargs: {enable_thinking: false}`"
+            self._note(
+                f"it thinks before it answers, and {min(budgets):,} tokens may not be enough for that",
+                f" Raise `generation.max_tokens` to {_TOKENS_TO_THINK:,} or more"
+                f"{switch if self.encoder.has_thinking_switch else ''}.",
+            )
+
+    def _note(self, note: str, advice: str = "") -> None:
+        """Say it once, and keep it for the manifest."""
+        if note not in self.notes:
+            self.notes.append(note)
+            log.warning("%s: %s.%s", self.model.title, note, advice)
 
     def pinned_model(self) -> Model:
         place = str(self.checkpoint.folder.resolve()) if self.checkpoint.folder else self.model.model
         return self.model.model_copy(update={"model": place, "revision": self.checkpoint.commit, "dtype": self.dtype})
 
     def format(self) -> Format:
-        if self.model.format == "chat" and not self.checkpoint.has_chat_template:
+        if self.model.format == "chat" and not self.checkpoint.chat_template:
             raise InputError(f"{self.model.title}: it has no chat template. Set `format` to plain or alpaca.")
-        return self.model.format or ("chat" if self.checkpoint.has_chat_template else "plain")
+        return self.model.format or ("chat" if self.checkpoint.chat_template else "plain")
 
     def context_length(self) -> int | None:
         return self.checkpoint.context_length
@@ -118,32 +113,27 @@ class LocalBackend(Backend):
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        return self.pretrained(AutoTokenizer)
+        # Mistral's own tokenizer would read the control tokens of a rendered chat as plain characters.
+        return self.pretrained(AutoTokenizer, mistral_format=False)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.checkpoint, lambda: self.tokenizer)
 
     @cached_property
     def ending(self) -> Ending:
-        return Ending(self.tokenizer, frozenset({*self.checkpoint.end_tokens, self.tokenizer.eos_token_id} - {None}))
+        end_tokens = frozenset({*self.checkpoint.end_tokens, self.tokenizer.eos_token_id} - {None})
+        if not self._markers:
+            return Ending(self.tokenizer, end_tokens)
+        unwritten = self.tokenizer.convert_tokens_to_ids(sorted(self.checkpoint.special_tokens - self._markers))
+        return Ending(self.tokenizer, end_tokens, frozenset(unwritten))
+
+    @cached_property
+    def _markers(self) -> frozenset[str]:
+        return markers_among(self.checkpoint.special_tokens)
 
     def encode(self, prompts: Sequence[Prompt]) -> Iterator[list[int]]:
-        """Each prompt's token ids. It is tokenised whole, since a prefix alone may end in another token."""
-        bos = self.tokenizer.bos_token_id
-        for start in range(0, len(prompts), _TOKENIZE_AT_ONCE):
-            texts = [self._text(prompt) for prompt in prompts[start : start + _TOKENIZE_AT_ONCE]]
-            # A chat template writes its own special tokens.
-            encoded = self.tokenizer(texts, add_special_tokens=not prompts[0].prefix.chat, verbose=False)
-            for tokens in encoded["input_ids"]:
-                yield tokens[1:] if tokens[:2] == [bos, bos] else tokens
-
-    def _text(self, prompt: Prompt) -> str:
-        text = prompt.text
-        if prompt.prefix.chat:
-            try:
-                text = self.tokenizer.apply_chat_template(
-                    prompt.messages, tokenize=False, add_generation_prompt=True, **self.model.chat_template_kwargs
-                )
-            except Exception as error:  # a template may raise anything
-                raise InputError(f"{self.model.title}: its chat template refuses the prompt: {error}") from error
-        return text.encode(errors="replace").decode()
+        return self.encoder.encode(prompts)
 
     def prefix_tokens(self, prefix: Prefix) -> list[int]:
         """The tokens that stay the same whatever follows."""
@@ -183,6 +173,7 @@ class LocalBackend(Backend):
         prefix = requests[group[0]].prompt.prefix
         whole = kept = self.prefix_tokens(prefix)
         learned = None
+        open_tag = self.encoder.open_tag if prefix.chat else ""
         compression = prefix.compression
         if compression and compression.method == "cut":
             kept = whole[max(0, len(whole) - compression.tokens) :]
@@ -197,7 +188,7 @@ class LocalBackend(Backend):
             if compression:
                 tokens = kept + tokens[common_length(tokens, whole) :]
             shared = len(kept) if len(tokens) > len(kept) and tokens[: len(kept)] == kept else 0
-            yield Job(index, tokens, shared, sampling, seed, learned)
+            yield Job(index, tokens, shared, sampling, seed, learned, open_tag)
 
 
 def most_tokens(prompt: Prompt) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from selfinstruct.core.hashing import stable_hash
-from selfinstruct.models.local.base import Job
+from selfinstruct.models.local.jobs import Job
 
 
 def choose(logits: torch.Tensor, places: Sequence[tuple[Job, int]]) -> list[int]:

@@ -6,7 +6,7 @@ A guess is only ever checked against the model's own choice, so it changes the t
 import heapq
 from collections.abc import Sequence
 
-from selfinstruct.models.local.base import Job
+from selfinstruct.models.local.jobs import Job
 
 _LOOK_BACK = 400
 _LONGEST_MATCH = 8

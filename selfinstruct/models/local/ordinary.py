@@ -9,8 +9,8 @@ from transformers import GenerationConfig
 
 from selfinstruct.core.types import Completion
 from selfinstruct.models.backend import Outcome
-from selfinstruct.models.local.base import Ending, Job
 from selfinstruct.models.local.choosing import choose
+from selfinstruct.models.local.jobs import Ending, Job
 
 
 def generate_in_batches(model: Any, ending: Ending, jobs: Iterable[Job], rows: int) -> Iterator[Outcome]:

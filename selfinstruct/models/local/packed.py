@@ -15,18 +15,10 @@ from numpy.typing import NDArray
 from selfinstruct.core.types import Completion, Prefix, StandIn
 from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.attention import Span, Store, run_step
-from selfinstruct.models.local.base import Ending, Job, common_length
 from selfinstruct.models.local.choosing import choose
 from selfinstruct.models.local.guessing import guesses
-
-
-@dataclass(frozen=True)
-class Limits:
-    rows: int
-    step_tokens: int
-    slots: int
-    free_tokens: int  # a step this small waits on memory, so guessed tokens ride along for nothing
-    crowded: int | None = None  # with this many slots in use, further rows wait
+from selfinstruct.models.local.jobs import Ending, Job, common_length
+from selfinstruct.models.local.sizing import Limits
 
 
 @dataclass

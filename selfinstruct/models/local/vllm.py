@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from multiprocessing import Pipe
 from typing import Any
 
@@ -19,6 +20,7 @@ from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.base import LocalBackend
 
 _JOBS_IN_ENGINE = 2048
+_UNSTABLE_IN_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # so vLLM refuses it
 
 
 class Vllm(LocalBackend):
@@ -27,6 +29,12 @@ class Vllm(LocalBackend):
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | self.model.model_dump(include={"quantization", "kv_cache_dtype"}, exclude_none=True)
+
+    @cached_property
+    def dtype(self) -> str:
+        chosen = super().dtype
+        refused = chosen == "float16" and self.checkpoint.config.get("model_type") in _UNSTABLE_IN_FLOAT16
+        return "float32" if refused and self.model.dtype == "auto" else chosen
 
     def check_access(self) -> None:
         if importlib.util.find_spec("vllm") is None:
@@ -48,8 +56,9 @@ class Vllm(LocalBackend):
     def load(self) -> "_Engine":
         if not self._engine:
             log.info("Starting vLLM with %s (%s).", self.model.model, self.dtype)
+            _ = self.tokenizer  # a tokenizer that cannot be loaded is reported from here, with its cause
             self._engine = _Engine(self.model.title)
-            self._engine.send((self._options(), self.ending))
+            self._engine.send((self._options(), self.pinned_model(), self.permissions, self.cache_dir))
             self._engine.receive()
         return self._engine
 
@@ -85,6 +94,7 @@ class Vllm(LocalBackend):
             "enable_prefix_caching": True,
             "generation_config": "vllm",  # not the checkpoint's sampling defaults
             "skip_tokenizer_init": True,
+            "language_model_only": True,  # a multimodal model would otherwise need the tokenizer to start
             "enable_prompt_embeds": self._takes_embeddings,
             **self.model.model_dump(include=VLLM_OPTIONS, exclude_none=True),
         }

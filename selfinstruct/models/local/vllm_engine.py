@@ -13,7 +13,8 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from selfinstruct.core.types import Completion, Failure
-from selfinstruct.models.local.base import Ending, Job
+from selfinstruct.models.local.jobs import Ending, Job
+from selfinstruct.models.local.vllm import Vllm
 
 
 def _end_process_group() -> NoReturn:
@@ -33,8 +34,10 @@ def _listen(pipe: Connection, inbox: "queue.SimpleQueue[bytes]") -> None:
 def _serve(pipe: Connection) -> None:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, inbox), daemon=True).start()
-    options, ending = pickle.loads(inbox.get())
+    options, *settings = pickle.loads(inbox.get())
     import vllm
+
+    ending = Vllm(*settings).ending  # made anew, since a tokenizer with code of its own cannot be sent
 
     engine = vllm.LLM(**options).llm_engine
     pipe.send("ready")

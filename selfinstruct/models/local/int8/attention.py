@@ -11,7 +11,7 @@ import torch
 
 from selfinstruct.models.local.attention import Step
 
-_VALUES_AT_ONCE = 2**17  # for each thread
+_VALUES_AT_ONCE = 2**18  # for each thread
 
 
 class SteadyStep(Step):

@@ -1,0 +1,142 @@
+"""Turn prompts into token ids, so that the model gets the prompt that is reported.
+
+Control tokens come from the chat template alone: their spelling in a prompt's own text stays text.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from selfinstruct.core.errors import InputError
+from selfinstruct.core.types import Prefix, Prompt
+from selfinstruct.models.local.checkpoint import Checkpoint
+from selfinstruct.models.local.thinking import OPENERS, left_open
+
+TEMPLATE_DATE = datetime(2026, 1, 1)  # what a chat template is told that today is
+_TOKENIZE_AT_ONCE = 64
+_SEAM = "\ufdd0\ufdd1\ufdd0"  # noncharacters; a text is tokenised in two parts where this stands
+_QUESTION = "selfinstruct-question"
+
+
+class Encoder:
+    """It loads the tokenizer only when it must, so that a cached run stays quick."""
+
+    def __init__(self, checkpoint: Checkpoint, tokenizer: Callable[[], Any]) -> None:
+        self.checkpoint = checkpoint
+        self.model = checkpoint.model
+        self.tokenizer = tokenizer
+        self._controls_by_prefix: dict[Prefix, str | None] = {}
+
+    def encode(self, prompts: Sequence[Prompt]) -> Iterator[list[int]]:
+        """Each prompt's token ids. It is tokenised whole, since a prefix alone may end in another token."""
+        tokenizer = self.tokenizer()
+        bos = tokenizer.bos_token_id
+        for start in range(0, len(prompts), _TOKENIZE_AT_ONCE):
+            texts = [self._text(prompt) for prompt in prompts[start : start + _TOKENIZE_AT_ONCE]]
+            framed = not prompts[0].prefix.chat  # a chat template writes its own special tokens
+            encoded = tokenizer(texts, add_special_tokens=framed, verbose=False)["input_ids"]
+            for text, whole in zip(texts, encoded, strict=True):
+                tokens = self._in_parts(text, framed) if _SEAM in text else whole
+                yield tokens[1:] if tokens[:2] == [bos, bos] else tokens
+
+    def control_in(self, prompt: Prompt) -> str | None:
+        """The first control token that a prompt's own text spells, if any."""
+        prefix = prompt.prefix
+        if prefix not in self._controls_by_prefix:
+            spelt = (self._first_control(turn.content, 0) for turn in prefix.turns)
+            self._controls_by_prefix[prefix] = next(filter(None, spelt), None)
+        return self._controls_by_prefix[prefix] or self._first_control(prompt.text, self._own_start(prompt))
+
+    @property
+    def writes_date(self) -> bool:
+        return "strftime_now" in self.checkpoint.chat_template and "date_string" not in self.model.chat_template_kwargs
+
+    @cached_property
+    def open_tag(self) -> str:
+        """The thinking tag with which the chat template ends every prompt, if any."""
+        if not any(opener in self.checkpoint.chat_template for opener in OPENERS):
+            return ""
+        return left_open(self._question().rpartition(_QUESTION)[2])
+
+    @property
+    def has_thinking_switch(self) -> bool:
+        return "enable_thinking" in self.checkpoint.chat_template
+
+    def thinks(self) -> bool:
+        """Whether the model, as its chat template is set, thinks before it answers."""
+        if self.open_tag:
+            return True
+        if self.has_thinking_switch:
+            return self._question() != self._question(enable_thinking=False)
+        template = self.checkpoint.chat_template
+        return "<|channel|>" in template or ("[THINK]" in template and "[THINK]" in self._question())
+
+    def _question(self, **switches: bool) -> str:
+        return self._chat([{"role": "user", "content": _QUESTION}], **switches)
+
+    def _text(self, prompt: Prompt) -> str:
+        if prompt.prefix.chat:
+            text = self._chat([message | {"content": self._seamed(message["content"])} for message in prompt.messages])
+        else:
+            start = self._own_start(prompt)
+            text = prompt.text[:start] + self._seamed(prompt.text[start:])
+        return text.encode(errors="replace").decode()
+
+    def _chat(self, messages: list[dict[str, str]], **switches: bool) -> str:
+        tokenizer = self.tokenizer()
+        settings = self.model.chat_template_kwargs | switches | {"strftime_now": TEMPLATE_DATE.strftime}
+        if not tokenizer.chat_template:  # a multimodal checkpoint may keep it for its processor
+            settings.setdefault("chat_template", self.checkpoint.chat_template)
+        try:
+            return str(tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **settings))
+        except Exception as error:  # a template may raise anything
+            raise InputError(f"{self.model.title}: its chat template refuses the prompt: {error}") from error
+
+    def _own_start(self, prompt: Prompt) -> int:
+        """Where the user's text begins. A raw prompt may open with the model's BOS token."""
+        if prompt.prefix.chat or not _may_hold_control(prompt.prefix.text):
+            return 0
+        bos = self.checkpoint.bos_token
+        return len(bos) if prompt.prefix.text.startswith(bos) else 0
+
+    @cached_property
+    def _controls(self) -> re.Pattern[str]:
+        """Special tokens, and other added ones that the chat template writes, such as DeepSeek's turn markers."""
+        template = self.checkpoint.chat_template
+        added = self.checkpoint.added_tokens
+        controls = [token for token, special in added.items() if special or token in template]
+        marks = sorted((token for token in controls if len(token) > 1 and _may_hold_control(token)), key=len)
+        return re.compile("|".join(map(re.escape, reversed(marks))) or "(?!)")
+
+    def _first_control(self, text: str, start: int) -> str | None:
+        found = self._controls.search(text, start) if _may_hold_control(text) else None
+        return found[0] if found else None
+
+    def _seamed(self, text: str) -> str:
+        """With a seam inside each control token's spelling, so that no tokenizer can find it whole."""
+        if not _may_hold_control(text):
+            return text
+        return self._controls.sub(lambda found: found[0][0] + _SEAM + found[0][1:], text)
+
+    def _in_parts(self, text: str, framed: bool) -> list[int]:
+        tokenizer = self.tokenizer()
+
+        def bare(part: str) -> list[int]:
+            return list(tokenizer.encode(part, add_special_tokens=False, verbose=False))
+
+        first, *others = text.split(_SEAM)
+        tokens = bare(first)
+        for part in others:  # after a line break, since some tokenizers put a space before a text
+            tokens += bare("\n" + part)[len(bare("\n")) :]
+        if not framed:
+            return tokens
+        frame = tokenizer.encode("a")
+        (letter, *_) = bare("a")
+        start = frame.index(letter)
+        return [*frame[:start], *tokens, *frame[start + len(bare("a")) :]]
+
+
+def _may_hold_control(text: str) -> bool:
+    return "<" in text or "[" in text

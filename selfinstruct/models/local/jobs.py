@@ -1,0 +1,55 @@
+"""A request in token ids, and the response that its output tokens make."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from selfinstruct.core.types import Completion, FinishReason, Prefix, Sampling
+from selfinstruct.models.local.thinking import in_plain_tags
+from selfinstruct.models.stopping import stop_position
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A request in token ids. Its first `shared` tokens are those of its whole cell."""
+
+    index: int
+    tokens: list[int]
+    shared: int
+    sampling: Sampling
+    seed: int = 0
+    learned: Prefix | None = None  # if set, the shared tokens are placeholders for its gist or soft prompt
+    open_tag: str = ""  # the thinking tag that ends the prompt, and so begins the response
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Decides, token by token, whether a response is over."""
+
+    tokenizer: Any
+    end_tokens: frozenset[int]
+    unwritten: frozenset[int] | None = None  # the special tokens to leave out, where others mark thinking
+
+    def completion(self, job: Job, output: list[int], cached: int | None) -> Completion | None:
+        ended = output[-1] in self.end_tokens
+        full = len(output) >= job.sampling.max_tokens
+        if not (ended or full or job.sampling.stop):
+            return None
+        text = job.open_tag + self._text(output[:-1] if ended else output)
+        stop = stop_position(text, job.sampling)
+        if stop is None and not (ended or full):
+            return None
+        reason: FinishReason = "stop" if ended or stop is not None else "length"
+        return Completion(text[:stop], reason, len(job.tokens), len(output), cached)
+
+    def _text(self, tokens: list[int]) -> str:
+        if self.unwritten is None:
+            return str(self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+        written = [token for token in tokens if token not in self.unwritten]
+        return in_plain_tags(self.tokenizer.decode(written, clean_up_tokenization_spaces=False))
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
