@@ -1,5 +1,7 @@
 """Tiny random models, and prompts that share their beginnings in awkward ways."""
 
+import itertools
+
 import torch
 import transformers
 
@@ -39,5 +41,37 @@ def random_model(folder, kind, shape):
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL, revision=pinned(SMALL_MODEL))
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), bos_token_id=1, eos_token_id=2, **shape)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def random_multimodal_model(folder, kind, text_kind, vision, text=None):
+    """A text model with a vision tower beside it, as Gemma 3 and Mistral 3 are published."""
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL, revision=pinned(SMALL_MODEL))
+    tokens = {"vocab_size": len(tokenizer), "bos_token_id": 1, "eos_token_id": 2}
+    text_config = {"model_type": text_kind} | GROUPED | tokens | (text or {})
+    config = transformers.AutoConfig.for_model(kind, text_config=text_config, vision_config=SHAPE | vision)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def scripted_model(folder, response, special=(), template=None):
+    """A real model whose weights make it answer any chat with these tokens, which must all differ."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL, revision=pinned(SMALL_MODEL))
+    tokenizer.add_tokens(list(special), special_tokens=True)
+    tokenizer.chat_template = template or tokenizer.chat_template
+    opening = tokenizer.apply_chat_template([{"role": "user", "content": "?"}], add_generation_prompt=True)
+    chain = [opening["input_ids"][-1], *tokenizer.encode(response), tokenizer.eos_token_id]
+    assert len(set(chain)) == len(chain)
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), eos_token_id=2, tie_word_embeddings=False, **SHAPE)
+    model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    for name, parameter in model.named_parameters():
+        parameter.fill_("norm" in name)
+    for dimension, (token, following) in enumerate(itertools.pairwise(chain)):
+        model.model.embed_tokens.weight[token, dimension] = 1
+        model.lm_head.weight[following, dimension] = 1
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

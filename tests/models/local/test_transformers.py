@@ -11,7 +11,7 @@ from selfinstruct import InputError, RunError
 from selfinstruct.core.types import Message, Prefix, Prompt
 from selfinstruct.models.local import attention, packed
 from tests.support import SMALL_MODEL, backend, pinned
-from tests.tiny_models import GROUPED, random_model, requests, texts
+from tests.tiny_models import GROUPED, random_model, random_multimodal_model, requests, texts
 
 SERVED = {
     "llama": GROUPED,
@@ -77,6 +77,21 @@ def test_an_encoder_decoder():
     assert texts(backend(name), asked) == plain_generate(name, asked, transformers.AutoModelForSeq2SeqLM)
 
 
+def test_mistral_3_which_is_no_causal_model_to_transformers(tmp_path):
+    folder = random_multimodal_model(tmp_path, "mistral3", "mistral", {"model_type": "pixtral", "head_dim": 8})
+    asked = requests(max_tokens=4)[:6]
+    engine = backend(folder)
+    expected = plain_generate(folder, asked, transformers.AutoModelForImageTextToText)
+    assert (texts(engine, asked), engine.notes) == (expected, [])
+
+
+def test_the_cache_s_size_where_layers_differ_as_in_gemma_4(tmp_path):
+    layers = {"layer_types": ["sliding_attention", "full_attention"] * 2, "num_hidden_layers": 4}
+    text = GROUPED | layers | {"global_head_dim": 16, "num_kv_shared_layers": 2}
+    transformers.AutoConfig.for_model("gemma4", text_config=text).save_pretrained(tmp_path)
+    assert backend(tmp_path).checkpoint.cache_values_per_token == 2 * 2 * (8 + 16)
+
+
 def test_a_model_whose_logits_differ_is_caught_by_the_trial(tiny, monkeypatch):
     monkeypatch.setattr(
         attention, "fused_attention", lambda q, k, v, mask, scale: attention.portable_attention(q, k, v, None, scale)
@@ -88,8 +103,24 @@ def test_a_model_whose_logits_differ_is_caught_by_the_trial(tiny, monkeypatch):
 
 def test_the_kernel_that_gpus_use(tiny, monkeypatch):
     monkeypatch.setattr(attention, "fused_attention", attention.portable_attention)
+    monkeypatch.setattr(attention, "_MOST_SCORES", 2000)
     engine = backend(tiny)
     assert (texts(engine, requests()), engine.notes) == (plain_generate(tiny, requests()), [])
+
+
+def test_the_kernel_that_gpus_use_builds_no_whole_matrix_of_scores(monkeypatch):
+    monkeypatch.setattr(attention, "_MOST_SCORES", 2**14)
+    queries = torch.randn(1, 4, 256, 8)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        attention.portable_attention(queries, queries, queries, None, 1.0)
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) <= 4 * 2**14
+
+
+def test_the_cache_is_no_larger_than_the_requests_can_fill(tiny, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(packed, "Store", lambda slots: sizes.append(slots) or attention.Store(slots))
+    texts(backend(tiny), requests()[:2])
+    assert sizes[0] < 500
 
 
 def test_a_small_cache_and_short_steps_change_nothing_and_leak_nothing(tiny, monkeypatch):

@@ -1,17 +1,23 @@
 """Real vLLM. `make test-vllm` runs these in an environment that has it."""
 
+import json
 import os
+import shutil
 import subprocess
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import psutil
 import pytest
+import transformers
 
 import selfinstruct
 from selfinstruct import RunError
+from selfinstruct.core.types import Prefix, Prompt
+from selfinstruct.models.backend import Permissions
 from tests.server import Server
 from tests.support import COMMAND, SMALL_MODEL, all_ended, backend, cli, read_rows, saved, shared, wait_until
-from tests.tiny_models import requests, texts
+from tests.tiny_models import GROUPED, random_model, random_multimodal_model, requests, texts
 
 pytestmark = pytest.mark.vllm
 ENGINE = {"dtype": "float32", "enforce_eager": True}
@@ -79,6 +85,38 @@ def test_a_model_on_disk_needs_no_hub(experiment):
         ended = cli("run", saved(experiment), "--limit", 2, env=os.environ | {"HF_ENDPOINT": hub.url})
     assert ended.returncode == 0, ended.stderr
     assert [row["response"] for row in read_rows("results/trial/responses.jsonl")] == list(expected)
+
+
+def test_a_multimodal_checkpoint_whose_tokenizer_has_code_of_its_own(tmp_path):
+    vision = {"model_type": "siglip_vision_model", "image_size": 32, "patch_size": 2}
+    text = {"head_dim": 64, "query_pre_attn_scalar": 64, "max_position_embeddings": 512}
+    folder = random_multimodal_model(tmp_path / "model", "gemma3", "gemma3_text", vision, text)
+    (folder / "own.py").write_text("import transformers\nclass Own(transformers.TokenizersBackend): pass")
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    settings |= {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": [None, "own.Own"]}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    ours, theirs = backend(folder, dtype="float32"), backend(folder, "vllm", **ENGINE)
+    ours.permissions = theirs.permissions = Permissions(remote_code=True)
+    asked = requests(max_tokens=4)[:4]
+    try:
+        assert type(theirs.tokenizer).__name__ == "Own"
+        assert texts(theirs, asked) == texts(ours, asked)
+    finally:
+        theirs.close()
+
+
+def test_mistral_common_does_not_read_a_chat_s_control_tokens_as_characters(tmp_path):
+    import mistral_common
+
+    folder = random_model(tmp_path / "model", "mistral", GROUPED)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<s>", "[INST]", "[/INST]"], special_tokens=True)
+    tokenizer.chat_template = "<s>[INST]{{ messages[0].content }}[/INST]"
+    tokenizer.save_pretrained(folder)
+    shutil.copy(next(Path(mistral_common.__file__).parent.glob("data/tekken*.json")), folder / "tekken.json")
+    assert type(transformers.AutoTokenizer.from_pretrained(folder)).__name__ == "MistralCommonBackend"
+    (tokens,) = backend(folder).encode([Prompt(Prefix(True), "Hello")])
+    assert tokenizer.convert_ids_to_tokens(tokens) == ["<s>", "[INST]", "Hello", "[/INST]"]
 
 
 def test_no_engine_outlives_a_killed_run(experiment):

@@ -1,0 +1,154 @@
+"""`quantization: int8`: close to float32, the same in any batch and on any processor."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from selfinstruct import InputError
+from selfinstruct.models.keys import request_keys
+from selfinstruct.models.local import packed
+from selfinstruct.models.local.int8 import kernels
+from selfinstruct.models.local.int8.layers import InputQuantizer, Int8Linear, quantized_weights
+from tests.support import SMALL_MODEL, backend
+from tests.tiny_models import GROUPED, PROMPTS, random_model, requests, texts
+
+WIDE = GROUPED | {"hidden_size": 128, "intermediate_size": 328, "head_dim": 32, "initializer_range": 0.1}
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return random_model(tmp_path_factory.mktemp("qwen2"), "qwen2", WIDE)
+
+
+def in_8_bits(model, **settings):
+    return backend(model, quantization="int8", device="cpu", **settings)
+
+
+def logits_by_place(engine, asked, monkeypatch):
+    seen = {}
+
+    def recorded(logits, places, choose=packed.choose):
+        seen.update({(asked[job.index], position): row for row, (job, position) in zip(logits, places, strict=True)})
+        return choose(logits, places)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(packed, "choose", recorded)
+        lengths = {asked[index]: done.completion_tokens for index, done in engine.generate(asked)}
+    return {(request, position): row for (request, position), row in seen.items() if position < lengths[request]}
+
+
+def test_a_real_model_stays_close_to_float32():
+    exact, rounded = backend(SMALL_MODEL, dtype="float32", device="cpu"), in_8_bits(SMALL_MODEL)
+    tokens = torch.tensor(list(exact.encode(PROMPTS[3:4])))
+    with torch.inference_mode():
+        expected, actual = (each.load().model(input_ids=tokens).logits[0].log_softmax(-1) for each in (exact, rounded))
+    assert 0 < (expected.exp() * (expected - actual)).sum(-1).mean() < 0.02
+    assert rounded.load().bytes_per_token * 2 == exact.load().bytes_per_token
+    assert sum(parameter.numel() for parameter in rounded.load().model.parameters()) < 100_000  # only the norms
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "gemma"])  # biases and SiLU; scaled embeddings and GELU
+def test_no_bit_of_the_logits_depends_on_the_batch(kind, tmp_path, monkeypatch):
+    folder = random_model(tmp_path / kind, kind, WIDE)
+    asked = requests(max_tokens=4)
+    together = logits_by_place(in_8_bits(folder), asked, monkeypatch)
+    for batch_size, some in ((1, asked[3:]), (3, asked[::2])):
+        apart = logits_by_place(in_8_bits(folder, batch_size=batch_size), some, monkeypatch)
+        assert len(apart) > 20
+        assert all(torch.equal(row, together[place]) for place, row in apart.items())
+
+
+def test_an_outlying_channel_does_not_drown_the_others():
+    torch.manual_seed(0)
+    weights, inputs = torch.randn(64, 2048), torch.randn(9, 2048)
+    weights[:, 7] = 0
+    inputs[:, 7] = 40
+    inputs[0] = 0
+    layer = Int8Linear(weights, None, kernels.choose_kernel(), InputQuantizer())
+    expected = inputs @ weights.T
+    assert (layer(inputs) - expected).norm() < 0.025 * expected.norm()
+    layer.spare(torch.tensor([7]), weights)
+    assert (layer(inputs * torch.where(torch.arange(2048) == 7, 100, 1)) - expected).norm() < 0.02 * expected.norm()
+
+
+def test_neighbouring_weights_never_overflow_16_bits():
+    integers, _ = quantized_weights(torch.randn(300, 1024, generator=torch.Generator().manual_seed(0)))
+    pairs = integers.int().view(300, -1, 2)
+    assert pairs.clamp(min=0).sum(-1).max() * 255 < 2**15
+    assert pairs.clamp(max=0).sum(-1).min() * 255 >= -(2**15)
+    assert integers.abs().max() > 64  # more than 7 bits would hold
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs x86")
+def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
+    script = (
+        "import torch\n"
+        "from selfinstruct.models.local.int8.kernels import is_exact, onednn\n"
+        "full = torch.full((96, 256), 127.0)\n"
+        "print(is_exact(onednn), torch.equal(onednn(full.to(torch.int8), torch.ones(96))(full), full @ full.T))\n"
+    )
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    root = Path(kernels.__file__).parents[4]
+    ended = subprocess.run([sys.executable, "-c", script], env=capped, cwd=root, capture_output=True, text=True)
+    assert ended.stdout.split() == ["True", "False"], ended.stderr
+
+
+def test_where_no_kernel_is_exact_a_slower_one_gives_the_same_text_and_says_so(tiny, monkeypatch):
+    asked = requests(max_tokens=4)[:6]
+    expected = texts(in_8_bits(tiny), asked)
+
+    def clipping(weights, scales):
+        return lambda inputs: kernels.portable(weights, scales)(inputs.clamp(max=126))
+
+    def missing(weights, scales):
+        raise RuntimeError("no such operator")
+
+    monkeypatch.setattr(kernels, "fast_kernels", lambda: [clipping, missing])
+    engine = in_8_bits(tiny)
+    assert texts(engine, asked) == expected
+    assert "no 8-bit kernel is exact" in engine.notes[0]
+
+
+def test_it_is_in_the_cache_key_only_where_it_is_set(tiny):
+    exact = backend(tiny, dtype="float32")
+    assert in_8_bits(tiny).identity() == exact.identity() | {"quantization": "int8"} != exact.identity()
+    assert not set(request_keys(exact, requests())) & set(request_keys(in_8_bits(tiny), requests()))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"quantization": "int4"}, "`quantization: int8` only"),
+        ({"dtype": "bfloat16"}, "Remove `dtype`"),
+        ({"share_prefixes": False}, "Remove `share_prefixes`"),
+        ({"device": "cuda"}, "vllm backend"),
+    ],
+)
+def test_settings_that_it_cannot_go_with(tiny, settings, message, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(InputError, match=message):
+        backend(tiny, **{"quantization": "int8", "device": "cpu"} | settings).identity()
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "reason"),
+    [
+        ("gpt2", {"n_embd": 32, "n_layer": 1, "n_head": 4}, "not torch's linear layers"),
+        ("gemma2", GROUPED, "soft-capped"),
+        ("mistral", GROUPED | {"sliding_window": 8}, "sliding window"),
+        ("mixtral", GROUPED, "cannot run in int8"),
+    ],
+)
+def test_models_that_it_cannot_serve_are_refused(kind, shape, reason, tmp_path):
+    with pytest.raises(InputError, match=f"{reason}.*Remove `quantization`"):
+        texts(in_8_bits(random_model(tmp_path / kind, kind, shape)), requests())
+
+
+def test_a_shortage_of_memory_names_it(tiny, monkeypatch, caplog):
+    monkeypatch.setattr("selfinstruct.models.local.transformers.free_memory", lambda device: 10**6)
+    backend(tiny, device="cpu").load()
+    assert "`quantization: int8`" in caplog.text
