@@ -86,9 +86,10 @@ class Encoder:
 
     def _chat(self, messages: list[dict[str, str]], **switches: bool) -> str:
         tokenizer = self.tokenizer()
-        settings = self.model.chat_template_kwargs | switches | {"strftime_now": TEMPLATE_DATE.strftime}
-        if not tokenizer.chat_template:  # a multimodal checkpoint may keep it for its processor
-            settings.setdefault("chat_template", self.checkpoint.chat_template)
+        settings: dict[str, Any] = self.model.chat_template_kwargs | switches
+        # A multimodal checkpoint may keep its template for its processor, where the tokenizer does not look.
+        if self.writes_date or not tokenizer.chat_template:
+            settings["chat_template"] = _pinned_clock() + settings.get("chat_template", self.checkpoint.chat_template)
         try:
             return str(tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **settings))
         except Exception as error:  # a template may raise anything
@@ -136,6 +137,14 @@ class Encoder:
         (letter, *_) = bare("a")
         start = frame.index(letter)
         return [*frame[:start], *tokens, *frame[start + len(bare("a")) :]]
+
+
+def _pinned_clock() -> str:
+    """Jinja that hides transformers' `strftime_now`. A template can be handed data, but no function."""
+    fields = {f"%{letter}": TEMPLATE_DATE.strftime(f"%{letter}") for letter in "aAbBdDeFHIjmMpSTyYzZ"}
+    fields |= {"%-d": str(TEMPLATE_DATE.day), "%-m": str(TEMPLATE_DATE.month)}
+    filled = "format" + "".join(f" | replace('{code}', '{value}')" for code, value in fields.items())
+    return "{% macro strftime_now(format) %}{{ " + filled + " }}{% endmacro %}\n"
 
 
 def _may_hold_control(text: str) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from selfinstruct.core.types import Completion, FinishReason, Prefix, Sampling
-from selfinstruct.models.local.thinking import in_plain_tags
 from selfinstruct.models.stopping import stop_position
 
 
@@ -48,7 +47,7 @@ class Ending:
         if self.unwritten is None:
             return str(self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
         written = [token for token in tokens if token not in self.unwritten]
-        return in_plain_tags(self.tokenizer.decode(written, clean_up_tokenization_spaces=False))
+        return str(self.tokenizer.decode(written, clean_up_tokenization_spaces=False))
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:

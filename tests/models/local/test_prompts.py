@@ -11,7 +11,7 @@ import transformers
 import selfinstruct
 from selfinstruct import InputError, Request
 from selfinstruct.core.types import Message, Prefix, Prompt, Sampling
-from selfinstruct.models.local import thinking
+from selfinstruct.tasks.answers.region import after_thinking
 from tests.server import Server
 from tests.support import SMALL_MODEL, backend, pinned
 from tests.tiny_models import scripted_model, texts
@@ -139,20 +139,14 @@ def test_special_tokens_that_mark_thinking_are_kept(tmp_path):
     assert extras(engine, CHAT)
 
 
-@pytest.mark.parametrize(
-    ("written", "stored"),
-    [
-        (
-            "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>No.",
-            "<think>Hm.</think>No.",
-        ),
-        ("<|channel|>analysis<|message|>It is neutral", "<think>It is neutral"),
-        ("<|channel|>final<|message|>No.", "No."),
-        ("<|channel>thought\nHm.<channel|>No.", "<think>thought\nHm.</think>No."),
-    ],
-)
-def test_channels_are_stored_as_thinking(written, stored):
-    assert thinking.in_plain_tags(written) == stored
+def test_gpt_oss_s_channels_are_kept(tmp_path):
+    special = ["<|channel|>", "<|message|>", "<|end|>", "<|start|>"]
+    engine = backend(scripted_model(tmp_path, "no", special))
+    written = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>No."
+    (job,) = engine.jobs([Request(CHAT, Sampling())])
+    text = engine.ending.completion(job, engine.tokenizer.encode(written + "<|im_end|>"), 0).text
+    assert text == written
+    assert text[slice(*after_thinking(text))] == "No."
 
 
 def test_thinking_that_the_template_opened_and_the_budget_cut_off_is_no_answer(experiment, tmp_path, caplog):
