@@ -1,4 +1,4 @@
-"""One engine on the workload, in that engine's environment. Loading the model is not timed."""
+"""One engine on the workload "cell", in that engine's environment. Loading the model is not timed."""
 
 import json
 import sys
@@ -9,40 +9,43 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import peak_memory_gb
-from benchmarks.workload import MAX_TOKENS, MODEL, experiment
+from benchmarks.workload import MAX_TOKENS, MODEL, cell
 
 
-def selfinstruct(items: str = "96", shots: str = "2") -> dict[str, Any]:
-    """The path that `run` takes, tokenising and cache writes included."""
-    from selfinstruct.runs.cells import build_cells, checked_pending
-    from selfinstruct.runs.demonstrations import Demonstrations
-    from selfinstruct.runs.study import Study
+def timed(model: Any, requests: list[Any]) -> dict[str, Any]:
+    """Answer requests as `run` does, with an empty cache. Tokenising and cache writes are timed too."""
+    from selfinstruct.experiment.schema import Budget
+    from selfinstruct.models.backend import Permissions
+    from selfinstruct.models.completer import Completer
 
-    study = Study(experiment(int(items), int(shots)), {})
-    ((target, model),) = study.targets().items()
-    with tempfile.TemporaryDirectory() as empty_cache:
-        study.cache_dir = Path(empty_cache)
-        with study.completer() as models:
-            backend = models.backend(model)
-            backend.load()
-            assert backend.ending  # loads the tokenizer
-            started = time.perf_counter()
-            (cell,) = build_cells(study, Demonstrations(study), models)
-            models.complete(model, checked_pending(study, [cell], models)[target], "benchmark")
-            seconds = time.perf_counter() - started
+    with tempfile.TemporaryDirectory() as empty, Completer(Path(empty), Permissions(), Budget(), None) as models:
+        backend = models.backend(model)
+        backend.load()
+        assert backend.ending  # loads the tokenizer
+        models.look_up(model, requests[:1])  # reads the checkpoint's small files
+        started = time.perf_counter()
+        exchanges = models.answer(model, requests, [""] * len(requests), "benchmark")
+        seconds = time.perf_counter() - started
     usage = models.usage
     return {
         "seconds": seconds,
-        "texts": [exchange.outcome.text for exchange in cell.exchanges],
-        "prompts": [request.prompt.text for request in cell.requests],
+        "texts": [exchange.outcome.text for exchange in exchanges],
         "tokens": {
-            "prefix": backend.count_tokens([cell.requests[0].prompt])[0].shared,
+            "prefix": backend.count_tokens([requests[0].prompt])[0].shared,
             "sent": usage.prompt_tokens,
             "computed": usage.prompt_tokens - usage.cached_tokens,
             "generated": usage.completion_tokens,
         },
         "version": version("selfinstruct"),
     }
+
+
+def selfinstruct(items: str = "96", shots: str = "2") -> dict[str, Any]:
+    from selfinstruct.experiment.model import Model
+
+    requests = cell(int(items), int(shots))
+    model = Model(backend="transformers", model=MODEL, dtype="float32", format="plain", device="cpu")
+    return timed(model, requests) | {"prompts": [request.prompt.text for request in requests]}
 
 
 def lm_eval(prompts: str, batch_size: str) -> dict[str, Any]:

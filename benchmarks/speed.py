@@ -1,53 +1,151 @@
-"""`make bench`: selfinstruct, lm-evaluation-harness and vLLM on one cell. Writes results/speed.json."""
+"""`make bench`: selfinstruct against its peers. Each part rewrites its own share of results/speed.json."""
 
 import argparse
 import json
+import pickle
+import platform
+import re
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from benchmarks.harness import in_own_process, save, start
+from benchmarks.harness import ROOT, in_own_process, start
+from benchmarks.workload import blocks
 
-# Each round runs every engine once, so that a machine's slow spell does not fall on one alone.
+RECORD = ROOT / "results" / "speed.json"
+ROUNDS = 3  # each runs both engines once, so that a machine's slow spell does not fall on one alone
 LM_EVAL_BATCH_SIZES = (8, 16, 32)
+
+Record = dict[str, Any]
+
+
+def machine() -> Record:
+    """The hardware, with the instructions that decide the speed of 8 bits."""
+    from selfinstruct.runs.manifest import hardware
+
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    named = re.search(r"model name\s*: (.*)", text)
+    instructions = [name for name in ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8") if name in text.split()]
+    return hardware().model_dump() | {
+        "processor": named[1] if named else platform.processor(),
+        "instructions": instructions,
+    }
+
+
+def _against(peer: str, rounds: list[tuple[object, ...]], pick: Callable[[list[float]], float]) -> Record:
+    """The workload "cell", against a peer that takes these further arguments in each round."""
+    runs = {"selfinstruct": [], peer: []}
+    with tempfile.TemporaryDirectory() as folder:
+        prompts = Path(folder) / "prompts.json"
+        for arguments in rounds:
+            runs["selfinstruct"].append(in_own_process("benchmarks.engines", "selfinstruct"))
+            prompts.write_text(json.dumps(runs["selfinstruct"][0]["prompts"]))
+            runs[peer].append(
+                in_own_process("benchmarks.engines", peer, prompts, *arguments, environment=f".venv-{peer}")
+            )
+            print({name: round(done[-1]["seconds"], 1) for name, done in runs.items()}, file=sys.stderr)
+    ours = runs["selfinstruct"][0]
+    times = {name: [round(run["seconds"], 2) for run in done] for name, done in runs.items()}
+    seconds = {"selfinstruct": statistics.median(times["selfinstruct"]), peer: pick(times[peer])}
+    texts = zip(*(run["texts"] for done in runs.values() for run in done), strict=True)
+    return {
+        "seconds": seconds,
+        "speedup": {peer: round(seconds[peer] / seconds["selfinstruct"], 1)},
+        "identical": sum(len(set(versions)) == 1 for versions in texts) / len(ours["texts"]),
+        "peak_memory_gb": {name: runs[name][times[name].index(seconds[name])]["peak_memory_gb"] for name in runs},
+        "rounds": times,
+        "tokens": ours["tokens"],
+        "versions": {name: done[0]["version"] for name, done in runs.items()},
+        "hardware": machine(),
+    }
+
+
+def against_vllm(record: Record) -> None:
+    record |= _against("vllm", [()] * ROUNDS, statistics.median)
+    tokens = record["tokens"]
+    floor = in_own_process("benchmarks.engines", "floor", tokens["computed"], tokens["generated"], tokens["prefix"], 96)
+    record["seconds"]["floor"] = round(floor["seconds"], 2)
+    record["floor"] = {key: round(floor[key], 2) for key in ("tflop", "gflop_per_second")}
+
+
+def against_lm_eval(record: Record) -> None:
+    record["lm-eval"] = _against("lm-eval", [(size,) for size in LM_EVAL_BATCH_SIZES], min)
+    record["lm-eval"]["rounds"]["lm-eval batch size"] = LM_EVAL_BATCH_SIZES
+
+
+def in_blocks(record: Record) -> None:
+    from benchmarks import llama_cpp
+    from benchmarks.blocks import LLAMA_CPP, OURS, backend_of, gguf_file, our_model
+    from benchmarks.faithfulness import against_float32
+
+    requests = blocks()
+    tokens = list(backend_of(our_model("float32")).encode([request.prompt for request in requests]))
+    for engine in LLAMA_CPP:
+        gguf_file(engine)
+    runs = {}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "requests.pickle"
+        path.write_bytes(pickle.dumps((requests, tokens)))
+        for engine in (*OURS, *LLAMA_CPP):
+            runs[engine] = in_own_process("benchmarks.blocks", engine, path)
+            print(engine, round(runs[engine]["seconds"], 1), file=sys.stderr)
+    others = [engine for engine in runs if engine != "float32"]
+    compared = {engine: against_float32(runs[engine]["texts"], runs["float32"]["texts"], requests) for engine in others}
+    record.setdefault("int8", {}).update(
+        seconds={engine: round(run["seconds"], 1) for engine, run in runs.items()},
+        peak_memory_gb={engine: run["peak_memory_gb"] for engine, run in runs.items()},
+        same_answer={engine: figures.pop("same_answer") for engine, figures in compared.items()},
+        accuracy_when_timed=compared,
+        tokens={key: runs["int8"]["tokens"][key] for key in ("sent", "computed", "generated")},
+        llama_cpp={"llama-cpp-python": llama_cpp.VERSION, "settings": " ".join(map(str, llama_cpp.SETTINGS))},
+        hardware=machine(),
+    )
+
+
+def divergence(record: Record) -> None:
+    from benchmarks.faithfulness import divergences
+
+    found = divergences()
+    record.setdefault("int8", {}).update(
+        kl={engine: figures["kl"] for engine, figures in found.items()},
+        kl_tokens={engine: figures["tokens"] for engine, figures in found.items()},
+    )
+
+
+def accuracy(record: Record) -> None:
+    record.setdefault("int8", {})["accuracy"] = in_own_process("benchmarks.faithfulness", "accuracy")
+
+
+def larger_model(record: Record) -> None:
+    from benchmarks.faithfulness import LARGER_MODEL, divergences
+
+    record.setdefault("int8", {})["SmolLM3-3B"] = divergences(LARGER_MODEL)["int8"]
+
+
+PARTS = {
+    "vllm": against_vllm,
+    "lm-eval": against_lm_eval,
+    "blocks": in_blocks,
+    "kl": divergence,
+    "accuracy": accuracy,
+    "3b": larger_model,
+}
 
 
 def main() -> None:
-    start(argparse.ArgumentParser(description=__doc__))
-    runs = {"selfinstruct": [], "lm-eval": [], "vllm": []}
-    with tempfile.TemporaryDirectory() as folder:
-        prompts = Path(folder) / "prompts.json"
-        for batch_size in LM_EVAL_BATCH_SIZES:
-            runs["selfinstruct"].append(in_own_process("benchmarks.engines", "selfinstruct"))
-            prompts.write_text(json.dumps(runs["selfinstruct"][0]["prompts"]))
-            runs["lm-eval"].append(
-                in_own_process("benchmarks.engines", "lm-eval", prompts, batch_size, environment=".venv-lm-eval")
-            )
-            runs["vllm"].append(in_own_process("benchmarks.engines", "vllm", prompts, environment=".venv-vllm"))
-            print({name: round(done[-1]["seconds"], 1) for name, done in runs.items()}, file=sys.stderr)
-
-    ours = runs["selfinstruct"][0]
-    tokens, items = ours["tokens"], len(ours["texts"])
-    floor = in_own_process(
-        "benchmarks.engines", "floor", tokens["computed"], tokens["generated"], tokens["prefix"], items
-    )
-    times = {name: [round(run["seconds"], 2) for run in done] for name, done in runs.items()}
-    seconds = {name: statistics.median(each) for name, each in times.items()} | {"lm-eval": min(times["lm-eval"])}
-    texts = zip(*(run["texts"] for done in runs.values() for run in done), strict=True)
-    figures = {
-        "seconds": seconds | {"floor": round(floor["seconds"], 2)},
-        "speedup": {name: round(seconds[name] / seconds["selfinstruct"], 1) for name in ("lm-eval", "vllm")},
-        "identical": sum(len(set(versions)) == 1 for versions in texts) / items,
-        "peak_memory_gb": {
-            name: done[times[name].index(seconds[name])]["peak_memory_gb"] for name, done in runs.items()
-        },
-        "rounds": times | {"lm-eval batch size": LM_EVAL_BATCH_SIZES},
-        "tokens": tokens,
-        "floor": {key: round(floor[key], 2) for key in ("tflop", "gflop_per_second")},
-        "versions": {name: done[0]["version"] for name, done in runs.items()},
-    }
-    save("speed", figures)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="measure just these again")
+    for part in start(parser).only:
+        measured: Record = {}
+        PARTS[part](measured)
+        record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+        int8 = record.get("int8", {}) | measured.get("int8", {})
+        RECORD.write_text(json.dumps(record | measured | {"int8": int8}, indent=2) + "\n")
+    print(RECORD.read_text())
 
 
 if __name__ == "__main__":
