@@ -66,7 +66,7 @@ def accuracy() -> dict[str, Any]:
         for engine in ("float32", "int8"):
             exchanges = models.answer(our_model(engine), requests, [""] * len(requests), engine)
             texts[engine] = [exchange.outcome.text for exchange in exchanges]
-    return against_float32(texts["int8"], texts["float32"], requests) | {"peak_memory_gb": peak_memory_gb()}
+    return against_float32(texts["int8"], texts["float32"], requests)
 
 
 def divergences(name: str = BLOCKS_MODEL) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from selfinstruct.core.types import Prefix, Prompt, Sampling
 from tests.support import backend
 from tests.tiny_models import DEMOS, GROUPED, random_model, requests, texts
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 LARGE = {
     "hidden_size": 2048,
     "intermediate_size": 5504,
