@@ -1,6 +1,7 @@
 """The text of the experiment that `init` writes."""
 
 import json
+import math
 import re
 from collections import Counter
 from pathlib import Path
@@ -15,7 +16,9 @@ from selfinstruct.models.local.hardware import choose_device
 
 _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _MOST_CLASSES_FOR_SHOTS = 10
-_FIRST_LIMIT = 200
+_FIRST_LIMIT = 1000  # a run that settles sooner stops sooner
+_WANTED_RESPONSES = 400  # for each condition
+_MOST_PASSES = 5
 _TYPED_WORDS = ("null", "true", "false", "yes", "no", "on", "off")  # other YAML tools would not read these as text
 
 
@@ -40,6 +43,7 @@ def experiment_text(
         is_divided=is_divided,
         corpus=corpus,
         limit=_FIRST_LIMIT,
+        seeds=list(range(_passes(corpus))),
         model=target or _local_model(),
         size="shots: 1" if condition.examples is None else f"examples: {condition.examples}",
         has_rationales=all(example.rationale for example in corpus.pool),
@@ -55,6 +59,11 @@ def first_condition(corpus: Corpus) -> Condition:
         return Condition(shots=1)
     wanted = max(4, min(len(labels), 16))
     return Condition(examples=min(len(pool), wanted))
+
+
+def _passes(corpus: Corpus) -> int:
+    """How often a small test split must be answered to settle a comparison."""
+    return min(_MOST_PASSES, math.ceil(_WANTED_RESPONSES / len(corpus.test)))
 
 
 def _local_model() -> str | dict[str, str]:

@@ -185,6 +185,13 @@ def test_the_local_default_is_in_8_bits_on_a_cpu(device, expected, monkeypatch):
     assert load(path).experiment.helper.quantization == ("int8" if device == "cpu" else None)
 
 
+@pytest.mark.parametrize(("rows", "seeds", "limit"), [(50, 5, None), (250, 3, None), (1000, 1, None), (2000, 1, 1000)])
+def test_a_small_file_gets_more_passes_and_a_large_one_a_limit(rows, seeds, limit):
+    experiment = written(table(ROWS["ratings"][0], rows))
+    assert experiment["design"] == {"until": "settled"}
+    assert (experiment["seeds"], experiment["data"].get("limit")) == (list(range(seeds)), limit)
+
+
 def test_it_replaces_no_file():
     source = table(ROWS["ratings"][0])
     Path("selfinstruct.schema.json").write_text("mine")
