@@ -10,6 +10,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
+from selfinstruct.corpus.tables.formats import read_table
 from tests.support import shared, write_csv
 
 ROWS = [
@@ -190,6 +191,11 @@ def test_what_passes_for_windows_1252_is_shown_as_it_is_read(content, shown, cap
 def test_text_that_looks_odd_keeps_its_encoding(text, encoding, rows):
     written = [{"premise": text, "hypothesis": text, "label": "neutral", "rationale": None}] * rows
     assert read(write_csv("data.csv", written, encoding)) == written
+
+
+def test_columns_of_one_name_keep_their_cells():
+    ((_, row),) = read_table(Path(written("data.csv", "text,Notes,Notes,Notes_2\na,b,c,d\n"))).rows
+    assert row == {"text": "a", "Notes": "b", "Notes_3": "c", "Notes_2": "d"}
 
 
 def test_every_dropped_row_is_counted():

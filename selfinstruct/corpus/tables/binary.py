@@ -8,7 +8,7 @@ from typing import Any
 
 from selfinstruct.core.decoding import check_unpacked_size, read_bytes
 from selfinstruct.core.errors import InputError
-from selfinstruct.corpus.tables.table import Row, Table
+from selfinstruct.corpus.tables.table import Row, Table, distinct
 
 
 def read_parquet(path: Path) -> Table:
@@ -45,9 +45,10 @@ def read_frame(frame: Any, origin: str) -> Table:
         names = _class_names(frame.features.to_dict())
         return Table(origin, "Dataset", frame.column_names, enumerate(frame.with_format(None), start=1), "row", names)
     columns = [str(column) for column in frame.columns]
+    keys = distinct(columns)
     cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
     records = (
-        {column: cell.tolist() if hasattr(cell, "tolist") else cell for column, cell in zip(columns, row, strict=True)}
+        {column: cell.tolist() if hasattr(cell, "tolist") else cell for column, cell in zip(keys, row, strict=True)}
         for row in cells
     )
     return Table(origin, "DataFrame", columns, enumerate(records, start=1), "row")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import statistics
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -103,6 +104,19 @@ def header_index(head: Sequence[GridRow], expected: Collection[str]) -> int:
     return best if is_convincing and scores[best] > scores[first_full] else first_full
 
 
+def distinct(columns: Sequence[str]) -> list[str]:
+    """A row's key for each column. One that repeats a name gets a number, so that its cells are not lost."""
+    names = set(columns)
+    uses: Counter[str] = Counter()
+    keys = []
+    for column in columns:
+        uses[column] += 1
+        while uses[column] > 1 and f"{column}_{uses[column]}" in names:
+            uses[column] += 1
+        keys.append(column if uses[column] == 1 else f"{column}_{uses[column]}")
+    return keys
+
+
 def _has_content(row: GridRow) -> bool:
     _, cells = row
     return any(cell is not None and str(cell).strip() for cell in cells)
@@ -116,6 +130,7 @@ def from_grid(origin: str, format: str, grid: Iterator[GridRow], expected: Colle
         raise InputError(f"{origin}: the file is empty.")
     start = header_index(head, expected)
     columns = [cell_text(cell).lstrip("\ufeff") for cell in head[start][1]]
+    keys = distinct(columns)
     if start:
         format += f", header on {unit} {head[start][0]}"
 
@@ -126,6 +141,6 @@ def from_grid(origin: str, format: str, grid: Iterator[GridRow], expected: Colle
                     f"{origin}, {unit} {line}: {len(cells)} cells, but the header has {len(columns)}. "
                     "Put text that holds the separator in double quotes."
                 )
-            yield line, dict(zip(columns, cells, strict=False))
+            yield line, dict(zip(keys, cells, strict=False))
 
     return Table(origin, format, columns, rows(), unit)
