@@ -55,7 +55,8 @@ class Transformers(LocalBackend):
                 limits = limits.halved()
                 shrink *= 2
                 log.warning("%s: out of memory, so the batch is halved to %d.", self.model.title, limits.rows)
-            gc.collect()
+            if pending:
+                gc.collect()  # frees the cache that did not fit
 
     def identity(self) -> dict[str, Any]:
         quantization = {"quantization": self.model.quantization} if self.in_8_bits else {}
