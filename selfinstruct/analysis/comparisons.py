@@ -42,18 +42,34 @@ class Contrast:
     comparison: Comparison
 
 
+@dataclass(frozen=True)
+class Paired:
+    """A difference before its verdict. So much of it comes `from_scoring` under one rule and not the other."""
+
+    difference: Difference
+    from_scoring: float
+    is_crossed: bool
+
+
 def compare_together(
     pairs: Mapping[Key, tuple[Tally, Tally]], clusters: Sequence[int], margin: float
 ) -> dict[Key, Comparison]:
     """A comparison for each pair that shares any answer, as one family of tests. `margin` is a share, like 0.05."""
-    differences = {}
+    paired = {}
     for key, (first, second) in pairs.items():
         difference = _difference(first, second, clusters)
         if difference:
-            differences[key] = difference
+            from_scoring = difference.delta - float(np.nanmean(first.other - second.other))
+            paired[key] = Paired(difference, from_scoring, first.is_crossed)
+    return verdicts_of(paired, margin, planned=len(pairs))
+
+
+def verdicts_of(paired: Mapping[Key, Paired], margin: float, planned: int) -> dict[Key, Comparison]:
+    """Test a family of differences, of which so many were `planned`."""
+    differences = {key: each.difference for key, each in paired.items()}
     # Holm's steps would let one comparison's next look undo the verdict of another that has stopped.
     may_stop = any(difference.share < 1 for difference in differences.values())
-    family = len(pairs) if may_stop else len(differences)
+    family = planned if may_stop else len(differences)
 
     def corrected(p_values: list[float]) -> list[float]:
         return [min(1.0, family * p) for p in p_values] if may_stop else holm(p_values)
@@ -63,13 +79,12 @@ def compare_together(
     p_within = corrected([difference.p_within(margin) for difference in differences.values()])
     comparisons = {}
     for position, (key, difference) in enumerate(differences.items()):
-        first, second = pairs[key]
         within_margin = p_within[position] < ALPHA
         verdict = _verdict(difference.delta, p_values[position] < ALPHA, within_margin)
         lacking = Shortfall()
         if verdict == "undecided":
             final_level = ALPHA / family * (LAST_SHARE if may_stop else 1)
-            lacking = shortfall(difference.spread, margin, final_level, first.is_crossed)
+            lacking = shortfall(difference.spread, margin, final_level, paired[key].is_crossed)
         below, above = difference.interval(ALPHA / family)
         comparisons[key] = Comparison(
             delta=difference.delta,
@@ -78,7 +93,7 @@ def compare_together(
             p_value=p_values[position],
             p_uncorrected=uncorrected[position],
             n_paired=difference.spread.items,
-            delta_from_scoring=difference.delta - float(np.nanmean(first.other - second.other)),
+            delta_from_scoring=paired[key].from_scoring,
             verdict=verdict,
             within_margin=within_margin,
             ruled_out_below=below,

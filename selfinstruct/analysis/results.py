@@ -5,6 +5,7 @@ from functools import cached_property
 from statistics import fmean
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast, compare_together
+from selfinstruct.analysis.costs import costs_of
 from selfinstruct.analysis.effects import pooled_effects
 from selfinstruct.analysis.grading import Grader
 from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
@@ -12,6 +13,7 @@ from selfinstruct.analysis.judged import JudgedTexts
 from selfinstruct.analysis.looks import look_at
 from selfinstruct.analysis.measures import answer_measures, text_measures
 from selfinstruct.analysis.scoreboard import Scoreboard, Tally
+from selfinstruct.analysis.slices import SliceRow, slice_rows
 from selfinstruct.analysis.summary import CompressionMeasures, SummaryRow, compression_measures, draw_spread
 from selfinstruct.analysis.voting import vote_measures
 from selfinstruct.core.errors import log
@@ -60,8 +62,11 @@ class Results:
 
     @cached_property
     def effects(self) -> list[Contrast]:
-        tallies = {place: self.tally(place) for place in self.places if self.board.answers.get(place)}
-        return pooled_effects(self.manifest, tallies, self.board.clusters)
+        return pooled_effects(self.manifest, self._answered_tallies(), self.board.clusters)
+
+    @cached_property
+    def slices(self) -> list[SliceRow]:
+        return slice_rows(self.record, self._answered_tallies(), self.board.clusters)
 
     def tally(self, place: Place) -> Tally:
         """A place's right answers, with the share of the error at the look that it reached."""
@@ -76,6 +81,9 @@ class Results:
         """How far a place got, in a run in blocks."""
         design = self.manifest.design
         return design.reached.get(place[0], {}).get(place[1]) if design else None
+
+    def _answered_tallies(self) -> dict[Place, Tally]:
+        return {place: self.tally(place) for place in self.places if self.board.answers.get(place)}
 
     def _comparisons(self) -> dict[tuple[str, str, str], Comparison]:
         """Every target's baselines and contrasts, by the target and the two conditions."""
@@ -122,8 +130,11 @@ class Results:
             texts=text_measures(completions, [sample.grade for sample in samples], seeds * condition.samples),
             errors=self._errors[place],
             missing=asked - len(samples) - self._errors[place],
-            rationale_length=fmean([len(demo.rationale or "") for demo in demos] or [0]),
-            between_draws=draw_spread(tally, clusters) if answers and condition.size else None,
+            rationale_length=fmean([_shown_length(demo) for demo in demos] or [0]),
+            costs=costs_of(
+                completions, condition.samples, self.manifest.experiment.target[self.manifest.targets.index(target)]
+            ),
+            between_draws=draw_spread(tally, clusters) if answers and condition.size and condition.is_drawn else None,
             compressed=self._compressed(place),
             votes=vote_measures(answers) if condition.samples > 1 else None,
             judged=self.judged.measures(responses, demos) if self.manifest.judge else None,
@@ -137,3 +148,8 @@ class Results:
             return None
         full = self.board.answers.get((target, self.manifest.conditions[name].full or ""), [])
         return compression_measures(costs, self.board.answers.get(place, []), full)
+
+
+def _shown_length(demo: DemoRow) -> int:
+    """The first release did not store it, so there the rationale's own length stands in."""
+    return len(demo.rationale or "") if demo.shown_length is None else demo.shown_length

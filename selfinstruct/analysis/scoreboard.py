@@ -34,6 +34,12 @@ class Tally:
         answered = ~np.isnan(self.headline)
         return len(np.unique(self.draws[answered])) == int(answered.any(axis=0).sum())
 
+    def only(self, rows: Sequence[int]) -> "Tally":
+        """The tally as if no other items had been answered."""
+        kept = np.full((len(self.headline), 1), np.nan)
+        kept[rows] = 1
+        return Tally(self.headline * kept, self.other * kept, self.draws, self.share)
+
     def part(self, rows: Sequence[int], columns: Sequence[int]) -> "Tally":
         """The tally of these items and seeds, in this order."""
         cells = np.ix_(rows, columns)

@@ -16,7 +16,7 @@ Scores = NDArray[np.float64]
 Draws = NDArray[np.int64]
 
 
-def _t(groups: float, alpha: float) -> float:
+def t_quantile(groups: float, alpha: float) -> float:
     return float(-special.stdtrit(groups - 1, alpha / 2))
 
 
@@ -67,10 +67,10 @@ class Spread:
 
     def reach(self, alpha: float) -> float:
         """Half an interval's width. Each source has its own t quantile, as three draws say little about all."""
-        t_cluster = _t(self.clusters, alpha)
+        t_cluster = t_quantile(self.clusters, alpha)
         square = t_cluster**2 * self.by_cluster
         for part in self.by_draw:
-            t_draw = _t(part.count, alpha)
+            t_draw = t_quantile(part.count, alpha)
             # The interplay is in both variances, so it is taken out of one.
             square += t_draw * max(0.0, t_draw * part.variance - min(t_draw, t_cluster) * part.interplay)
         return math.sqrt(square)

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from selfinstruct.analysis.comparisons import Comparison
+from selfinstruct.analysis.costs import Costs
 from selfinstruct.analysis.grading import Graded
 from selfinstruct.analysis.intervals import ALPHA
 from selfinstruct.analysis.judged import JudgedMeasures
 from selfinstruct.analysis.measures import AnswerMeasures, TextMeasures, mean
 from selfinstruct.analysis.scoreboard import Tally
+from selfinstruct.analysis.slices import SliceRow
 from selfinstruct.analysis.spread import Spread
 from selfinstruct.analysis.voting import VoteMeasures
 from selfinstruct.core.manifest import Level, PrefixCosts
@@ -53,13 +55,14 @@ class SummaryRow:
     errors: int
     missing: int
     rationale_length: float
+    costs: Costs
     between_draws: DrawSpread | None = None
     compressed: CompressionMeasures | None = None
     votes: VoteMeasures | None = None
     judged: JudgedMeasures | None = None
 
 
-def summary_json(row: SummaryRow) -> Json:
+def summary_json(row: SummaryRow | SliceRow) -> Json:
     """The row as summary.json has it: factors are columns, and a comparison's keys are there even without one."""
     flat: Json = {}
     for key, value in as_json(row).items():

@@ -6,7 +6,8 @@ from typing import Literal
 
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import InputError, log, suggest
-from selfinstruct.core.files import json_text, save_text
+from selfinstruct.core.files import json_text
+from selfinstruct.core.outputs import save_output
 from selfinstruct.core.rows import Response, RunRecord
 from selfinstruct.core.types import Prompt
 from selfinstruct.prompting.portable import as_template
@@ -43,11 +44,16 @@ def export(
     sent = record.prompt_of(first)
     if sent.prefix.compression:
         raise InputError(f"{first.condition} is compressed, so no text equals its prompt. Export the full one.")
+    if not item and any(demo.item and demo.condition == first.condition for demo in record.demos):
+        raise InputError(
+            f"{first.condition} retrieves other demonstrations for each item, so no template equals its prompts. "
+            f"Export one item's instead, such as with --item {first.id}."
+        )
     text = _written(sent if item else _template(record, rows), format)
     which = f"draw {first.draw}" if record.manifest.design else f"seed {first.seed}"
     log.info("This is the prompt of %s with %s, for %s.", first.condition, which, first.target)
     if out:
-        save_text(Path(out).expanduser(), text)
+        save_output(Path(out).expanduser(), text)
     return text
 
 

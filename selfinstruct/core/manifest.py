@@ -20,6 +20,11 @@ def _optional() -> Any:
     return Field(default=None, exclude_if=lambda value: value is None)
 
 
+class StoredModel(Stored):
+    price: dict[str, float] | None = _optional()
+    batch: bool = False
+
+
 class StoredExperiment(Stored):
     """The experiment with its defaults filled in. Only these keys are read back."""
 
@@ -28,6 +33,7 @@ class StoredExperiment(Stored):
     scoring: Rule
     seeds: list[int]
     margin: float = 5
+    target: list[StoredModel]
 
 
 class ConditionNote(Stored):
@@ -35,6 +41,7 @@ class ConditionNote(Stored):
     factors: dict[str, Level]
     size: int
     samples: int = 1
+    is_drawn: bool = True  # false where its demonstrations are fixed or retrieved
     family: str  # shared by conditions that differ in size alone
     full: str | None = None  # the condition that sends a compressed one's prompts in full
     baseline: str | None
@@ -49,6 +56,7 @@ class PromptSettings(Stored):
     templates: list[str]
     phrasing: dict[str, str]
     generation: dict[str, Any]
+    written: str | list[dict[str, str]] | None = _optional()
 
 
 class SplitNote(Stored):
@@ -68,6 +76,19 @@ class UsageNote(Stored):
     cached_tokens: int = 0
     completion_tokens: int = 0
     seconds: float = 0.0
+
+
+class HelperNote(Stored):
+    """A helper's one-off work, cached responses included. Of the rationales `asked` for, so many were `usable`."""
+
+    helper: str
+    solves: bool
+    asked: int
+    usable: int
+    requests: int
+    prompt_tokens: int
+    completion_tokens: int
+    cost: float | None
 
 
 class Hardware(Stored):
@@ -161,6 +182,9 @@ class Manifest(Stored):
     usage: UsageNote
     packages: dict[str, str]
     hardware: Hardware
+    warnings: list[str] = Field(default_factory=list)  # about the experiment itself
+    helpers: list[HelperNote] = Field(default_factory=list)
+    responses: int | None = _optional()  # the rows of responses.jsonl, by which a file that was cut short is known
     design: BlocksNote | None = _optional()
     search: SearchNote | None = _optional()
     judge: JudgeNote | None = _optional()

@@ -1,6 +1,7 @@
 """The rows of a run folder. `docs/formats.md` describes their JSON."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -21,10 +22,12 @@ class ItemRow:
     label: str
     cluster: str
     key: str
+    slices: dict[str, str] | None = None
 
     @classmethod
-    def of(cls, item: Example) -> "ItemRow":
-        return cls(item.id, dict(item.inputs), item.options, item.label, item.cluster, item.key)
+    def of(cls, item: Example, slices: Sequence[str] = ()) -> "ItemRow":
+        values = {name: (item.columns or {})[name] for name in slices}
+        return cls(item.id, dict(item.inputs), item.options, item.label, item.cluster, item.key, values or None)
 
     def example(self) -> Example:
         return Example(self.id, self.inputs, self.label, cluster=self.cluster, options=self.options, key=self.key)
@@ -43,6 +46,8 @@ class DemoRow:
     source: str
     inputs: dict[str, str]
     options: tuple[str, ...]
+    shown_length: int | None = None  # of the rationale, after the template
+    item: str | None = None  # the test item that it was retrieved for
 
     def example(self) -> Example:
         return Example(self.id, self.inputs, self.label, options=self.options)

@@ -1,5 +1,6 @@
 """One condition: its demonstrations, their rationales, and the wording around them."""
 
+from collections.abc import Set
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,9 +17,10 @@ from selfinstruct.core.errors import suggest
 from selfinstruct.experiment.compression import Compress
 from selfinstruct.experiment.model import Generation, ModelOrName
 from selfinstruct.experiment.registries import ABLATIONS, SOURCES
-from selfinstruct.experiment.section import Section, Text, refusal
+from selfinstruct.experiment.section import Section, Text, Texts, refusal
 
 _VOTING_TEMPERATURE = 0.7
+_KEYS_BESIDE_A_PROMPT = {"prompt", "generation", "samples", "temperature", "decide", "baseline"}
 
 
 class RationaleColumn(Section):
@@ -33,13 +35,32 @@ class RationaleColumn(Section):
         return self
 
 
+class Chosen(Section):
+    ids: Annotated[Texts, Field(min_length=1)] | None = None
+    """These rows of the pool, in this order."""
+    embeddings: Text | None = None
+    """Retrieve the most similar rows with this embedding model."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.ids) == bool(self.embeddings):
+            raise refusal("give either `ids` or `embeddings`.")
+        if self.ids and len(set(self.ids)) < len(self.ids):
+            raise refusal("an id is listed twice.", "ids")
+        return self
+
+
 class Condition(Section):
     shots: NonNegativeInt | None = None
     """Demonstrations for each class. 1 by default."""
     examples: NonNegativeInt | None = None
     """In place of shots: a total, spread over the classes."""
+    choose: Literal["random", "similar"] | Chosen = "random"
+    """How demonstrations are chosen: drawn, retrieved for each item, or fixed with {ids: [...]}."""
     rationale: Annotated[str, WithJsonSchema({"enum": list(SOURCES)})] | RationaleColumn = "none"
     helper: ModelOrName | None = None
+    helper_sees: Literal["label", "question"] = "label"
+    """question: the helper is not told the label, and only what it solves is shown."""
     detail: Literal["one-sentence", "detailed"] = "one-sentence"
     max_words: PositiveInt | None = None
     reminder: Literal["none", "summarize", "reiterate", "both"] = "none"
@@ -48,6 +69,13 @@ class Condition(Section):
     """Ask for reasoning and then the label, the reverse, or the label alone."""
     instruction: Text | None = None
     template: Text | None = None
+    system: str | None = None
+    """A system message, in place of the task's."""
+    prompt: Text | None = None
+    """A file of messages (.json) or text, sent as written, with placeholders such as {premise}."""
+    generation: Generation | None = None
+    decide: Literal["text", "probability", "calibrated"] = "text"
+    """Read the answer from the response's text, or take the likeliest label."""
     order_seed: int | None = None
     samples: Annotated[int, Field(ge=1, le=100)] = 1
     """Sample this many responses to each item, and take their majority's answer."""
@@ -68,6 +96,15 @@ class Condition(Section):
             raise refusal(f"unknown source {source!r}. {suggest(str(source), [*SOURCES, '{file: PATH}'])}")
         return source
 
+    @field_validator("choose", mode="before")
+    @classmethod
+    def _one_way_to_choose(cls, way: Any) -> Any:
+        if isinstance(way, dict):
+            return Chosen.model_validate(way)
+        if not isinstance(way, Chosen) and way not in ("random", "similar"):
+            raise refusal(f"unknown way {way!r}. {suggest(str(way), ['random', 'similar', '{ids: [...]}'])}")
+        return way
+
     @field_validator("corrupt")
     @classmethod
     def _known_ablation(cls, name: str) -> str:
@@ -81,12 +118,43 @@ class Condition(Section):
             raise refusal("give `shots` or `examples`, not both.")
         if self.corrupt == "random-rationale" and self.rationale == "none":
             raise refusal("random-rationale needs rationales to move. Name a `rationale` source.", "corrupt")
+        if self.corrupt in ("scrambled", "truncated") and self.rationale == "none":
+            raise refusal(f"{self.corrupt} needs rationales to change. Name a `rationale` source.", "corrupt")
         if self.samples > 1 and self.temperature == 0:
             raise refusal("at temperature 0 all samples would be the same. Raise it, or leave it out.", "temperature")
         return self
 
+    @model_validator(mode="after")
+    def _no_key_without_effect(self) -> Self:
+        if self.prompt:
+            self._refuse_keys(Condition.model_fields.keys() - _KEYS_BESIDE_A_PROMPT, "a `prompt` is sent as written")
+        if self.fixed_ids:
+            self._refuse_keys({"shots", "examples", "order_seed"}, "`ids` fixes the demonstrations")
+        if self.retrieves:
+            self._refuse_keys({"order_seed", "compress"}, "each item has its own retrieved demonstrations")
+        return self
+
+    def _refuse_keys(self, keys: Set[str], because: str) -> None:
+        given = sorted(self.model_fields_set & keys)
+        if given:
+            raise refusal(f"{because}, so this key cannot be used. Remove it.", given[0])
+
+    @property
+    def fixed_ids(self) -> list[str] | None:
+        return self.choose.ids if isinstance(self.choose, Chosen) else None
+
+    @property
+    def retrieves(self) -> bool:
+        return self.choose != "random" and not self.fixed_ids and self.size > 0
+
+    @property
+    def solves(self) -> bool:
+        return self.rationale == "helper" and self.helper_sees == "question" and self.size > 0
+
     def adjusted(self, generation: Generation) -> Generation:
-        """The generation settings with this condition's temperature."""
+        """The generation settings with this condition's own."""
+        if self.generation:
+            generation = generation.overridden_by(self.generation)
         temperature = generation.temperature
         if self.temperature is not None:
             temperature = self.temperature
@@ -97,6 +165,10 @@ class Condition(Section):
     @property
     def size(self) -> int:
         """The k of k-shot, or the number of examples."""
+        if self.prompt:
+            return 0
+        if self.fixed_ids:
+            return len(self.fixed_ids)
         if self.examples is not None:
             return self.examples
         return 1 if self.shots is None else self.shots

@@ -13,8 +13,8 @@ from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import Level
 from selfinstruct.core.text import shortened
 from selfinstruct.experiment.compression import Compress
-from selfinstruct.experiment.condition import Condition, RationaleColumn
-from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.condition import Chosen, Condition, RationaleColumn
+from selfinstruct.experiment.model import Generation, Model
 from selfinstruct.experiment.schema import Experiment
 from selfinstruct.experiment.yaml_file import KeyPath
 
@@ -71,8 +71,11 @@ def expand(experiment: Experiment) -> Grid:
     names = _Names(variants)
     for name in experiment.published:
         names.members(name, ("published", name))
+    has_solver = any(variant.condition.solves for variant in variants)
     for variant in variants:
         _check_lender(variant, names)
+        if has_solver:
+            _check_fits_solving(variant)
         if experiment.design:
             _check_fits_blocks(variant, names)
     return Grid(variants, dict(_baselines(experiment, variants, names)), list(_contrasts(experiment, names)))
@@ -97,7 +100,7 @@ def _variants(group: str, settings: dict[str, Any]) -> list[Variant]:
         factors = {key: _level(condition, key) for key in axes}
         levels = ",".join(f"{key}={level}" for key, level in factors.items())
         variants.append(Variant(f"{group}[{levels}]" if axes else group, group, factors, condition))
-    helper_keys = sorted(settings.keys() & {"helper", "detail", "max_words"})
+    helper_keys = sorted(settings.keys() & {"helper", "helper_sees", "detail", "max_words"})
     if helper_keys and not any(variant.condition.rationale == "helper" for variant in variants):
         raise SettingError((*path, helper_keys[0]), "this has no effect without `rationale: helper`.")
     return variants
@@ -111,6 +114,10 @@ def _level(condition: Condition, key: str) -> Level:
         return value.name or value.model
     if isinstance(value, Compress):
         return ":".join(map(str, value.model_dump(exclude_none=True).values()))
+    if isinstance(value, Generation):
+        return ":".join(f"{name} {own}" for name, own in value.model_dump(exclude_unset=True).items())
+    if isinstance(value, Chosen):
+        value = value.embeddings or "+".join(value.ids or ())
     if isinstance(value, RationaleColumn):
         return ":".join(filter(None, (value.file, value.column)))
     if isinstance(value, str) and shortened(value, 40) != value:
@@ -165,6 +172,13 @@ def _check_fits_blocks(variant: Variant, names: _Names) -> None:
     if compress and compress.borrow and names.table[compress.borrow][0].condition.rationale == "helper":
         cause = "in blocks, a condition with a helper may lack some prefixes, so it cannot lend them. Name another."
         raise SettingError((*path, "borrow"), cause)
+
+
+def _check_fits_solving(variant: Variant) -> None:
+    compress = variant.condition.compress
+    if compress and (compress.method == "soft" or compress.borrow):
+        cause = "this needs its prefix beforehand, and a helper that solves may replace demonstrations. Run it apart."
+        raise SettingError(("conditions", variant.group, "compress"), cause)
 
 
 def _unmatched(variant: Variant, name: str, names: _Names, path: KeyPath) -> SettingError:

@@ -46,6 +46,8 @@ class TaskSpec(Section):
     """A column whose equal values mark items that are not independent."""
     id: Text | None = None
     instruction: Text | None = None
+    system: Text | None = None
+    """A system message for every condition that has no prompt file."""
     template: Text | None = None
     """A Jinja file, or its text."""
 

@@ -1,6 +1,7 @@
 """The ablations, which make demonstrations wrong on purpose."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -61,6 +62,31 @@ def shuffled_rationales_and_labels(demos: list[Demonstration], task: Task, seed:
     demos = _with_rationales_from(demos, _permutation(len(demos), seed, "rationale", moves_any))
     order = _permutation(len(demos), seed, "label", changes_labels)
     return [replace(demo, shown_label=labels[source]) for demo, source in zip(demos, order, strict=True)]
+
+
+def scrambled_words(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
+    """Each rationale's words in another order, as in Lampinen et al. 2022."""
+
+    def scrambled(words: list[str], key: str) -> list[str]:
+        def changes_words(order: list[int]) -> bool:
+            return len(set(words)) < 2 or [words[source] for source in order] != words
+
+        return [words[source] for source in _permutation(len(words), seed, f"words of {key}", changes_words)]
+
+    return [_with_words(demo, scrambled(_words(demo), demo.example.key)) for demo in demos]
+
+
+def first_half(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
+    """Each rationale cut to the first half of its words."""
+    return [_with_words(demo, _words(demo)[: math.ceil(len(_words(demo)) / 2)]) for demo in demos]
+
+
+def _words(demo: Demonstration) -> list[str]:
+    return (demo.rationale or "").split()
+
+
+def _with_words(demo: Demonstration, words: Sequence[str]) -> Demonstration:
+    return replace(demo, rationale=" ".join(words) or None)
 
 
 def _others_labels(demo: Demonstration, demos: Sequence[Demonstration], task: Task) -> list[str]:

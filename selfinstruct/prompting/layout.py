@@ -1,15 +1,18 @@
 """Lay out a prompt as plain text, as Alpaca or as a chat."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.types import Demonstration, Example, Message, Prefix, Prompt
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.model import Format
 from selfinstruct.prompting.wording import Wording
+from selfinstruct.tasks.base import Task
 
 _GAP = "\n\n"
+_MARK = "\ue000"
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,12 @@ class Phrasing:
     instruction: str | None = None
     answer: str | None = None
     reminder: str = "none"
+    system: str | None = None
 
     @classmethod
-    def of(cls, condition: Condition) -> "Phrasing":
-        return cls(condition.instruction, condition.answer, condition.reminder)
+    def of(cls, condition: Condition, task: Task) -> "Phrasing":
+        system = task.spec.system if condition.system is None else condition.system
+        return cls(condition.instruction, condition.answer, condition.reminder, system)
 
 
 @dataclass
@@ -68,12 +73,25 @@ class Layout:
             (lead + self.wording.render("item", demo.example), self._response(demo, phrasing))
             for lead, demo in zip(leads, demos, strict=False)
         ]
+        system = (Message("system", phrasing.system),) if phrasing.system else ()
         if self._in_turns:
             turns = [(Message("user", item), Message("assistant", response)) for item, response in shown]
-            return Prefix(True, tuple(message for pair in turns for message in pair), leads[-1])
+            return Prefix(True, (*system, *itertools.chain(*turns)), leads[-1])
         cue = self.wording.render("cue")
         text = "".join(f"{item}\n{cue} {response}{_GAP}" for item, response in shown)
-        return Prefix(self.format == "chat", (), self._frame()[0] + text + leads[-1])
+        if self.format == "chat":
+            return Prefix(True, system, text + leads[-1])
+        opening = phrasing.system + _GAP if phrasing.system else ""
+        return Prefix(False, (), opening + self._frame()[0] + text + leads[-1])
+
+    def rationale_length(self, demo: Demonstration, phrasing: Phrasing) -> int:
+        """How many characters of a demonstration's rationale the template really shows."""
+        if not demo.rationale:
+            return 0
+        marked = self._response(replace(demo, rationale=_MARK), phrasing)
+        if _MARK not in marked:
+            return 0
+        return max(0, len(self._response(demo, phrasing)) - len(marked.replace(_MARK, "")))
 
     def prompt(self, prefix: Prefix, item: Example) -> Prompt:
         known_as = item.id, item.key  # two splits may number their rows alike

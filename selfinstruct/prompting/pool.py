@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -45,6 +45,9 @@ class _Class:
         return rows
 
 
+_Take = Callable[[_Class, int, int], list[Example]]
+
+
 class Pool:
     """The rows that demonstrations are drawn from. Shot k takes the k-th row of every class."""
 
@@ -61,28 +64,31 @@ class Pool:
             by_label[example.label if labels else ""].append(example)
         self._classes = {label: _Class(label, by_label[label]) for label in self.labels or ("",)}
 
-    def draw(self, condition: Condition, seed: int) -> list[Example]:
+    def draw(self, condition: Condition, seed: int, without: Collection[str] = ()) -> list[Example]:
         """A crossed run's draw. It hashes the whole pool, and hardly changes when rows are added."""
-        return self._deal(condition, seed, _Class.ranked)
+        return self._deal(condition, seed, _Class.ranked, without)
 
-    def sample(self, condition: Condition, seed: int) -> list[Example]:
+    def sample(self, condition: Condition, seed: int, without: Collection[str] = ()) -> list[Example]:
         """A block's draw, whose cost follows its own size and not the pool's."""
-        return self._deal(condition, seed, _Class.picked)
+        return self._deal(condition, seed, _Class.picked, without)
 
     def capped(self, size: int) -> "Pool":
         """A pool of this many of the rows, spread over the classes."""
         return Pool(self.draw(Condition(examples=min(size, len(self.examples))), seed=0), self.labels)
 
-    def _deal(
-        self, condition: Condition, seed: int, take: Callable[[_Class, int, int], list[Example]]
-    ) -> list[Example]:
+    def _deal(self, condition: Condition, seed: int, take: _Take, without: Collection[str]) -> list[Example]:
+        """Rows with a key in `without` give way to the next of their class, while it has others."""
         labels = self._label_order(condition, seed)
-        rows = {label: iter(take(self._classes[label], seed, count)) for label, count in Counter(labels).items()}
+        rows = {}
+        for label, count in Counter(labels).items():
+            own = self._classes[label]
+            taken = take(own, seed, min(len(own.rows), count + len(without)))
+            rows[label] = iter(sorted(taken, key=lambda row: row.key in without))
         return [next(rows[label]) for label in labels]
 
     def _label_order(self, condition: Condition, seed: int) -> list[str]:
         """The class of each demonstration."""
-        total = self._total(condition)
+        total = self.total(condition)
         order_seed = seed if condition.order_seed is None else condition.order_seed
         labels: list[str] = []
         shots = itertools.count()
@@ -93,7 +99,8 @@ class Pool:
             labels += _shuffled(chosen, order_seed, shot)
         return labels
 
-    def _total(self, condition: Condition) -> int:
+    def total(self, condition: Condition) -> int:
+        """How many demonstrations a condition shows, if the pool has enough."""
         if condition.examples is not None or not self.labels:
             if condition.size > len(self.examples):
                 needed = counted(condition.size, "example")

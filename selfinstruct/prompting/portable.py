@@ -16,6 +16,11 @@ def placeholder_item(like: Example) -> Example:
     return Example("", inputs, "", options=options)
 
 
+def placeholder_values(item: Example) -> dict[str, str]:
+    """An item's text under every name that a placeholder may have."""
+    return {**item.inputs, **_fields(item, options_apart=False), **_fields(item, options_apart=True)}
+
+
 def as_template(prefix: Prefix, patterns: Sequence[Filled], checks: Sequence[Filled]) -> Prompt | None:
     """The first of the `patterns` that, with its fields blanked, gives the text of all the `checks`."""
     for options_apart in (False, True):

@@ -11,6 +11,7 @@ from selfinstruct.experiment.model import Generation
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.portable import as_template, placeholder_item
 from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.written import WrittenPrompt
 from selfinstruct.tasks.base import Task
 
 
@@ -21,6 +22,7 @@ class FewShotPrompt:
     demos: Sequence[Demonstration]
     generation: Generation
     seed: int = 0  # for sampling
+    written: WrittenPrompt | None = None  # the user's own, in the place of the wording and demonstrations
     compression: Compression | None = None
     _samplings: dict[int, Sampling] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -32,10 +34,14 @@ class FewShotPrompt:
     def request(self, item: Example, sample: int = 0) -> Request:
         if sample not in self._samplings:
             self._samplings[sample] = self.generation.sampling(self.seed, self.layout.default_stop(item), sample)
+        if self.written:
+            return Request(self.written.filled(item, self.layout.format == "chat"), self._samplings[sample])
         return Request(self.layout.prompt(self.prefix, item), self._samplings[sample])
 
     def template(self, items: Sequence[Example]) -> Prompt | None:
         """The prompt with `str.format` placeholders for an item's fields, if one equals it for all `items`."""
+        if self.written:
+            return self.written.template(self.layout.format == "chat")
         examples = [placeholder_item(items[0]), *items]
         filled = [(example, self.request(example).prompt.suffix) for example in examples]
         return as_template(self.prefix, filled[:1], filled[1:])
@@ -48,9 +54,11 @@ class FewShotPrompt:
             templates=self.layout.wording.templates,
             phrasing={key: value for key, value in asdict(self.phrasing).items() if value},
             generation=self.generation.model_dump(),
+            written=self.written.content() if self.written else None,
         )
 
     @classmethod
     def load(cls, settings: PromptSettings, task: Task, demos: Sequence[Demonstration], seed: int) -> Self:
         layout = Layout(Wording(task, *settings.templates), settings.format, settings.demos_as)
-        return cls(layout, Phrasing(**settings.phrasing), demos, Generation(**settings.generation), seed)
+        written = None if settings.written is None else WrittenPrompt.of(settings.written)
+        return cls(layout, Phrasing(**settings.phrasing), demos, Generation(**settings.generation), seed, written)

@@ -107,6 +107,8 @@ class RunFolder:
             "effects.json": [json_text([as_json(row) for row in results.effects])],
             "report.html": [page(results)],
         }
+        if results.slices:
+            files["slices.json"] = [json_text([summary_json(row) for row in results.slices])]
         if record.manifest.judge:
             files["judged.jsonl"] = json_lines(map(as_json, record.judged))
         self._write_files(files)

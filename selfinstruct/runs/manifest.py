@@ -11,11 +11,13 @@ from importlib import metadata
 
 import psutil
 
+from selfinstruct.analysis.costs import price_of
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import (
     ConditionNote,
     DataNote,
     Hardware,
+    HelperNote,
     Manifest,
     PromptSettings,
     SplitNote,
@@ -26,6 +28,7 @@ from selfinstruct.core.rows import Json
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.load import fingerprint
 from selfinstruct.experiment.grid import Variant
+from selfinstruct.prompting.sources.writing import RationaleJob
 from selfinstruct.prompting.wording import shipped_hashes
 from selfinstruct.runs.cells import Cell
 from selfinstruct.runs.folder import FORMAT_VERSION
@@ -67,6 +70,8 @@ def describe_run(
         usage=_usage(prompter, earlier),
         packages=made_by.packages if made_by else _packages(),
         hardware=made_by.hardware if made_by else hardware(),
+        warnings=study.warnings,
+        helpers=_helper_notes(prompter.writer.jobs),
         judge=earlier.judge if earlier else None,
         costs=earlier.costs if earlier and prompter.compressor else {},
         prompts=_prompt_settings(cells),
@@ -94,6 +99,7 @@ def _condition(study: Study, variant: Variant) -> ConditionNote:
         factors=variant.factors,
         size=condition.size,
         samples=condition.samples,
+        is_drawn=condition.choose == "random",
         family=digest([all_but_size, condition.examples is None])[:12],
         full=_uncompressed(study, variant) if condition.compress else None,
         baseline=study.loaded.grid.baselines.get(variant.name),
@@ -128,6 +134,29 @@ def _backend_notes(prompter: Prompter, earlier: Manifest | None) -> dict[str, li
         said = prompter.models.backend(model).notes
         if said:
             notes[model.title] = list(dict.fromkeys([*notes.get(model.title, []), *said]))
+    return notes
+
+
+def _helper_notes(jobs: Sequence[RationaleJob]) -> list[HelperNote]:
+    by_helper: dict[tuple[str, bool], list[RationaleJob]] = defaultdict(list)
+    for job in jobs:
+        by_helper[job.brief.helper.title, job.brief.solves].append(job)
+    notes = []
+    for (title, solves), own in by_helper.items():
+        completions = {row.key: row.completion for job in own for row in job.attempts}.values()
+        prices = [price_of(completion, own[0].brief.helper) for completion in completions]
+        known = [price for price in prices if price is not None]
+        note = HelperNote(
+            helper=title,
+            solves=solves,
+            asked=len(own),
+            usable=sum(job.rationale is not None for job in own),
+            requests=len(completions),
+            prompt_tokens=sum(completion.prompt_tokens or 0 for completion in completions),
+            completion_tokens=sum(completion.completion_tokens or 0 for completion in completions),
+            cost=sum(known) if known else None,
+        )
+        notes.append(note)
     return notes
 
 

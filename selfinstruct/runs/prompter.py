@@ -12,6 +12,7 @@ from selfinstruct.prompting.demonstrator import Demonstrator
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.prompt import FewShotPrompt
 from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.written import WrittenPrompt
 from selfinstruct.runs.cells import Assignment, Cell
 from selfinstruct.runs.study import Study
 
@@ -40,6 +41,15 @@ class Prompter:
         self.writer = self.demonstrator.writer
         self.left_out: list[Assignment] = []  # for want of a helper's rationale
         self._layouts: dict[tuple[str, Wording], Layout] = {}
+        self._written: dict[str, WrittenPrompt] = {}
+        for variant in study.variants:
+            if variant.condition.prompt:
+                with study.loaded.errors_at(variant):
+                    self._written[variant.name] = WrittenPrompt.read(study.loaded.locate(variant.condition.prompt))
+        self.check_sources(assignments)
+
+    def check_sources(self, assignments: Sequence[Assignment]) -> None:
+        study = self.study
         drawn: dict[str, list[Sequence[Example]]] = defaultdict(list)
         for assignment in self.runnable(assignments):
             drawn[assignment.variant.name].append(assignment.examples)
@@ -88,7 +98,9 @@ class Prompter:
         model = self.study.targets[assignment.target]
         generation = variant.condition.adjusted(self.study.experiment.generation.overridden_by(model.generation))
         layout = self._layout(assignment.target, variant)
-        return FewShotPrompt(layout, Phrasing.of(variant.condition), demos, generation, assignment.draw.seed)
+        phrasing = Phrasing.of(variant.condition, self.study.task)
+        written = self._written.get(variant.name)
+        return FewShotPrompt(layout, phrasing, demos, generation, assignment.draw.seed, written)
 
     def runnable(self, assignments: Sequence[Assignment]) -> list[Assignment]:
         """Those whose condition is not waiting for a sheet."""

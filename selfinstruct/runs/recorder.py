@@ -65,7 +65,7 @@ class Recorder:
             manifest = self.prompter.compressor.described(manifest, tested.cells)
         record = RunRecord(
             manifest=self.design.described(manifest, tested.cells),
-            items=[ItemRow.of(item) for item in self.design.items],
+            items=[ItemRow.of(item, self.prompter.study.experiment.data.slices) for item in self.design.items],
             demos=_demo_rows(tested.cells),
             prefixes={name: prefix for prefix, name in tested.prefixes().items()},
             helper=self.prompter.writer.rows(),
@@ -109,13 +109,17 @@ class Recorder:
 
 
 def _demo_rows(cells: Sequence[Cell]) -> list[DemoRow]:
-    """Each condition's demonstrations in each draw, which all targets share."""
-    shown = {(cell.assignment.variant.name, cell.assignment.draw.number): cell for cell in cells}
+    """Each condition's demonstrations in each draw, or for each item that retrieved them. All targets share them."""
+    shown = {}
+    for cell in cells:
+        assignment = cell.assignment
+        item = assignment.draw.items[0].id if assignment.variant.condition.retrieves else None
+        shown[assignment.variant.name, assignment.draw.number, item] = cell
     return [
         DemoRow(
-            condition=cell.assignment.variant.name,
+            condition=condition,
             seed=cell.assignment.draw.seed,
-            draw=cell.assignment.draw.number,
+            draw=draw,
             position=position,
             id=demo.example.id,
             label=demo.example.label,
@@ -124,7 +128,9 @@ def _demo_rows(cells: Sequence[Cell]) -> list[DemoRow]:
             source=demo.source,
             inputs=dict(demo.example.inputs),
             options=demo.example.options,
+            shown_length=cell.prompt.layout.rationale_length(demo, cell.prompt.phrasing),
+            item=item,
         )
-        for cell in shown.values()
+        for (condition, draw, item), cell in shown.items()
         for position, demo in enumerate(cell.prompt.demos)
     ]

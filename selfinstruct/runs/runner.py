@@ -10,6 +10,7 @@ from selfinstruct.runs.designs.base import Design
 from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.recorder import Recorder
+from selfinstruct.runs.solving import with_solved_examples
 
 
 def run_design(design: Design, prompter: Prompter, folder: RunFolder, overwrite: bool) -> Results:
@@ -40,6 +41,7 @@ def run_design(design: Design, prompter: Prompter, folder: RunFolder, overwrite:
 
 def _rounds(design: Design, prompter: Prompter, recorder: Recorder, progress: Progress) -> None:
     while assignments := design.next_round(progress):
+        assignments = with_solved_examples(assignments, design, prompter)
         prompter.write_rationales(assignments)
         cells = prompter.cells(assignments)
         recorder.refuse_changed_prompts(assignments, cells)

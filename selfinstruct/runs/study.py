@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from selfinstruct.core.errors import InputError, listed, log
 from selfinstruct.core.files import cache_folder, data_folder
 from selfinstruct.corpus.load import Corpus, fingerprint, load_corpus
 from selfinstruct.corpus.locate import DataSources
@@ -16,6 +17,9 @@ from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.wording import Wordings
 from selfinstruct.runs.options import Options
 from selfinstruct.tasks.base import Task
+
+MAX_REQUESTS = 5_000_000
+MAX_SLICES = 100
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,19 @@ class Study:
         return targets_of(self.loaded)
 
     @cached_property
+    def warnings(self) -> list[str]:
+        """What a reader of its results should know about the experiment itself."""
+        classes = len(self.task.labels)
+        drawn = [variant for variant in self.variants if variant.condition.choose == "random"]
+        few = [variant.name for variant in drawn if 0 < (variant.condition.examples or 0) < classes]
+        if not few:
+            return []
+        return [
+            f"A draw cannot show all {classes} classes in {listed(few)}, and a class that is not shown is seldom "
+            "answered. Use more `examples`, or `choose: similar`."
+        ]
+
+    @cached_property
     def pool_fingerprint(self) -> str:
         return fingerprint(self.corpus.pool)
 
@@ -55,7 +72,28 @@ def open_study(loaded: Loaded, options: Options) -> Study:
     for variant in loaded.grid.variants:
         with loaded.errors_at(variant):
             wordings.of(variant.condition).render("item", corpus.items[0])
-    return Study(loaded, corpus, Pool(corpus.pool, corpus.task.labels), wordings)
+    _check_size(loaded, corpus)
+    study = Study(loaded, corpus, Pool(corpus.pool, corpus.task.labels), wordings)
+    for warning in study.warnings:
+        log.warning("%s", warning)
+    return study
+
+
+def _check_size(loaded: Loaded, corpus: Corpus) -> None:
+    experiment = loaded.experiment
+    samples = sum(variant.condition.samples for variant in loaded.grid.variants)
+    requests = max(1, len(experiment.target)) * samples * len(experiment.seeds) * len(corpus.items)
+    if requests > MAX_REQUESTS:
+        raise InputError(
+            f"{loaded.origin}: targets × conditions × samples × seeds × items come to {requests:,} requests, "
+            f"and the limit is {MAX_REQUESTS:,}. Lower one of them, such as with --limit."
+        )
+    for column in experiment.data.slices:
+        values = {(item.columns or {})[column] for item in corpus.test}
+        if len(values) > MAX_SLICES:
+            raise InputError(
+                f"{loaded.origin}: data.slices: {column!r} has {len(values):,} values, and the limit is {MAX_SLICES}."
+            )
 
 
 def _pool_columns(loaded: Loaded) -> set[str]:

@@ -42,6 +42,7 @@ def agrees(run, summary):
         row[key] == pytest.approx(value, abs=1e-8)
         for row, stored in zip(json.loads(run.render("json")), summary, strict=True)
         for key, value in stored.items()
+        if key != "rationale_length"  # the first release measured it before the template
     )
 
 

@@ -1,7 +1,7 @@
 """The search as a design: rounds of halving on the development split, then the test of its winner."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from selfinstruct.analysis.grading import Grader
@@ -56,6 +56,9 @@ class Halving(Design):
         if not self.race.is_over:
             return [self._trial(number) for number in self.race.field()]
         return [self._with_winner(each) for each in self.test.next_round(progress.on_test_items())]
+
+    def redrawn(self, assignment: Assignment, without: Collection[str]) -> Assignment:
+        return self.test.redrawn(assignment, without)
 
     def settings(self) -> Json:
         changed = self.search.model_dump(exclude_defaults=True)

@@ -1,29 +1,48 @@
-"""The three conditions that meet the test split."""
+"""The conditions that meet the test split."""
 
 from dataclasses import replace
 
 from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.core.rows import Json
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.grid import Grid, Variant
 from selfinstruct.experiment.load import Loaded
 
-_UNSEARCHABLE = ("corrupt", "compress", "samples")
+_UNSEARCHABLE = ("corrupt", "compress", "samples", "choose", "helper_sees", "decide")
+_HELPER_KEYS = ("rationale", "helper", "helper_sees", "detail", "max_words")
 
 
 def with_finalists(loaded: Loaded) -> Loaded:
     """The experiment with its conditions replaced. `searched` is the last."""
     if len(loaded.experiment.target) > 1:
         raise InputError(f"{loaded.origin}: a search fits a prompt to one target. Choose one with --target.")
-    base = _base(loaded).model_dump(exclude_unset=True, exclude={"baseline", "optional"})
-    bare = {key: value for key, value in base.items() if key not in ("rationale", "helper", "detail", "max_words")}
-    conditions = {"no-rationale": bare, "unsearched": base, "searched": base}
+    name = _searched_name(loaded)
+    own = {variant.name: _settings(variant.condition) for variant in loaded.grid.variants}
+    bare = {key: value for key, value in own[name].items() if key not in _HELPER_KEYS}
+    conditions = {"no-rationale": bare, "unsearched": own[name], "searched": own[name]}
+    contrasts = [("searched", "no-rationale")]
+    baseline = loaded.grid.baselines.get(name)
+    if baseline and _essence(own[baseline]) not in map(_essence, conditions.values()):
+        title = f"{baseline} (baseline)" if baseline in conditions else baseline
+        conditions = {title: own[baseline], **conditions}
+        contrasts.append(("searched", title))
     variants = [Variant(name, name, {}, Condition.model_validate(settings)) for name, settings in conditions.items()]
-    grid = Grid(variants, {"searched": "unsearched"}, [("searched", "no-rationale")])
-    changes = {"conditions": conditions, "baseline": "unsearched", "contrasts": grid.contrasts, "published": {}}
+    grid = Grid(variants, {"searched": "unsearched"}, contrasts)
+    changes = {"conditions": conditions, "baseline": "unsearched", "contrasts": contrasts, "published": {}}
     return replace(loaded, experiment=loaded.experiment.model_copy(update=changes), grid=grid)
 
 
-def _base(loaded: Loaded) -> Condition:
+def _settings(condition: Condition) -> Json:
+    return condition.model_dump(exclude_unset=True, exclude={"baseline"})
+
+
+def _essence(settings: Json) -> tuple[Json, int]:
+    """What is equal for two conditions that send the same prompts."""
+    condition = Condition.model_validate(settings)
+    return condition.model_dump(exclude={"shots", "optional"}), condition.size
+
+
+def _searched_name(loaded: Loaded) -> str:
     conditions = {variant.name: variant.condition for variant in loaded.grid.variants}
     searchable = [name for name, condition in conditions.items() if not _obstacle(condition)]
     name = loaded.experiment.search.condition or next(iter(searchable), None)
@@ -39,7 +58,7 @@ def _base(loaded: Loaded) -> Condition:
     obstacle = _obstacle(conditions[name])
     if obstacle:
         raise InputError(f"{loaded.origin}: search.condition: {name} cannot be searched, as it {obstacle}.")
-    return conditions[name]
+    return name
 
 
 def _obstacle(condition: Condition) -> str | None:

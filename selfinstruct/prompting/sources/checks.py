@@ -54,6 +54,12 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
     return Checked(rationale, None)
 
 
+def is_solved(completion: Completion, example: Example, task: Task) -> bool:
+    """Whether a helper that was not told the label reached it."""
+    answer = task.read_response(completion.text, example.options, completion.finish_reason).stated
+    return answer is not None and task.is_right(answer.label, example.label)
+
+
 def without_answers(text: str, example: Example, task: Task) -> str:
     """The reasons alone: a cleaned text, without any statement of the answer, even in its middle."""
     text = _cleaned(text, example, task)

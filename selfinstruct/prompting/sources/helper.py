@@ -1,4 +1,4 @@
-"""Rationales that a helper model writes, given each demonstration's label."""
+"""Rationales that a helper model writes, told each demonstration's label or left to find it."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,7 +13,7 @@ from selfinstruct.prompting.wording import Wording
 
 
 def brief_for(loaded: Loaded, wording: Wording, condition: Condition) -> Brief:
-    return Brief(helper_of(loaded, condition), wording, condition.detail, condition.max_words)
+    return Brief(helper_of(loaded, condition), wording, condition.detail, condition.max_words, condition.solves)
 
 
 class Helper(RationaleSource):
@@ -26,6 +26,10 @@ class Helper(RationaleSource):
     @property
     def name(self) -> str:
         return f"helper {self.brief.helper.title}"
+
+    @property
+    def solves(self) -> bool:
+        return self.context.condition.solves
 
     def order(self, examples: Sequence[Example]) -> None:
         for example in examples:

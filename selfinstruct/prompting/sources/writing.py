@@ -12,10 +12,11 @@ from selfinstruct.experiment.model import Generation, Model
 from selfinstruct.models.backend import Backend
 from selfinstruct.models.completer import Completer, Exchange
 from selfinstruct.prompting.layout import Layout
-from selfinstruct.prompting.sources.checks import check
+from selfinstruct.prompting.sources.checks import check, is_solved
 from selfinstruct.prompting.wording import Wording
 
 _MAX_TOKENS = {"one-sentence": 160, "detailed": 400}
+_RETRY_TEMPERATURE = 0.7
 _SAMPLING_SEED = 0  # a demonstration has one rationale, whichever seed drew it
 
 
@@ -27,11 +28,12 @@ class Brief:
     wording: Wording
     detail: str
     max_words: int | None
+    solves: bool = False  # it is not told the label
     candidate: int | None = None  # a search asks for further rationales, each a sample of its own
 
     @cached_property
     def key(self) -> tuple[object, ...]:
-        return self.helper.model_dump_json(), self.wording, self.detail, self.max_words, self.candidate
+        return self.helper.model_dump_json(), self.wording, self.detail, self.max_words, self.solves, self.candidate
 
 
 @dataclass(eq=False)
@@ -54,17 +56,25 @@ class RationaleJob:
     def request(self, models: Completer) -> Request:
         brief = self.brief
         layout = Layout(brief.wording, models.backend(brief.helper).format())
-        text = brief.wording.render(
-            "helper",
-            self.example,
-            label=brief.wording.task.shown_label(self.example.label),
-            detail=brief.detail,
-            max_words=brief.max_words,
-            attempt=len(self.attempts) + 1,
-            fault=self.fault,
-        )
-        generation = Generation(max_tokens=_MAX_TOKENS[brief.detail]).overridden_by(brief.helper.generation)
-        sampling = generation.sampling(_SAMPLING_SEED, layout.default_stop(self.example), brief.candidate or 0)
+        generation = Generation(max_tokens=_MAX_TOKENS["detailed" if brief.solves else brief.detail])
+        generation = generation.overridden_by(brief.helper.generation)
+        sample = brief.candidate or 0
+        if brief.solves:  # a retry must give no hint, so it samples in place of rewording
+            text = brief.wording.render("solver", self.example, max_words=brief.max_words)
+            sample = len(self.attempts)
+            if sample and not generation.temperature:
+                generation = generation.overridden_by(Generation(temperature=_RETRY_TEMPERATURE))
+        else:
+            text = brief.wording.render(
+                "helper",
+                self.example,
+                label=brief.wording.task.shown_label(self.example.label),
+                detail=brief.detail,
+                max_words=brief.max_words,
+                attempt=len(self.attempts) + 1,
+                fault=self.fault,
+            )
+        sampling = generation.sampling(_SAMPLING_SEED, layout.default_stop(self.example), sample)
         return Request(layout.question(text), sampling)
 
 
@@ -88,9 +98,17 @@ class RationaleWriter:
     def failed(self) -> list[RationaleJob]:
         return [job for job in self.jobs if job.problem]
 
+    @property
+    def unsolved(self) -> set[str]:
+        """The keys of the examples that a helper was to solve, and did not."""
+        return {job.example.key for job in self.failed if job.brief.solves and not job.request_failed}
+
     def job(self, brief: Brief, example: Example) -> RationaleJob:
         """The job for this rationale, which is queued if it is new."""
-        return self._jobs.setdefault((brief.key, example.id), RationaleJob(brief, example))
+        key = brief.key, example.id
+        if key not in self._jobs:
+            self._jobs[key] = RationaleJob(brief, example)
+        return self._jobs[key]
 
     def write(self, models: Completer, cached_only: bool = False) -> None:
         """Settle every waiting job."""
@@ -110,7 +128,9 @@ class RationaleWriter:
         failed = self.failed
         cases = "; ".join(f"that of {job.example.id} {job.problem}" for job in failed[:3])
         text = f"{counted(len(failed), 'helper rationale')}: {cases}."
-        if any(job.fault for job in failed):
+        if self.unsolved:
+            text += " The helper solved too few of the pool. Use a stronger --helper, or raise helper_attempts."
+        elif any(job.fault for job in failed):
             text += (
                 f" The helper had {counted(self.attempts, 'attempt')} at each. Use a stronger --helper, raise "
                 "helper_attempts, or accept its rationales as they are with --set helper_checks=false."
@@ -147,17 +167,20 @@ class RationaleWriter:
         brief = job.brief
         result = check(outcome, job.example, brief.wording.task, brief.max_words)
         job.fault = result.fault
+        is_unsolved = brief.solves and not is_solved(outcome, job.example, brief.wording.task)
+        if is_unsolved and result.fault != "cut off":
+            job.fault = "not solved"
         job.attempts.append(
             HelperRow(
                 helper=brief.helper.title,
                 id=job.example.id,
                 attempt=len(job.attempts) + 1,
                 prompt=exchange.request.prompt.text,
-                fault=result.fault,
+                fault=job.fault,
                 completion=outcome,
                 key=exchange.key,
                 candidate=brief.candidate,
             )
         )
-        if not (self.checked and result.fault):
+        if not (is_unsolved or (self.checked and result.fault)):
             job.rationale = result.rationale

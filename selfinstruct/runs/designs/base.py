@@ -1,7 +1,7 @@
 """What a design is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import Json, RunRecord
@@ -22,6 +22,10 @@ class Design(ABC):
     @abstractmethod
     def next_round(self, progress: Progress) -> list[Assignment]:
         """What to ask next, given the answers so far. An empty list ends the run."""
+
+    @abstractmethod
+    def redrawn(self, assignment: Assignment, without: Collection[str]) -> Assignment:
+        """The assignment with other examples in the place of those with a key in `without`, where there are any."""
 
     def begin(self, prompter: Prompter, earlier: RunRecord | None, overwrite: bool) -> None:  # noqa: B027
         """Called before the first round, with the run that the folder holds, which is carried on or overwritten."""

@@ -1,7 +1,7 @@
 """Blocks: the test items are dealt into small groups, and each group gets its own draw of demonstrations."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.hashing import stable_hash
@@ -34,9 +34,9 @@ class Blocks(DrawnDesign):
                 draws.append(Draw(position * numbers_in_a_pass + index, seed, stable_hash("block", seed, index), block))
         super().__init__(study, study.pool.capped(spec.pool) if spec.pool else study.pool, items, draws)
 
-    def draw_examples(self, condition: Condition, draw: Draw) -> list[Example]:
+    def draw_examples(self, condition: Condition, draw: Draw, without: Collection[str]) -> list[Example]:
         try:
-            return self.pool.sample(condition, draw.demo_seed)
+            return self.pool.sample(condition, draw.demo_seed, without)
         except InputError as error:
             if self.spec.pool:
                 raise InputError(f"{error} `design.pool` caps the pool at {self.spec.pool:,} rows.") from error
@@ -59,7 +59,7 @@ class Blocks(DrawnDesign):
             reached[target][name] = Reach(
                 draw=max(draw.number for draw in draws),
                 items=sum(len(draw.items) for draw in draws),
-                blocks=len(draws),
+                blocks=len({draw.number for draw in draws}),
                 left_out=left_out[target, name],
             )
         pool = len(self.pool.examples) if self.spec.pool else None

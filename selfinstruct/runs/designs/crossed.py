@@ -1,6 +1,7 @@
 """The study's design: each seed draws demonstrations, and each draw meets every item."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from scipy import special
 
@@ -23,8 +24,8 @@ class Crossed(DrawnDesign):
         super().__init__(study, study.pool, items, draws)
         _warn_of_lopsided_head(study.corpus)
 
-    def draw_examples(self, condition: Condition, draw: Draw) -> list[Example]:
-        return self.pool.draw(condition, draw.demo_seed)
+    def draw_examples(self, condition: Condition, draw: Draw, without: Collection[str]) -> list[Example]:
+        return self.pool.draw(condition, draw.demo_seed, without)
 
 
 def _warn_of_lopsided_head(corpus: Corpus) -> None:

@@ -1,0 +1,44 @@
+"""What a condition costs for each item: tokens, money and waiting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from selfinstruct.analysis.measures import mean
+from selfinstruct.core.manifest import StoredModel
+from selfinstruct.core.types import Completion
+from selfinstruct.experiment.model import Model
+from selfinstruct.models.budget import cost
+
+
+@dataclass(frozen=True, slots=True)
+class Costs:
+    """Each is None where the backend gave no counts or times, or the model has no price."""
+
+    prompt_tokens: float | None
+    cost_per_1000: float | None
+    latency_p50: float | None
+    latency_p95: float | None
+
+
+def costs_of(completions: Sequence[Completion], samples: int, target: StoredModel) -> Costs:
+    """A vote pays for all its `samples`."""
+    model = Model.model_validate({"model": "priced", "backend": "openai", "price": target.price, "batch": target.batch})
+    one_request = mean(price_of(completion, model) for completion in completions)
+    seconds = list(filter(None, (getattr(completion, "seconds", None) for completion in completions)))
+    return Costs(
+        prompt_tokens=mean(completion.prompt_tokens for completion in completions),
+        cost_per_1000=None if one_request is None else 1000 * samples * one_request,
+        latency_p50=float(np.percentile(seconds, 50)) if seconds else None,
+        latency_p95=float(np.percentile(seconds, 95)) if seconds else None,
+    )
+
+
+def price_of(completion: Completion, model: Model) -> float | None:
+    if not model.price or completion.prompt_tokens is None or completion.completion_tokens is None:
+        return None
+    cached = completion.cached_tokens or 0
+    return cost(
+        model, completion.prompt_tokens, cached, completion.completion_tokens, completion.cache_write_tokens or 0
+    )

@@ -1,0 +1,102 @@
+"""For each item, the pool's most similar rows."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from selfinstruct.core.errors import InputError, first_line
+from selfinstruct.core.types import Example
+from selfinstruct.experiment.condition import Condition
+from selfinstruct.prompting.pool import Pool
+
+_SIMILARITIES_AT_ONCE = 5_000_000
+_EMBEDDED_AT_ONCE = 64
+
+
+class Retriever:
+    """Ranks by the cosine of TF-IDF vectors, or of a named model's embeddings."""
+
+    def __init__(self, pool: Pool, model: str | None) -> None:
+        self.pool = pool
+        self.rows = sorted(pool.examples, key=lambda row: row.key)  # so that ties do not follow the file's order
+        self._vectorizer = _Embedder(model) if model else _tf_idf()
+        self._labels = np.array([row.label for row in self.rows])
+        self._clusters = np.array([hash(row.cluster) for row in self.rows])
+
+    @cached_property
+    def _vectors(self) -> Any:
+        return self._vectorizer.fit_transform([_text(row) for row in self.rows])
+
+    def nearest(
+        self, items: Sequence[Example], condition: Condition, without: Collection[str] = ()
+    ) -> Iterator[list[Example]]:
+        """Each item's demonstrations, with the most similar last. None is of its cluster, or has a key in `without`."""
+        from sklearn.metrics.pairwise import cosine_similarity
+
+        self.pool.total(condition)
+        by_class = condition.examples is None and self.pool.labels
+        groups = [np.flatnonzero(self._labels == label) for label in by_class or ()] or [np.arange(len(self.rows))]
+        barred = np.array([row.key in without for row in self.rows])
+        vectors = self._vectors
+        step = max(1, _SIMILARITIES_AT_ONCE // len(self.rows))
+        for start in range(0, len(items), step):
+            some = items[start : start + step]
+            similarities = cosine_similarity(self._vectorizer.transform([_text(item) for item in some]), vectors)
+            for item, row in zip(some, similarities, strict=True):
+                row[barred | (self._clusters == hash(item.cluster))] = -np.inf
+                chosen = np.concatenate([_best(row, group, condition.size) for group in groups])
+                if np.isinf(row[chosen]).any():
+                    raise InputError(f"the pool has too few rows to retrieve for {item.id}, outside its own cluster.")
+                yield [self.rows[position] for position in chosen[np.argsort(row[chosen], kind="stable")]]
+
+
+def _best(similarities: NDArray[np.float64], among: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    own = similarities[among]
+    contenders = np.flatnonzero(own >= np.partition(own, -count)[-count])
+    return among[contenders[np.argsort(-own[contenders], kind="stable")[:count]]]
+
+
+def _text(example: Example) -> str:
+    return "\n".join([*example.inputs.values(), *example.options])
+
+
+def _tf_idf() -> Any:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    # A word, or a single character of a script that has no spaces.
+    return TfidfVectorizer(
+        token_pattern=r"[\u2e80-\u9fff\u0e00-\u0eff]|[^\W\u2e80-\u9fff\u0e00-\u0eff]+|\S", sublinear_tf=True
+    )
+
+
+class _Embedder:
+    """An encoder's mean over a text's tokens, with the methods of scikit-learn's vectorizers."""
+
+    def __init__(self, name: str) -> None:
+        from transformers import AutoModel, AutoTokenizer
+
+        try:
+            self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            self.model = AutoModel.from_pretrained(name, trust_remote_code=False, dtype="float32").eval()
+        except Exception as error:  # the hub's client and the loaders raise many unrelated kinds
+            raise InputError(f"{name} cannot be loaded as an embedding model: {first_line(error)}") from error
+        if not self.tokenizer.pad_token:
+            raise InputError(f"{name} is no embedding model. Name one such as sentence-transformers/all-MiniLM-L6-v2.")
+
+    def transform(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        import torch
+
+        means = []
+        for start in range(0, len(texts), _EMBEDDED_AT_ONCE):
+            some = texts[start : start + _EMBEDDED_AT_ONCE]
+            tokens = self.tokenizer(some, padding=True, truncation=True, max_length=512, return_tensors="pt")
+            with torch.inference_mode():
+                states = self.model(**tokens).last_hidden_state
+            mask = tokens["attention_mask"].unsqueeze(-1)
+            means.append(((states * mask).sum(1) / mask.sum(1)).numpy())
+        return np.concatenate(means)
+
+    fit_transform = transform
