@@ -42,7 +42,9 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
     a = run_a._results
     run_b = report(second, scoring=a.rule)
     b = run_b._results
-    item_order = _same_items(run_a, run_b)
+    items_a, items_b = _shared_items(a, b)
+    if not items_a:
+        raise InputError(f"{run_a.path} and {run_b.path} share no test item with the same label, so nothing pairs.")
     seeds = [seed for seed in a.seeds if seed in b.seeds]
     if not seeds:
         raise InputError(f"The runs share no seed ({listed(a.seeds)} against {listed(b.seeds)}), so nothing pairs.")
@@ -50,10 +52,11 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
     margin = a.manifest.experiment.margin
     pairs = {}
     for place_a, place_b in _pairs(a, b):
-        tally_a = _aligned(a, place_a, list(range(len(item_order))), seeds)
-        pairs[place_a, place_b] = _aligned(b, place_b, item_order, seeds), tally_a
+        tally_a = _aligned(a, place_a, items_a, seeds)
+        pairs[place_a, place_b] = _aligned(b, place_b, items_b, seeds), tally_a
+    clusters = [a.board.clusters[row] for row in items_a]
     rows = []
-    for (place_a, place_b), comparison in compare_together(pairs, a.board.clusters, margin / 100).items():
+    for (place_a, place_b), comparison in compare_together(pairs, clusters, margin / 100).items():
         scores_b, scores_a = (tally.headline for tally in pairs[place_a, place_b])
         both = ~np.isnan(scores_a + scores_b)
         means = float(scores_a[both].mean()), float(scores_b[both].mean())
@@ -64,9 +67,14 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
 
     document = _document(rows, margin)
     document.notes.append(
-        f"First: {run_a.path}. Second: {run_b.path}. Paired on {counted(len(item_order), 'item')} and "
+        f"First: {run_a.path}. Second: {run_b.path}. Paired on {counted(len(items_a), 'item')} and "
         f"{counted(len(seeds), 'seed')}, where both have a response; {a.rule} rule."
     )
+    if not len(items_a) == len(a.record.items) == len(b.record.items):
+        document.notes.append(
+            f"They share {counted(len(items_a), 'item')}, of the first's {len(a.record.items):,} and the second's "
+            f"{len(b.record.items):,}. The others are left out."
+        )
     changes = [f"Differs: {change}" for change in differences(_described(a), _described(b))]
     document.notes += changes or ["Their settings agree."]
     if len(seeds) == 1 and not (a.manifest.design and b.manifest.design):
@@ -90,16 +98,18 @@ def _aligned(results: Results, place: Place, items: list[int], seeds: list[int])
     return results.tally(place).part(items, [results.seeds.index(seed) for seed in seeds])
 
 
-def _same_items(first: Run, second: Run) -> list[int]:
-    """The second run's row for each of the first's items. Items are matched by text and label, not by id."""
-    a, b = ([(item.key, item.label) for item in run._results.record.items] for run in (first, second))
-    if sorted(a) != sorted(b):
-        raise InputError(
-            f"The runs' test items differ, so they cannot be paired: {first.path} has {len(a):,}, {second.path} has "
-            f"{len(b):,}, and {len(set(a) & set(b)):,} are in both. Run both with the same data.test and --limit."
-        )
-    pairs = zip(sorted(range(len(a)), key=a.__getitem__), sorted(range(len(b)), key=b.__getitem__), strict=True)
-    return [row for _, row in sorted(pairs)]
+def _shared_items(a: Results, b: Results) -> tuple[list[int], list[int]]:
+    """Each run's rows for the items that both have. Items are matched by text and label, not by id."""
+    unmatched = defaultdict(list)
+    for row, item in enumerate(b.record.items):
+        unmatched[item.key, item.label].append(row)
+    rows_a = []
+    rows_b = []
+    for row, item in enumerate(a.record.items):
+        if unmatched[item.key, item.label]:
+            rows_a.append(row)
+            rows_b.append(unmatched[item.key, item.label].pop(0))
+    return rows_a, rows_b
 
 
 def _pairs(a: Results, b: Results) -> list[tuple[Place, Place]]:

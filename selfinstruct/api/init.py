@@ -84,7 +84,7 @@ def _first_prompt(corpus: Corpus) -> str:
     drawn = Pool(corpus.pool, task.labels).draw(condition, 0)
     demos = [Demonstration(example, task.shown_label(example.label), None, "none") for example in drawn]
     layout = Layout(Wording(task, task.spec.template), "plain")
-    text = layout.prompt(layout.prefix(Phrasing.of(condition), demos), corpus.test[0]).text
+    text = layout.prompt(layout.prefix(Phrasing.of(condition, task), demos), corpus.test[0]).text
     if len(text) > _MOST_PROMPT_CHARACTERS:
         half = _MOST_PROMPT_CHARACTERS // 2
         text = f"{text[:half]}\n[...]\n{text[-half:]}"

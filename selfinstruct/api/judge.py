@@ -53,7 +53,8 @@ def judge_train(
     folder = _judge_folder(out, study.experiment.name)
     if (folder / RECORD).exists() and not overwrite:
         raise InputError(f"{folder} holds a judge already. Choose another --out, or pass --overwrite.")
-    if folder.exists() and (folder.is_file() or {path.name for path in folder.iterdir()} - {RECORD, "classifier"}):
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    if folder.is_file() or (names and (RECORD not in names or names - {RECORD, "classifier"})):
         raise InputError(f"{folder} holds something other than a judge. Choose another --out.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     rated = rated_cases(study, Path(ratings).expanduser()) if ratings else []

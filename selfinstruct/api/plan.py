@@ -86,6 +86,8 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     notes = [f"{name} needs your rationales in {path}, and is left out." for name, path in skipped.items()]
     if unwritten:
         notes.append("Helper rationales that are not written yet are counted at a usual length.")
+    if any(variant.condition.solves for variant in study.variants):
+        notes.append("A helper that solves is also asked for retries and replacements, which are not counted.")
     repeats = sum(row.requests - row.cached - row.to_send for row in rows)
     if repeats:
         notes.append(f"Not sent, since they repeat another: {counted(repeats, 'request')}.")

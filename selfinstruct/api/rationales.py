@@ -1,15 +1,18 @@
 """`rationales`: the helper stage alone, or a sheet for a person."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, counted
+from selfinstruct.core.outputs import refuse_input
 from selfinstruct.core.rows import Json
 from selfinstruct.experiment.condition import RationaleColumn
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.experiment.load import ExperimentSource, Loaded
+from selfinstruct.experiment.rerun import input_files
 from selfinstruct.prompting.demonstrator import Demonstrator
 from selfinstruct.prompting.sources.sheet import write_sheet
 from selfinstruct.prompting.sources.writing import RationaleJob
@@ -57,23 +60,27 @@ def rationales(
     for job in writer.jobs:
         by_kind[f"{job.brief.helper.title}, {job.brief.detail}"].append(job)
     tables = [table(title, jobs, _COLUMNS, text_columns=3) for title, jobs in by_kind.items()]
-    notes = [f"Not written: {writer.failures()}"] if writer.failed else []
+    # An example that was not solved is no fault: a run takes the next one.
+    unwritten = [job for job in writer.failed if job.request_failed or not job.brief.solves]
+    notes = [f"Not written: {writer.failures()}"] if unwritten else []
+    if writer.unsolved:
+        notes.append(f"The helper did not solve {counted(len(writer.unsolved), 'example')}, which a run will replace.")
     result = Rationales([_row(job) for job in writer.jobs], Document(study.experiment.name, tables, notes))
-    result.complete = not writer.failed
+    result.complete = not unwritten
     return result
 
 
 def _row(job: RationaleJob) -> Json:
-    return {
-        "helper": job.brief.helper.title,
-        "detail": job.brief.detail,
-        "id": job.example.id,
-        **job.example.inputs,
+    about = {"helper": job.brief.helper.title, "detail": job.brief.detail, "id": job.example.id}
+    outcome = {
         "label": job.example.label,
         "rationale": job.rationale,
         "attempts": len(job.attempts),
         "problem": job.problem,
     }
+    taken = about.keys() | outcome.keys()
+    inputs = {f"input.{name}" if name in taken else name: text for name, text in job.example.inputs.items()}
+    return about | inputs | outcome
 
 
 def _sheet(design: DrawnDesign, path: Path) -> Rationales:
@@ -82,6 +89,8 @@ def _sheet(design: DrawnDesign, path: Path) -> Rationales:
     readers = [variant for variant in study.variants if _reads(variant, path, study.loaded)]
     draws = [drawn for variant in readers or study.variants for drawn in design.drawn(variant)]
     examples = list({example.id: example for drawn in draws for example in drawn}.values())
+    sheets = {study.loaded.locate(name).resolve() for name in _sheet_names(study.variants)}
+    refuse_input(path, [file for file in input_files(study.loaded) if file.resolve() not in sheets])
     write_sheet(path, study.task, examples)
     note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column."
     if study.experiment.design and not study.experiment.design.pool:
@@ -92,8 +101,10 @@ def _sheet(design: DrawnDesign, path: Path) -> Rationales:
     return Rationales(rows, Document(study.experiment.name, [], [note]))
 
 
+def _sheet_names(variants: Sequence[Variant]) -> list[str]:
+    sources = [variant.condition.rationale for variant in variants]
+    return [source.file for source in sources if isinstance(source, RationaleColumn) and source.file]
+
+
 def _reads(variant: Variant, path: Path, loaded: Loaded) -> bool:
-    source = variant.condition.rationale
-    if not (isinstance(source, RationaleColumn) and source.file):
-        return False
-    return loaded.locate(source.file).resolve() == path.resolve()
+    return any(loaded.locate(name).resolve() == path.resolve() for name in _sheet_names([variant]))

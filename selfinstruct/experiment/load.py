@@ -27,6 +27,7 @@ class Loaded:
 
     experiment: Experiment
     grid: Grid
+    settings: dict[str, Any]  # as they were given, with the overrides
     origin: str
     folder: Path
     typed_by_user: frozenset[str]  # values that came from the caller, not from the file
@@ -90,7 +91,8 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
         raise InputError(f"{_place(error.path, origin, document, overrides)}: {error.cause}") from error
     from_caller = [*overrides.values(), *([source] if isinstance(source, Mapping) else [])]
     typed_by_user = frozenset(_texts(_plain(from_caller)))
-    return Loaded(experiment, grid, origin, path.parent.resolve(), typed_by_user, frames)
+    folder = path.parent / Path(experiment.paths_from or ".").expanduser()
+    return Loaded(experiment, grid, settings, origin, folder.resolve(), typed_by_user, frames)
 
 
 def _find(source: str) -> Path:

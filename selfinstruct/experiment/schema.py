@@ -50,6 +50,8 @@ class Experiment(Section):
     name: Annotated[Text, Field(max_length=200)]
     """The run folder is results/NAME. By default the file's name."""
     description: str = ""
+    paths_from: Text | None = None
+    """The folder at which this file's paths start. By default its own."""
     task: Annotated[TaskSpec, BeforeValidator(TaskSpec.long_form, json_schema_input_type=str | TaskSpec)] = TaskSpec(
         kind="nli"
     )

@@ -1,18 +1,21 @@
 """Ways of reaching a model. Each is imported only when it is chosen."""
 
-import importlib
 import importlib.util
 from pathlib import Path
 
 from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.core.registry import Registry
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.backend import Backend, Permissions
 
-BACKENDS: dict[str, str | type[Backend]] = {
-    "openai": "selfinstruct.models.api.backend:OpenAI",
-    "transformers": "selfinstruct.models.local.transformers:Transformers",
-    "vllm": "selfinstruct.models.local.vllm:Vllm",
-}
+BACKENDS = Registry(
+    "selfinstruct.backends",
+    {
+        "openai": "selfinstruct.models.api.backend:OpenAI",
+        "transformers": "selfinstruct.models.local.transformers:Transformers",
+        "vllm": "selfinstruct.models.local.vllm:Vllm",
+    },
+)
 _REACHED_THROUGH_OPENAI = {"azure", "anthropic", "gemini", "google", "openrouter", "ollama", "llama.cpp", "llamacpp"}
 
 
@@ -31,11 +34,8 @@ def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Bac
         )
     if name not in BACKENDS:
         raise InputError(f"{model.title}: there is no backend {name!r}. {suggest(name, [*BACKENDS, 'auto'])}")
-    entry = BACKENDS[name]
-    if isinstance(entry, str):
-        module, _, attribute = entry.partition(":")
-        entry = getattr(importlib.import_module(module), attribute)
-    return entry(model.model_copy(update={"backend": name}), permissions, cache_dir)
+    backend: type[Backend] = BACKENDS.resolve(name)
+    return backend(model.model_copy(update={"backend": name}), permissions, cache_dir)
 
 
 def _automatic() -> str:

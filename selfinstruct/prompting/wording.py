@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from selfinstruct.core.decoding import read_text
 from selfinstruct.core.errors import InputError, suggest
@@ -16,6 +15,7 @@ from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Example
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.prompting.clause import clause
+from selfinstruct.prompting.sandbox import Sandbox
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
 
@@ -23,20 +23,9 @@ _MAX_TEMPLATE_BYTES = 1_000_000
 _FILE_ENDINGS = (".jinja", ".jinja2", ".j2", ".txt")
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
-
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if operator == "**" or any(isinstance(side, int) and side > 1000 for side in (left, right)):
-            raise jinja2.TemplateError("a template may not use ** or multiply by more than 1,000")
-        return super().call_binop(context, operator, left, right)
-
-
 @cache
-def _environment() -> jinja2.Environment:
-    environment = _Sandbox(
-        loader=jinja2.FileSystemLoader(shipped("prompts")), undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
+def _environment() -> Sandbox:
+    environment = Sandbox(jinja2.FileSystemLoader(shipped("prompts")))
     environment.filters["clause"] = clause
     return environment
 
@@ -73,8 +62,8 @@ class Wording:
             options = dict(zip(LETTERS, example.options, strict=False))
             values = {**example.inputs, "inputs": example.inputs, "options": options, **values}
         try:
-            return self._template.render({**values, **self._constants, "_block": block}).strip()
-        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
+            return _environment().run(self._template, {**values, **self._constants, "_block": block}).strip()
+        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError, RecursionError, MemoryError) as error:
             raise InputError(f"template, block {block!r}: {error}. It may use: {', '.join(values)}.") from error
 
 
@@ -107,4 +96,4 @@ def _extended(parent: jinja2.Template, source: str) -> jinja2.Template:
     body = source if blocks else f"{{% block item %}}{source}{{% endblock %}}"
     name = f"_parent_{digest([source, id(parent)])[:12]}"  # each level needs a name of its own
     environment.globals[name] = parent
-    return environment.from_string(f"{{% extends {name} %}}{body}")
+    return environment.metered(f"{{% extends {name} %}}{body}")

@@ -2,16 +2,19 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.manifest import Manifest, Status
 from selfinstruct.core.rows import DemoRow, ItemRow, JudgedRow, RunRecord
+from selfinstruct.experiment.rerun import rerun_text
 from selfinstruct.runs.cells import Assignment, Cell, Progress
 from selfinstruct.runs.designs.base import Design
-from selfinstruct.runs.folder import DamagedFolder, RunFolder
+from selfinstruct.runs.folder import EXPERIMENT, RunFolder
 from selfinstruct.runs.manifest import describe_run
 from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.resuming import SentPrompts, changed_settings, decisive_settings
 
 _MOST_CHANGES_NAMED = 12
@@ -27,6 +30,9 @@ class Recorder:
         self._judged: list[JudgedRow] = []
         self._sent = SentPrompts([], [])
         self._marked = False
+        loaded = prompter.study.loaded
+        is_rerun = Path(loaded.origin).resolve() == (folder.path / EXPERIMENT).resolve()
+        self._experiment = None if is_rerun else rerun_text(loaded, folder.path)
 
     def take_over(self, overwrite: bool) -> None:
         """Use the responses that the folder holds, and unless it is overwritten, carry its run on."""
@@ -73,7 +79,7 @@ class Recorder:
             errors=errors,
             judged=self._judged,
         )
-        return self.folder.write(record)
+        return self.folder.write(record, self._experiment)
 
     def _in_table_order(self, cells: Sequence[Cell]) -> list[Cell]:
         """The files then come out the same, in whatever rounds the cells were asked."""

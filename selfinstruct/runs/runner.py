@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import RunError, counted, log
+from selfinstruct.experiment.rerun import input_files
 from selfinstruct.runs.cells import Cell, Progress
 from selfinstruct.runs.designs.base import Design
 from selfinstruct.runs.folder import RunFolder
@@ -15,6 +16,7 @@ from selfinstruct.runs.solving import with_solved_examples
 
 def run_design(design: Design, prompter: Prompter, folder: RunFolder, overwrite: bool) -> Results:
     """Run a design into a folder, or carry it on. Whatever stops it, the answers so far are saved."""
+    folder.refuse_others_files(input_files(prompter.study.loaded))
     recorder = Recorder(design, prompter, folder)
     progress = Progress()
     with folder.locked():

@@ -1,6 +1,7 @@
 """One file for each kind of task."""
 
 from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.core.registry import Registry
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import Choice
@@ -9,7 +10,7 @@ from selfinstruct.tasks.math import Math
 from selfinstruct.tasks.nli import Nli
 from selfinstruct.tasks.text import FreeText
 
-TASKS: dict[str, type[Task]] = {"nli": Nli, "math": Math, "classification": Classification, "text": FreeText}
+TASKS = Registry("selfinstruct.tasks", {"nli": Nli, "math": Math, "classification": Classification, "text": FreeText})
 
 
 def register_task(name: str, task: type[Task]) -> None:
@@ -26,7 +27,7 @@ def make_task(spec: TaskSpec) -> Task:
         raise InputError("task.labels: a math task's answers are numbers, so it takes no labels.")
     if spec.labels and TASKS[spec.kind] is FreeText:
         raise InputError("task.labels: a text task's answers are free, so it takes no labels.")
-    task = Choice(spec) if spec.options else TASKS[spec.kind](spec)
+    task: Task = Choice(spec) if spec.options else TASKS.resolve(spec.kind)(spec)
     if spec.descriptions and not task.labels:
         raise InputError("task.descriptions: these describe classes, and this task has none.")
     return task

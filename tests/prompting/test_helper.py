@@ -4,7 +4,7 @@ import selfinstruct
 from selfinstruct import Completion, Example
 from selfinstruct.prompting.sources.checks import check
 from tests.server import completion, is_helper, text_of
-from tests.support import cli, saved, task
+from tests.support import cli, saved, task, write_csv
 
 EXAMPLE = Example("x", {"premise": "A poodle barks.", "hypothesis": "A dog barks."}, "entailment")
 
@@ -89,3 +89,10 @@ def test_conditions_choose_their_helper_detail_and_length(helped, server):
     assert all(
         "two to four sentences" in text_of(body) and "at most 9 words" in text_of(body) for body in server.requests
     )
+
+
+def test_an_input_may_have_the_name_of_one_of_our_columns(helped):
+    rows = [{"problem": f"What is {n} + 1?", "answer": n + 1} for n in range(20)]
+    helped |= {"task": {"kind": "math", "inputs": ["problem"]}, "data": {"source": write_csv("sums.csv", rows)}}
+    written = selfinstruct.rationales(helped)
+    assert written.complete and written.summary["input.problem"][0] in written.render("md")

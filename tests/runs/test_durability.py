@@ -110,7 +110,7 @@ def test_a_failed_write_leaves_the_old_run_whole(experiment, monkeypatch):
             raise OSError(28, "No space left on device")
         write(path, lines)
 
-    monkeypatch.setattr("selfinstruct.runs.folder.write_lines", failing)
+    monkeypatch.setattr("selfinstruct.core.directory.write_lines", failing)
     with pytest.raises(selfinstruct.RunError, match="No space left"):
         selfinstruct.run(experiment)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
@@ -128,7 +128,7 @@ def test_a_damaged_cache_is_set_aside_and_the_folder_is_enough(experiment, serve
 
 def test_a_damaged_folder_is_named_and_can_be_rebuilt(experiment, server):
     responses = selfinstruct.run(experiment).path / "responses.jsonl"
-    responses.write_bytes(responses.read_bytes()[:-30])
+    responses.write_bytes(responses.read_bytes()[:-30] + b"\n")
     with pytest.raises(InputError, match=r"responses\.jsonl, line 24.*--overwrite"):
         selfinstruct.run(experiment)
     assert selfinstruct.run(experiment, overwrite=True).complete and len(server.requests) == 24

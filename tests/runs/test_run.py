@@ -119,8 +119,12 @@ def test_compare_pairs_runs_and_names_what_differs(experiment, server):
         and "none beats the first run" in comparison.render()
     )
     assert list(selfinstruct.compare("a", "a").summary.p_value) == [1, 1]
-    with pytest.raises(InputError, match=r"items differ.* 60, .* 9, and 9 are in both"):
-        selfinstruct.compare("a", selfinstruct.run(experiment, out="c", limit=9))
+    partly = selfinstruct.compare("a", selfinstruct.run(experiment, out="c", limit=9))
+    assert list(partly.summary.n_paired) == [9, 9] and list(partly.summary.delta) == [0, 0]
+    assert "share 9 items, of the first's 60 and the second's 9" in partly.render("md")
+    write_csv("test.csv", pairs(9, "other"))
+    with pytest.raises(InputError, match="share no test item"):
+        selfinstruct.compare("a", selfinstruct.run(experiment, out="d"))
 
 
 def test_exit_codes_and_tracebacks(experiment):

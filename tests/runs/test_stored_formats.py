@@ -16,7 +16,7 @@ from selfinstruct.methods.judge import judge, quality
 from selfinstruct.methods.judge.cases import Case
 from selfinstruct.methods.judge.reader import Impression
 from selfinstruct.models import cache
-from selfinstruct.runs import folder
+from selfinstruct.runs import reading
 
 STORED = Path(__file__).parent.with_name("stored")
 
@@ -25,7 +25,7 @@ def test_the_current_versions_have_a_sample():
     runs = {json.loads(path.read_text())["format_version"] for path in STORED.glob("*/run/manifest.json")}
     dumps = "".join(path.read_text() for path in STORED.glob("*/cache.sql"))
     caches = {int(version) for version in re.findall(r"PRAGMA user_version ?= ?(\d+)", dumps)}
-    assert runs == set(range(1, folder.FORMAT_VERSION + 1))
+    assert runs == set(range(1, reading.FORMAT_VERSION + 1))
     assert caches == set(range(1, cache.FORMAT_VERSION + 1))
 
 

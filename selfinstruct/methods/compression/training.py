@@ -84,7 +84,10 @@ def _learn(teacher: Teacher, lesson: Lesson, student: Soft, optimizer: torch.opt
     prefix, target = teacher.consult(lesson)
     loss: Any = divergence(target, student.logits(prefix, lesson.branches, lesson.scored)) / len(lesson.scored)
     if not math.isfinite(loss.item()):
-        raise RunError("Training diverged. Lower `training.rate`, or set the target's `dtype` to float32 or bfloat16.")
+        raise RunError(
+            "Training diverged. Lower `training.gist.rate` or `training.soft.rate`, or set the target's `dtype` to "
+            "float32 or bfloat16."
+        )
     optimizer.zero_grad()
     loss.backward()
     torch.nn.utils.clip_grad_norm_(student.weights().values(), 1.0)

@@ -60,7 +60,7 @@ class RationaleJob:
         generation = generation.overridden_by(brief.helper.generation)
         sample = brief.candidate or 0
         if brief.solves:  # a retry must give no hint, so it samples in place of rewording
-            text = brief.wording.render("solver", self.example, max_words=brief.max_words)
+            text = brief.wording.render("solver", self.example, instruction=None, max_words=brief.max_words)
             sample = len(self.attempts)
             if sample and not generation.temperature:
                 generation = generation.overridden_by(Generation(temperature=_RETRY_TEMPERATURE))
