@@ -1,6 +1,6 @@
 """`score`: both rules, on responses made anywhere."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,18 +9,20 @@ from selfinstruct.analysis.measures import answer_measures, text_measures
 from selfinstruct.api.data import TaskName, described_task, sources_for
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
-from selfinstruct.core.files import json_lines, replacing, write_lines
 from selfinstruct.core.rows import as_json
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Completion, FinishReason
 from selfinstruct.corpus.examples import label_reader, options_reader
 from selfinstruct.corpus.load import resolve_task
 from selfinstruct.corpus.tables.table import Table
+from selfinstruct.corpus.tables.writing import OutputTable, write_json_lines
 from selfinstruct.reports.tables import Document, TextTable, number, percent
 
 if TYPE_CHECKING:
     import pandas
 
+_MOST_ANSWERS_SHOWN = 20
+_ADDED = ("predicted", "predicted_last_word")
 # What providers call the ways in which a response does not end by itself.
 _FINISH_REASONS: dict[str, FinishReason] = {
     "length": "length",
@@ -54,7 +56,10 @@ def score(
     """Score the rows of a file or a DataFrame.
 
     `response` and `label` name its columns, where they are called otherwise. A column `finish_reason` is used too.
+    Without labels, the answers are read and counted.
     """
+    inputs = [Path(given).expanduser() for given in (source, task) if isinstance(given, str | Path)]
+    file = OutputTable(out, inputs, fallback=write_json_lines) if out else None
     sources, name = sources_for(source, None, None)
     spec, drop_labels = described_task(task)
     response = response or "response"
@@ -64,12 +69,14 @@ def score(
     label_names = scorer.column_names("label")
     table = sources.open(name, [response, *label_names])
     response_column = table.require([response], "Name the column of responses with `--response`.")
-    label_column = table.require(label_names, "Name the column of right answers with `--label`.")
+    label_column = table.find(label_names)
+    if label:
+        label_column = table.require(label_names, "Name the column of right answers with `--label`.")
     if response_column == label_column:
         raise InputError(f"{table.origin}: {label_column!r} cannot hold both the responses and the right answers.")
     ending_column = table.find(["finish_reason"])
     read_options = options_reader(table, scorer)
-    read_label = label_reader(table, scorer, label_column, drop_labels)
+    read_label = label_reader(table, scorer, label_column, drop_labels) if label_column else None
 
     grader = Grader(scorer, "stated")
     written = []
@@ -84,7 +91,9 @@ def score(
         options = read_options(line, row)
         found = grader.extract(completion, options)
         written.append(row | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
-        gold = read_label(line, table.text(line, row, label_column), options)
+        gold = None
+        if read_label and label_column:
+            gold = read_label(line, table.text(line, row, label_column), options)
         # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
         has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"
         if gold is None:
@@ -94,16 +103,39 @@ def score(
         else:
             completions.append(completion)
             grades.append(grader.grade(found, gold))
-    if not grades:
+    if not written:
+        raise InputError(f"{table.origin}: it has no rows.")
+    if not grades and "no response" in left_out:
         raise InputError(f"{table.origin}: no row has both a response and a label.")
-    if out:
-        with replacing(Path(out).expanduser()) as draft:
-            write_lines(draft, json_lines(written))
+    if file:
+        columns = dict.fromkeys(column for row in written for column in row if column not in _ADDED)
+        file.write([*columns, *_ADDED], written)
+    if not grades:
+        return _without_labels(name, written, table)
 
     measures = {"n": len(grades), **as_json(answer_measures(grades, bool(scorer.labels)))}
     measures |= as_json(text_measures(completions, grades))
     result = ScoredFile([measures], Document(name, [_rules(measures, table)], _notes(measures, left_out, table)))
     result._scored = written
+    return result
+
+
+def _without_labels(name: str, rows: Rows, table: Table) -> ScoredFile:
+    """How often each answer is given, where there is nothing to hold it against."""
+    answers = Counter(row["predicted"] for row in rows)
+    unanswered = answers.pop(None, 0)
+    measures = {
+        "n": len(rows),
+        "accuracy": None,
+        "unanswered": unanswered,
+        "unanswered_last_word": sum(row["predicted_last_word"] is None for row in rows),
+    }
+    counts = [[shortened(answer, 40), number(count)] for answer, count in answers.most_common(_MOST_ANSWERS_SHOWN)]
+    title = f"{table.origin}: {counted(len(rows), 'response')}"
+    shown = TextTable(title, ["stated answer", "rows"], [*counts, ["(unanswered)", number(unanswered)]])
+    note = "No row has a label, so there is no accuracy. If the labels are there, name their column with `--label`."
+    result = ScoredFile([measures], Document(name, [shown], [note]))
+    result._scored = rows
     return result
 
 

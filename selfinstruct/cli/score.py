@@ -11,11 +11,11 @@ from selfinstruct.cli.output import show
 
 
 def score(
-    file: Annotated[Path, Argument(help="A table with a column of responses and one of labels.")],
+    file: Annotated[Path, Argument(help="A table with a column of responses and any labels.")],
     task: flags.Task = None,
     response: Annotated[str | None, Option(metavar="COLUMN", help="The column of responses.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its predictions.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its answers.")] = None,
     format: flags.Format = "table",
 ) -> None:
     """Score responses that were made anywhere, under both rules."""

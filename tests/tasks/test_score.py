@@ -16,7 +16,11 @@ def test_the_columns_can_be_named():
 
 @pytest.mark.parametrize(
     ("columns", "message"),
-    [({}, "--response"), ({"response": "said"}, "--label"), ({"response": "said", "label": "Said"}, "both")],
+    [
+        ({}, "--response"),
+        ({"response": "said", "label": "truth"}, "--label"),
+        ({"response": "said", "label": "Said"}, "both"),
+    ],
 )
 def test_a_wrong_column_is_refused_with_advice(columns, message):
     with pytest.raises(selfinstruct.InputError, match=message):

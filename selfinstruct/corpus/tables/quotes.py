@@ -25,7 +25,7 @@ def tab_rows(lines: Iterator[str], sample: list[str]) -> Iterator[GridRow]:
     number = 1
     while line := (ahead.popleft() if ahead else next(lines, "")):
         if '"' not in line:
-            yield number, line.split("\t")
+            yield number, line.removesuffix("\n").split("\t")
             number += 1
             continue
         ahead.extend(itertools.islice(lines, _MOST_LINES_IN_A_CELL - len(ahead)))
