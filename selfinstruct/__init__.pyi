@@ -8,6 +8,7 @@ from .api.init import init as init
 from .api.judge import judge_score as judge_score
 from .api.judge import judge_train as judge_train
 from .api.plan import plan as plan
+from .api.predict import predict as predict
 from .api.rationales import rationales as rationales
 from .api.run import Run as Run
 from .api.run import report as report

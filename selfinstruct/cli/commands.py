@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import selfinstruct
-from selfinstruct.cli import data, experiments, flags, results, score
+from selfinstruct.cli import data, experiments, flags, predict, results, score
 from selfinstruct.cli.output import show
 from selfinstruct.cli.training import gist, judge
 
@@ -27,6 +27,7 @@ app.command()(experiments.rationales)
 app.command()(results.report)
 app.command()(results.compare)
 app.command()(results.export)
+app.command()(predict.predict)
 app.command()(score.score)
 app.command()(data.data)
 app.command()(data.init)

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from selfinstruct.core.types import Completion
 
 FORMAT_VERSION = 1
 _KEYS_IN_A_QUERY = 500
+_FIELDS = [field.name for field in fields(Completion)]
 _ROW = "CAST(completion AS BLOB)"  # as text, one bad byte would fail the whole query
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 def _as_json(completion: Completion) -> str:
     """Fields that the first release lacks are written only where they are set, so that it can read the rest."""
-    stored = asdict(completion)
+    stored = {name: getattr(completion, name) for name in _FIELDS}  # `asdict` would copy each, slowly
     if completion.cache_write_tokens is None:
         del stored["cache_write_tokens"]
     if not completion.notes:

@@ -3,10 +3,11 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import GeneratorType, TracebackType
-from typing import Self, TypeVar
+from typing import Never, Self, TypeVar
 
 from tqdm import tqdm
 
@@ -63,6 +64,7 @@ class Completer:
         self.cache = Cache(cache_dir)
         self.spending = Spending(budget)
         self.usage = Usage()
+        self.bar: tqdm[Never] | None = None  # for a caller whose work takes many calls; else each has its own
         self._completions: dict[str, Completion] = {}
         self._backends: dict[str, Backend] = {}
         self._counted: set[str] = set()
@@ -155,6 +157,10 @@ class Completer:
                 pause = min(_LONGEST_PAUSE_SECONDS, 2 * pause + 0.02)
                 time.sleep(pause)
 
+    def forget(self) -> None:
+        """Free the completions so far. The cache has them, and the budget still counts them."""
+        self._completions.clear()
+
     def hold(self, backend: B) -> B:
         """Give this backend the memory, for work other than completing."""
         self._engine(backend)
@@ -194,7 +200,7 @@ class Completer:
         started = time.monotonic()
         outcomes = engine.generate([group[0].request for group in groups])
         try:
-            with tqdm(total=len(groups), desc=title, unit="req", smoothing=0.05, mininterval=0.5) as bar:
+            with progress_bar(len(groups), title) if self.bar is None else nullcontext(self.bar) as bar:
                 for index, outcome in _checked(outcomes, model):
                     self._store(model, groups[index], outcome)
                     arrived += 1
@@ -245,6 +251,10 @@ class Completer:
         if key not in self._counted:
             self._counted.add(key)
             self.spending.add(model, request, self._completions[key])
+
+
+def progress_bar(requests: int, title: str) -> "tqdm[Never]":
+    return tqdm(total=requests, desc=title, unit="req", smoothing=0.05, mininterval=0.5)
 
 
 def _pass_on_notes(completion: Completion, backend: Backend) -> None:

@@ -1,0 +1,148 @@
+"""`predict`: label new rows with a run's prompt."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+
+from selfinstruct.api.data import sources_for
+from selfinstruct.api.run import Run, find_folder
+from selfinstruct.core.errors import RunError, counted, log, suggest
+from selfinstruct.core.rows import Json
+from selfinstruct.corpus.tables.writing import OutputTable
+from selfinstruct.corpus.unlabelled import NewRows
+from selfinstruct.experiment.load import parse_overrides
+from selfinstruct.runs.options import Options, open_models
+from selfinstruct.runs.predicting import Predictor
+from selfinstruct.runs.run_prompt import pick_prompt
+from selfinstruct.runs.stored_models import check_same_model, stored_target
+
+if TYPE_CHECKING:
+    import pandas
+
+_ADDED = ("predicted", "response")
+
+
+class PredictOptions(TypedDict, total=False):
+    """Each is the flag of the same name."""
+
+    condition: str | None
+    target: str | None
+    draw: int | None
+    cache_dir: str | Path | None
+    set: Mapping[str, Any] | Sequence[str] | None
+    allow_host: str | Sequence[str] | None
+    trust_remote_code: bool
+    workers: int | None
+    ray_address: str | None
+
+
+def predict(
+    run: str | Path | Run, source: Any, *, out: str | Path | None = None, **options: Unpack[PredictOptions]
+) -> "pandas.DataFrame":
+    """The rows of a file or a DataFrame, with `predicted` and `response`. `out` saves them too.
+
+    The result's `attrs` name the prompt, and list the lines that were `skipped`, `unanswered` or `failed`.
+    """
+    import pandas
+
+    file = OutputTable(out, _files(source)) if out else None
+    with _opened(run, source, options) as job, closing(job.records()) as stream:
+        records = list(stream)
+    if file:
+        file.write(job.columns, records)
+    if isinstance(source, pandas.DataFrame):  # its index and types stay
+        result = source.rename(columns=job.renamed)
+        for column in _ADDED:
+            result[column] = [record[column] for record in records]
+    else:
+        result = pandas.DataFrame(records, columns=job.columns)
+    first = job.predictor.chosen.response
+    result.attrs = {"condition": first.condition, "target": first.target, "draw": first.draw}
+    result.attrs |= job.predictor.gaps.lines()
+    for sentence in job.predictor.gaps.sentences(job.rows.unit):
+        log.warning("%s", sentence)
+    return result
+
+
+def predict_into(run: Path, source: str, out: Path, **options: Unpack[PredictOptions]) -> "Job":
+    """`predict` for the command line: each row goes to the file, and none stays in memory."""
+    file = OutputTable(out, _files(source))
+    with _opened(run, source, options) as job, closing(job.records()) as stream:
+        file.write(job.columns, stream)
+    return job
+
+
+@dataclass
+class Job:
+    """Rows, and what labels them."""
+
+    rows: NewRows
+    predictor: Predictor
+    renamed: dict[str, str]  # the rows' own columns that have the name of an added one
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.renamed.get(column, column) for column in self.rows.columns] + list(_ADDED)
+
+    def records(self) -> Generator[Json, None, None]:
+        for labelled in self.predictor.label(self.rows):
+            cells = {self.renamed.get(column, column): cell for column, cell in labelled.row.cells.items()}
+            yield cells | {"predicted": labelled.predicted, "response": labelled.response}
+
+    def outcome(self) -> list[str]:
+        gaps = self.predictor.gaps
+        labelled = self.rows.count - sum(map(len, gaps.lines().values()))
+        usage = self.predictor.models.usage
+        work = f"{counted(usage.requests, 'response')} came from the model, and any others from the cache."
+        return [f"Labelled {labelled:,} of {counted(self.rows.count, 'row')}. {work}", *gaps.sentences(self.rows.unit)]
+
+
+@contextmanager
+def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iterator[Job]:
+    """Check the prompt, the rows and the model, all before the first request."""
+    known = sorted(PredictOptions.__optional_keys__)
+    unknown = sorted(options.keys() - known)
+    if unknown:
+        raise TypeError(f"unknown argument {unknown[0]!r}. {suggest(unknown[0], known)}")
+    folder = find_folder(run)
+    record = folder.read()
+    chosen = pick_prompt(record, options.get("condition"), options.get("target"), options.get("draw"))
+    sources, name = sources_for(source, None, options.get("cache_dir"))
+    rows = NewRows(sources, name, chosen.prompt().layout.wording.task)
+    overrides = _overrides(options.get("set"))
+    loaded = stored_target(record.manifest, chosen.response.target, overrides, folder.path)
+    (model,) = loaded.experiment.target
+    with open_models(loaded, cast(Options, options)) as models:
+        check_same_model(record.manifest, chosen.response.target, models.backend(model), overrides)
+        log.info("Using %s.", chosen)
+        try:
+            yield Job(rows, Predictor(chosen, model, models), _renamed(rows))
+        except RunError as error:
+            advice = " Here that is --set budget.tokens=N or budget.money=N." if "`budget`" in str(error) else ""
+            raise RunError(
+                f"{error}{advice} No file was written. The cache has the responses so far, and the command carries on."
+            ) from error
+
+
+def _files(source: Any) -> list[Path]:
+    return [Path(source).expanduser()] if isinstance(source, str | Path) else []
+
+
+def _overrides(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return dict(given)
+    return parse_overrides([given] if isinstance(given, str) else given or ())
+
+
+def _renamed(rows: NewRows) -> dict[str, str]:
+    renamed = {}
+    for column in _ADDED:
+        name = column
+        while name in rows.columns:
+            name = f"input_{name}"
+        if name != column:
+            log.warning("%s has a column %r of its own, which is kept as %r.", rows.origin, column, name)
+            renamed[column] = name
+    return renamed

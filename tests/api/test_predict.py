@@ -1,0 +1,293 @@
+import json
+import shutil
+import sqlite3
+import subprocess
+import tracemalloc
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
+
+import pandas
+import pytest
+
+import selfinstruct
+from selfinstruct import Backend, Completion, InputError, RunError
+from selfinstruct.models import BACKENDS
+from tests.server import LABELS, Server, completion, error, text_of
+from tests.support import COMMAND, ROOT, command_line, pairs, read_rows, wait_until, write_csv
+
+
+def new_rows(count):
+    return [{"note": f"n{row}", "premise": "A new scene.", "hypothesis": f"Guess {row}."} for row in range(count)]
+
+
+def bodies(server):
+    return sorted(json.dumps(body, sort_keys=True) for body in server.requests)
+
+
+@pytest.fixture
+def run(experiment, server):
+    result = selfinstruct.run(experiment, out="run")
+    server.requests.clear()
+    return result
+
+
+@pytest.mark.parametrize("format", ["chat", "plain", "alpaca"])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        {"rationale": "helper", "reminder": "both", "instruction": "Decide."},
+        {"rationale": "dataset", "corrupt": "random-label", "template": "{{ premise }} | {{ hypothesis }}"},
+        {"samples": 3, "system": "Be brief.", "generation": {"max_tokens": 9}},
+        {"prompt": "own.txt"},
+    ],
+    ids=["helper", "own wording", "vote", "own prompt"],
+)
+def test_on_the_test_items_it_sends_the_runs_own_requests(experiment, server, format, condition):
+    Path("own.txt").write_text("Does {premise} imply {hypothesis}?")
+    changes = {"target": server.model(format=format), "conditions": {"only": condition}, "seeds": [7]}
+    run = selfinstruct.run(experiment | changes, out="run")
+    Path("pool.csv").unlink()
+    Path("own.txt").unlink()
+    asked = {json.dumps(body, sort_keys=True) for body in server.requests if "Correct answer:" not in text_of(body)}
+    server.requests.clear()
+
+    cached = selfinstruct.predict("run", "test.csv")
+    assert server.requests == []
+    assert (cached.predicted == cached.label).mean() == pytest.approx(run.summary.accuracy[0])
+
+    afresh = selfinstruct.predict("run", "test.csv", cache_dir="empty")
+    assert bodies(server) == sorted(asked)
+    assert afresh.equals(cached)
+
+
+def test_each_draw_of_a_run_in_blocks_can_be_used(experiment, server):
+    run = selfinstruct.run(experiment | {"design": {"block": 3}}, out="run")
+    responses = run.responses.query("condition == 'dataset' and draw == 2")
+    items = {row["id"]: row["inputs"] for row in read_rows("run/items.jsonl")}
+    server.requests.clear()
+    labelled = selfinstruct.predict(run, pandas.DataFrame(map(items.get, responses.id)), condition="dataset", draw=2)
+    assert server.requests == [] and list(labelled.response) == list(responses.response)
+
+
+@pytest.mark.parametrize("version", ["version-1", "version-2"])
+def test_a_folder_of_the_first_release_serves(version, monkeypatch):
+    shutil.copytree(ROOT / "tests" / "stored" / version, ".", dirs_exist_ok=True)
+    monkeypatch.delattr("selfinstruct.models.api.backend.OpenAI._directly")  # so all must be in the cache
+    Path("cache").mkdir()
+    with closing(sqlite3.connect("cache/completions.sqlite")) as cache:
+        cache.executescript(Path("cache.sql").read_text())
+    for row in selfinstruct.report("run").summary.itertuples():
+        labelled = selfinstruct.predict("run", "test.csv", condition=row.condition)
+        assert labelled.response.notna().all()
+
+
+def test_the_most_accurate_unspoiled_condition_is_the_default(experiment, server, caplog):
+    def answer(body):
+        claim = int(text_of(body).rpartition("Claim ")[2].split()[0])
+        is_right = "Spoiled" in text_of(body) or ("supports it" in text_of(body) and claim < 9)
+        return f"The answer is {LABELS[(claim + (not is_right)) % 3]}."
+
+    server.answer = answer
+    experiment["conditions"]["spoiled"] = {"corrupt": "random-label", "instruction": "Spoiled."}
+    selfinstruct.run(experiment | {"seeds": [4, 5]}, out="run")
+    caplog.set_level("INFO", "selfinstruct")
+    assert selfinstruct.predict("run", "test.csv").attrs["condition"] == "dataset"
+    assert "(75.0%), with draw 0 (seed 4)" in caplog.text
+
+
+def test_a_searchs_winner_is_the_default(experiment, server):
+    experiment["data"]["dev"] = write_csv("dev.csv", pairs(12, "dev"))
+    experiment["conditions"] = {"helper": {"rationale": "helper"}}
+    run = selfinstruct.search(experiment | {"search": {"candidates": 2, "sets": 2, "orders": 1}})
+    labelled = selfinstruct.predict(run, "test.csv")
+    assert list(labelled.response) == list(run.responses.query("condition == 'searched'").response)
+
+
+def test_every_row_comes_back_in_order_and_none_is_guessed(run, server):
+    def answer(body):
+        number = int(text_of(body).rpartition("Guess ")[2].partition(".")[0])
+        odd = {1: "No idea.", 2: error(400), 3: completion(body, "Because", "length")}
+        return odd.get(number, "The answer is neutral.")
+
+    server.answer = answer
+    rows = new_rows(6)
+    rows[4]["premise"] = ""
+    printed = command_line("predict", "run", write_csv("new.csv", rows), "--out", "out.jsonl", exit_code=1)
+    written = read_rows("out.jsonl")
+    assert [{key: row[key] for key in rows[0]} for row in written] == rows
+    assert [row["predicted"] for row in written] == ["neutral", None, None, None, None, "neutral"]
+    assert [row["response"] for row in written[1:5]] == ["No idea.", None, "Because", None]
+    for said in ("2 of 6 rows", "no answer in the response (line 3)", "cut off (line 5)", "blank input (line 6)"):
+        assert said in printed
+    assert "Failed: 1 row" in printed
+
+    server.answer = lambda body: "The answer is entailment."
+    server.requests.clear()
+    command_line("predict", "run", "new.csv", "--out", "out.jsonl")
+    assert len(server.requests) == 1 and read_rows("out.jsonl")[2]["predicted"] == "entailment"
+
+
+def test_a_frame_keeps_its_index_its_types_and_its_own_response(run):
+    frame = pandas.DataFrame(new_rows(3), index=[9, 9, 2]).assign(response="theirs", day=pandas.Timestamp("2024-01-02"))
+    before = frame.copy()
+    labelled = selfinstruct.predict(run, frame, out="out.parquet")
+    assert frame.equals(before)
+    assert labelled.drop(columns=["predicted", "response"]).equals(frame.rename(columns={"response": "input_response"}))
+    assert set(labelled.predicted) <= set(LABELS)
+    assert pandas.read_parquet("out.parquet").to_dict("list") == labelled.to_dict("list")
+
+
+def test_columns_with_one_name_are_all_kept(run):
+    Path("new.csv").write_text("note,premise,note,hypothesis\na,A scene.,b,A claim.\n")
+    assert list(selfinstruct.predict(run, "new.csv").iloc[0])[:4] == ["a", "A scene.", "b", "A claim."]
+
+
+def test_options_are_read_as_in_a_run(server, without_plots):
+    rows = [
+        {"question": f"Which is {row}?", "a": f"x{row}", "b": f"y{row}", "label": "AB"[row % 2]} for row in range(20)
+    ]
+    server.answer = lambda body: "The answer is y3."
+    task = {"inputs": ["question"], "options": ["a", "b"]}
+    data = {"source": write_csv("all.csv", rows)}
+    run = selfinstruct.run({"task": task, "data": data, "target": server.model(), "conditions": {"a": {}}})
+    assert list(selfinstruct.predict(run, pandas.DataFrame(rows[3:4])).predicted) == ["B"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"condition": "datset"}, "Did you mean 'dataset'"),
+        ({"draw": 5}, "--draw 5"),
+        ({"out": "out.doc"}, r"\.xlsx"),
+        ({"out": "new.csv"}, "new.csv"),
+        ({"out": "pool.csv"}, "pool.csv"),
+        ({"out": "run/responses.jsonl"}, "responses.jsonl"),
+        ({"set": "target.generation.max_tokens=3"}, "the prompt is the run's own"),
+        ({"set": "target.concurency=3"}, "concurrency"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_request(run, server, arguments, message):
+    write_csv("new.csv", new_rows(3))
+    before = {path: path.read_bytes() for path in [*Path().glob("*.csv"), Path("run/responses.jsonl")]}
+    with pytest.raises(InputError, match=message):
+        selfinstruct.predict(run, "new.csv", **arguments)
+    assert server.requests == [] and all(path.read_bytes() == content for path, content in before.items())
+
+
+def test_a_fault_in_the_last_line_is_found_before_any_request(run, server, monkeypatch):
+    monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 2)
+    Path("new.csv").write_text("premise,hypothesis\n" + "a,b\n" * 80 + "a,b,c\n")
+    with pytest.raises(InputError, match="line 82"):
+        selfinstruct.predict(run, "new.csv")
+    assert server.requests == []
+
+
+def test_a_condition_that_the_folder_cannot_serve_is_refused(experiment):
+    experiment["conditions"]["nearest"] = {"choose": "similar"}
+    selfinstruct.run(experiment, out="run")
+    edit_manifest(lambda manifest: manifest["settings"]["conditions"]["dataset"].update(compress={"method": "cut"}))
+    for condition, reason in (("nearest", "from the pool"), ("dataset", "compressed")):
+        with pytest.raises(InputError, match=reason):
+            selfinstruct.predict("run", "test.csv", condition=condition)
+    assert selfinstruct.predict("run", "test.csv").attrs["condition"] == "none"
+
+
+def test_a_prompt_that_would_come_out_otherwise_is_refused(experiment):
+    selfinstruct.run(experiment | {"conditions": {"own": {"template": "{{ premise }}?"}}}, out="run")
+    edit_manifest(lambda manifest: manifest.pop("prompts"))
+    with pytest.raises(InputError, match="once more"):
+        selfinstruct.predict("run", "test.csv")
+
+
+def edit_manifest(edit):
+    manifest = json.loads(Path("run/manifest.json").read_text())
+    edit(manifest)
+    Path("run/manifest.json").write_text(json.dumps(manifest))
+
+
+def test_a_host_in_the_folder_needs_consent(run, server, monkeypatch):
+    monkeypatch.setattr("selfinstruct.models.api.endpoint.Endpoint.is_loopback", False)
+    rows = write_csv("new.csv", new_rows(2))
+    with pytest.raises(InputError, match=r"--allow-host 127\.0\.0\.1"):
+        selfinstruct.predict("run", rows)
+    assert server.requests == []
+    assert selfinstruct.predict("run", rows, allow_host="127.0.0.1").predicted.notna().all()
+
+
+def test_another_model_is_refused_unless_it_is_asked_for(experiment, server, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    selfinstruct.run(experiment | {"target": "openai:scripted"}, out="run")
+    rows = write_csv("new.csv", new_rows(2))
+    with Server() as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)
+        for unrelated in ({}, {"target.concurrency": 2}, {"target.model": "larger"}):
+            with pytest.raises(InputError, match=rf"endpoint: .*{server.server_port}.* → .*{other.server_port}"):
+                selfinstruct.predict("run", rows, set=unrelated)
+        assert other.requests == []
+        selfinstruct.predict("run", rows, set={"target.base_url": other.url})
+        assert len(other.requests) == 2 and "not the run's model" in caplog.text
+
+
+def test_the_budget_holds_across_chunks_and_commands(run, server, monkeypatch):
+    monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 2)
+    rows = write_csv("new.csv", new_rows(40))
+    for _ in range(2):
+        with pytest.raises(RunError, match=r"--set budget\.tokens"):
+            selfinstruct.predict(run, rows, out="out.csv", set={"budget.tokens": 1000})
+    assert 2 < len(server.requests) < 12 and not list(Path().glob("*out.csv*"))
+    selfinstruct.predict(run, rows, out="out.csv")
+    assert len(server.requests) == 40
+
+
+def test_the_batch_api_takes_the_rows_together(run, server, monkeypatch):
+    monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 2)
+    labelled = selfinstruct.predict(run, pandas.DataFrame(new_rows(9)), set={"target.batch": True})
+    assert len(server.batches) == 1 and labelled.predicted.notna().all()
+
+
+def test_killed_midway_it_repeats_only_what_was_in_flight(run, server):
+    server.latency = 0.02
+    write_csv("new.csv", new_rows(120))
+    arguments = ["predict", "run", "new.csv", "--out", "out.csv", "--set", "target.concurrency=4"]
+    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
+        wait_until(lambda: len(server.requests) >= 40)
+        process.kill()
+    assert not Path("out.csv").exists()
+    command_line(*arguments)
+    assert len(set(bodies(server))) == 120 and len(server.requests) <= 120 + 4
+    assert list(pandas.read_csv("out.csv").note) == [row["note"] for row in new_rows(120)]
+    assert [path.name for path in Path().glob("*out.csv*")] == ["out.csv"]
+
+
+class Wordy(Backend):
+    def generate(self, requests):
+        for index, request in enumerate(requests):
+            yield index, Completion(f"<think>{request.prompt.suffix[-9:]}{'x' * 5000}</think>The answer is neutral.")
+
+    def overlong(self, requests):
+        return {index: 9000 for index, request in enumerate(requests) if "endless" in request.prompt.suffix}
+
+
+@pytest.fixture
+def wordy(experiment, monkeypatch):
+    monkeypatch.setitem(BACKENDS, "wordy", Wordy)
+    return selfinstruct.run(experiment | {"target": "wordy:any", "conditions": {"a": {}}}, out="run")
+
+
+def test_one_row_that_is_too_long_fails_alone(wordy):
+    labelled = selfinstruct.predict(wordy, pandas.DataFrame({"premise": ["a", "endless", "b"], "hypothesis": "c"}))
+    assert labelled.attrs["failed"] == [2] and list(labelled.predicted.fillna("")) == ["neutral", "", "neutral"]
+
+
+def test_memory_does_not_follow_the_responses(wordy, monkeypatch):
+    monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 10)
+    monkeypatch.setattr("selfinstruct.analysis.grading.lru_cache", lambda maxsize: lru_cache(10))
+    peaks = []
+    for count in (20, 20, 200):  # the first does the imports
+        write_csv("new.csv", new_rows(count))
+        tracemalloc.start()
+        command_line("predict", "run", "new.csv", "--out", "out.jsonl")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 180 * 5000 / 3
