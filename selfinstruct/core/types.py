@@ -100,9 +100,19 @@ class Sampling:
 
 
 @dataclass(frozen=True, slots=True)
+class Decision:
+    """Asks how likely each label is, at the place where the response gives its answer."""
+
+    labels: tuple[str, ...]
+    lead: str  # what the wording puts before a label, such as "The answer is "
+    inputs: tuple[str, ...]  # an item's fields, by which a response that runs on is known
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     prompt: Prompt
     sampling: Sampling
+    decision: Decision | None = None
 
 
 # "reasoning_length": hidden reasoning used up the token budget before any answer.
@@ -121,6 +131,7 @@ class Completion:
     reasoning: str | None = None
     cache_write_tokens: int | None = None  # prompt tokens that the provider charged for putting in its cache
     notes: tuple[str, ...] = ()  # how the request that was sent differs from the one that was asked for
+    log_probabilities: dict[str, float] | None = None  # of each label of a decision, before they are normalised
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,7 @@ class Backend(ABC):
     """
 
     counts_exactly = False
+    gives_probabilities = False  # whether it answers a request's `decision` with `log_probabilities`
 
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         self.model = model
@@ -76,6 +77,9 @@ class Backend(ABC):
 
     def check_access(self) -> None:  # noqa: B027
         """Raise InputError if `generate` could not even begin."""
+
+    def check_probabilities(self) -> None:  # noqa: B027
+        """Raise InputError if this model turns out to give none, though others of its kind do."""
 
     def warn(self, requests: Sequence[Request]) -> None:  # noqa: B027
         """Log what the user should know before these requests are sent. It may be called several times in a run."""

@@ -1,6 +1,7 @@
 """The completion cache: one SQLite file that any number of runs can share."""
 
 import json
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,6 +29,8 @@ def _as_json(completion: Completion) -> str:
         del stored["cache_write_tokens"]
     if not completion.notes:
         del stored["notes"]
+    if completion.log_probabilities is None:
+        del stored["log_probabilities"]
     return json.dumps(stored)
 
 
@@ -37,7 +40,10 @@ def _from_json(row: bytes | None) -> Completion | None:
         stored = dict(json.loads(row or b""))
         notes = tuple(stored.pop("notes", ()))
         completion = Completion(**stored, notes=notes)
-    except (ValueError, TypeError, RecursionError):
+        scores = (completion.log_probabilities or {}).values()
+        if not all(map(math.isfinite, scores)):
+            return None
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         return None
     texts = (completion.text, completion.finish_reason, completion.reasoning or "", *notes)
     return completion if all(isinstance(text, str) for text in texts) else None

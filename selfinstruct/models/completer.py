@@ -67,6 +67,7 @@ class Completer:
         self.bar: tqdm[Never] | None = None  # for a caller whose work takes many calls; else each has its own
         self._completions: dict[str, Completion] = {}
         self._backends: dict[str, Backend] = {}
+        self._deciders: set[Backend] = set()
         self._counted: set[str] = set()
         self._loaded: tuple[Backend, Backend | Workers] | None = None
 
@@ -111,6 +112,10 @@ class Completer:
             exchanges.append(Exchange(request, key, completion))
         return exchanges
 
+    def expect_decisions(self, model: Model) -> None:
+        """Have it checked that this model gives probabilities, once any model is about to be paid."""
+        self._deciders.add(self.backend(model))
+
     def check(self, model: Model, exchanges: Sequence[Exchange], places: Sequence[str]) -> None:
         """Refuse what cannot run, before the model is loaded. `places` name the exchanges."""
         waiting: dict[str, tuple[Request, str]] = {}
@@ -131,6 +136,10 @@ class Completer:
                 f"{overlong[worst]:,} tokens, and its response may take {requests[worst].sampling.max_tokens:,}. "
                 "Use fewer shots, a lower generation.max_tokens, or a model with a longer context."
             )
+        if any(request.decision for request in requests):
+            self.expect_decisions(model)
+        while self._deciders:
+            self._deciders.pop().check_probabilities()
         backend.warn(requests)
 
     def complete(self, model: Model, exchanges: Iterable[Exchange], title: str) -> None:

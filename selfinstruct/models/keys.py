@@ -27,6 +27,8 @@ def request_keys(backend: Backend, requests: Iterable[Request]) -> list[str]:
         whole.update(_encoded(request.prompt.suffix))
         key = whole.hexdigest()
         extras = backend.key_extras(request)
+        if request.decision:
+            extras = extras | {"decision": asdict(request.decision)}
         if extras:
             key = digest([key, extras])
         keys.append(key[:_KEY_LENGTH])

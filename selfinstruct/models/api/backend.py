@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from selfinstruct.core.errors import RunError
+from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.types import Request
+from selfinstruct.core.types import Decision, Failure, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.api.dialect import Dialect
 from selfinstruct.models.api.direct import complete, sending_order
@@ -20,9 +20,15 @@ if TYPE_CHECKING:  # the SDK is slow to import, and a cached run does without it
     from selfinstruct.models.api.batched import BatchedRequests
     from selfinstruct.models.api.client import Client
 
+_TRIAL_TEXT = "One, two, three,"
+_TRIAL_SAMPLING = Sampling(max_tokens=16)  # some models refuse a lower cap
+_TRIAL_DECISION = Decision(("four", "five"), lead="", inputs=("text",))
+
 
 class OpenAI(Backend):
     """A model behind any OpenAI-compatible API."""
+
+    gives_probabilities = True
 
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         super().__init__(model, permissions, cache_dir)
@@ -30,6 +36,7 @@ class OpenAI(Backend):
         self.dialect = Dialect(self.endpoint, self.notes)
         self._dispatcher: Dispatcher | None = None
         self._winding_down = False
+        self._gave_probabilities = False
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity() | {"endpoint": self.endpoint.public_url, "extra_body": self.model.extra_body}
@@ -44,6 +51,26 @@ class OpenAI(Backend):
 
     def check_access(self) -> None:
         self.endpoint.credentials(self.permissions)
+
+    def check_probabilities(self) -> None:
+        """Only the server knows whether it gives any, so it gets one request of a few tokens, which is not kept."""
+        from selfinstruct.models.api.client import Client
+
+        if self._gave_probabilities:
+            return
+        trial = Request(Prompt(Prefix(self.format() == "chat"), _TRIAL_TEXT), _TRIAL_SAMPLING, _TRIAL_DECISION)
+        with closing(Client(self.endpoint, self.endpoint.credentials(self.permissions))) as client:
+            dispatcher = Dispatcher(self.model, lambda _: complete(client, self.dialect, trial))
+            try:
+                ((_, outcome),) = dispatcher.run([0])
+            except RunError as error:
+                raise InputError(f"{self.model.title}: {error}") from None
+        if isinstance(outcome, Failure):
+            raise InputError(
+                f"{self.model.title}: `decide` needs log-probabilities, and a trial request for them failed "
+                f"({outcome.message})."
+            )
+        self._gave_probabilities = True
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
         from selfinstruct.models.api.client import Client

@@ -84,4 +84,5 @@ class BatchedRequests:
 
 
 def _name(request: Request) -> str:
-    return digest([request.prompt.messages, astuple(request.sampling)])[:32]
+    decision = [astuple(request.decision)] if request.decision else []
+    return digest([request.prompt.messages, astuple(request.sampling), *decision])[:32]

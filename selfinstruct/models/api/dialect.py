@@ -11,6 +11,7 @@ from selfinstruct.core.hashing import digest, stable_hash
 from selfinstruct.core.types import Prefix, Prompt, Request
 from selfinstruct.models.api.endpoint import Endpoint
 from selfinstruct.models.api.faults import Fault
+from selfinstruct.models.api.logprobs import LOGPROB_PARAMETERS, logprob_fields
 from selfinstruct.models.api.servers import neutral_sampling
 from selfinstruct.models.backend import prefix_characters
 
@@ -38,6 +39,7 @@ class Draft:
     body: dict[str, Any]
     marked: bool  # for the provider's prompt cache
     notes: tuple[str, ...]  # on what was left out
+    needed: frozenset[str]  # parameters without which the reply would be of no use
 
 
 class Dialect:
@@ -80,9 +82,13 @@ class Dialect:
         if self.model.server:
             body |= neutral_sampling(self.model.server)
         body |= _sampling_fields(request, with_stop)
+        body |= logprob_fields(request, self.is_openai)
         body |= self.model.extra_body
+        needed = LOGPROB_PARAMETERS if request.decision else frozenset()
+        dropped = {name: note for name, note in dropped.items() if name not in needed}
         kept = {name: value for name, value in body.items() if name not in dropped}
-        return Draft(kept, marked, tuple(dropped[name] for name in body if name in dropped))
+        notes = tuple(dropped[name] for name in body if name in dropped)
+        return Draft(kept, marked, notes, needed)
 
     def adapt(self, fault: Fault, sent: Draft) -> bool:
         """Learn from a rejection. True only if something that `sent` had is gone from every later draft."""
@@ -95,7 +101,7 @@ class Dialect:
                 if blames_marks:
                     self._stop_marking(fault)
                 return blames_marks
-            if not _is_unsupported(fault, name, sent.body[name]):
+            if name in sent.needed or not _is_unsupported(fault, name, sent.body[name]):
                 return False
             if name in _OTHER_CAP:  # never dropped, since it is what bounds the cost
                 return self._rename_cap(fault, name, sent)

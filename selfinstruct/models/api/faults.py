@@ -38,6 +38,7 @@ _FATAL = {
     "authentication": "the server did not accept the key",
     "unknown model": "the server knows no such model or path. Check the model's name and `base_url`",
     "changed prompt": "the model would not get the prompt as it is written",
+    "no probabilities": "the server gives no log-probabilities, which `decide` needs. Use `decide: text`",
 }
 _RETRYABLE = {"throttled", "server", "connection", "timeout", "malformed", "no content"}
 _ENDINGS: dict[str, FinishReason] = {"blocked": "refusal", "spent on reasoning": "reasoning_length"}

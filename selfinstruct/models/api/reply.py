@@ -8,6 +8,7 @@ from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Completion, FinishReason, Request
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.api.faults import Fault, from_status
+from selfinstruct.models.api.logprobs import with_probabilities
 from selfinstruct.models.api.servers import server_notes
 from selfinstruct.models.api.truncation import check_not_cut
 from selfinstruct.models.budget import is_token_count
@@ -26,7 +27,10 @@ def read_reply(reply: Any, request: Request, model: Model, notes: tuple[str, ...
     notes += server_notes(reply, request, model.server)
     if model.check_truncation and completion.prompt_tokens:
         check_not_cut(request.prompt, completion.prompt_tokens)
-    return replace(completion, notes=notes) if notes else completion
+    completion = replace(completion, notes=notes)
+    if request.decision:
+        return with_probabilities(completion, reply["choices"][0].get("logprobs"), request.decision)
+    return completion
 
 
 def _first_choice(reply: Any, request: Request) -> Completion:

@@ -15,6 +15,7 @@ from selfinstruct.models.local.encoding import TEMPLATE_DATE, Encoder
 from selfinstruct.models.local.hardware import choose_device, choose_dtype
 from selfinstruct.models.local.jobs import Ending, Job
 from selfinstruct.models.local.jobs import common_length as common_length
+from selfinstruct.models.local.labels.tree import room_for
 from selfinstruct.models.local.thinking import markers_among
 
 _TOKENS_TO_THINK = 1024
@@ -25,6 +26,7 @@ class LocalBackend(Backend):
     """A model that runs on this machine, so that its tokens can be counted and shared."""
 
     counts_exactly = True
+    gives_probabilities = True
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -162,7 +164,9 @@ class LocalBackend(Backend):
 
     def _room(self, request: Request, context_length: int) -> int:
         """How many tokens the prompt may have."""
-        return context_length if self.is_encoder_decoder else context_length - request.sampling.max_tokens
+        if self.is_encoder_decoder:
+            return context_length
+        return context_length - request.sampling.max_tokens - room_for(request.decision)
 
     def jobs(self, requests: Sequence[Request]) -> Iterator[Job]:
         """A job for each request, in the order that shares most. They are tokenised only as they are needed."""
@@ -188,7 +192,7 @@ class LocalBackend(Backend):
             if compression:
                 tokens = kept + tokens[common_length(tokens, whole) :]
             shared = len(kept) if len(tokens) > len(kept) and tokens[: len(kept)] == kept else 0
-            yield Job(index, tokens, shared, sampling, seed, learned, open_tag)
+            yield Job(index, tokens, shared, sampling, seed, learned, open_tag, requests[index].decision)
 
 
 def most_tokens(prompt: Prompt) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from selfinstruct.core.types import Completion, FinishReason, Prefix, Sampling
+from selfinstruct.core.types import Completion, Decision, FinishReason, Prefix, Sampling
 from selfinstruct.models.stopping import stop_position
 
 
@@ -21,6 +21,7 @@ class Job:
     seed: int = 0
     learned: Prefix | None = None  # if set, the shared tokens are placeholders for its gist or soft prompt
     open_tag: str = ""  # the thinking tag that ends the prompt, and so begins the response
+    decision: Decision | None = None
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,14 @@ class Ending:
         full = len(output) >= job.sampling.max_tokens
         if not (ended or full or job.sampling.stop):
             return None
-        text = job.open_tag + self._text(output[:-1] if ended else output)
+        text = job.open_tag + self.text(output[:-1] if ended else output)
         stop = stop_position(text, job.sampling)
         if stop is None and not (ended or full):
             return None
         reason: FinishReason = "stop" if ended or stop is not None else "length"
         return Completion(text[:stop], reason, len(job.tokens), len(output), cached)
 
-    def _text(self, tokens: list[int]) -> str:
+    def text(self, tokens: list[int]) -> str:
         if self.unwritten is None:
             return str(self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
         written = [token for token in tokens if token not in self.unwritten]

@@ -11,6 +11,8 @@ from selfinstruct.core.types import Completion
 from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.choosing import choose
 from selfinstruct.models.local.jobs import Ending, Job
+from selfinstruct.models.local.labels.ordinary import scored_plainly
+from selfinstruct.models.local.labels.tree import LabelTree
 
 
 def generate_in_batches(model: Any, ending: Ending, jobs: Iterable[Job], rows: int) -> Iterator[Outcome]:
@@ -55,6 +57,8 @@ def _batch(model: Any, ending: Ending, jobs: list[Job]) -> Iterator[Outcome]:
         logits_processor=[force_choice],
         stopping_criteria=[finished],
     )
-    for job, completion in zip(jobs, done, strict=True):
+    for job, output, completion in zip(jobs, outputs, done, strict=True):
         assert completion, "generate ran to the job's own budget"
+        if job.decision:
+            completion = scored_plainly(model, LabelTree(job, output, completion, ending))
         yield job.index, completion

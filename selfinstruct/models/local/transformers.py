@@ -14,6 +14,7 @@ from selfinstruct.models.local.base import LocalBackend, most_tokens
 from selfinstruct.models.local.hardware import free_memory, is_out_of_memory
 from selfinstruct.models.local.int8.settings import conflict
 from selfinstruct.models.local.jobs import Job
+from selfinstruct.models.local.labels.tree import room_for
 from selfinstruct.models.local.sizing import Limits, cache_slots, usual_limits
 
 
@@ -33,6 +34,7 @@ class Transformers(LocalBackend):
         limits = usual_limits(self.device, self.in_8_bits, loaded.bytes_per_token if packed else None)
         if self.model.batch_size:
             limits = replace(limits.with_rows(self.model.batch_size), crowded=None)
+        room = max(map(room_for, {request.decision for request in requests}), default=0)
         shrink = 1
         pending = set(range(len(requests)))
         while pending:
@@ -40,7 +42,7 @@ class Transformers(LocalBackend):
             try:
                 if packed:
                     slots = self._slots(loaded, requests, limits.rows, shrink)
-                    outcomes = self._packed(loaded, jobs, replace(limits, slots=slots), stand_ins)
+                    outcomes = self._packed(loaded, jobs, replace(limits, slots=slots), stand_ins, room)
                 else:
                     outcomes = self._ordinary(loaded, jobs, limits.rows)
                 for index, outcome in outcomes:
@@ -191,8 +193,8 @@ class Transformers(LocalBackend):
         limit = reach(model.config)
         if not limit:
             return True
-        doubtful = [r for r in requests if most_tokens(r.prompt) + r.sampling.max_tokens > limit]
-        if all(len(next(self.encode([r.prompt]))) + r.sampling.max_tokens <= limit for r in doubtful):
+        doubtful = [r for r in requests if most_tokens(r.prompt) > self._room(r, limit)]
+        if all(len(next(self.encode([r.prompt]))) <= self._room(r, limit) for r in doubtful):
             return True
         self._fall_back(f"its attention changes past {limit:,} tokens, as with a sliding window")
         return False
@@ -202,13 +204,16 @@ class Transformers(LocalBackend):
         return cache_slots(requests, rows, self.context_length() or 8192, affordable, shrink)
 
     def _packed(
-        self, loaded: _Loaded, jobs: Iterator[Job], limits: Limits, stand_ins: dict[Prefix, StandIn]
+        self, loaded: _Loaded, jobs: Iterator[Job], limits: Limits, stand_ins: dict[Prefix, StandIn], room: int
     ) -> Iterator[Outcome]:
         from selfinstruct.models.local.exactness import attention_replaced
+        from selfinstruct.models.local.labels.packed import DecidingGenerator
         from selfinstruct.models.local.packed import PackedGenerator
 
+        settings = loaded.model, self.ending, limits, stand_ins
+        generator = DecidingGenerator(*settings, room) if room else PackedGenerator(*settings)
         with attention_replaced(loaded.model):
-            yield from PackedGenerator(loaded.model, self.ending, limits, stand_ins).generate(jobs)
+            yield from generator.generate(jobs)
 
     def _ordinary(self, loaded: _Loaded, jobs: Iterator[Job], rows: int) -> Iterator[Outcome]:
         from selfinstruct.models.local.ordinary import generate_in_batches

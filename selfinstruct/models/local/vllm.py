@@ -20,6 +20,7 @@ from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.base import LocalBackend
 
 _JOBS_IN_ENGINE = 2048
+_JOBS_BESIDE_PROBES = 256  # a probe waits behind them all, and must find its response still in the prefix cache
 _UNSTABLE_IN_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # so vLLM refuses it
 
 
@@ -70,7 +71,8 @@ class Vllm(LocalBackend):
             self._takes_embeddings = True
         try:
             engine = self.load()
-            engine.send(list(itertools.islice(jobs, _JOBS_IN_ENGINE)))
+            at_once = _JOBS_BESIDE_PROBES if any(request.decision for request in requests) else _JOBS_IN_ENGINE
+            engine.send(list(itertools.islice(jobs, at_once)))
             for _ in requests:
                 yield engine.receive()
                 if job := next(jobs, None):

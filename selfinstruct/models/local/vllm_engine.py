@@ -14,6 +14,8 @@ from typing import Any, NoReturn
 
 from selfinstruct.core.types import Completion, Failure
 from selfinstruct.models.local.jobs import Ending, Job
+from selfinstruct.models.local.labels.tree import LabelTree, room_for
+from selfinstruct.models.local.labels.vllm import Probes
 from selfinstruct.models.local.vllm import Vllm
 
 
@@ -43,8 +45,9 @@ def _serve(pipe: Connection) -> None:
     pipe.send("ready")
     running: dict[str, Job] = {}
     names = map(str, itertools.count())
+    probes = Probes(engine, names, lambda job: _prompt(job, engine.model_config.dtype))
     while True:
-        while not running or not inbox.empty():
+        while not (running or probes.running) or not inbox.empty():
             for job in pickle.loads(inbox.get()):
                 name = next(names)
                 if failure := _submit(engine, name, job, ending):
@@ -52,18 +55,23 @@ def _serve(pipe: Connection) -> None:
                 else:
                     running[name] = job
         for output in engine.step():
+            if output.request_id in probes.running and (scored := probes.take(output)):
+                pipe.send(scored)
             job = running.get(output.request_id)
             if job and (outcome := _outcome(job, output, ending)):
                 del running[output.request_id]
-                pipe.send((job.index, outcome))
                 if not output.finished:
                     engine.abort_request([output.request_id])
+                if job.decision and isinstance(outcome, Completion):
+                    probes.submit(LabelTree(job, list(output.outputs[0].token_ids), outcome, ending))
+                else:
+                    pipe.send((job.index, outcome))
 
 
 def _submit(engine: Any, name: str, job: Job, ending: Ending) -> Failure | None:
     import vllm
 
-    needed = len(job.tokens) + job.sampling.max_tokens
+    needed = len(job.tokens) + job.sampling.max_tokens + room_for(job.decision)
     limit = engine.model_config.max_model_len
     if needed > limit:
         return Failure("too long", f"it needs {needed:,} tokens, and the engine has memory for {limit:,}")

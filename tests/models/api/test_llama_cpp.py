@@ -5,13 +5,14 @@ import shutil
 import socket
 import subprocess
 import urllib.request
+from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
 
 import selfinstruct
-from selfinstruct.core.types import Prefix
+from selfinstruct.core.types import Decision, Prefix
 from selfinstruct.experiment.yaml_file import parse
 from tests.models.asking import ask, numbered, request
 from tests.support import ROOT, need, wait_until
@@ -101,3 +102,13 @@ def test_sampling_is_from_the_whole_vocabulary_only_when_the_server_is_named(rec
 def test_a_prompt_past_the_context_is_an_error_and_is_not_cut(recipe):
     (failure,) = ask(recipe, [request("many words " * 1000, Prefix(chat=True))])
     assert failure.kind == "too long"
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_labels_have_the_probabilities_that_the_weights_give(recipe, chat):
+    logits = np.linspace(0.1, 0, len(WORDS))
+    expected = dict(zip(WORDS, logits - np.log(np.exp(logits).sum()), strict=True))
+    decision = Decision(("word7", "neutral", "word2"), "The answer is ", ("text",))
+    (completion,) = ask(recipe, [replace(request("An item", Prefix(chat), max_tokens=1), decision=decision)])
+    assert completion.log_probabilities == pytest.approx({word: expected[word] for word in decision.labels}, abs=1e-4)
+    assert completion.notes == ()

@@ -1,0 +1,153 @@
+"""Labels' probabilities from an API, which lists only the likeliest few tokens at each place of its own response."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from selfinstruct.core.types import Completion, Decision, Request
+from selfinstruct.models.answer_place import answer_place
+from selfinstruct.models.api.faults import Fault
+
+LOGPROB_PARAMETERS = frozenset({"logprobs", "top_logprobs"})
+_MOST_LISTED = 20
+_MOST_LISTED_BY_OPENAI_RAW = 5
+_LEAST_LIKELY = 1e-9
+_ESTIMATED = "the server lists too few tokens to tell every label's probability, so the unlikelier ones are estimated"
+_NO_PLACE = "a response that gives no label has no probabilities, since an API scores only its own words"
+
+
+@dataclass(frozen=True, slots=True)
+class _Position:
+    """A token that was written, and the probability of each that was listed in its place, itself included."""
+
+    token: bytes
+    listed: dict[bytes, float]
+
+
+def logprob_fields(request: Request, is_openai: bool) -> dict[str, Any]:
+    if not request.decision:
+        return {}
+    if request.prompt.prefix.chat:
+        return {"logprobs": True, "top_logprobs": _MOST_LISTED}
+    return {"logprobs": _MOST_LISTED_BY_OPENAI_RAW if is_openai else _MOST_LISTED}
+
+
+def with_probabilities(completion: Completion, logprobs: Any, decision: Decision) -> Completion:
+    """The completion, with what the `logprobs` of its reply say of each label. A Fault if there are none."""
+    if completion.finish_reason == "refusal" or not completion.text.strip():
+        return completion
+    try:
+        positions = _positions(logprobs)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        positions = []
+    if not positions:
+        raise Fault("no probabilities", "its reply lists no likeliest tokens")
+
+    place = answer_place(completion.text, decision)
+    ahead, before = ([], b"") if place.is_added else _from_place(positions, completion.text, place.before)
+    found, exact = _shares(ahead, before, place.spellings)
+    if not found:
+        return replace(completion, notes=(*completion.notes, _NO_PLACE))
+    # A label that is not listed is no likelier than the last token that is, nor than all that are not.
+    listed = ahead[0].listed.values()
+    unlisted = min(*listed, 1 - sum(listed))
+    scores = {label: math.log(max(found.get(label, unlisted), _LEAST_LIKELY)) for label in decision.labels}
+    notes = () if exact and len(found) == len(scores) else (_ESTIMATED,)
+    return replace(completion, log_probabilities=scores, notes=completion.notes + notes)
+
+
+def _positions(logprobs: Any) -> list[_Position]:
+    """From the chat form or the older one of raw completions. Empty unless alternatives are listed."""
+    if logprobs.get("content"):
+        written = logprobs["content"]
+        alternatives = [entry["top_logprobs"] for entry in written]
+    else:
+        written = _entries(zip(logprobs["tokens"], logprobs["token_logprobs"], strict=True))
+        alternatives = [_entries(listed.items()) for listed in logprobs["top_logprobs"]]
+    if not any(alternatives):
+        return []
+    positions = []
+    for own, others in zip(written, alternatives, strict=True):
+        listed = {_bytes(entry): _probability(entry["logprob"]) for entry in [own, *reversed(others or [])]}
+        positions.append(_Position(_bytes(own), listed))
+    return positions
+
+
+def _entries(pairs: Any) -> list[dict[str, Any]]:
+    return [{"token": token, "logprob": logprob} for token, logprob in pairs]
+
+
+def _bytes(entry: dict[str, Any]) -> bytes:
+    """A token may be a part of a character, which only its bytes can show."""
+    return bytes(entry["bytes"]) if isinstance(entry.get("bytes"), list) else _encoded(entry["token"])
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _probability(logprob: float | None) -> float:
+    """JSON has no infinity, so servers write null or -9999 for the logarithm of nothing."""
+    return 0.0 if logprob is None or math.isnan(logprob) else math.exp(min(logprob, 0))
+
+
+def _from_place(positions: Sequence[_Position], text: str, before: str) -> tuple[Sequence[_Position], bytes]:
+    """The positions from the one in which the answer begins, and what that token holds before the answer."""
+    written = b"".join(position.token for position in positions)  # it may hold thinking that the text does not
+    start = written.rfind(_encoded(text.strip()))
+    if start < 0 and before.strip():  # tokens that were near a stop string may be left out
+        start = written.rfind(_encoded(before.strip()))
+    if start < 0:
+        return [], b""
+    remaining = start + len(_encoded(before.lstrip()))
+    for index, position in enumerate(positions):
+        if remaining < len(position.token):
+            return positions[index:], position.token[:remaining]
+        remaining -= len(position.token)
+    return [], b""
+
+
+def _shares(positions: Sequence[_Position], before: bytes, spellings: dict[str, str]) -> tuple[dict[str, float], bool]:
+    """Each listed label's probability, and whether none had to share a token's with another.
+
+    The response's own tokens are followed for as long as they fit several labels. Any other token ends its branch.
+    """
+    keys = {label: _plain(spelt) for label, spelt in spellings.items()}
+    shares: dict[str, float] = defaultdict(float)
+    exact = True
+    so_far = b""
+    reach = 1.0
+    for position in positions:
+        is_open = False
+        for token, probability in position.listed.items():
+            begun = _plain((so_far + token).removeprefix(before).decode(errors="ignore"))
+            labels = _fitting(begun, keys)
+            if token == position.token and len(labels) > 1:
+                is_open = True
+            elif begun:
+                exact &= len(labels) < 2
+                for label in labels:
+                    shares[label] += reach * probability / len(labels)
+        if not is_open:
+            return shares, exact
+        so_far += position.token
+        reach *= position.listed[position.token]
+    for label in _fitting(_plain(so_far.removeprefix(before).decode(errors="ignore")) + ".", keys):
+        shares[label] += reach  # the response ends with a label that begins another
+    return shares, exact
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\s_]+", " ", text.lstrip(" \n*\"'`([").replace(")", "")).casefold()
+
+
+def _fitting(begun: str, keys: dict[str, str]) -> list[str]:
+    """The labels that a text may turn out to be: those that it begins, and the longest that it holds as a whole."""
+    possible = [label for label, key in keys.items() if key.startswith(begun)]
+    if possible:
+        return possible
+    whole = [label for label, key in keys.items() if begun.startswith(key) and not begun[len(key)].isalnum()]
+    return sorted(whole, key=lambda label: len(keys[label]))[-1:]
