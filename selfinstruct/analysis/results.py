@@ -12,6 +12,7 @@ from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
 from selfinstruct.analysis.judged import JudgedTexts
 from selfinstruct.analysis.looks import look_at
 from selfinstruct.analysis.measures import answer_measures, text_measures
+from selfinstruct.analysis.probabilities import probability_measures
 from selfinstruct.analysis.scoreboard import Scoreboard, Tally
 from selfinstruct.analysis.slices import SliceRow, slice_rows
 from selfinstruct.analysis.summary import CompressionMeasures, SummaryRow, compression_measures, draw_spread
@@ -43,7 +44,10 @@ class Results:
             )
 
         samples = {name: condition.samples for name, condition in manifest.conditions.items()}
-        self.board = Scoreboard(record.responses, record.items, self.seeds, samples, Grader(self.task, self.rule))
+        prompts = [pair for own in manifest.prompts.values() for pair in own.items()]
+        calibrated = {name for name, prompt in prompts if prompt.decide == "calibrated"}
+        grader = Grader(self.task, self.rule)
+        self.board = Scoreboard(record.responses, record.items, self.seeds, samples, grader, calibrated)
         self.judged = JudgedTexts(record)
         self._tallies: dict[Place, Tally] = {}
         self._errors = Counter(error.place for error in record.errors)
@@ -108,6 +112,7 @@ class Results:
         asked = (reach.items if reach else len(self.record.items) * len(self.seeds)) * condition.samples
         measures = answer_measures([answer.grade for answer in answers], bool(self.manifest.labels), seeds)
         completions = [response.completion for response in responses]
+        forecasts = [self.board.grader.forecast(answer.grade) for answer in answers]
         tally = self.tally(place)
         clusters = self.board.clusters
         low, high = None, None
@@ -137,6 +142,7 @@ class Results:
             between_draws=draw_spread(tally, clusters) if answers and condition.size and condition.is_drawn else None,
             compressed=self._compressed(place),
             votes=vote_measures(answers) if condition.samples > 1 else None,
+            probabilities=probability_measures([forecast for forecast in forecasts if forecast]),
             judged=self.judged.measures(responses, demos) if self.manifest.judge else None,
         )
 

@@ -1,12 +1,13 @@
 """A run's responses, graded and laid out for comparison."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from selfinstruct.analysis.grading import Graded, Grader
+from selfinstruct.analysis.probabilities import label_bias
 from selfinstruct.analysis.spread import Draws, Scores
 from selfinstruct.analysis.voting import votes
 from selfinstruct.core.rows import ItemRow, Place, Response
@@ -54,8 +55,10 @@ class Scoreboard:
         seeds: Sequence[int],
         samples: Mapping[str, int],
         grader: Grader,
+        calibrated: Collection[str] = (),
     ) -> None:
-        """`samples` has the size of each condition's vote."""
+        """`samples` has the size of each condition's vote. In the `calibrated` ones, each draw loses its bias."""
+        self.grader = grader
         self.rule = grader.rule
         self.item_rows = {item.id: row for row, item in enumerate(items)}
         self.seed_columns = {seed: column for column, seed in enumerate(seeds)}
@@ -63,7 +66,15 @@ class Scoreboard:
         self.clusters = [numbers.setdefault(item.cluster, len(numbers)) for item in items]
 
         options = {item.id: item.options for item in items}
-        self.graded = [grader.graded(response, options[response.id]) for response in responses]
+        by_prompt = defaultdict(list)
+        for response in responses:
+            if response.condition in calibrated:
+                by_prompt[response.place, response.draw].append(response)
+        biases = {prompt: label_bias(own) for prompt, own in by_prompt.items()}
+        self.graded = [
+            grader.graded(response, options[response.id], biases.get((response.place, response.draw)))
+            for response in responses
+        ]
         self.samples: dict[Place, list[Graded]] = defaultdict(list)
         for graded in self.graded:
             self.samples[graded.response.place].append(graded)

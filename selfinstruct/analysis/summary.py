@@ -10,6 +10,7 @@ from selfinstruct.analysis.grading import Graded
 from selfinstruct.analysis.intervals import ALPHA
 from selfinstruct.analysis.judged import JudgedMeasures
 from selfinstruct.analysis.measures import AnswerMeasures, TextMeasures, mean
+from selfinstruct.analysis.probabilities import ProbabilityMeasures
 from selfinstruct.analysis.scoreboard import Tally
 from selfinstruct.analysis.slices import SliceRow
 from selfinstruct.analysis.spread import Spread
@@ -59,6 +60,7 @@ class SummaryRow:
     between_draws: DrawSpread | None = None
     compressed: CompressionMeasures | None = None
     votes: VoteMeasures | None = None
+    probabilities: ProbabilityMeasures | None = None
     judged: JudgedMeasures | None = None
 
 

@@ -21,8 +21,6 @@ from selfinstruct.runs.stored_models import check_same_model, stored_target
 if TYPE_CHECKING:
     import pandas
 
-_ADDED = ("predicted", "response")
-
 
 class PredictOptions(TypedDict, total=False):
     """Each is the flag of the same name."""
@@ -54,7 +52,7 @@ def predict(
         file.write(job.columns, records)
     if isinstance(source, pandas.DataFrame):  # its index and types stay
         result = source.rename(columns=job.renamed)
-        for column in _ADDED:
+        for column in job.added:
             result[column] = [record[column] for record in records]
     else:
         result = pandas.DataFrame(records, columns=job.columns)
@@ -80,16 +78,17 @@ class Job:
 
     rows: NewRows
     predictor: Predictor
+    added: list[str]
     renamed: dict[str, str]  # the rows' own columns that have the name of an added one
 
     @property
     def columns(self) -> list[str]:
-        return [self.renamed.get(column, column) for column in self.rows.columns] + list(_ADDED)
+        return [self.renamed.get(column, column) for column in self.rows.columns] + self.added
 
     def records(self) -> Generator[Json, None, None]:
         for labelled in self.predictor.label(self.rows):
             cells = {self.renamed.get(column, column): cell for column, cell in labelled.row.cells.items()}
-            yield cells | {"predicted": labelled.predicted, "response": labelled.response}
+            yield cells | {column: getattr(labelled, column) for column in self.added}
 
     def outcome(self) -> list[str]:
         gaps = self.predictor.gaps
@@ -117,8 +116,11 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
     with open_models(loaded, cast(Options, options)) as models:
         check_same_model(record.manifest, chosen.response.target, models.backend(model), overrides)
         log.info("Using %s.", chosen)
+        added = ["predicted", "response"]
+        if chosen.prompt().decide != "text":
+            added.append("confidence")
         try:
-            yield Job(rows, Predictor(chosen, model, models), _renamed(rows))
+            yield Job(rows, Predictor(chosen, model, models), added, _renamed(rows, added))
         except RunError as error:
             advice = " Here that is --set budget.tokens=N or budget.money=N." if "`budget`" in str(error) else ""
             raise RunError(
@@ -136,9 +138,9 @@ def _overrides(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any
     return parse_overrides([given] if isinstance(given, str) else given or ())
 
 
-def _renamed(rows: NewRows) -> dict[str, str]:
+def _renamed(rows: NewRows, added: Sequence[str]) -> dict[str, str]:
     renamed = {}
-    for column in _ADDED:
+    for column in added:
         name = column
         while name in rows.columns:
             name = f"input_{name}"

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Rule = Literal["stated", "last-word"]
+Decide = Literal["text", "probability", "calibrated"]
 Status = Literal["running", "complete", "incomplete", "interrupted"]
 Level = str | int | float | None
 
@@ -57,6 +58,7 @@ class PromptSettings(Stored):
     phrasing: dict[str, str]
     generation: dict[str, Any]
     written: str | list[dict[str, str]] | None = _optional()
+    decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
 
 
 class SplitNote(Stored):

@@ -69,13 +69,15 @@ class HelperRow:
 
 @dataclass(frozen=True, slots=True)
 class Extraction:
-    """What the scorer read in a response. `predicted` follows the headline rule."""
+    """What the scorer read in a response. `predicted` follows the headline rule, unless `probabilities` decide."""
 
     predicted: str | None
     predicted_stated: str | None
     predicted_last_word: str | None
     answer_span: tuple[int, int] | None
     run_on_at: int | None
+    confidence: float | None = None
+    probabilities: dict[str, float] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

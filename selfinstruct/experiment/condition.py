@@ -134,6 +134,17 @@ class Condition(Section):
             self._refuse_keys({"order_seed", "compress"}, "each item has its own retrieved demonstrations")
         return self
 
+    @model_validator(mode="after")
+    def _can_decide(self) -> Self:
+        if self.decide != "text" and self.samples > 1:
+            raise refusal("a vote counts the answers that its samples state. Remove this key or `samples`.", "decide")
+        if self.decide == "calibrated" and self.retrieves:
+            raise refusal(
+                "calibration needs several items to share a prompt, and here each has its own. Use `probability`.",
+                "decide",
+            )
+        return self
+
     def _refuse_keys(self, keys: Set[str], because: str) -> None:
         given = sorted(self.model_fields_set & keys)
         if given:

@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from selfinstruct.core.manifest import PromptSettings
-from selfinstruct.core.types import Compression, Demonstration, Example, Prefix, Prompt, Request, Sampling
+from selfinstruct.core.manifest import Decide, PromptSettings
+from selfinstruct.core.types import Compression, Decision, Demonstration, Example, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Generation
+from selfinstruct.prompting.deciding import decision_for
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.portable import as_template, placeholder_item
 from selfinstruct.prompting.wording import Wording
@@ -23,8 +24,10 @@ class FewShotPrompt:
     generation: Generation
     seed: int = 0  # for sampling
     written: WrittenPrompt | None = None  # the user's own, in the place of the wording and demonstrations
+    decide: Decide = "text"
     compression: Compression | None = None
     _samplings: dict[int, Sampling] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _decisions: dict[int, Decision] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def prefix(self) -> Prefix:
@@ -35,8 +38,17 @@ class FewShotPrompt:
         if sample not in self._samplings:
             self._samplings[sample] = self.generation.sampling(self.seed, self.layout.default_stop(item), sample)
         if self.written:
-            return Request(self.written.filled(item, self.layout.format == "chat"), self._samplings[sample])
-        return Request(self.layout.prompt(self.prefix, item), self._samplings[sample])
+            prompt = self.written.filled(item, self.layout.format == "chat")
+        else:
+            prompt = self.layout.prompt(self.prefix, item)
+        return Request(prompt, self._samplings[sample], self._decision(len(item.options)))
+
+    def _decision(self, option_count: int) -> Decision | None:
+        if self.decide == "text":
+            return None
+        if option_count not in self._decisions:
+            self._decisions[option_count] = decision_for(self.layout.wording, option_count)
+        return self._decisions[option_count]
 
     def template(self, items: Sequence[Example]) -> Prompt | None:
         """The prompt with `str.format` placeholders for an item's fields, if one equals it for all `items`."""
@@ -55,10 +67,12 @@ class FewShotPrompt:
             phrasing={key: value for key, value in asdict(self.phrasing).items() if value},
             generation=self.generation.model_dump(),
             written=self.written.content() if self.written else None,
+            decide=self.decide,
         )
 
     @classmethod
     def load(cls, settings: PromptSettings, task: Task, demos: Sequence[Demonstration], seed: int) -> Self:
         layout = Layout(Wording(task, *settings.templates), settings.format, settings.demos_as)
         written = None if settings.written is None else WrittenPrompt.of(settings.written)
-        return cls(layout, Phrasing(**settings.phrasing), demos, Generation(**settings.generation), seed, written)
+        generation = Generation(**settings.generation)
+        return cls(layout, Phrasing(**settings.phrasing), demos, generation, seed, written, settings.decide)

@@ -27,6 +27,7 @@ class Labelled:
     row: NewRow
     predicted: str | None = None
     response: str | None = None
+    confidence: float | None = None
 
 
 @dataclass
@@ -61,6 +62,7 @@ class Predictor:
         self.model = model
         self.models = models
         self.grader = Grader(task_of(chosen.record.manifest), chosen.record.manifest.experiment.scoring)
+        self.bias = chosen.bias()
         self.gaps = Gaps()
 
     def label(self, rows: NewRows) -> Iterator[Labelled]:
@@ -110,11 +112,12 @@ class Predictor:
             self.gaps.first_failure = self.gaps.first_failure or failures[0].message
             return Labelled(row)
         completions = [sample.outcome for sample in samples if isinstance(sample.outcome, Completion)]
-        answers = [self.grader.extract(completion, item.options).predicted for completion in completions]
+        extractions = [self.grader.extract(completion, item.options, self.bias) for completion in completions]
+        answers = [extraction.predicted for extraction in extractions]
         answer = majority(answers).answer
         spokesman = completions[answers.index(answer)]
         if answer is None:
             is_cut_off = spokesman.finish_reason in ("length", "reasoning_length")
             cause = "a response that was cut off" if is_cut_off else "no answer in the response"
             self.gaps.unanswered[cause].append(row.line)
-        return Labelled(row, answer, spokesman.text)
+        return Labelled(row, answer, spokesman.text, extractions[0].confidence)

@@ -14,6 +14,7 @@ from selfinstruct.prompting.prompt import FewShotPrompt
 from selfinstruct.prompting.wording import Wording
 from selfinstruct.prompting.written import WrittenPrompt
 from selfinstruct.runs.cells import Assignment, Cell
+from selfinstruct.runs.deciding import check_deciding
 from selfinstruct.runs.study import Study
 
 
@@ -47,6 +48,7 @@ class Prompter:
                 with study.loaded.errors_at(variant):
                     self._written[variant.name] = WrittenPrompt.read(study.loaded.locate(variant.condition.prompt))
         self.check_sources(assignments)
+        check_deciding(study, self.runnable(assignments), models)
 
     def check_sources(self, assignments: Sequence[Assignment]) -> None:
         study = self.study
@@ -100,7 +102,9 @@ class Prompter:
         layout = self._layout(assignment.target, variant)
         phrasing = Phrasing.of(variant.condition, self.study.task)
         written = self._written.get(variant.name)
-        return FewShotPrompt(layout, phrasing, demos, generation, assignment.draw.seed, written)
+        return FewShotPrompt(
+            layout, phrasing, demos, generation, assignment.draw.seed, written, variant.condition.decide
+        )
 
     def runnable(self, assignments: Sequence[Assignment]) -> list[Assignment]:
         """Those whose condition is not waiting for a sheet."""

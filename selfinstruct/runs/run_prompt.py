@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from selfinstruct.analysis.probabilities import label_bias
 from selfinstruct.analysis.results import Results, task_of
 from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.rows import Response, RunRecord
@@ -33,6 +34,13 @@ class RunPrompt:
                 "If an earlier release wrote it, run its experiment once more: the responses are reused."
             )
         return prompt
+
+    def bias(self) -> dict[str, float]:
+        """What calibration took from this prompt's labels in the run. New rows have no say, so one row will do."""
+        if self.prompt().decide != "calibrated":
+            return {}
+        cell = self.response.place, self.response.draw
+        return label_bias(response for response in self.record.responses if (response.place, response.draw) == cell)
 
     def __str__(self) -> str:
         first = self.response

@@ -53,7 +53,8 @@ class Settling(Blocks):
         """One more look for a target's open comparisons. Targets take turns, so that each stays loaded."""
         items = [ItemRow.of(item) for item in self.items]
         samples = {variant.name: variant.condition.samples for variant in self.study.variants}
-        board = Scoreboard(progress.responses(), items, self.study.experiment.seeds, samples, self._grader)
+        calibrated = {variant.name for variant in self.study.variants if variant.condition.decide == "calibrated"}
+        board = Scoreboard(progress.responses(), items, self.study.experiment.seeds, samples, self._grader, calibrated)
         still_open = self._stopping.still_open(self._stopping.compare(board.tally, board.clusters))
         if not still_open:
             return {}
