@@ -1,4 +1,4 @@
-"""`make bench-predict`: `predict` against a backend that answers at once. Updates results/predict.json."""
+"""`python -m benchmarks.predict`: `predict` against a backend that answers at once. Updates results/predict.json."""
 
 import argparse
 import json
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import selfinstruct
-from benchmarks.harness import in_own_process, peak_memory_gb, save, start
+from benchmarks.harness import ROOT, in_own_process, peak_memory_gb, save, start
 from benchmarks.synthetic import LABELS, experiment, files, sentence, write_pairs
 
-# Rows, and the characters of thinking before each answer.
-CASES = ((10_000, 0), (100_000, 0), (10_000, 2000))
+# The numbers of rows, and the characters of thinking before each answer.
+PARTS = {"short": ((10_000, 100_000), 0), "long": ((15_000, 45_000), 2000)}
 
 
 class Instant(selfinstruct.Backend):
@@ -44,22 +44,29 @@ def command(folder: str, rows: str, thinking: str) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    start(argparse.ArgumentParser(description=__doc__))
+def measured(part: str) -> dict[str, Any]:
+    sizes, thinking = PARTS[part]
     figures = {}
     with files(300, 30) as folder:
         in_own_process("benchmarks.predict", "prepare", folder)
-        for rows, thinking in CASES:
+        for rows in sizes:
+            write_pairs(Path(folder, f"{rows}.csv"), rows)
             started = time.perf_counter()
-            measured = in_own_process("benchmarks.predict", "command", folder, rows, thinking)
-            name = f"{rows} rows" + (f", {thinking} more characters a response" if thinking else "")
-            figures[name] = {"seconds": round(time.perf_counter() - started, 1)} | measured
-    save("predict", figures)
+            result = in_own_process("benchmarks.predict", "command", folder, rows, thinking)
+            figures[f"{rows} rows"] = {"seconds": round(time.perf_counter() - started, 1)} | result
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS)
+    only = start(parser).only
+    figures = {f"{part} responses": measured(part) for part in ([only] if only else PARTS)}
+    earlier = ROOT / "results" / "predict.json"
+    save("predict", (json.loads(earlier.read_text()) if earlier.exists() else {}) | figures)
 
 
 def prepare(folder: str) -> dict[str, Any]:
-    for rows in {rows for rows, _ in CASES}:
-        write_pairs(Path(folder, f"{rows}.csv"), rows)
     conditions = {"none": {"shots": 2}, "dataset": {"shots": 2, "rationale": "dataset"}}
     selfinstruct.run(experiment(folder, "instant:any", conditions=conditions), out=f"{folder}/run", cache_dir=folder)
     return {}
