@@ -1,7 +1,7 @@
 """`run` and `report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.summary import summary_json
@@ -10,10 +10,12 @@ from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.files import replacing, save_text
 from selfinstruct.core.manifest import Rule
+from selfinstruct.core.outputs import output_file, refuse_to_replace, save_output
 from selfinstruct.core.rows import as_json
 from selfinstruct.core.types import Prompt
 from selfinstruct.experiment.load import ExperimentSource
-from selfinstruct.reports.document import run_document
+from selfinstruct.reports.document import run_document, short_document
+from selfinstruct.reports.notebook import notebook_html
 from selfinstruct.reports.rows import demo_rows, response_rows
 from selfinstruct.reports.tables import Document
 from selfinstruct.runs.designs import design_of
@@ -24,6 +26,9 @@ from selfinstruct.runs.study import open_study
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
+
+    from selfinstruct.api.several import SeveralRuns
 
 
 class Run(Summary):
@@ -53,7 +58,33 @@ class Run(Summary):
 
     @property
     def responses(self) -> "pandas.DataFrame":
-        return frame(list(response_rows(self._results)))
+        """Each stored response, with whether it is `correct` and with its condition's factors."""
+        results = self._results
+        rows = []
+        for row, graded in zip(response_rows(results), results.board.graded, strict=True):
+            row.pop("seconds", None)  # it differs between runs that are otherwise equal
+            factors = results.manifest.conditions[graded.response.condition].factors
+            added = {"correct": graded.grade.right, **factors}
+            rows.append(row | {name: value for name, value in added.items() if name not in row})
+        return frame(rows)
+
+    @property
+    def items(self) -> "pandas.DataFrame":
+        """The test items, with a column for each input and slice. Join it to `responses` on `id`."""
+        rows = []
+        for item in self._results.record.items:
+            row: dict[str, Any] = {"id": item.id, "label": item.label, "cluster": item.cluster}
+            if item.options:
+                row["options"] = list(item.options)
+            for name, text in ((item.slices or {}) | item.inputs).items():
+                row[f"inputs.{name}" if name in row else name] = text
+            rows.append(row)
+        return frame(rows)
+
+    @property
+    def slices(self) -> "pandas.DataFrame":
+        """Accuracies and differences for each value of the columns in `data.slices`."""
+        return frame([summary_json(row) for row in self._results.slices])
 
     @property
     def demos(self) -> "pandas.DataFrame":
@@ -68,26 +99,41 @@ class Run(Summary):
         record = self._results.record
         return record.prompt_of(record.responses[row])
 
+    def plots(self) -> dict[str, "Figure"]:
+        """Matplotlib figures: `forest`, `shots` where the run varies k, and `cost` where tokens were counted."""
+        from selfinstruct.reports.plots import figures
+
+        return figures(self._results)
+
     def save_html(self, path: str | Path | None = None) -> Path:
         from selfinstruct.reports.page import page
 
-        path = Path(path or self.path / "report.html")
-        save_text(path, page(self._results))
+        own = self.path / "report.html"
+        path = Path(path or own).expanduser()
+        save = save_text if path.resolve() == own.resolve() else save_output
+        save(path, page(self._results))
         return path
 
     def save_plots(self, format: str = "png", folder: str | Path | None = None) -> list[Path]:
-        """Save `forest`, and `shots` where the run varies k, as png, svg or pdf."""
+        """Save each of `plots` as png, svg or pdf. Outside the run's folder, no file of the user's is replaced."""
         from selfinstruct.reports.plots import plots
 
-        paths = []
-        for name, content in plots(self._results, format).items():
-            paths.append(Path(folder or self.path) / f"{name}.{format}")
-            with replacing(paths[-1]) as draft:
+        folder = Path(folder or self.path).expanduser()
+        is_own = folder.resolve() == self.path.resolve()
+        files = {folder / f"{name}.{format}": content for name, content in plots(self._results, format).items()}
+        if not is_own:
+            for path in files:
+                refuse_to_replace(path)
+        for path, content in files.items():
+            with replacing(path) if is_own else output_file(path) as draft:
                 draft.write_bytes(content)
-        return paths
+        return list(files)
 
     def _wide_document(self) -> Document:
         return run_document(self._results)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(short_document(self._results))
 
 
 def run(
@@ -102,8 +148,18 @@ def run(
     return Run(folder.path, results)
 
 
-def report(run: str | Path | Run, *, scoring: Rule | None = None) -> Run:
-    """Score a run folder's responses again, with no model and no data set."""
+@overload
+def report(run: str | Path | Run, *, scoring: Rule | None = None) -> Run: ...
+@overload
+def report(
+    run: str | Path | Run, second: str | Path | Run, /, *others: str | Path | Run, scoring: Rule | None = None
+) -> "SeveralRuns": ...
+def report(run: str | Path | Run, *others: str | Path | Run, scoring: Rule | None = None) -> "Run | SeveralRuns":
+    """Score a run folder's responses again, with no model and no data set. Several runs give one table."""
+    if others:
+        from selfinstruct.api.several import report_several
+
+        return report_several([run, *others], scoring)
     if scoring not in (None, "stated", "last-word"):
         raise InputError(f"--scoring {scoring}: choose stated or last-word.")
     folder = find_folder(run)

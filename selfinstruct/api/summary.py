@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.files import json_text
 from selfinstruct.reports import formats
+from selfinstruct.reports.latex import latex
+from selfinstruct.reports.notebook import notebook_html
 from selfinstruct.reports.tables import Document
 
 if TYPE_CHECKING:
@@ -32,11 +34,18 @@ class Summary:
     def summary(self) -> "pandas.DataFrame":
         return frame(formats.flattened(self._rows))
 
-    def render(self, format: str = "table") -> str:
+    def render(self, format: str = "table", table: str | None = None) -> str:
+        """The whole result as table, md, latex, csv or json. The first three can give one `table` alone."""
+        if table and format in ("csv", "json"):
+            raise InputError(f"--table {table}: {format} always has every figure. Choose table, md or latex.")
+
+        def wide() -> Document:
+            return self._wide_document().only(table) if table else self._wide_document()
+
         renderers = {
-            "table": lambda: formats.terminal(self._document),
-            "md": lambda: formats.markdown(self._wide_document()),
-            "latex": lambda: formats.latex(self._wide_document()),
+            "table": lambda: formats.terminal(wide() if table else self._document),
+            "md": lambda: formats.markdown(wide()),
+            "latex": lambda: latex(wide()),
             "csv": lambda: formats.csv_text(self._rows),
             "json": lambda: json_text(self._rows),
         }
@@ -49,3 +58,6 @@ class Summary:
 
     def __repr__(self) -> str:
         return self.render()
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self._wide_document())

@@ -8,6 +8,7 @@ from typer import Option
 
 import selfinstruct
 from selfinstruct.cli import flags
+from selfinstruct.cli.gate import Gate
 from selfinstruct.cli.output import show, show_run
 from selfinstruct.core.errors import log
 
@@ -27,8 +28,12 @@ def run(
     trust_remote_code: flags.TrustRemoteCode = False,
     workers: flags.Workers = None,
     ray_address: flags.RayAddress = None,
+    all_tables: flags.AllTables = False,
+    fail_if: flags.FailIf = None,
+    fail_under: flags.FailUnder = None,
 ) -> None:
     """Both `run` and `search`, which take the same flags."""
+    gate = Gate(fail_if, fail_under)
     command = selfinstruct.search if context.info_name == "search" else selfinstruct.run
     result = command(
         experiment,
@@ -45,7 +50,7 @@ def run(
         workers=workers,
         ray_address=ray_address,
     )
-    show_run(result)
+    show_run(result, all_tables, gate)
 
 
 def plan(
@@ -64,8 +69,13 @@ def plan(
     trust_remote_code: flags.TrustRemoteCode = False,
     workers: flags.HiddenCount = None,
     ray_address: flags.HiddenText = None,
+    all_tables: flags.HiddenAllTables = False,
+    fail_if: flags.HiddenTexts = None,
+    fail_under: flags.HiddenText = None,
 ) -> None:
     """Show what a run would send and cost. Calls no model."""
+    from selfinstruct.reports.formats import without_escape_codes
+
     result = selfinstruct.plan(
         experiment,
         target=target,
@@ -80,7 +90,7 @@ def plan(
         for (name, condition), prompt in result.prompts.items():
             turns = [f"[{message['role']}]\n{message['content']}" for message in prompt.messages]
             text = "\n".join(turns) if prompt.prefix.chat else prompt.text
-            print(f"=== {name}: {condition} ===\n{text}\n")
+            print(without_escape_codes(f"=== {name}: {condition} ===\n{text}\n"))
     show(result, format)
 
 

@@ -24,9 +24,16 @@ AllowHost = Annotated[list[str] | None, Option(metavar="HOST", help="Let the fil
 TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with a model.")]
 Workers = Annotated[int | None, Option(metavar="N", min=1, help="Run local models on N Ray workers.")]
 RayAddress = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster.")]
+AllTables = Annotated[bool, Option("--all-tables", help="Print every table, as `report` does.")]
+FailIf = Annotated[
+    list[str] | None,
+    Option(metavar="VERDICT", help="Exit 3 if any comparison is better, worse, equivalent or undecided. Repeatable."),
+]
+FailUnder = Annotated[float | None, Option(metavar="PERCENT", help="Exit 3 if any condition's accuracy is lower.")]
 
 # Hidden flags are taken only so that a `run` command becomes another by changing one word.
 HiddenText = Annotated[str | None, Option(hidden=True)]
 HiddenTexts = Annotated[list[str] | None, Option(hidden=True)]
 HiddenCount = Annotated[int | None, Option(hidden=True, min=1)]
+HiddenAllTables = Annotated[bool, Option("--all-tables", hidden=True)]
 HiddenOverwrite = Annotated[bool, Option("--overwrite", hidden=True)]

@@ -4,11 +4,12 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import selfinstruct
 from selfinstruct.cli import flags
-from selfinstruct.cli.output import show
+from selfinstruct.cli.gate import Gate
+from selfinstruct.cli.output import gated_rows, show
 from selfinstruct.core.errors import InputError, log, suggest
 
 _TEXT_FORMATS = ("table", "md", "csv", "json", "latex")
@@ -35,31 +36,45 @@ def export(
 
 
 def report(
-    run: flags.RunFolder,
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="A run folder, or several for one table.")],
     format: Annotated[
         str, Option(help="table, md, csv, json or latex to print; html, png, svg or pdf to save.")
     ] = "table",
+    table: Annotated[str | None, Option(metavar="NAME", help="This table alone, such as accuracy or grid.")] = None,
     scoring: Annotated[str | None, Option(metavar="RULE", help="The headline rule: stated or last-word.")] = None,
     out: Annotated[Path | None, Option(metavar="PATH", help="The file to write, or the folder for plots.")] = None,
+    fail_if: flags.FailIf = None,
+    fail_under: flags.FailUnder = None,
 ) -> None:
     """Score a run's stored responses again, and show the results."""
-    from selfinstruct.core.files import save_text
+    from selfinstruct.core.outputs import save_output
 
+    gate = Gate(fail_if, fail_under)
     formats = (*_TEXT_FORMATS, "html", *_PLOT_FORMATS)
     if format not in formats:
         raise InputError(f"--format {format}: there is no such format. {suggest(format, formats)}")
-    result = selfinstruct.report(run, scoring=scoring)  # type: ignore[arg-type]
+    if format not in _TEXT_FORMATS and (table or len(runs) > 1):
+        cause = "--table" if table else "several runs"
+        raise InputError(f"--format {format} cannot go with {cause}. Choose table, md or latex.")
+    result = selfinstruct.report(*runs, scoring=scoring)  # type: ignore[call-overload]
     if format == "html":
         log.info("Wrote %s.", result.save_html(out))
     elif format in _PLOT_FORMATS:
         for path in result.save_plots(format, out):
             log.info("Wrote %s.", path)
     elif out:
-        save_text(out, result.render(format))
+        save_output(out, result.render(format, table))
     else:
-        show(result, format)
+        sys.stdout.write(result.render(format, table))
+    gate.check(gated_rows(result), result.complete)
 
 
-def compare(first: flags.RunFolder, second: flags.RunFolder, format: flags.Format = "table") -> None:
+def compare(
+    first: flags.RunFolder, second: flags.RunFolder, format: flags.Format = "table", fail_if: flags.FailIf = None
+) -> None:
     """Pair two runs' items: the second minus the first."""
-    show(selfinstruct.compare(first, second), format)
+    gate = Gate(fail_if)
+    result = selfinstruct.compare(first, second)
+    show(result, format)
+    if gate.is_set:
+        gate.check(gated_rows(result), all(selfinstruct.report(run).complete for run in (first, second)))

@@ -1,13 +1,20 @@
-"""A run's report: its tables and sentences, in order."""
+"""A run's report, whole or short: its tables and sentences, in order."""
+
+from dataclasses import replace
 
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
-from selfinstruct.reports.findings import run_findings
-from selfinstruct.reports.judge import judge_notes, judge_tables
-from selfinstruct.reports.notes import run_notes
-from selfinstruct.reports.run_tables import contrast_table, target_tables
-from selfinstruct.reports.search import search_finding, search_notes, search_table
-from selfinstruct.reports.tables import Document
+from selfinstruct.reports import legends
+from selfinstruct.reports.conditions import group_words
+from selfinstruct.reports.findings import headlines, run_findings
+from selfinstruct.reports.notes import run_notes, run_warnings
+from selfinstruct.reports.overview import Line, leading_lines
+from selfinstruct.reports.run_tables import accuracy_title, contrast_table, target_tables
+from selfinstruct.reports.search import search_notes, search_table
+from selfinstruct.reports.setup import context, run_setup
+from selfinstruct.reports.tables import CONDITION, DIFFERENCE, Column, Document, TextTable, number, percent, table
+
+_MOST_CONDITIONS_IN_A_CAPTION = 8
 
 
 def run_document(results: Results, factor_columns: bool = True) -> Document:
@@ -16,17 +23,73 @@ def run_document(results: Results, factor_columns: bool = True) -> Document:
     for target in manifest.targets:
         rows = [row for row in results.summary if row.target == target]
         if rows:
-            tables += target_tables(results, target, rows, factor_columns) + judge_tables(rows)
+            tables += [_placed(results, each, target) for each in target_tables(results, target, rows, factor_columns)]
     between_targets = [row for row in results.effects if row.target == ALL_TARGETS]
     if between_targets:
-        tables.append(contrast_table("Target against target, over all conditions", between_targets, "target"))
-    notes = [*judge_notes(results), *run_notes(results)]
-    findings = run_findings(results)
+        between = contrast_table("Target against target, over all conditions", between_targets, "target")
+        tables.append(replace(between.explained("targets", legends.effects(results)), context=context(results)))
+    notes = run_notes(results)
     if manifest.search:
-        for table in tables:
-            if table.is_main:
-                table.title = f"Test. {table.title}"
-        tables = [search_table(manifest.search), *tables]
+        tables = [replace(search_table(manifest.search), context=context(results)), *tables]
         notes = [*search_notes(manifest.search), *notes]
-        findings = [search_finding(manifest.search, results), *findings]
-    return Document(manifest.experiment.name, tables, notes, findings)
+    findings = run_findings(results)
+    return Document(manifest.experiment.name, tables, notes, findings, run_warnings(results), run_setup(results))
+
+
+def short_document(results: Results) -> Document:
+    """One table of the leading comparisons, their verdicts, and the warnings."""
+    search = results.manifest.search
+    tables = [search_table(search)] if search else []
+    if results.summary:
+        tables.append(_overview(results))
+    name = results.manifest.experiment.name
+    return Document(name, tables, findings=headlines(results), warnings=run_warnings(results))
+
+
+def _placed(results: Results, text_table: TextTable, target: str) -> TextTable:
+    """A table may be quoted alone, so it says which target and which items it is about."""
+    manifest = results.manifest
+    title = text_table.title
+    if len(manifest.targets) > 1 and text_table.name != "accuracy":
+        title = f"{target}: {title}"
+    if manifest.search and text_table.is_main:
+        title = f"Test. {title}"
+    sentences = [context(results, target)]
+    groups = dict.fromkeys(condition.group for condition in manifest.conditions.values())
+    if text_table.is_main and len(groups) <= _MOST_CONDITIONS_IN_A_CAPTION:
+        sentences += [f"{group}: {group_words(manifest, group)}." for group in groups]
+    return replace(text_table, title=title, target=target, context=" ".join(sentences))
+
+
+def _overview(results: Results) -> TextTable:
+    manifest = results.manifest
+    lines = leading_lines(results)
+    baselines = {line.baseline for line in lines if line.comparison}
+    has_one_target = len(manifest.targets) == 1
+    columns: list[Column[Line]] = [
+        CONDITION,
+        ("against", lambda line: line.baseline or "" if len(baselines) > 1 else ""),
+        ("acc.", lambda line: "pooled" if line.is_pooled else percent(line.accuracy)),
+        *DIFFERENCE,
+    ]
+    title = f"{manifest.targets[0] if has_one_target else manifest.experiment.name}: "
+    title += accuracy_title(results, results.summary)
+    overview = table(f"Test. {title}" if manifest.search else title, lines, columns, 1 + (len(baselines) > 1), True)
+    if not has_one_target:
+        overview.rows = _under_targets(lines, overview.rows)
+    if baselines:
+        against = f" against {baselines.pop()}" if len(baselines) == 1 else ""
+        overview.legend = f"Diff. is in points{against}; the margin is {number(manifest.experiment.margin)}."
+    return overview
+
+
+def _under_targets(lines: list[Line], rows: list[list[str]]) -> list[list[str]]:
+    """The rows, indented under a row for each target."""
+    grouped = []
+    target = None
+    for line, row in zip(lines, rows, strict=True):
+        if line.target != target:
+            target = line.target
+            grouped.append(["targets" if target == ALL_TARGETS else target, *[""] * (len(row) - 1)])
+        grouped.append([f"  {row[0]}", *row[1:]])
+    return grouped

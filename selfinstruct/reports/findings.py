@@ -1,11 +1,15 @@
 """What the table says, in plain sentences."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
+from selfinstruct.reports.costs import price_findings
+from selfinstruct.reports.overview import folded_members
+from selfinstruct.reports.search import search_finding
 from selfinstruct.reports.tables import number, p_text, percent
 
 ONE_SEED = "With one seed, this holds for these demonstrations only."
@@ -18,21 +22,58 @@ _MOST_UNDECIDED_NAMED = 6
 
 
 def run_findings(results: Results) -> list[str]:
-    manifest = results.manifest
-    margin = manifest.experiment.margin
-    name_targets = len(manifest.targets) > 1
-    against_baselines = [
+    """All that a run found, the broadest first."""
+    name_targets = len(results.manifest.targets) > 1
+    contrasts = [*_against_baselines(results), *results.contrasts]
+    return [
+        *_search(results),
+        *_pooled(results, name_targets),
+        *findings(contrasts, results.manifest.experiment.margin, name_targets),
+        *price_findings(results),
+        *_one_draw(results, contrasts),
+        *_between_draws(results, name_targets),
+    ]
+
+
+def headlines(results: Results) -> list[str]:
+    """The verdicts for a first look. A large grid speaks through its pooled effects, and its members are counted."""
+    name_targets = len(results.manifest.targets) > 1
+    contrasts = _against_baselines(results)
+    folded = folded_members(results)
+    named = [row for row in contrasts if row.condition not in folded]
+    return [
+        *_search(results),
+        *_pooled(results, name_targets, with_levels=not contrasts),
+        *findings([*named, *results.contrasts], results.manifest.experiment.margin, name_targets),
+        *_counted_verdicts([row for row in contrasts if row.condition in folded]),
+        *price_findings(results),
+        *_one_draw(results, [*contrasts, *results.contrasts]),
+    ]
+
+
+def _against_baselines(results: Results) -> list[Contrast]:
+    return [
         Contrast(row.target, row.condition, row.baseline, row.comparison)
         for row in results.summary
         if row.baseline and row.comparison
     ]
-    sentences = [
-        *_pooled(results, name_targets),
-        *findings([*against_baselines, *results.contrasts], margin, name_targets),
-    ]
-    if sentences and max(row.draws for row in results.summary) == 1:
-        sentences.append(_ONE_BLOCK if manifest.design else ONE_SEED)
-    return [*sentences, *_between_draws(results, name_targets)]
+
+
+def _search(results: Results) -> list[str]:
+    search = results.manifest.search
+    return [search_finding(search, results)] if search else []
+
+
+def _one_draw(results: Results, contrasts: Sequence[Contrast]) -> Iterator[str]:
+    if (contrasts or results.effects) and max(row.draws for row in results.summary) == 1:
+        yield _ONE_BLOCK if results.manifest.design else ONE_SEED
+
+
+def _counted_verdicts(members: Sequence[Contrast]) -> Iterator[str]:
+    verdicts = Counter(row.comparison.verdict for row in members)
+    if verdicts:
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+        yield f"Taken one by one, the grid's {counted(len(members), 'comparison')} come out as {counts}."
 
 
 def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = False) -> list[str]:
@@ -48,15 +89,21 @@ def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = 
     return sentences
 
 
-def _pooled(results: Results, name_targets: bool) -> Iterator[str]:
-    """A factor's levels get a sentence only where they are settled, and pool more than one pair."""
+def _pooled(results: Results, name_targets: bool, with_levels: bool = True) -> Iterator[str]:
+    """A factor's levels come last, and only where they are settled and pool more than one pair."""
     conditions = results.manifest.conditions
+    margin = results.manifest.experiment.margin
     grids = {condition.group for condition in conditions.values()}
-    for row in results.effects:
-        is_overall = row.target == ALL_TARGETS or row.condition in grids
-        if is_overall or (row.comparison.verdict != "undecided" and row.condition not in conditions):
-            lead = "Over all conditions" if row.target == ALL_TARGETS else f"{_where(row.target, name_targets)}pooled"
-            yield f"{lead[0].upper()}{lead[1:]}, {_sentence(row, results.manifest.experiment.margin)}"
+    between_targets = [row for row in results.effects if row.target == ALL_TARGETS]
+    within = [row for row in results.effects if row.target != ALL_TARGETS]
+    overall = [row for row in within if row.condition in grids]
+    levels = [row for row in within if row.condition not in grids and row.condition not in conditions]
+    settled = [row for row in levels if with_levels and row.comparison.verdict != "undecided"]
+    for row in (*overall, *settled):
+        lead = f"On {row.target}, pooled" if name_targets else "Pooled"
+        yield f"{lead}, {_sentence(row, margin)}"
+    for row in between_targets:
+        yield f"Over all conditions, {_sentence(row, margin)}"
 
 
 def _where(target: str, name_targets: bool) -> str:
@@ -93,7 +140,7 @@ def _needed(found: Comparison) -> str:
 
 def _p(value: float) -> str:
     text = p_text(value)
-    return f"p < {text[1:]}" if text.startswith("<") else f"p = {text}"
+    return f"corrected p < {text[1:]}" if text.startswith("<") else f"corrected p = {text}"
 
 
 def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:

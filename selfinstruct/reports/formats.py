@@ -18,18 +18,30 @@ from selfinstruct.reports.tables import Document, TextTable
 WIDTH = 80
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+", " ", text)
+
+
+def without_escape_codes(text: str) -> str:
+    """Text for a terminal, with control characters spelled out. Line breaks and tabs stay."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def terminal(document: Document) -> str:
     output = io.StringIO()
     console = Console(file=output, width=WIDTH, color_system=None, force_jupyter=False)
+
+    def paragraph(sentences: Sequence[str]) -> None:
+        if sentences:
+            console.print(*(Text(one_line(sentence)) for sentence in sentences), "", sep="\n")
+
+    paragraph([f"{heading}: {text}" for heading, text in document.setup])
     for table in document.tables:
-        console.print(Text(_one_line(table.title)), _terminal_table(table), "", sep="\n")
-    for block in (document.notes, document.findings):
-        if block:
-            console.print(*(Text(_one_line(sentence)) for sentence in block), "", sep="\n")
+        legend = [Text(one_line(table.legend))] if table.legend else []
+        console.print(Text(one_line(table.title)), _terminal_table(table), *legend, "", sep="\n")
+    paragraph(document.notes)
+    paragraph(document.findings)
+    paragraph(document.warnings)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).rstrip() + "\n"
 
 
@@ -43,64 +55,33 @@ def _terminal_table(table: TextTable) -> Table:
     for index, (name, width) in enumerate(zip(table.header, widths, strict=True)):
         is_text = index < table.text_columns
         fixed = None if is_text or not numbers_fit else width
-        drawn.add_column(Text(_one_line(name)), justify="left" if is_text else "right", overflow="fold", width=fixed)
+        drawn.add_column(Text(one_line(name)), justify="left" if is_text else "right", overflow="fold", width=fixed)
     for row in table.rows:
-        drawn.add_row(*(Text(_one_line(cell)) for cell in row))
+        drawn.add_row(*(Text(one_line(cell)) for cell in row))
     return drawn
 
 
 def markdown(document: Document) -> str:
-    def escaped(text: str) -> str:
-        text = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", _one_line(text))
-        return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-    lines = [f"# {escaped(document.title)}", ""]
-    for table in document.tables:
-        rule = [":--" if index < table.text_columns else "--:" for index in range(len(table.header))]
-        rows = [map(escaped, table.header), rule, *(map(escaped, row) for row in table.rows)]
-        lines += [f"**{escaped(table.title)}**", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    lines += (f"- {escaped(sentence)}" for sentence in (*document.notes, *document.findings))
-    return "\n".join(lines).rstrip() + "\n"
+    blocks = [f"# {_escaped(document.title)}"]
+    blocks.append("\n".join(f"- **{_escaped(heading)}:** {_escaped(text)}" for heading, text in document.setup))
+    blocks += map(markdown_table, document.tables)
+    sentences = (*document.notes, *document.findings, *document.warnings)
+    blocks.append("\n".join(f"- {_escaped(sentence)}" for sentence in sentences))
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}  # after \\ these would be its arguments
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
+def markdown_table(table: TextTable) -> str:
+    rule = [":--" if index < table.text_columns else "--:" for index in range(len(table.header))]
+    rows = [map(_escaped, table.header), rule, *(map(_escaped, row) for row in table.rows)]
+    lines = [f"**{_escaped(table.title)}**", "", *(f"| {' | '.join(row)} |" for row in rows)]
+    if table.legend:
+        lines += ["", _escaped(table.legend)]
+    return "\n".join(lines)
 
 
-def latex(document: Document) -> str:
-    def escaped(text: str) -> str:
-        return _one_line(text).translate(_LATEX)
-
-    def line(cells: Sequence[str], text_columns: int) -> str:
-        numbers = (escaped(cell).replace("-", "$-$") for cell in cells[text_columns:])
-        return " & ".join([*map(escaped, cells[:text_columns]), *numbers]) + r" \\"
-
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for table in document.tables:
-        lines += [
-            r"\begin{table}[htbp]",
-            r"\centering\small",
-            rf"\caption{{{escaped(table.title)}}}",
-            rf"\begin{{tabular}}{{{('l' * table.text_columns).ljust(len(table.header), 'r')}}}",
-            r"\toprule",
-            line(table.header, len(table.header)),
-            r"\midrule",
-            *(line(row, table.text_columns) for row in table.rows),
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-    return "\n".join([*lines, *(f"% {_one_line(text)}" for text in (*document.notes, *document.findings))]) + "\n"
+def _escaped(text: str) -> str:
+    text = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", one_line(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def flattened(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

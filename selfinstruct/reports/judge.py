@@ -8,6 +8,11 @@ from selfinstruct.core.errors import counted
 from selfinstruct.reports.tables import TextTable, percent, table
 
 UNRATED = "This judge had no ratings, so its quality is fit × masked, and has not been checked against people."
+_LEGEND = (
+    "The judge's mean score, from 0 to 1, of the rationales in the responses. It means something only where it is "
+    "above its controls: the same rationales moved to another item of their label, and a dummy that restates the "
+    "item. Demos is the score of the demonstrations' rationales."
+)
 
 
 def score_text(value: float | None) -> str:
@@ -43,18 +48,17 @@ def judge_tables(rows: Sequence[SummaryRow]) -> list[TextTable]:
         ],
         is_main=True,
     )
-    return [quality, masked]
+    return [
+        quality.explained("quality", f"{_LEGEND} Scored is the share of responses that have a rationale."),
+        masked.explained("masked", _LEGEND),
+    ]
 
 
-def judge_notes(results: Results) -> Iterator[str]:
+def judge_warnings(results: Results) -> Iterator[str]:
     judge = results.manifest.judge
     if not judge:
         return
     record = results.record
-    yield (
-        "A rationale score means something only where it is above its controls: the same rationales moved to another "
-        "item of their label, and a dummy that restates the item."
-    )
     if not judge.ratings:
         yield UNRATED
     scores = [*map(results.judged.of_response, record.responses), *map(results.judged.of_demo, record.demos)]

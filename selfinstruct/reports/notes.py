@@ -1,16 +1,35 @@
 """What a reader must know before believing the table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted, listed
+from selfinstruct.core.rows import Place
+from selfinstruct.reports.costs import helper_notes
+from selfinstruct.reports.judge import judge_warnings
+from selfinstruct.reports.search import search_warnings
 
 _ONE_LABEL_SHARE = 0.9
 
 
 def run_notes(results: Results) -> list[str]:
-    return [*_work(results), *_blocks(results), *_gaps(results), *_warnings(results)]
+    return [*_work(results), *helper_notes(results), *_blocks(results)]
+
+
+def run_warnings(results: Results) -> list[str]:
+    """What may make the table mislead. Even the shortest report has these."""
+    search = results.manifest.search
+    return [
+        *_gaps(results),
+        *(f"Warning: {warning}" for warning in results.manifest.warnings),
+        *_solved(results),
+        *_lost_blocks(results),
+        *_backend_notes(results),
+        *_odd_answers(results),
+        *judge_warnings(results),
+        *(search_warnings(search) if search else ()),
+    ]
 
 
 def _work(results: Results) -> Iterator[str]:
@@ -36,6 +55,18 @@ def _blocks(results: Results) -> Iterator[str]:
         )
     if design.pool:
         yield f"The pool is capped at {counted(design.pool, 'row')}, so the findings are about those demonstrations."
+
+
+def _solved(results: Results) -> Iterator[str]:
+    for work in results.manifest.helpers:
+        if work.solves:
+            yield (
+                f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} it was asked. All conditions "
+                "show only demonstrations that it solved, and those tend to be easy ones."
+            )
+
+
+def _lost_blocks(results: Results) -> Iterator[str]:
     for place in results.places:
         reach = results.reach(place)
         if reach and reach.left_out:
@@ -67,7 +98,22 @@ def _gaps(results: Results) -> Iterator[str]:
         yield f"The run is {state}; the same command carries it on."
 
 
-def _warnings(results: Results) -> Iterator[str]:
+def _backend_notes(results: Results) -> Iterator[str]:
+    """Where a request was not sent as it was asked for, with the conditions that this touches."""
+    touched: dict[str, Counter[Place]] = defaultdict(Counter)
+    for response in results.record.responses:
+        for note in response.completion.notes:
+            touched[note][response.place] += 1
+    for note, places in touched.items():
+        names = listed(_named(results, *place) for place in places)
+        yield f"Warning: {note.rstrip('.')}. This touches {counted(places.total(), 'response')}, in {names}."
+    for model, notes in results.manifest.notes.items():
+        for note in notes:
+            if note not in touched:
+                yield f"Note: {note}" if model in note else f"Note on {model}: {note}"
+
+
+def _odd_answers(results: Results) -> Iterator[str]:
     one_label = defaultdict(list)
     for row in results.summary:
         name = _named(results, row.target, row.condition)

@@ -6,6 +6,11 @@ from selfinstruct.analysis.comparisons import Contrast
 from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.summary import SummaryRow
 from selfinstruct.core.errors import counted
+from selfinstruct.reports import legends
+from selfinstruct.reports.costs import cost_table
+from selfinstruct.reports.grid import grid_tables
+from selfinstruct.reports.judge import judge_tables
+from selfinstruct.reports.slices import slice_tables
 from selfinstruct.reports.tables import (
     CONDITION,
     DIFFERENCE,
@@ -16,6 +21,7 @@ from selfinstruct.reports.tables import (
     percent,
     points,
     table,
+    whole,
 )
 
 _MOST_LABEL_COLUMNS = 4
@@ -28,16 +34,22 @@ Columns = list[Column[SummaryRow]]
 def target_tables(results: Results, target: str, rows: Rows, factor_columns: bool) -> list[TextTable]:
     """`factor_columns` gives a grid's factors columns of their own, where there is room."""
     contrasts = [row for row in results.contrasts if row.target == target]
+    effects = [row for row in results.effects if row.target == target]
     tables = [
         _accuracy(results, target, rows, factor_columns),
-        contrast_table("Contrasts", contrasts),
-        contrast_table("Pooled effects", [row for row in results.effects if row.target == target]),
+        *(grid_tables(results, rows) if factor_columns else ()),
+        contrast_table("Contrasts", contrasts).explained("contrasts", legends.contrasts(results)),
+        contrast_table("Pooled effects", effects).explained("effects", legends.effects(results)),
+        *slice_tables(results, target, rows),
+        cost_table(rows),
         _scoring(results, rows),
         _between_draws(rows),
         _responses(results, rows),
         _classes(results.manifest.labels, rows),
         _compression(rows),
         _votes(rows),
+        _probabilities(rows),
+        *judge_tables(rows),
     ]
     return [each for each in tables if each.rows]
 
@@ -66,8 +78,13 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
         *DIFFERENCE,
         ("publ.", lambda row: "" if row.published is None else f"{row.published:g}"),
     ]
-    size = f"{_items(rows, len(results.record.items))}, {_design(results, rows)}"
-    return table(f"{target}: accuracy in % ({results.rule} rule; {size})", rows, columns, len(names), is_main=True)
+    title = f"{target}: {accuracy_title(results, rows)}"
+    legend = legends.accuracy(results, rows)
+    return table(title, rows, columns, len(names), is_main=True).explained("accuracy", legend)
+
+
+def accuracy_title(results: Results, rows: Rows) -> str:
+    return f"accuracy in % ({results.rule} rule; {_items(rows, len(results.record.items))}, {_design(results, rows)})"
 
 
 def _items(rows: Rows, total: int) -> str:
@@ -97,7 +114,9 @@ def _between_draws(rows: Rows) -> TextTable:
         ("s.d.", lambda name: percent(spreads[name].draw_spread)),
         ("95% CI", lambda name: f"{percent(spreads[name].draw_spread_low)}, {percent(spreads[name].draw_spread_high)}"),
     ]
-    return table("How far one draw's accuracy lies from the mean, in points", list(spreads), columns)
+    title = "How far one draw's accuracy lies from the mean, in points"
+    legend = "A draw is one choice of demonstrations. The standard deviation leaves out the noise of its items."
+    return table(title, list(spreads), columns).explained("draws", legend)
 
 
 def _factor(key: str) -> Callable[[SummaryRow], str]:
@@ -115,7 +134,11 @@ def _scoring(results: Results, rows: Rows) -> TextTable:
         ("majority class", lambda row: percent(row.answers.majority_baseline)),
         ("macro F1", lambda row: percent(row.answers.macro_f1)),
     ]
-    return table("Other views of accuracy, in %", rows, columns)
+    legend = (
+        f"{legends.RULES} Diff. due to rule is how much of the difference from the baseline the other rule would "
+        "take away, in points. Majority class is the accuracy of always giving the commonest gold answer."
+    )
+    return table("Other views of accuracy, in %", rows, columns).explained("scoring", legend)
 
 
 def _responses(results: Results, rows: Rows) -> TextTable:
@@ -124,9 +147,6 @@ def _responses(results: Results, rows: Rows) -> TextTable:
     def in_brackets(row: SummaryRow, key: str) -> str:
         figure = published[row.condition].get(key)
         return "" if figure is None else f" ({figure:g})"
-
-    def whole(value: float | None) -> str:
-        return "" if value is None else f"{value:,.0f}"
 
     columns: Columns = [
         CONDITION,
@@ -139,7 +159,12 @@ def _responses(results: Results, rows: Rows) -> TextTable:
         ("rationale length", lambda row: whole(row.rationale_length)),
     ]
     brackets = "; published in brackets" if any(figures.get("length") for figures in published.values()) else ""
-    return table(f"Responses (lengths in characters, counts for one seed{brackets})", rows, columns)
+    title = f"Responses (lengths in characters, counts for one seed{brackets})"
+    legend = (
+        "An unanswered response gives no answer that can be read, and counts as wrong. A run-on goes on to invent "
+        "another item. One that is cut off met the limit on tokens. Rationale length is that of the demonstrations'."
+    )
+    return table(title, rows, columns).explained("responses", legend)
 
 
 def _compression(rows: Rows) -> TextTable:
@@ -153,7 +178,11 @@ def _compression(rows: Rows) -> TextTable:
         ("ms an item", lambda name: _milliseconds(measured[name].seconds_per_item)),
     ]
     title = "Compression (a full prompt's prefix is also computed only once)"
-    return table(title, list(measured), columns, is_main=True)
+    legend = (
+        "The prefix is all that stands before the item. Ratio is its tokens in full over those kept. Agrees with full "
+        "is the share of answers that are those given to the uncompressed prompt."
+    )
+    return table(title, list(measured), columns, is_main=True).explained("compression", legend)
 
 
 def _milliseconds(seconds: float | None) -> str:
@@ -172,7 +201,23 @@ def _votes(rows: Rows) -> TextTable:
         ("tied", lambda row: percent(votes[row.condition].tied)),
     ]
     title = "Votes, in % (confidence is the share of samples behind the answer)"
-    return table(title, [row for row in rows if row.votes], columns, is_main=True)
+    legend = "One sample and vote are accuracies. A tie goes to the answer that was sampled first."
+    return table(title, [row for row in rows if row.votes], columns, is_main=True).explained("votes", legend)
+
+
+def _probabilities(rows: Rows) -> TextTable:
+    measured = {row.condition: row.probabilities for row in rows if row.probabilities}
+    columns: list[Column[str]] = [
+        ("condition", str),
+        ("confidence, %", lambda name: percent(measured[name].mean_confidence)),
+        ("log-loss", lambda name: f"{measured[name].log_loss:.3f}"),
+        ("calibration error", lambda name: percent(measured[name].calibration_error)),
+    ]
+    legend = (
+        "Confidence is the mean probability of the answer given. Log-loss is in nats, and calibration error is how "
+        "many points confidence lies from accuracy. Lower is better for both."
+    )
+    return table("Probabilities", list(measured), columns, is_main=True).explained("probabilities", legend)
 
 
 def _classes(labels: Sequence[str], rows: Rows) -> TextTable:
@@ -181,8 +226,10 @@ def _classes(labels: Sequence[str], rows: Rows) -> TextTable:
         return f"{recall} / {percent(row.answers.predicted_share.get(label, 0))}"
 
     title = "Classes: recall / share of answers, in %"
+    legend = "Recall is the accuracy on the items of that class. The share is how often the class was the answer."
     if 0 < len(labels) <= _MOST_LABEL_COLUMNS:
         wide = [[row.condition, *(cell(row, label) for label in labels)] for row in rows]
-        return TextTable(title, ["condition", *labels], wide)
+        return TextTable(title, ["condition", *labels], wide).explained("classes", legend)
     long = [[row.condition, label, cell(row, label)] for row in rows for label in labels]
-    return TextTable(title, ["condition", "class", "recall / share"], long if len(long) <= _MOST_LABEL_ROWS else [], 2)
+    shown = long if len(long) <= _MOST_LABEL_ROWS else []
+    return TextTable(title, ["condition", "class", "recall / share"], shown, 2).explained("classes", legend)

@@ -15,7 +15,9 @@ def search_table(search: SearchNote) -> TextTable:
         shares = [percent(count / round.items) for count in (max(right.values()), right[0], min(right.values()))]
         rows.append([str(number), str(round.entrants), f"{round.items:,}", *shares])
     title = "Development. Accuracy in % (the best is flattered by being chosen here)"
-    return TextTable(title, ["round", "prompts", "items", "best", "unsearched", "worst"], rows, is_main=True)
+    header = ["round", "prompts", "items", "best", "unsearched", "worst"]
+    legend = "Each round tries the best prompts of the last on more development items."
+    return TextTable(title, header, rows, is_main=True, name="search", legend=legend)
 
 
 def search_notes(search: SearchNote) -> Iterator[str]:
@@ -27,6 +29,9 @@ def search_notes(search: SearchNote) -> Iterator[str]:
     )
     if search.unusable_candidates:
         yield f"{counted(search.unusable_candidates, 'candidate')} failed the helper's checks, and did not compete."
+
+
+def search_warnings(search: SearchNote) -> Iterator[str]:
     if len(search.winners_tested) > 1:
         yield (
             f"Warning: {len(search.winners_tested)} different winners have now met the test split in this folder. "

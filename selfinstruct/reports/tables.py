@@ -1,10 +1,11 @@
 """A report's tables as plain text cells, which each format then escapes in its own way."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 from selfinstruct.analysis.comparisons import Comparison
+from selfinstruct.core.errors import InputError, suggest
 
 Row = TypeVar("Row")
 Column = tuple[str, Callable[[Row], str]]  # a heading, and a row's cell
@@ -17,6 +18,13 @@ class TextTable:
     rows: list[list[str]]
     text_columns: int = 1  # these are aligned left, and the rest right
     is_main: bool = False
+    name: str = ""  # what `--table` calls it
+    legend: str = ""  # what its numbers mean
+    context: str = ""  # what was run, for a caption that stands alone
+    target: str = ""
+
+    def explained(self, name: str, legend: str) -> "TextTable":
+        return replace(self, name=name, legend=legend)
 
 
 @dataclass
@@ -25,6 +33,16 @@ class Document:
     tables: list[TextTable]
     notes: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    setup: list[tuple[str, str]] = field(default_factory=list)  # what was run: a heading, and its text
+
+    def only(self, name: str) -> "Document":
+        """The tables of this name alone, one for each target. The warnings stay."""
+        names = dict.fromkeys(table.name for table in self.tables if table.name)
+        if name not in names:
+            advice = suggest(name, names) if names else "Leave it out."
+            raise InputError(f"--table {name}: this report has no such table. {advice}")
+        return Document(self.title, [table for table in self.tables if table.name == name], warnings=self.warnings)
 
 
 def table(
@@ -46,6 +64,10 @@ def points(value: float | None) -> str:
 
 def number(value: float | None) -> str:
     return "" if value is None else f"{value:,.1f}".removesuffix(".0")
+
+
+def whole(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}"
 
 
 def p_text(value: float) -> str:
@@ -70,6 +92,6 @@ CONDITION: Column[Compared] = ("condition", lambda row: row.condition)
 DIFFERENCE: list[Column[Compared]] = [
     ("diff.", of_comparison(lambda found: points(found.delta))),
     ("95% CI", of_comparison(lambda found: f"{points(found.delta_low)}, {points(found.delta_high)}")),
-    ("p", of_comparison(lambda found: p_text(found.p_value))),
+    ("corr. p", of_comparison(lambda found: p_text(found.p_value))),
     ("verdict", of_comparison(lambda found: found.verdict)),
 ]

@@ -1,0 +1,135 @@
+"""Each condition in plain words, from the settings that its run stored."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from selfinstruct.core.errors import counted
+from selfinstruct.core.manifest import Manifest
+from selfinstruct.core.rows import Json
+from selfinstruct.core.text import shortened
+
+_SEARCH = {
+    "searched": "The prompt that won the search on development items",
+    "unsearched": "The first prompt that the search drew, as a control",
+}
+_RATIONALES = {
+    "none": "with answers only",
+    "dataset": "with the data set's rationales",
+    "helper": "with the helper's rationales",
+    "dummy": "with dummy rationales that restate the item",
+}
+_PHRASES = {
+    ("choose", "similar"): "chosen for their likeness to each item",
+    ("detail", "detailed"): "in detail",
+    ("helper_sees", "question"): "written without seeing the answer",
+    ("corrupt", "random-label"): "every label made wrong",
+    ("corrupt", "random-rationale"): "each rationale moved to another demonstration",
+    ("corrupt", "random-rationale-and-label"): "rationales and labels shuffled apart",
+    ("corrupt", "scrambled"): "each rationale's words scrambled",
+    ("corrupt", "truncated"): "each rationale cut to its first half",
+    ("reminder", "summarize"): "the model first repeats its objective",
+    ("reminder", "reiterate"): "the instruction repeated before each example",
+    ("reminder", "both"): "the instruction repeated before each example, and by the model",
+    ("answer", "last"): "asks for reasoning and then the answer",
+    ("answer", "first"): "asks for the answer and then reasoning",
+    ("answer", "only"): "asks for the answer alone",
+    ("decide", "probability"): "takes the likeliest label",
+    ("decide", "calibrated"): "takes the likeliest label after calibration",
+}
+_PATTERNS = {
+    "max_words": "in at most {} words",
+    "instruction": "its own instruction",
+    "system": "its own system message",
+    "template": "its own template",
+    "order_seed": "in order number {}",
+    "samples": "a vote of {} samples",
+    "temperature": "at temperature {}",
+}
+_DEFAULTS = ("none", "one-sentence", "random", "label", "text")
+_SAID_ELSEWHERE = ("shots", "examples", "rationale", "helper", "baseline", "prompt")
+
+
+def condition_words(manifest: Manifest, name: str) -> str:
+    """One condition, as a sentence without its full stop."""
+    settings = settings_of(manifest, name)
+    if manifest.search and name in _SEARCH:
+        return f"{_SEARCH[name]}: {_in_words(manifest, settings)}" if settings else _SEARCH[name]
+    return _capitalised(_in_words(manifest, settings))
+
+
+def group_words(manifest: Manifest, group: str) -> str:
+    """A condition, or a grid by what its members share and how they differ."""
+    members = {name: about for name, about in manifest.conditions.items() if about.group == group}
+    first = next(iter(members))
+    factors = members[first].factors
+    if not factors:
+        return condition_words(manifest, first)
+    shared = settings_of(manifest, first)
+    shared = {key: value for key, value in shared.items() if key not in factors}
+    varied = []
+    for factor in factors:
+        levels = dict.fromkeys(str(about.factors[factor]) for about in members.values())
+        for_each = " for each class" if factor == "shots" and manifest.labels else ""
+        varied.append(f"{factor} {', '.join(levels)}{for_each}")
+    words = _in_words(manifest, shared, has_one_source="rationale" not in factors)
+    return _capitalised(f"{words}, over {' × '.join(varied)}")
+
+
+def settings_of(manifest: Manifest, name: str) -> Json:
+    return dict(manifest.settings.get("conditions", {}).get(name, {}))
+
+
+def _in_words(manifest: Manifest, settings: Json, has_one_source: bool = True) -> str:
+    if settings.get("prompt"):
+        opening = "a prompt from a file, sent as written"
+    elif settings.get("examples", settings.get("shots")) == 0:
+        opening = "the instruction alone, with no demonstrations"
+    elif has_one_source:
+        opening = f"{_size(manifest, settings)}, {_rationale(settings.get('rationale', 'none'))}"
+    else:
+        opening = _size(manifest, settings)
+    return "; ".join([opening, *_further(settings)])
+
+
+def _size(manifest: Manifest, settings: Json) -> str:
+    if "examples" in settings:
+        return counted(settings["examples"], "demonstration")
+    if "shots" not in settings:
+        return "demonstrations"
+    is_fixed = isinstance(settings.get("choose"), dict) and settings["choose"].get("ids")
+    return counted(settings["shots"], "demonstration") + (" for each class" if manifest.labels and not is_fixed else "")
+
+
+def _rationale(source: str | Json) -> str:
+    if isinstance(source, str):
+        return _RATIONALES.get(source, f"with rationales from {source}")
+    places = [f"the column {source['column']}"] if source.get("column") else []
+    places += [source["file"].rpartition("/")[2]] if source.get("file") else []
+    return f"with rationales from {' of '.join(places)}"
+
+
+def _further(settings: Json) -> Iterator[str]:
+    for key, value in settings.items():
+        if key in _SAID_ELSEWHERE:
+            continue
+        if key in _PATTERNS:
+            yield _PATTERNS[key].format(value)
+        elif isinstance(value, dict):
+            yield _nested(key, value)
+        elif value not in _DEFAULTS:
+            yield _PHRASES.get((key, str(value)), f"{key} {shortened(str(value), 40)}")
+
+
+def _nested(key: str, value: dict[str, Any]) -> str:
+    if key == "choose":
+        return "always the same ones" if value.get("ids") else f"chosen for each item by {value['embeddings']}"
+    if key != "compress":
+        return ", ".join(f"{name} {shortened(str(entry), 40)}" for name, entry in value.items())
+    if value["method"] == "cut":
+        return f"all before the item cut to its last {counted(value['tokens'], 'token')}"
+    borrowed = f", those of {value['borrow']}" if value.get("borrow") else ""
+    return f"all before the item compressed to {counted(value['tokens'], value['method'] + ' token')}{borrowed}"
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]

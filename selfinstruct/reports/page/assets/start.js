@@ -1,0 +1,73 @@
+// Fill the controls, tie them to the address, and show the view that it names.
+const loaded = Promise.all([pack("index"), pack("demos")]).then(([index, demos]) => {
+  const run = readIndex(index);
+  const byNumber = (a, b) => a - b;
+  const draws = run.inBlocks ? distinct(run.items.flatMap((item) => item.rows.map((row) => row.draw))) : [];
+  fillSelect("demoDraw", distinct(demos.map((demo) => demo.draw)).sort(byNumber), "all");
+  fillSelect("target", run.targets.slice(1), run.targets[0]);
+  $("target").add(new Option("all, side by side", ALL_TARGETS));
+  $("target").parentElement.hidden = run.targets.length < 2;
+  fillSelect("condition", distinct(run.columns.map((column) => column.name)), "all");
+  fillSelect("seed", run.seeds, "all");
+  fillSelect("draw", draws.sort(byNumber), "all");
+  fillSelect("label", distinct(run.items.map((item) => item.gold)).sort(new Intl.Collator("en", { numeric: true }).compare), "any");
+  return { run, demos };
+});
+
+async function showView() {
+  const { run, demos } = await loaded;
+  const view = address();
+  for (const control of all("[data-key]")) {
+    const value = view.get(control.dataset.key) ?? "";
+    if (control.value !== value) control.value = value;
+    if (control.selectedIndex === -1) control.value = ""; // an address from another run
+  }
+  showDemonstrations(demos, run.inBlocks);
+  await showItems(run);
+}
+
+async function arrive() {
+  await showView();
+  const section = $(address().get("at"));
+  if (section?.matches("section")) section.scrollIntoView();
+}
+
+for (const control of all("[data-key]")) {
+  const { key } = control.dataset;
+  const section = control.closest("section");
+  const firstPage = { [section.querySelector(".pager").dataset.pager]: "" };
+  control.addEventListener("input", () => {
+    section.querySelector(".sheet").scrollTop = 0;
+    // Typing one search is one step back.
+    go({ [key]: control.value, ...firstPage, at: section.id }, { replace: key === "text" && address().has("text") });
+  });
+}
+
+for (const button of all("[data-step]")) {
+  const pager = button.parentElement;
+  const section = button.closest("section");
+  button.addEventListener("click", async () => {
+    const page = Number(pager.dataset.page) + Number(button.dataset.step);
+    await go({ [pager.dataset.pager]: page > 1 ? page : "", at: section.id });
+    section.querySelector(".sheet").scrollTop = 0;
+    section.querySelector(".pager").scrollIntoView({ block: "nearest" });
+  });
+}
+
+for (const link of all("[data-at]")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    history.pushState(null, "", addressWith({ at: link.dataset.at }));
+    $(link.dataset.at).scrollIntoView();
+  });
+}
+
+$("all-items").addEventListener("click", () => go({ item: "" }));
+$("theme").addEventListener("click", () => {
+  const style = document.documentElement.style;
+  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  style.colorScheme = isDark ? "light" : "dark";
+});
+addEventListener("hashchange", arrive);
+addEventListener("pageshow", (event) => event.persisted && showView());
+arrive();

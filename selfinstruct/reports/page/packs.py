@@ -1,0 +1,135 @@
+"""The data behind the page's script, in compressed packs that it opens only when it needs them.
+
+`index` has every answer, which is all that the filters need. Each `texts-N` has the texts of a run of items.
+"""
+
+import base64
+import gzip
+import json
+from collections import defaultdict
+from typing import Any
+
+from selfinstruct.analysis.grading import Graded
+from selfinstruct.analysis.results import Results
+from selfinstruct.core.rows import DemoRow, ItemRow, Json, JudgedRow, prefix_json
+from selfinstruct.tasks.choice import LETTERS
+
+_PACK_CHARACTERS = 500_000
+_ENDINGS = {"length": "cut off", "reasoning_length": "cut off while reasoning", "refusal": "refused"}
+
+
+def packs(results: Results) -> dict[str, str]:
+    record = results.record
+    columns = {place: column for column, place in enumerate(results.places)}
+    answers = defaultdict(list)
+    for own in results.board.answers.values():
+        for answer in own:
+            answers[answer.response.id].append(answer)
+    errors = defaultdict(list)
+    for error in record.errors:
+        errors[error.id].append([columns[error.place], error.seed, error.draw, error.failure.message])
+
+    items = []
+    texts = []
+    waiting: list[str] = []
+    size = 0
+    for item in record.items:
+        own = answers[item.id]
+        verdicts = [_verdict(answer, columns[answer.response.place]) for answer in own]
+        where = [len(texts), len(waiting)]
+        items.append([item.id, _gold(results, item.label), where, verdicts, errors[item.id]])
+        waiting.append(_json(_texts(results, item, own)))
+        size += len(waiting[-1])
+        if size > _PACK_CHARACTERS or item is record.items[-1]:
+            texts.append(_packed(f"[{','.join(waiting)}]"))
+            waiting = []
+            size = 0
+
+    conditions = results.manifest.conditions
+    index = {
+        "columns": [[target, name, conditions[name].baseline] for target, name in results.places],
+        "seeds": results.seeds,
+        "inBlocks": bool(results.manifest.design),
+        "items": items,
+    }
+    return {
+        "index": _packed(_json(index)),
+        "demos": _packed(_json([_demo(results, demo) for demo in record.demos])),
+        "prefixes": _packed(_json({name: prefix_json(prefix) for name, prefix in record.prefixes.items()})),
+        **{f"texts-{number}": pack for number, pack in enumerate(texts)},
+    }
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _packed(text: str) -> str:
+    # A lone surrogate is written as its JSON escape.
+    return base64.b64encode(gzip.compress(text.encode(errors="backslashreplace"), 6, mtime=0)).decode()
+
+
+def _gold(results: Results, label: str) -> str:
+    return results.task.shown_label(label) if results.task else label
+
+
+def _verdict(answer: Graded, column: int) -> list[Any]:
+    return [column, answer.response.seed, answer.response.draw, answer.grade.predicted, int(answer.grade.right)]
+
+
+def _texts(results: Results, item: ItemRow, answers: list[Graded]) -> Json:
+    """An item's texts, with its responses in the order of its verdicts. A prompt's ending is stored once."""
+    suffixes: dict[str, int] = {}
+    responses = []
+    for answer in answers:
+        response = answer.response
+        shown = _passage(answer) | {"prefix": response.prefix}
+        shown["suffix"] = suffixes.setdefault(response.suffix, len(suffixes))
+        shown["scores"] = _scores(results.judged.of_response(response))
+        if answer.samples:
+            shown["samples"] = [_passage(each) | {"answer": each.grade.predicted} for each in answer.samples]
+        responses.append({key: value for key, value in shown.items() if value is not None})
+    return {"inputs": _inputs(item), "responses": responses, "suffixes": list(suffixes)}
+
+
+def _passage(graded: Graded) -> Json:
+    """A response's text, with where its answer and its run-on stand in JavaScript's units."""
+    completion = graded.response.completion
+    extraction = graded.grade.extraction
+
+    def offset(characters: int) -> int:
+        return len(completion.text[:characters].encode("utf-16-le", "surrogatepass")) // 2
+
+    passage: Json = {"text": completion.text}
+    if extraction.answer_span and extraction.predicted == extraction.predicted_stated:
+        passage["span"] = [offset(end) for end in extraction.answer_span]
+    if extraction.run_on_at is not None:
+        passage["runOn"] = offset(extraction.run_on_at)
+    if completion.finish_reason in _ENDINGS:
+        passage["ending"] = _ENDINGS[completion.finish_reason]
+    return passage
+
+
+def _scores(judged: JudgedRow | None) -> str | None:
+    if judged is None or judged.quality is None:
+        return None
+    return f"judge: quality {judged.quality:.2f}, masked {judged.masked:.2f}"
+
+
+def _demo(results: Results, demo: DemoRow) -> Json:
+    gold = _gold(results, demo.label)
+    return {
+        "id": demo.id,
+        "condition": demo.condition,
+        "draw": demo.draw if results.manifest.design else demo.seed,
+        "retrievedFor": demo.item,
+        "inputs": _inputs(demo),
+        "label": gold,
+        "shownAs": demo.shown_label if demo.shown_label not in (gold, demo.label) else None,
+        "rationale": demo.rationale,
+        "scores": _scores(results.judged.of_demo(demo)),
+    }
+
+
+def _inputs(row: ItemRow | DemoRow) -> list[tuple[str, str]]:
+    return [*row.inputs.items(), *zip(LETTERS, row.options, strict=False)]

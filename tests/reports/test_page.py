@@ -1,0 +1,199 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+import selfinstruct
+from tests.reports.scripted import AWKWARD, LONG, SCRIPT
+
+WIDE_AND_NARROW = pytest.mark.parametrize("width", [1280, 390])
+CONTRASTS = Path(__file__).with_name("contrasts.js").read_text()
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+    tab = context.new_page()
+    tab.trouble = []
+    tab.on("pageerror", lambda error: tab.trouble.append(error))
+    tab.on("console", lambda message: tab.trouble.append(message.text))
+    tab.on("dialog", lambda dialog: tab.trouble.append(dialog))
+    tab.on("request", lambda request: request.url.startswith(("file:", "blob:")) or tab.trouble.append(request.url))
+    return tab
+
+
+@pytest.fixture
+def visit(tab, run):
+    def visit(view="", width=1280, of=run):
+        tab.goto("about:blank")
+        tab.emulate_media(media="screen", color_scheme="light")
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.goto(f"{(of.path / 'report.html').resolve().as_uri()}#{view}")
+        tab.wait_for_selector("#items[aria-busy=false]", state="attached")
+        return tab
+
+    tab.trouble.clear()
+    yield visit
+    assert tab.trouble == []
+
+
+def count(page):
+    return page.locator("#cases output").first
+
+
+def clipboard(page):
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def test_the_first_screen_says_what_was_run_and_what_it_found(visit):
+    page = visit()
+    for fact in ("Natural language inference", "30 test items from t.csv", "small is acme/learner", "int8", "2 draws"):
+        expect(page.locator(".setup")).to_contain_text(fact)
+    expect(page.locator(".findings p").first).to_contain_text("On small, pooled, why beats none by 60.0 points")
+    first = page.locator("#leading .line").nth(1)
+    expect(first).to_be_in_viewport(ratio=1)
+    expect(first).to_have_text(re.compile(r"why.*data set's rationales, over shots 1, 2 for each class.*\+60.0", re.S))
+    expect(page.locator("#leading .differences")).not_to_contain_text("why[")
+    expect(page.locator("#members .line").nth(2)).to_contain_text("2 demonstrations for each class")
+    assert page.locator(".matrix").first.locator("td").all_inner_texts() == ["0", "20", "0", "0"] * 3
+    expect(page.locator(".cards article").first).to_contain_text("40 wrong of 60 answers, over all 2 seeds")
+
+
+def test_text_stays_text_and_answers_are_marked(visit):
+    page = visit()
+    assert page.title() == "<i>trial & co · selfinstruct" and page.locator("img").count() == 0
+    item = page.locator("#items tbody").first
+    expect(item.locator("th")).to_contain_text("The {{ x }} <b> scene 0")
+    expect(item.locator("tr")).to_have_count(2)
+    cell = item.locator("td").nth(1)
+    expect(cell).to_contain_text(SCRIPT)
+    expect(cell.locator("mark")).to_have_text("entailment")
+    expect(cell.locator(".run-on")).to_have_text("Premise: More.")
+    for place in ("#leading .differences", "#plot-cost", "#items thead"):
+        expect(page.locator(place)).to_contain_text(AWKWARD[3])
+    page.select_option("#demoDraw", "1")
+    expect(page.locator("#demos tbody")).to_have_count(6)
+
+
+def test_filters_follow_the_target(visit):
+    page = visit()
+    for show, items in {"disagreement": 21, "fixed": 19, "broken": 1, "unanswered": 1, "": 30}.items():
+        page.select_option("#show", show)
+        expect(count(page)).to_have_text(re.compile(f"of {items} items?$"))
+    page.select_option("#target", "large")
+    page.select_option("#show", "fixed")
+    expect(count(page)).to_have_text("No item to show")
+
+
+@WIDE_AND_NARROW
+def test_the_view_survives_back_and_reload_down_to_one_item(visit, width):
+    page = visit(width=width)
+    page.locator("#cases [data-step='1']").last.click()
+    expect(count(page)).to_have_text("26–30 of 30 items")
+    expect(page.locator("#items tbody").first).to_be_in_viewport()
+    page.select_option("#label", "neutral")
+    page.fill("#text", "CLAIM 1")
+    expect(count(page)).to_have_text("1–5 of 5 items")
+    page.get_by_role("link", name="Item 11").click()
+    expect(count(page)).to_have_text("1–1 of 1 item")
+    page.reload()
+    expect(page.locator("#items tbody th")).to_contain_text("Claim 10 is made.")
+    page.goto("about:blank")
+    for _ in range(2):
+        page.go_back()
+    expect(count(page)).to_have_text("1–5 of 5 items")
+    expect(page.locator("#text")).to_have_value("CLAIM 1")
+    for _ in range(2):
+        page.go_back()
+    expect(count(page)).to_have_text("26–30 of 30 items")
+    expect(page.locator("#label")).to_have_value("")
+
+
+def test_an_address_from_another_run_shows_everything(visit):
+    expect(count(visit("show=constructor&target=gone&page=x&at=__proto__"))).to_have_text("1–25 of 30 items")
+
+
+def test_headings_and_the_item_column_stay_put_and_on_top(visit):
+    page = visit("at=cases")
+    on_top = page.locator("#cases .sheet").evaluate(
+        """(sheet) => {
+            sheet.scrollTo(330, 500);
+            const { left, top } = sheet.getBoundingClientRect();
+            const cellAt = (x, y) => document.elementFromPoint(left + x, top + y).closest("th, td");
+            const kind = ([x, y]) => (cellAt(x, y).closest("thead") ? "head" : cellAt(x, y).tagName);
+            const points = [[500, 20], [20, 200], [150, 200], [280, 200], [500, 200]];
+            return [sheet.scrollLeft, cellAt(20, 20).textContent, points.map(kind)];
+        }"""
+    )
+    assert on_top == [330, "Item", ["head", "TH", "TH", "TH", "TD"]]
+
+
+def test_a_long_response_shows_its_answer_and_a_find_and_loses_nothing(visit):
+    page = visit("text=needle&condition=why[shots=1]&seed=0")
+    expect(count(page)).to_have_text("1–1 of 1 item")
+    passage = page.locator("#items td .passage").last
+    expect(passage.locator("mark")).to_have_text("entailment")
+    assert "Needle" in passage.inner_text() and len(passage.inner_text()) < 1000
+    passage.get_by_role("button").first.click()
+    assert passage.text_content().startswith(LONG)
+
+
+def test_search_covers_samples_and_no_hidden_id_and_a_tie_is_named(visit, small):
+    run = selfinstruct.run(small | {"target": "scripted:voter", "conditions": {"vote": {"samples": 4}}})
+    page = visit("text=musing 7-3", of=run)
+    expect(page.locator("#items summary")).to_have_text("2 of 4 samples, tied with neutral; the first sampled wins")
+    expect(page.locator(".sample .passage").last).to_have_text(f"{SCRIPT} Musing 7-3. The answer is neutral.")
+    expect(page.locator(".sample").last).to_be_visible()
+    page.fill("#text", max(run.items.id, key=len))
+    expect(count(page)).to_have_text("No item to show")
+
+
+def test_an_incomplete_run_says_so_first_and_shows_its_failures(visit, small):
+    page = visit("show=failed", of=selfinstruct.run(small | {"target": "scripted:flaky"}))
+    for warning in ("The run is incomplete", "without reasoning_effort. This touches 29 responses, in why."):
+        expect(page.locator(".warnings")).to_contain_text(warning)
+    expect(page.locator("#items td")).to_have_text(["request failed: It broke."] * 2)
+
+
+def test_a_prompt_a_table_and_a_plot_can_be_taken_away(visit, run):
+    page = visit()
+    page.locator("#items .foot button").first.press("Enter")
+    messages = run.prompt(0).messages
+    expect(page.locator("#prompt pre")).to_have_text([message["content"] for message in messages])
+    page.click("#copy-messages")
+    assert json.loads(clipboard(page)) == messages
+    page.click("#copy-text")
+    assert clipboard(page).endswith(f"[user]\n{messages[-1]['content']}")
+    page.keyboard.press("Escape")
+    expect(page.locator("#prompt")).to_be_hidden()
+    for name, format in (("LaTeX", "latex"), ("Markdown", "md")):
+        page.locator("[data-name=accuracy]").last.get_by_text(f"Copy {name}").click()
+        assert "large: accuracy" in clipboard(page) and clipboard(page) in run.render(format)
+    with page.expect_download() as download:
+        page.click("[data-save=forest]")
+    assert download.value.suggested_filename == "forest.svg" and "why[shots=2]" in download.value.path().read_text()
+
+
+def test_on_a_phone_a_name_its_difference_and_its_verdict_are_seen_together(visit):
+    page = visit(width=390)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    line = page.locator("#members .line").nth(1)
+    line.scroll_into_view_if_needed()
+    for part, text in {".name": "why[shots=1]", ".difference": "+60.0", ".outcome": "better"}.items():
+        expect(line.locator(part)).to_contain_text(text)
+        expect(line.locator(part)).to_be_in_viewport(ratio=0.99)
+
+
+def test_all_text_meets_wcag_aa_in_both_themes_and_dark_prints_light(visit):
+    page = visit()
+    for background in ("rgb(255, 255, 255)", "rgb(20, 23, 29)"):
+        expect(page.locator("body")).to_have_css("background-color", background)
+        contrasts = page.evaluate(CONTRASTS)
+        assert len(contrasts) > 10 and {pair: ratio for pair, ratio in contrasts.items() if ratio < 4.5} == {}
+        page.click("#theme")
+    page.click("#theme")
+    page.emulate_media(media="print", color_scheme="dark")
+    expect(page.locator("body")).to_have_css("color", "rgb(28, 35, 48)")
+    expect(page.locator("nav")).to_be_hidden()
