@@ -54,7 +54,8 @@ def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
 def test_a_stored_run_s_prompt_is_exported(stored):
     run = selfinstruct.report("run")
     template = json.loads(selfinstruct.export(run, condition="none"))
-    item = {"premise": "The test scene 0 is set.", "hypothesis": "Claim 0 is made."}
+    items = {item["id"]: item for item in map(json.loads, Path("run/items.jsonl").read_text().splitlines())}
+    item = items[run.responses.id[0]]["inputs"]
     assert [message | {"content": message["content"].format(**item)} for message in template] == run.prompt(0).messages
 
 
