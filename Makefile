@@ -6,10 +6,10 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 	VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
 .PHONY: quickstart test test-vllm lint bench bench-scale bench-gist bench-judge bench-search bench-scorer reference
-.PHONY: bench-verdicts bench-blocks
+.PHONY: test-gpu bench-verdicts bench-blocks
 
 quickstart: .venv/installed
-	.venv/bin/selfinstruct run quickstart $(ARGS)
+	.venv/bin/selfinstruct run first-look $(ARGS)
 
 # Two files at a time, with one thread each: torch's threads spin when they share a core.
 test: .venv/installed
@@ -17,6 +17,9 @@ test: .venv/installed
 
 test-vllm: .venv-vllm/installed
 	$(VLLM_CPU) VLLM_CPU_KVCACHE_SPACE=1 .venv-vllm/bin/pytest -m vllm tests/models/local $(ARGS)
+
+test-gpu: .venv/installed
+	.venv/bin/pytest -rs -s tests/models/local/test_gpu.py $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

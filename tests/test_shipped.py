@@ -10,6 +10,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
+from tests.server import is_helper
 from tests.support import ROOT, SMALL_MODEL, pinned, shared, wait_until
 
 SMALL = f"transformers:{SMALL_MODEL}"
@@ -25,6 +26,24 @@ def test_on_a_local_model(name, conditions, without_plots):
     assert (run.responses.completion_tokens > 0).all()
     assert run.summary.published.notna().any() == name.startswith("table")
     assert ("person-detailed needs your rationales" in run.render()) == (name == "table1")
+
+
+def test_bbh_on_a_local_model(without_plots):
+    run = selfinstruct.run("bbh", target=SMALL, helper=SMALL, limit=2, data_dir=shared("data"), set=BRIEF)
+    assert run.complete and (run.summary.n == 2).all() and (run.responses.completion_tokens > 0).all()
+
+
+def test_sources_shows_six_prompts_for_each_item(server, without_plots):
+    pool = selfinstruct.data("gsm8k:train", task="math", data_dir=shared("data")).examples
+    gold = dict(zip(pool.question, pool.label, strict=True))
+
+    def solve(body):
+        label = next((label for question, label in gold.items() if question in body["messages"][-1]["content"]), 0)
+        return f"Work it out {'backwards' if is_helper(body) else 'in steps'}. The answer is {label}."
+
+    server.answer = solve
+    run = selfinstruct.run("sources", target=server.model(), helper=server.model(), limit=2, data_dir=shared("data"))
+    assert run.complete and len(run.responses) == 12 and run.responses.prefix.nunique() == 6
 
 
 @pytest.mark.parametrize(("name", "flag"), [("table1", "--helper openai:MODEL"), ("table4", "--target openai:MODEL")])

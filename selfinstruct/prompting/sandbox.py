@@ -30,7 +30,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self._steps = 0
         return template.render(values)
 
-    def concat(self, pieces: Any) -> str:  # type: ignore[override]
+    def concat(self, pieces: Any) -> str:
         """Jinja joins all output with this, so its size is checked while it grows."""
         kept = []
         size = 0
