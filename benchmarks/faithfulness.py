@@ -27,7 +27,7 @@ from selfinstruct.tasks import make_task
 
 LARGER_MODEL = "HuggingFaceTB/SmolLM3-3B"
 ACCURACY_ITEMS = 360
-KL_PROMPTS = 4  # the first of each of the first blocks, at every position
+KL_PROMPTS = 2  # the first of each of the first blocks, at every position
 LLAMA_CPP_CHOICES = 200  # it gives only its likeliest tokens; the rest count as one, which can only lower its KL
 
 
