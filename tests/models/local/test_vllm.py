@@ -88,15 +88,19 @@ def test_a_model_on_disk_needs_no_hub(experiment):
 
 
 def test_a_multimodal_checkpoint_whose_tokenizer_has_code_of_its_own(tmp_path):
-    vision = {"model_type": "siglip_vision_model", "image_size": 32, "patch_size": 2}
-    text = {"head_dim": 64, "query_pre_attn_scalar": 64, "max_position_embeddings": 512}
-    folder = random_multimodal_model(tmp_path / "model", "gemma3", "gemma3_text", vision, text)
+    # PaliGemma stands for its kind: vLLM's code for Gemma 3 needs torchvision, which this environment lacks.
+    vision = {"model_type": "siglip_vision_model", "image_size": 32, "patch_size": 16}
+    text = {"head_dim": 64, "max_position_embeddings": 512, "use_bidirectional_attention": False}
+    folder = random_multimodal_model(tmp_path / "model", "paligemma", "gemma", vision, text)
+    whole = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    text_only = random_model(tmp_path / "text", "gemma", GROUPED | text)
+    whole.model.language_model.save_pretrained(text_only)
     (folder / "own.py").write_text("import transformers\nclass Own(transformers.TokenizersBackend): pass")
     settings = json.loads((folder / "tokenizer_config.json").read_text())
     settings |= {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": [None, "own.Own"]}}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    ours, theirs = backend(folder, dtype="float32"), backend(folder, "vllm", **ENGINE)
-    ours.permissions = theirs.permissions = Permissions(remote_code=True)
+    ours, theirs = backend(text_only, dtype="float32"), backend(folder, "vllm", **ENGINE)
+    theirs.permissions = Permissions(remote_code=True)
     asked = requests(max_tokens=4)[:4]
     try:
         assert type(theirs.tokenizer).__name__ == "Own"
