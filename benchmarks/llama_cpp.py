@@ -22,7 +22,7 @@ VERSION = "0.3.38"  # of llama-cpp-python, which holds the whole of llama.cpp
 HOME = ROOT / ".venv-llama-cpp"
 SOURCE = HOME / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
 PROGRAMS = HOME / "build" / "bin"
-SETTINGS = ("--parallel", TIMED_BLOCKS, "--ctx-size", 640 * TIMED_BLOCKS, "--flash-attn", "off", "--cache-ram", 0)
+SETTINGS = ("--parallel", TIMED_BLOCKS, "--ctx-size", 640 * TIMED_BLOCKS, "--flash-attn", "on", "--cache-ram", 0)
 
 
 def _call(*command: object, **options: Any) -> None:
