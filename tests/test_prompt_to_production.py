@@ -61,7 +61,8 @@ def test_the_page_leads_from_a_spreadsheet_to_labelled_rows(server, monkeypatch,
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     server.answer = answer
     write_files()
-    follow(command_line)
+    # The gate fails, rightly: the production prompt is under its floor.
+    follow(lambda *arguments: command_line(*arguments, exit_code=3 if "--fail-under" in arguments else 0))
 
     queues = [ticket["queue"] for ticket in TICKETS[:6]]
     labelled = pandas.read_excel("labelled.xlsx", dtype=str)
@@ -70,3 +71,4 @@ def test_the_page_leads_from_a_spreadsheet_to_labelled_rows(server, monkeypatch,
     assert list(labelled.predicted) == queues and "how-to" in queues
     assert list(pandas.read_csv("before.csv").predicted) == [queue.replace("how-to", "bug") for queue in queues]
     assert "production" in command_line("report", "results/tickets-search")
+    command_line("report", "results/ci", "--fail-if", "worse", "--fail-under", "50")
