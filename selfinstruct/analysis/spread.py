@@ -32,8 +32,10 @@ class BetweenDraws:
     def deviation(self, alpha: float) -> tuple[float, float, float]:
         """The standard deviation of the draws' true scores, between the ends of its interval."""
         freedom = self.count - 1
-        factors = (freedom / special.chdtri(freedom, alpha / 2), 1, freedom / special.chdtri(freedom, 1 - alpha / 2))
-        variances = [max(0.0, self.variance * factor - self.interplay) / self.weight for factor in factors]
+        lowest = self.variance * freedom / special.chdtri(freedom, alpha / 2)
+        # Totals that agree more than the items allow do so by chance, which must not shrink the interval to nothing.
+        highest = max(self.variance, self.interplay) * freedom / special.chdtri(freedom, 1 - alpha / 2)
+        variances = [max(0.0, total - self.interplay) / self.weight for total in (lowest, self.variance, highest)]
         low, middle, high = (min(0.5, math.sqrt(variance)) for variance in variances)
         return low, middle, high
 

@@ -86,3 +86,9 @@ def test_a_plan_for_blocks_finds_its_difference_about_four_times_in_five():
         found.append(paired_difference(differences, 0 * differences, range(480), [draws]).p_value < 0.05)
     assert 0.72 < np.mean(found) < 0.88
     assert detectable_difference(160, 160, 1, seeds=3, draws=3) > 2 * gain
+
+
+def test_draws_that_agree_by_chance_do_not_rule_out_a_spread():
+    scores = (np.arange(320)[:, None] % 2).astype(float)
+    spread = draw_spread(Tally(scores, scores, np.arange(320)[:, None] // 8), np.arange(320))
+    assert spread.draw_spread == 0 < 0.1 < spread.draw_spread_high

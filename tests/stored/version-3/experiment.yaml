@@ -1,6 +1,6 @@
 name: stored
 data: {demos: pool.csv, test: test.csv}
-helper: &scripted {backend: openai, model: scripted, base_url: "http://127.0.0.1:34555/v1"}
+helper: &scripted {backend: openai, model: scripted, base_url: "http://127.0.0.1:46703/v1"}
 target: *scripted
 design: {block: 2, until: settled}
 conditions:

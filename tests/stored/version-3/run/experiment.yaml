@@ -6,11 +6,11 @@ data:
 helper:
   backend: openai
   model: scripted
-  base_url: http://127.0.0.1:34555/v1
+  base_url: http://127.0.0.1:46703/v1
 target:
   backend: openai
   model: scripted
-  base_url: http://127.0.0.1:34555/v1
+  base_url: http://127.0.0.1:46703/v1
 design:
   block: 2
   until: settled
