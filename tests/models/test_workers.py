@@ -13,7 +13,8 @@ import selfinstruct
 from selfinstruct import Request
 from selfinstruct.core.types import Prefix, Prompt, Sampling
 from selfinstruct.models.workers import shares
-from tests.support import COMMAND, ROOT, SMALL_MODEL, all_ended, saved, wait_until
+from tests.server import usual_answer
+from tests.support import COMMAND, ROOT, SMALL_MODEL, all_ended, pairs, saved, wait_until, write_csv
 
 
 @pytest.mark.parametrize(("cells", "expected"), [(4, [2, 2]), (1, [1, 1])])
@@ -71,3 +72,27 @@ def test_restarts_are_bounded(experiment, tmp_path, monkeypatch):
     run = selfinstruct.run(experiment, target=f"doomed:{tmp_path / 'deaths'}", workers=1)
     assert "no worker is left" in run.manifest["problems"][0]
     assert (tmp_path / "deaths").read_text() == "xxx"
+
+
+class Counting(selfinstruct.Backend):
+    """Its answer depends on the whole prompt, and it notes each process that loads it."""
+
+    def load(self):
+        with Path(self.model.model).open("a") as loads:
+            loads.write(f"{os.getpid()}\n")
+
+    def generate(self, requests):
+        for index, request in enumerate(requests):
+            yield index, selfinstruct.Completion(usual_answer({"messages": request.prompt.messages}))
+
+
+def test_the_same_workers_serve_every_round_of_blocks(experiment, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setitem(selfinstruct.models.BACKENDS, "counting", Counting)
+    write_csv("test.csv", pairs(200, "test"))
+    loads = tmp_path / "loads"
+    experiment |= {"design": {"until": "settled"}, "target": f"counting:{loads}"}
+    shared = selfinstruct.run(experiment, workers=2)
+    assert len(set(loads.read_text().split())) == 2 < len(shared.manifest["design"]["looks"])
+    alone = selfinstruct.run(experiment, out="alone", cache_dir="other")
+    assert len(shared.responses) == 400 and shared.responses.equals(alone.responses)

@@ -55,6 +55,20 @@ def test_faults_and_kills_lose_nothing_and_repeat_only_what_was_in_flight(experi
     assert paid.total() - 2000 <= 5 * 16
 
 
+def test_a_run_killed_in_mid_round_makes_the_same_decisions(experiment, server):
+    write_csv("test.csv", pairs(400, "test"))
+    experiment |= {"design": {"until": "settled"}, "margin": 15}
+    clean = selfinstruct.run(experiment, out="clean", cache_dir="clean-cache")
+    sent = len(server.requests)
+    assert 2 * clean.manifest["design"]["looks"][1]["items"] < sent < 800
+    with start(experiment) as run:
+        wait_until(lambda: len(server.requests) >= 1.5 * sent)
+        run.kill()
+    assert run.returncode == -signal.SIGKILL
+    resumed = selfinstruct.run(experiment)
+    assert resumed.responses.equals(clean.responses) and resumed.manifest["design"] == clean.manifest["design"]
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_is_saved_and_holds_its_folder_meanwhile(experiment, server, stop):
     server.answer = lambda body: server.closing.wait() if len(server.requests) > 10 else None
