@@ -6,7 +6,7 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 	VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
 .PHONY: quickstart test test-vllm lint bench bench-scale bench-gist bench-judge bench-search bench-scorer reference
-.PHONY: test-gpu bench-verdicts bench-blocks
+.PHONY: test-gpu bench-verdicts bench-blocks bench-predict
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run first-look $(ARGS)
@@ -50,6 +50,9 @@ bench-verdicts: .venv/installed
 
 bench-blocks: .venv/installed
 	.venv/bin/python -m benchmarks.block_sizes $(ARGS)
+
+bench-predict: .venv/installed
+	.venv/bin/python -m benchmarks.predict $(ARGS)
 
 reference: .venv/installed
 	.venv/bin/python -m benchmarks.reference $(ARGS)

@@ -22,7 +22,8 @@ EXPERIMENT = {
     "baseline": "no-rationale",
     "conditions": {"zero-shot": {"shots": 0}, "no-rationale": {}, "e-snli": {"rationale": "dataset"}},
 }
-TIMED_ITEMS = {1: 32, 8: 64, 32: 64}
+SIZES = (1, 8, 32)
+TIMED_ITEMS = 32
 PRECISION = 0.05
 KEPT = ("condition", "n", "draws", "accuracy", "ci_low", "ci_high", "delta", "delta_low", "delta_high", "p_value")
 KEPT += ("verdict", "draw_spread_low", "draw_spread", "draw_spread_high")
@@ -43,9 +44,7 @@ def variances(run: selfinstruct.Run) -> tuple[float, tuple[float, float, float]]
 def timed(block: int) -> dict[str, float]:
     settings = {"design.block": block, "conditions": {"no-rationale": {}, "e-snli": {"rationale": "dataset"}}}
     with tempfile.TemporaryDirectory() as folder:
-        run = selfinstruct.run(
-            EXPERIMENT, limit=TIMED_ITEMS[block], set=settings, out=f"{folder}/run", cache_dir=folder
-        )
+        run = selfinstruct.run(EXPERIMENT, limit=TIMED_ITEMS, set=settings, out=f"{folder}/run", cache_dir=folder)
     row = run.summary.iloc[0]
     usage = run.manifest["usage"]
     return {
@@ -60,7 +59,7 @@ def main() -> None:
     run = real_run()
     print(run)
     by_item, (low, measured, high) = variances(run)
-    sizes = {block: timed(block) for block in TIMED_ITEMS}
+    sizes = {block: timed(block) for block in SIZES}
     deviations = {"measured": measured, "planned": DRAW_DEVIATION, "highest": high}
     for size in sizes.values():
         size["minutes_for_5_points"] = {}

@@ -21,6 +21,36 @@ def draw(folder: str) -> dict[str, Any]:
     return {"seconds": time.perf_counter() - started}
 
 
+def blocks(folder: str) -> dict[str, Any]:
+    """A fresh draw for each test item, once the pool is read."""
+    from selfinstruct.experiment.load import load
+    from selfinstruct.runs.designs import design_of
+    from selfinstruct.runs.study import open_study
+
+    study = open_study(load(experiment(folder, "openai:unused", design={"block": 1})), {})
+    read = peak_memory_gb()
+    started = time.perf_counter()
+    design = design_of(study)
+    seconds = time.perf_counter() - started
+    return {"draws": len(design.draws), "seconds": seconds, "memory_gb_once_read": read}
+
+
+def retrieve() -> dict[str, Any]:
+    """Eight demonstrations for each of Banking77's test items, imports included."""
+    from selfinstruct.experiment.load import load
+    from selfinstruct.runs.designs import design_of
+    from selfinstruct.runs.study import open_study
+
+    data = {"demos": "banking77:train", "test": "banking77:test"}
+    conditions = {"similar": {"examples": 8, "choose": "similar"}}
+    study = open_study(load({"data": data, "target": "openai:unused", "conditions": conditions}), {})
+    started = time.perf_counter()
+    assignments = design_of(study).assignments()
+    seconds = time.perf_counter() - started
+    hits = [item.label in {row.label for row in each.examples} for each in assignments for item in each.draw.items]
+    return {"items": len(hits), "right_class_shown_percent": 100 * sum(hits) / len(hits), "seconds": seconds}
+
+
 def grid(folder: str) -> dict[str, Any]:
     """A whole `run` of 100,000 responses, imports and report included."""
     started = time.perf_counter()
@@ -56,5 +86,5 @@ def call(folder: str, url: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    measure = {"draw": draw, "grid": grid, "call": call}[sys.argv[1]]
+    measure = {"draw": draw, "blocks": blocks, "retrieve": retrieve, "grid": grid, "call": call}[sys.argv[1]]
     print(json.dumps(measure(*sys.argv[2:]) | {"peak_memory_gb": peak_memory_gb()}))

@@ -28,6 +28,11 @@ def pool() -> dict[str, Any]:
     return figures
 
 
+def choosing() -> dict[str, Any]:
+    with files(550_000, 1000) as folder:
+        return {"blocks from 550000 rows": measured("blocks", folder), "banking77": measured("retrieve")}
+
+
 def overhead() -> dict[str, Any]:
     with files(300, 2000) as folder:
         return {f"100000 {state} responses": measured("grid", folder) for state in ("new", "cached")}
@@ -104,7 +109,7 @@ def page() -> dict[str, Any]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cells, pool, overhead, api, scoring, page)}
+    parts = {part.__name__: part for part in (cells, pool, choosing, overhead, api, scoring, page)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the rest keep their figures")
     chosen, record = start(parser).only, ROOT / "results" / "scale.json"

@@ -1,5 +1,6 @@
 """The docs' commands and experiment files are held to the product."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -63,16 +64,24 @@ def test_links_lead_somewhere():
     assert links and [link for page, link in links if not Path(page.parent, link).exists()] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/replication.md"])
-def test_differences_are_those_of_the_reference_runs(page):
-    def differences(text):
-        number = r"([-+]\d+\.\d)"
-        found = re.findall(rf"{number} (?:\(|\| ){number}, {number}", text.replace("−", "-"))
-        return {tuple(map(float, figures)) for figures in found}
+def differences(text):
+    number = r"([-+]\d+\.\d)"
+    found = re.findall(rf"{number} (?:\(|\| ){number}, {number}", text.replace("−", "-"))
+    return {tuple(map(float, figures)) for figures in found}
 
+
+@pytest.mark.parametrize("page", ["README.md", "docs/statistics.md"])
+def test_differences_are_those_of_the_run_in_blocks(page):
+    rows = json.loads((ROOT / "results/blocks.json").read_text())["run"]
+    keys = ("delta", "delta_low", "delta_high")
+    measured = {tuple(round(100 * row[key], 1) for key in keys) for row in rows if row["verdict"]}
+    assert differences((ROOT / page).read_text()) == measured
+
+
+def test_differences_are_those_of_the_reference_runs():
     measured = differences("".join(path.read_text() for path in ROOT.glob("results/reference/*/table.md")))
     measured |= {(-delta, -high, -low) for delta, low, high in measured}
-    quoted = differences((ROOT / page).read_text())
+    quoted = differences((ROOT / "docs/replication.md").read_text())
     assert quoted and quoted <= measured
 
 

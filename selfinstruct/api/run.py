@@ -19,8 +19,9 @@ from selfinstruct.reports.notebook import notebook_html
 from selfinstruct.reports.rows import demo_rows, response_rows
 from selfinstruct.reports.tables import Document
 from selfinstruct.runs.designs import design_of
-from selfinstruct.runs.folder import DamagedFolder, RunFolder
+from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.options import Options, load_with, open_models
+from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.runner import run_design
 from selfinstruct.runs.study import open_study
 

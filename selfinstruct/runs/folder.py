@@ -19,7 +19,6 @@ from selfinstruct.core.suffixes import LONG_TEXT, packed
 from selfinstruct.experiment.rerun import HEADING
 from selfinstruct.reports.rows import demo_rows, response_rows
 from selfinstruct.runs.reading import MANIFEST, read_record
-from selfinstruct.runs.reading import DamagedFolder as DamagedFolder
 
 EXPERIMENT = "experiment.yaml"
 _ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged")
