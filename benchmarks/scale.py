@@ -4,6 +4,7 @@ import argparse
 import json
 import random
 import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from benchmarks.harness import ROOT, in_own_process, save, start
@@ -77,35 +78,51 @@ def scoring() -> dict[str, Any]:
 
 
 def page() -> dict[str, Any]:
+    from pydoc_data.topics import topics
+
+    rng = random.Random(0)
+    prose = " ".join(" ".join(topics.values()).split())  # real English, which compresses worse than random words
+
+    def short() -> str:
+        return f"Because {sentence(rng, 55)[:-1]}, the answer is {rng.choice(LABELS)}."
+
+    def long() -> str:
+        start = rng.randrange(len(prose) - 20_000)
+        return f"{prose[start : start + 20_000]}\nThe answer is {rng.choice(LABELS)}."
+
+    grid = {"grid": {"shots": [1, 2, 3, 4], "rationale": ["none", "dataset", "dummy"]}}
+    return {
+        "12 x 3 x 512": _page_of(512, short, seeds=range(3), conditions=grid, baseline="grid[shots=1,rationale=none]"),
+        "3000 x 20 KB": _page_of(1500, long, conditions={"none": {}, "dataset": {"rationale": "dataset"}}),
+    }
+
+
+def _page_of(items: int, response: Callable[[], str], **settings: Any) -> dict[str, float]:
+    """A page's size, the time until its items show, and that of a first search through all its texts."""
     from playwright.sync_api import sync_playwright
 
     import selfinstruct
     from tests.browser import launch
-    from tests.server import Server
 
-    conditions = {"grid": {"shots": [1, 2, 3, 4], "rationale": ["none", "dataset", "dummy"]}}
-    with Server() as server, files(300, 512) as folder, sync_playwright() as playwright:
-        rng = random.Random(0)
-        server.answer = lambda body: f"Because {sentence(rng, 55)[:-1]}, the answer is {rng.choice(LABELS)}."
-        target = {"backend": "openai", "model": "any", "base_url": server.url}
-        settings = experiment(
-            folder, target, seeds=range(3), conditions=conditions, baseline="grid[shots=1,rationale=none]"
-        )
-        path = selfinstruct.run(settings, out=f"{folder}/run", cache_dir=folder).path / "report.html"
+    class Instant(selfinstruct.Backend):
+        def generate(self, requests: Sequence[Any]) -> Iterator[Any]:
+            return ((index, selfinstruct.Completion(response())) for index in range(len(requests)))
+
+    selfinstruct.register_backend(f"instant{items}", Instant)
+    with files(300, items) as folder, sync_playwright() as playwright:
+        study = experiment(folder, {"backend": f"instant{items}", "model": "any"}, **settings)
+        path = selfinstruct.run(study, out=f"{folder}/run", cache_dir=folder).path / "report.html"
         tab = launch(playwright).new_page()
         started = time.perf_counter()
         tab.goto(path.as_uri())
         tab.wait_for_selector("#items tbody tr")
         opened = time.perf_counter() - started
         filtering = tab.evaluate(
-            """() => { const box = document.getElementById("text"), started = performance.now();
-                       box.value = "dog runs"; box.dispatchEvent(new Event("input", {bubbles: true}));
-                       document.body.offsetHeight; return (performance.now() - started) / 1000; }"""
+            """async () => { const started = performance.now(); await go({text: "dog runs"});
+                             document.body.offsetHeight; return (performance.now() - started) / 1000; }"""
         )
         size = round(path.stat().st_size / 2**20, 1)
-    return {
-        "12 x 3 x 512": {"open_seconds": round(opened, 2), "filter_seconds": round(filtering, 3), "megabytes": size}
-    }
+    return {"open_seconds": round(opened, 2), "filter_seconds": round(filtering, 3), "megabytes": size}
 
 
 def main() -> None:

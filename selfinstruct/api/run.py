@@ -16,7 +16,7 @@ from selfinstruct.core.types import Prompt
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.reports.document import run_document, short_document
 from selfinstruct.reports.notebook import notebook_html
-from selfinstruct.reports.rows import demo_rows, response_rows
+from selfinstruct.reports.rows import demo_rows, response_rows, summary_rows
 from selfinstruct.reports.tables import Document
 from selfinstruct.runs.designs import design_of
 from selfinstruct.runs.folder import RunFolder
@@ -36,7 +36,7 @@ class Run(Summary):
     """A run folder, scored. `summary` has a row for each target and condition."""
 
     def __init__(self, path: Path, results: Results) -> None:
-        super().__init__([summary_json(row) for row in results.summary], run_document(results, factor_columns=False))
+        super().__init__(list(summary_rows(results)), run_document(results, factor_columns=False))
         self.path = path
         self._results = results
 

@@ -56,7 +56,8 @@ def report(
     if format not in _TEXT_FORMATS and (table or len(runs) > 1):
         cause = "--table" if table else "several runs"
         raise InputError(f"--format {format} cannot go with {cause}. Choose table, md or latex.")
-    result = selfinstruct.report(*runs, scoring=scoring)  # type: ignore[call-overload]
+    rule: Any = scoring  # `report` checks it
+    result: Any = selfinstruct.report(*runs, scoring=rule)
     if format == "html":
         log.info("Wrote %s.", result.save_html(out))
     elif format in _PLOT_FORMATS:

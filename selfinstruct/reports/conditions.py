@@ -10,7 +10,7 @@ from selfinstruct.core.text import shortened
 
 _SEARCH = {
     "searched": "The prompt that won the search on development items",
-    "unsearched": "The first prompt that the search drew, as a control",
+    "unsearched": "The prompt without a search",
 }
 _RATIONALES = {
     "none": "with answers only",
@@ -45,6 +45,7 @@ _PATTERNS = {
     "samples": "a vote of {} samples",
     "temperature": "at temperature {}",
 }
+_ANY_SIZE = "demonstrations"
 _DEFAULTS = ("none", "one-sentence", "random", "label", "text")
 _SAID_ELSEWHERE = ("shots", "examples", "rationale", "helper", "baseline", "prompt")
 
@@ -70,9 +71,10 @@ def group_words(manifest: Manifest, group: str) -> str:
     for factor in factors:
         levels = dict.fromkeys(str(about.factors[factor]) for about in members.values())
         for_each = " for each class" if factor == "shots" and manifest.labels else ""
-        varied.append(f"{factor} {', '.join(levels)}{for_each}")
+        varied.append(f"{factor} ({', '.join(levels)}{for_each})")
     words = _in_words(manifest, shared, has_one_source="rationale" not in factors)
-    return _capitalised(f"{words}, over {' × '.join(varied)}")
+    link = " that differ in " if words == _ANY_SIZE else "; its members differ in "
+    return _capitalised(words + link + " and ".join(varied))
 
 
 def settings_of(manifest: Manifest, name: str) -> Json:
@@ -85,17 +87,18 @@ def _in_words(manifest: Manifest, settings: Json, has_one_source: bool = True) -
     elif settings.get("examples", settings.get("shots")) == 0:
         opening = "the instruction alone, with no demonstrations"
     elif has_one_source:
-        opening = f"{_size(manifest, settings)}, {_rationale(settings.get('rationale', 'none'))}"
+        size = _size(manifest, settings)
+        opening = f"{size}{'' if size == _ANY_SIZE else ','} {_rationale(settings.get('rationale', 'none'))}"
     else:
         opening = _size(manifest, settings)
-    return "; ".join([opening, *_further(settings)])
+    return "; ".join(filter(None, [opening, *_further(settings)]))
 
 
 def _size(manifest: Manifest, settings: Json) -> str:
     if "examples" in settings:
         return counted(settings["examples"], "demonstration")
     if "shots" not in settings:
-        return "demonstrations"
+        return _ANY_SIZE
     is_fixed = isinstance(settings.get("choose"), dict) and settings["choose"].get("ids")
     return counted(settings["shots"], "demonstration") + (" for each class" if manifest.labels and not is_fixed else "")
 

@@ -1,5 +1,6 @@
 """A run's report, whole or short: its tables and sentences, in order."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from selfinstruct.analysis.effects import ALL_TARGETS
@@ -7,7 +8,7 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.reports import legends
 from selfinstruct.reports.conditions import group_words
 from selfinstruct.reports.findings import headlines, run_findings
-from selfinstruct.reports.notes import run_notes, run_warnings
+from selfinstruct.reports.notes import changed_requests, run_notes, run_warnings
 from selfinstruct.reports.overview import Line, leading_lines
 from selfinstruct.reports.run_tables import accuracy_title, contrast_table, target_tables
 from selfinstruct.reports.search import search_notes, search_table
@@ -23,7 +24,7 @@ def run_document(results: Results, factor_columns: bool = True) -> Document:
     for target in manifest.targets:
         rows = [row for row in results.summary if row.target == target]
         if rows:
-            tables += [_placed(results, each, target) for each in target_tables(results, target, rows, factor_columns)]
+            tables += _placed(results, target_tables(results, target, rows, factor_columns), target)
     between_targets = [row for row in results.effects if row.target == ALL_TARGETS]
     if between_targets:
         between = contrast_table("Target against target, over all conditions", between_targets, "target")
@@ -46,19 +47,23 @@ def short_document(results: Results) -> Document:
     return Document(name, tables, findings=headlines(results), warnings=run_warnings(results))
 
 
-def _placed(results: Results, text_table: TextTable, target: str) -> TextTable:
-    """A table may be quoted alone, so it says which target and which items it is about."""
+def _placed(results: Results, tables: list[TextTable], target: str) -> Iterator[TextTable]:
+    """A table may be quoted alone, so it says which target and which items it is about, and how they were asked."""
     manifest = results.manifest
-    title = text_table.title
-    if len(manifest.targets) > 1 and text_table.name != "accuracy":
-        title = f"{target}: {title}"
-    if manifest.search and text_table.is_main:
-        title = f"Test. {title}"
-    sentences = [context(results, target)]
+    about = [context(results, target), *changed_requests(results)]
+    if manifest.status != "complete":
+        about.append("The run is incomplete.")
     groups = dict.fromkeys(condition.group for condition in manifest.conditions.values())
-    if text_table.is_main and len(groups) <= _MOST_CONDITIONS_IN_A_CAPTION:
-        sentences += [f"{group}: {group_words(manifest, group)}." for group in groups]
-    return replace(text_table, title=title, target=target, context=" ".join(sentences))
+    conditions = []
+    if len(groups) <= _MOST_CONDITIONS_IN_A_CAPTION:
+        conditions = [f"{group}: {group_words(manifest, group)}." for group in groups]
+    for each in tables:
+        title = each.title
+        if len(manifest.targets) > 1 and each.name != "accuracy":
+            title = f"{target}: {title}"
+        if manifest.search and each.is_main:
+            title = f"Test. {title}"
+        yield replace(each, title=title, context=" ".join([*about, *conditions] if each.is_main else about))
 
 
 def _overview(results: Results) -> TextTable:
@@ -68,7 +73,7 @@ def _overview(results: Results) -> TextTable:
     has_one_target = len(manifest.targets) == 1
     columns: list[Column[Line]] = [
         CONDITION,
-        ("against", lambda line: line.baseline or "" if len(baselines) > 1 else ""),
+        ("against", lambda line: (line.baseline or "") if len(baselines) > 1 else ""),
         ("acc.", lambda line: "pooled" if line.is_pooled else percent(line.accuracy)),
         *DIFFERENCE,
     ]

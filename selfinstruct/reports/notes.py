@@ -25,6 +25,7 @@ def run_warnings(results: Results) -> list[str]:
         *(f"Warning: {warning}" for warning in results.manifest.warnings),
         *_solved(results),
         *_lost_blocks(results),
+        *changed_requests(results),
         *_backend_notes(results),
         *_odd_answers(results),
         *judge_warnings(results),
@@ -98,19 +99,26 @@ def _gaps(results: Results) -> Iterator[str]:
         yield f"The run is {state}; the same command carries it on."
 
 
-def _backend_notes(results: Results) -> Iterator[str]:
-    """Where a request was not sent as it was asked for, with the conditions that this touches."""
+def response_notes(results: Results) -> dict[str, Counter[Place]]:
+    """Each way in which requests were not sent as they were asked for, with the responses that it touches."""
     touched: dict[str, Counter[Place]] = defaultdict(Counter)
     for response in results.record.responses:
         for note in response.completion.notes:
             touched[note][response.place] += 1
-    for note, places in touched.items():
+    return touched
+
+
+def changed_requests(results: Results) -> Iterator[str]:
+    for note, places in response_notes(results).items():
         names = listed(_named(results, *place) for place in places)
         yield f"Warning: {note.rstrip('.')}. This touches {counted(places.total(), 'response')}, in {names}."
+
+
+def _backend_notes(results: Results) -> Iterator[str]:
+    """What the backends said of a whole model, and not of single responses."""
+    said = response_notes(results)
     for model, notes in results.manifest.notes.items():
-        for note in notes:
-            if note not in touched:
-                yield f"Note: {note}" if model in note else f"Note on {model}: {note}"
+        yield from (f"Note on {model}: {note}" for note in notes if note not in said)
 
 
 def _odd_answers(results: Results) -> Iterator[str]:

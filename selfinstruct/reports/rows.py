@@ -4,9 +4,19 @@ from collections.abc import Iterator
 
 from selfinstruct.analysis.grading import Vote
 from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.summary import summary_json
 from selfinstruct.core.rows import Json, JudgedRow, Place, as_json
+from selfinstruct.reports.notes import response_notes
 
 _JUDGE_SCORES = ("masked", "masked_moved", "masked_dummy", "quality", "quality_moved", "quality_dummy")
+
+
+def summary_rows(results: Results) -> Iterator[Json]:
+    """The table's rows. One whose requests were not sent as they were asked for says so in `notes`."""
+    touched = response_notes(results)
+    for row in results.summary:
+        notes = [note for note, places in touched.items() if (row.target, row.condition) in places]
+        yield summary_json(row) | ({"notes": "; ".join(notes)} if notes else {})
 
 
 def response_rows(results: Results) -> Iterator[Json]:

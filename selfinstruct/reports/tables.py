@@ -21,7 +21,6 @@ class TextTable:
     name: str = ""  # what `--table` calls it
     legend: str = ""  # what its numbers mean
     context: str = ""  # what was run, for a caption that stands alone
-    target: str = ""
 
     def explained(self, name: str, legend: str) -> "TextTable":
         return replace(self, name=name, legend=legend)

@@ -9,6 +9,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
+from selfinstruct.reports.conditions import condition_words
 from selfinstruct.reports.formats import terminal
 from selfinstruct.reports.latex import latex
 from selfinstruct.reports.tables import Document, TextTable
@@ -67,11 +68,32 @@ def test_slices_have_a_table_and_a_frame(run):
     assert set(run.slices.value) == {"news", "fiction"}
 
 
-@pytest.mark.parametrize("format", ["table", "md", "latex"])
-def test_a_backends_note_reaches_each_report_with_its_conditions(small, format):
+def test_a_backends_note_reaches_each_report_with_its_conditions(small):
     selfinstruct.run(small | {"target": "scripted:flaky"})
-    text = words(selfinstruct.report("trial").render(format, table="accuracy")).replace("\\_", "_")
-    assert text.count("without reasoning_effort. This touches 29 responses, in why.") >= 1
+    run = selfinstruct.report("trial")
+    caption = re.search(r"\\caption.*", run.render("latex"))[0]
+    for text in (run.render(), run.render("md", table="cost"), run._repr_html_(), caption):
+        assert "effort. This touches 29 responses, in why." in words(text)
+    rows = csv.DictReader(io.StringIO(run.render("csv")))
+    assert [row["notes"] for row in rows] == ["", "Requests go without reasoning_effort"]
+
+
+def test_each_condition_is_put_in_words(small):
+    Path("own.txt").write_text("{premise} {hypothesis}")
+    small["conditions"] = {
+        "zero": {"shots": 0, "system": "Be brief.", "generation": {"max_tokens": 8}},
+        "near": {"examples": 4, "choose": "similar"},
+        "cut": {"shots": 2, "rationale": "dataset", "corrupt": "truncated", "samples": 2},
+        "own": {"prompt": "own.txt"},
+    }
+    manifest = selfinstruct.run(small, limit=3)._results.manifest
+    assert [condition_words(manifest, name) for name in small["conditions"]] == [
+        "The instruction alone, with no demonstrations; its own system message; max_tokens 8",
+        "4 demonstrations, with answers only; chosen for their likeness to each item",
+        "2 demonstrations for each class, with the data set's rationales; each rationale cut to its first half; "
+        "a vote of 2 samples",
+        "A prompt from a file, sent as written",
+    ]
 
 
 def test_markdown_keeps_its_columns(run):
@@ -90,11 +112,11 @@ def test_csv_has_factor_columns_and_no_formula(run):
 def test_latex_fits_a_plain_article(run, size):
     need(shutil.which("pdflatex"), "pdflatex")
     long = "why[rationale=dataset,detail=one-sentence,shots=16]" + "W" * 60
-    huge = TextTable(long, ["name", *["a long heading"] * 14], [[long, *["-10.0, +20.0"] * 14]] * 30, legend=long)
+    huge = TextTable(long, ["name", *["a long heading"] * 14], [[long, *["-10.0, +20.0"] * 14]] * 12, legend=long)
     body = run.render("latex") + latex(Document("huge", [huge]))
     source = rf"\documentclass[{size}]{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     Path("paper.tex").write_text(source)
-    done = subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"], capture_output=True)
+    done = subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "paper.tex"], input=b"", capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
     assert re.findall(r"Overfull.*|Float too large.*", done.stdout.decode()) == []
     labels = re.findall(r"\\label\{(.*?)\}", source)

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 from pathlib import Path
 
@@ -6,7 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 import selfinstruct
-from tests.reports.scripted import AWKWARD, LONG, SCRIPT
+from tests.reports.scripted import AWKWARD, ITEMS, LONG, SCRIPT
+from tests.support import write_csv
 
 WIDE_AND_NARROW = pytest.mark.parametrize("width", [1280, 390])
 CONTRASTS = Path(__file__).with_name("contrasts.js").read_text()
@@ -54,7 +56,8 @@ def test_the_first_screen_says_what_was_run_and_what_it_found(visit):
     expect(page.locator(".findings p").first).to_contain_text("On small, pooled, why beats none by 60.0 points")
     first = page.locator("#leading .line").nth(1)
     expect(first).to_be_in_viewport(ratio=1)
-    expect(first).to_have_text(re.compile(r"why.*data set's rationales, over shots 1, 2 for each class.*\+60.0", re.S))
+    for words in ("with the data set's rationales", "differ in shots (1, 2 for each class)", "+60.0", "better"):
+        expect(first).to_contain_text(words)
     expect(page.locator("#leading .differences")).not_to_contain_text("why[")
     expect(page.locator("#members .line").nth(2)).to_contain_text("2 demonstrations for each class")
     assert page.locator(".matrix").first.locator("td").all_inner_texts() == ["0", "20", "0", "0"] * 3
@@ -174,6 +177,17 @@ def test_a_prompt_a_table_and_a_plot_can_be_taken_away(visit, run):
     with page.expect_download() as download:
         page.click("[data-save=forest]")
     assert download.value.suggested_filename == "forest.svg" and "why[shots=2]" in download.value.path().read_text()
+
+
+def test_a_long_document_is_stored_once_and_still_stands_in_its_prompt(visit, small):
+    document = random.Random(0).randbytes(100_000).hex()
+    write_csv("test.csv", [ITEMS[0] | {"premise": document}])
+    run = selfinstruct.run(small)
+    assert (run.path / "report.html").stat().st_size < 1.3 * len(document)
+    page = visit(of=run)
+    page.locator("#items .foot button").last.click()
+    page.click("#copy-messages")
+    assert json.loads(clipboard(page)) == run.prompt(1).messages
 
 
 def test_on_a_phone_a_name_its_difference_and_its_verdict_are_seen_together(visit):

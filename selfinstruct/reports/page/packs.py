@@ -11,6 +11,7 @@ from typing import Any
 
 from selfinstruct.analysis.grading import Graded
 from selfinstruct.analysis.results import Results
+from selfinstruct.core import suffixes
 from selfinstruct.core.rows import DemoRow, ItemRow, Json, JudgedRow, prefix_json
 from selfinstruct.tasks.choice import LETTERS
 
@@ -30,7 +31,7 @@ def packs(results: Results) -> dict[str, str]:
         errors[error.id].append([columns[error.place], error.seed, error.draw, error.failure.message])
 
     items = []
-    texts = []
+    texts: list[str] = []
     waiting: list[str] = []
     size = 0
     for item in record.items:
@@ -79,17 +80,18 @@ def _verdict(answer: Graded, column: int) -> list[Any]:
 
 def _texts(results: Results, item: ItemRow, answers: list[Graded]) -> Json:
     """An item's texts, with its responses in the order of its verdicts. A prompt's ending is stored once."""
-    suffixes: dict[str, int] = {}
+    numbers: dict[str, int] = {}
     responses = []
     for answer in answers:
         response = answer.response
         shown = _passage(answer) | {"prefix": response.prefix}
-        shown["suffix"] = suffixes.setdefault(response.suffix, len(suffixes))
-        shown["scores"] = _scores(results.judged.of_response(response))
+        shown["suffix"] = numbers.setdefault(response.suffix, len(numbers))
+        shown["scores"] = _scores(results.judged.of_response(response)) or _probability(answer)
         if answer.samples:
             shown["samples"] = [_passage(each) | {"answer": each.grade.predicted} for each in answer.samples]
         responses.append({key: value for key, value in shown.items() if value is not None})
-    return {"inputs": _inputs(item), "responses": responses, "suffixes": list(suffixes)}
+    endings = [suffixes.packed(suffix, item.inputs) for suffix in numbers]
+    return {"inputs": _inputs(item), "responses": responses, "suffixes": endings}
 
 
 def _passage(graded: Graded) -> Json:
@@ -114,6 +116,11 @@ def _scores(judged: JudgedRow | None) -> str | None:
     if judged is None or judged.quality is None:
         return None
     return f"judge: quality {judged.quality:.2f}, masked {judged.masked:.2f}"
+
+
+def _probability(answer: Graded) -> str | None:
+    confidence = answer.grade.extraction.confidence
+    return None if confidence is None else f"decided by probability: {confidence:.0%}"
 
 
 def _demo(results: Results, demo: DemoRow) -> Json:

@@ -31,7 +31,7 @@ def cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
     legend_columns = 2 if max(map(len, names)) > 22 else 3
     legend_height = 0.17 * math.ceil((len(names) + 1) / legend_columns)
     figure = Plot(figsize=(WIDTH, 0.6 + legend_height + 2.2 * math.ceil(len(by_target) / columns)))
-    handles = {}
+    handles: dict[str, Line2D] = {}
     made = panels(figure, len(by_target), columns, share_x=False)
     for axes, (target, priced) in zip(made, by_target.items(), strict=True):
         axes.set_title(label(target, 80 // columns, lines=2))
@@ -39,6 +39,7 @@ def cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
         axes.locator_params(axis="x", nbins=9 // columns + 1)
         handles |= _points(axes, results, priced)
         ring = _frontier(axes, priced)
+        axes.update_datalim([(0, 0)], updatey=False)  # so that prices can be compared as ratios
     for axes in made[::columns]:
         axes.set_ylabel("accuracy, %, with 95% interval")
     # The space keeps a name that starts with "_" in the legend.

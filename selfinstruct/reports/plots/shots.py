@@ -42,7 +42,7 @@ def shots(results: Results, rows: list[SummaryRow]) -> Figure | None:
     columns = min(len(shown), 3) if is_overlaid or most % 3 == 0 else min(most, 4)
 
     figure = Plot(figsize=(WIDTH, 0.9 + 1.7 * math.ceil(len(shown) / columns)))
-    lines = {}
+    lines: dict[str, Line2D] = {}
     for axes, own in zip(panels(figure, len(shown), columns), shown, strict=True):
         titles = [own[0].target] if is_overlaid or len(by_target) > 1 else []
         if not is_overlaid:

@@ -23,6 +23,12 @@ async function textsOf(item) {
   return (await pack("texts-" + number))[position];
 }
 
+// A prompt's ending. Where it holds a long input, it comes in parts, which name that input.
+function suffixOf(texts, response) {
+  const inputs = new Map(texts.inputs.toReversed()); // an input comes before an option of the same name
+  return [texts.suffixes[response.suffix]].flat().map((part) => (part.input === undefined ? part : inputs.get(part.input))).join("");
+}
+
 // The columns that the filters are about, and those shown: a chosen condition brings its baseline.
 function chosenColumns(run) {
   const target = $("target").value || run.targets[0];
@@ -83,7 +89,7 @@ async function itemRows(run, { item, rows }, columns, query) {
       if (!verdict) return element("td", "quiet", row.errors[column.at] ?? "not asked");
       const response = texts.responses[verdict.position];
       const about = [column.target, column.name, where, `item id ${item.id}`].filter((part) => part).join(" · ");
-      const onPrompt = () => showPrompt(response.prefix, texts.suffixes[response.suffix], about);
+      const onPrompt = () => showPrompt(response.prefix, suffixOf(texts, response), about);
       return responseCell(verdict, response, { where, query, onPrompt });
     });
     return element("tr", "", ...cells);
