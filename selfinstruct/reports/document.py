@@ -20,7 +20,7 @@ _MOST_CONDITIONS_IN_A_CAPTION = 8
 
 def run_document(results: Results, factor_columns: bool = True) -> Document:
     manifest = results.manifest
-    tables = []
+    tables: list[TextTable] = []
     for target in manifest.targets:
         rows = [row for row in results.summary if row.target == target]
         if rows:
