@@ -26,7 +26,7 @@ def costs_of(completions: Sequence[Completion], samples: int, target: StoredMode
     """A vote pays for all its `samples`."""
     model = Model.model_validate({"model": "priced", "backend": "openai", "price": target.price, "batch": target.batch})
     one_request = mean(price_of(completion, model) for completion in completions)
-    seconds = list(filter(None, (getattr(completion, "seconds", None) for completion in completions)))
+    seconds = [completion.seconds for completion in completions if completion.seconds is not None]
     return Costs(
         prompt_tokens=mean(completion.prompt_tokens for completion in completions),
         cost_per_1000=None if one_request is None else 1000 * samples * one_request,

@@ -1,7 +1,7 @@
 """The whole vocabulary, in the order in which data flows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 
@@ -132,6 +132,7 @@ class Completion:
     cache_write_tokens: int | None = None  # prompt tokens that the provider charged for putting in its cache
     notes: tuple[str, ...] = ()  # how the request that was sent differs from the one that was asked for
     log_probabilities: dict[str, float] | None = None  # of each label of a decision, before they are normalised
+    seconds: float | None = field(default=None, compare=False)  # of the call to an API that gave it
 
 
 @dataclass(frozen=True, slots=True)

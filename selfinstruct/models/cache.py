@@ -16,7 +16,8 @@ from selfinstruct.core.types import Completion
 
 FORMAT_VERSION = 1
 _KEYS_IN_A_QUERY = 500
-_FIELDS = [field.name for field in fields(Completion)]
+_FIELDS = [field.name for field in fields(Completion) if field.name != "seconds"]
+_LATER_FIELDS = ("cache_write_tokens", "notes", "log_probabilities")
 _ROW = "CAST(completion AS BLOB)"  # as text, one bad byte would fail the whole query
 
 T = TypeVar("T")
@@ -25,21 +26,18 @@ T = TypeVar("T")
 def _as_json(completion: Completion) -> str:
     """Fields that the first release lacks are written only where they are set, so that it can read the rest."""
     stored = {name: getattr(completion, name) for name in _FIELDS}  # `asdict` would copy each, slowly
-    if completion.cache_write_tokens is None:
-        del stored["cache_write_tokens"]
-    if not completion.notes:
-        del stored["notes"]
-    if completion.log_probabilities is None:
-        del stored["log_probabilities"]
+    for name in _LATER_FIELDS:
+        if stored[name] in (None, ()):
+            del stored[name]
     return json.dumps(stored)
 
 
-def _from_json(row: bytes | None) -> Completion | None:
+def _from_json(row: bytes | None, seconds: float | None) -> Completion | None:
     """The completion in a row, or None if the row is damaged."""
     try:
         stored = dict(json.loads(row or b""))
         notes = tuple(stored.pop("notes", ()))
-        completion = Completion(**stored, notes=notes)
+        completion = Completion(**stored, notes=notes, seconds=seconds)
         scores = (completion.log_probabilities or {}).values()
         if not all(map(math.isfinite, scores)):
             return None
@@ -49,11 +47,12 @@ def _from_json(row: bytes | None) -> Completion | None:
     return completion if all(isinstance(text, str) for text in texts) else None
 
 
-def _rows(database: sqlite3.Connection, keys: Sequence[str]) -> Iterator[tuple[str, bytes | None]]:
+def _rows(database: sqlite3.Connection, keys: Sequence[str]) -> Iterator[tuple[str, bytes | None, float | None]]:
     for start in range(0, len(keys), _KEYS_IN_A_QUERY):
         some = keys[start : start + _KEYS_IN_A_QUERY]
         marks = ",".join("?" * len(some))
-        yield from database.execute(f"SELECT key, {_ROW} FROM completions WHERE key IN ({marks})", some)
+        query = f"SELECT key, {_ROW}, seconds FROM completions LEFT JOIN timings USING (key) WHERE key IN ({marks})"
+        yield from database.execute(query, some)
 
 
 def unwritable(path: Path, error: Exception) -> RunError:
@@ -73,8 +72,8 @@ class Cache:
         def select(database: sqlite3.Connection) -> dict[str, Completion]:
             found = {}
             damaged = []
-            for key, row in _rows(database, keys):
-                completion = _from_json(row)
+            for key, row, seconds in _rows(database, keys):
+                completion = _from_json(row, seconds)
                 if completion:
                     found[key] = completion
                 else:
@@ -90,10 +89,12 @@ class Cache:
     def put(self, completions: Mapping[str, Completion]) -> None:
         """Store completions, and commit them before returning. The first response to a request stays."""
         rows = [(key, _as_json(completion)) for key, completion in completions.items()]
+        timings = [(key, each.seconds) for key, each in completions.items() if each.seconds is not None]
 
         def insert(database: sqlite3.Connection) -> None:
             with database:
                 database.executemany("INSERT OR IGNORE INTO completions VALUES (?, ?)", rows)
+                database.executemany("INSERT OR IGNORE INTO timings VALUES (?, ?)", timings)
 
         self._guarded(insert)
 
@@ -128,6 +129,8 @@ class Cache:
                     "CREATE TABLE IF NOT EXISTS completions (key TEXT PRIMARY KEY, completion TEXT NOT NULL)"
                 )
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            # A table apart, since the first release sets a cache aside if a row has a field that it does not know.
+            database.execute("CREATE TABLE IF NOT EXISTS timings (key TEXT PRIMARY KEY, seconds REAL NOT NULL)")
         return database
 
     def _set_aside(self, cause: Exception) -> None:

@@ -99,3 +99,10 @@ def test_a_killed_run_s_claims_lapse(server):
         finally:
             other.kill()
     assert (sent_meanwhile, models.usage.requests) == (["004"], 3)
+
+
+def test_a_call_s_time_is_cached_with_its_response_and_a_batch_has_none(server):
+    server.latency = 0.05
+    (first,) = ask(server.model(), numbered(1))
+    assert first.seconds >= 0.05 and ask(server.model(), numbered(1))[0].seconds == first.seconds
+    assert ask(server.model(model="other", batch=True), numbered(1))[0].seconds is None

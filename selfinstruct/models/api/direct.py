@@ -1,5 +1,6 @@
 """Requests that are sent one by one: in which order, and what becomes of each."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -48,7 +49,9 @@ def _post(client: "Client", dialect: Dialect, request: Request, with_stop: bool)
     while True:  # each turn takes something out of the body for good
         draft = dialect.draft(request, with_stop, rejection_with_marks is None, dialect.dropped)
         try:
+            started = time.monotonic()
             reply = client.post(dialect.path(request), draft.body)
+            seconds = round(time.monotonic() - started, 4)
             completion = read_reply(reply, request, dialect.model, draft.notes)
         except Fault as fault:
             if dialect.adapt(fault, draft):
@@ -58,4 +61,4 @@ def _post(client: "Client", dialect: Dialect, request: Request, with_stop: bool)
             rejection_with_marks = fault
         else:
             dialect.succeeded(draft, rejection_with_marks)
-            return completion
+            return replace(completion, seconds=seconds)
