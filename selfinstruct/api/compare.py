@@ -15,6 +15,7 @@ from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.rows import Json, Place, as_json
 from selfinstruct.core.text import differences
 from selfinstruct.reports.findings import ONE_SEED, findings
+from selfinstruct.reports.notes import run_warnings
 from selfinstruct.reports.tables import CONDITION, DIFFERENCE, Column, Document, percent, table
 
 
@@ -66,6 +67,8 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
         raise InputError(f"The runs share no answered condition: {names_a} against {names_b}.")
 
     document = _document(rows, margin)
+    for name, results in (("First run", a), ("Second run", b)):
+        document.warnings += [f"{name}: {warning}" for warning in run_warnings(results)]
     document.notes.append(
         f"First: {run_a.path}. Second: {run_b.path}. Paired on {counted(len(items_a), 'item')} and "
         f"{counted(len(seeds), 'seed')}, where both have a response; {a.rule} rule."

@@ -15,6 +15,7 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.core.manifest import Rule
 from selfinstruct.core.rows import as_json
 from selfinstruct.reports.findings import findings
+from selfinstruct.reports.notes import run_warnings
 from selfinstruct.reports.tables import CONDITION, DIFFERENCE, Column, Document, percent, table
 
 if TYPE_CHECKING:
@@ -86,4 +87,6 @@ def _document(named: dict[str, Results], effects: Sequence[Contrast]) -> Documen
     notes += [f"{name} is not complete." for name, results in named.items() if results.manifest.status != "complete"]
     margin = next(iter(named.values())).manifest.experiment.margin
     sentences = [f"Over all runs: {sentence}" for sentence in findings(effects, margin)]
-    return Document("Several runs", [table(title, rows, _COLUMNS, text_columns=2, is_main=True)], notes, sentences)
+    warnings = [f"{name}: {warning}" for name, results in named.items() for warning in run_warnings(results)]
+    tables = [table(title, rows, _COLUMNS, text_columns=2, is_main=True)]
+    return Document("Several runs", tables, notes, sentences, warnings)

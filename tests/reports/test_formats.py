@@ -72,7 +72,9 @@ def test_a_backends_note_reaches_each_report_with_its_conditions(small):
     selfinstruct.run(small | {"target": "scripted:flaky"})
     run = selfinstruct.report("trial")
     caption = re.search(r"\\caption.*", run.render("latex"))[0]
-    for text in (run.render(), run.render("md", table="cost"), run._repr_html_(), caption):
+    other = selfinstruct.run(small, out="other")
+    together = (selfinstruct.compare(other, run).render(), selfinstruct.report(other, run).render())
+    for text in (run.render(), run.render("md", table="cost"), run._repr_html_(), caption, *together):
         assert "effort. This touches 29 responses, in why." in words(text)
     rows = csv.DictReader(io.StringIO(run.render("csv")))
     assert [row["notes"] for row in rows] == ["", "Requests go without reasoning_effort"]
