@@ -29,6 +29,7 @@ class _Replica:
         self.backend = kind(*arguments)
 
     def generate(self, requests: list[Request]) -> Iterator[tuple[Outcome, list[str]]]:
+        self.backend.load()
         for outcome in self.backend.generate(requests):
             yield outcome, self.backend.notes
 
