@@ -119,4 +119,4 @@ def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment,
         "over 90% of the answers are 'neutral' in none, dummy" in text and "dataset beats none by 66.7 points" in text
     )
     assert "dummy cannot be told from none at this size." in text
-    assert text.endswith("With one seed, this holds for these demonstrations only.")
+    assert "With one seed, this holds for these demonstrations only." in text

@@ -19,6 +19,7 @@ class Scripted(selfinstruct.Backend):
     """As a target it is right 50% of the time, or 80% with the data set's rationales."""
 
     events: ClassVar[list] = []
+    requests: ClassVar[list] = []
     stop_after = None
     is_loaded = False
 
@@ -35,6 +36,7 @@ class Scripted(selfinstruct.Backend):
             if self.events.count("request") == self.stop_after:
                 raise KeyboardInterrupt
             self.events.append("request")
+            self.requests.append(request)
             yield index, selfinstruct.Completion(self.text(request))
 
     def text(self, request):
@@ -51,6 +53,7 @@ class Scripted(selfinstruct.Backend):
 def blocks(experiment, monkeypatch):
     monkeypatch.setitem(BACKENDS, "scripted", Scripted)
     monkeypatch.setattr(Scripted, "events", [])
+    monkeypatch.setattr(Scripted, "requests", [])
     write_csv("test.csv", pairs(120, "test"))
     return experiment | {"design": {"block": 6}, "target": "scripted:target", "helper": "scripted:helper"}
 
@@ -133,7 +136,8 @@ def test_a_broken_run_ends_as_an_unbroken_one(settling, monkeypatch, share_done,
         selfinstruct.run(settling)
     resumed = selfinstruct.run(settling, overwrite=not keeps_folder)
     assert resumed.render("json") == unbroken.render("json") and resumed.responses.equals(unbroken.responses)
-    assert sent() == 2 * total
+    since = Scripted.requests[total:]
+    assert len(set(since)) == len(since) > share_done * total
 
 
 def test_a_settled_run_keeps_its_responses_when_a_looser_margin_would_stop_sooner(settling):

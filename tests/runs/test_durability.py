@@ -57,7 +57,7 @@ def test_faults_and_kills_lose_nothing_and_repeat_only_what_was_in_flight(experi
 
 def test_a_run_killed_in_mid_round_makes_the_same_decisions(experiment, server):
     write_csv("test.csv", pairs(400, "test"))
-    experiment |= {"design": {"until": "settled"}, "margin": 15}
+    experiment |= {"design": {"until": "settled"}, "margin": 25}
     clean = selfinstruct.run(experiment, out="clean", cache_dir="clean-cache")
     sent = len(server.requests)
     assert 2 * clean.manifest["design"]["looks"][1]["items"] < sent < 800
