@@ -5,7 +5,6 @@ slots. A query attends to its cell's prefix and to the rest of its row apart; th
 log-sum-exps. The prefix then costs one large product for the whole cell, as in Hydragen (Juravsky et al. 2024).
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,7 +41,7 @@ class Store:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.layers: dict[int, torch.Tensor] = {}
-        self._scratch: dict[str, torch.Tensor] = {}
+        self._buffer = torch.empty(0)
 
     @torch.inference_mode()
     def write(self, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
@@ -52,17 +51,12 @@ class Store:
         return self.layers[layer].index_copy_(0, slots, pairs)
 
     def gather(self, stored: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        """The slots' keys and values, valid until the next call."""
-        gathered = self.scratch("gathered", (slots.numel(), *stored.shape[1:]), stored.dtype)
+        """The slots' keys and values, valid until the next call. Fresh memory would cost more than the copy."""
+        size = slots.numel() * stored[0].numel()
+        if self._buffer.numel() < size:
+            self._buffer = stored.new_empty(2 * size)
+        gathered = self._buffer[:size].view(-1, *stored.shape[1:])
         return torch.index_select(stored, 0, slots.flatten(), out=gathered).view(*slots.shape, *stored.shape[1:])
-
-    def scratch(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        """A buffer that is used again and again, since fresh memory costs more than filling it."""
-        size = math.prod(shape)
-        if name not in self._scratch or self._scratch[name].numel() < size:
-            device = next(iter(self.layers.values())).device
-            self._scratch[name] = torch.empty(2 * size, dtype=dtype, device=device)
-        return self._scratch[name][:size].view(shape)
 
     @property
     def bytes_per_slot(self) -> int:
@@ -155,15 +149,10 @@ class Step:
         """Outputs and log-sum-exps by token. Heads that share a key go in as further queries, so none is repeated."""
         _, new, _, heads_to_a_key, _ = queries.shape
         keys, values = pairs.transpose(1, 3).unbind(2)
-        results = self.kernel(queries.transpose(1, 2).flatten(2, 3), keys, values, mask, scale)
+        attention = fused_attention if self.device.type == "cpu" else portable_attention
+        results = attention(queries.transpose(1, 2).flatten(2, 3), keys, values, mask, scale)
         output, weight = (x.unflatten(2, (new, heads_to_a_key)).transpose(1, 2).flatten(0, 1) for x in results)
         return output, weight
-
-    def kernel(
-        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float
-    ) -> Any:
-        attention = fused_attention if self.device.type == "cpu" else portable_attention
-        return attention(queries, keys, values, mask, scale)
 
 
 def _take(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:

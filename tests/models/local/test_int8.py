@@ -5,13 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from selfinstruct import InputError
 from selfinstruct.models.keys import request_keys
 from selfinstruct.models.local import packed
+from selfinstruct.models.local.attention import Span, Store
 from selfinstruct.models.local.int8 import kernels
+from selfinstruct.models.local.int8.attention import SteadyStep
 from selfinstruct.models.local.int8.layers import InputQuantizer, Int8Linear, quantized_weights
 from tests.support import SMALL_MODEL, backend
 from tests.tiny_models import GROUPED, PROMPTS, random_model, requests, texts
@@ -60,6 +63,18 @@ def test_no_bit_of_the_logits_depends_on_the_batch(kind, tmp_path, monkeypatch):
         apart = logits_by_place(in_8_bits(folder, batch_size=batch_size), some, monkeypatch)
         assert len(apart) > 20
         assert all(torch.equal(row, together[place]) for place, row in apart.items())
+
+
+@pytest.mark.parametrize(("heads", "key_heads"), [(4, 4), (4, 2)])
+def test_its_attention_is_torchs_on_rows_that_share_scattered_slots(heads, key_heads):
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(1, count, 9, 32).half().float() for count in (heads, key_heads, key_heads))
+    first, second = np.array([7, 2, 9, 0, 4, 5]), np.array([7, 2, 9, 1, 8, 3])
+    outputs = SteadyStep([Span(first, 6, 0), Span(second, 3, 3)], Store(10), "cpu").attend(0, query, key, value, 0.3)
+    for tokens in ([0, 1, 2, 3, 4, 5], [0, 1, 2, 6, 7, 8]):
+        own = (tensor[:, :, tokens] for tensor in (query, key, value))
+        expected = torch.nn.functional.scaled_dot_product_attention(*own, is_causal=True, scale=0.3, enable_gqa=True)
+        assert torch.allclose(outputs[:, tokens], expected.transpose(1, 2), atol=1e-5)
 
 
 def test_an_outlying_channel_does_not_drown_the_others():
