@@ -140,6 +140,24 @@ def test_a_broken_run_ends_as_an_unbroken_one(settling, monkeypatch, share_done,
     assert len(set(since)) == len(since) > share_done * total
 
 
+def test_a_paused_run_goes_on_to_end_as_an_unbroken_one(settling):
+    unbroken = selfinstruct.run(settling, out="unbroken", cache_dir="other")
+    total = sent()
+    paused = selfinstruct.run(settling, set={"design.pause_after": 120})
+    reached = max(look["items"] for look in paused.manifest["design"]["looks"] if look["items"] <= 120)
+    assert paused.complete and paused.summary.n.max() == reached < unbroken.summary.n.max()
+    assert f"paused, with comparisons still open after {reached} of 900 items" in paused.render("md")
+    resumed = selfinstruct.run(settling)
+    assert resumed.render("json") == unbroken.render("json") and "paused" not in resumed.render("md")
+    assert sent() == 2 * total
+    assert selfinstruct.run(settling, set={"design.pause_after": 1}).responses.equals(unbroken.responses)
+
+
+def test_only_a_run_that_settles_can_pause(blocks):
+    with pytest.raises(InputError, match=r"design.pause_after: only a run with `until: settled`"):
+        selfinstruct.run(blocks, set={"design.pause_after": 50})
+
+
 def test_a_settled_run_keeps_its_responses_when_a_looser_margin_would_stop_sooner(settling):
     first = selfinstruct.run(settling).responses
     assert selfinstruct.run(settling | {"margin": 40}).responses.equals(first)
