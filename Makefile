@@ -54,8 +54,11 @@ bench-blocks: .venv/installed
 bench-predict: .venv/installed
 	.venv/bin/python -m benchmarks.predict $(ARGS)
 
-bench-probabilities: .venv/installed
-	.venv/bin/python -m benchmarks.probabilities $(ARGS)
+# On one thread, since it counts CPU time and idle threads spin.
+bench-probabilities: .venv/installed .venv-vllm/installed
+	OMP_NUM_THREADS=1 .venv/bin/python -m benchmarks.probabilities transformers
+	$(VLLM_CPU) VLLM_CPU_OMP_THREADS_BIND=0 VLLM_CPU_KVCACHE_SPACE=1 OMP_NUM_THREADS=1 \
+		.venv-vllm/bin/python -m benchmarks.probabilities vllm
 
 reference: .venv/installed
 	.venv/bin/python -m benchmarks.reference $(ARGS)

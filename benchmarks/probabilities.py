@@ -1,6 +1,6 @@
 """What `decide: probability` costs beside `decide: text`, in CPU time, on e-SNLI with and without rationales.
 
-Run it with OMP_NUM_THREADS=1, since idle threads spin. Its argument is transformers (the default) or vllm.
+Its argument is transformers or vllm.
 """
 
 import sys

@@ -21,6 +21,7 @@ from selfinstruct.models.local.base import LocalBackend
 
 _JOBS_IN_ENGINE = 2048
 _JOBS_BESIDE_PROBES = 256  # a probe waits behind them all, and must find its response still in the prefix cache
+_CPU_BLOCK_TOKENS = 32  # only whole blocks are cached, and with its own 128 much of a prefix is computed again
 _UNSTABLE_IN_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # so vLLM refuses it
 
 
@@ -98,6 +99,7 @@ class Vllm(LocalBackend):
             "skip_tokenizer_init": True,
             "language_model_only": True,  # a multimodal model would otherwise need the tokenizer to start
             "enable_prompt_embeds": self._takes_embeddings,
+            **({"block_size": _CPU_BLOCK_TOKENS} if self.device == "cpu" else {}),
             **self.model.model_dump(include=VLLM_OPTIONS, exclude_none=True),
         }
 

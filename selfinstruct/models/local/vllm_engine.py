@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from selfinstruct.core.types import Completion, Failure
 from selfinstruct.models.local.jobs import Ending, Job
 from selfinstruct.models.local.labels.tree import LabelTree, room_for
-from selfinstruct.models.local.labels.vllm import Probes
+from selfinstruct.models.local.labels.vllm import Probes, watched_tokens
 from selfinstruct.models.local.vllm import Vllm
 
 
@@ -62,10 +62,11 @@ def _serve(pipe: Connection) -> None:
                 del running[output.request_id]
                 if not output.finished:
                     engine.abort_request([output.request_id])
-                if job.decision and isinstance(outcome, Completion):
-                    probes.submit(LabelTree(job, list(output.outputs[0].token_ids), outcome, ending))
-                else:
+                (response,) = output.outputs
+                if not (job.decision and isinstance(outcome, Completion)):
                     pipe.send((job.index, outcome))
+                elif scored := probes.submit(LabelTree(job, list(response.token_ids), outcome, ending), response):
+                    pipe.send(scored)
 
 
 def _submit(engine: Any, name: str, job: Job, ending: Ending) -> Failure | None:
@@ -81,6 +82,7 @@ def _submit(engine: Any, name: str, job: Job, ending: Ending) -> Failure | None:
         top_p=job.sampling.top_p,
         seed=job.seed if job.sampling.temperature else None,
         stop_token_ids=sorted(ending.end_tokens),
+        logprob_token_ids=watched_tokens(job.decision, ending.tokenizer) if job.decision else None,
         detokenize=False,  # text and stop strings are `ending`'s job, as in the transformers backend
     )
     engine.add_request(name, _prompt(job, engine.model_config.dtype), parameters)

@@ -76,7 +76,7 @@ def _compiled(heads: int, key_heads: int, width: int) -> Any:
     return numba.njit(loop, parallel=True, fastmath={"reassoc", "contract", "nsz"}, cache=True)
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _widened(_typing: Any, _bits: Any) -> Any:
     """A float16's bits as a float32. Numba has no such type on a CPU, though LLVM does."""
 

@@ -34,9 +34,9 @@ class LabelTree:
         self._completion = completion
         place = answer_place(completion.text, job.decision)
         kept, gap = _own_tokens(place.before, job, output, ending)
-        tails = {label: _continuation(ending.tokenizer, gap + spelt) for label, spelt in place.spellings.items()}
+        tails = {label: continuation(ending.tokenizer, gap + spelt) for label, spelt in place.spellings.items()}
         # What all labels begin with is given. So is an added "The answer is", however unlikely it was.
-        given = _continuation(ending.tokenizer, gap.rstrip(" "))
+        given = continuation(ending.tokenizer, gap.rstrip(" "))
         given = given[: min(common_length(given, tail[:-1]) for tail in tails.values())]
         self.stem = job.tokens + kept + given
         self.labels = {label: tuple(tail[len(given) :]) for label, tail in tails.items()}
@@ -86,7 +86,7 @@ def _own_tokens(before: str, job: Job, output: list[int], ending: Ending) -> tup
     return kept, gap
 
 
-def _continuation(tokenizer: Any, text: str) -> list[int]:
+def continuation(tokenizer: Any, text: str) -> list[int]:
     """The tokens of a text that carries on from another. At the start of a text, some tokenizers add a space."""
     alone = tokenizer.encode(_ANCHOR, add_special_tokens=False)
     joined: list[int] = tokenizer.encode(_ANCHOR + text, add_special_tokens=False)
