@@ -8,7 +8,7 @@ import numpy as np
 from selfinstruct.analysis.measures import mean
 from selfinstruct.core.manifest import StoredModel
 from selfinstruct.core.types import Completion
-from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.model import Price
 from selfinstruct.models.budget import cost
 
 
@@ -24,8 +24,8 @@ class Costs:
 
 def costs_of(completions: Sequence[Completion], samples: int, target: StoredModel) -> Costs:
     """A vote pays for all its `samples`."""
-    model = Model.model_validate({"model": "priced", "backend": "openai", "price": target.price, "batch": target.batch})
-    one_request = mean(price_of(completion, model) for completion in completions)
+    price = Price.model_validate(target.price) if target.price else None
+    one_request = mean(price_of(completion, price, target.batch) for completion in completions)
     seconds = [completion.seconds for completion in completions if completion.seconds is not None]
     return Costs(
         prompt_tokens=mean(completion.prompt_tokens for completion in completions),
@@ -35,10 +35,9 @@ def costs_of(completions: Sequence[Completion], samples: int, target: StoredMode
     )
 
 
-def price_of(completion: Completion, model: Model) -> float | None:
-    if not model.price or completion.prompt_tokens is None or completion.completion_tokens is None:
+def price_of(completion: Completion, price: Price | None, batch: bool) -> float | None:
+    sent = completion.prompt_tokens
+    generated = completion.completion_tokens
+    if not price or sent is None or generated is None:
         return None
-    cached = completion.cached_tokens or 0
-    return cost(
-        model, completion.prompt_tokens, cached, completion.completion_tokens, completion.cache_write_tokens or 0
-    )
+    return cost(price, batch, sent, generated, completion.cached_tokens or 0, completion.cache_write_tokens or 0)

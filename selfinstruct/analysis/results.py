@@ -1,5 +1,6 @@
 """Estimate a run's table from its record. It needs no model and no data set, and changes nothing."""
 
+import itertools
 from collections import Counter, defaultdict
 from functools import cached_property
 from statistics import fmean
@@ -56,7 +57,7 @@ class Results:
             self._demos[demo.condition].append(demo)
 
         tried = self.board.answers.keys() | self._errors.keys()
-        self.places = [(t, c) for t in manifest.targets for c in manifest.conditions if (t, c) in tried]
+        self.places = [place for place in itertools.product(manifest.targets, manifest.conditions) if place in tried]
         comparisons = self._comparisons()
         self.summary = []
         for target, name in self.places:
@@ -103,6 +104,7 @@ class Results:
     def _row(self, place: Place, comparison: Comparison | None) -> SummaryRow:
         target, name = place
         condition = self.manifest.conditions[name]
+        model = self.manifest.experiment.target[self.manifest.targets.index(target)]
         answers = self.board.answers.get(place, [])
         samples = self.board.samples.get(place, [])
         responses = [sample.response for sample in samples]
@@ -136,9 +138,7 @@ class Results:
             errors=self._errors[place],
             missing=asked - len(samples) - self._errors[place],
             rationale_length=fmean([_shown_length(demo) for demo in demos] or [0]),
-            costs=costs_of(
-                completions, condition.samples, self.manifest.experiment.target[self.manifest.targets.index(target)]
-            ),
+            costs=costs_of(completions, condition.samples, model),
             between_draws=draw_spread(tally, clusters) if answers and condition.size and condition.is_drawn else None,
             compressed=self._compressed(place),
             votes=vote_measures(answers) if condition.samples > 1 else None,

@@ -1,5 +1,6 @@
 """`compare`: pair the items of two runs."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,7 +121,11 @@ def _pairs(a: Results, b: Results) -> list[tuple[Place, Place]]:
     if len(a.places) == len(b.places) == 1:
         return [(a.places[0], b.places[0])]
     shared = set(a.manifest.targets) & set(b.manifest.targets)
-    return [(x, y) for x in a.places for y in b.places if x[1] == y[1] and (x[0] == y[0] or not shared)]
+    pairs = []
+    for (target_a, condition_a), (target_b, condition_b) in itertools.product(a.places, b.places):
+        if condition_a == condition_b and (target_a == target_b or not shared):
+            pairs.append(((target_a, condition_a), (target_b, condition_b)))
+    return pairs
 
 
 def _described(results: Results) -> Json:

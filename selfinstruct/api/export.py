@@ -1,6 +1,5 @@
 """`export`: a run's prompt, for use elsewhere."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +10,7 @@ from selfinstruct.core.outputs import save_output
 from selfinstruct.core.rows import Response, RunRecord
 from selfinstruct.core.types import Prompt
 from selfinstruct.prompting.portable import as_template
+from selfinstruct.runs.run_prompt import having
 from selfinstruct.runs.stored_prompts import stored_prompt
 
 
@@ -33,18 +33,16 @@ def export(
         raise InputError("The run has no responses yet, so no prompt was sent.")
     if record.manifest.search:
         condition = condition or "searched"
-    rows = _narrowed(record.responses, "condition", condition, lambda row: row.condition)
-    rows = _narrowed(rows, "target", target, lambda row: row.target)
-    if seed is not None:
-        rows = _narrowed(rows, "seed", seed, lambda row: row.seed)
-    if item:
-        rows = _narrowed(rows, "item", item, lambda row: row.id)
-    rows = _narrowed(rows, "draw", rows[0].draw if draw is None else draw, lambda row: row.draw)
+    rows = _of_one(record.responses, "condition", condition)
+    rows = _of_one(rows, "target", target)
+    rows = having(rows, "seed", seed)
+    rows = having(rows, "item", item or None)
+    rows = having(rows, "draw", rows[0].draw if draw is None else draw)
     first = rows[0]
     sent = record.prompt_of(first)
     if sent.prefix.compression:
         raise InputError(f"{first.condition} is compressed, so no text equals its prompt. Export the full one.")
-    if not item and any(demo.item and demo.condition == first.condition for demo in record.demos):
+    if not item and record.retrieves(first.condition):
         raise InputError(
             f"{first.condition} retrieves other demonstrations for each item, so no template equals its prompts. "
             f"Export one item's instead, such as with --item {first.id}."
@@ -57,16 +55,13 @@ def export(
     return text
 
 
-def _narrowed(rows: list[Response], flag: str, wanted: object, value: Callable[[Response], object]) -> list[Response]:
-    """The rows with the value that a flag names. Without one, they must all agree."""
-    present = list(dict.fromkeys(str(value(row)) for row in rows))
-    if wanted is None:
-        if len(present) > 1:
-            raise InputError(f"The run has more than one {flag}, so name one with --{flag}. {suggest('', present)}")
-        return rows
-    if str(wanted) not in present:
-        raise InputError(f"--{flag} {wanted}: the run has no response for it. {suggest(str(wanted), present)}")
-    return [row for row in rows if str(value(row)) == str(wanted)]
+def _of_one(rows: list[Response], flag: str, wanted: str | None) -> list[Response]:
+    """The rows of one condition or target, which a flag must name where there are several."""
+    rows = having(rows, flag, wanted)
+    present = dict.fromkeys(getattr(row, flag) for row in rows)
+    if len(present) > 1:
+        raise InputError(f"The run has more than one {flag}, so name one with --{flag}. {suggest('', present)}")
+    return rows
 
 
 def _template(record: RunRecord, rows: list[Response]) -> Prompt:

@@ -21,6 +21,7 @@ from selfinstruct.reports.tables import Column, Document, number, percent, table
 from selfinstruct.runs.designs import design_of
 from selfinstruct.runs.designs.drawn import DrawnDesign
 from selfinstruct.runs.options import Options, load_with, open_models
+from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.study import open_study
 
 _USUAL_WORDS = {"one-sentence": 25, "detailed": 70}
@@ -82,18 +83,7 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
         rows = [_row(place, named[place[0]], requests, models, seen) for place, requests in work.items()]
         counts_exactly = all(models.backend(model).counts_exactly for model in named.values())
 
-    skipped = prompter.demonstrator.skipped
-    notes = [f"{name} needs your rationales in {path}, and is left out." for name, path in skipped.items()]
-    if unwritten:
-        notes.append("Helper rationales that are not written yet are counted at a usual length.")
-    if any(variant.condition.solves for variant in study.variants):
-        notes.append("A helper that solves is also asked for retries and replacements, which are not counted.")
-    repeats = sum(row.requests - row.cached - row.to_send for row in rows)
-    if repeats:
-        notes.append(f"Not sent, since they repeat another: {counted(repeats, 'request')}.")
-    if not counts_exactly:
-        notes.append("For API models, four characters are counted as a token, and context limits are not known.")
-
+    notes = list(_caveats(prompter, rows, bool(unwritten), counts_exactly))
     smallest, power = _power(design)
     helper_rows = [row for row in rows if row.model not in study.targets]
     titles = dict.fromkeys(row.model for row in rows)
@@ -105,6 +95,24 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     result.prompts = {place: requests[0].prompt for place, requests in work.items() if place[0] in study.targets}
     result.detectable_difference = smallest
     return result
+
+
+def _caveats(prompter: Prompter, rows: Sequence[PlanRow], has_unwritten: bool, counts_exactly: bool) -> Iterator[str]:
+    """What the counts leave out, or can only guess."""
+    for name, path in prompter.demonstrator.skipped.items():
+        yield f"{name} needs your rationales in {path}, and is left out."
+    if has_unwritten:
+        yield "Helper rationales that are not written yet are counted at a usual length."
+    if any(variant.condition.solves for variant in prompter.study.variants):
+        yield "A helper that solves is also asked for retries and replacements, which are not counted."
+    design = prompter.study.experiment.design
+    if design and design.pause_after:
+        yield "The counts are for the whole run, past its pause."
+    repeats = sum(row.requests - row.cached - row.to_send for row in rows)
+    if repeats:
+        yield f"Not sent, since they repeat another: {counted(repeats, 'request')}."
+    if not counts_exactly:
+        yield "For API models, four characters are counted as a token, and context limits are not known."
 
 
 def _fill_with_placeholders(jobs: Sequence[RationaleJob]) -> None:
@@ -135,7 +143,7 @@ def _row(place: Place, model: Model, requests: Sequence[Request], models: Comple
         new_tokens=sent - shared,
         max_output_tokens=output,
         too_long=len(backend.overlong(pending)),
-        cost=cost(model, sent, 0, output) if model.price else None,
+        cost=cost(model.price, model.batch, sent, output) if model.price else None,
     )
 
 

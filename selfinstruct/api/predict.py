@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from selfinstruct.api.data import sources_for
 from selfinstruct.api.run import Run, find_folder
-from selfinstruct.core.errors import RunError, counted, log, suggest
+from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.rows import Json
 from selfinstruct.corpus.tables.writing import OutputTable
 from selfinstruct.corpus.unlabelled import NewRows
-from selfinstruct.experiment.load import parse_overrides
-from selfinstruct.runs.options import Options, open_models
+from selfinstruct.runs.options import Options, assigned, open_models, refuse_unknown
 from selfinstruct.runs.predicting import Predictor
 from selfinstruct.runs.run_prompt import pick_prompt
 from selfinstruct.runs.stored_models import check_same_model, stored_target
@@ -101,16 +100,13 @@ class Job:
 @contextmanager
 def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iterator[Job]:
     """Check the prompt, the rows and the model, all before the first request."""
-    known = sorted(PredictOptions.__optional_keys__)
-    unknown = sorted(options.keys() - known)
-    if unknown:
-        raise TypeError(f"unknown argument {unknown[0]!r}. {suggest(unknown[0], known)}")
+    refuse_unknown(options, PredictOptions.__optional_keys__)
     folder = find_folder(run)
     record = folder.read()
     chosen = pick_prompt(record, options.get("condition"), options.get("target"), options.get("draw"))
     sources, name = sources_for(source, None, options.get("cache_dir"))
     rows = NewRows(sources, name, chosen.prompt().layout.wording.task)
-    overrides = _overrides(options.get("set"))
+    overrides = assigned(options.get("set"))
     loaded = stored_target(record.manifest, chosen.response.target, overrides, folder.path)
     (model,) = loaded.experiment.target
     with open_models(loaded, cast(Options, options)) as models:
@@ -130,12 +126,6 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
 
 def _files(source: Any) -> list[Path]:
     return [Path(source).expanduser()] if isinstance(source, str | Path) else []
-
-
-def _overrides(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
-    if isinstance(given, Mapping):
-        return dict(given)
-    return parse_overrides([given] if isinstance(given, str) else given or ())
 
 
 def _renamed(rows: NewRows, added: Sequence[str]) -> dict[str, str]:

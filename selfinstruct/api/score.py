@@ -11,9 +11,7 @@ from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.rows import as_json
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Completion, FinishReason
-from selfinstruct.corpus.examples import label_reader, options_reader
-from selfinstruct.corpus.load import resolve_task
+from selfinstruct.corpus.responses import ResponseFile
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.corpus.tables.writing import OutputTable, write_json_lines
 from selfinstruct.reports.tables import Document, TextTable, number, percent
@@ -23,17 +21,6 @@ if TYPE_CHECKING:
 
 _MOST_ANSWERS_SHOWN = 20
 _ADDED = ("predicted", "predicted_last_word")
-# What providers call the ways in which a response does not end by itself.
-_FINISH_REASONS: dict[str, FinishReason] = {
-    "length": "length",
-    "max_tokens": "length",
-    "max_output_tokens": "length",
-    "model_length": "length",
-    "reasoning_length": "reasoning_length",
-    "refusal": "refusal",
-    "content_filter": "refusal",
-    "safety": "refusal",
-}
 
 
 class ScoredFile(Summary):
@@ -61,48 +48,23 @@ def score(
     inputs = [Path(given).expanduser() for given in (source, task) if isinstance(given, str | Path)]
     file = OutputTable(out, inputs, fallback=write_json_lines) if out else None
     sources, name = sources_for(source, None, None)
-    spec, drop_labels = described_task(task)
-    response = response or "response"
-    if spec.label and not label:  # a file of responses need not keep the data's name for its labels
-        label = sources.open(name, [response, "label", spec.label]).find(["label"])
-    scorer = resolve_task(spec.model_copy(update={"label": label or spec.label}), sources, name, drop_labels)
-    label_names = scorer.column_names("label")
-    table = sources.open(name, [response, *label_names])
-    response_column = table.require([response], "Name the column of responses with `--response`.")
-    label_column = table.find(label_names)
-    if label:
-        label_column = table.require(label_names, "Name the column of right answers with `--label`.")
-    if response_column == label_column:
-        raise InputError(f"{table.origin}: {label_column!r} cannot hold both the responses and the right answers.")
-    ending_column = table.find(["finish_reason"])
-    read_options = options_reader(table, scorer)
-    read_label = label_reader(table, scorer, label_column, drop_labels) if label_column else None
-
-    grader = Grader(scorer, "stated")
+    responses = ResponseFile(sources, name, *described_task(task), response or "response", label)
+    table = responses.table
+    grader = Grader(responses.task, "stated")
     written = []
     completions = []
     grades = []
     left_out: dict[str, list[int]] = defaultdict(list)
-    for line, row in table.rows:
-        raw = table.value(row, response_column)
-        text = raw if isinstance(raw, str) else table.text(line, row, response_column)  # with its spacing
-        ending = table.text(line, row, ending_column) if ending_column else ""
-        completion = Completion(text, _FINISH_REASONS.get(ending.lower(), "stop"))
-        options = read_options(line, row)
-        found = grader.extract(completion, options)
-        written.append(row | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
-        gold = None
-        if read_label and label_column:
-            gold = read_label(line, table.text(line, row, label_column), options)
-        # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
-        has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"
-        if gold is None:
-            left_out["no agreed label"].append(line)
-        elif has_failed:
-            left_out["no response"].append(line)
+    for row in responses:
+        found = grader.extract(row.completion, row.options)
+        written.append(row.cells | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
+        if row.gold is None:
+            left_out["no agreed label"].append(row.line)
+        elif row.has_failed:
+            left_out["no response"].append(row.line)
         else:
-            completions.append(completion)
-            grades.append(grader.grade(found, gold))
+            completions.append(row.completion)
+            grades.append(grader.grade(found, row.gold))
     if not written:
         raise InputError(f"{table.origin}: it has no rows.")
     if not grades and "no response" in left_out:
@@ -113,7 +75,7 @@ def score(
     if not grades:
         return _without_labels(name, written, table)
 
-    measures = {"n": len(grades), **as_json(answer_measures(grades, bool(scorer.labels)))}
+    measures = {"n": len(grades), **as_json(answer_measures(grades, bool(responses.task.labels)))}
     measures |= as_json(text_measures(completions, grades))
     result = ScoredFile([measures], Document(name, [_rules(measures, table)], _notes(measures, left_out, table)))
     result._scored = written

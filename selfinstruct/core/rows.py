@@ -144,6 +144,10 @@ class RunRecord:
         rows: list[HelperRow | Response] = [*self.helper, *self.responses]
         return {row.key: row.completion for row in rows}
 
+    def retrieves(self, condition: str) -> bool:
+        """Whether a condition has other demonstrations for each item."""
+        return any(demo.item for demo in self.demos if demo.condition == condition)
+
     def prompt_of(self, response: Response) -> Prompt:
         return Prompt(self.prefixes[response.prefix], response.suffix)
 

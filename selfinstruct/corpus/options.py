@@ -84,8 +84,9 @@ def _listed(cell: str) -> tuple[list[str], list[str]]:
     else:  # {"A": ..., "B": ...}
         texts = list(value.values())
         keys = list(value)
-    has_keys = len(keys) == len(texts) and None not in keys
-    return [cell_text(text) for text in texts], [cell_text(key) for key in keys] if has_keys else []
+    if len(keys) != len(texts) or None in keys:
+        keys = []
+    return list(map(cell_text, texts)), list(map(cell_text, keys))
 
 
 def _written_out(cell: str) -> list[str]:
@@ -101,7 +102,8 @@ def _field(option: dict[Any, Any], names: Sequence[str]) -> Any:
 
 def _marks(texts: Sequence[str]) -> list[re.Match[str]]:
     """The letters or numbers that open the options, if all have one and they run in order."""
-    marks = [mark for text in texts if (mark := _MARK.match(text)) and mark.end() < len(text)]
+    matches = filter(None, map(_MARK.match, texts))
+    marks = [mark for mark in matches if mark.end() < len(mark.string)]
     found = [mark[1].upper() for mark in marks]
     numbers = [str(number) for number in range(1, len(texts) + 1)]
     return marks if len(texts) > 1 and found in (list(LETTERS[: len(texts)]), numbers) else []

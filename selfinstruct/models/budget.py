@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 from selfinstruct.core.types import Completion, Request
-from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.model import Model, Price
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.models.backend import prefix_characters
 
@@ -29,16 +29,13 @@ def without_absurd_counts(completion: Completion) -> Completion:
     return replace(completion, **absurd) if absurd else completion
 
 
-def cost(model: Model, sent: int, cached: int, generated: int, written: int = 0) -> float:
+def cost(price: Price, batch: bool, sent: int, generated: int, cached: int = 0, written: int = 0) -> float:
     """The price of a request. Of the tokens `sent`, `cached` came from the provider's cache and `written` went in."""
-    price = model.price
-    if not price:
-        return 0.0
     cached_price = price.input if price.cached_input is None else price.cached_input
     written_price = _CACHE_WRITE_PREMIUM * price.input if price.cache_write is None else price.cache_write
     plain = max(0, sent - cached - written)
     full = (plain * price.input + cached * cached_price + written * written_price + generated * price.output) / 1e6
-    return full / 2 if model.batch else full
+    return full / 2 if batch else full
 
 
 @dataclass
@@ -56,7 +53,9 @@ class Spending:
         if completion.finish_reason == "reasoning_length" and not completion.completion_tokens:
             generated = request.sampling.max_tokens
         self.tokens += sent + generated
-        self.money += cost(model, sent, completion.cached_tokens or 0, generated, completion.cache_write_tokens or 0)
+        if model.price:
+            cached = completion.cached_tokens or 0
+            self.money += cost(model.price, model.batch, sent, generated, cached, completion.cache_write_tokens or 0)
 
     @property
     def exhausted(self) -> bool:

@@ -45,9 +45,9 @@ class Demonstrator:
         """Refuse, before any model is called, a source that lacks rationales or an ablation that cannot work."""
         source = self.sources[variant.name]
         examples = {example.id: example for drawn in draws for example in drawn}.values()
-        lacking = [] if source.asks_a_model else [e for e in examples if source.rationale(e) is None]
+        lacking = [example for example in examples if not source.asks_a_model and source.rationale(example) is None]
         if lacking:
-            names = [f"{e.id} ({shortened(' / '.join(e.inputs.values()), 60)!r})" for e in lacking]
+            names = [f"{example.id} ({shortened(' / '.join(example.inputs.values()), 60)!r})" for example in lacking]
             raise InputError(
                 f"the {source.name} has no rationale for {counted(len(lacking), 'demonstration')}: "
                 f"{listed(names, most=4)}. {source.advice}"

@@ -37,8 +37,9 @@ class Retriever:
         from sklearn.metrics.pairwise import cosine_similarity
 
         self.pool.total(condition)
-        by_class = condition.examples is None and self.pool.labels
-        groups = [np.flatnonzero(self._labels == label) for label in by_class or ()] or [np.arange(len(self.rows))]
+        groups = [np.arange(len(self.rows))]
+        if condition.examples is None and self.pool.labels:  # `shots` counts for each class
+            groups = [np.flatnonzero(self._labels == label) for label in self.pool.labels]
         barred = np.array([row.key in without for row in self.rows])
         vectors = self._vectors
         step = max(1, _SIMILARITIES_AT_ONCE // len(self.rows))

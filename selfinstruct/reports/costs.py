@@ -80,6 +80,8 @@ def _prices(results: Results, row: SummaryRow, baseline: SummaryRow) -> list[str
     prices = []
     if own.prompt_tokens is not None and other.prompt_tokens is not None:
         prices.append(f"{whole(own.prompt_tokens)} prompt tokens an item against {whole(other.prompt_tokens)}")
+    if results.record.retrieves(row.condition) and not results.record.retrieves(baseline.condition):
+        prices.append("other demonstrations for each item, which cannot be cached")
     if samples != other_samples:
         prices.append(f"{counted(samples, 'sample')} against {other_samples}")
     if own.cost_per_1000 is not None and other.cost_per_1000 is not None:

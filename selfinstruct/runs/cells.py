@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from selfinstruct.core.rows import ErrorRow, Place, Response, prefix_json
+from selfinstruct.core.rows import ErrorRow, Json, Place, Response, prefix_json
 from selfinstruct.core.types import Completion, Demonstration, Example, Failure, Prefix
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.models.completer import Exchange
@@ -37,11 +37,8 @@ class Assignment:
 
     def __str__(self) -> str:
         is_block = self.draw.demo_seed != self.draw.seed
-        return (
-            f"{self.variant.name} (draw {self.draw.number})"
-            if is_block
-            else f"{self.variant.name} (seed {self.draw.seed})"
-        )
+        which = f"draw {self.draw.number}" if is_block else f"seed {self.draw.seed}"
+        return f"{self.variant.name} ({which})"
 
 
 @dataclass(frozen=True)
@@ -52,13 +49,16 @@ class Cell:
     prompt: FewShotPrompt
     exchanges: list[Exchange]
 
-    def asked(self) -> Iterator[tuple[int | None, Example, Exchange]]:
-        """Each exchange, after its sample's number in a vote and its item."""
-        items = self.assignment.draw.items
+    def asked(self) -> Iterator[tuple[Json, Example, Exchange]]:
+        """Each exchange, after the fields that place its row, and its item."""
+        target, condition = self.assignment.place
+        draw = self.assignment.draw
+        shared = {"target": target, "condition": condition, "seed": draw.seed, "draw": draw.number}
         is_vote = self.assignment.variant.condition.samples > 1
         for position, exchange in enumerate(self.exchanges):
-            sample, row = divmod(position, len(items))
-            yield sample if is_vote else None, items[row], exchange
+            sample, row = divmod(position, len(draw.items))
+            item = draw.items[row]
+            yield shared | {"id": item.id, "sample": sample if is_vote else None}, item, exchange
 
 
 @dataclass
@@ -77,42 +77,26 @@ class Progress:
 
     def responses(self) -> list[Response]:
         prefixes = self.prefixes()
-        rows = []
-        for cell in self.cells:
-            target, condition = cell.assignment.place
-            for sample, item, exchange in cell.asked():
-                if isinstance(exchange.outcome, Completion):
-                    sent = exchange.request.prompt
-                    response = Response(
-                        target=target,
-                        condition=condition,
-                        seed=cell.assignment.draw.seed,
-                        draw=cell.assignment.draw.number,
-                        id=item.id,
-                        sample=sample,
-                        label=item.label,
-                        completion=exchange.outcome,
-                        key=exchange.key,
-                        prefix=prefixes[sent.prefix],
-                        suffix=sent.suffix,
-                    )
-                    rows.append(response)
-        return rows
+        return [
+            Response(
+                **fields,
+                label=item.label,
+                completion=exchange.outcome,
+                key=exchange.key,
+                prefix=prefixes[exchange.request.prompt.prefix],
+                suffix=exchange.request.prompt.suffix,
+            )
+            for fields, item, exchange in self._asked()
+            if isinstance(exchange.outcome, Completion)
+        ]
 
     def errors(self) -> list[ErrorRow]:
-        rows = []
+        return [
+            ErrorRow(**fields, failure=exchange.outcome)
+            for fields, _, exchange in self._asked()
+            if isinstance(exchange.outcome, Failure)
+        ]
+
+    def _asked(self) -> Iterator[tuple[Json, Example, Exchange]]:
         for cell in self.cells:
-            target, condition = cell.assignment.place
-            for sample, item, exchange in cell.asked():
-                if isinstance(exchange.outcome, Failure):
-                    error = ErrorRow(
-                        target=target,
-                        condition=condition,
-                        seed=cell.assignment.draw.seed,
-                        draw=cell.assignment.draw.number,
-                        id=item.id,
-                        sample=sample,
-                        failure=exchange.outcome,
-                    )
-                    rows.append(error)
-        return rows
+            yield from cell.asked()

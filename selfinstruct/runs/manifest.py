@@ -144,7 +144,8 @@ def _helper_notes(jobs: Sequence[RationaleJob]) -> list[HelperNote]:
     notes = []
     for (title, solves), own in by_helper.items():
         completions = {row.key: row.completion for job in own for row in job.attempts}.values()
-        prices = [price_of(completion, own[0].brief.helper) for completion in completions]
+        model = own[0].brief.helper
+        prices = [price_of(completion, model.price, model.batch) for completion in completions]
         known = [price for price in prices if price is not None]
         note = HelperNote(
             helper=title,

@@ -1,7 +1,7 @@
 """What the user adds to an experiment file: overrides, folders, permissions and workers."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 from urllib.parse import urlsplit
@@ -32,15 +32,21 @@ class Options(TypedDict, total=False):
 
 def load_with(source: ExperimentSource, options: Options) -> Loaded:
     """The experiment, with the user's overrides."""
-    known = sorted(Options.__optional_keys__)
-    unknown = sorted(options.keys() - known)
-    if unknown:
-        raise TypeError(f"unknown argument {unknown[0]!r}. {suggest(unknown[0], known)}")
+    refuse_unknown(options, Options.__optional_keys__)
     flags = {"target": options.get("target"), "helper": options.get("helper"), "data.limit": options.get("limit")}
     overrides = {key: value for key, value in flags.items() if value is not None}
-    given = options.get("set")
-    assigned = dict(given) if isinstance(given, Mapping) else parse_overrides(_strings(given))
-    return load(source, overrides | assigned)
+    return load(source, overrides | assigned(options.get("set")))
+
+
+def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> None:
+    unknown = sorted(name for name in options if name not in known)
+    if unknown:
+        raise TypeError(f"unknown argument {unknown[0]!r}. {suggest(unknown[0], sorted(known))}")
+
+
+def assigned(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
+    """The values that `set` gives, by their keys' paths."""
+    return dict(given) if isinstance(given, Mapping) else parse_overrides(_strings(given))
 
 
 def open_models(loaded: Loaded, options: Options) -> Completer:

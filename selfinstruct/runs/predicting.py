@@ -1,5 +1,6 @@
 """Label new rows with a run's prompt, a chunk at a time, so that memory does not grow with the responses."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ class Gaps:
     first_failure: str = ""
 
     def lines(self) -> dict[str, list[int]]:
-        return {kind: sorted(line for lines in causes.values() for line in lines) for kind, causes in self._kinds()}
+        return {kind: sorted(itertools.chain(*causes.values())) for kind, causes in self._kinds()}
 
     def sentences(self, unit: str) -> list[str]:
         said = [

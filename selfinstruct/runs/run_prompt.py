@@ -1,6 +1,5 @@
 """Which of a run's prompts is to label new rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from selfinstruct.analysis.probabilities import label_bias
@@ -61,23 +60,25 @@ def pick_prompt(record: RunRecord, condition: str | None, target: str | None, dr
     if manifest.search and not condition:
         condition = "searched"
         reason = ", the search's winner"
-    rows = _only(record.responses, "condition", condition, lambda row: row.condition)
-    rows = _only(rows, "target", target, lambda row: row.target)
+    rows = having(record.responses, "condition", condition)
+    rows = having(rows, "target", target)
     if len({row.place for row in rows}) > 1:
         rows, reason = _most_accurate(record, rows)
     obstacle = _obstacle(record, rows[0].condition)
     if obstacle:
         raise InputError(f"{rows[0].condition} cannot label new rows: {obstacle}. Name another with --condition.")
-    rows = _only(rows, "draw", draw, lambda row: row.draw)
+    rows = having(rows, "draw", draw)
     return RunPrompt(record, min(rows, key=lambda row: row.draw), reason)
 
 
-def _only(rows: list[Response], flag: str, wanted: object, value: Callable[[Response], object]) -> list[Response]:
+def having(rows: list[Response], flag: str, wanted: object) -> list[Response]:
+    """The rows with the value that a flag names, or all of them if it names none."""
     if wanted is None:
         return rows
-    matching = [row for row in rows if value(row) == wanted]
+    field = "id" if flag == "item" else flag
+    matching = [row for row in rows if str(getattr(row, field)) == str(wanted)]
     if not matching:
-        present = dict.fromkeys(str(value(row)) for row in rows)
+        present = dict.fromkeys(str(getattr(row, field)) for row in rows)
         raise InputError(f"--{flag} {wanted}: the run has no response for it. {suggest(str(wanted), present)}")
     return matching
 
@@ -97,7 +98,7 @@ def _most_accurate(record: RunRecord, rows: list[Response]) -> tuple[list[Respon
 
 
 def _obstacle(record: RunRecord, condition: str) -> str | None:
-    if any(demo.item for demo in record.demos if demo.condition == condition):
+    if record.retrieves(condition):
         return "it picks demonstrations for each item from the pool, which a run folder does not hold"
     if "compress" in record.manifest.settings["conditions"][condition]:
         return "it is compressed, and a run folder holds only the full prompt"

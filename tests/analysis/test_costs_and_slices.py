@@ -20,6 +20,9 @@ def test_costs_follow_the_counts_with_a_vote_s_samples_and_the_helper_apart(expe
     assert one.cost_per_1000 == pytest.approx((2 * one.prompt_tokens + 10 * 10) / 1000) == vote.cost_per_1000 / 3
     (helper,) = run.manifest["helpers"]
     assert helper["cost"] == pytest.approx((2 * helper["prompt_tokens"] + 10 * 30) / 1e6)
+    assert 0 < one.latency_p50 <= one.latency_p95
+    shown = rf"\| one .*\| +{one.cost_per_1000:.2f} \| +{one.latency_p50:.2f} \| +{one.latency_p95:.2f} \|"
+    assert re.search(shown, run.render("md", table="cost"))
     assert selfinstruct.run(experiment, out="free").summary.cost_per_1000.isna().all()
 
 

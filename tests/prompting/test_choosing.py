@@ -112,6 +112,7 @@ def test_what_a_helper_cannot_solve_is_replaced_in_all_conditions(experiment, se
     assert not any("Correct answer" in row["prompt"] for row in attempts) and max(r["attempt"] for r in attempts) == 3
     (helper,) = run.manifest["helpers"]
     assert helper["solves"] and demos.id.nunique() == helper["usable"] < helper["asked"]
+    assert f"solved {helper['usable']} of the {helper['asked']} it was asked" in run.render("md")
 
 
 def test_a_helper_that_solves_nothing_is_reported(experiment, server):

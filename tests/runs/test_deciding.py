@@ -48,6 +48,7 @@ def test_calibration_removes_a_bias_and_costs_no_further_request(experiment, ser
     assert likeliest["log_loss"] == pytest.approx(-(2 * math.log(2 / 8) + math.log(10 / 12)) / 3)
     assert likeliest["calibration_error"] == pytest.approx(2 / 3 * 5 / 8 + 1 / 3 * 2 / 12)
     assert (calibrated["mean_confidence"], calibrated["log_loss"]) == pytest.approx((0.5, math.log(2)))
+    assert re.search(r"\| calibrated +\| +50\.0 \| +0\.693 \| +50\.0 \|", run.render("md", table="probabilities"))
     assert summary(selfinstruct.report(run.path, scoring="last-word"))["calibrated"]["accuracy"] == 1
 
 

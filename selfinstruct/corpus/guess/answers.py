@@ -15,7 +15,8 @@ def answer_column(sample: Sample, options: Sequence[str], inputs: Collection[str
     table = sample.table
     free = [column for column in sample.content_columns() if column not in (*options, *inputs)]
     fitting = columns_that_name_an_option(sample, options) if options else []
-    named = [column for name in ANSWER_NAMES if (column := table.find([name])) in free]
+    found = (table.find([name]) for name in ANSWER_NAMES)
+    named = [column for column in found if column in free]
     for column in (*named, *free):
         if column in fitting:
             return column

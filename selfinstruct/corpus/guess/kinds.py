@@ -30,7 +30,7 @@ def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequ
                 f"Name one of {listed(sample.content_columns(), 30)} with --label."
             )
         return "text"
-    numbers = [number for answer in answers if (number := _number(answer))]
+    numbers = list(filter(None, map(_number, answers)))
     if len(numbers) >= NEARLY_ALL * len(answers):
         asked_for = any(share(sample.filled[column], _ASKS_FOR_A_NUMBER.search) > 0.5 for column in inputs)
         return "math" if _are_quantities(numbers, label, asked_for) else "classification"

@@ -99,5 +99,8 @@ def _chunks(rows: list[int], size: int) -> list[list[int]]:
 
 def _shuffled_batches(tokens: list[list[int]], epoch: int) -> list[list[int]]:
     groups = _chunks(shuffle(len(tokens), "row", epoch), _BATCH * _BATCHES_SORTED_TOGETHER)
-    batches = [batch for group in groups for batch in _chunks(sorted(group, key=lambda row: len(tokens[row])), _BATCH)]
+    batches = []
+    for group in groups:
+        by_length = sorted(group, key=lambda row: len(tokens[row]))
+        batches += _chunks(by_length, _BATCH)
     return sorted(batches, key=lambda batch: stable_hash("batch", epoch, batch[0]))

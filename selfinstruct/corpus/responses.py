@@ -1,0 +1,77 @@
+"""A file of responses that were made anywhere, with or without their right answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from selfinstruct.core.errors import InputError
+from selfinstruct.core.rows import Json
+from selfinstruct.core.types import Completion, FinishReason
+from selfinstruct.corpus.examples import label_reader, options_reader
+from selfinstruct.corpus.load import resolve_task
+from selfinstruct.corpus.locate import DataSources
+from selfinstruct.experiment.task import TaskSpec
+
+# What providers call the ways in which a response does not end by itself.
+_FINISH_REASONS: dict[str, FinishReason] = {
+    "length": "length",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_length": "length",
+    "reasoning_length": "reasoning_length",
+    "refusal": "refusal",
+    "content_filter": "refusal",
+    "safety": "refusal",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ResponseRow:
+    line: int
+    cells: Json
+    completion: Completion
+    options: tuple[str, ...]
+    gold: str | None
+    has_failed: bool
+
+
+class ResponseFile:
+    def __init__(
+        self,
+        sources: DataSources,
+        name: str,
+        spec: TaskSpec,
+        drop_labels: Sequence[str],
+        response: str,
+        label: str | None,
+    ) -> None:
+        """`response` and `label` name the columns. Unless it is named, the column of labels may be absent."""
+        if spec.label and not label:  # a file of responses need not keep the data's name for its labels
+            label = sources.open(name, [response, "label", spec.label]).find(["label"])
+        self.task = resolve_task(spec.model_copy(update={"label": label or spec.label}), sources, name, drop_labels)
+        self._drop_labels = drop_labels
+        label_names = self.task.column_names("label")
+        self.table = table = sources.open(name, [response, *label_names])
+        self._response = table.require([response], "Name the column of responses with `--response`.")
+        self._label = table.find(label_names)
+        if label:
+            self._label = table.require(label_names, "Name the column of right answers with `--label`.")
+        if self._response == self._label:
+            raise InputError(f"{table.origin}: {self._label!r} cannot hold both the responses and the right answers.")
+
+    def __iter__(self) -> Iterator[ResponseRow]:
+        table = self.table
+        ending_column = table.find(["finish_reason"])
+        read_options = options_reader(table, self.task)
+        read_label = label_reader(table, self.task, self._label, self._drop_labels) if self._label else None
+        for line, row in table.rows:
+            raw = table.value(row, self._response)
+            text = raw if isinstance(raw, str) else table.text(line, row, self._response)  # with its spacing
+            ending = table.text(line, row, ending_column) if ending_column else ""
+            completion = Completion(text, _FINISH_REASONS.get(ending.lower(), "stop"))
+            options = read_options(line, row)
+            gold = None
+            if read_label and self._label:
+                gold = read_label(line, table.text(line, row, self._label), options)
+            # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
+            has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"
+            yield ResponseRow(line, row, completion, options, gold, has_failed)
