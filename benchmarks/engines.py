@@ -61,11 +61,12 @@ def lm_eval(prompts: str, batch_size: str) -> dict[str, Any]:
     return {"seconds": time.perf_counter() - started, "texts": texts, "version": version("lm-eval")}
 
 
-def vllm(prompts: str) -> dict[str, Any]:
+def vllm(prompts: str, block_size: str) -> dict[str, Any]:
     import psutil
     from vllm import LLM, SamplingParams
 
-    engine = LLM(MODEL, dtype="float32", enforce_eager=True, max_model_len=1024, enable_prefix_caching=True)
+    caching = {"enable_prefix_caching": True, "block_size": int(block_size)}
+    engine = LLM(MODEL, dtype="float32", enforce_eager=True, max_model_len=1024, **caching)
     sampling = SamplingParams(temperature=0, max_tokens=MAX_TOKENS, stop=["\n"])
     started = time.perf_counter()
     outputs = engine.generate(json.loads(Path(prompts).read_text()), sampling)

@@ -8,7 +8,6 @@ import re
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,8 @@ from benchmarks.harness import ROOT, in_own_process, start
 from benchmarks.workload import blocks
 
 RECORD = ROOT / "results" / "speed.json"
-ROUNDS = 3  # each runs both engines once, so that a machine's slow spell does not fall on one alone
+# A round for each runs both engines once, so that a machine's slow spell does not fall on one alone.
+VLLM_BLOCK_SIZES = (128, 32, 32)  # its default on a CPU, and its least; only whole blocks of a prefix are cached
 LM_EVAL_BATCH_SIZES = (8, 16, 32)
 
 Record = dict[str, Any]
@@ -36,8 +36,8 @@ def machine() -> Record:
     }
 
 
-def _against(peer: str, rounds: list[tuple[object, ...]], pick: Callable[[list[float]], float]) -> Record:
-    """The workload "cell", against a peer that takes these further arguments in each round."""
+def _against(peer: str, rounds: list[tuple[object, ...]]) -> Record:
+    """The workload "cell", against a peer's best round. It takes these further arguments in each."""
     runs = {"selfinstruct": [], peer: []}
     with tempfile.TemporaryDirectory() as folder:
         prompts = Path(folder) / "prompts.json"
@@ -50,7 +50,7 @@ def _against(peer: str, rounds: list[tuple[object, ...]], pick: Callable[[list[f
             print({name: round(done[-1]["seconds"], 1) for name, done in runs.items()}, file=sys.stderr)
     ours = runs["selfinstruct"][0]
     times = {name: [round(run["seconds"], 2) for run in done] for name, done in runs.items()}
-    seconds = {"selfinstruct": statistics.median(times["selfinstruct"]), peer: pick(times[peer])}
+    seconds = {"selfinstruct": statistics.median(times["selfinstruct"]), peer: min(times[peer])}
     texts = zip(*(run["texts"] for done in runs.values() for run in done), strict=True)
     return {
         "seconds": seconds,
@@ -65,7 +65,8 @@ def _against(peer: str, rounds: list[tuple[object, ...]], pick: Callable[[list[f
 
 
 def against_vllm(record: Record) -> None:
-    record |= _against("vllm", [()] * ROUNDS, statistics.median)
+    record |= _against("vllm", [(size,) for size in VLLM_BLOCK_SIZES])
+    record["rounds"]["vllm block size"] = VLLM_BLOCK_SIZES
     tokens = record["tokens"]
     floor = in_own_process("benchmarks.engines", "floor", tokens["computed"], tokens["generated"], tokens["prefix"], 96)
     record["seconds"]["floor"] = round(floor["seconds"], 2)
@@ -73,7 +74,7 @@ def against_vllm(record: Record) -> None:
 
 
 def against_lm_eval(record: Record) -> None:
-    record["lm-eval"] = _against("lm-eval", [(size,) for size in LM_EVAL_BATCH_SIZES], min)
+    record["lm-eval"] = _against("lm-eval", [(size,) for size in LM_EVAL_BATCH_SIZES])
     record["lm-eval"]["rounds"]["lm-eval batch size"] = LM_EVAL_BATCH_SIZES
 
 
