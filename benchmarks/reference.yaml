@@ -1,11 +1,17 @@
 # The reference runs. Each is a shipped experiment with these overrides, fixed before any of its responses was seen.
 models:
-  - &small {backend: transformers, model: HuggingFaceTB/SmolLM2-1.7B-Instruct, quantization: int8, device: cpu}
+  - &small
+    backend: transformers
+    model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    quantization: int8
+    device: cpu
+    batch_size: 96
   - &large
     backend: transformers
     model: HuggingFaceTB/SmolLM3-3B
     quantization: int8
     device: cpu
+    batch_size: 96
     chat_template_kwargs: {enable_thinking: false}
 
 # One pool and one design give all the tables the same draws, so that a condition which they share is answered once.

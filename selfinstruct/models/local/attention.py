@@ -60,7 +60,7 @@ class Store:
 
     @property
     def bytes_per_slot(self) -> int:
-        return sum(layer[0].nbytes for layer in self.layers.values())
+        return sum(stored.nbytes for stored in self.layers.values()) // self.capacity
 
 
 @dataclass

@@ -15,7 +15,8 @@ from selfinstruct.models.local import packed
 from selfinstruct.models.local.attention import Span, Store
 from selfinstruct.models.local.int8 import kernels
 from selfinstruct.models.local.int8.attention import SteadyStep
-from selfinstruct.models.local.int8.layers import InputQuantizer, Int8Linear, quantized_weights
+from selfinstruct.models.local.int8.layers import InputQuantizer, Int8Linear
+from selfinstruct.models.local.int8.rounding import rounded_weights
 from tests.support import SMALL_MODEL, backend
 from tests.tiny_models import GROUPED, PROMPTS, random_model, requests, texts
 
@@ -91,7 +92,7 @@ def test_an_outlying_channel_does_not_drown_the_others():
 
 
 def test_neighbouring_weights_never_overflow_16_bits():
-    integers, _ = quantized_weights(torch.randn(300, 1024, generator=torch.Generator().manual_seed(0)))
+    integers, _ = rounded_weights(torch.randn(300, 1024, generator=torch.Generator().manual_seed(0)))
     pairs = integers.int().view(300, -1, 2)
     assert pairs.clamp(min=0).sum(-1).max() * 255 < 2**15
     assert pairs.clamp(max=0).sum(-1).min() * 255 >= -(2**15)
@@ -104,7 +105,8 @@ def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
         "import torch\n"
         "from selfinstruct.models.local.int8.kernels import is_exact, onednn\n"
         "full = torch.full((96, 256), 127.0)\n"
-        "print(is_exact(onednn), torch.equal(onednn(full.to(torch.int8), torch.ones(96))(full), full @ full.T))\n"
+        "product = onednn(full.to(torch.int8), torch.ones(96))((full + 128).to(torch.uint8))\n"
+        "print(is_exact(onednn), torch.equal(product, full @ full.T))\n"
     )
     capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     root = Path(kernels.__file__).parents[4]
@@ -117,7 +119,7 @@ def test_where_no_kernel_is_exact_a_slower_one_gives_the_same_text_and_says_so(t
     expected = texts(in_8_bits(tiny), asked)
 
     def clipping(weights, scales):
-        return lambda inputs: kernels.portable(weights, scales)(inputs.clamp(max=126))
+        return lambda inputs: kernels.portable(weights, scales)(inputs.clamp(max=254))
 
     def missing(weights, scales):
         raise RuntimeError("no such operator")

@@ -17,6 +17,9 @@ from numba.extending import intrinsic
 
 from selfinstruct.models.local.attention import Span, Store
 
+# The compiler may reorder a sum, but does so once, for all tokens alike.
+_LIBERTIES = {"reassoc", "contract", "nsz", "nnan"}
+
 
 class SteadyStep:
     """The attention of one forward pass. Each token reads the slots from its `start` to its `end`."""
@@ -34,46 +37,72 @@ class SteadyStep:
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
-        stored = self.store.write(layer, self.written, key.half(), value.half())
+        keys, values = self._stored(layer, key[0], value[0]).view(torch.uint16).numpy()
         queries = (query[0].transpose(0, 1) * scale).contiguous()
-        _, heads, width = queries.shape
         outputs = torch.empty_like(queries)
-        loop = _compiled(heads, key.shape[1], width)
-        loop(queries.numpy(), stored.view(torch.uint16).numpy(), self.slots, self.starts, self.ends, outputs.numpy())
+        loop = _compiled(width=queries.shape[2])
+        loop(queries.numpy(), keys, values, self.slots, self.starts, self.ends, outputs.numpy())
         return outputs[None]
+
+    def _stored(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        """A layer's keys and values with the new ones. Each head's lie together, and so fit a processor's cache."""
+        if layer not in self.store.layers:
+            heads, _, width = key.shape
+            self.store.layers[layer] = torch.empty((2, heads, self.store.capacity, width), dtype=torch.float16)
+        return self.store.layers[layer].index_copy_(2, self.written, torch.stack((key, value)).half())
 
 
 @cache
-def _compiled(heads: int, key_heads: int, width: int) -> Any:
-    """The loop for one shape of model, since sizes that the compiler knows make it several times as fast."""
-    heads_to_a_key = heads // key_heads
+def _compiled(width: int) -> Any:
+    """The loop for one width of head, since a size that the compiler knows makes it several times as fast."""
 
-    def loop(queries: Any, stored: Any, slots: Any, starts: Any, ends: Any, outputs: Any) -> None:
-        for token in numba.prange(len(queries)):
-            seen = slots[starts[token] : ends[token]]
-            scores = np.empty((len(seen), heads), np.float32)
-            best = np.full(heads, -np.inf, np.float32)
-            for place, slot in enumerate(seen):
-                for head in range(heads):
-                    score = np.float32(0)
-                    for i in range(width):
-                        score += queries[token, head, i] * _widened(stored[slot, 0, head // heads_to_a_key, i])
-                    scores[place, head] = score
-                    best[head] = max(best[head], score)
-            totals = np.zeros(heads, np.float32)
-            sums = np.zeros((heads, width), np.float32)
-            for place, slot in enumerate(seen):
-                for head in range(heads):
-                    weight = np.exp(scores[place, head] - best[head])
-                    totals[head] += weight
-                    for i in range(width):
-                        sums[head, i] += weight * _widened(stored[slot, 1, head // heads_to_a_key, i])
-            for head in range(heads):
+    def loop(queries: Any, keys: Any, values: Any, slots: Any, starts: Any, ends: Any, outputs: Any) -> None:
+        tokens, heads, _ = queries.shape
+        for turn in numba.prange(heads * tokens):
+            head, token = divmod(np.int64(turn), tokens)
+            key_head = head * len(keys) // heads
+            seen = slots[starts[token] : ends[token]].astype(np.uint64)  # which spares a check of the sign
+            query = queries[token, head]
+            scores = np.empty(len(seen), np.float32)
+            for place in range(len(seen)):
+                score = np.float32(0)
                 for i in range(width):
-                    outputs[token, head, i] = sums[head, i] / totals[head]
+                    score += query[i] * _widened(keys[key_head, seen[place], i])
+                scores[place] = score
+            shares = _softmax(scores)
+            sums = np.zeros(width, np.float32)
+            for place in range(len(seen)):
+                share = shares[place]
+                slot = seen[place]
+                for i in range(width):
+                    sums[i] += share * _widened(values[key_head, slot, i])
+            outputs[token, head] = sums
 
-    # The compiler may reorder a sum, but does so once, for all tokens alike.
-    return numba.njit(loop, parallel=True, fastmath={"reassoc", "contract", "nsz"}, cache=True)
+    return numba.njit(loop, parallel=True, fastmath=_LIBERTIES, cache=True)
+
+
+@numba.njit(fastmath=_LIBERTIES)
+def _softmax(scores: Any) -> Any:
+    best = scores[0]
+    for place in range(len(scores)):
+        best = max(best, scores[place])
+    total = np.float32(0)
+    for place in range(len(scores)):
+        scores[place] = _exp(scores[place] - best)
+        total += scores[place]
+    return scores * (np.float32(1) / total)
+
+
+@numba.njit(inline="always")
+def _exp(x: Any) -> Any:
+    """For x up to 0, as exp(x / 64) to the 64th power. The C library's own cannot be vectorised."""
+    small = max(x, np.float32(-20)) / np.float32(64)
+    power = np.float32(1)
+    for term in range(4, 0, -1):  # Taylor's series
+        power = np.float32(1) + power * small * np.float32(1 / term)
+    for _ in range(6):
+        power *= power
+    return power
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -13,9 +13,9 @@ import torch
 
 LARGEST = 127
 LARGEST_PAIR = 128
-_ZERO = 128  # the kernels take inputs without a sign, around this value
+ZERO = 128  # the kernels take inputs without a sign, around this value
 
-# Inputs in steps, as float32 that the product rounds, to outputs in the weights' units.
+# From unsigned 8-bit inputs to outputs in the weights' units.
 Product = Callable[[torch.Tensor], torch.Tensor]
 # From 8-bit weights and a scale for each output channel.
 Kernel = Callable[[torch.Tensor, torch.Tensor], Product]
@@ -25,10 +25,9 @@ def onednn(weights: torch.Tensor, scales: torch.Tensor) -> Product:
     packed = torch.ops.onednn.qlinear_prepack(weights, [64, weights.shape[1]])
     zeros = torch.zeros(len(scales), dtype=torch.long)
 
-    def product(inputs: torch.Tensor) -> torch.Tensor:
-        unsigned = inputs.round().add_(_ZERO).to(torch.uint8)
+    def product(unsigned: torch.Tensor) -> torch.Tensor:
         outputs: torch.Tensor = torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, _ZERO, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            unsigned, 1.0, ZERO, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
         return outputs
 
@@ -41,15 +40,15 @@ def fbgemm(weights: torch.Tensor, scales: torch.Tensor) -> Product:
         quantized = torch._make_per_channel_quantized_tensor(weights, scales.double(), zeros, 0)
     packed = torch.ops.quantized.linear_prepack(quantized, None)
     multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-    return lambda inputs: multiply(inputs, 1.0, _ZERO, packed)
+    return lambda unsigned: multiply(_signed(unsigned), 1.0, ZERO, packed)
 
 
 def portable(weights: torch.Tensor, scales: torch.Tensor) -> Product:
     """The same integers on any processor, through float32, which holds a sum of 1,024 products exactly."""
 
-    def product(inputs: torch.Tensor) -> torch.Tensor:
+    def product(unsigned: torch.Tensor) -> torch.Tensor:
+        inputs = _signed(unsigned)
         outputs = torch.zeros((len(inputs), len(weights)), dtype=torch.float64)
-        inputs = inputs.round()
         for start, first in itertools.product(range(0, inputs.shape[1], 1024), range(0, len(weights), 2048)):
             columns = slice(start, start + 1024)
             channels = slice(first, first + 2048)
@@ -57,6 +56,10 @@ def portable(weights: torch.Tensor, scales: torch.Tensor) -> Product:
         return outputs.float() * scales
 
     return product
+
+
+def _signed(unsigned: torch.Tensor) -> torch.Tensor:
+    return unsigned.float().sub_(ZERO)
 
 
 def fast_kernels() -> list[Kernel]:
@@ -74,7 +77,7 @@ def is_exact(kernel: Kernel) -> bool:
         inputs = torch.randint(-LARGEST, LARGEST + 1, (rows, 256), generator=generator).float()
         inputs[:, :128] = LARGEST
         try:
-            outputs = kernel(weights.to(torch.int8), torch.ones(len(weights)))(inputs)
+            outputs = kernel(weights.to(torch.int8), torch.ones(len(weights)))((inputs + ZERO).to(torch.uint8))
         except (RuntimeError, AttributeError):  # this build of torch lacks it
             return False
         if not torch.equal(outputs, inputs @ weights.float().T):
