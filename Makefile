@@ -5,7 +5,7 @@ PIP = -m pip install --quiet --constraint constraints.txt
 VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(nproc) - 1)) \
 	VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
-.PHONY: quickstart test test-vllm lint bench bench-scale bench-gist bench-judge bench-search bench-scorer reference
+.PHONY: quickstart test test-quick test-vllm lint bench bench-scale bench-gist bench-judge bench-scorer reference
 .PHONY: test-gpu bench-verdicts bench-blocks bench-predict bench-probabilities
 
 quickstart: .venv/installed
@@ -14,6 +14,9 @@ quickstart: .venv/installed
 # Two files at a time, with one thread each: torch's threads spin when they share a core.
 test: .venv/installed
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-quick:
+	$(MAKE) test ARGS="-m quick $(ARGS)"
 
 test-vllm: .venv-vllm/installed
 	$(VLLM_CPU) VLLM_CPU_KVCACHE_SPACE=1 .venv-vllm/bin/pytest -m vllm tests/models/local $(ARGS)

@@ -1,7 +1,15 @@
 import pytest
 
 from tests.server import Server
-from tests.support import pairs, write_csv
+from tests.support import ROOT, pairs, write_csv
+
+# From the experiment file to the table, against the scripted server.
+QUICK = ["experiment", "tasks", "cli", "prompting/test_prompts.py", "runs/test_folder.py", "test_docs.py"]
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(ROOT / "tests" / part) for part in QUICK):
+        item.add_marker("quick")
 
 
 @pytest.fixture(autouse=True)

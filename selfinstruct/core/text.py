@@ -1,5 +1,6 @@
 """Small operations on text that several stages must do in the same way."""
 
+import ast
 import json
 import re
 import unicodedata
@@ -43,3 +44,17 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
 
 def _shown(value: Any) -> str:
     return "(none)" if value is None else "(set)" if isinstance(value, dict) else shortened(json.dumps(value), 50)
+
+
+def parsed(cell: str) -> Any:
+    """The list or mapping that a cell holds as JSON or as Python prints it, or None."""
+    if not cell.startswith(("[", "{", "(", "'", '"')):
+        return None
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            value = parse(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if isinstance(value, list | tuple | dict):
+            return value
+    return None

@@ -59,8 +59,13 @@ def classes_in(table: Table, column: str, drop_labels: Collection[str] = ()) -> 
 
 def grouped_spellings(counts: Mapping[str, int]) -> dict[str, list[str]]:
     """Each label in its most frequent spelling, with those that differ from it in punctuation."""
+
+    def preference(cell: str) -> tuple[int, bool, str]:
+        is_punctuated = loose_key(cell) != label_key(cell)
+        return -counts[cell], is_punctuated, cell.swapcase()  # lower case wins a tie
+
     groups: dict[str, dict[str, str]] = defaultdict(dict)
-    for cell in sorted(counts, key=lambda cell: (-counts[cell], loose_key(cell) != label_key(cell), cell.swapcase())):
+    for cell in sorted(counts, key=preference):
         key = label_key(cell)
         if key not in ("", "-"):
             groups[loose_key(cell)].setdefault(key, key if _is_integer(key) else " ".join(cell.split()))

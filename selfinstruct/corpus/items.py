@@ -52,7 +52,9 @@ class ItemReader:
         return {name: self.table.text(line, row, column) for name, column in self.columns.items()}
 
     def is_blank(self, inputs: dict[str, str]) -> bool:
-        return not (all if self._needs_every_input else any)(inputs.values())
+        if self._needs_every_input:
+            return not all(inputs.values())
+        return not any(inputs.values())
 
     def with_options(self, line: int, row: dict[str, Any], inputs: dict[str, str]) -> tuple[dict[str, str], Options]:
         """The inputs as a prompt shows them, and the options that follow."""

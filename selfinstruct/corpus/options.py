@@ -1,11 +1,10 @@
 """A multiple-choice item's options, however its file writes them."""
 
-import ast
-import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from selfinstruct.core.text import parsed
 from selfinstruct.corpus.tables.table import cell_text
 from selfinstruct.tasks.choice import LETTERS
 from selfinstruct.tasks.classification import label_key
@@ -54,20 +53,6 @@ def split_question(text: str) -> tuple[str, Options]:
     before = _HEADING.sub("", text[: marks[0].start()].rstrip()).rstrip()
     question = before if _CUE.fullmatch(after.strip()) else f"{before}\n{after.strip()}".strip()
     return question, Options((*texts, last.strip()))
-
-
-def parsed(cell: str) -> Any:
-    """The list or mapping that a cell holds as JSON or as Python prints it, or None."""
-    if not cell.startswith(("[", "{", "(", "'", '"')):
-        return None
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            value = parse(cell)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        if isinstance(value, list | tuple | dict):
-            return value
-    return None
 
 
 def _listed(cell: str) -> tuple[list[str], list[str]]:

@@ -3,10 +3,10 @@
 A gold label is one reference, or several as a JSON list: ["Mumbai", "Bombay"].
 """
 
-import ast
 import json
 from collections.abc import Sequence
 
+from selfinstruct.core.text import parsed
 from selfinstruct.core.types import Answer, Example
 from selfinstruct.tasks.answers.phrases import last_phrase, normalised, stated_phrase
 from selfinstruct.tasks.base import Task
@@ -27,17 +27,11 @@ def references(label: str) -> list[str]:
 
 def _listed(cell: str) -> list[str]:
     """The references in a cell, which may be a list as JSON or pandas writes it, or SQuAD's {"text": [...]}."""
-    if not cell.startswith(("[", "{")):
-        return [cell]
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            value = parse(cell)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        if isinstance(value, dict):
-            value = value.get("text")
-        if isinstance(value, list) and all(isinstance(reference, str) for reference in value):
-            return list(dict.fromkeys(value))
+    value = parsed(cell)
+    if isinstance(value, dict):
+        value = value.get("text")
+    if isinstance(value, list) and all(isinstance(reference, str) for reference in value):
+        return list(dict.fromkeys(value))
     return [cell]
 
 

@@ -26,11 +26,7 @@ def answer_column(sample: Sample, options: Sequence[str], inputs: Collection[str
     if len(numbering) == 1:
         return numbering[0]
     few_valued = [column for column in free if _has_few_values(sample, column)]
-    candidates = (
-        [column for column in free if {"label", "answer"} & set(words_of(column)) and rationale_rank(column) is None]
-        or [column for column in free if name_key(column) in CLASS_NAMES]
-        or few_valued
-    )
+    candidates = _named_like_answers(free) or few_valued
     has_solutions = any("solution" in words_of(column) for column in free)
     if not candidates or (has_solutions and candidates == few_valued and not may_assume):
         raise InputError(
@@ -57,6 +53,13 @@ def class_names_beside(sample: Sample, label: str) -> str:
         if is_one_to_one and is_named_so and share(names, str.isdecimal) < NEARLY_ALL:
             return column
     return label
+
+
+def _named_like_answers(columns: Sequence[str]) -> list[str]:
+    """Such as `final_label`, but not `answer_explanation`. Failing those, such as `category`."""
+    worded = [column for column in columns if {"label", "answer"} & set(words_of(column))]
+    answers = [column for column in worded if rationale_rank(column) is None]
+    return answers or [column for column in columns if name_key(column) in CLASS_NAMES]
 
 
 def _has_few_values(sample: Sample, column: str) -> bool:

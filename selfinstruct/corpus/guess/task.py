@@ -44,8 +44,9 @@ def guess_task(
     label = table.require([label]) if label else None
     named_inputs = [table.require([name]) for name in inputs or ()]
     options = option_columns(sample)
-    if not named_inputs and not options and (pairs := _as_nli(sample, label)):
-        return pairs
+    nli = None if named_inputs or options else _as_nli(sample, label)
+    if nli:
+        return nli
 
     label = label or answer_column(sample, options, named_inputs, may_assume)
     cluster = table.find(CLUSTER_NAMES)
