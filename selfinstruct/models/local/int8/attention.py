@@ -105,7 +105,7 @@ def _exp(x: Any) -> Any:
     return power
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _widened(_typing: Any, _bits: Any) -> Any:
     """A float16's bits as a float32. Numba has no such type on a CPU, though LLVM does."""
 
