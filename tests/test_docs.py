@@ -19,6 +19,7 @@ from selfinstruct.experiment.yaml_file import parse
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = PAGES[0].read_text()
 SMALLEST = {"data": {"source": "data.csv"}, "conditions": {"a": {}}}
 
 
@@ -70,19 +71,46 @@ def differences(text):
     return {tuple(map(float, figures)) for figures in found}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/statistics.md"])
-def test_differences_are_those_of_the_run_in_blocks(page):
-    rows = json.loads((ROOT / "results/blocks.json").read_text())["run"]
-    keys = ("delta", "delta_low", "delta_high")
-    measured = {tuple(round(100 * row[key], 1) for key in keys) for row in rows if row["verdict"]}
-    assert differences((ROOT / page).read_text()) == measured
+def results(name):
+    return json.loads((ROOT / "results" / name).read_text())
 
 
-def test_differences_are_those_of_the_reference_runs():
+def difference(row):
+    return tuple(round(100 * row[key], 1) for key in ("delta", "delta_low", "delta_high"))
+
+
+def test_differences_are_those_of_the_run_in_blocks():
+    measured = {difference(row) for row in results("blocks.json")["run"] if row["verdict"]}
+    assert differences((ROOT / "docs/statistics.md").read_text()) == measured
+
+
+@pytest.mark.parametrize("page", ["docs/replication.md"])
+def test_differences_are_those_of_the_reference_runs(page):
     measured = differences("".join(path.read_text() for path in ROOT.glob("results/reference/*/table.md")))
     measured |= {(-delta, -high, -low) for delta, low, high in measured}
-    quoted = differences((ROOT / "docs/replication.md").read_text())
+    quoted = differences((ROOT / page).read_text())
     assert quoted and quoted <= measured
+
+
+def test_the_readme_gives_settled_findings_with_their_verdicts():
+    rows = [row for path in ROOT.glob("results/reference/*/summary.json") for row in results(path)]
+    settled = {difference(row): row["verdict"] for row in rows if row.get("verdict") not in (None, "undecided")}
+    quoted = [(found, line) for line in README.splitlines() for found in differences(line)]
+    assert quoted and [line for found, line in quoted if f"| {settled.get(found)} |" not in line] == []
+
+
+def test_the_readme_gives_the_figures_of_the_benchmarks():
+    speed, soft, auc = results("speed.json"), results("gist.json")["soft"], results("judge.json")["auc"]
+    seconds = speed["int8"]["seconds"]
+    phrases = [
+        f"{speed['lm-eval']['speedup']['lm-eval']:.0f}× as fast as lm-evaluation-harness",
+        f"{speed['speedup']['vllm']}× as fast as a tuned vLLM",
+        f"{speed['rounds']['vllm'][0] / speed['seconds']['selfinstruct']:.0f}× with vLLM's defaults",
+        f"{seconds['llama.cpp'] / seconds['int8']:.1f}× as fast as in llama.cpp",
+        f"{soft['compression']:.0f}× shorter than its prefix closes {soft['gap_closed']:.0%}",
+        f"an AUC of {auc['quality']:.3f}, where GPT-3's own likelihood gives {auc['likelihood']:.3f}",
+    ]
+    assert [phrase for phrase in phrases if phrase not in README] == []
 
 
 def test_make_commands_exist():
