@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 import selfinstruct
@@ -20,7 +22,8 @@ def test_plan_counts_and_prices_without_calling(experiment, server):
 
 def test_plan_counts_what_a_run_sends_though_no_rationale_is_written_yet(experiment, server):
     helpers = [server.model(model=name) for name in ("a", "b")]
-    server.answer = lambda body: f"{body['model']} sees {len(server.requests)}." if is_helper(body) else None
+    numbers = itertools.count()  # equal rationales would make equal prompts, which are sent once
+    server.answer = lambda body: f"{body['model']} sees {next(numbers)}." if is_helper(body) else None
     experiment["seeds"] = [0, 1]
     experiment["conditions"] = {
         "zero": {"shots": 0},

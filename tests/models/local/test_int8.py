@@ -114,6 +114,19 @@ def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
     assert ended.stdout.split() == ["True", "False"], ended.stderr
 
 
+def test_a_limit_on_threads_is_kept():
+    script = (
+        "import numba, torch\n"
+        "from selfinstruct.models.local.int8.rounding import rounded_weights\n"
+        "rounded_weights(torch.ones(4, 64))\n"
+        "print(torch.get_num_threads(), numba.get_num_threads())\n"
+    )
+    limited = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}
+    root = Path(kernels.__file__).parents[4]
+    ended = subprocess.run([sys.executable, "-c", script], env=limited, cwd=root, capture_output=True, text=True)
+    assert ended.stdout.split() == ["1", "1"], ended.stderr
+
+
 def test_where_no_kernel_is_exact_a_slower_one_gives_the_same_text_and_says_so(tiny, monkeypatch):
     asked = requests(max_tokens=4)[:6]
     expected = texts(in_8_bits(tiny), asked)

@@ -16,6 +16,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from selfinstruct.models.local.attention import Span, Store
+from selfinstruct.models.local.int8.threads import follow_torchs_threads
 
 # The compiler may reorder a sum, but does so once, for all tokens alike.
 _LIBERTIES = {"reassoc", "contract", "nsz", "nnan"}
@@ -32,7 +33,7 @@ class SteadyStep:
         self.starts = np.repeat(ends - lengths, [span.new for span in spans])
         self.ends = np.concatenate([end - np.arange(span.new)[::-1] for span, end in zip(spans, ends, strict=True)])
         self.written = torch.from_numpy(self.slots[self.ends - 1])
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+        follow_torchs_threads()
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from selfinstruct.models.local.int8.kernels import LARGEST, LARGEST_PAIR, ZERO
+from selfinstruct.models.local.int8.threads import follow_torchs_threads
 
 _WIDEST_ROTATION = 1024
 _CHANNELS_AT_ONCE = 256
@@ -21,6 +22,7 @@ _TINY = 1e-20  # in place of zero, as a divisor
 
 def rounded_weights(weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Rotated weights in 8 bits, and each output channel's scale."""
+    follow_torchs_threads()
     block = _block_size(weights)
     integers = torch.empty(weights.shape, dtype=torch.int8)
     scales = torch.empty(len(weights))
