@@ -63,7 +63,7 @@ def main() -> None:
         overrides = RUNS[name].get("set", {})
         if overrides.get("design", {}).get("until") == "settled":
             overrides = overrides | {"design.pause_after": arguments.pause_after}
-        command = selfinstruct.search if name == "search" else selfinstruct.run
+        command = selfinstruct.search if "search" in overrides else selfinstruct.run
         run = command(RUNS[name]["experiment"], set=overrides, out=ROOT / "results" / f"{name}-reference")
         print(run)
         if not run.complete:

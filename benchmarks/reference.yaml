@@ -53,6 +53,19 @@ runs:
     set:
       <<: *snli
       search: {candidates: 2, sets: 8, orders: 1, requests: 900}
+  search-forms:  # on the development split: which form of prompt is worth searching?
+    experiment: snli
+    set:
+      <<: *snli
+      data.test: esnli:validation
+      data.limit: 180
+      design: {block: 18}
+      conditions:
+        no-rationale: {shots: 1, rationale: none}
+        before:       {shots: 1, rationale: helper}
+        after:        {shots: 1, rationale: helper, answer: first, generation: {max_tokens: 8}}
+        after-2-shot: {shots: 2, rationale: helper, answer: first, generation: {max_tokens: 8}}
+        after-3-shot: {shots: 3, rationale: helper, answer: first, generation: {max_tokens: 8}}
   table4:
     experiment: table4
     set:
