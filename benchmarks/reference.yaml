@@ -66,6 +66,14 @@ runs:
         after:        {shots: 1, rationale: helper, answer: first, generation: {max_tokens: 8}}
         after-2-shot: {shots: 2, rationale: helper, answer: first, generation: {max_tokens: 8}}
         after-3-shot: {shots: 3, rationale: helper, answer: first, generation: {max_tokens: 8}}
+  search-after:  # the second method, chosen from search-forms
+    experiment: snli
+    set:
+      <<: *snli
+      conditions:
+        plain:  {shots: 1, rationale: none}
+        helper: {shots: 1, rationale: helper, answer: first, generation: {max_tokens: 8}}
+      search: {candidates: 1, sets: 32, orders: 1, requests: 2400}
   table4:
     experiment: table4
     set:
