@@ -42,9 +42,6 @@ bench-gist: .venv/installed
 bench-judge: .venv/installed
 	.venv/bin/python -m benchmarks.judge $(ARGS)
 
-bench-search: .venv/installed
-	.venv/bin/python -m benchmarks.search $(ARGS)
-
 bench-scorer: .venv/installed
 	.venv/bin/python -m benchmarks.scorer $(ARGS)
 
