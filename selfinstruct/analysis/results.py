@@ -66,6 +66,11 @@ class Results:
         self.contrasts = [Contrast(*names, comparison) for names, comparison in comparisons.items()]
 
     @cached_property
+    def stopped_apart(self) -> bool:
+        """Whether conditions in blocks rest on different items, so that their accuracies cannot be subtracted."""
+        return bool(self.manifest.design) and len({row.n for row in self.summary}) > 1
+
+    @cached_property
     def effects(self) -> list[Contrast]:
         return pooled_effects(self.manifest, self._answered_tallies(), self.board.clusters)
 

@@ -8,6 +8,7 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.reports import legends
 from selfinstruct.reports.conditions import group_words
 from selfinstruct.reports.findings import headlines, run_findings
+from selfinstruct.reports.legends import SHARED_ITEMS
 from selfinstruct.reports.notes import changed_requests, run_notes, run_warnings
 from selfinstruct.reports.overview import Line, leading_lines
 from selfinstruct.reports.run_tables import accuracy_title, contrast_table, target_tables
@@ -74,6 +75,7 @@ def _overview(results: Results) -> TextTable:
     columns: list[Column[Line]] = [
         CONDITION,
         ("against", lambda line: (line.baseline or "") if len(baselines) > 1 else ""),
+        ("items", lambda line: number(line.items)),
         ("acc.", lambda line: "pooled" if line.is_pooled else percent(line.accuracy)),
         *DIFFERENCE,
     ]
@@ -85,6 +87,8 @@ def _overview(results: Results) -> TextTable:
     if baselines:
         against = f" against {baselines.pop()}" if len(baselines) == 1 else ""
         overview.legend = f"Diff. is in points{against}; the margin is {number(manifest.experiment.margin)}."
+        if results.stopped_apart:
+            overview.legend += f" {SHARED_ITEMS}"
     return overview
 
 

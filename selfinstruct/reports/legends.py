@@ -9,6 +9,7 @@ from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports.tables import number
 
 RULES = "The stated rule takes the answer that a response states, and the last-word rule takes its last word."
+SHARED_ITEMS = "A difference uses only the items that both sides have, so it may not be the gap between two accuracies."
 
 
 def accuracy(results: Results, rows: Sequence[SummaryRow]) -> str:
@@ -16,6 +17,8 @@ def accuracy(results: Results, rows: Sequence[SummaryRow]) -> str:
     if any(row.comparison for row in rows):
         sentences.append(f"Diff. is in points, against {baselines(results, rows)}.")
         sentences.append(_correction(results, family_size(results), "comparison"))
+        if results.stopped_apart:
+            sentences.append(SHARED_ITEMS)
     if results.manifest.labels and any("shots" in row.factors for row in rows):
         sentences.append("Shots count for each class.")
     if any(row.published is not None for row in rows):

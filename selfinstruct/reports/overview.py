@@ -21,6 +21,7 @@ class Line:
     baseline: str | None
     comparison: Comparison | None
     accuracy: float | None = None
+    items: int | None = None  # only where conditions have different numbers
     is_pooled: bool = False
 
 
@@ -60,7 +61,8 @@ def member_lines(results: Results) -> list[Line]:
 
 def _line(results: Results, row: SummaryRow) -> Line:
     words = condition_words(results.manifest, row.condition)
-    return Line(row.target, row.condition, words, row.baseline, row.comparison, row.accuracy)
+    items = row.n if results.stopped_apart else None
+    return Line(row.target, row.condition, words, row.baseline, row.comparison, row.accuracy, items)
 
 
 def _pooled(row: Contrast, words: str) -> Line:

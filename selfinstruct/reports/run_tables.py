@@ -69,10 +69,9 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
         factors = dict.fromkeys(key for row in rows for key in row.factors)
         names = [("condition", lambda row: results.manifest.conditions[row.condition].group)]
         names += [(key, _factor(key)) for key in factors]
-    stopped_apart = bool(results.manifest.design) and len({row.n for row in rows}) > 1
     columns: Columns = [
         *names,
-        ("items", lambda row: f"{row.n:,}" if stopped_apart else ""),
+        ("items", lambda row: f"{row.n:,}" if results.stopped_apart else ""),
         ("acc.", lambda row: percent(row.accuracy)),
         ("95% CI", lambda row: "" if row.ci_low is None else f"{percent(row.ci_low)}, {percent(row.ci_high)}"),
         *DIFFERENCE,

@@ -125,6 +125,20 @@ def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
     assert selfinstruct.run(settling).render("json") == run.render("json") and sent() == before
 
 
+@pytest.mark.parametrize("until", ["settled", "end"])
+def test_every_report_says_when_accuracies_rest_on_different_items(settling, until):
+    Path("trial.yaml").write_text(json.dumps(settling | {"design": {"until": until}}))
+    printed = command_line("run", "trial.yaml", "--limit", 300)
+    run = selfinstruct.report("trial")
+    page = (run.path / "report.html").read_text()
+    figure = page[page.index('id="leading"') : page.index("</figcaption>")]
+    counts = [str(count) for count in run.summary.n] if until == "settled" else []
+    assert re.findall(r"<small>(\d+) items", figure) == counts
+    assert re.findall(r"^(?:none|dataset|helper) +(\d+) ", printed, re.M) == counts
+    for text in (figure, printed, run.render("md")):
+        assert ("only the items that both sides have" in " ".join(text.split())) == (until == "settled")
+
+
 @pytest.mark.parametrize("share_done", [0.3, 0.6, 0.9])
 @pytest.mark.parametrize("keeps_folder", [True, False])
 def test_a_broken_run_ends_as_an_unbroken_one(settling, monkeypatch, share_done, keeps_folder):

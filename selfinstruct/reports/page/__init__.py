@@ -55,6 +55,7 @@ def page(results: Results) -> str:
         members=differences(member_lines(results), margin),
         family=legends.family_size(results),
         pooled_family=len(results.effects),
+        shared_items=legends.SHARED_ITEMS if results.stopped_apart else "",
         tables=_tables(document),
         plots={name: svg[svg.index("<svg") :].replace(INK, "currentColor") for name, svg in drawn.items()},
         mistakes=mistakes(results),
