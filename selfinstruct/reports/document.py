@@ -8,7 +8,6 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.reports import legends
 from selfinstruct.reports.conditions import group_words
 from selfinstruct.reports.findings import headlines, run_findings
-from selfinstruct.reports.legends import SHARED_ITEMS
 from selfinstruct.reports.notes import changed_requests, run_notes, run_warnings
 from selfinstruct.reports.overview import Line, leading_lines
 from selfinstruct.reports.run_tables import accuracy_title, contrast_table, target_tables
@@ -88,7 +87,7 @@ def _overview(results: Results) -> TextTable:
         against = f" against {baselines.pop()}" if len(baselines) == 1 else ""
         overview.legend = f"Diff. is in points{against}; the margin is {number(manifest.experiment.margin)}."
         if results.stopped_apart:
-            overview.legend += f" {SHARED_ITEMS}"
+            overview.legend += f" {legends.SHARED_ITEMS}"
     return overview
 
 
