@@ -1,10 +1,14 @@
 """The two ways in which a command fails, and how it speaks to the user on the way."""
 
 import difflib
+import importlib.util
 import logging
 from collections.abc import Iterable
 
 log = logging.getLogger("selfinstruct")
+
+# The modules by which each of pyproject.toml's extras is known to be installed.
+_EXTRAS = {"local": ("torch", "transformers", "accelerate", "peft", "numba"), "vllm": ("vllm",), "ray": ("ray",)}
 
 
 class InputError(Exception):
@@ -13,6 +17,12 @@ class InputError(Exception):
 
 class RunError(Exception):
     """The run cannot go on. What was done is saved, and the same command resumes it."""
+
+
+def require_extra(extra: str, needed_by: str) -> None:
+    """Refuse a feature whose optional dependencies are not installed, and say how to get them."""
+    if not all(importlib.util.find_spec(module) for module in _EXTRAS[extra]):
+        raise InputError(f'{needed_by} needs the `{extra}` extra. Install it with: pip install "selfinstruct[{extra}]"')
 
 
 def refuse_newer(place: object, kind: str, version: int, known: int, or_else: str = "") -> None:

@@ -32,6 +32,7 @@ class Backend(ABC):
     Constructing one must be cheap: load the model in `load` or `generate`, which a cached run never calls.
     """
 
+    remote = False  # a remote model takes no memory here, runs beside a local one, and may cost money
     counts_exactly = False
     gives_probabilities = False  # whether it answers a request's `decision` with `log_probabilities`
 

@@ -28,6 +28,7 @@ _TRIAL_DECISION = Decision(("four", "five"), lead="", inputs=("text",))
 class OpenAI(Backend):
     """A model behind any OpenAI-compatible API."""
 
+    remote = True
     gives_probabilities = True
 
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
