@@ -1,11 +1,43 @@
-"""Plain counts and shares of one set of graded responses."""
+"""What is measured of scored responses, and the groups of columns that the table has of it."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from selfinstruct.analysis.grading import Grade
-from selfinstruct.core.types import Completion
+import numpy as np
+
+from selfinstruct.core.manifest import PrefixCosts, StoredModel
+from selfinstruct.core.rows import DemoRow, RunRecord
+from selfinstruct.core.types import Completion, Response
+from selfinstruct.experiment.model import Price
+from selfinstruct.models.budget import cost
+
+# A response's value. `Scoreboard.scores` lays any of them out for the paired interval.
+Measure = Callable[[Response], float]
+
+_CALIBRATION_BINS = 10
+_LEAST_LIKELY = 1e-15
+
+
+def correct(response: Response) -> float:
+    return response.score.correct
+
+
+def length(response: Response) -> float:
+    return len(response.completion.text)
+
+
+def unanswered(response: Response) -> float:
+    return response.score.predicted is None
+
+
+def run_on(response: Response) -> float:
+    return response.score.run_on_at is not None
+
+
+def cut_off(response: Response) -> float:
+    return response.completion.is_cut_off
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +54,28 @@ class AnswerMeasures:
     predicted_share: dict[str, float]  # among answers
 
 
+def answer_measures(answers: Sequence[Response], has_classes: bool, seeds: int = 1) -> AnswerMeasures:
+    """How often the answers are right, where an unanswered response is wrong. Counts are means over seeds."""
+    scores = [answer.score for answer in answers]
+    gold = Counter(answer.label for answer in answers)
+    hits = Counter(answer.label for answer in answers if answer.score.correct)
+    given = Counter(score.predicted for score in scores if score.predicted is not None)
+    f1 = [2 * hits[label] / (gold[label] + given[label]) for label in gold]
+    commonest = given.most_common(None if has_classes else 3)  # open-ended answers are too many to list
+    return AnswerMeasures(
+        accuracy=mean(map(correct, answers)),
+        accuracy_stated=mean(score.correct_stated for score in scores),
+        accuracy_last_word=mean(score.correct_last_word for score in scores),
+        accuracy_answered=_share(hits.total(), given.total()),
+        majority_baseline=_share(max(gold.values(), default=0), len(answers)),
+        macro_f1=mean(f1) if has_classes else None,
+        unanswered=_share(sum(map(unanswered, answers)), seeds),
+        unanswered_last_word=_share(sum(score.predicted_last_word is None for score in scores), seeds),
+        recall={label: hits[label] / gold[label] for label in sorted(gold)} if has_classes else {},
+        predicted_share={label: count / given.total() for label, count in commonest},
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class TextMeasures:
     length: float | None
@@ -32,37 +86,142 @@ class TextMeasures:
     refused: float | None
 
 
-def answer_measures(grades: Sequence[Grade], has_classes: bool, seeds: int = 1) -> AnswerMeasures:
-    """How often the answers are right, where an unanswered response is wrong. Counts are means over seeds."""
-    gold = Counter(grade.label for grade in grades)
-    hits = Counter(grade.label for grade in grades if grade.right)
-    answers = Counter(grade.predicted for grade in grades if grade.predicted is not None)
-    f1 = [2 * hits[label] / (gold[label] + answers[label]) for label in gold]
-    commonest = answers.most_common(None if has_classes else 3)  # open-ended answers are too many to list
-    return AnswerMeasures(
-        accuracy=_share(hits.total(), len(grades)),
-        accuracy_stated=mean(grade.right_stated for grade in grades),
-        accuracy_last_word=mean(grade.right_last_word for grade in grades),
-        accuracy_answered=_share(hits.total(), answers.total()),
-        majority_baseline=_share(max(gold.values(), default=0), len(grades)),
-        macro_f1=mean(f1) if has_classes else None,
-        unanswered=_share(len(grades) - answers.total(), seeds),
-        unanswered_last_word=_share(sum(grade.extraction.predicted_last_word is None for grade in grades), seeds),
-        recall={label: hits[label] / gold[label] for label in sorted(gold)} if has_classes else {},
-        predicted_share={label: count / answers.total() for label, count in commonest},
+def text_measures(responses: Sequence[Response], passes: int = 1) -> TextMeasures:
+    """How long the responses are, and how they end. Counts are means over the passes: seeds × samples."""
+    endings = Counter(response.completion.finish_reason for response in responses)
+    return TextMeasures(
+        length=mean(map(length, responses)),
+        length_tokens=mean(response.completion.completion_tokens for response in responses),
+        run_on=_share(sum(map(run_on, responses)), passes),
+        cut_off=_share(sum(map(cut_off, responses)), passes),
+        cut_off_reasoning=_share(endings["reasoning_length"], passes),
+        refused=_share(endings["refusal"], passes),
     )
 
 
-def text_measures(completions: Sequence[Completion], grades: Sequence[Grade], passes: int = 1) -> TextMeasures:
-    """How long the responses are, and how they end. Counts are means over the passes: seeds × samples."""
-    endings = Counter(completion.finish_reason for completion in completions)
-    return TextMeasures(
-        length=mean(len(completion.text) for completion in completions),
-        length_tokens=mean(completion.completion_tokens for completion in completions),
-        run_on=_share(sum(grade.extraction.run_on_at is not None for grade in grades), passes),
-        cut_off=_share(endings["length"] + endings["reasoning_length"], passes),
-        cut_off_reasoning=_share(endings["reasoning_length"], passes),
-        refused=_share(endings["refusal"], passes),
+@dataclass(frozen=True, slots=True)
+class Costs:
+    """Each is None where the backend gave no counts or times, or the model has no price."""
+
+    prompt_tokens: float | None
+    cost_per_1000: float | None
+    latency_p50: float | None
+    latency_p95: float | None
+
+
+def costs_of(responses: Sequence[Response], samples: int, target: StoredModel) -> Costs:
+    """A vote pays for all its `samples`."""
+    completions = [response.completion for response in responses]
+    price = Price.model_validate(target.price) if target.price else None
+    one_request = mean(price_of(completion, price, target.batch) for completion in completions)
+    seconds = [completion.seconds for completion in completions if completion.seconds is not None]
+    return Costs(
+        prompt_tokens=mean(completion.prompt_tokens for completion in completions),
+        cost_per_1000=None if one_request is None else 1000 * samples * one_request,
+        latency_p50=float(np.percentile(seconds, 50)) if seconds else None,
+        latency_p95=float(np.percentile(seconds, 95)) if seconds else None,
+    )
+
+
+def price_of(completion: Completion, price: Price | None, batch: bool) -> float | None:
+    sent = completion.prompt_tokens
+    generated = completion.completion_tokens
+    if not price or sent is None or generated is None:
+        return None
+    return cost(price, batch, sent, generated, completion.cached_tokens or 0, completion.cache_write_tokens or 0)
+
+
+@dataclass(frozen=True, slots=True)
+class VoteMeasures:
+    accuracy_one_sample: float | None
+    confidence: float | None
+    confidence_right: float | None
+    confidence_wrong: float | None
+    tied: float | None
+
+
+def vote_measures(votes: Sequence[Response], samples: Sequence[Response]) -> VoteMeasures:
+    scores = [vote.score for vote in votes]
+    return VoteMeasures(
+        accuracy_one_sample=mean(correct(sample) for sample in samples if sample.vote),
+        confidence=mean(score.confidence for score in scores),
+        confidence_right=mean(score.confidence for score in scores if score.correct),
+        confidence_wrong=mean(score.confidence for score in scores if not score.correct),
+        tied=mean(score.tied for score in scores),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class ProbabilityMeasures:
+    mean_confidence: float
+    log_loss: float
+    calibration_error: float
+
+
+def probability_measures(answers: Sequence[Response]) -> ProbabilityMeasures | None:
+    """Log-loss is in nats. Calibration error is the mean gap between confidence and accuracy, in ten equal bins."""
+    scores = [answer.score for answer in answers if answer.score.probabilities]
+    if not scores:
+        return None
+    confidences = [score.confidence or 0 for score in scores]
+    gaps: dict[int, float] = defaultdict(float)
+    for confidence, score in zip(confidences, scores, strict=True):
+        gaps[min(int(confidence * _CALIBRATION_BINS), _CALIBRATION_BINS - 1)] += confidence - score.correct
+    return ProbabilityMeasures(
+        mean_confidence=sum(confidences) / len(scores),
+        log_loss=sum(-math.log(max(score.gold_probability, _LEAST_LIKELY)) for score in scores) / len(scores),
+        calibration_error=sum(map(abs, gaps.values())) / len(scores),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class CompressionMeasures:
+    prefix_tokens: float
+    compression: float | None
+    cache_bytes: float
+    agreement: float | None
+    seconds_per_item: float | None
+
+
+def compression_measures(costs: PrefixCosts, answers: Sequence[Response], full: Sequence[Response]) -> CompressionMeasures:
+    """What a prefix costs, and how often its `answers` agree with those to the `full` prompt."""
+    expected = {(each.seed, each.id): each.score.predicted for each in full}
+    given = {(each.seed, each.id): each.score.predicted for each in answers}
+    return CompressionMeasures(
+        prefix_tokens=costs.kept_tokens,
+        compression=costs.prefix_tokens / costs.kept_tokens if costs.kept_tokens else None,
+        cache_bytes=costs.cache_bytes,
+        agreement=mean(given[key] == expected[key] for key in given.keys() & expected.keys()),
+        seconds_per_item=costs.seconds / costs.timed if costs.timed else None,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class JudgedMeasures:
+    with_rationale: float | None
+    masked: float | None
+    masked_moved: float | None
+    masked_dummy: float | None
+    quality: float | None
+    quality_moved: float | None
+    quality_dummy: float | None
+    demo_masked: float | None
+    demo_quality: float | None
+
+
+def judged_measures(record: RunRecord, responses: Sequence[Response], demos: Sequence[DemoRow]) -> JudgedMeasures:
+    answered = list(filter(None, map(record.judgement, responses)))
+    shown = list(filter(None, map(record.judgement, demos)))
+    return JudgedMeasures(
+        with_rationale=mean(row.masked is not None for row in answered),
+        masked=mean(row.masked for row in answered),
+        masked_moved=mean(row.masked_moved for row in answered),
+        masked_dummy=mean(row.masked_dummy for row in answered),
+        quality=mean(row.quality for row in answered),
+        quality_moved=mean(row.quality_moved for row in answered),
+        quality_dummy=mean(row.quality_dummy for row in answered),
+        demo_masked=mean(row.masked for row in shown),
+        demo_quality=mean(row.quality for row in shown),
     )
 
 

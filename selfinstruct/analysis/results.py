@@ -1,55 +1,95 @@
 """Estimate a run's table from its record. It needs no model and no data set, and changes nothing."""
 
+import dataclasses
 import itertools
 from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
+from typing import Self
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast, compare_together
-from selfinstruct.analysis.costs import costs_of
 from selfinstruct.analysis.effects import pooled_effects
-from selfinstruct.analysis.grading import Grader
 from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
-from selfinstruct.analysis.judged import JudgedTexts
 from selfinstruct.analysis.looks import look_at
-from selfinstruct.analysis.measures import answer_measures, text_measures
-from selfinstruct.analysis.probabilities import probability_measures
+from selfinstruct.analysis import measures
 from selfinstruct.analysis.scoreboard import Scoreboard, Tally
+from selfinstruct.analysis.scoring import Scorer
 from selfinstruct.analysis.slices import SliceRow, slice_rows
-from selfinstruct.analysis.summary import CompressionMeasures, SummaryRow, compression_measures, draw_spread
-from selfinstruct.analysis.voting import vote_measures
+from selfinstruct.analysis.spread import Spread
 from selfinstruct.core.errors import log
-from selfinstruct.core.manifest import Manifest, Reach, Rule
-from selfinstruct.core.rows import DemoRow, Place, RunRecord
-from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.tasks import TASKS, make_task
-from selfinstruct.tasks.base import Task
+from selfinstruct.core.manifest import Coverage, Level
+from selfinstruct.core.rows import DemoRow, Json, RunRecord, as_json
+from selfinstruct.core.types import Place
+from selfinstruct.core.manifest import Rule
 
 
-def task_of(manifest: Manifest) -> Task | None:
-    """The run's task, if this program has registered its kind."""
-    spec = TaskSpec.model_validate(manifest.task)
-    return make_task(spec) if spec.kind in TASKS else None
+@dataclass(frozen=True, slots=True)
+class DrawSpread:
+    """The standard deviation of one draw's true accuracy, with its interval."""
+
+    draw_spread_low: float
+    draw_spread: float
+    draw_spread_high: float
+
+
+@dataclass(frozen=True, slots=True)
+class SummaryRow:
+    target: str
+    condition: str
+    factors: dict[str, Level]
+    n: int
+    seeds: int
+    draws: int
+    accuracy: float | None
+    ci_low: float | None
+    ci_high: float | None
+    baseline: str | None
+    comparison: Comparison | None
+    published: float | None
+    answers: measures.AnswerMeasures
+    texts: measures.TextMeasures
+    errors: int
+    missing: int
+    rationale_length: float
+    costs: measures.Costs
+    between_draws: DrawSpread | None = None
+    compressed: measures.CompressionMeasures | None = None
+    votes: measures.VoteMeasures | None = None
+    probabilities: measures.ProbabilityMeasures | None = None
+    judged: measures.JudgedMeasures | None = None
+
+
+def summary_json(row: SummaryRow | SliceRow) -> Json:
+    """The row as summary.json has it: factors are columns, and a comparison's keys are there even without one."""
+    flat: Json = {}
+    for key, value in as_json(row).items():
+        if key == "factors":
+            flat |= value
+        elif key == "comparison":
+            flat |= dict.fromkeys(field.name for field in dataclasses.fields(Comparison))
+        else:
+            flat[key] = value
+    return flat
+
+
+def _draw_spread(tally: Tally, clusters: list[int]) -> DrawSpread | None:
+    """It is known only from several draws that each met several clusters."""
+    by_draw = Spread.of(tally.headline, clusters, [tally.draws]).by_draw
+    if not by_draw or by_draw[0].weight < 1e-12:
+        return None
+    return DrawSpread(*by_draw[0].deviation(ALPHA))
 
 
 class Results:
-    def __init__(self, record: RunRecord, rule: Rule | None = None) -> None:
+    def __init__(self, record: RunRecord, scorer: Scorer) -> None:
+        """The record's responses have this scorer's scores."""
         self.record = record
         self.manifest = manifest = record.manifest
-        self.rule = rule or manifest.experiment.scoring
+        self.rule = scorer.rule
+        self.task = scorer.task
         self.seeds = manifest.experiment.seeds
-        self.task = task_of(manifest)
-        if self.task is None:
-            log.warning(
-                "The task %r is not registered here, so its stored predictions are used.", manifest.task["kind"]
-            )
-
-        samples = {name: condition.samples for name, condition in manifest.conditions.items()}
-        prompts = [pair for own in manifest.prompts.values() for pair in own.items()]
-        calibrated = {name for name, prompt in prompts if prompt.decide == "calibrated"}
-        grader = Grader(self.task, self.rule)
-        self.board = Scoreboard(record.responses, record.items, self.seeds, samples, grader, calibrated)
-        self.judged = JudgedTexts(record)
+        self.board = Scoreboard(record.responses, record.items, self.seeds, self.rule)
         self._tallies: dict[Place, Tally] = {}
         self._errors = Counter(error.place for error in record.errors)
         self._demos: dict[str, list[DemoRow]] = defaultdict(list)
@@ -64,6 +104,15 @@ class Results:
             against_baseline = comparisons.pop((target, name, manifest.conditions[name].baseline or ""), None)
             self.summary.append(self._row((target, name), against_baseline))
         self.contrasts = [Contrast(*names, comparison) for names, comparison in comparisons.items()]
+
+    @classmethod
+    def rescored(cls, record: RunRecord, rule: Rule | None = None) -> Self:
+        """The results of a stored run, by today's scorer."""
+        scorer = Scorer.of(record.manifest, rule)
+        if scorer.task is None:
+            kind = record.manifest.task["kind"]
+            log.warning("The task %r is not registered here, so its stored predictions are used.", kind)
+        return cls(replace(record, responses=scorer.scored(record.responses, record.items)), scorer)
 
     @cached_property
     def stopped_apart(self) -> bool:
@@ -82,12 +131,12 @@ class Results:
         """A place's right answers, with the share of the error at the look that it reached."""
         if place not in self._tallies:
             looks = self.manifest.design.looks if self.manifest.design else []
-            reach = self.reach(place)
-            share = looks[look_at(looks, reach.draw)].share if looks and reach else 1.0
+            coverage = self.coverage(place)
+            share = looks[look_at(looks, coverage.draw)].share if looks and coverage else 1.0
             self._tallies[place] = self.board.tally(place, share)
         return self._tallies[place]
 
-    def reach(self, place: Place) -> Reach | None:
+    def coverage(self, place: Place) -> Coverage | None:
         """How far a place got, in a run in blocks."""
         design = self.manifest.design
         return design.reached.get(place[0], {}).get(place[1]) if design else None
@@ -112,14 +161,11 @@ class Results:
         model = self.manifest.experiment.target[self.manifest.targets.index(target)]
         answers = self.board.answers.get(place, [])
         samples = self.board.samples.get(place, [])
-        responses = [sample.response for sample in samples]
         demos = self._demos[name]
-        seeds = len({answer.response.seed for answer in answers})
-        reach = self.reach(place)
-        asked = (reach.items if reach else len(self.record.items) * len(self.seeds)) * condition.samples
-        measures = answer_measures([answer.grade for answer in answers], bool(self.manifest.labels), seeds)
-        completions = [response.completion for response in responses]
-        forecasts = [self.board.grader.forecast(answer.grade) for answer in answers]
+        seeds = len({answer.seed for answer in answers})
+        coverage = self.coverage(place)
+        asked = (coverage.items if coverage else len(self.record.items) * len(self.seeds)) * condition.samples
+        answered = measures.answer_measures(answers, bool(self.manifest.labels), seeds)
         tally = self.tally(place)
         clusters = self.board.clusters
         low, high = None, None
@@ -129,38 +175,33 @@ class Results:
             target=target,
             condition=name,
             factors=condition.factors,
-            n=len({answer.response.id for answer in answers}),
+            n=len({answer.id for answer in answers}),
             seeds=seeds,
-            draws=len({answer.response.draw for answer in answers}),
-            accuracy=measures.accuracy,
+            draws=len({answer.draw for answer in answers}),
+            accuracy=answered.accuracy,
             ci_low=low,
             ci_high=high,
             baseline=condition.baseline,
             comparison=comparison,
             published=(condition.published or {}).get("accuracy"),
-            answers=measures,
-            texts=text_measures(completions, [sample.grade for sample in samples], seeds * condition.samples),
+            answers=answered,
+            texts=measures.text_measures(samples, seeds * condition.samples),
             errors=self._errors[place],
             missing=asked - len(samples) - self._errors[place],
-            rationale_length=fmean([_shown_length(demo) for demo in demos] or [0]),
-            costs=costs_of(completions, condition.samples, model),
-            between_draws=draw_spread(tally, clusters) if answers and condition.size and condition.is_drawn else None,
+            rationale_length=fmean([demo.shown_length for demo in demos] or [0]),
+            costs=measures.costs_of(samples, condition.samples, model),
+            between_draws=_draw_spread(tally, clusters) if answers and condition.size and condition.is_drawn else None,
             compressed=self._compressed(place),
-            votes=vote_measures(answers) if condition.samples > 1 else None,
-            probabilities=probability_measures([forecast for forecast in forecasts if forecast]),
-            judged=self.judged.measures(responses, demos) if self.manifest.judge else None,
+            votes=measures.vote_measures(answers, samples) if condition.samples > 1 else None,
+            probabilities=measures.probability_measures(answers),
+            judged=measures.judged_measures(self.record, samples, demos) if self.manifest.judge else None,
         )
 
-    def _compressed(self, place: Place) -> CompressionMeasures | None:
+    def _compressed(self, place: Place) -> measures.CompressionMeasures | None:
         """Only a run that compresses some prefix has these."""
         target, name = place
         costs = self.manifest.costs.get(target, {}).get(name)
         if not costs:
             return None
         full = self.board.answers.get((target, self.manifest.conditions[name].full or ""), [])
-        return compression_measures(costs, self.board.answers.get(place, []), full)
-
-
-def _shown_length(demo: DemoRow) -> int:
-    """The first release did not store it, so there the rationale's own length stands in."""
-    return len(demo.rationale or "") if demo.shown_length is None else demo.shown_length
+        return measures.compression_measures(costs, self.board.answers.get(place, []), full)

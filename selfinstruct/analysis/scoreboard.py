@@ -1,16 +1,16 @@
-"""A run's responses, graded and laid out for comparison."""
+"""Scored responses, laid out by item and seed for comparison."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from selfinstruct.analysis.grading import Graded, Grader
-from selfinstruct.analysis.probabilities import label_bias
+from selfinstruct.analysis.measures import Measure, correct
 from selfinstruct.analysis.spread import Draws, Scores
-from selfinstruct.analysis.voting import votes
-from selfinstruct.core.rows import ItemRow, Place, Response
+from selfinstruct.core.manifest import Rule
+from selfinstruct.core.rows import ItemRow
+from selfinstruct.core.types import Example, Place, Response
 
 
 @dataclass(frozen=True)
@@ -49,47 +49,39 @@ class Tally:
 
 class Scoreboard:
     def __init__(
-        self,
-        responses: Sequence[Response],
-        items: Sequence[ItemRow],
-        seeds: Sequence[int],
-        samples: Mapping[str, int],
-        grader: Grader,
-        calibrated: Collection[str] = (),
+        self, responses: Sequence[Response], items: Sequence[Example | ItemRow], seeds: Sequence[int], rule: Rule
     ) -> None:
-        """`samples` has the size of each condition's vote. In the `calibrated` ones, each draw loses its bias."""
-        self.grader = grader
-        self.rule = grader.rule
+        self.rule = rule
         self.item_rows = {item.id: row for row, item in enumerate(items)}
         self.seed_columns = {seed: column for column, seed in enumerate(seeds)}
         numbers: dict[str, int] = {}
         self.clusters = [numbers.setdefault(item.cluster, len(numbers)) for item in items]
-
-        options = {item.id: item.options for item in items}
-        by_prompt = defaultdict(list)
+        self.samples: dict[Place, list[Response]] = defaultdict(list)
         for response in responses:
-            if response.condition in calibrated:
-                by_prompt[response.place, response.draw].append(response)
-        biases = {prompt: label_bias(own) for prompt, own in by_prompt.items()}
-        self.graded = [
-            grader.graded(response, options[response.id], biases.get((response.place, response.draw)))
-            for response in responses
-        ]
-        self.samples: dict[Place, list[Graded]] = defaultdict(list)
-        for graded in self.graded:
-            self.samples[graded.response.place].append(graded)
-        # One for each item and seed: the response, or its samples' vote.
-        self.answers: dict[Place, list[Graded]] = {}
-        for place, own in self.samples.items():
-            size = samples[place[1]]
-            self.answers[place] = votes(own, size, grader) if size > 1 else own
+            self.samples[response.place].append(response)
+        self.answers = {place: _answers(own) for place, own in self.samples.items()}
+
+    def scores(self, place: Place, measure: Measure) -> Scores:
+        """A measure's value for each item and seed, with NaN where there is no answer."""
+        scores = np.full((len(self.item_rows), len(self.seed_columns)), np.nan)
+        for answer in self.answers.get(place, ()):
+            scores[self.item_rows[answer.id], self.seed_columns[answer.seed]] = measure(answer)
+        return scores
 
     def tally(self, place: Place, share: float = 1.0) -> Tally:
-        headline, other = np.full((2, len(self.item_rows), len(self.seed_columns)), np.nan)
-        draws = np.zeros(headline.shape, dtype=np.int64)
-        for answer in self.answers.get(place, ()):
-            cell = self.item_rows[answer.response.id], self.seed_columns[answer.response.seed]
-            draws[cell] = answer.response.draw
-            headline[cell] = answer.grade.right
-            other[cell] = answer.grade.right_last_word if self.rule == "stated" else answer.grade.right_stated
-        return Tally(headline, other, draws, share)
+        def correct_by_other_rule(answer: Response) -> float:
+            return answer.score.correct_last_word if self.rule == "stated" else answer.score.correct_stated
+
+        draws = np.nan_to_num(self.scores(place, lambda answer: answer.draw)).astype(np.int64)
+        return Tally(self.scores(place, correct), self.scores(place, correct_by_other_rule), draws, share)
+
+
+def _answers(responses: list[Response]) -> list[Response]:
+    """One for each item and seed. A vote is the first sample with the winning answer, under the vote's score."""
+    if responses[0].sample is None:
+        return responses
+    winners: dict[tuple[int, str], Response] = {}
+    for response in responses:
+        if response.vote and response.score.predicted == response.vote.predicted:
+            winners.setdefault((response.seed, response.id), replace(response, score=response.vote))
+    return list(winners.values())

@@ -130,7 +130,7 @@ def _pairs(a: Results, b: Results) -> list[tuple[Place, Place]]:
 
 def _described(results: Results) -> Json:
     manifest = results.manifest
-    described = manifest.settings | manifest.model_dump(include={"templates", "packages", "hardware"})
+    described = manifest.settings.model_dump() | manifest.model_dump(include={"templates", "packages", "hardware"})
     described["seeds"] = results.seeds
     if len(described["target"]) == 1:
         (described["target"],) = described["target"].values()

@@ -3,38 +3,42 @@
 from typing import Unpack
 
 from selfinstruct.api.summary import Summary
-from selfinstruct.core.errors import InputError, RunError
+from selfinstruct.core.errors import InputError, RunError, require_extra
 from selfinstruct.experiment.load import ExperimentSource
-from selfinstruct.methods.compression.serving import CompressedConditions
 from selfinstruct.reports.tables import Document
 from selfinstruct.runs.designs import design_of
 from selfinstruct.runs.options import Options, load_with, open_models
 from selfinstruct.runs.prompter import Prompter
-from selfinstruct.runs.study import open_study
+from selfinstruct.runs.study import Study
+from selfinstruct.runs.runner import write_rationales
 
 
 def gist_train(experiment: ExperimentSource, **options: Unpack[Options]) -> Summary:
     """Train each artefact that the experiment's `compress` conditions need and the cache folder lacks."""
+    require_extra("local", "`gist train`")
+    from selfinstruct.methods.compression.serving import CompressedConditions
     from selfinstruct.methods.compression.training import train_missing
 
-    study = open_study(load_with(experiment, options), options)
-    methods = {variant.condition.compress.method for variant in study.variants if variant.condition.compress}
-    if not methods - {"cut"}:
-        raise InputError(f"{study.loaded.origin}: no condition has `compress` with the method gist or soft.")
-    assignments = design_of(study).assignments()
-    with open_models(study.loaded, options) as models:
-        models.cluster = None  # training needs the model in this process
-        prompter = Prompter(study, assignments, models)
-        compressed = CompressedConditions(prompter, assignments)
-        prompter.write_rationales(assignments)
-        specs = compressed.specs()
-        trained = train_missing(specs, study, models)
-    if prompter.writer.failed:
-        raise RunError(f"Not all is trained, for want of {prompter.writer.failures()}")
+    with Study(load_with(experiment, options), options) as study:
+        methods = {variant.condition.compress.method for variant in study.variants if variant.condition.compress}
+        if not methods - {"cut"}:
+            raise InputError(f"{study.file.origin}: no condition has `compress` with the method gist or soft.")
+        study.models.cluster = None  # training needs the model in this process
+        design = design_of(study)
+        prompter = Prompter(study, design.assignments())
+        compressed = CompressedConditions(study)
+        specs = {}
+        for assignment in write_rationales(study, design, design.assignments()):
+            prompt = prompter.prompt(assignment)
+            if not prompt:
+                raise RunError(f"Nothing is trained, for want of {study.demonstrator.writer.failures()}")
+            if spec := compressed.spec(prompt, assignment):
+                specs[spec.path] = spec
+        trained = train_missing(list(specs.values()), study, study.models)
 
     rows = []
     notes = []
-    for spec in specs:
+    for spec in specs.values():
         method, tokens = spec.recipe["method"], spec.recipe["tokens"]
         is_new = spec.path in trained
         rows.append(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from selfinstruct.analysis.power import DISAGREEMENT, DRAW_DEVIATION, detectable_difference
-from selfinstruct.api.setup import prompter_for
+from selfinstruct.api.run import prompter_for
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import Place, as_json
@@ -22,7 +22,7 @@ from selfinstruct.runs.designs import design_of
 from selfinstruct.runs.designs.drawn import DrawnDesign
 from selfinstruct.runs.options import Options, load_with, open_models
 from selfinstruct.runs.prompter import Prompter
-from selfinstruct.runs.study import open_study
+from selfinstruct.runs.study import Study
 
 _USUAL_WORDS = {"one-sentence": 25, "detailed": 70}
 
@@ -61,35 +61,37 @@ class Plan(Summary):
 
 def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     """Count what a run would send and cost, and how small a difference it could find."""
-    study = open_study(load_with(experiment, options), options)
-    design = design_of(study)
-    assignments = design.assignments()
     named: dict[str, Model] = {}
     work: dict[Place, list[Request]] = defaultdict(list)
-    with open_models(study.loaded, options) as models:
-        prompter = prompter_for(design, models)
-        prompter.order_rationales(assignments)
-        prompter.writer.write(models, cached_only=True)
-        for job in prompter.writer.jobs:
+    with Study(load_with(experiment, options), options) as study:
+        models = study.models
+        design = design_of(study)
+        assignments = design.assignments()
+        prompter = prompter_for(design)
+        writer = study.demonstrator.writer
+        for assignment in assignments:
+            study.demonstrator.sources[assignment.variant.name].order(assignment.examples)
+        writer.write(models, cached_only=True)
+        for job in writer.jobs:
             title = f"helper {job.brief.helper.title}"
             named[title] = job.brief.helper
             work[title, job.brief.detail].append(job.last_request or job.request(models))
-        unwritten = prompter.writer.failed
+        unwritten = writer.failed
         _fill_with_placeholders(unwritten)
         named |= study.targets
         for cell in prompter.cells(assignments, ready=False):
-            work[cell.assignment.place] += [exchange.request for exchange in cell.exchanges]
+            work[cell.assignment.place] += cell.requests
         seen: set[str] = set()
         rows = [_row(place, named[place[0]], requests, models, seen) for place, requests in work.items()]
         counts_exactly = all(models.backend(model).counts_exactly for model in named.values())
 
-    notes = list(_caveats(prompter, rows, bool(unwritten), counts_exactly))
+    notes = list(_caveats(study, rows, bool(unwritten), counts_exactly))
     smallest, power = _power(design)
     helper_rows = [row for row in rows if row.model not in study.targets]
     titles = dict.fromkeys(row.model for row in rows)
     tables = [table(title, [row for row in rows if row.model == title], _COLUMNS) for title in titles]
     document = Document(
-        study.experiment.name, tables, notes, [*_totals(rows, design.has_rounds), *_helper_cost(helper_rows), power]
+        study.experiment.name, tables, notes, [*_totals(rows, bool(design.looks)), *_helper_cost(helper_rows), power]
     )
     result = Plan([as_json(row) for row in rows], document)
     result.prompts = {place: requests[0].prompt for place, requests in work.items() if place[0] in study.targets}
@@ -97,15 +99,15 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
     return result
 
 
-def _caveats(prompter: Prompter, rows: Sequence[PlanRow], has_unwritten: bool, counts_exactly: bool) -> Iterator[str]:
+def _caveats(study: Study, rows: Sequence[PlanRow], has_unwritten: bool, counts_exactly: bool) -> Iterator[str]:
     """What the counts leave out, or can only guess."""
-    for name, path in prompter.demonstrator.skipped.items():
+    for name, path in study.demonstrator.skipped.items():
         yield f"{name} needs your rationales in {path}, and is left out."
     if has_unwritten:
         yield "Helper rationales that are not written yet are counted at a usual length."
-    if any(variant.condition.solves for variant in prompter.study.variants):
+    if any(variant.condition.solves for variant in study.variants):
         yield "A helper that solves is also asked for retries and replacements, which are not counted."
-    design = prompter.study.experiment.design
+    design = study.experiment.design
     if design and design.pause_after:
         yield "The counts are for the whole run, past its pause."
     repeats = sum(row.requests - row.cached - row.to_send for row in rows)
@@ -125,8 +127,9 @@ def _fill_with_placeholders(jobs: Sequence[RationaleJob]) -> None:
 def _row(place: Place, model: Model, requests: Sequence[Request], models: Completer, seen: set[str]) -> PlanRow:
     """The counts for one model and condition. A request that two share is sent once, and counted for the first."""
     backend = models.backend(model)
-    exchanges = models.look_up(model, requests)
-    unsent = {each.key: each.request for each in exchanges if each.outcome is None and each.key not in seen}
+    keys = models.look_up(model, requests)
+    uncached = models.pending(dict(zip(keys, requests, strict=True)))
+    unsent = {key: request for key, request in uncached.items() if key not in seen}
     seen.update(unsent)
     pending = list(unsent.values())
     cells = [backend.count_tokens([pending[index].prompt for index in group]) for group in by_prefix(pending)]
@@ -137,7 +140,7 @@ def _row(place: Place, model: Model, requests: Sequence[Request], models: Comple
         model=place[0],
         condition=place[1],
         requests=len(requests),
-        cached=sum(exchange.outcome is not None for exchange in exchanges),
+        cached=sum(key not in uncached for key in keys),
         to_send=len(pending),
         shared_tokens=shared,
         new_tokens=sent - shared,
@@ -150,7 +153,7 @@ def _row(place: Place, model: Model, requests: Sequence[Request], models: Comple
 def _power(design: DrawnDesign) -> tuple[float, str]:
     """The smallest difference that the design would find, and a sentence on it."""
     study = design.study
-    grid = study.loaded.grid
+    grid = study.file.grid
     comparisons = len(study.targets) * len({*grid.baselines.items(), *grid.contrasts})
     items = len(design.items)
     draws = len(design.draws)

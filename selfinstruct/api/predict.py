@@ -13,9 +13,8 @@ from selfinstruct.core.rows import Json
 from selfinstruct.corpus.tables.writing import OutputTable
 from selfinstruct.corpus.unlabelled import NewRows
 from selfinstruct.runs.options import Options, assigned, open_models, refuse_unknown
-from selfinstruct.runs.predicting import Predictor
-from selfinstruct.runs.run_prompt import pick_prompt
-from selfinstruct.runs.stored_models import check_same_model, stored_target
+from selfinstruct.runs.predicting import Predictor, servable
+from selfinstruct.runs.saved_prompt import pick_prompt, check_same_model, stored_target
 
 if TYPE_CHECKING:
     import pandas
@@ -27,6 +26,7 @@ class PredictOptions(TypedDict, total=False):
     condition: str | None
     target: str | None
     draw: int | None
+    encoding: str | None
     cache_dir: str | Path | None
     set: Mapping[str, Any] | Sequence[str] | None
     allow_host: str | Sequence[str] | None
@@ -103,17 +103,18 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
     refuse_unknown(options, PredictOptions.__optional_keys__)
     folder = find_folder(run)
     record = folder.read()
-    chosen = pick_prompt(record, options.get("condition"), options.get("target"), options.get("draw"))
+    chosen = pick_prompt(record, options.get("condition"), options.get("target"), choose=True, draw=options.get("draw"))
+    prompt = servable(chosen)
     sources, name = sources_for(source, None, options.get("cache_dir"))
-    rows = NewRows(sources, name, chosen.prompt().layout.wording.task)
+    rows = NewRows(sources, name, prompt.layout.wording.task)
     overrides = assigned(options.get("set"))
-    loaded = stored_target(record.manifest, chosen.response.target, overrides, folder.path)
-    (model,) = loaded.experiment.target
-    with open_models(loaded, cast(Options, options)) as models:
+    file = stored_target(record.manifest, chosen.response.target, overrides, folder.path)
+    (model,) = file.experiment.target
+    with open_models(file, cast(Options, options)) as models:
         check_same_model(record.manifest, chosen.response.target, models.backend(model), overrides)
         log.info("Using %s.", chosen)
         added = ["predicted", "response"]
-        if chosen.prompt().decide != "text":
+        if prompt.decide != "text":
             added.append("confidence")
         try:
             yield Job(rows, Predictor(chosen, model, models), added, _renamed(rows, added))

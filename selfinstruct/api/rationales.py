@@ -20,7 +20,7 @@ from selfinstruct.reports.tables import Column, Document, table
 from selfinstruct.runs.designs import design_of
 from selfinstruct.runs.designs.drawn import DrawnDesign
 from selfinstruct.runs.options import Options, load_with, open_models
-from selfinstruct.runs.study import open_study
+from selfinstruct.runs.study import Study
 
 _COLUMNS: list[Column[RationaleJob]] = [
     ("demonstration", lambda job: " / ".join(job.example.inputs.values())),
@@ -38,23 +38,20 @@ def rationales(
     experiment: ExperimentSource, *, sheet: str | Path | None = None, **options: Unpack[Options]
 ) -> Rationales:
     """Have the helper write its rationales into the cache; or, with `sheet`, write that file and call no model."""
-    study = open_study(load_with(experiment, options), options)
-    design = design_of(study)
-    if sheet:
-        return _sheet(design, Path(sheet).expanduser())
-    helped = [variant for variant in study.variants if variant.condition.rationale == "helper"]
-    demonstrator = Demonstrator(study.loaded, study.wordings, helped)
-    writer = demonstrator.writer
-    for variant in helped:
-        with study.loaded.errors_at(variant):
-            for drawn in design.drawn(variant):
-                demonstrator.sources[variant.name].order(drawn)
-    if not writer.jobs:
-        raise InputError(
-            f"{study.loaded.origin}: no condition has `rationale: helper`. For a sheet, pass --sheet FILE."
-        )
-    with open_models(study.loaded, options) as models:
-        writer.write(models)
+    with Study(load_with(experiment, options), options) as study:
+        design = design_of(study)
+        if sheet:
+            return _sheet(design, Path(sheet).expanduser())
+        helped = [variant for variant in study.variants if variant.condition.rationale == "helper"]
+        demonstrator = Demonstrator(study.file, study.templates, helped)
+        writer = demonstrator.writer
+        for variant in helped:
+            with study.file.errors_at(variant):
+                for drawn in design.drawn(variant):
+                    demonstrator.sources[variant.name].order(drawn)
+        if not writer.jobs:
+            raise InputError(f"{study.file.origin}: no condition has `rationale: helper`. For a sheet, pass --sheet FILE.")
+        writer.write(study.models)
 
     by_kind = defaultdict(list)
     for job in writer.jobs:
@@ -86,11 +83,11 @@ def _row(job: RationaleJob) -> Json:
 def _sheet(design: DrawnDesign, path: Path) -> Rationales:
     """Write the demonstrations of the conditions that read this file; if none does yet, of all conditions."""
     study = design.study
-    readers = [variant for variant in study.variants if _reads(variant, path, study.loaded)]
+    readers = [variant for variant in study.variants if _reads(variant, path, study.file)]
     draws = [drawn for variant in readers or study.variants for drawn in design.drawn(variant)]
     examples = list({example.id: example for drawn in draws for example in drawn}.values())
-    sheets = {study.loaded.locate(name).resolve() for name in _sheet_names(study.variants)}
-    refuse_input(path, [file for file in input_files(study.loaded) if file.resolve() not in sheets])
+    sheets = {study.file.locate(name).resolve() for name in _sheet_names(study.variants)}
+    refuse_input(path, [path for path in input_files(study.file) if path.resolve() not in sheets])
     write_sheet(path, study.task, examples)
     note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column."
     if study.experiment.design and not study.experiment.design.pool:
@@ -106,5 +103,5 @@ def _sheet_names(variants: Sequence[Variant]) -> list[str]:
     return [source.file for source in sources if isinstance(source, RationaleColumn) and source.file]
 
 
-def _reads(variant: Variant, path: Path, loaded: Loaded) -> bool:
-    return any(loaded.locate(name).resolve() == path.resolve() for name in _sheet_names([variant]))
+def _reads(variant: Variant, path: Path, file: Loaded) -> bool:
+    return any(file.locate(name).resolve() == path.resolve() for name in _sheet_names([variant]))

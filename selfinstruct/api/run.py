@@ -1,29 +1,32 @@
-"""`run` and `report`."""
+"""`run`, `search` and `report`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.summary import summary_json
-from selfinstruct.api.setup import prompter_for
 from selfinstruct.api.summary import Summary, frame
-from selfinstruct.core.errors import InputError
+from selfinstruct.core.errors import InputError, require_extra
 from selfinstruct.core.files import replacing, save_text
 from selfinstruct.core.manifest import Rule
 from selfinstruct.core.outputs import output_file, refuse_to_replace, save_output
-from selfinstruct.core.rows import as_json
+from selfinstruct.core.rows import Json, as_json
 from selfinstruct.core.types import Prompt
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.reports.document import run_document, short_document
 from selfinstruct.reports.notebook import notebook_html
-from selfinstruct.reports.rows import demo_rows, response_rows, summary_rows
+from selfinstruct.reports.rows import demo_rows, response_rows
+from selfinstruct.reports.notes import response_notes
 from selfinstruct.reports.tables import Document
 from selfinstruct.runs.designs import design_of
 from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.options import Options, load_with, open_models
 from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.runner import run_design
-from selfinstruct.runs.study import open_study
+from selfinstruct.runs.study import Study
+from selfinstruct.runs.design import Design
+from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.recorder import Recorder
 
 if TYPE_CHECKING:
     import pandas
@@ -36,7 +39,7 @@ class Run(Summary):
     """A run folder, scored. `summary` has a row for each target and condition."""
 
     def __init__(self, path: Path, results: Results) -> None:
-        super().__init__(list(summary_rows(results)), run_document(results, factor_columns=False))
+        super().__init__(_summary_rows(results), run_document(results, factor_columns=False))
         self.path = path
         self._results = results
 
@@ -62,10 +65,10 @@ class Run(Summary):
         """Each stored response, with whether it is `correct` and with its condition's factors."""
         results = self._results
         rows = []
-        for row, graded in zip(response_rows(results), results.board.graded, strict=True):
+        for row, response in zip(response_rows(results.record), results.record.responses, strict=True):
             row.pop("seconds", None)  # it differs between runs that are otherwise equal
-            factors = results.manifest.conditions[graded.response.condition].factors
-            added = {"correct": graded.grade.right, **factors}
+            factors = results.manifest.conditions[response.condition].factors
+            added = {"correct": response.score.correct, **factors}
             rows.append(row | {name: value for name, value in added.items() if name not in row})
         return frame(rows)
 
@@ -89,7 +92,7 @@ class Run(Summary):
 
     @property
     def demos(self) -> "pandas.DataFrame":
-        return frame(list(demo_rows(self._results)))
+        return frame(list(demo_rows(self._results.record)))
 
     @property
     def errors(self) -> "pandas.DataFrame":
@@ -137,16 +140,53 @@ class Run(Summary):
         return notebook_html(short_document(self._results))
 
 
+def _summary_rows(results: Results) -> list[Json]:
+    """The table's rows. One whose requests were not sent as they were asked for says so in `notes`."""
+    touched = response_notes(results)
+    rows = []
+    for row in results.summary:
+        notes = [note for note, places in touched.items() if (row.target, row.condition) in places]
+        rows.append(summary_json(row) | ({"notes": "; ".join(notes)} if notes else {}))
+    return rows
+
+
 def run(
     experiment: ExperimentSource, *, out: str | Path | None = None, overwrite: bool = False, **options: Unpack[Options]
 ) -> Run:
     """Run an experiment, or carry it on. If some requests failed, the result's `complete` is False."""
-    study = open_study(load_with(experiment, options), options)
-    design = design_of(study)
-    folder = RunFolder(Path(out or Path("results") / study.experiment.name).expanduser())
-    with open_models(study.loaded, options) as models:
-        results = run_design(design, prompter_for(design, models), folder, overwrite)
-    return Run(folder.path, results)
+    with Study(load_with(experiment, options), options) as study:
+        design = design_of(study)
+        prompter = prompter_for(design)
+        folder = _out_folder(out, study.experiment.name)
+        with Recorder(design, folder, prompter.compressor).opened(overwrite) as recorder:
+            return Run(folder.path, run_design(study, design, prompter, recorder))
+
+
+def search(
+    experiment: ExperimentSource, *, out: str | Path | None = None, overwrite: bool = False, **options: Unpack[Options]
+) -> Run:
+    """Choose a prompt on the development split, then test it once. `manifest["search"]` has the rounds."""
+    from selfinstruct.methods.search.finalists import with_finalists
+    from selfinstruct.methods.search.search import run_search
+
+    with Study(with_finalists(load_with(experiment, options)), options) as study:
+        folder = _out_folder(out, f"{study.experiment.name}-search")
+        return Run(folder.path, run_search(study, design_of(study), folder, overwrite))
+
+
+def prompter_for(design: Design) -> Prompter:
+    """A prompter for the design's assignments, with compression only where a condition asks for it."""
+    study = design.study
+    if not any(variant.condition.compress for variant in study.variants):
+        return Prompter(study, design.assignments())
+    require_extra("local", "`compress`")
+    from selfinstruct.methods.compression.serving import CompressedConditions
+
+    return Prompter(study, design.assignments(), CompressedConditions(study))
+
+
+def _out_folder(out: str | Path | None, name: str) -> RunFolder:
+    return RunFolder(Path(out or Path("results") / name).expanduser())
 
 
 @overload
@@ -165,7 +205,7 @@ def report(run: str | Path | Run, *others: str | Path | Run, scoring: Rule | Non
         raise InputError(f"--scoring {scoring}: choose stated or last-word.")
     folder = find_folder(run)
     try:
-        return Run(folder.path, Results(folder.read(), scoring))
+        return Run(folder.path, Results.rescored(folder.read(), scoring))
     except KeyError as error:
         raise DamagedFolder(
             f"{folder.path}: its files do not agree about {error}. Run the experiment again."

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,15 +30,17 @@ def data_folder(given: str | Path | None) -> Path | None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft's path. It replaces `path` in one step if the block succeeds."""
+    """Yield the path for a draft, of a file or a folder. It becomes `path` in one step if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        for written in filter(Path.is_file, [draft, *draft.rglob("*")]):
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
+        shutil.rmtree(draft, ignore_errors=True)
         draft.unlink(missing_ok=True)
 
 

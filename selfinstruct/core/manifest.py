@@ -1,8 +1,8 @@
 """manifest.json: what a run was, and how far it got."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Rule = Literal["stated", "last-word"]
 Decide = Literal["text", "probability", "calibrated"]
@@ -33,7 +33,7 @@ class StoredExperiment(Stored):
     description: str = ""
     scoring: Rule
     seeds: list[int]
-    margin: float = 5
+    margin: float
     target: list[StoredModel]
 
 
@@ -41,8 +41,8 @@ class ConditionNote(Stored):
     group: str
     factors: dict[str, Level]
     size: int
-    samples: int = 1
-    is_drawn: bool = True  # false where its demonstrations are fixed or retrieved
+    samples: int
+    is_drawn: bool  # false where its demonstrations are fixed or retrieved
     family: str  # shared by conditions that differ in size alone
     full: str | None = None  # the condition that sends a compressed one's prompts in full
     baseline: str | None
@@ -59,6 +59,40 @@ class PromptSettings(Stored):
     generation: dict[str, Any]
     written: str | list[dict[str, str]] | None = _optional()
     decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
+
+
+class ModelSettings(Stored):
+    """How a model was prompted. The further keys are its backend's identity."""
+
+    format: Literal["chat", "plain", "alpaca"]
+    demos_as: str
+    generation: dict[str, Any]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class ConditionSettings(Stored):
+    """A condition's keys that differ from the defaults. Those that are read back are named here."""
+
+    corrupt: str | None = _optional()
+    compress: dict[str, Any] | None = _optional()
+    decide: Decide | None = _optional()
+    helper: ModelSettings | None = _optional()
+
+
+class Settings(Stored):
+    """All that decides a run's results. A run is carried on only while these stay the same."""
+
+    task: dict[str, Any]
+    data: dict[str, str]
+    scoring: Rule
+    baseline: str | None
+    target: dict[str, ModelSettings]
+    conditions: dict[str, ConditionSettings]
+    design: dict[str, Any] | None = _optional()
+    search: dict[str, Any] | None = _optional()
 
 
 class SplitNote(Stored):
@@ -118,20 +152,19 @@ class Look(Stored):
     share: float
 
 
-class Reach(Stored):
+class Coverage(Stored):
     """What one target was asked under one condition: so many `items` in so many `blocks`, up to this `draw`."""
 
     draw: int
     items: int
     blocks: int
-    left_out: int  # blocks, for want of a helper's rationale
 
 
 class BlocksNote(Stored):
     block: int
     pool: int | None  # its size, where it is capped
     looks: list[Look]  # none, unless the run may stop early
-    reached: dict[str, dict[str, Reach]]  # by target and condition
+    reached: dict[str, dict[str, Coverage]]  # by target and condition
 
 
 class EntrantNote(Stored):
@@ -177,18 +210,27 @@ class Manifest(Stored):
     conditions: dict[str, ConditionNote]
     contrasts: list[tuple[str, str]]
     skipped: dict[str, str]  # an optional condition, and the sheet that it waits for
-    settings: dict[str, Any]  # only ever compared with another run's
+    settings: Settings
     data: DataNote
     templates: dict[str, str]
     notes: dict[str, list[str]]
     usage: UsageNote
     packages: dict[str, str]
     hardware: Hardware
-    warnings: list[str] = Field(default_factory=list)  # about the experiment itself
-    helpers: list[HelperNote] = Field(default_factory=list)
-    responses: int | None = _optional()  # the rows of responses.jsonl, by which a file that was cut short is known
+    warnings: list[str]  # about the experiment itself
+    helpers: list[HelperNote]
+    responses: int  # the rows of responses.jsonl, by which a file that was cut short is known
     design: BlocksNote | None = _optional()
     search: SearchNote | None = _optional()
     judge: JudgeNote | None = _optional()
-    costs: dict[str, dict[str, PrefixCosts]] = Field(default_factory=dict)  # by target and condition
-    prompts: dict[str, dict[str, PromptSettings]] = Field(default_factory=dict)  # likewise
+    costs: dict[str, dict[str, PrefixCosts]]  # by target and condition
+    prompts: dict[str, dict[str, PromptSettings]]  # likewise
+    keeps_draws: bool = False  # an earlier release drew its demonstrations, so they are taken from demos.jsonl
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if len(self.experiment.target) != len(self.targets):
+            raise ValueError("targets")
+        if any(condition.baseline not in (None, *self.conditions) for condition in self.conditions.values()):
+            raise ValueError("baseline")
+        return self

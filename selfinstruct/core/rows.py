@@ -1,17 +1,21 @@
 """The rows of a run folder. `docs/formats.md` describes their JSON."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, TypeVar
 
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.types import Completion, Compression, Example, Failure, Message, Prefix, Prompt
+from selfinstruct.core.types import Completion, Compression, Example, Failure, Message, Place, Prefix, Prompt, Response
 
 Json = dict[str, Any]
-Place = tuple[str, str]  # a target and a condition
+T = TypeVar("T")
+K = TypeVar("K")
+
+_JUDGE_SCORES = ("masked", "masked_moved", "masked_dummy", "quality", "quality_moved", "quality_dummy")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +50,7 @@ class DemoRow:
     source: str
     inputs: dict[str, str]
     options: tuple[str, ...]
-    shown_length: int | None = None  # of the rationale, after the template
+    shown_length: int  # of the rationale, after the template
     item: str | None = None  # the test item that it was retrieved for
 
     def example(self) -> Example:
@@ -67,50 +71,21 @@ class HelperRow:
     candidate: int | None = None  # in a search
 
 
-@dataclass(frozen=True, slots=True)
-class Extraction:
-    """What the scorer read in a response. `predicted` follows the headline rule, unless `probabilities` decide."""
-
-    predicted: str | None
-    predicted_stated: str | None
-    predicted_last_word: str | None
-    answer_span: tuple[int, int] | None
-    run_on_at: int | None
-    confidence: float | None = None
-    probabilities: dict[str, float] | None = None
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Asked:
-    """Who was asked about which item."""
+class ErrorRow:
+    """A request that got a failure in place of a response."""
 
     target: str
     condition: str
     seed: int
     draw: int
     id: str
-    sample: int | None = None  # in a vote
+    sample: int | None = None
+    failure: Failure
 
     @property
     def place(self) -> Place:
         return self.target, self.condition
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Response(Asked):
-    """A target's completion. Its prompt is the stored `prefix` of this id, and then `suffix`."""
-
-    label: str
-    completion: Completion
-    key: str
-    prefix: str
-    suffix: str
-    extraction: Extraction | None = None  # as it was stored
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ErrorRow(Asked):
-    failure: Failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +126,45 @@ class RunRecord:
     def prompt_of(self, response: Response) -> Prompt:
         return Prompt(self.prefixes[response.prefix], response.suffix)
 
+    def judgement(self, row: Response | DemoRow) -> JudgedRow | None:
+        """A judge's scores for a response or a demonstration's rationale, if it has them yet."""
+        if not self.judged:
+            return None
+        if isinstance(row, DemoRow):
+            return self._judged_by_text.get(text_key(row, row.rationale or ""))
+        return self._judged_by_text.get(text_key(self.items_by_id[row.id], row.completion.text))
+
+    @cached_property
+    def items_by_id(self) -> dict[str, ItemRow]:
+        return {item.id: item for item in self.items}
+
+    @cached_property
+    def _judged_by_text(self) -> dict[str, JudgedRow]:
+        return {row.text: row for row in self.judged}
+
+
+def text_key(item: ItemRow | DemoRow, text: str) -> str:
+    """A judge's scores are keyed by text, so that they stay true as the run grows."""
+    return digest([item.inputs, item.label, text])[:20]
+
+
+def response_rows(record: RunRecord) -> Iterator[Json]:
+    for response in record.responses:
+        row = as_json(response) | _judge_scores(record.judgement(response))
+        if response.vote:
+            row |= {"vote": response.vote.predicted, "confidence": response.vote.confidence}
+        yield row
+
+
+def demo_rows(record: RunRecord) -> Iterator[Json]:
+    for demo in record.demos:
+        yield as_json(demo) | _judge_scores(record.judgement(demo))
+
+
+def _judge_scores(judged: JudgedRow | None) -> Json:
+    """A text without a rationale gets nulls, and one that is not judged yet gets nothing."""
+    return {name: getattr(judged, name) for name in _JUDGE_SCORES} if judged else {}
+
 
 def as_json(row: Any) -> Json:
     """A typed row as one flat object. A nested part's fields stand among its own, and defaults are left out."""
@@ -168,7 +182,7 @@ def as_json(row: Any) -> Json:
 
 @cache
 def _defaults(kind: Any) -> Json:
-    return {field.name: field.default for field in dataclasses.fields(kind)}
+    return {field.name: field.default for field in dataclasses.fields(kind) if "derived" not in field.metadata}
 
 
 def _completion_json(completion: Completion) -> Json:
@@ -206,3 +220,10 @@ def prefix_from(stored: Json) -> Prefix:
         source = how["source"] and prefix_from(how["source"])
         how = Compression(how["method"], how["tokens"], checksum=how["checksum"], source=source)
     return Prefix(stored["chat"], turns, stored["text"], how)
+
+
+def grouped(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return groups

@@ -1,4 +1,4 @@
-"""The whole vocabulary, in the order in which data flows."""
+"""The whole vocabulary, in the order in which data flows. Three things travel: a request, a response and its score."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -134,6 +134,10 @@ class Completion:
     log_probabilities: dict[str, float] | None = None  # of each label of a decision, before they are normalised
     seconds: float | None = field(default=None, compare=False)  # of the call to an API that gave it
 
+    @property
+    def is_cut_off(self) -> bool:
+        return self.finish_reason in ("length", "reasoning_length")
+
 
 @dataclass(frozen=True, slots=True)
 class Failure:
@@ -152,8 +156,55 @@ class Answer:
     end: int
 
 
+def _derived(default: Any) -> Any:
+    """A field that follows from the others, and is not stored."""
+    return field(default=default, metadata={"derived": True})
+
+
 @dataclass(frozen=True, slots=True)
-class Prediction:
-    stated: Answer | None
-    last_word: str | None
+class Score:
+    """The answer that was read in a response, under each scoring rule, and whether it is right.
+
+    `predicted` and `correct` follow the headline rule, unless `probabilities` decide.
+    """
+
+    predicted: str | None
+    predicted_stated: str | None
+    predicted_last_word: str | None
+    answer_span: tuple[int, int] | None
     run_on_at: int | None
+    confidence: float | None = None  # the answer's probability, or its share of a vote
+    probabilities: dict[str, float] | None = None
+    correct: bool = _derived(False)
+    correct_stated: bool = _derived(False)
+    correct_last_word: bool = _derived(False)
+    gold_probability: float = _derived(0.0)
+    tied: bool = _derived(False)
+
+
+UNSCORED = Score(None, None, None, None, None)
+
+Place = tuple[str, str]  # a target and a condition
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Response:
+    """A target's completion for one item. Its prompt is the stored `prefix` of this id, and then `suffix`."""
+
+    target: str
+    condition: str
+    seed: int
+    draw: int
+    id: str
+    sample: int | None = None  # in a vote
+    label: str
+    completion: Completion
+    key: str  # in the cache
+    prefix: str
+    suffix: str
+    score: Score = UNSCORED
+    vote: Score | None = _derived(None)  # of all its item's samples together
+
+    @property
+    def place(self) -> Place:
+        return self.target, self.condition

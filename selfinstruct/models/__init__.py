@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.core.errors import InputError, require_extra, suggest
 from selfinstruct.core.registry import Registry
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.backend import Backend, Permissions
@@ -16,6 +16,7 @@ BACKENDS = Registry(
         "vllm": "selfinstruct.models.local.vllm:Vllm",
     },
 )
+_EXTRAS = {"transformers": "local", "vllm": "vllm"}
 _REACHED_THROUGH_OPENAI = {"azure", "anthropic", "gemini", "google", "openrouter", "ollama", "llama.cpp", "llamacpp"}
 
 
@@ -34,8 +35,16 @@ def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Bac
         )
     if name not in BACKENDS:
         raise InputError(f"{model.title}: there is no backend {name!r}. {suggest(name, [*BACKENDS, 'auto'])}")
+    if name in _EXTRAS:
+        require_extra(_EXTRAS[name], model.title)
     backend: type[Backend] = BACKENDS.resolve(name)
     return backend(model.model_copy(update={"backend": name}), permissions, cache_dir)
+
+
+def is_remote(model: Model) -> bool:
+    """Whether a model's backend says so. One that needs an extra is local, and is not imported to ask."""
+    is_known = model.backend in BACKENDS and model.backend not in _EXTRAS
+    return is_known and bool(BACKENDS.resolve(model.backend).remote)
 
 
 def _automatic() -> str:

@@ -1,39 +1,41 @@
 """The run folder: plain files from which a run can be rescored, reported and carried on."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import filelock
 
-from selfinstruct.analysis.results import Results
-from selfinstruct.analysis.summary import summary_json
-from selfinstruct.core.directory import AtomicDirectory
 from selfinstruct.core.errors import InputError, RunError
-from selfinstruct.core.files import json_lines, json_text
+from selfinstruct.core.files import json_lines, json_text, replacing, write_lines
 from selfinstruct.core.outputs import refuse_input
-from selfinstruct.core.rows import Json, RunRecord, as_json, prefix_json
-from selfinstruct.core.suffixes import LONG_TEXT, packed
+from selfinstruct.core.rows import Json, RunRecord, as_json, demo_rows, prefix_json, response_rows
 from selfinstruct.experiment.rerun import HEADING
-from selfinstruct.reports.rows import demo_rows, response_rows
 from selfinstruct.runs.reading import MANIFEST, read_record
 
 EXPERIMENT = "experiment.yaml"
 _ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged")
 _TABLES = ("summary", "contrasts", "effects", "slices")
 _NAMES = (MANIFEST, *(f"{name}.jsonl" for name in _ROWS), *(f"{name}.json" for name in _TABLES), "report.html")
+_LONG_INPUT = 1000  # characters
 
 
 class RunFolder:
+    """New files are written aside, and one rename commits them, so a reader sees all of them or none."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._files = AtomicDirectory(path, MANIFEST)
+        self._committed = path / ".selfinstruct-committed"
+
+    def file(self, name: str) -> Path:
+        """Where the newest committed version of a file lies."""
+        return self._committed / name if (self._committed / name).exists() else self.path / name
 
     @property
     def exists(self) -> bool:
-        return self._files.file(MANIFEST).is_file()
+        return self.file(MANIFEST).is_file()
 
     def require_run(self) -> None:
         if not self.exists:
@@ -62,55 +64,60 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"{self.path}: cannot write a run folder here: {error.strerror}.") from error
         try:
-            self._files.tidy()
+            self._tidy()
             yield
         finally:
             lock.release()
 
     def read(self) -> RunRecord:
         self.require_run()
-        return read_record(self._files)
+        return read_record(self.path, self.file)
 
-    def write(self, record: RunRecord, experiment: str | None = None) -> Results:
-        """Score a record, and store it with its tables, its page, and the text of an `experiment` to run it again."""
-        from selfinstruct.reports.page import page
-
-        stamp = {"format_version": _version(record), "responses": len(record.responses)}
-        record = replace(record, manifest=record.manifest.model_copy(update=stamp))
-        results = Results(record)
+    def write(self, record: RunRecord, rendered: Mapping[str, str], experiment: str | None = None) -> None:
+        """Store a record, with the files that were `rendered` from it and the text of an `experiment` to run again."""
         files: dict[str, Iterable[str]] = {
             MANIFEST: [json_text(record.manifest.model_dump())],
             "items.jsonl": json_lines(map(as_json, record.items)),
-            "demos.jsonl": json_lines(demo_rows(results)),
+            "demos.jsonl": json_lines(demo_rows(record)),
             "prompts.jsonl": json_lines(map(prefix_json, record.prefixes.values())),
             "helper.jsonl": json_lines(map(as_json, record.helper)),
-            "responses.jsonl": json_lines(_stored_responses(results)),
+            "responses.jsonl": json_lines(_packed(row, record) for row in response_rows(record)),
             "errors.jsonl": json_lines(map(as_json, record.errors)),
-            "summary.json": [json_text([summary_json(row) for row in results.summary])],
-            "contrasts.json": [json_text([as_json(row) for row in results.contrasts])],
-            "effects.json": [json_text([as_json(row) for row in results.effects])],
-            "report.html": [page(results)],
+            **{name: [text] for name, text in rendered.items()},
         }
-        if results.slices or (self.path / "slices.json").exists():
-            files["slices.json"] = [json_text([summary_json(row) for row in results.slices])]
         if record.manifest.judge:
             files["judged.jsonl"] = json_lines(map(as_json, record.judged))
         is_users_own = (self.path / EXPERIMENT).exists() and not _head(self.path / EXPERIMENT).startswith(HEADING)
         if experiment and not is_users_own:
             files[EXPERIMENT] = [experiment]
         try:
-            self._files.write(files)
+            with replacing(self._committed) as draft:
+                draft.mkdir()
+                for name, lines in files.items():
+                    write_lines(draft / name, lines)
+            self._tidy()
         except OSError as error:
             raise RunError(f"{self.path}: cannot be written: {error.strerror}. The cache has the responses.") from error
-        return results
+
+    def _tidy(self) -> None:
+        """Finish a write that was committed, and drop one that was not. A manifest never lies beside another's rows."""
+        for draft in self.path.glob(".*selfinstruct*draft"):
+            shutil.rmtree(draft, ignore_errors=True)
+        if not self._committed.exists():
+            return
+        if (self._committed / MANIFEST).exists():
+            (self.path / MANIFEST).unlink(missing_ok=True)
+        for file in sorted(self._committed.iterdir(), key=lambda file: file.name == MANIFEST):
+            file.replace(self.path / file.name)
+        self._committed.rmdir()
 
     def _is_own(self, path: Path) -> bool:
         """Whether a run wrote this file. A manifest may be damaged, so the page can vouch for the folder too."""
-        manifest = _head(self._files.file(MANIFEST))
+        manifest = _head(self.file(MANIFEST))
         is_run = '"format_version"' in manifest and '"problems"' in manifest
         if not (is_run or (self.exists and "selfinstruct" in _head(self.path / "report.html"))):
             return False
-        if path.name in ("effects.json", "slices.json"):  # the first release's folders lack these
+        if path.name in ("effects.json", "slices.json"):  # not every run folder has these
             return _is_table_of_ours(path)
         return True
 
@@ -129,17 +136,15 @@ def _is_table_of_ours(path: Path) -> bool:
         return False
 
 
-def _stored_responses(results: Results) -> Iterator[Json]:
-    inputs = {item.id: item.inputs for item in results.record.items}
-    for row in response_rows(results):
-        yield row | {"suffix": packed(row["suffix"], inputs[row["id"]])}
-
-
-def _version(record: RunRecord) -> int:
-    """The oldest format that can hold a run, so that as many releases as possible can read it."""
-    manifest = record.manifest
-    has_long_inputs = any(len(text) >= LONG_TEXT for item in record.items for text in item.inputs.values())
-    decides_otherwise = any("decide" in settings for settings in manifest.settings["conditions"].values())
-    if manifest.design or has_long_inputs or decides_otherwise:
-        return 3
-    return 2 if any(condition.samples > 1 for condition in manifest.conditions.values()) else 1
+def _packed(row: Json, record: RunRecord) -> Json:
+    """A response's row, in which a long input's name stands for its text, so that the text is stored once."""
+    inputs = record.items_by_id[row["id"]].inputs
+    rest = row["suffix"]
+    parts = []
+    long_inputs = [name for name, text in inputs.items() if len(text) >= _LONG_INPUT and text in rest]
+    for name in sorted(long_inputs, key=lambda name: row["suffix"].index(inputs[name])):
+        before, found, after = rest.partition(inputs[name])
+        if found:
+            parts += [before, {"input": name}]
+            rest = after
+    return row | {"suffix": [*parts, rest]} if parts else row

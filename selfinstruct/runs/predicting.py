@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from selfinstruct.analysis.grading import Grader
-from selfinstruct.analysis.results import task_of
-from selfinstruct.analysis.voting import majority
-from selfinstruct.core.errors import counted, listed
+from selfinstruct.analysis.scoring import Scorer
+from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Completion, Example, Failure
+from selfinstruct.core.types import Completion, Example, Failure, Request
 from selfinstruct.corpus.tables.writing import in_chunks
 from selfinstruct.corpus.unlabelled import NewRow, NewRows
 from selfinstruct.experiment.model import Model
-from selfinstruct.models.completer import Completer, Exchange, progress_bar
-from selfinstruct.runs.run_prompt import RunPrompt
+from selfinstruct.models.completer import Completer, progress_bar
+from selfinstruct.prompting.prompt import FewShotPrompt
+from selfinstruct.runs.saved_prompt import SavedPrompt, obstacle
+from selfinstruct.tasks import TASKS
 
 _CHUNK_REQUESTS = 2000
 _BATCH_CHUNK_REQUESTS = 50_000  # the most that one batch takes; each may keep the next waiting for a day
@@ -57,13 +57,32 @@ class Gaps:
         return [("skipped", self.skipped), ("unanswered", self.unanswered), ("failed", self.failed)]
 
 
+def servable(chosen: SavedPrompt) -> FewShotPrompt:
+    """The prompt, ready for new rows. A prompt keeps the text of every item that it has shown, so each is fresh."""
+    manifest = chosen.record.manifest
+    condition = chosen.response.condition
+    if manifest.task.get("kind", "classification") not in TASKS:
+        raise InputError(f"The run's task {manifest.task['kind']!r} is not registered here. Call `register_task`.")
+    if cause := obstacle(chosen.record, condition):
+        raise InputError(f"{condition} cannot label new rows: {cause}. Name another with --condition.")
+    prompt = chosen.prompt()
+    if not prompt:
+        raise InputError(
+            f"The folder does not hold all that is needed to write the prompt of {condition} again. "
+            "If an earlier release wrote it, run its experiment once more: the responses are reused."
+        )
+    return prompt
+
+
 class Predictor:
-    def __init__(self, chosen: RunPrompt, model: Model, models: Completer) -> None:
+    def __init__(self, chosen: SavedPrompt, model: Model, models: Completer) -> None:
         self.chosen = chosen
         self.model = model
         self.models = models
-        self.grader = Grader(task_of(chosen.record.manifest), chosen.record.manifest.experiment.scoring)
-        self.bias = chosen.bias()
+        self.scorer = Scorer.of(chosen.record.manifest)
+        # Calibration is as it was in the run. New rows have no say, so one row will do.
+        first = chosen.response
+        self.bias = self.scorer.biases(chosen.record.responses).get((*first.place, first.draw))
         self.gaps = Gaps()
 
     def label(self, rows: NewRows) -> Iterator[Labelled]:
@@ -80,14 +99,14 @@ class Predictor:
                 self.models.forget()
 
     def _label_chunk(self, chunk: Sequence[NewRow], items: Sequence[Example]) -> Iterator[Labelled]:
-        prompt = self.chosen.prompt()
+        prompt = servable(self.chosen)
         samples = self.chosen.samples
         requests = [prompt.request(item, sample) for item in items for sample in range(samples)]
-        exchanges = self.models.look_up(self.model, requests)
-        self._fail_overlong(exchanges)
-        self.models.check(self.model, exchanges, ["a new row"] * len(exchanges))
-        self.models.complete(self.model, exchanges, "predict")
-        by_item = in_chunks(exchanges, samples)
+        keys = self.models.look_up(self.model, requests)
+        fitting = self._without_overlong(self.models.pending(dict(zip(keys, requests, strict=True))))
+        self.models.check(self.model, fitting, dict.fromkeys(fitting, "a new row"))
+        self.models.complete(self.model, fitting, "predict")
+        by_item = in_chunks([self.models.outcomes[key] for key in keys], samples)
         for row in chunk:
             if row.item:
                 yield self._read(row, row.item, next(by_item))
@@ -95,30 +114,27 @@ class Predictor:
                 self.gaps.skipped[row.fault].append(row.line)
                 yield Labelled(row)
 
-    def _fail_overlong(self, exchanges: Sequence[Exchange]) -> None:
+    def _without_overlong(self, requests: dict[str, Request]) -> dict[str, Request]:
         """A run refuses such an item, but here one long row must not keep the rest from their labels."""
-        waiting = [exchange for exchange in exchanges if exchange.outcome is None]
-        if not waiting:
-            return
-        overlong = self.models.backend(self.model).overlong([exchange.request for exchange in waiting])
+        keys = list(requests)
+        overlong = self.models.backend(self.model).overlong(list(requests.values())) if keys else {}
         for index, tokens in overlong.items():
             message = f"Its prompt of {tokens:,} tokens and a response do not fit the model's context."
-            waiting[index].outcome = Failure("too long", message)
+            self.models.outcomes[keys[index]] = Failure("too long", message)
+        return {key: requests[key] for index, key in enumerate(keys) if index not in overlong}
 
-    def _read(self, row: NewRow, item: Example, samples: Sequence[Exchange]) -> Labelled:
+    def _read(self, row: NewRow, item: Example, samples: Sequence[Completion | Failure]) -> Labelled:
         """A row's answer is the vote of its samples, of which there is usually one."""
-        failures = [sample.outcome for sample in samples if isinstance(sample.outcome, Failure)]
+        failures = [sample for sample in samples if isinstance(sample, Failure)]
         if failures:
             self.gaps.failed[f"the fault {failures[0].kind!r}"].append(row.line)
             self.gaps.first_failure = self.gaps.first_failure or failures[0].message
             return Labelled(row)
-        completions = [sample.outcome for sample in samples if isinstance(sample.outcome, Completion)]
-        extractions = [self.grader.extract(completion, item.options, self.bias) for completion in completions]
-        answers = [extraction.predicted for extraction in extractions]
-        answer = majority(answers).answer
-        spokesman = completions[answers.index(answer)]
+        completions = [sample for sample in samples if isinstance(sample, Completion)]
+        scores = [self.scorer.read(completion, item.options, self.bias) for completion in completions]
+        answer = self.scorer.vote(scores).predicted
+        winner = completions[[score.predicted for score in scores].index(answer)]
         if answer is None:
-            is_cut_off = spokesman.finish_reason in ("length", "reasoning_length")
-            cause = "a response that was cut off" if is_cut_off else "no answer in the response"
+            cause = "a response that was cut off" if winner.is_cut_off else "no answer in the response"
             self.gaps.unanswered[cause].append(row.line)
-        return Labelled(row, answer, spokesman.text, extractions[0].confidence)
+        return Labelled(row, answer, winner.text, scores[0].confidence)

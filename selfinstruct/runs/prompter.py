@@ -1,92 +1,82 @@
-"""From assignments to cells: the helper's rationales, each prompt, and what the cache already has."""
+"""From assignments to cells: each prompt, and its requests."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.types import Example
+from selfinstruct.analysis.scoring import FEWEST_TO_CALIBRATE
+from selfinstruct.core.errors import InputError
+from selfinstruct.core.rows import grouped
+from selfinstruct.core.manifest import PrefixCosts
+from selfinstruct.core.rows import ErrorRow
+from selfinstruct.core.types import Place, Request, Response
 from selfinstruct.experiment.grid import Variant
-from selfinstruct.models.completer import Completer
-from selfinstruct.prompting.demonstrator import Demonstrator
+from selfinstruct.prompting.deciding import decision_for
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.prompt import FewShotPrompt
 from selfinstruct.prompting.wording import Wording
 from selfinstruct.prompting.written import WrittenPrompt
-from selfinstruct.runs.cells import Assignment, Cell
-from selfinstruct.runs.deciding import check_deciding
+from selfinstruct.runs.design import Assignment
 from selfinstruct.runs.study import Study
+
+
+@dataclass
+class Cell:
+    """An assignment with its prompt. It has a request for each sample and item, and in time their responses."""
+
+    assignment: Assignment
+    prompt: FewShotPrompt
+    requests: list[Request]
+    keys: list[str]
+    responses: list[Response] = field(default_factory=list)
+    errors: list[ErrorRow] = field(default_factory=list)
 
 
 class Compressor(Protocol):
     """What a run needs from `methods.compression`, where a condition asks for it."""
 
-    def applied(self, prompt: FewShotPrompt, assignment: Assignment, ready: bool) -> FewShotPrompt:
-        """The prompt with its prefix compressed. Unless it must be `ready` to send, it may lack its artefact."""
+    def applied(
+        self, prompt: FewShotPrompt, assignment: Assignment, lent: FewShotPrompt | None, ready: bool
+    ) -> FewShotPrompt:
+        """The prompt with its own prefix compressed, or a `lent` one. Unless `ready`, it may lack its artefact."""
 
-    def answer_timed(self, cells: Sequence[Cell]) -> None:
-        """Have one target answer, a condition at a time."""
+    def costs(self, cells: Sequence[Cell]) -> PrefixCosts:
+        """What the prefixes of one target and condition cost in tokens and memory."""
 
-    def described(self, manifest: Manifest, cells: Sequence[Cell]) -> Manifest:
-        """The manifest, with what each prefix costs."""
+
+def check_sources(study: Study, assignments: Sequence[Assignment]) -> None:
+    for own in grouped(assignments, lambda each: each.variant.name).values():
+        with study.file.errors_at(own[0].variant):
+            study.demonstrator.check(own[0].variant, [each.examples for each in own])
 
 
 class Prompter:
-    compressor: Compressor | None = None
-
-    def __init__(self, study: Study, assignments: Sequence[Assignment], models: Completer) -> None:
-        """Building one checks every source for these assignments, so that bad input is refused first."""
+    def __init__(self, study: Study, assignments: Sequence[Assignment], compressor: Compressor | None = None) -> None:
+        """Building one checks all these assignments, so that bad input is refused before any model is asked."""
         self.study = study
-        self.models = models
-        self.demonstrator = Demonstrator(study.loaded, study.wordings, study.variants)
-        self.writer = self.demonstrator.writer
-        self.left_out: list[Assignment] = []  # for want of a helper's rationale
+        self.compressor = compressor
+        self._assignments = {(each.place, each.draw.number): each for each in assignments}
         self._layouts: dict[tuple[str, Wording], Layout] = {}
-        self._written: dict[str, WrittenPrompt] = {}
+        self._user_prompts: dict[str, WrittenPrompt] = {}
         for variant in study.variants:
             if variant.condition.prompt:
-                with study.loaded.errors_at(variant):
-                    self._written[variant.name] = WrittenPrompt.read(study.loaded.locate(variant.condition.prompt))
-        self.check_sources(assignments)
-        check_deciding(study, self.runnable(assignments), models)
-
-    def check_sources(self, assignments: Sequence[Assignment]) -> None:
-        study = self.study
-        drawn: dict[str, list[Sequence[Example]]] = defaultdict(list)
-        for assignment in self.runnable(assignments):
-            drawn[assignment.variant.name].append(assignment.examples)
-        for variant in study.variants:
-            if variant.name in drawn:
-                with study.loaded.errors_at(variant):
-                    self.demonstrator.check(variant, drawn[variant.name])
-
-    def order_rationales(self, assignments: Sequence[Assignment]) -> None:
-        """Queue what these need from a helper. `writer.write` then has it written."""
-        for assignment in self.runnable(assignments):
-            if assignment.demos is None:
-                self.demonstrator.sources[assignment.variant.name].order(assignment.examples)
-
-    def helper_displaces_target(self) -> bool:
-        """Whether writing the queued rationales would take a target out of memory."""
-        helpers = {job.brief.key: job.brief.helper for job in self.writer.waiting}.values()
-        writing = {self.models.backend(model) for model in helpers if model.backend != "openai"}
-        answering = {self.models.backend(model) for model in self.study.targets.values() if model.backend != "openai"}
-        return bool(writing and answering and writing != answering)
-
-    def write_rationales(self, assignments: Sequence[Assignment]) -> None:
-        self.order_rationales(assignments)
-        self.writer.write(self.models)
+                with study.file.errors_at(variant):
+                    self._user_prompts[variant.name] = WrittenPrompt.read(study.file.locate(variant.condition.prompt))
+        check_sources(study, assignments)
+        for own in grouped(assignments, lambda each: each.place).values():
+            if own[0].variant.condition.decide != "text":
+                with study.file.errors_at(own[0].variant):
+                    self._check_label_probs(own)
 
     def cells(self, assignments: Sequence[Assignment], ready: bool = True) -> list[Cell]:
         """A cell for each assignment that has its rationales. Those that need not be `ready` only serve a check."""
         cells = []
-        for assignment in self.runnable(assignments):
-            with self.study.loaded.errors_at(assignment.variant):
+        for assignment in assignments:
+            with self.study.file.errors_at(assignment.variant):
                 prompt = self.prompt(assignment)
                 if prompt:
                     cells.append(self._cell(assignment, prompt, ready))
-                elif ready:
-                    self.left_out.append(assignment)
         return cells
 
     def prompt(self, assignment: Assignment) -> FewShotPrompt | None:
@@ -94,33 +84,63 @@ class Prompter:
         variant = assignment.variant
         demos = assignment.demos
         if demos is None:
-            demos = self.demonstrator.demonstrations(variant, assignment.examples, assignment.draw.demo_seed)
+            demos = self.study.demonstrator.demonstrations(variant, assignment.examples, assignment.draw.demo_seed)
         if demos is None:
             return None
         model = self.study.targets[assignment.target]
         generation = variant.condition.adjusted(self.study.experiment.generation.overridden_by(model.generation))
         layout = self._layout(assignment.target, variant)
         phrasing = Phrasing.of(variant.condition, self.study.task)
-        written = self._written.get(variant.name)
+        own = self._user_prompts.get(variant.name)
         return FewShotPrompt(
-            layout, phrasing, demos, generation, assignment.draw.seed, written, variant.condition.decide
+            layout, phrasing, demos, generation, assignment.draw.seed, own, variant.condition.decide
         )
 
-    def runnable(self, assignments: Sequence[Assignment]) -> list[Assignment]:
-        """Those whose condition is not waiting for a sheet."""
-        return [each for each in assignments if each.variant.name not in self.demonstrator.skipped]
-
     def _cell(self, assignment: Assignment, prompt: FewShotPrompt, ready: bool) -> Cell:
-        if self.compressor:
-            prompt = self.compressor.applied(prompt, assignment, ready)
-        samples = range(assignment.variant.condition.samples)
+        condition = assignment.variant.condition
+        if self.compressor and condition.compress:
+            lent = self._lent(condition.compress.borrow, assignment, ready)
+            prompt = self.compressor.applied(prompt, assignment, lent, ready)
+        samples = range(condition.samples)
         requests = [prompt.request(item, sample) for sample in samples for item in assignment.draw.items]
-        return Cell(assignment, prompt, self.models.look_up(self.study.targets[assignment.target], requests))
+        keys = self.study.models.look_up(self.study.targets[assignment.target], requests)
+        return Cell(assignment, prompt, requests, keys)
+
+    def _lent(self, lender: str | None, borrower: Assignment, ready: bool) -> FewShotPrompt | None:
+        if not lender:
+            return None
+        lending = self._assignments.get(((borrower.target, lender), borrower.draw.number))
+        prompt = self.prompt(lending) if lending else None
+        if ready and not prompt:
+            raise InputError(f"it borrows the gist of {lender}, which has no demonstrations yet.")
+        return prompt
 
     def _layout(self, target: str, variant: Variant) -> Layout:
         """Conditions share a layout where they can, since it keeps each item's text."""
-        wording = self.study.wordings.of(variant.condition)
-        if (target, wording) not in self._layouts:
+        template = self.study.templates.of(variant.condition)
+        if (target, template) not in self._layouts:
             model = self.study.targets[target]
-            self._layouts[target, wording] = Layout(wording, self.models.backend(model).format(), model.demos_as)
-        return self._layouts[target, wording]
+            format = self.study.models.backend(model).format()
+            self._layouts[target, template] = Layout(template, format, model.demos_as)
+        return self._layouts[target, template]
+
+    def _check_label_probs(self, assignments: Sequence[Assignment]) -> None:
+        """Refuse a target and condition whose answers cannot be decided by probability."""
+        study = self.study
+        condition = assignments[0].variant.condition
+        items = [item for assignment in assignments for item in assignment.draw.items]
+        for option_count in {len(item.options) for item in items}:
+            decision_for(study.templates.of(condition), option_count)
+
+        model = study.targets[assignments[0].target]
+        if not study.models.backend(model).gives_probabilities:
+            raise InputError(f"{model.title}: its backend gives no probabilities of labels. Use `decide: text`.")
+        study.models.expect_decisions(model)
+
+        sizes = [len(assignment.draw.items) for assignment in assignments]
+        left_as_they_are = sum(size for size in sizes if size < FEWEST_TO_CALIBRATE)
+        if condition.decide == "calibrated" and left_as_they_are > len(items) / 2:
+            raise InputError(
+                f"calibration needs {FEWEST_TO_CALIBRATE} or more items to share a prompt, and most here do not. "
+                "Raise `design.block` or `data.limit`, or use `decide: probability`."
+            )

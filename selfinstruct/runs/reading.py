@@ -1,4 +1,4 @@
-"""Read a run folder of any version as a typed record, or say where it is damaged."""
+"""Read a run folder as a typed record, or say where it is damaged."""
 
 import json
 import sys
@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from selfinstruct.core.directory import AtomicDirectory
+from pathlib import Path
+from selfinstruct.runs.migrations import FORMAT_VERSION, lifted_manifest, lifted_row
 from selfinstruct.core.errors import InputError, refuse_newer
 from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import (
@@ -21,11 +22,9 @@ from selfinstruct.core.rows import (
     RunRecord,
     prefix_from,
 )
-from selfinstruct.core.suffixes import unpacked
 from selfinstruct.core.types import Prefix
 from selfinstruct.experiment.task import TaskSpec
 
-FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 _REBUILD = "Run the experiment with --overwrite to rebuild the folder from the cache."
 
@@ -36,18 +35,20 @@ class DamagedFolder(InputError):
     """The folder's files cannot be read as a run."""
 
 
-def read_record(files: AtomicDirectory) -> RunRecord:
-    stored = files.file(MANIFEST).read_bytes()
+def read_record(folder: Path, locate: Callable[[str], Path]) -> RunRecord:
+    """`locate` finds each of the folder's files by its name."""
+    stored = locate(MANIFEST).read_bytes()
     try:
-        return _Reader(files, stored).record()
+        return _Reader(folder, locate, stored).record()
     finally:
-        if files.file(MANIFEST).read_bytes() != stored:
-            raise InputError(f"{files.path}: a run saved this folder while it was being read. Try again.")
+        if locate(MANIFEST).read_bytes() != stored:
+            raise InputError(f"{folder}: a run saved this folder while it was being read. Try again.")
 
 
 class _Reader:
-    def __init__(self, files: AtomicDirectory, manifest: bytes) -> None:
-        self.files = files
+    def __init__(self, folder: Path, locate: Callable[[str], Path], manifest: bytes) -> None:
+        self.folder = folder
+        self.locate = locate
         self.manifest = self._parsed(MANIFEST, manifest, self._manifest)
         self.items = {item.id: item for item in self._rows("items.jsonl", _typed(ItemRow))}
         self.prefixes = dict(self._rows("prompts.jsonl", _prefix))
@@ -58,7 +59,7 @@ class _Reader:
         return RunRecord(
             manifest=self._with_any_loss(len(responses)),
             items=list(self.items.values()),
-            demos=self._rows("demos.jsonl", lambda row: read_demo(self._with_draw(row))),
+            demos=self._rows("demos.jsonl", lambda row: read_demo(lifted_row(row, self.manifest.experiment.seeds))),
             prefixes=self.prefixes,
             helper=self._rows("helper.jsonl", _typed(HelperRow)),
             responses=responses,
@@ -67,17 +68,10 @@ class _Reader:
         )
 
     def _manifest(self, stored: Json) -> Manifest:
-        version = stored.get("format_version")
-        if not isinstance(version, int):
-            raise DamagedFolder(f"{self.files.path / MANIFEST}: it has no format_version. {_REBUILD}")
-        refuse_newer(self.files.path, "run", version, FORMAT_VERSION)
-        manifest = Manifest.model_validate(stored)
+        _require(isinstance(stored["format_version"], int), "format_version")
+        refuse_newer(self.folder, "run", stored["format_version"], FORMAT_VERSION)
+        manifest = Manifest.model_validate(lifted_manifest(stored))
         TaskSpec.model_validate(manifest.task)
-        _require(len(manifest.experiment.target) == len(manifest.targets), "targets")
-        for key in ("target", "conditions"):
-            _require(isinstance(manifest.settings.get(key), dict), f"settings.{key}")
-        for condition in manifest.conditions.values():
-            _require(condition.baseline in (None, *manifest.conditions), "baseline")
         return manifest
 
     def _about_an_item(self, kind: type[T]) -> Callable[[Json], T]:
@@ -96,23 +90,18 @@ class _Reader:
             for key in known.keys() & row.keys():
                 _require(row[key] in known[key], key)  # type: ignore[operator]
             if isinstance(row.get("suffix"), list):
-                row["suffix"] = sys.intern(unpacked(row["suffix"], self.items[row["id"]].inputs))
-            return read(self._with_draw(row))
+                inputs = self.items[row["id"]].inputs
+                parts = [part if isinstance(part, str) else inputs[part["input"]] for part in row["suffix"]]
+                row["suffix"] = sys.intern("".join(parts))
+            return read(lifted_row(row, manifest.experiment.seeds))
 
         return checked
-
-    def _with_draw(self, row: Json) -> Json:
-        """The first release had no `draw`, since each seed was one."""
-        return row if "draw" in row else row | {"draw": self.manifest.experiment.seeds.index(row["seed"])}
 
     def _with_any_loss(self, responses: int) -> Manifest:
         """The manifest, marked as incomplete if responses.jsonl has fewer rows than were written."""
         manifest = self.manifest
         written = manifest.responses
-        if written is None and manifest.status == "complete":
-            samples = sum(own.samples for name, own in manifest.conditions.items() if name not in manifest.skipped)
-            written = len(manifest.targets) * samples * len(manifest.experiment.seeds) * len(self.items)
-        if written is None or responses >= written:
+        if responses >= written:
             return manifest
         problem = f"responses.jsonl was cut short: it has {responses:,} of its {written:,} rows."
         return manifest.model_copy(update={"status": "incomplete", "problems": [*manifest.problems, problem]})
@@ -120,20 +109,20 @@ class _Reader:
     def _rows(self, name: str, read: Callable[[Json], T], may_be_cut: bool = False) -> list[T]:
         rows = []
         try:
-            with self.files.file(name).open("rb") as file:
+            with self.locate(name).open("rb") as file:
                 for number, line in enumerate(file, start=1):
                     is_cut = may_be_cut and not line.endswith(b"\n") and not _is_json(line)
                     if line.strip() and not is_cut:
                         rows.append(self._parsed(f"{name}, line {number}", line, read))
         except OSError as error:
-            raise DamagedFolder(f"{self.files.path / name}: {error.strerror}. {_REBUILD}") from error
+            raise DamagedFolder(f"{self.folder / name}: {error.strerror}. {_REBUILD}") from error
         return rows
 
     def _parsed(self, place: str, text: bytes, read: Callable[[Json], T]) -> T:
         try:
             return read(dict(json.loads(text)))
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise DamagedFolder(f"{self.files.path / place}: it is damaged{_at(error)}. {_REBUILD}") from error
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise DamagedFolder(f"{self.folder / place}: it is damaged{_at(error)}. {_REBUILD}") from error
 
 
 def _typed(kind: type[T]) -> Callable[[Json], T]:
@@ -142,7 +131,7 @@ def _typed(kind: type[T]) -> Callable[[Json], T]:
 
     def read(row: Json) -> T:
         completion = row | {"text": row.get("response")}
-        return adapter.validate_python(row | {"completion": completion, "extraction": row, "failure": row})
+        return adapter.validate_python(row | {"completion": completion, "score": row, "failure": row, "vote": None})
 
     return read
 
@@ -168,6 +157,6 @@ def _is_json(line: bytes) -> bool:
 
 
 def _at(error: Exception) -> str:
-    if isinstance(error, ValidationError):
+    if isinstance(error, ValidationError) and error.errors()[0]["loc"]:
         return f" at {'.'.join(map(str, error.errors()[0]['loc']))!r}"
     return f" at {error}" if isinstance(error, KeyError) else ""

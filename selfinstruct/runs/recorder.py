@@ -1,101 +1,130 @@
 """Keep a run's folder: take over what it holds, refuse to mix two runs, and save."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
-from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.results import Results, summary_json
 from selfinstruct.core.errors import InputError, listed
-from selfinstruct.core.manifest import Manifest, Status
-from selfinstruct.core.rows import DemoRow, ItemRow, JudgedRow, RunRecord
-from selfinstruct.experiment.rerun import rerun_text
-from selfinstruct.runs.cells import Assignment, Cell, Progress
-from selfinstruct.runs.designs.base import Design
+from selfinstruct.core.files import json_text
+from selfinstruct.core.manifest import PrefixCosts, SearchNote, Status
+from selfinstruct.core.rows import DemoRow, ItemRow, Json, RunRecord, as_json, grouped, prefix_json
+from selfinstruct.core.types import Place, Response
+from selfinstruct.experiment.rerun import input_files, rerun_text
+from selfinstruct.models.completer import Usage
+from selfinstruct.runs.describing import describe_run
+from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.folder import EXPERIMENT, RunFolder
-from selfinstruct.runs.manifest import describe_run
-from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.reading import DamagedFolder
+from selfinstruct.runs.prompter import Cell, Compressor
 from selfinstruct.runs.resuming import SentPrompts, changed_settings, decisive_settings
 
 _MOST_CHANGES_NAMED = 12
 
 
 class Recorder:
-    def __init__(self, design: Design, prompter: Prompter, folder: RunFolder) -> None:
+    def __init__(
+        self, design: Design, folder: RunFolder, compressor: Compressor | None = None, search: Json | None = None
+    ) -> None:
+        """`search` has the settings of any search that comes before the design."""
+        self.study = design.study
         self.design = design
-        self.prompter = prompter
         self.folder = folder
-        self.settings = decisive_settings(prompter.study, prompter.models) | design.settings()
-        self._earlier: Manifest | None = None
-        self._judged: list[JudgedRow] = []
-        self._sent = SentPrompts([], [])
-        self._marked = False
-        loaded = prompter.study.loaded
-        is_rerun = Path(loaded.origin).resolve() == (folder.path / EXPERIMENT).resolve()
-        self._experiment = None if is_rerun else rerun_text(loaded, folder.path)
+        self.compressor = compressor
+        self.settings = decisive_settings(self.study, design.settings(), search)
+        self.cells: list[Cell] = []
+        self.search: SearchNote | None = None
+        self.found: RunRecord | None = None  # what the folder held
+        self.is_marked = False
+        self._earlier: RunRecord | None = None  # the same, if it is carried on
+        self._left_out: list[Assignment] = []  # for want of a helper's rationale
+        self._sent = SentPrompts(None)
 
-    def take_over(self, overwrite: bool) -> None:
-        """Use the responses that the folder holds, and unless it is overwritten, carry its run on."""
-        earlier = self._read(overwrite)
-        if earlier:
-            self.prompter.models.restore(earlier.completions())
-        if earlier and not overwrite:
-            seeds = self.prompter.study.experiment.seeds
-            self._refuse(changed_settings(earlier, self.settings, seeds, self.design.items))
-            self._earlier = earlier.manifest
-            self._judged = earlier.judged
-            self._sent = SentPrompts(earlier.responses, earlier.demos)
-        self.design.begin(self.prompter, earlier, overwrite)
+    @contextmanager
+    def opened(self, overwrite: bool) -> Iterator[Self]:
+        """Lock the folder, use the responses that it holds, and unless it is overwritten, carry its run on."""
+        self.folder.refuse_others_files(input_files(self.study.file))
+        with self.folder.locked():
+            self.found = found = self._read(overwrite)
+            if found:
+                self.study.models.restore(found.completions())
+            if found and not overwrite:
+                self._refuse(changed_settings(found, self.settings, self.study.experiment.seeds, self.design.items))
+                self._earlier = found
+                self._sent = SentPrompts(found)
+                self.design.carry_on(found)
+            yield self
 
-    def refuse_changed_prompts(self, assignments: Sequence[Assignment], cells: Sequence[Cell]) -> None:
+    def add(self, assignments: Sequence[Assignment], cells: Sequence[Cell]) -> None:
+        """Take in a round, unless it would give an item that has a response another prompt."""
         self._refuse(self._sent.changes(assignments, cells))
+        self.cells += cells
+        built = {id(cell.assignment) for cell in cells}
+        self._left_out += [assignment for assignment in assignments if id(assignment) not in built]
 
-    def mark_running(self, progress: Progress) -> None:
-        """Save once, before the first test request is sent, so that a killed run leaves a folder that says so."""
-        if self._marked:
-            return
-        tested = progress.on_test_items().cells
-        if any(exchange.outcome is None for cell in tested for exchange in cell.exchanges):
-            self.save(progress, "running")
-            self._marked = True
+    def responses(self) -> list[Response]:
+        return [response for cell in self.cells for response in cell.responses]
 
-    def save(self, progress: Progress, status: Status, *problems: str) -> Results:
-        tested = Progress(self._in_table_order(progress.on_test_items().cells))
-        errors = tested.errors()
-        all_problems = [*self._missing_rationales(tested.cells), *problems]
+    def mark_running(self) -> None:
+        """Save before the first request is sent, so that a killed run leaves a folder that says so."""
+        self.save("running")
+        self.is_marked = True
+
+    def save(self, status: Status, *problems: str) -> Results:
+        study = self.study
+        cells = self._in_table_order()
+        responses = [response for cell in cells for response in cell.responses]
+        errors = [error for cell in cells for error in cell.errors]
+        all_problems = [*self._missing_rationales(), *problems]
         if status == "complete" and (errors or all_problems):
             status = "incomplete"
-        manifest = describe_run(self.prompter, self.design.items, tested.cells, self.settings, self._earlier)
-        manifest = manifest.model_copy(update={"status": status, "problems": all_problems})
-        if self.prompter.compressor:
-            manifest = self.prompter.compressor.described(manifest, tested.cells)
+        earlier = self._earlier
+        manifest = describe_run(self.design, cells, self.settings, earlier.manifest if earlier else None)
+        known = {"status": status, "problems": all_problems, "search": self.search, "costs": self._costs(cells)}
+        prefixes = dict.fromkeys(request.prompt.prefix for cell in cells for request in cell.requests)
+        attempts = [*study.demonstrator.writer.rows(), *(earlier.helper if earlier else ())]
         record = RunRecord(
-            manifest=self.design.described(manifest, tested.cells),
-            items=[ItemRow.of(item, self.prompter.study.experiment.data.slices) for item in self.design.items],
-            demos=_demo_rows(tested.cells),
-            prefixes={name: prefix for prefix, name in tested.prefixes().items()},
-            helper=self.prompter.writer.rows(),
-            responses=tested.responses(),
+            manifest=manifest.model_copy(update=known),
+            items=[ItemRow.of(item, study.experiment.data.slices) for item in self.design.items],
+            demos=_demo_rows(cells),
+            prefixes={prefix_json(prefix)["prefix"]: prefix for prefix in prefixes},
+            helper=[rows[0] for rows in grouped(attempts, lambda row: row.key).values()],
+            responses=responses,
             errors=errors,
-            judged=self._judged,
+            judged=earlier.judged if earlier else [],
         )
-        return self.folder.write(record, self._experiment)
+        is_rerun = Path(study.file.origin).resolve() == (self.folder.path / EXPERIMENT).resolve()
+        results = Results(record, study.scorer)
+        save_results(self.folder, results, None if is_rerun else rerun_text(study.file, self.folder.path))
+        return results
 
-    def _in_table_order(self, cells: Sequence[Cell]) -> list[Cell]:
+    def _in_table_order(self) -> list[Cell]:
         """The files then come out the same, in whatever rounds the cells were asked."""
-        study = self.prompter.study
-        places = itertools.product(study.targets, [variant.name for variant in study.variants])
+        places = itertools.product(self.study.targets, [variant.name for variant in self.study.variants])
         positions = {place: position for position, place in enumerate(places)}
-        return sorted(cells, key=lambda cell: (positions[cell.assignment.place], cell.assignment.draw.number))
+        return sorted(self.cells, key=lambda cell: (positions[cell.assignment.place], cell.assignment.draw.number))
 
-    def _missing_rationales(self, cells: Sequence[Cell]) -> list[str]:
-        """A sentence on what the helper's failures kept from running, unless the design can do without it."""
-        lost = self.prompter.left_out
-        if self.design.spares_a_draw and not any(job.request_failed for job in self.prompter.writer.failed):
-            running = {cell.assignment.place for cell in cells}
-            lost = [assignment for assignment in lost if assignment.place not in running]
-        names = dict.fromkeys(str(assignment) for assignment in lost)
-        return [f"Not run: {listed(names)}, for want of {self.prompter.writer.failures()}"] if lost else []
+    def _missing_rationales(self) -> list[str]:
+        names = dict.fromkeys(map(str, self._left_out))
+        return [f"Not run: {listed(names)}, for want of {self.study.demonstrator.writer.failures()}"] if names else []
+
+    def _costs(self, cells: Sequence[Cell]) -> dict[str, dict[str, PrefixCosts]]:
+        """What each prefix costs, in a run that compresses any. The times add up over its commands."""
+        if not self.compressor:
+            return {}
+        earlier = self._earlier.manifest.costs if self._earlier else {}
+        costs: dict[str, dict[str, PrefixCosts]] = defaultdict(dict)
+        for (target, name), own in grouped(cells, lambda cell: cell.assignment.place).items():
+            sizes = self.compressor.costs(own)
+            before = earlier.get(target, {}).get(name, sizes)
+            now = self.study.models.usage_of(self.study.targets[target], name)
+            times = {"seconds": before.seconds + now.seconds, "timed": before.timed + now.requests}
+            costs[target][name] = sizes.model_copy(update=times)
+        return dict(costs)
 
     def _read(self, overwrite: bool) -> RunRecord | None:
         try:
@@ -112,6 +141,21 @@ class Recorder:
                 f"{self.folder.path} holds a run with other settings:{lines}\n"
                 "Choose another --out, or pass --overwrite. The cache keeps the old responses either way."
             )
+
+
+def save_results(folder: RunFolder, results: Results, experiment: str | None = None) -> None:
+    """Store a scored run, together with the tables and the page that are made from it."""
+    from selfinstruct.reports.page import page
+
+    rendered = {
+        "summary.json": json_text([summary_json(row) for row in results.summary]),
+        "contrasts.json": json_text([as_json(row) for row in results.contrasts]),
+        "effects.json": json_text([as_json(row) for row in results.effects]),
+        "report.html": page(results),
+    }
+    if results.slices or (folder.path / "slices.json").exists():
+        rendered["slices.json"] = json_text([summary_json(row) for row in results.slices])
+    folder.write(results.record, rendered, experiment)
 
 
 def _demo_rows(cells: Sequence[Cell]) -> list[DemoRow]:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from selfinstruct.core.hashing import digest
+from selfinstruct.core.manifest import Settings
+from selfinstruct.prompting.wording import shipped_hashes
 from selfinstruct.core.rows import DemoRow, Json, Place, Response, RunRecord
 from selfinstruct.core.text import differences
 from selfinstruct.core.types import Example
@@ -16,54 +18,54 @@ from selfinstruct.runs.cells import Assignment, Cell
 from selfinstruct.runs.study import Study
 
 
-def decisive_settings(study: Study, models: Completer) -> Json:
+def decisive_settings(study: Study, design: Json | None, search: Json | None) -> Settings:
     """The settings that decide a run's results. Defaults are left out, so that a later release's are no change."""
     experiment = study.experiment
     targets = {}
     for name, model in study.targets.items():
         generation = experiment.generation.overridden_by(model.generation)
-        targets[name] = _model_settings(model, generation.model_dump(), models)
+        targets[name] = _model_settings(study, model, generation.model_dump())
     settings = {
         "task": study.task.spec.model_dump(exclude_defaults=True, exclude={"template"}),
         "data": {"demos": study.pool_fingerprint},
         "scoring": experiment.scoring,
         "baseline": experiment.baseline,
         "target": targets,
-        "conditions": {variant.name: _condition_settings(study, variant, models) for variant in study.variants},
+        "conditions": {variant.name: _condition_settings(study, variant) for variant in study.variants},
+        "design": design,
+        "search": search,
     }
-    return dict(json.loads(json.dumps(settings)))
+    return Settings.model_validate_json(json.dumps(settings))
 
 
-def _model_settings(model: Model, generation: Json, models: Completer) -> Json:
-    backend = models.backend(model)
+def _model_settings(study: Study, model: Model, generation: Json) -> Json:
+    backend = study.models.backend(model)
     return backend.identity() | {"format": backend.format(), "demos_as": model.demos_as, "generation": generation}
 
 
-def _condition_settings(study: Study, variant: Variant, models: Completer) -> Json:
+def _condition_settings(study: Study, variant: Variant) -> Json:
     condition = variant.condition
     settings = condition.model_dump(exclude_defaults=True, exclude={"helper", "optional", "template"})
     settings["examples" if condition.examples is not None else "shots"] = condition.size
     if condition.rationale == "helper" and condition.size:
-        helper = helper_of(study.loaded, condition)
-        settings["helper"] = _model_settings(helper, helper.generation.model_dump(exclude_unset=True), models)
-    templates = study.wordings.of(condition).templates
+        helper = helper_of(study.file, condition)
+        settings["helper"] = _model_settings(study, helper, helper.generation.model_dump(exclude_unset=True))
+    templates = study.templates.of(condition).templates
     if templates:
         settings["template"] = [digest(template) for template in templates]
     return settings
 
 
-def changed_settings(old: RunRecord, settings: Json, seeds: Sequence[int], items: Sequence[Example]) -> Iterator[str]:
+def changed_settings(old: RunRecord, settings: Settings, seeds: Sequence[int], items: Sequence[Example]) -> Iterator[str]:
     """What differs from the old run. Only what has responses counts, so a mistake that never ran can be corrected."""
     if not old.responses:
         return
     targets = {response.target for response in old.responses}
     conditions = {response.condition for response in old.responses}
 
-    def in_use(settings: Json) -> Json:
-        return settings | {
-            "target": {name: own for name, own in settings["target"].items() if name in targets},
-            "conditions": {name: own for name, own in settings["conditions"].items() if name in conditions},
-        }
+    def in_use(settings: Settings) -> Json:
+        unused = {"target": settings.target.keys() - targets, "conditions": settings.conditions.keys() - conditions}
+        return settings.model_dump(exclude=unused)
 
     yield from differences(in_use(old.manifest.settings), in_use(settings))
     dropped_seeds = sorted({response.seed for response in old.responses} - set(seeds))
@@ -78,7 +80,10 @@ def changed_settings(old: RunRecord, settings: Json, seeds: Sequence[int], items
 class SentPrompts:
     """What an earlier run sent, to be held against what this one would."""
 
-    def __init__(self, responses: Sequence[Response], demos: Sequence[DemoRow]) -> None:
+    def __init__(self, earlier: RunRecord | None) -> None:
+        responses = earlier.responses if earlier else []
+        demos = earlier.demos if earlier else []
+        self._is_reworded = bool(earlier and earlier.manifest.templates != shipped_hashes())
         self._keys: dict[tuple[Place, int, str], list[str]] = defaultdict(list)  # by place, seed and item
         for response in responses:
             self._keys[response.place, response.seed, response.id].append(response.key)
@@ -90,7 +95,7 @@ class SentPrompts:
         changed = {}
         for assignment in assignments:
             cell = built.get(id(assignment))
-            keys = {exchange.key for exchange in cell.exchanges} if cell else set()
+            keys = set(cell.keys) if cell else set()
             if not keys.issuperset(self._keys_of(assignment)):
                 changed[assignment.variant.name] = self._cause(cell)
         return [f"conditions.{name}: {cause}" for name, cause in changed.items()]
@@ -106,4 +111,6 @@ class SentPrompts:
             key = cell.assignment.variant.name, cell.assignment.draw.seed, demo.example.id
             if self._rationales.get(key, demo.rationale) != demo.rationale:
                 return f"the rationale of {demo.example.id} differs"
-        return "its wording or artefact differs"
+        if self._is_reworded:
+            return "its prompt differs, and the release that began the run had other wording"
+        return "its demonstrations, wording or artefact differ"

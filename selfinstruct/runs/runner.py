@@ -1,80 +1,147 @@
-"""The study's figure: a helper writes rationales, a target answers under them, and a scorer reads the answers."""
+"""The stages of a run, in a row: design → rationales → prompts → responses → scores → estimates."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import RunError, counted, log
-from selfinstruct.experiment.rerun import input_files
-from selfinstruct.runs.cells import Cell, Progress
-from selfinstruct.runs.designs.base import Design
-from selfinstruct.runs.folder import RunFolder
-from selfinstruct.runs.prompter import Prompter
+from selfinstruct.core.rows import ErrorRow, Json, grouped, prefix_json
+from selfinstruct.core.types import Completion, Failure, Place, Request, Response
+from selfinstruct.prompting.sources.helper import Helper
+from selfinstruct.models.completer import Usage
+from selfinstruct.prompting.sources.writing import RationaleJob
+from selfinstruct.runs.design import Assignment, Design
+from selfinstruct.runs.prompter import Cell, Prompter, check_sources
 from selfinstruct.runs.recorder import Recorder
-from selfinstruct.runs.solving import with_solved_examples
+from selfinstruct.runs.study import Study
+
+_MOST_REDRAWS = 20
 
 
-def run_design(design: Design, prompter: Prompter, folder: RunFolder, overwrite: bool) -> Results:
-    """Run a design into a folder, or carry it on. Whatever stops it, the answers so far are saved."""
-    folder.refuse_others_files(input_files(prompter.study.loaded))
-    recorder = Recorder(design, prompter, folder)
-    progress = Progress()
-    with folder.locked():
-        recorder.take_over(overwrite)
-        # Nothing is paid for a run whose targets cannot start, or cannot finish.
-        if prompter.demonstrator.asks_a_model or design.has_rounds:
-            _check(prompter.cells(design.assignments(), ready=False), prompter)
-        try:
-            _rounds(design, prompter, recorder, progress)
-        except BaseException as error:
-            prompter.models.unload()
-            if not progress.on_test_items().cells:
-                raise
-            if isinstance(error, RunError):
-                return recorder.save(progress, "incomplete", str(error))
-            recorder.save(progress, "interrupted" if isinstance(error, KeyboardInterrupt) else "incomplete")
+def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recorder) -> Results:
+    """Run a design into its recorder's folder. Whatever stops it, the responses so far are saved."""
+    check_ahead(study, design, prompter)
+    try:
+        while assignments := design.next_round(recorder.responses()):
+            assignments = write_rationales(study, design, assignments)
+            cells = prompter.cells(assignments)
+            check(study, cells)
+            recorder.add(assignments, cells)
+            try:
+                if not recorder.is_marked and study.models.pending(_requests(cells)):
+                    score(study, cells)
+                    recorder.mark_running()
+                answer(study, cells)
+            finally:
+                score(study, cells)
+    except BaseException as error:
+        study.models.unload()
+        if not recorder.cells:
             raise
-        prompter.models.unload()
-        if not prompter.models.usage.requests and not progress.errors():
-            responses = sum(len(cell.exchanges) for cell in progress.cells)
-            log.info("All %s are in the cache.", counted(responses, "response"))
-        return recorder.save(progress, "complete")
+        if isinstance(error, RunError):
+            return recorder.save("incomplete", str(error))
+        recorder.save("interrupted" if isinstance(error, KeyboardInterrupt) else "incomplete")
+        raise
+    study.models.unload()
+    if not study.models.usage.requests and not any(cell.errors for cell in recorder.cells):
+        log.info("All %s are in the cache.", counted(len(recorder.responses()), "response"))
+    return recorder.save("complete")
 
 
-def _rounds(design: Design, prompter: Prompter, recorder: Recorder, progress: Progress) -> None:
-    while assignments := design.next_round(progress):
-        assignments = with_solved_examples(assignments, design, prompter)
-        prompter.write_rationales(assignments)
-        cells = prompter.cells(assignments)
-        recorder.refuse_changed_prompts(assignments, cells)
-        _check(cells, prompter)
-        progress.cells += cells
-        recorder.mark_running(progress)
-        _answer(cells, prompter)
+def check_ahead(study: Study, design: Design, prompter: Prompter) -> None:
+    """Pay for no rationale and no early round in a run whose targets cannot start, or cannot finish."""
+    if study.demonstrator.asks_a_model or design.looks:
+        check(study, prompter.cells(design.assignments(), ready=False))
 
 
-def _check(cells: Sequence[Cell], prompter: Prompter) -> None:
+def write_rationales(study: Study, design: Design, assignments: list[Assignment]) -> list[Assignment]:
+    """Have the helpers write. An example that one fails on gives way to the draw's next, in all conditions alike."""
+    writer = study.demonstrator.writer
+    helpers = {name: source for name, source in study.demonstrator.sources.items() if isinstance(source, Helper)}
+    if not helpers:
+        return assignments
+    unusable: dict[int, set[str]] = defaultdict(set)  # by draw
+    for redraws_left in reversed(range(_MOST_REDRAWS)):
+        jobs = [(each.draw.number, job) for each in assignments for job in _order(helpers, each)]
+        if _displaces_target(study):  # so it writes for several rounds at once
+            for each in design.upcoming():
+                _order(helpers, each)
+        writer.write(study.models)
+        for draw, job in jobs:
+            if job.problem and not job.request_failed:
+                unusable[draw].add(job.example.key)
+        redrawn = [_without(design, each, unusable[each.draw.number]) for each in assignments]
+        if redrawn == assignments or not redraws_left:
+            break
+        assignments = redrawn
+        check_sources(study, assignments)
+    return assignments
+
+
+def check(study: Study, cells: Sequence[Cell]) -> None:
     """Refuse what any target cannot answer, before the first is asked."""
-    for target, own in _by_target(cells).items():
-        exchanges = []
-        places = []
+    for target, own in grouped(cells, lambda cell: cell.assignment.target).items():
+        places = {}
         for cell in own:
-            exchanges += cell.exchanges
-            places += [f"condition {cell.assignment}"] * len(cell.exchanges)
-        prompter.models.check(prompter.study.targets[target], exchanges, places)
+            places |= dict.fromkeys(cell.keys, f"condition {cell.assignment}")
+        study.models.check(study.targets[target], _requests(own), places)
 
 
-def _answer(cells: Sequence[Cell], prompter: Prompter) -> None:
-    for target, own in _by_target(cells).items():
-        if prompter.compressor:
-            prompter.compressor.answer_timed(own)
-        else:
-            exchanges = [exchange for cell in own for exchange in cell.exchanges]
-            prompter.models.complete(prompter.study.targets[target], exchanges, "target")
+def answer(study: Study, cells: Sequence[Cell]) -> None:
+    """Each target gets all its requests together. In a run with compression, each condition is timed by itself."""
+    is_timed = any(variant.condition.compress for variant in study.variants)
+
+    def batch_of(cell: Cell) -> Place:
+        return cell.assignment.place if is_timed else (cell.assignment.target, "target")
+
+    for (target, title), own in grouped(cells, batch_of).items():
+        study.models.complete(study.targets[target], _requests(own), title)
 
 
-def _by_target(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
-    grouped = defaultdict(list)
+def score(study: Study, cells: Sequence[Cell]) -> None:
+    """Give each cell the scored responses and the errors that have arrived for it."""
+    prefix_id = cache(lambda prefix: prefix_json(prefix)["prefix"])
     for cell in cells:
-        grouped[cell.assignment.target].append(cell)
-    return grouped
+        target, condition = cell.assignment.place
+        draw = cell.assignment.draw
+        is_vote = cell.assignment.variant.condition.samples > 1
+        responses = []
+        cell.errors = []
+        for position, (request, key) in enumerate(zip(cell.requests, cell.keys, strict=True)):
+            sample, row = divmod(position, len(draw.items))
+            item = draw.items[row]
+            asked: Json = {"target": target, "condition": condition, "seed": draw.seed, "draw": draw.number}
+            asked |= {"id": item.id, "sample": sample if is_vote else None}
+            outcome = study.models.outcomes.get(key)
+            if isinstance(outcome, Completion):
+                sent = {"key": key, "prefix": prefix_id(request.prompt.prefix), "suffix": request.prompt.suffix}
+                responses.append(Response(**(asked | sent), label=item.label, completion=outcome))
+            elif isinstance(outcome, Failure):
+                cell.errors.append(ErrorRow(**asked, failure=outcome))
+        cell.responses = study.scorer.scored(responses, draw.items)
+
+
+def _order(helpers: Mapping[str, Helper], assignment: Assignment) -> list[RationaleJob]:
+    """Queue an assignment's examples with its own helper, and with any that must solve what all conditions show."""
+    if assignment.demos is not None:
+        return []
+    asked = [helper for name, helper in helpers.items() if helper.solves or name == assignment.variant.name]
+    return [helper.context.writer.job(helper.brief, example) for helper in asked for example in assignment.examples]
+
+
+def _without(design: Design, assignment: Assignment, unusable: set[str]) -> Assignment:
+    shows_any = any(example.key in unusable for example in assignment.examples)
+    return design.redrawn(assignment, unusable) if shows_any else assignment
+
+
+def _displaces_target(study: Study) -> bool:
+    """Whether writing the queued rationales would take a target out of memory."""
+    helpers = {job.brief.key: job.brief.helper for job in study.demonstrator.writer.waiting}.values()
+    writing = {backend for backend in map(study.models.backend, helpers) if not backend.remote}
+    answering = {backend for backend in map(study.models.backend, study.targets.values()) if not backend.remote}
+    return bool(writing and answering and writing != answering)
+
+
+def _requests(cells: Sequence[Cell]) -> dict[str, Request]:
+    return {key: request for cell in cells for key, request in zip(cell.keys, cell.requests, strict=True)}

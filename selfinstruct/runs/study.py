@@ -1,52 +1,116 @@
-"""An experiment with its data read. No model is involved yet."""
+"""The context that every stage of a run is given: the experiment, its data, its models and its scorer."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypedDict
+from urllib.parse import urlsplit
 
-from selfinstruct.core.errors import InputError, listed, log
+from selfinstruct.analysis.scoring import Scorer
+from selfinstruct.core.errors import InputError, listed, log, suggest
 from selfinstruct.core.files import cache_folder, data_folder
-from selfinstruct.corpus.load import Corpus, fingerprint, load_corpus
+from selfinstruct.corpus.load import fingerprint, load_corpus
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import RationaleColumn
-from selfinstruct.experiment.grid import Variant
-from selfinstruct.experiment.lineup import targets_of
-from selfinstruct.experiment.load import Loaded
+from selfinstruct.experiment.lineup import all_models, targets_of
+from selfinstruct.experiment.load import ExperimentSource, Loaded, load, parse_overrides
 from selfinstruct.experiment.model import Model
-from selfinstruct.experiment.schema import Experiment
+from selfinstruct.models import is_remote
+from selfinstruct.models.backend import Permissions
+from selfinstruct.models.completer import Completer
+from selfinstruct.models.workers import Cluster
+from selfinstruct.prompting.demonstrator import Demonstrator
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.wording import Wordings
-from selfinstruct.runs.options import Options
-from selfinstruct.tasks.base import Task
 
 MAX_REQUESTS = 5_000_000
 MAX_SLICES = 100
 
 
-@dataclass(frozen=True)
+class Options(TypedDict, total=False):
+    """What every function that takes an experiment accepts. Each is the flag of the same name."""
+
+    target: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
+    helper: str | Mapping[str, Any] | None
+    limit: int | None
+    data_dir: str | Path | None
+    cache_dir: str | Path | None
+    set: Mapping[str, Any] | Sequence[str] | None
+    allow_host: str | Sequence[str] | None
+    trust_remote_code: bool
+    workers: int | None
+    ray_address: str | None
+
+
 class Study:
-    loaded: Loaded
-    corpus: Corpus
-    pool: Pool
-    wordings: Wordings
+    """Building one reads the data, and calls no model. Leaving its `with` block frees the models."""
 
-    @property
-    def experiment(self) -> Experiment:
-        return self.loaded.experiment
+    def __init__(self, file: Loaded, options: Options) -> None:
+        self.file = file
+        self.options = options
+        self.experiment = file.experiment
+        self.variants = file.grid.variants
+        cache_dir = cache_folder(options.get("cache_dir"))
+        sources = DataSources(data_folder(options.get("data_dir")), cache_dir, file.locate, file.frames)
+        self.corpus = load_corpus(self.experiment.task, self.experiment.data, sources, self._rationale_columns())
+        self.task = self.corpus.task
+        self.pool = Pool(self.corpus.pool, self.task.labels)
+        self.templates = Wordings(self.task, file.locate)
+        samples = {variant.name: variant.condition.samples for variant in self.variants}
+        calibrated = {variant.name for variant in self.variants if variant.condition.decide == "calibrated"}
+        self.scorer = Scorer(self.task, self.experiment.scoring, samples, calibrated)
+        self._check()
+        self.warnings = self._warnings()
+        for warning in self.warnings:
+            log.warning("%s", warning)
 
-    @property
-    def variants(self) -> list[Variant]:
-        return self.loaded.grid.variants
+    def __enter__(self) -> Self:
+        self.models = open_models(self.file, self.options)
+        return self
 
-    @property
-    def task(self) -> Task:
-        return self.corpus.task
+    def __exit__(self, *_: object) -> None:
+        self.models.close()
 
     @cached_property
     def targets(self) -> dict[str, Model]:
-        return targets_of(self.loaded)
+        return targets_of(self.file)
 
     @cached_property
-    def warnings(self) -> list[str]:
+    def demonstrator(self) -> Demonstrator:
+        return Demonstrator(self.file, self.templates, self.variants)
+
+    @cached_property
+    def pool_fingerprint(self) -> str:
+        return fingerprint(self.corpus.pool)
+
+    def _rationale_columns(self) -> set[str]:
+        """The pool's further columns that conditions take their rationales from."""
+        sources = [variant.condition.rationale for variant in self.variants]
+        named = [source for source in sources if isinstance(source, RationaleColumn)]
+        return {source.column for source in named if source.column and not source.file}
+
+    def _check(self) -> None:
+        """Refuse a template that cannot show the data, and a run of absurd size."""
+        for variant in self.variants:
+            with self.file.errors_at(variant):
+                self.templates.of(variant.condition).render("item", self.corpus.items[0])
+        experiment = self.experiment
+        samples = sum(variant.condition.samples for variant in self.variants)
+        requests = max(1, len(experiment.target)) * samples * len(experiment.seeds) * len(self.corpus.items)
+        if requests > MAX_REQUESTS:
+            raise InputError(
+                f"{self.file.origin}: targets × conditions × samples × seeds × items come to {requests:,} requests, "
+                f"and the limit is {MAX_REQUESTS:,}. Lower one of them, such as with --limit."
+            )
+        for column in experiment.data.slices:
+            values = len({(item.columns or {})[column] for item in self.corpus.test})
+            if values > MAX_SLICES:
+                raise InputError(
+                    f"{self.file.origin}: data.slices: {column!r} has {values:,} values, and the limit is {MAX_SLICES}."
+                )
+
+    def _warnings(self) -> list[str]:
         """What a reader of its results should know about the experiment itself."""
         classes = len(self.task.labels)
         drawn = [variant for variant in self.variants if variant.condition.choose == "random"]
@@ -58,49 +122,52 @@ class Study:
             "answered. Use more `examples`, or `choose: similar`."
         ]
 
-    @cached_property
-    def pool_fingerprint(self) -> str:
-        return fingerprint(self.corpus.pool)
+
+def load_with(source: ExperimentSource, options: Options) -> Loaded:
+    """The experiment, with the user's overrides."""
+    refuse_unknown(options, Options.__optional_keys__)
+    flags = {"target": options.get("target"), "helper": options.get("helper"), "data.limit": options.get("limit")}
+    overrides = {key: value for key, value in flags.items() if value is not None}
+    return load(source, overrides | assigned(options.get("set")))
 
 
-def open_study(loaded: Loaded, options: Options) -> Study:
-    """Read the data, and refuse a template that cannot show it."""
-    cache_dir = cache_folder(options.get("cache_dir"))
-    sources = DataSources(data_folder(options.get("data_dir")), cache_dir, loaded.locate, loaded.frames)
-    corpus = load_corpus(loaded.experiment.task, loaded.experiment.data, sources, _pool_columns(loaded))
-    wordings = Wordings(corpus.task, loaded.locate)
-    for variant in loaded.grid.variants:
-        with loaded.errors_at(variant):
-            wordings.of(variant.condition).render("item", corpus.items[0])
-    _check_size(loaded, corpus)
-    study = Study(loaded, corpus, Pool(corpus.pool, corpus.task.labels), wordings)
-    for warning in study.warnings:
-        log.warning("%s", warning)
-    return study
+def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> None:
+    unknown = sorted(name for name in options if name not in known)
+    if unknown:
+        raise TypeError(f"unknown argument {unknown[0]!r}. {suggest(unknown[0], sorted(known))}")
 
 
-def _check_size(loaded: Loaded, corpus: Corpus) -> None:
-    experiment = loaded.experiment
-    samples = sum(variant.condition.samples for variant in loaded.grid.variants)
-    requests = max(1, len(experiment.target)) * samples * len(experiment.seeds) * len(corpus.items)
-    if requests > MAX_REQUESTS:
-        raise InputError(
-            f"{loaded.origin}: targets × conditions × samples × seeds × items come to {requests:,} requests, "
-            f"and the limit is {MAX_REQUESTS:,}. Lower one of them, such as with --limit."
-        )
-    for column in experiment.data.slices:
-        values = {(item.columns or {})[column] for item in corpus.test}
-        if len(values) > MAX_SLICES:
-            raise InputError(
-                f"{loaded.origin}: data.slices: {column!r} has {len(values):,} values, and the limit is {MAX_SLICES}."
-            )
+def assigned(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
+    """The values that `set` gives, by their keys' paths."""
+    return dict(given) if isinstance(given, Mapping) else parse_overrides(_strings(given))
 
 
-def _pool_columns(loaded: Loaded) -> set[str]:
-    """The pool's further columns that conditions take their rationales from."""
-    columns = set()
-    for variant in loaded.grid.variants:
-        source = variant.condition.rationale
-        if isinstance(source, RationaleColumn) and source.column and not source.file:
-            columns.add(source.column)
-    return columns
+def open_models(file: Loaded, options: Options) -> Completer:
+    """The way to the experiment's models, within what the user allows."""
+    permissions = Permissions(_allowed_hosts(file, options), options.get("trust_remote_code", False))
+    budget = file.experiment.budget
+    unpriced = [model for model in all_models(file) if is_remote(model) and not model.price]
+    if budget.money and unpriced:
+        raise InputError(f"{file.origin}: budget.money needs a `price` for {unpriced[0].title}.")
+    return Completer(cache_folder(options.get("cache_dir")), permissions, budget, _cluster(options))
+
+
+def _allowed_hosts(file: Loaded, options: Options) -> frozenset[str]:
+    allowed = _strings(options.get("allow_host")) + os.environ.get("SELFINSTRUCT_ALLOW_HOSTS", "").split(",")
+    # A URL that the user typed is their own choice.
+    typed = {text.rstrip("/") for text in file.typed_by_user}
+    allowed += [model.base_url for model in all_models(file) if model.base_url and model.base_url in typed]
+    urls = [host if "//" in host else f"//{host.strip()}" for host in allowed]
+    return frozenset(urlsplit(url).hostname or "" for url in urls)
+
+
+def _cluster(options: Options) -> Cluster | None:
+    workers = options.get("workers")
+    address = options.get("ray_address")
+    if workers is not None and workers < 1:
+        raise InputError("--workers: give 1 or more.")
+    return Cluster(workers or 1, address) if workers or address else None
+
+
+def _strings(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())

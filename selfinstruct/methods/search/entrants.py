@@ -1,11 +1,15 @@
 """The prompts that compete: sets of demonstrations × orders × the helper's candidate rationales."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from selfinstruct.core.hashing import shuffle
 from selfinstruct.core.types import Demonstration, Example
 from selfinstruct.experiment.schema import Search
+from selfinstruct.core.errors import RunError
+from selfinstruct.experiment.model import Generation
+from selfinstruct.prompting.sources.writing import Brief
+from selfinstruct.runs.study import Study
 
 # For each demonstration's id, its usable candidates by their numbers.
 Candidates = Mapping[str, Mapping[int, Demonstration]]
@@ -17,6 +21,28 @@ class Entrant:
     order: int
     candidates: tuple[int, ...]
     demos: tuple[Demonstration, ...]
+
+
+def write_candidates(usual: Brief, examples: Sequence[Example], study: Study) -> Candidates:
+    """The usable candidates. The first is the rationale that `run` uses, and the others are sampled."""
+    search = study.experiment.search
+    writer = study.demonstrator.writer
+    generation = usual.helper.generation.overridden_by(Generation(temperature=search.temperature))
+    sampling = usual.helper.model_copy(update={"generation": generation})
+    briefs = [replace(usual, helper=sampling if n else usual.helper, candidate=n) for n in range(search.candidates)]
+    jobs = {example.id: [writer.job(brief, example) for brief in briefs] for example in examples}
+    writer.write(study.models)
+
+    usable: dict[str, dict[int, Demonstration]] = {name: {} for name in jobs}
+    for name, own in jobs.items():
+        for number, job in enumerate(own):
+            if job.request_failed:  # the next try might give another winner
+                raise RunError(f"A candidate for {name} {job.problem}. The same command retries it.")
+            if job.rationale is not None:
+                label = study.task.shown_label(job.example.label)
+                source = f"helper {usual.helper.title}, candidate {number}"
+                usable[name][number] = Demonstration(job.example, label, job.rationale, source)
+    return usable
 
 
 def entrants(sets: Sequence[Sequence[Example]], candidates: Candidates, search: Search) -> list[Entrant]:

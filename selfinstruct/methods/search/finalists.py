@@ -12,16 +12,16 @@ _UNSEARCHABLE = ("corrupt", "compress", "samples", "choose", "helper_sees", "dec
 _HELPER_KEYS = ("rationale", "helper", "helper_sees", "detail", "max_words")
 
 
-def with_finalists(loaded: Loaded) -> Loaded:
+def with_finalists(file: Loaded) -> Loaded:
     """The experiment with its conditions replaced. `searched` is the last."""
-    if len(loaded.experiment.target) > 1:
-        raise InputError(f"{loaded.origin}: a search fits a prompt to one target. Choose one with --target.")
-    name = _searched_name(loaded)
-    own = {variant.name: _settings(variant.condition) for variant in loaded.grid.variants}
+    if len(file.experiment.target) > 1:
+        raise InputError(f"{file.origin}: a search fits a prompt to one target. Choose one with --target.")
+    name = _searched_name(file)
+    own = {variant.name: _settings(variant.condition) for variant in file.grid.variants}
     bare = {key: value for key, value in own[name].items() if key not in _HELPER_KEYS}
     conditions = {"no-rationale": bare, "unsearched": own[name], "searched": own[name]}
     contrasts = [("searched", "no-rationale")]
-    baseline = loaded.grid.baselines.get(name)
+    baseline = file.grid.baselines.get(name)
     if baseline and _essence(own[baseline]) not in map(_essence, conditions.values()):
         title = f"{baseline} (baseline)" if baseline in conditions else baseline
         conditions = {title: own[baseline], **conditions}
@@ -29,7 +29,7 @@ def with_finalists(loaded: Loaded) -> Loaded:
     variants = [Variant(name, name, {}, Condition.model_validate(settings)) for name, settings in conditions.items()]
     grid = Grid(variants, {"searched": "unsearched"}, contrasts)
     changes = {"conditions": conditions, "baseline": "unsearched", "contrasts": contrasts, "published": {}}
-    return replace(loaded, experiment=loaded.experiment.model_copy(update=changes), grid=grid)
+    return replace(file, experiment=file.experiment.model_copy(update=changes), grid=grid)
 
 
 def _settings(condition: Condition) -> Json:
@@ -42,22 +42,22 @@ def _essence(settings: Json) -> tuple[Json, int]:
     return condition.model_dump(exclude={"shots", "optional"}), condition.size
 
 
-def _searched_name(loaded: Loaded) -> str:
-    conditions = {variant.name: variant.condition for variant in loaded.grid.variants}
+def _searched_name(file: Loaded) -> str:
+    conditions = {variant.name: variant.condition for variant in file.grid.variants}
     searchable = [name for name, condition in conditions.items() if not _obstacle(condition)]
-    name = loaded.experiment.search.condition or next(iter(searchable), None)
+    name = file.experiment.search.condition or next(iter(searchable), None)
     if not name:
         raise InputError(
-            f"{loaded.origin}: a search needs a condition with `rationale: helper` and at least one demonstration, "
+            f"{file.origin}: a search needs a condition with `rationale: helper` and at least one demonstration, "
             f"and without {', '.join(_UNSEARCHABLE)}."
         )
     if name not in conditions:
         raise InputError(
-            f"{loaded.origin}: search.condition: there is no condition {name!r}. {suggest(name, conditions)}"
+            f"{file.origin}: search.condition: there is no condition {name!r}. {suggest(name, conditions)}"
         )
     obstacle = _obstacle(conditions[name])
     if obstacle:
-        raise InputError(f"{loaded.origin}: search.condition: {name} cannot be searched, as it {obstacle}.")
+        raise InputError(f"{file.origin}: search.condition: {name} cannot be searched, as it {obstacle}.")
     return name
 
 

@@ -48,8 +48,10 @@ class Race:
         return [UNSEARCHED, *challengers[: self.round.entrants - 1]]
 
     def finish_round(self, right: Mapping[int, int]) -> None:
-        ranked = sorted(self.field(), key=lambda entrant: (-right[entrant], entrant))
-        self.standings.append({entrant: right[entrant] for entrant in ranked})
+        """`right` has each entrant's right answers on the round's new items."""
+        before = self.standings[-1] if self.standings else {}
+        totals = {entrant: before.get(entrant, 0) + right[entrant] for entrant in self.field()}
+        self.standings.append(dict(sorted(totals.items(), key=lambda total: (-total[1], total[0]))))
 
 
 def smallest_budget(entrants: int) -> int:

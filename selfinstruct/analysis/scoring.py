@@ -1,0 +1,153 @@
+"""From responses to scores: read each answer, calibrate, hold the votes, and say what is right."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from statistics import fmean
+from typing import Self
+
+from selfinstruct.core.manifest import Manifest, Rule
+from selfinstruct.core.rows import ItemRow
+from selfinstruct.core.types import Completion, Example, Response, Score
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.tasks import TASKS, make_task
+from selfinstruct.tasks.base import Task
+
+ByLabel = Mapping[str, float]
+
+FEWEST_TO_CALIBRATE = 4  # the mean of fewer items says more of them than of their prompt
+
+
+def task_of(manifest: Manifest) -> Task | None:
+    """The run's task, if this program has registered its kind."""
+    spec = TaskSpec.model_validate(manifest.task)
+    return make_task(spec) if spec.kind in TASKS else None
+
+
+class Scorer:
+    """Scores under one headline rule. Without a task, as when it is not registered, stored answers are used."""
+
+    def __init__(
+        self, task: Task | None, rule: Rule, samples: Mapping[str, int] | None = None, calibrated: Collection[str] = ()
+    ) -> None:
+        """`samples` has the size of each condition's vote. In the `calibrated` ones, each prompt loses its bias."""
+        self.task = task
+        self.rule = rule
+        self.samples = samples or {}
+        self.calibrated = calibrated
+        self._read = lru_cache(maxsize=10_000)(task.read_response) if task else None
+
+    @classmethod
+    def of(cls, manifest: Manifest, rule: Rule | None = None) -> Self:
+        samples = {name: condition.samples for name, condition in manifest.conditions.items()}
+        calibrated = {name for name, own in manifest.settings.conditions.items() if own.decide == "calibrated"}
+        return cls(task_of(manifest), rule or manifest.experiment.scoring, samples, calibrated)
+
+    def scored(self, responses: Sequence[Response], items: Iterable[Example | ItemRow]) -> list[Response]:
+        """The responses, in their order, each with its `score` and any `vote`."""
+        options = {item.id: item.options for item in items}
+        biases = self.biases(responses)
+        scored = []
+        for response in responses:
+            score = response.score
+            if self.task:
+                bias = biases.get((*response.place, response.draw))
+                score = self.read(response.completion, options[response.id], bias)
+            scored.append(replace(response, score=self.marked(score, response.label)))
+        return self._with_votes(scored)
+
+    def read(self, completion: Completion, options: tuple[str, ...], bias: ByLabel | None = None) -> Score:
+        """A completion's answer. Where it has labels' probabilities they decide, less its prompt's `bias`."""
+        assert self._read, "a response that was never stored comes with its task"
+        score = self._read(completion.text, options, completion.finish_reason)
+        if not completion.log_probabilities:
+            return replace(score, predicted=self._headline(score))
+        probabilities = _softmax(completion.log_probabilities, bias or {})
+        label = max(probabilities, key=probabilities.__getitem__)  # under both rules, as neither has text to read
+        return Score(label, label, label, score.answer_span, score.run_on_at, probabilities[label], probabilities)
+
+    def marked(self, score: Score, label: str) -> Score:
+        """The score, held against the gold label."""
+        stated = self._is_right(score.predicted_stated, label)
+        last_word = self._is_right(score.predicted_last_word, label)
+        probabilities = (score.probabilities or {}).items()
+        return replace(
+            score,
+            predicted=self._headline(score),
+            correct=stated if self.rule == "stated" else last_word,
+            correct_stated=stated,
+            correct_last_word=last_word,
+            gold_probability=sum(share for answer, share in probabilities if self._is_right(answer, label)),
+        )
+
+    def vote(self, scores: Sequence[Score]) -> Score:
+        """Self-consistency: one answer from an item's samples. Each rule holds its own vote."""
+        stated = self._ballots([score.predicted_stated for score in scores])
+        last_word = self._ballots([score.predicted_last_word for score in scores])
+        ballots = stated if self.rule == "stated" else last_word
+        counts = list(ballots.values())
+        winner = next(iter(ballots), None)
+        return replace(
+            next(score for score in scores if score.predicted == winner),
+            predicted_stated=next(iter(stated), None),
+            predicted_last_word=next(iter(last_word), None),
+            confidence=max(counts, default=0) / len(scores),
+            tied=len(counts) > 1 and counts[0] == counts[1],
+        )
+
+    def biases(self, responses: Iterable[Response]) -> dict[tuple[str, str, int], dict[str, float]]:
+        """How much each calibrated prompt favours each label, by target, condition and draw.
+
+        This is batch calibration (Zhou et al. 2023). Each item is centred first, as items may differ in their options.
+        """
+        centred: dict[tuple[str, str, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for response in responses:
+            if response.condition in self.calibrated:
+                scores = response.completion.log_probabilities or {}
+                centre = fmean(scores.values() or [0])
+                for label, score in scores.items():
+                    centred[*response.place, response.draw][label].append(score - centre)
+        return {
+            prompt: {label: fmean(values) for label, values in own.items() if len(values) >= FEWEST_TO_CALIBRATE}
+            for prompt, own in centred.items()
+        }
+
+    def _with_votes(self, responses: list[Response]) -> list[Response]:
+        """An item has a vote once it has all its samples."""
+        by_item = defaultdict(list)
+        for row, response in enumerate(responses):
+            if response.sample is not None:
+                by_item[response.place, response.seed, response.id].append(row)
+        for rows in by_item.values():
+            samples = sorted((responses[row] for row in rows), key=lambda response: response.sample or 0)
+            if len(samples) == self.samples[samples[0].condition]:
+                vote = self.marked(self.vote([sample.score for sample in samples]), samples[0].label)
+                for row in rows:
+                    responses[row] = replace(responses[row], vote=vote)
+        return responses
+
+    def _ballots(self, answers: Sequence[str | None]) -> dict[str, int]:
+        """Each answer's votes, most first. Equal values count together, and a tie goes to the earliest."""
+        ballots: dict[str, int] = {}
+        for answer in answers:
+            if answer is not None:
+                equals = (other for other in ballots if self.task and self.task.same_answer(other, answer))
+                first = answer if answer in ballots else next(equals, answer)
+                ballots[first] = ballots.get(first, 0) + 1
+        return dict(sorted(ballots.items(), key=lambda ballot: -ballot[1]))
+
+    def _headline(self, score: Score) -> str | None:
+        return score.predicted_stated if self.rule == "stated" else score.predicted_last_word
+
+    def _is_right(self, answer: str | None, label: str) -> bool:
+        return self.task.is_right(answer, label) if self.task else answer == label
+
+
+def _softmax(log_probabilities: ByLabel, bias: ByLabel) -> dict[str, float]:
+    adjusted = {label: score - bias.get(label, 0) for label, score in log_probabilities.items()}
+    highest = max(adjusted.values())
+    weights = {label: math.exp(score - highest) for label, score in adjusted.items()}
+    total = sum(weights.values())
+    return {label: weight / total for label, weight in weights.items()}

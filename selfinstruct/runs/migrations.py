@@ -1,0 +1,73 @@
+"""Lift what an earlier release stored to the current format, as it is read. Nothing else knows an old one.
+
+Release 465c04b also wrote versions 1 and 2, with its own keys, so each step goes by what is missing.
+"""
+
+from selfinstruct.core.rows import Json
+from selfinstruct.experiment.condition import Condition
+from selfinstruct.experiment.model import Generation
+
+FORMAT_VERSION = 4
+
+
+def lifted_manifest(stored: Json) -> Json:
+    if stored["format_version"] == FORMAT_VERSION:
+        return stored
+    manifest = {"warnings": [], "helpers": [], "costs": {}} | stored
+    manifest["format_version"] = FORMAT_VERSION
+    manifest["experiment"] = {"margin": 5} | stored["experiment"]
+    manifest["conditions"] = {name: {"samples": 1, "is_drawn": True} | own for name, own in stored["conditions"].items()}
+    if "responses" not in stored:
+        manifest["responses"] = _responses_written(manifest)
+    if "prompts" not in stored:
+        manifest["prompts"] = _prompt_settings(stored["settings"])
+    design = stored.get("design")
+    # Crossed runs and capped pools were drawn by an algorithm that is gone.
+    manifest["keeps_draws"] = not design or design["pool"] is not None
+    if design:
+        manifest["warnings"] = [*manifest["warnings"], *_blocks_left_out(design)]
+    return manifest
+
+
+def lifted_row(row: Json, seeds: list[int]) -> Json:
+    """A row of demonstrations, responses or errors."""
+    if "draw" not in row:  # each seed was one
+        row["draw"] = seeds.index(row["seed"])
+    if "rationale" in row and "shown_length" not in row:
+        row["shown_length"] = len(row["rationale"] or "")
+    return row
+
+
+def _responses_written(manifest: Json) -> int:
+    """A complete run had one for everything. Of any other, no number is known."""
+    if manifest["status"] != "complete":
+        return 0
+    samples = sum(own["samples"] for name, own in manifest["conditions"].items() if name not in manifest["skipped"])
+    return int(len(manifest["targets"]) * samples * len(manifest["experiment"]["seeds"]) * manifest["data"]["test"]["rows"])
+
+
+def _prompt_settings(settings: Json) -> Json:
+    """Each prompt as far as the run's settings describe it, which is without the user's templates."""
+
+    def prompt(target: Json, stored: Json) -> Json:
+        condition = Condition.model_validate({key: stored[key] for key in ("samples", "temperature") if key in stored})
+        return {
+            "format": target["format"],
+            "demos_as": target["demos_as"],
+            "templates": [],
+            "phrasing": {key: stored[key] for key in ("instruction", "answer", "reminder") if key in stored},
+            "generation": condition.adjusted(Generation(**target["generation"])).model_dump(),
+        }
+
+    conditions = settings["conditions"].items()
+    return {name: {key: prompt(target, own) for key, own in conditions} for name, target in settings["target"].items()}
+
+
+def _blocks_left_out(design: Json) -> list[str]:
+    """A block was left out where the helper failed on one of its demonstrations."""
+    warnings = {}
+    for reached in design["reached"].values():
+        for name, own in reached.items():
+            if lost := own.pop("left_out", 0):
+                warnings[name] = f"{name} lacks {lost} of {lost + own['blocks']} blocks, for want of helper rationales."
+    return list(warnings.values())
