@@ -1,12 +1,9 @@
 """Balanced, nested draws that depend on the pool and a seed alone."""
 
+import heapq
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Collection, Sequence
 
 from selfinstruct.core.errors import InputError, counted
 from selfinstruct.core.hashing import stable_hash
@@ -22,19 +19,8 @@ class _Class:
         self.rows = sorted(rows, key=lambda row: (not row.rationale, row.key))
         self.with_rationale = sum(bool(row.rationale) for row in rows)
 
-    @cached_property
-    def _keys(self) -> NDArray[np.uint64]:
-        return np.array([int(row.key, 16) for row in self.rows], dtype=np.uint64)
-
-    def ranked(self, seed: int, count: int) -> list[Example]:
-        """The first rows when all are ranked by a hash of their text and the seed."""
-        hashes = _mixed(self._keys ^ np.uint64(stable_hash(seed)))
-        first = _smallest(hashes[: self.with_rationale], count)
-        rest = _smallest(hashes[self.with_rationale :], count - len(first)) + self.with_rationale
-        return [self.rows[position] for position in (*first, *rest)]
-
-    def picked(self, seed: int, count: int) -> list[Example]:
-        """The first rows of a Fisher-Yates shuffle, which is carried no further."""
+    def sample(self, seed: int, count: int) -> list[Example]:
+        """The first rows of a Fisher-Yates shuffle. It stops there, so its cost does not grow with the pool."""
         swapped: dict[int, int] = {}
         rows = []
         for rank in range(count):
@@ -43,9 +29,6 @@ class _Class:
             rows.append(self.rows[swapped.get(position, position)])
             swapped[position] = swapped.get(rank, rank)
         return rows
-
-
-_Take = Callable[[_Class, int, int], list[Example]]
 
 
 class Pool:
@@ -65,26 +48,30 @@ class Pool:
         self._classes = {label: _Class(label, by_label[label]) for label in self.labels or ("",)}
 
     def draw(self, condition: Condition, seed: int, without: Collection[str] = ()) -> list[Example]:
-        """A crossed run's draw. It hashes the whole pool, and hardly changes when rows are added."""
-        return self._deal(condition, seed, _Class.ranked, without)
-
-    def sample(self, condition: Condition, seed: int, without: Collection[str] = ()) -> list[Example]:
-        """A block's draw, whose cost follows its own size and not the pool's."""
-        return self._deal(condition, seed, _Class.picked, without)
-
-    def capped(self, size: int) -> "Pool":
-        """A pool of this many of the rows, spread over the classes."""
-        return Pool(self.draw(Condition(examples=min(size, len(self.examples))), seed=0), self.labels)
-
-    def _deal(self, condition: Condition, seed: int, take: _Take, without: Collection[str]) -> list[Example]:
-        """Rows with a key in `without` give way to the next of their class, while it has others."""
+        """A condition's demonstrations. A row with a key in `without` gives way while its class has others."""
         labels = self._label_order(condition, seed)
         rows = {}
         for label, count in Counter(labels).items():
             own = self._classes[label]
-            taken = take(own, seed, min(len(own.rows), count + len(without)))
+            taken = own.sample(seed, min(len(own.rows), count + len(without)))
             rows[label] = iter(sorted(taken, key=lambda row: row.key in without))
         return [next(rows[label]) for label in labels]
+
+    def capped(self, size: int) -> "Pool":
+        """A pool of this many of the rows, spread over the classes.
+
+        It keeps the rows with the lowest hashes, so adding rows changes few of them, and cached rationales still serve.
+        """
+        labels = self._label_order(Condition(examples=min(size, len(self.examples))), seed=0)
+        salt = stable_hash(0)
+
+        def rank(row: Example) -> tuple[bool, int]:
+            return not row.rationale, _splitmix64(int(row.key, 16) ^ salt)
+
+        kept = []
+        for label, count in Counter(labels).items():
+            kept += heapq.nsmallest(count, self._classes[label].rows, key=rank)
+        return Pool(kept, self.labels)
 
     def _label_order(self, condition: Condition, seed: int) -> list[str]:
         """The class of each demonstration."""
@@ -123,14 +110,7 @@ def _shuffled(labels: Sequence[str], seed: int, shot: int) -> list[str]:
     return sorted(labels, key=lambda label: stable_hash("order", seed, shot, label))
 
 
-def _smallest(values: NDArray[np.uint64], count: int) -> NDArray[np.intp]:
-    """The positions of the smallest values, in their order."""
-    positions = np.argpartition(values, count)[:count] if count < len(values) else np.arange(len(values))
-    return positions[np.argsort(values[positions])]
-
-
-def _mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's finaliser: a hash for half a million rows at once."""
+def _splitmix64(bits: int) -> int:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
+        bits = (bits ^ (bits >> shift)) * factor % 2**64
+    return bits ^ (bits >> 31)

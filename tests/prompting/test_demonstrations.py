@@ -65,6 +65,12 @@ def test_seeds_vary_the_rows_and_order_seed_only_their_order():
     assert len(orders) > 4 and len({frozenset(order) for order in orders}) == 1
 
 
+def test_draws_and_capped_pools_are_those_of_stored_runs_in_blocks():
+    assert [e.id for e in draw([9, 9], 7, shots=2)] == ["text 1 2", "text 0 7", "text 0 3", "text 1 0"]
+    capped = Pool(examples([9, 9]), labels([9, 9])).capped(4)
+    assert {e.id for e in capped.examples} == {"text 0 2", "text 0 8", "text 1 6", "text 1 7"}
+
+
 def test_rare_classes_need_a_total():
     assert Counter(e.label for e in draw([1, 9, 9], 0, examples=7)) == {"class 0": 1, "class 1": 3, "class 2": 3}
     with pytest.raises(InputError, match=r"'class 0' has 1 row.*examples: N"):

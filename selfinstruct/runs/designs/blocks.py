@@ -36,7 +36,7 @@ class Blocks(DrawnDesign):
 
     def draw_examples(self, condition: Condition, draw: Draw, without: Collection[str]) -> list[Example]:
         try:
-            return self.pool.sample(condition, draw.demo_seed, without)
+            return self.pool.draw(condition, draw.demo_seed, without)
         except InputError as error:
             if self.spec.pool:
                 raise InputError(f"{error} `design.pool` caps the pool at {self.spec.pool:,} rows.") from error
