@@ -5,28 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from selfinstruct.experiment.load import Loaded
-from selfinstruct.experiment.yaml_file import Unquoted
+from selfinstruct.experiment.yaml_file import dump
 
 HEADING = "# Written by selfinstruct with every save of this run. Edit a copy.\n"
 _PATH_KEYS = {"demos", "dev", "test", "source", "file", "template", "prompt"}
-
-
-class _Dumper(yaml.SafeDumper):
-    """What was read without quotes is written without them, so that it keeps its meaning."""
-
-    def unquoted(self, text: Unquoted) -> yaml.Node:
-        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
-        return self.represent_scalar(tag, str(text))
-
-    def anything_else(self, value: object) -> yaml.Node:
-        return self.represent_str(str(value))
-
-
-_Dumper.add_representer(Unquoted, _Dumper.unquoted)
-_Dumper.add_multi_representer(object, _Dumper.anything_else)
 
 
 def rerun_text(loaded: Loaded, folder: Path) -> str:
@@ -34,7 +17,7 @@ def rerun_text(loaded: Loaded, folder: Path) -> str:
     settings = _with_typed_paths_resolved(loaded.settings, loaded)
     settings["paths_from"] = os.path.relpath(loaded.folder, folder.resolve())
     frames = "".join(f"# Name a file in the place of {name}.\n" for name in loaded.frames)
-    return HEADING + frames + yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+    return HEADING + frames + dump(settings)
 
 
 def input_files(loaded: Loaded) -> list[Path]:

@@ -1,4 +1,4 @@
-"""YAML as plain text values, with the line of every key.
+"""Read YAML as plain text values, with the line of every key, and write it so that it reads back the same.
 
 Nothing is typed here, so `no`, `on` and `007` stay text until the schema asks for a number or a truth value.
 """
@@ -104,7 +104,7 @@ class _Builder:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self.refuse(key, "a key must be plain text. Put text with {{ braces }} in quotes.")
-            if key.value == "<<":
+            if key.value == "<<" and not key.style:
                 for parent in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(parent, yaml.MappingNode):
                         raise self.refuse(key, "`<<` takes a mapping, or a list of them.")
@@ -116,3 +116,26 @@ class _Builder:
             self.lines[(*path, key.value)] = key.start_mark.line + 1
             own[key.value] = self.build(value, (*path, key.value), depth)
         return inherited | own
+
+
+def dump(value: Any) -> str:
+    """A YAML document in which text stays text, for `parse` and for other YAML readers."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+
+
+class _Dumper(yaml.SafeDumper):
+    def text(self, value: object) -> yaml.Node:
+        """PyYAML quotes `no` and `010` by itself, but not `1e3`, and it can lose an unusual line break."""
+        text = str(value)
+        needs_quotes = typed(Unquoted(text)) != text or not text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if needs_quotes else None)
+
+    def unquoted(self, text: Unquoted) -> yaml.Node:
+        """What was read without quotes is written without them, so that it keeps its meaning."""
+        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        return self.represent_scalar(tag, str(text))
+
+
+_Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_representer(Unquoted, _Dumper.unquoted)
+_Dumper.add_multi_representer(object, _Dumper.text)

@@ -4,10 +4,13 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.experiment.load import load, parse_overrides, shipped_experiments
+from selfinstruct.experiment.yaml_file import dump, parse, typed
 from tests.support import ROOT
 
 BASE = "data: {demos: a.csv, test: b.csv}\ntarget: openai:m\n"
@@ -114,3 +117,40 @@ def test_the_published_schema_is_current_and_accepts_the_shipped_experiments():
     jsonschema.validate(grid, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(grid | {"conditions": {"a": {"shot": 1}}}, schema)
+
+
+TRICKY = [
+    "no",
+    "1e3",
+    "010",
+    "1.10",
+    "tRue",
+    "null",
+    "~",
+    "",
+    "<<",
+    " a",
+    "a: b",
+    "# a",
+    "a\n\n b\n",
+    "Proszę",
+    "a\x85b",
+]
+
+
+@pytest.mark.parametrize("text", TRICKY)
+def test_dumped_text_stays_text(text):
+    value = {text: [text, {"a": text}]}
+    assert typed(parse(dump(value), "e.yaml").value) == value
+    assert yaml.safe_load(dump(value)) == value
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(st.text(), st.text() | st.integers() | st.booleans() | st.none() | st.floats(-1e30, 1e30)))
+def test_dumped_values_read_back(value):
+    assert typed(parse(dump(value), "e.yaml").value) == value
+
+
+def test_a_dump_is_readable_and_keeps_what_was_unquoted():
+    text = "name: Proszę\nshots: 2\nrate: 1e3\nstop:\n- no\n- 'no'\n"
+    assert dump(parse(text, "e.yaml").value) == text
