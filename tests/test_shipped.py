@@ -52,11 +52,11 @@ def test_a_retired_model_must_be_named(name, flag):
         selfinstruct.run(name, data_dir=shared("data"))
 
 
-def test_the_quickstart_sample_is_balanced_and_disjoint():
+def test_the_first_look_sample_is_balanced_and_disjoint():
     pool, test = (
-        selfinstruct.data(ROOT / "experiments" / "quickstart" / f"{n}.csv").examples for n in ("pool", "test")
+        selfinstruct.data(ROOT / "experiments" / "first-look" / f"{n}.csv").examples for n in ("pool", "test")
     )
-    assert (set(Counter(pool.label).values()), set(Counter(test.label).values())) == ({4}, {12})
+    assert (set(Counter(pool.label).values()), set(Counter(test.label).values())) == ({4}, {32})
     assert not set(pool.premise) & set(test.premise)
 
 
@@ -100,7 +100,7 @@ def test_a_wheel_holds_the_experiments_prompts_and_page(server):
 import sys; sys.path.insert(0, "site")
 import selfinstruct
 assert "site/selfinstruct" in selfinstruct.__file__
-assert selfinstruct.run("quickstart", target={server.model()}, helper={server.model()}, limit=3).complete
+assert selfinstruct.run("first-look", target={server.model()}, helper={server.model()}, limit=3).complete
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-    assert "Every item" in Path("results/quickstart/report.html").read_text()
+    assert "Every item" in Path("results/first-look/report.html").read_text()
