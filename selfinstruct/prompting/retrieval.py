@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from selfinstruct.core.errors import InputError, first_line
+from selfinstruct.core.errors import InputError, first_line, require_extra
 from selfinstruct.core.types import Example
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.prompting.pool import Pool
@@ -77,6 +77,7 @@ class _Embedder:
     """An encoder's mean over a text's tokens, with the methods of scikit-learn's vectorizers."""
 
     def __init__(self, name: str) -> None:
+        require_extra("local", "Choosing demonstrations by `embeddings`")
         from transformers import AutoModel, AutoTokenizer
 
         try:

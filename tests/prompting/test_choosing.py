@@ -1,4 +1,5 @@
 import re
+import sys
 
 import pytest
 
@@ -55,6 +56,12 @@ def test_an_embedding_model_finds_what_shares_no_word(tickets):
     choose = {"embeddings": "sentence-transformers/all-MiniLM-L6-v2"}
     run = selfinstruct.run(tickets | {"conditions": {"near": {"examples": 3, "choose": choose}}})
     assert set(run.demos.label) == {"rate"}
+
+
+def test_embeddings_name_the_extra_that_they_need(tickets, monkeypatch):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    with pytest.raises(InputError, match=r"`embeddings` needs the `local` extra.*selfinstruct\[local\]"):
+        selfinstruct.plan(tickets | {"conditions": {"near": {"examples": 3, "choose": {"embeddings": "any"}}}})
 
 
 def test_ids_fix_the_demonstrations_in_their_order(tickets):
