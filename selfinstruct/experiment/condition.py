@@ -1,4 +1,4 @@
-"""One condition: its demonstrations, their rationales, and the wording around them."""
+"""One condition: its demonstrations, their rationales, and the prompt around them."""
 
 from collections.abc import Set
 from typing import Annotated, Any, Literal, Self
@@ -14,13 +14,50 @@ from pydantic import (
 )
 
 from selfinstruct.core.errors import suggest
-from selfinstruct.experiment.compression import Compress
+from selfinstruct.core.registry import Registry
 from selfinstruct.experiment.model import Generation, ModelOrName
-from selfinstruct.experiment.registries import ABLATIONS, SOURCES
-from selfinstruct.experiment.section import Section, Text, Texts, refusal
+from selfinstruct.experiment.validation import Section, Text, Texts, refusal
 
 _VOTING_TEMPERATURE = 0.7
 _KEYS_BESIDE_A_PROMPT = {"prompt", "generation", "samples", "temperature", "decide", "baseline"}
+
+# The values of `rationale` and `corrupt`.
+SOURCES = Registry(
+    "selfinstruct.sources",
+    {
+        "none": "selfinstruct.prompting.rationales:NoRationale",
+        "dataset": "selfinstruct.prompting.rationales:Dataset",
+        "helper": "selfinstruct.prompting.rationales:Helper",
+        "dummy": "selfinstruct.prompting.rationales:Dummy",
+    },
+)
+ABLATIONS = Registry(
+    "selfinstruct.ablations",
+    {
+        "none": "selfinstruct.prompting.ablations:unchanged",
+        "random-label": "selfinstruct.prompting.ablations:wrong_labels",
+        "random-rationale": "selfinstruct.prompting.ablations:moved_rationales",
+        "random-rationale-and-label": "selfinstruct.prompting.ablations:shuffled_rationales_and_labels",
+        "scrambled": "selfinstruct.prompting.ablations:scrambled_words",
+        "truncated": "selfinstruct.prompting.ablations:first_half",
+    },
+)
+
+
+class Compress(Section):
+    method: Literal["gist", "soft", "cut"]
+    """cut, a control, keeps the prefix's last tokens."""
+    tokens: Annotated[int, Field(ge=0, le=1024)]
+    borrow: Text | None = None
+    """A control for gist: use the gist of this other condition's prefix."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.tokens and self.method != "cut":
+            raise refusal(f"{self.method} needs at least one token.", "tokens")
+        if self.borrow and self.method != "gist":
+            raise refusal("only a gist can be borrowed.", "borrow")
+        return self
 
 
 class RationaleColumn(Section):

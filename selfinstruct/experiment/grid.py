@@ -12,35 +12,13 @@ from selfinstruct.core.errors import suggest
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import Level
 from selfinstruct.core.text import shortened
-from selfinstruct.experiment.compression import Compress
-from selfinstruct.experiment.condition import Chosen, Condition, RationaleColumn
+from selfinstruct.experiment.condition import Chosen, Compress, Condition, RationaleColumn
 from selfinstruct.experiment.model import Generation, Model
 from selfinstruct.experiment.schema import Experiment
+from selfinstruct.experiment.validation import SettingError
 from selfinstruct.experiment.yaml_file import KeyPath
 
 MAX_CELLS = 10_000
-
-
-class SettingError(Exception):
-    """A fault at a key, whose file and line the loader adds."""
-
-    def __init__(self, path: KeyPath, cause: str) -> None:
-        self.path, self.cause = path, cause
-
-    @classmethod
-    def first_of(cls, error: ValidationError, under: KeyPath = ()) -> "SettingError":
-        fault = error.errors()[0]
-        path = (*under, *fault["loc"], *fault.get("ctx", {}).get("keys", ()))
-        cause = fault["msg"]
-        if fault["type"] == "missing":
-            cause = "this key is required."
-        elif fault["type"] in ("model_type", "dict_type"):
-            cause = "this must be a mapping of keys to values."
-        elif fault["type"] == "string_pattern_mismatch":  # not echoed: it may be a pasted key
-            cause = "give the name of an environment variable, not its value."
-        elif fault["type"] != "refused":
-            cause = f"{cause[0].lower()}{cause[1:]}, not {shortened(repr(fault['input']))}."
-        return cls(path, cause)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""From a path, a shipped name or a mapping, with the user's overrides, to a checked experiment."""
+"""Load an experiment from a path, a shipped name or a mapping, with the user's overrides."""
 
 import copy
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,17 +14,22 @@ from selfinstruct.core.decoding import read_text
 from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.files import shipped
 from selfinstruct.experiment import yaml_file
-from selfinstruct.experiment.grid import Grid, SettingError, Variant, expand
+from selfinstruct.experiment.condition import Condition
+from selfinstruct.experiment.grid import Grid, Variant, expand
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Experiment
 from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.experiment.validation import SettingError
 
 ExperimentSource = str | Path | Mapping[str, Any]
 
+HEADING = "# Written by selfinstruct with every save of this run. Edit a copy.\n"
+_PATH_KEYS = {"demos", "dev", "test", "source", "file", "template", "prompt"}
+
 
 @dataclass(frozen=True)
-class Loaded:
-    """A checked experiment, with where it came from."""
+class ExperimentFile:
+    """A validated experiment with its origin, against which its paths and models are resolved."""
 
     experiment: Experiment
     grid: Grid
@@ -50,6 +56,67 @@ class Loaded:
         except InputError as error:
             raise InputError(f"{self.origin}: condition {variant.name}: {error}") from error
 
+    def targets(self) -> dict[str, Model]:
+        """The targets, by their names in tables."""
+        if not self.experiment.target:
+            raise InputError(f"{self.origin}: {_no_model_named('target')}")
+        named: dict[str, Model] = {}
+        for position, model in enumerate(self.experiment.target, start=1):
+            name = f"{model.title} #{position}" if model.title in named else model.title
+            named[name] = self._resolved(model)
+        return named
+
+    def helper(self, condition: Condition) -> Model:
+        model = condition.helper or self.experiment.helper
+        if not model:
+            raise InputError(_no_model_named("helper"))
+        return self._resolved(model)
+
+    def models(self) -> list[Model]:
+        """Every target and helper that it names."""
+        helpers = [self.experiment.helper, *(variant.condition.helper for variant in self.grid.variants)]
+        return [*self.experiment.target, *filter(None, helpers)]
+
+    def input_files(self) -> list[Path]:
+        """Every file that it names."""
+        return [self.locate(text) for key, text in _strings(self.settings) if self._names_file(key, text)]
+
+    def rerun_text(self, run_folder: Path) -> str:
+        """The experiment.yaml of a run folder. Paths stay as written, and `paths_from` says where they start."""
+        settings = self._with_typed_paths_resolved(self.settings)
+        settings["paths_from"] = os.path.relpath(self.folder, run_folder.resolve())
+        frames = "".join(f"# Name a file in the place of {name}.\n" for name in self.frames)
+        return HEADING + frames + yaml_file.dump(settings)
+
+    def _resolved(self, model: Model) -> Model:
+        """A local model's folder, like any path in the file, is relative to the file."""
+        folder = self.locate(model.model)
+        if model.backend not in ("auto", "transformers", "vllm") or not (folder / "config.json").exists():
+            return model
+        return model.model_copy(update={"model": str(folder.resolve()), "name": model.title})
+
+    def _names_file(self, key: str, value: Any) -> bool:
+        # A template may be its own text, which as a path is too long for Path.is_file.
+        return key in _PATH_KEYS and isinstance(value, str) and os.path.isfile(self.locate(value))  # noqa: PTH113
+
+    def _with_typed_paths_resolved(self, value: Any, key: str = "") -> Any:
+        """A copy in which a path that the user typed is absolute, if it starts elsewhere than the file's own."""
+        if isinstance(value, dict):
+            return {name: self._with_typed_paths_resolved(inner, name) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [self._with_typed_paths_resolved(inner, key) for inner in value]
+        if self._names_file(key, value):
+            found = self.locate(value).resolve()
+            return value if found == (self.folder / value).resolve() else str(found)
+        return value
+
+
+def _no_model_named(role: str) -> str:
+    return (
+        f"no {role} model is named. Pass --{role} openai:MODEL for an API model (with OPENAI_API_KEY set), "
+        f"--{role} auto:OWNER/NAME for a local one, or set `{role}:` in the file."
+    )
+
 
 def shipped_experiments() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("experiments").glob("*.yaml"))}
@@ -65,7 +132,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
-def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -> Loaded:
+def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -> ExperimentFile:
     overrides = overrides or {}
     if isinstance(source, Mapping):
         path = Path("experiment")
@@ -90,9 +157,20 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
     except SettingError as error:
         raise InputError(f"{_place(error.path, origin, document, overrides)}: {error.cause}") from error
     from_caller = [*overrides.values(), *([source] if isinstance(source, Mapping) else [])]
-    typed_by_user = frozenset(_texts(_plain(from_caller)))
+    typed_by_user = frozenset(text for _, text in _strings(_plain(from_caller)))
     folder = path.parent / Path(experiment.paths_from or ".").expanduser()
-    return Loaded(experiment, grid, settings, origin, folder.resolve(), typed_by_user, frames)
+    return ExperimentFile(experiment, grid, settings, origin, folder.resolve(), typed_by_user, frames)
+
+
+def task_spec(task: str | Path | Mapping[str, Any]) -> TaskSpec:
+    """A task by its name, its mapping, or the experiment file that describes it."""
+    if not isinstance(task, Mapping) and (Path(task).is_file() or Path(task).suffix):
+        return load(task).experiment.task
+    try:
+        return TaskSpec.model_validate(_plain(task))
+    except ValidationError as error:
+        fault = SettingError.first_of(error, ("task",))
+        raise InputError(f"{'.'.join(map(str, fault.path))}: {fault.cause}") from error
 
 
 def _find(source: str) -> Path:
@@ -114,12 +192,16 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def _texts(value: Any) -> list[str]:
+def _strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Every string in nested settings, with the key that it stands under."""
     if isinstance(value, dict):
-        return _texts(list(value.values()))
-    if isinstance(value, list):
-        return [text for item in value for text in _texts(item)]
-    return [value] if isinstance(value, str) else []
+        for name, inner in value.items():
+            yield from _strings(inner, name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _strings(inner, key)
+    elif isinstance(value, str):
+        yield key, value
 
 
 def _assign(node: Any, key: str, value: Any, above: str = "") -> None:
@@ -170,12 +252,4 @@ def _place(path: yaml_file.KeyPath, origin: str, document: yaml_file.ParsedYaml,
     return f"{origin}, line {line}: {key}" if line else f"{origin}: {key}"
 
 
-def task_spec(task: str | Path | Mapping[str, Any]) -> TaskSpec:
-    """A task by its name, its mapping, or the experiment file that describes it."""
-    if not isinstance(task, Mapping) and (Path(task).is_file() or Path(task).suffix):
-        return load(task).experiment.task
-    try:
-        return TaskSpec.model_validate(_plain(task))
-    except ValidationError as error:
-        fault = SettingError.first_of(error, ("task",))
-        raise InputError(f"{'.'.join(map(str, fault.path))}: {fault.cause}") from error
+from selfinstruct.experiment.load import ExperimentFile as Loaded  # MOVED  # noqa

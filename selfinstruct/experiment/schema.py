@@ -1,17 +1,43 @@
 """The experiment file, key by key. `docs/experiment.md` is its manual."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from selfinstruct.core.errors import suggest
 from selfinstruct.core.manifest import Rule
-from selfinstruct.experiment.compression import Training
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
-from selfinstruct.experiment.design import BlockSpec, DesignName
 from selfinstruct.experiment.model import Generation, ModelOrName
-from selfinstruct.experiment.section import Section, Text, as_list, refusal
 from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.experiment.validation import Section, Text, as_list, refusal
+
+DesignName = Literal["blocks", "crossed"]
+
+
+class BlockSpec(Section):
+    block: PositiveInt = 8
+    """About how many test items share one draw of demonstrations."""
+    until: Literal["end", "settled"] = "end"
+    """settled stops each condition once all of its comparisons have a verdict."""
+    pause_after: PositiveInt | None = None
+    """With `until: settled`, pause at the last look within this many items. Raise it later to go on."""
+    pool: PositiveInt | None = None
+    """Draw only from this many rows of the pool, so that fewer rationales are needed."""
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if value not in ("blocks", "crossed"):
+            raise refusal(f"unknown design {value!r}. {suggest(value, ['blocks', 'crossed'])}")
+        return {} if value == "blocks" else None
+
+    @model_validator(mode="after")
+    def _pauses_at_a_look(self) -> Self:
+        if self.pause_after and self.until != "settled":
+            raise refusal("only a run with `until: settled` can pause.", "pause_after")
+        return self
 
 
 class Published(Section):
@@ -29,6 +55,26 @@ class Budget(Section):
     tokens: PositiveInt | None = None
     money: PositiveFloat | None = None
     """In the currency of the models' prices."""
+
+
+class Schedule(Section):
+    steps: PositiveInt | None = None
+    lessons: PositiveInt | None = None
+    """Sets of four items. For gist, each has a prefix of its own."""
+    rate: PositiveFloat = 1.0
+    """A factor on the learning rates."""
+
+
+class GistSchedule(Schedule):
+    examples: Annotated[list[PositiveInt], BeforeValidator(as_list, json_schema_input_type=int | list[int])] | None = (
+        None
+    )
+    """How many demonstrations the training prefixes have. By default, one for each class."""
+
+
+class Training(Section):
+    gist: GistSchedule = GistSchedule()
+    soft: Schedule = Schedule()
 
 
 class Search(Section):

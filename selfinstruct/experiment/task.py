@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from selfinstruct.experiment.section import Section, Text, Texts, refusal
+from selfinstruct.experiment.validation import Section, Text, Texts, refusal
 
 
 def _labels_with_aliases(labels: Any) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.hashing import shuffle, stable_hash
 from selfinstruct.core.types import Demonstration
-from selfinstruct.experiment.registries import ABLATIONS
+from selfinstruct.experiment.condition import ABLATIONS
 from selfinstruct.tasks.base import Task
 
 Ablation = Callable[[list[Demonstration], Task, int], list[Demonstration]]

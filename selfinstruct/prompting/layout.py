@@ -8,7 +8,7 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.core.types import Demonstration, Example, Message, Prefix, Prompt
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.model import Format
-from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.tasks.base import Task
 
 _GAP = "\n\n"
@@ -17,7 +17,7 @@ _MARK = "\ue000"
 
 @dataclass(frozen=True)
 class Phrasing:
-    """A condition's choices of words, within its template."""
+    """The keys of a condition that its template reads."""
 
     instruction: str | None = None
     answer: str | None = None
@@ -32,9 +32,9 @@ class Phrasing:
 
 @dataclass
 class Layout:
-    """A wording in one model's format."""
+    """Renders a template's blocks into one model's format."""
 
-    wording: Wording
+    wording: PromptTemplate
     format: Format
     demos_as: str = "turns"
     _suffixes: dict[tuple[str, str], str] = field(default_factory=dict)

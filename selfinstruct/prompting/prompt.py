@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from os.path import commonprefix
 from typing import Self
 
+from selfinstruct.core.errors import InputError
 from selfinstruct.core.manifest import Decide, PromptSettings
 from selfinstruct.core.types import Compression, Decision, Demonstration, Example, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Generation
-from selfinstruct.prompting.deciding import decision_for
 from selfinstruct.prompting.layout import Layout, Phrasing
-from selfinstruct.prompting.portable import as_template, placeholder_item
-from selfinstruct.prompting.wording import Wording
-from selfinstruct.prompting.written import WrittenPrompt
+from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.prompting.user_prompt import UserPrompt, as_template, placeholder_item
 from selfinstruct.tasks.base import Task
+from selfinstruct.tasks.choice import LETTERS
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class FewShotPrompt:
     demos: Sequence[Demonstration]
     generation: Generation
     seed: int = 0  # for sampling
-    written: WrittenPrompt | None = None  # the user's own, in the place of the wording and demonstrations
+    written: UserPrompt | None = None  # the user's own, in the place of the template and demonstrations
     decide: Decide = "text"
     compression: Compression | None = None
     _samplings: dict[int, Sampling] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -72,7 +73,29 @@ class FewShotPrompt:
 
     @classmethod
     def load(cls, settings: PromptSettings, task: Task, demos: Sequence[Demonstration], seed: int) -> Self:
-        layout = Layout(Wording(task, *settings.templates), settings.format, settings.demos_as)
-        written = None if settings.written is None else WrittenPrompt.of(settings.written)
+        layout = Layout(PromptTemplate(task, *settings.templates), settings.format, settings.demos_as)
+        written = None if settings.written is None else UserPrompt.of(settings.written)
         generation = Generation(**settings.generation)
         return cls(layout, Phrasing(**settings.phrasing), demos, generation, seed, written, settings.decide)
+
+
+def decision_for(template: PromptTemplate, option_count: int) -> Decision:
+    """The labels whose probabilities decide an item's answer, and the text that leads up to them."""
+    task = template.task
+    labels = task.labels or tuple(LETTERS[:option_count])
+    if len(labels) < 2:
+        raise InputError(
+            f"`decide` chooses among fixed labels or options, and this {task.spec.kind} task has none. "
+            "Use `decide: text`."
+        )
+    blank = Example("", dict.fromkeys(task.inputs, ""), "", options=("",) * option_count)
+    responses = [template.render("response", blank, label=label, rationale=None, answer=None) for label in labels]
+    shared = commonprefix(responses)  # noqa: RUF071 (texts, not paths)
+    lead = shared[: len(shared) - len(commonprefix(labels))]  # noqa: RUF071
+    for label, response in zip(labels, responses, strict=True):
+        if not response[len(lead) :].casefold().startswith(label.casefold()):
+            raise InputError(
+                "`decide` needs the template's block 'response' to write each label by its name, after the same "
+                f"words. For {label!r} it writes {response!r}."
+            )
+    return Decision(labels, lead, task.inputs)

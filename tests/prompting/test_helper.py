@@ -2,7 +2,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import Completion, Example
-from selfinstruct.prompting.sources.checks import check
+from selfinstruct.prompting.helper_checks import check
 from tests.server import completion, is_helper, text_of
 from tests.support import cli, saved, task, write_csv
 

@@ -6,7 +6,7 @@ import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.core.types import Sampling
 from selfinstruct.models.stopping import stop_position
-from selfinstruct.prompting.clause import clause
+from selfinstruct.prompting.template import clause
 from tests.support import write_csv
 
 ITEM = "Premise: {{ x }} runs.\nHypothesis: H."

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import selfinstruct
-from selfinstruct.experiment.registries import ABLATIONS, SOURCES
+from selfinstruct.experiment.condition import ABLATIONS, SOURCES
 from tests.server import text_of
 from tests.support import ROOT, cli, read_rows, saved
 

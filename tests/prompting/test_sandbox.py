@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from selfinstruct import Example
-from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.template import PromptTemplate
 from tests.support import task
 
 GREEDY = [
@@ -23,12 +23,13 @@ REFUSE_EACH = """
 import sys
 from selfinstruct import Example, InputError
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.tasks import make_task
 
 for template in sys.argv[1:]:
     try:
-        Wording(make_task(TaskSpec(kind="nli")), template).render("item", Example("", {"premise": "A dog runs."}, ""))
+        compiled = PromptTemplate(make_task(TaskSpec(kind="nli")), template)
+        compiled.render("item", Example("", {"premise": "A dog runs."}, ""))
     except InputError as error:
         print(error)
 """
@@ -58,4 +59,4 @@ def test_a_template_cannot_use_up_time_or_memory():
     ],
 )
 def test_ordinary_templates_are_not_disturbed(template, text):
-    assert Wording(task("nli"), template).render("item", Example("", {"premise": "ab"}, "")) == text
+    assert PromptTemplate(task("nli"), template).render("item", Example("", {"premise": "ab"}, "")) == text

@@ -1,1 +1,0 @@
-"""Where a demonstration's rationale comes from."""

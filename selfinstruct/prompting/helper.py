@@ -1,0 +1,192 @@
+"""Ask each helper once for each demonstration, and again, in other words, where the text is unusable."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from selfinstruct.core.errors import counted, listed, log
+from selfinstruct.core.rows import HelperRow
+from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Completion, Example, Request
+from selfinstruct.experiment.condition import Condition
+from selfinstruct.experiment.load import ExperimentFile
+from selfinstruct.experiment.model import Generation, Model
+from selfinstruct.models.backend import Backend
+from selfinstruct.models.completer import Completer, Exchange
+from selfinstruct.prompting.helper_checks import check, is_solved
+from selfinstruct.prompting.layout import Layout
+from selfinstruct.prompting.template import PromptTemplate
+
+_MAX_TOKENS = {"one-sentence": 160, "detailed": 400}
+_RETRY_TEMPERATURE = 0.7
+_SAMPLING_SEED = 0  # a demonstration has one rationale, whichever seed drew it
+
+
+@dataclass(frozen=True)
+class HelperSpec:
+    """Which helper is asked, and for what kind of rationale."""
+
+    helper: Model
+    template: PromptTemplate
+    detail: str
+    max_words: int | None
+    solves: bool = False  # it is not told the label
+    candidate: int | None = None  # a search asks for further rationales, each a sample of its own
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        return self.helper.model_dump_json(), self.template, self.detail, self.max_words, self.solves, self.candidate
+
+
+def helper_spec(loaded: ExperimentFile, template: PromptTemplate, condition: Condition) -> HelperSpec:
+    return HelperSpec(loaded.helper(condition), template, condition.detail, condition.max_words, condition.solves)
+
+
+@dataclass(eq=False)
+class RationaleJob:
+    """One rationale for a helper to write. In the end it has its `rationale`, or a `problem`."""
+
+    brief: HelperSpec
+    example: Example
+    rationale: str | None = None
+    fault: str | None = None  # what the checks found in the last attempt
+    problem: str | None = None
+    last_request: Request | None = None
+    attempts: list[HelperRow] = field(default_factory=list)
+
+    @property
+    def request_failed(self) -> bool:
+        """Whether it lacks a rationale for want of a response, so that the next run may get one."""
+        return bool(self.problem) and not self.fault
+
+    def request(self, models: Completer) -> Request:
+        brief = self.brief
+        layout = Layout(brief.template, models.backend(brief.helper).format())
+        generation = Generation(max_tokens=_MAX_TOKENS["detailed" if brief.solves else brief.detail])
+        generation = generation.overridden_by(brief.helper.generation)
+        sample = brief.candidate or 0
+        if brief.solves:  # a retry must give no hint, so it samples in place of rewording
+            text = brief.template.render("solver", self.example, instruction=None, max_words=brief.max_words)
+            sample = len(self.attempts)
+            if sample and not generation.temperature:
+                generation = generation.overridden_by(Generation(temperature=_RETRY_TEMPERATURE))
+        else:
+            text = brief.template.render(
+                "helper",
+                self.example,
+                label=brief.template.task.shown_label(self.example.label),
+                detail=brief.detail,
+                max_words=brief.max_words,
+                attempt=len(self.attempts) + 1,
+                fault=self.fault,
+            )
+        sampling = generation.sampling(_SAMPLING_SEED, layout.default_stop(self.example), sample)
+        return Request(layout.question(text), sampling)
+
+
+class RationaleWriter:
+    """Collects the rationales that are wanted, and has each helper write its share together."""
+
+    def __init__(self, attempts: int, checked: bool) -> None:
+        self.attempts = attempts
+        self.checked = checked
+        self._jobs: dict[tuple[object, ...], RationaleJob] = {}
+
+    @property
+    def jobs(self) -> list[RationaleJob]:
+        return list(self._jobs.values())
+
+    @property
+    def waiting(self) -> list[RationaleJob]:
+        return [job for job in self.jobs if job.rationale is None and not job.problem]
+
+    @property
+    def failed(self) -> list[RationaleJob]:
+        return [job for job in self.jobs if job.problem]
+
+    @property
+    def unsolved(self) -> set[str]:
+        """The keys of the examples that a helper was to solve, and did not."""
+        return {job.example.key for job in self.failed if job.brief.solves and not job.request_failed}
+
+    def job(self, brief: HelperSpec, example: Example) -> RationaleJob:
+        """The job for this rationale, which is queued if it is new."""
+        key = brief.key, example.id
+        if key not in self._jobs:
+            self._jobs[key] = RationaleJob(brief, example)
+        return self._jobs[key]
+
+    def write(self, models: Completer, cached_only: bool = False) -> None:
+        """Settle every waiting job."""
+        waiting = self.waiting
+        by_backend: dict[Backend, list[RationaleJob]] = defaultdict(list)
+        for job in waiting:
+            by_backend[models.backend(job.brief.helper)].append(job)
+        for jobs in by_backend.values():
+            self._write_with_one_helper(jobs, models, cached_only)
+        flawed = [job for job in waiting if job.fault and job.rationale is not None]
+        if flawed:
+            faults = listed(dict.fromkeys(job.fault for job in flawed))
+            log.warning("Accepted %s that failed a check (%s).", counted(len(flawed), "helper rationale"), faults)
+
+    def failures(self) -> str:
+        """The end of a sentence that names the rationales which were not written, with what to do."""
+        failed = self.failed
+        cases = "; ".join(f"that of {job.example.id} {job.problem}" for job in failed[:3])
+        text = f"{counted(len(failed), 'helper rationale')}: {cases}."
+        if self.unsolved:
+            text += " The helper solved too few of the pool. Use a stronger --helper, or raise helper_attempts."
+        elif any(job.fault for job in failed):
+            text += (
+                f" The helper had {counted(self.attempts, 'attempt')} at each. Use a stronger --helper, raise "
+                "helper_attempts, or accept its rationales as they are with --set helper_checks=false."
+            )
+        return text
+
+    def rows(self) -> list[HelperRow]:
+        """Every attempt, once."""
+        return list({row.key: row for job in self.jobs for row in job.attempts}.values())
+
+    def _write_with_one_helper(self, jobs: list[RationaleJob], models: Completer, cached_only: bool) -> None:
+        helper = jobs[0].brief.helper
+        for _ in range(self.attempts):
+            requests = [job.request(models) for job in jobs]
+            if cached_only:
+                exchanges = models.look_up(helper, requests)
+            else:
+                places = [f"the rationale of {job.example.id}" for job in jobs]
+                exchanges = models.answer(helper, requests, places, "helper")
+            for job, exchange in zip(jobs, exchanges, strict=True):
+                self._take(job, exchange)
+            jobs = [job for job in jobs if job.rationale is None and not job.problem]
+        for job in jobs:
+            job.problem = f"was {job.fault} ({shortened(job.attempts[-1].completion.text, 90)!r})"
+
+    def _take(self, job: RationaleJob, exchange: Exchange) -> None:
+        """Record an attempt, and accept its text if it is usable."""
+        job.last_request = exchange.request
+        outcome = exchange.outcome
+        if not isinstance(outcome, Completion):
+            job.fault = None
+            job.problem = f"failed ({outcome.message})" if outcome else "is not written yet"
+            return
+        brief = job.brief
+        result = check(outcome, job.example, brief.template.task, brief.max_words)
+        job.fault = result.fault
+        is_unsolved = brief.solves and not is_solved(outcome, job.example, brief.template.task)
+        if is_unsolved and result.fault != "cut off":
+            job.fault = "not solved"
+        job.attempts.append(
+            HelperRow(
+                helper=brief.helper.title,
+                id=job.example.id,
+                attempt=len(job.attempts) + 1,
+                prompt=exchange.request.prompt.text,
+                fault=job.fault,
+                completion=outcome,
+                key=exchange.key,
+                candidate=brief.candidate,
+            )
+        )
+        if not (is_unsolved or (self.checked and result.fault)):
+            job.rationale = result.rationale

@@ -1,0 +1,178 @@
+"""Prompts with `str.format` placeholders: read from a user's file, and written by `export`."""
+
+import json
+import re
+import string
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from selfinstruct.core.decoding import read_text
+from selfinstruct.core.errors import InputError, listed
+from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Example, Message, Prefix, Prompt
+from selfinstruct.tasks.choice import LETTERS
+
+_MAX_BYTES = 1_000_000
+_ROLES = ("system", "developer", "user", "assistant")
+_BRACES = "Write a brace that is only text twice, as {{ or }}."
+
+Filled = tuple[Example, str]  # an item, and the text that follows the prefix for it
+
+
+@dataclass(frozen=True)
+class UserPrompt:
+    """A prompt that the user wrote out in full: any earlier `turns`, and then the `last` text."""
+
+    turns: tuple[Message, ...]
+    last: str
+    is_text: bool  # it came as text, which a chat model gets as a single message
+
+    @classmethod
+    def read(cls, path: Path) -> "UserPrompt":
+        """A file that ends in .json holds chat messages, and any other holds text."""
+        text = read_text(path, _MAX_BYTES)
+        try:
+            content = json.loads(text) if path.suffix.lower() == ".json" else text
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}: not valid JSON: {error}.") from error
+        try:
+            return cls.of(content)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
+    @classmethod
+    def of(cls, content: object) -> "UserPrompt":
+        if isinstance(content, str):
+            return cls((), content, is_text=True)
+        if isinstance(content, dict):  # a whole request's body
+            content = content.get("messages")
+        if not (isinstance(content, list) and content):
+            raise InputError('it must be a list of messages, such as [{"role": "user", "content": "..."}].')
+        *turns, last = (_message(number, message) for number, message in enumerate(content, start=1))
+        if last.role != "user":
+            raise InputError(f"its last message is the {last.role}'s, and must be the user's.")
+        return cls(tuple(turns), last.content, is_text=False)
+
+    def content(self) -> str | list[dict[str, str]]:
+        """What `of` takes."""
+        return self.last if self.is_text else self.template(chat=True).messages
+
+    def template(self, chat: bool) -> Prompt:
+        if not (chat or self.is_text):
+            raise InputError(
+                "its prompt is a list of messages, and the target takes raw text. Write it as a text file."
+            )
+        return Prompt(Prefix(chat, self.turns), self.last)
+
+    def filled(self, item: Example, chat: bool) -> Prompt:
+        """The prompt for an item. Its prefix reaches as far as the last message's first placeholder."""
+        self.template(chat)
+        values = placeholder_values(item)
+        turns = [_pieces(turn.content, values) for turn in self.turns]
+        last = _pieces(self.last, values)
+        if all(len(pieces) == 1 for pieces in (*turns, last)):
+            raise InputError(f"its prompt has no placeholder for the item. Use {_names(values)}.")
+        messages = [Message(turn.role, "".join(pieces)) for turn, pieces in zip(self.turns, turns, strict=True)]
+        shared = last[0] if len(last) > 1 else ""
+        return Prompt(Prefix(chat, tuple(messages), shared), "".join(last).removeprefix(shared))
+
+
+def _message(number: int, message: object) -> Message:
+    if not (
+        isinstance(message, dict) and message.keys() == {"role", "content"} and isinstance(message["content"], str)
+    ):
+        raise InputError(f"message {number} must have a `role` and a text as its `content`, and nothing else.")
+    if message["role"] not in _ROLES:
+        raise InputError(f"message {number} has the role {message['role']!r}. Choose from: {listed(_ROLES)}.")
+    return Message(message["role"], message["content"])
+
+
+def _pieces(template: str, values: dict[str, str]) -> list[str]:
+    """A template's fixed text and the values of its placeholders, in turn. Nothing in a placeholder is evaluated."""
+    try:
+        parts = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise InputError(f"its prompt has an unpaired brace. {_BRACES}") from error
+    pieces = [""]
+    for text, name, format, conversion in parts:
+        pieces[-1] += text
+        if name is None:
+            continue
+        if name not in values or format or conversion:
+            raise InputError(
+                f"its prompt has the placeholder {shortened(name, 30)!r}, which is not plainly one of "
+                f"{_names(values)}. A column must be in `task.inputs`. {_BRACES}"
+            )
+        pieces += [values[name], ""]
+    return pieces
+
+
+def _names(values: dict[str, str]) -> str:
+    return listed(f"{{{name}}}" for name in values)
+
+
+def placeholder_item(like: Example) -> Example:
+    """An item whose fields are marks that no template holds."""
+    inputs = {name: f"\ue000{number}\ue001" for number, name in enumerate(like.inputs)}
+    options = tuple(f"\ue002{number}\ue001" for number in range(len(like.options)))
+    return Example("", inputs, "", options=options)
+
+
+def placeholder_values(item: Example) -> dict[str, str]:
+    """An item's text under every name that a placeholder may have."""
+    return {**item.inputs, **_fields(item, options_apart=False), **_fields(item, options_apart=True)}
+
+
+def as_template(prefix: Prefix, patterns: Sequence[Filled], checks: Sequence[Filled]) -> Prompt | None:
+    """The first of the `patterns` that, with its fields blanked, gives the text of all the `checks`."""
+    for options_apart in (False, True):
+        expected = [(_fields(item, options_apart), text) for item, text in checks]
+        templates = dict.fromkeys(_blanked(text, _fields(item, options_apart)) for item, text in patterns)
+        for template in templates:
+            if template and all(_gives(template, fields, text) for fields, text in expected):
+                return Prompt(_escaped_prefix(prefix), template)
+    return None
+
+
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _escaped_prefix(prefix: Prefix) -> Prefix:
+    turns = tuple(Message(turn.role, _escaped(turn.content)) for turn in prefix.turns)
+    return Prefix(prefix.chat, turns, _escaped(prefix.text))
+
+
+def _fields(item: Example, options_apart: bool) -> dict[str, str]:
+    """An item's text under the names of its placeholders."""
+    values = list(item.inputs.items())
+    options = dict(zip(LETTERS, item.options, strict=False))
+    if options_apart:
+        values += [(f"option_{letter}", text) for letter, text in options.items()]
+    elif options:
+        values.append(("options", "\n".join(f"{letter}. {text}" for letter, text in options.items())))
+    fields = {}
+    for column, value in values:
+        name = re.sub(r"^(?=\d)|\W+", "_", column)
+        while name in fields:
+            name += "_"
+        fields[name] = value
+    return fields
+
+
+def _blanked(text: str, fields: Mapping[str, str]) -> str | None:
+    names = {value: name for name, value in fields.items() if value}
+    if not names:
+        return None
+    longest_first = sorted(names, key=len, reverse=True)
+    parts = re.split(f"({'|'.join(map(re.escape, longest_first))})", text)
+    pieces = [f"{{{names[part]}}}" if position % 2 else _escaped(part) for position, part in enumerate(parts)]
+    return "".join(pieces) if len(parts) > 1 else None
+
+
+def _gives(template: str, fields: Mapping[str, str], text: str) -> bool:
+    try:
+        return template.format_map(fields) == text
+    except KeyError:
+        return False
