@@ -1,16 +1,21 @@
-"""Thin commands over the public functions."""
+"""Thin commands over the public functions. Imports are late, so that `--help` is quick."""
 
 import sys
 from importlib import metadata
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import selfinstruct
-from selfinstruct.cli import data, experiments, flags, predict, results, score
-from selfinstruct.cli.output import show
-from selfinstruct.cli.training import gist, judge
+from selfinstruct.cli import data, flags, score
+from selfinstruct.cli.flags import EXPERIMENT, GATE, RAY, TRUST
+from selfinstruct.cli.output import Gate, gated_rows, show, show_run
+from selfinstruct.core.errors import InputError, log, suggest
+
+_TEXT_FORMATS = ("table", "md", "csv", "json", "latex")
+_PLOT_FORMATS = ("png", "svg", "pdf")
 
 app = typer.Typer(
     help="Do rationales in your few-shot examples help, whose are best, and is the difference real?",
@@ -20,17 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("run", help="Run an experiment, or carry it on, and print its table.")(experiments.run)
-app.command("search", help="Find the best prompt on development items, and test it.")(experiments.run)
-app.command()(experiments.plan)
-app.command()(experiments.rationales)
-app.command()(results.report)
-app.command()(results.compare)
-app.command()(results.export)
-app.command()(predict.predict)
-app.command()(score.score)
-app.command()(data.data)
-app.command()(data.init)
+gist = typer.Typer(help="Compress prefixes into a few tokens.", no_args_is_help=True, rich_markup_mode=None)
+judge = typer.Typer(help="Score rationales.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(gist, name="gist")
 app.add_typer(judge, name="judge")
 
@@ -48,6 +44,161 @@ def _before_any_command(
     pass
 
 
+@app.command("search", help="Find the best prompt on development items, and test it.")
+@app.command("run", help="Run an experiment, or carry it on, and print its table.")
+@flags.shared("out", *EXPERIMENT, "overwrite", *TRUST, *RAY, "all_tables", *GATE)
+def run(
+    context: typer.Context,
+    experiment: flags.Experiment,
+    *,
+    all_tables: bool,
+    fail_if: list[str] | None,
+    fail_under: float | None,
+    **options: Any,
+) -> None:
+    gate = Gate(fail_if, fail_under)
+    command = selfinstruct.search if context.info_name == "search" else selfinstruct.run
+    show_run(command(experiment, **options), all_tables, gate)
+
+
+@app.command()
+@flags.shared(*EXPERIMENT, "trust_remote_code", ignored=("out", "overwrite", "allow_host", *RAY, "all_tables", *GATE))
+def plan(
+    experiment: flags.Experiment,
+    prompts: Annotated[bool, Option("--prompts", help="Also print one prompt for each condition.")] = False,
+    format: flags.Format = "table",
+    **options: Any,
+) -> None:
+    """Show what a run would send and cost. Calls no model."""
+    from selfinstruct.reports.formats import without_escape_codes
+
+    result = selfinstruct.plan(experiment, **options)
+    if prompts:
+        for (name, condition), prompt in result.prompts.items():
+            turns = [f"[{message['role']}]\n{message['content']}" for message in prompt.messages]
+            text = "\n".join(turns) if prompt.prefix.chat else prompt.text
+            print(without_escape_codes(f"=== {name}: {condition} ===\n{text}\n"))
+    show(result, format)
+
+
+@app.command()
+@flags.shared(*EXPERIMENT, *TRUST, *RAY, ignored=("out",))
+def rationales(
+    experiment: flags.Experiment,
+    sheet: Annotated[Path | None, Option(metavar="FILE", help="Write a CSV for a person to fill in instead.")] = None,
+    format: flags.Format = "table",
+    **options: Any,
+) -> None:
+    """Run the helper stage alone, or write a sheet for a person."""
+    result = selfinstruct.rationales(experiment, sheet=sheet, **options)
+    show(result, format)
+    if not result.complete:
+        log.error("Error: the helper left some rationales unwritten.")
+        raise typer.Exit(1)
+
+
+@app.command()
+@flags.shared(*GATE)
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="A run folder, or several for one table.")],
+    format: Annotated[
+        str, Option(help="table, md, csv, json or latex to print; html, png, svg or pdf to save.")
+    ] = "table",
+    table: Annotated[str | None, Option(metavar="NAME", help="This table alone, such as accuracy or grid.")] = None,
+    scoring: Annotated[str | None, Option(metavar="RULE", help="The headline rule: stated or last-word.")] = None,
+    out: Annotated[Path | None, Option(metavar="PATH", help="The file to write, or the folder for plots.")] = None,
+    *,
+    fail_if: list[str] | None,
+    fail_under: float | None,
+) -> None:
+    """Score a run's stored responses again, and show the results."""
+    from selfinstruct.core.outputs import save_output
+
+    gate = Gate(fail_if, fail_under)
+    formats = (*_TEXT_FORMATS, "html", *_PLOT_FORMATS)
+    if format not in formats:
+        raise InputError(f"--format {format}: there is no such format. {suggest(format, formats)}")
+    if format not in _TEXT_FORMATS and (table or len(runs) > 1):
+        cause = "--table" if table else "several runs"
+        raise InputError(f"--format {format} cannot go with {cause}. Choose table, md or latex.")
+    rule: Any = scoring  # `report` checks it
+    result: Any = selfinstruct.report(*runs, scoring=rule)
+    if format == "html":
+        log.info("Wrote %s.", result.save_html(out))
+    elif format in _PLOT_FORMATS:
+        for path in result.save_plots(format, out):
+            log.info("Wrote %s.", path)
+    elif out:
+        save_output(out, result.render(format, table))
+    else:
+        sys.stdout.write(result.render(format, table))
+    gate.check(gated_rows(result), result.complete)
+
+
+@app.command()
+@flags.shared("fail_if")
+def compare(
+    first: flags.RunFolder, second: flags.RunFolder, format: flags.Format = "table", *, fail_if: list[str] | None
+) -> None:
+    """Pair two runs' items: the second minus the first."""
+    gate = Gate(fail_if)
+    result = selfinstruct.compare(first, second)
+    show(result, format)
+    if gate.is_set:
+        gate.check(gated_rows(result), all(selfinstruct.report(run).complete for run in (first, second)))
+
+
+@app.command()
+def export(
+    run: flags.RunFolder,
+    condition: Annotated[str | None, Option(metavar="NAME", help="By default a search's winner.")] = None,
+    target: flags.RunTarget = None,
+    seed: Annotated[int | None, Option(help="By default the first.")] = None,
+    draw: Annotated[int | None, Option(metavar="N", help="In blocks. By default the first.")] = None,
+    item: Annotated[str | None, Option(metavar="ID", help="This test item's prompt, in place of a template.")] = None,
+    format: Annotated[str | None, Option(help="json or text. By default the one that was sent.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write it here, and not to standard output.")] = None,
+) -> None:
+    """Write a run's prompt for use elsewhere."""
+    chosen: Any = format  # `export` checks it
+    text = selfinstruct.export(
+        run, condition=condition, target=target, seed=seed, draw=draw, item=item, format=chosen, out=out
+    )
+    if not out:
+        sys.stdout.write(text)
+
+
+@app.command()
+@flags.shared("cache_dir", *TRUST, *RAY)
+def predict(
+    run: flags.RunFolder,
+    file: Annotated[str, Argument(help="A table with the task's inputs. It needs no labels.")],
+    out: Annotated[Path, Option(metavar="FILE", help="It ends in .csv, .tsv, .xlsx, .jsonl or .parquet.")],
+    condition: Annotated[
+        str | None, Option(metavar="NAME", help="By default a search's winner, or else the most accurate.")
+    ] = None,
+    target: flags.RunTarget = None,
+    draw: Annotated[int | None, Option(metavar="N", help="The draw of demonstrations. By default the first.")] = None,
+    set: Annotated[
+        list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of `target` or `budget`. Repeatable.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Label new rows with a run's prompt."""
+    from selfinstruct.api.predict import predict_into
+
+    job = predict_into(run, file, out, condition=condition, target=target, draw=draw, set=set, **options)
+    print(f"Wrote {out}.", *job.outcome(), sep="\n")
+    if job.predictor.gaps.failed:
+        log.error("Error: some requests failed. The same command sends only those again.")
+        raise typer.Exit(1)
+
+
+app.command()(score.score)
+app.command()(data.data)
+app.command()(data.init)
+
+
 @app.command("list")
 def list_experiments(format: flags.Format = "table") -> None:
     """List the shipped experiments and the known data sets."""
@@ -60,3 +211,52 @@ def schema() -> None:
     from selfinstruct.core.files import json_text
 
     sys.stdout.write(json_text(selfinstruct.json_schema()))
+
+
+@gist.command("train")
+@flags.shared(*EXPERIMENT, *TRUST, hidden=("limit",), ignored=("out",))
+def gist_train(experiment: flags.Experiment, **options: Any) -> None:
+    """Train what the experiment's `compress` conditions need, or carry on training it."""
+    show(selfinstruct.gist_train(experiment, **options))
+
+
+@judge.command("train")
+@flags.shared(*EXPERIMENT, "overwrite", *TRUST, *RAY, hidden=("target", "limit"))
+def judge_train(
+    experiment: flags.Experiment,
+    rationale: Annotated[
+        str | None, Option(metavar="SOURCE", help="dataset, helper or a file. By default dataset, if it has any.")
+    ] = None,
+    column: Annotated[str | None, Option(metavar="NAME", help="The file's column of rationales.")] = None,
+    ratings: Annotated[Path | None, Option(metavar="FILE", help="People's verdicts, for `quality` to learn.")] = None,
+    examples: Annotated[int | None, Option(min=1, metavar="N", help="Use at most N of the pool's rationales.")] = None,
+    epochs: Annotated[int | None, Option(min=1, metavar="N", help="By default 1, and more for a small pool.")] = None,
+    encoder: Annotated[str | None, Option(metavar="MODEL", help="The model to fine-tune, if not DistilBERT.")] = None,
+    reader: Annotated[str | None, Option(metavar="MODEL", help="With --ratings: if not SmolLM2-135M.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
+    **options: Any,
+) -> None:
+    """Train a judge on the rationales of the experiment's pool."""
+    result = selfinstruct.judge_train(
+        experiment,
+        rationale=rationale,
+        column=column,
+        ratings=ratings,
+        examples=examples,
+        epochs=epochs,
+        encoder=encoder,
+        reader=reader,
+        out=out,
+        **options,
+    )
+    show(result)
+
+
+@judge.command("score")
+def judge_score(
+    run: flags.RunFolder,
+    judge: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
+    format: flags.Format = "table",
+) -> None:
+    """Add `masked` and `quality` to a run's responses, demonstrations and report."""
+    show(selfinstruct.judge_score(run, judge=judge), format)

@@ -1,7 +1,11 @@
-"""The arguments and flags that several commands share."""
+"""The arguments and flags that several commands share, each declared once."""
 
+import copy
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
@@ -9,31 +13,75 @@ Experiment = Annotated[str, Argument(help="An experiment file, or the name of a 
 RunFolder = Annotated[Path, Argument(help="A run folder.")]
 Format = Annotated[str, Option(help="table, md, csv, json or latex.")]
 Task = Annotated[str | None, Option(help="nli, math, text, or an experiment file that describes the task.")]
-
-Out = Annotated[
-    Path | None, Option(metavar="DIR", help="The run folder. By default results/NAME, or results/NAME-search.")
-]
-Target = Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of the file's target.")]
-Helper = Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of the file's helper.")]
-Limit = Annotated[int | None, Option(metavar="N", min=1, help="Use only N test items.")]
 DataDir = Annotated[Path | None, Option(metavar="DIR", help="Look for DIR/SET/SPLIT.* before downloading.")]
 CacheDir = Annotated[Path | None, Option(metavar="DIR", help="Where responses and downloads are kept.")]
-Set = Annotated[list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of the file. Repeatable.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the folder holds.")]
-AllowHost = Annotated[list[str] | None, Option(metavar="HOST", help="Let the file send data and a key to this host.")]
-TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with a model.")]
-Workers = Annotated[int | None, Option(metavar="N", min=1, help="Run local models on N Ray workers.")]
-RayAddress = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster.")]
-AllTables = Annotated[bool, Option("--all-tables", help="Print every table, as `report` does.")]
-FailIf = Annotated[
-    list[str] | None,
-    Option(metavar="VERDICT", help="Exit 3 if any comparison is better, worse, equivalent or undecided. Repeatable."),
-]
-FailUnder = Annotated[float | None, Option(metavar="PERCENT", help="Exit 3 if any condition's accuracy is lower.")]
+RunTarget = Annotated[str | None, Option(metavar="NAME", help="Where the run has several.")]
 
-# Hidden flags are taken only so that a `run` command becomes another by changing one word.
-HiddenText = Annotated[str | None, Option(hidden=True)]
-HiddenTexts = Annotated[list[str] | None, Option(hidden=True)]
-HiddenCount = Annotated[int | None, Option(hidden=True, min=1)]
-HiddenAllTables = Annotated[bool, Option("--all-tables", hidden=True)]
-HiddenOverwrite = Annotated[bool, Option("--overwrite", hidden=True)]
+# The flags that `shared` can add to a command, by the name of the parameter.
+_FLAGS: dict[str, Any] = {
+    "out": Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder. By default results/NAME, or results/NAME-search.")
+    ],
+    "target": Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of the file's target.")],
+    "helper": Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of the file's helper.")],
+    "limit": Annotated[int | None, Option(metavar="N", min=1, help="Use only N test items.")],
+    "data_dir": DataDir,
+    "cache_dir": CacheDir,
+    "set": Annotated[
+        list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of the file. Repeatable.")
+    ],
+    "overwrite": Annotated[bool, Option("--overwrite", help="Replace what the folder holds.")],
+    "allow_host": Annotated[
+        list[str] | None, Option(metavar="HOST", help="Let the file send data and a key to this host.")
+    ],
+    "trust_remote_code": Annotated[bool, Option("--trust-remote-code", help="Run code that comes with a model.")],
+    "workers": Annotated[int | None, Option(metavar="N", min=1, help="Run local models on N Ray workers.")],
+    "ray_address": Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster.")],
+    "all_tables": Annotated[bool, Option("--all-tables", help="Print every table, as `report` does.")],
+    "fail_if": Annotated[
+        list[str] | None,
+        Option(
+            metavar="VERDICT", help="Exit 3 if any comparison is better, worse, equivalent or undecided. Repeatable."
+        ),
+    ],
+    "fail_under": Annotated[
+        float | None, Option(metavar="PERCENT", help="Exit 3 if any condition's accuracy is lower.")
+    ],
+}
+EXPERIMENT = ("target", "helper", "limit", "data_dir", "cache_dir", "set")
+TRUST = ("allow_host", "trust_remote_code")
+RAY = ("workers", "ray_address")
+GATE = ("fail_if", "fail_under")
+
+Command = Callable[..., None]
+
+
+def shared(*names: str, hidden: tuple[str, ...] = (), ignored: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Add these flags to a command, which gets them as keywords.
+
+    `--help` leaves out those that are `hidden`. Those that are `ignored` are accepted and dropped, so that a `run`
+    command line becomes another by changing one word.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**given: Any) -> None:
+            command(**{name: value for name, value in given.items() if name not in ignored})
+
+        parameters = inspect.signature(command).parameters.values()
+        own = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        added = [_parameter(name, name in hidden + ignored) for name in names + ignored]
+        # Typer makes the flags from the signature, unless the command's own annotations overrule it.
+        with_flags.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {}
+        return with_flags
+
+    return decorate
+
+
+def _parameter(name: str, is_hidden: bool) -> inspect.Parameter:
+    kind, option = get_args(_FLAGS[name])
+    option = copy.copy(option)
+    option.hidden = is_hidden
+    default = False if kind is bool else None
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

@@ -74,3 +74,12 @@ def test_every_flag_that_is_shown_reaches_its_function(words, monkeypatch):
     (given,) = call.value.args
     assert len(flags) >= 6 and given.keys() <= accepted
     assert {key: str(given[key]).strip("[']") for key in values} == {key: str(value) for key, value in values.items()}
+
+
+def test_plan_takes_a_run_s_command_line_and_sends_nothing(experiment, server):
+    path = saved(experiment)
+    flags = "--out o --overwrite --allow-host a --workers 2 --ray-address a --all-tables --fail-if worse --fail-under 5"
+    assert command_line("plan", path, *flags.split()) == command_line("plan", path)
+    assert server.requests == []
+    assert "--overwrite" not in command_line("plan", "--help")
+    assert "--fail-if VERDICT" in command_line("run", "--help")
