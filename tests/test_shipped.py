@@ -22,7 +22,8 @@ BRIEF = {"generation.max_tokens": 6, "helper.generation.max_tokens": 8, "helper_
 )
 def test_on_a_local_model(name, conditions, without_plots):
     run = selfinstruct.run(name, target=SMALL, helper=SMALL, limit=2, data_dir=shared("data"), set=BRIEF)
-    assert run.complete and len(run.responses) == 2 * conditions == 2 * run.responses.prefix.nunique()
+    assert run.complete
+    assert len(run.responses) == 2 * conditions == 2 * run.responses.prefix.nunique()
     assert (run.responses.completion_tokens > 0).all()
     assert run.summary.published.notna().any() == name.startswith("table")
     assert ("person-detailed needs your rationales" in run.render()) == (name == "table1")
@@ -30,7 +31,9 @@ def test_on_a_local_model(name, conditions, without_plots):
 
 def test_bbh_on_a_local_model(without_plots):
     run = selfinstruct.run("bbh", target=SMALL, helper=SMALL, limit=2, data_dir=shared("data"), set=BRIEF)
-    assert run.complete and (run.summary.n == 2).all() and (run.responses.completion_tokens > 0).all()
+    assert run.complete
+    assert (run.summary.n == 2).all()
+    assert (run.responses.completion_tokens > 0).all()
 
 
 def test_sources_shows_six_prompts_for_each_item(server, without_plots):
@@ -43,7 +46,9 @@ def test_sources_shows_six_prompts_for_each_item(server, without_plots):
 
     server.answer = solve
     run = selfinstruct.run("sources", target=server.model(), helper=server.model(), limit=2, data_dir=shared("data"))
-    assert run.complete and len(run.responses) == 12 and run.responses.prefix.nunique() == 6
+    assert run.complete
+    assert len(run.responses) == 12
+    assert run.responses.prefix.nunique() == 6
 
 
 @pytest.mark.parametrize(("name", "flag"), [("table1", "--helper openai:MODEL"), ("table4", "--target openai:MODEL")])
@@ -89,7 +94,9 @@ def test_a_real_server_gives_the_local_model_s_text(real_server, without_plots):
         local = {"backend": "transformers", "model": SMALL_MODEL, "format": format}
         run = selfinstruct.run(name, target=[real_server | {"format": format, "prompt_cache": True}, local], **options)
         remote, here = (list(rows.response.str.strip()) for _, rows in run.responses.groupby("target"))
-        assert run.complete and remote == here and all(remote)
+        assert run.complete
+        assert remote == here
+        assert all(remote)
 
 
 def test_a_wheel_holds_the_experiments_prompts_and_page(server):

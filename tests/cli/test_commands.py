@@ -33,7 +33,8 @@ def test_compare(experiment):
 
 def test_rationales(experiment, server):
     path = saved(experiment | {"conditions": {"helper": {"rationale": "helper"}}})
-    assert "3 demonstrations" in command_line("rationales", path, "--sheet", "sheet.csv") and server.requests == []
+    assert "3 demonstrations" in command_line("rationales", path, "--sheet", "sheet.csv")
+    assert server.requests == []
     assert len(json.loads(command_line("rationales", path, "--format", "json"))) == len(server.requests) == 3
     server.answer = lambda body: "Sorry, no."
     assert "a refusal" in command_line("rationales", path, "--set", "seeds=[1]", "--format", "md", exit_code=1)
@@ -72,7 +73,8 @@ def test_every_flag_that_is_shown_reaches_its_function(words, monkeypatch):
     with pytest.raises(Called) as call:
         command_line(*words.split(), "e.yaml", *arguments)
     (given,) = call.value.args
-    assert len(flags) >= 6 and given.keys() <= accepted
+    assert len(flags) >= 6
+    assert given.keys() <= accepted
     assert {key: str(given[key]).strip("[']") for key in values} == {key: str(value) for key, value in values.items()}
 
 

@@ -36,9 +36,11 @@ def test_each_item_gets_its_nearest_rows_but_none_of_its_cluster(tickets, server
     plan = selfinstruct.plan(tickets)
     run = selfinstruct.run(tickets)
     for demo in run.demos.itertuples():
-        assert demo.id[4:] == demo.item[4:] and demo.id[3] != demo.item[3]
+        assert demo.id[4:] == demo.item[4:]
+        assert demo.id[3] != demo.item[3]
     assert sum(map(is_helper, server.requests)) == run.demos.id.nunique() < 18
-    assert plan.summary.to_send.sum() == len(server.requests) and run.complete
+    assert plan.summary.to_send.sum() == len(server.requests)
+    assert run.complete
     for row, response in run.responses.iterrows():
         assert str(run.prompt(row).prefix).count(TOPICS[response.label]) == 2
     with pytest.raises(InputError, match="retrieves other demonstrations for each item"):
@@ -48,7 +50,8 @@ def test_each_item_gets_its_nearest_rows_but_none_of_its_cluster(tickets, server
 def test_shots_retrieve_for_each_class_with_the_nearest_last(tickets):
     demos = selfinstruct.run(tickets | {"conditions": {"near": {"shots": 1, "choose": "similar"}}}).demos
     for item, own in demos.groupby("item"):
-        assert set(own.label) == set(TOPICS) and own.label.iloc[-1] == item[4:]
+        assert set(own.label) == set(TOPICS)
+        assert own.label.iloc[-1] == item[4:]
 
 
 def test_an_embedding_model_finds_what_shares_no_word(tickets):
@@ -67,7 +70,8 @@ def test_embeddings_name_the_extra_that_they_need(tickets, monkeypatch):
 def test_ids_fix_the_demonstrations_in_their_order(tickets):
     ids = ["old3pin", "old0card"]
     run = selfinstruct.run(tickets | {"design": {"block": 2}, "conditions": {"mine": {"choose": {"ids": ids}}}})
-    assert list(run.demos.id) == ids * 3 and run.responses.prefix.nunique() == 1
+    assert list(run.demos.id) == ids * 3
+    assert run.responses.prefix.nunique() == 1
     for condition, message in [
         ({"choose": {"ids": ["new0pin"]}}, "the pool has no row new0pin"),
         ({"choose": {"ids": ids}, "shots": 2}, "`ids` fixes the demonstrations"),
@@ -94,7 +98,8 @@ def test_banking77_s_right_class_is_nearly_always_retrieved():
     items = examples("test")
     found = Retriever(Pool(examples("train"), ()), None).nearest(items, Condition(examples=8))
     hits = [item.label in {demo.label for demo in demos} for item, demos in zip(items, found, strict=True)]
-    assert len(hits) == 3080 and sum(hits) / len(hits) >= 0.93
+    assert len(hits) == 3080
+    assert sum(hits) / len(hits) >= 0.93
 
 
 def solver(body):
@@ -112,20 +117,25 @@ def test_what_a_helper_cannot_solve_is_replaced_in_all_conditions(experiment, se
     experiment["conditions"] |= {"solved": {"rationale": "helper", "helper_sees": "question"}, "more": {"shots": 2}}
     run = selfinstruct.run(experiment | {"design": design, "seeds": [0, 1], "helper_checks": False})
     demos = run.demos
-    assert run.complete and set(run.summary.n) == {12} and set(demos.groupby(["draw", "position"]).id.nunique()) == {1}
+    assert run.complete
+    assert set(run.summary.n) == {12}
+    assert set(demos.groupby(["draw", "position"]).id.nunique()) == {1}
     assert {int(inputs["hypothesis"].split()[1]) % 2 for inputs in demos.inputs} == {0}
     assert all(re.fullmatch(r"Step \d+ shows it\.", text) for text in demos[demos.condition == "solved"].rationale)
     attempts = read_rows("results/trial/helper.jsonl")
-    assert not any("Correct answer" in row["prompt"] for row in attempts) and max(r["attempt"] for r in attempts) == 3
+    assert not any("Correct answer" in row["prompt"] for row in attempts)
+    assert max(r["attempt"] for r in attempts) == 3
     (helper,) = run.manifest["helpers"]
-    assert helper["solves"] and demos.id.nunique() == helper["usable"] < helper["asked"]
+    assert helper["solves"]
+    assert demos.id.nunique() == helper["usable"] < helper["asked"]
     assert f"solved {helper['usable']} of the {helper['asked']} it was asked" in run.render("md")
 
 
 def test_a_helper_that_solves_nothing_is_reported(experiment, server):
     server.answer = lambda body: "No idea."
     run = selfinstruct.run(experiment, set={"conditions.solved": {"rationale": "helper", "helper_sees": "question"}})
-    assert not run.complete and "solved too few of the pool" in run.manifest["problems"][0]
+    assert not run.complete
+    assert "solved too few of the pool" in run.manifest["problems"][0]
     assert list(run.summary.condition) == ["none", "dataset"]
 
 

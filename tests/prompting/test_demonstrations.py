@@ -60,9 +60,11 @@ def test_draws_are_balanced_distinct_and_nested(sizes, k, seed):
 
 def test_seeds_vary_the_rows_and_order_seed_only_their_order():
     firsts = Counter(draw([6, 6], seed, shots=1)[0].id for seed in range(600))
-    assert len(firsts) == 12 and min(firsts.values()) > 25
+    assert len(firsts) == 12
+    assert min(firsts.values()) > 25
     orders = {tuple(e.id for e in draw([6, 6, 6], 0, examples=5, order_seed=order)) for order in range(20)}
-    assert len(orders) > 4 and len({frozenset(order) for order in orders}) == 1
+    assert len(orders) > 4
+    assert len({frozenset(order) for order in orders}) == 1
 
 
 def test_draws_and_capped_pools_are_those_of_stored_runs_in_blocks():
@@ -89,7 +91,8 @@ def test_a_random_label_is_always_wrong_and_keeps_its_rationale(sizes, k, seed):
 @given(st.integers(-50, 10**7))
 def test_a_wrong_number_is_never_the_right_one(number):
     wrong = task("math").wrong_labels(Example("", {}, str(number)))
-    assert wrong and str(number) not in wrong
+    assert wrong
+    assert str(number) not in wrong
 
 
 @quick
@@ -133,7 +136,8 @@ def test_another_process_builds_the_same_prompts(experiment):
         "a": {"shots": 3, "rationale": "dataset", "corrupt": ["random-label", "random-rationale-and-label"]}
     }
     outputs = {cli("plan", saved(experiment), "--prompts", env=os.environ | {"PYTHONHASHSEED": n}).stdout for n in "12"}
-    assert len(outputs) == 1 and outputs.pop().count("Because ground") == 18
+    assert len(outputs) == 1
+    assert outputs.pop().count("Because ground") == 18
 
 
 def sheet_rows():
@@ -147,9 +151,9 @@ def test_a_sheet_is_written_filled_in_and_read_back(experiment, server, matched_
     experiment["conditions"]["mine"] = {"rationale": {"file": "mine.csv"}, "optional": True}
     for _ in ("missing", "blank"):
         run = selfinstruct.run(experiment)
-        assert (
-            run.complete and "mine needs your rationales" in run.render() and "mine" not in set(run.summary.condition)
-        )
+        assert run.complete
+        assert "mine needs your rationales" in run.render()
+        assert "mine" not in set(run.summary.condition)
         selfinstruct.rationales(experiment, sheet="mine.csv")
     rows = sheet_rows()
     assert [row["premise"][:5] for row in rows] == ["'=1+1"] * 3

@@ -76,7 +76,8 @@ def test_a_hopeless_helper_is_reported_and_can_be_accepted_as_it_is(helped, serv
     assert (done.returncode, "--set helper_checks=false" in done.stderr, "a refusal" in done.stderr) == (1, True, True)
     assert list(selfinstruct.report("trial").summary.condition) == ["none"]
     accepted = selfinstruct.run(helped, set=["helper_checks=false"])
-    assert accepted.complete and set(accepted.demos.rationale.dropna()) == {"Sorry, no."}
+    assert accepted.complete
+    assert set(accepted.demos.rationale.dropna()) == {"Sorry, no."}
     assert sum(map(is_helper, server.requests)) == 18
 
 
@@ -95,4 +96,5 @@ def test_an_input_may_have_the_name_of_one_of_our_columns(helped):
     rows = [{"problem": f"What is {n} + 1?", "answer": n + 1} for n in range(20)]
     helped |= {"task": {"kind": "math", "inputs": ["problem"]}, "data": {"source": write_csv("sums.csv", rows)}}
     written = selfinstruct.rationales(helped)
-    assert written.complete and written.summary["input.problem"][0] in written.render("md")
+    assert written.complete
+    assert written.summary["input.problem"][0] in written.render("md")

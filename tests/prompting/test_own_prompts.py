@@ -25,7 +25,8 @@ def test_a_system_message_comes_first_in_every_format(experiment, server, model)
     run = selfinstruct.run(experiment | settings, limit=1)
     tasks, own, without = (run.prompt(row) for row in range(3))
     if "format" in model:
-        assert tasks.text.startswith("You judge.\n\n") and own.text == "Be terse.\n\n" + without.text
+        assert tasks.text.startswith("You judge.\n\n")
+        assert own.text == "Be terse.\n\n" + without.text
     else:
         assert tasks.messages[0] == {"role": "system", "content": "You judge."}
         assert own.messages == [{"role": "system", "content": "Be terse."}, *without.messages]
@@ -41,7 +42,8 @@ def test_a_prompt_file_is_sent_as_written_with_its_own_generation(experiment, se
     run = selfinstruct.run(experiment | {"conditions": {"mine": mine, "none": {}}, "design": "blocks"})
     sent = [body["messages"] for body in server.requests if body["max_tokens"] == 7]
     expected = [[message | {"content": message["content"].format(**row)} for message in MESSAGES] for row in rows]
-    assert sorted(map(str, sent)) == sorted(map(str, expected)) and len(server.requests) == 6
+    assert sorted(map(str, sent)) == sorted(map(str, expected))
+    assert len(server.requests) == 6
     assert [run.prompt(row).messages in expected for row in range(3)] == [True] * 3
     assert json.loads(selfinstruct.export(run, condition="mine")) == MESSAGES
 
@@ -51,7 +53,8 @@ def test_what_export_writes_gives_the_run_s_own_requests(experiment, server, for
     experiment |= {"target": server.model(format=format), "task": {"system": "Mind {braces}."}}
     selfinstruct.export(selfinstruct.run(experiment), condition="dataset", out=name)
     run = selfinstruct.run(experiment, set={"conditions.again.prompt": name})
-    assert run.summary.accuracy[2] == run.summary.accuracy[1] and len(server.requests) == 24
+    assert run.summary.accuracy[2] == run.summary.accuracy[1]
+    assert len(server.requests) == 24
 
 
 @pytest.mark.parametrize(
