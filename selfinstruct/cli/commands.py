@@ -179,6 +179,9 @@ def predict(
     ] = None,
     target: flags.RunTarget = None,
     draw: Annotated[int | None, Option(metavar="N", help="The draw of demonstrations. By default the first.")] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The file's encoding, such as cp1250. By default it is detected.")
+    ] = None,
     set: Annotated[
         list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of `target` or `budget`. Repeatable.")
     ] = None,
@@ -187,7 +190,9 @@ def predict(
     """Label new rows with a run's prompt."""
     from selfinstruct.api.predict import predict_into
 
-    job = predict_into(run, file, out, condition=condition, target=target, draw=draw, set=set, **options)
+    job = predict_into(
+        run, file, out, condition=condition, target=target, draw=draw, encoding=encoding, set=set, **options
+    )
     print(f"Wrote {out}.", *job.outcome(), sep="\n")
     if job.predictor.gaps.failed:
         log.error("Error: some requests failed. The same command sends only those again.")

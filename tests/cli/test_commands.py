@@ -85,3 +85,12 @@ def test_plan_takes_a_run_s_command_line_and_sends_nothing(experiment, server):
     assert server.requests == []
     assert "--overwrite" not in command_line("plan", "--help")
     assert "--fail-if VERDICT" in command_line("run", "--help")
+
+
+def test_predict_passes_the_encoding_on(monkeypatch):
+    def record(run, file, out, **options):
+        raise LookupError(options["encoding"])
+
+    monkeypatch.setattr("selfinstruct.api.predict.predict_into", record)
+    with pytest.raises(LookupError, match=r"^cp1250$"):
+        command_line("predict", "trial", "new.csv", "--out", "out.csv", "--encoding", "cp1250")
