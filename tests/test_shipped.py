@@ -22,7 +22,8 @@ BRIEF = {"generation.max_tokens": 6, "helper.generation.max_tokens": 8, "helper_
 )
 def test_on_a_local_model(name, conditions, without_plots):
     run = selfinstruct.run(name, target=SMALL, helper=SMALL, limit=2, data_dir=shared("data"), set=BRIEF)
-    assert run.complete and len(run.responses) == 2 * conditions == 2 * run.responses.prefix.nunique()
+    assert run.complete
+    assert len(run.responses) == 2 * conditions == 2 * run.responses.prefix.nunique()
     assert (run.responses.completion_tokens > 0).all()
     assert run.summary.published.notna().any() == name.startswith("table")
     assert ("person-detailed needs your rationales" in run.render()) == (name == "table1")
@@ -30,7 +31,9 @@ def test_on_a_local_model(name, conditions, without_plots):
 
 def test_bbh_on_a_local_model(without_plots):
     run = selfinstruct.run("bbh", target=SMALL, helper=SMALL, limit=2, data_dir=shared("data"), set=BRIEF)
-    assert run.complete and (run.summary.n == 2).all() and (run.responses.completion_tokens > 0).all()
+    assert run.complete
+    assert (run.summary.n == 2).all()
+    assert (run.responses.completion_tokens > 0).all()
 
 
 def test_sources_shows_six_prompts_for_each_item(server, without_plots):
@@ -43,7 +46,9 @@ def test_sources_shows_six_prompts_for_each_item(server, without_plots):
 
     server.answer = solve
     run = selfinstruct.run("sources", target=server.model(), helper=server.model(), limit=2, data_dir=shared("data"))
-    assert run.complete and len(run.responses) == 12 and run.responses.prefix.nunique() == 6
+    assert run.complete
+    assert len(run.responses) == 12
+    assert run.responses.prefix.nunique() == 6
 
 
 @pytest.mark.parametrize(("name", "flag"), [("table1", "--helper openai:MODEL"), ("table4", "--target openai:MODEL")])
@@ -52,11 +57,11 @@ def test_a_retired_model_must_be_named(name, flag):
         selfinstruct.run(name, data_dir=shared("data"))
 
 
-def test_the_quickstart_sample_is_balanced_and_disjoint():
+def test_the_first_look_sample_is_balanced_and_disjoint():
     pool, test = (
-        selfinstruct.data(ROOT / "experiments" / "quickstart" / f"{n}.csv").examples for n in ("pool", "test")
+        selfinstruct.data(ROOT / "experiments" / "first-look" / f"{n}.csv").examples for n in ("pool", "test")
     )
-    assert (set(Counter(pool.label).values()), set(Counter(test.label).values())) == ({4}, {12})
+    assert (set(Counter(pool.label).values()), set(Counter(test.label).values())) == ({4}, {32})
     assert not set(pool.premise) & set(test.premise)
 
 
@@ -89,7 +94,9 @@ def test_a_real_server_gives_the_local_model_s_text(real_server, without_plots):
         local = {"backend": "transformers", "model": SMALL_MODEL, "format": format}
         run = selfinstruct.run(name, target=[real_server | {"format": format, "prompt_cache": True}, local], **options)
         remote, here = (list(rows.response.str.strip()) for _, rows in run.responses.groupby("target"))
-        assert run.complete and remote == here and all(remote)
+        assert run.complete
+        assert remote == here
+        assert all(remote)
 
 
 def test_a_wheel_holds_the_experiments_prompts_and_page(server):
@@ -100,7 +107,7 @@ def test_a_wheel_holds_the_experiments_prompts_and_page(server):
 import sys; sys.path.insert(0, "site")
 import selfinstruct
 assert "site/selfinstruct" in selfinstruct.__file__
-assert selfinstruct.run("quickstart", target={server.model()}, helper={server.model()}, limit=3).complete
+assert selfinstruct.run("first-look", target={server.model()}, helper={server.model()}, limit=3).complete
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-    assert "Every item" in Path("results/quickstart/report.html").read_text()
+    assert "Every item" in Path("results/first-look/report.html").read_text()

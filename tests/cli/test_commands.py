@@ -33,7 +33,8 @@ def test_compare(experiment):
 
 def test_rationales(experiment, server):
     path = saved(experiment | {"conditions": {"helper": {"rationale": "helper"}}})
-    assert "3 demonstrations" in command_line("rationales", path, "--sheet", "sheet.csv") and server.requests == []
+    assert "3 demonstrations" in command_line("rationales", path, "--sheet", "sheet.csv")
+    assert server.requests == []
     assert len(json.loads(command_line("rationales", path, "--format", "json"))) == len(server.requests) == 3
     server.answer = lambda body: "Sorry, no."
     assert "a refusal" in command_line("rationales", path, "--set", "seeds=[1]", "--format", "md", exit_code=1)
@@ -72,5 +73,24 @@ def test_every_flag_that_is_shown_reaches_its_function(words, monkeypatch):
     with pytest.raises(Called) as call:
         command_line(*words.split(), "e.yaml", *arguments)
     (given,) = call.value.args
-    assert len(flags) >= 6 and given.keys() <= accepted
+    assert len(flags) >= 6
+    assert given.keys() <= accepted
     assert {key: str(given[key]).strip("[']") for key in values} == {key: str(value) for key, value in values.items()}
+
+
+def test_plan_takes_a_run_s_command_line_and_sends_nothing(experiment, server):
+    path = saved(experiment)
+    flags = "--out o --overwrite --allow-host a --workers 2 --ray-address a --all-tables --fail-if worse --fail-under 5"
+    assert command_line("plan", path, *flags.split()) == command_line("plan", path)
+    assert server.requests == []
+    assert "--overwrite" not in command_line("plan", "--help")
+    assert "--fail-if VERDICT" in command_line("run", "--help")
+
+
+def test_predict_passes_the_encoding_on(monkeypatch):
+    def record(run, file, out, **options):
+        raise LookupError(options["encoding"])
+
+    monkeypatch.setattr("selfinstruct.api.predict.predict_into", record)
+    with pytest.raises(LookupError, match=r"^cp1250$"):
+        command_line("predict", "trial", "new.csv", "--out", "out.csv", "--encoding", "cp1250")
