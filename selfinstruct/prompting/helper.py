@@ -7,12 +7,12 @@ from functools import cached_property
 from selfinstruct.core.errors import counted, listed, log
 from selfinstruct.core.rows import HelperRow
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Completion, Example, Request
+from selfinstruct.core.types import Completion, Example, Failure, Request
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.load import ExperimentFile
 from selfinstruct.experiment.model import Generation, Model
 from selfinstruct.models.backend import Backend
-from selfinstruct.models.completer import Completer, Exchange
+from selfinstruct.models.completer import Completer
 from selfinstruct.prompting.helper_checks import check, is_solved
 from selfinstruct.prompting.layout import Layout
 from selfinstruct.prompting.template import PromptTemplate
@@ -151,21 +151,18 @@ class RationaleWriter:
         helper = jobs[0].brief.helper
         for _ in range(self.attempts):
             requests = [job.request(models) for job in jobs]
-            if cached_only:
-                exchanges = models.look_up(helper, requests)
-            else:
-                places = [f"the rationale of {job.example.id}" for job in jobs]
-                exchanges = models.answer(helper, requests, places, "helper")
-            for job, exchange in zip(jobs, exchanges, strict=True):
-                self._take(job, exchange)
+            keys = models.look_up(helper, requests)
+            if not cached_only:
+                models.answer(helper, requests, [f"the rationale of {job.example.id}" for job in jobs], "helper")
+            for job, request, key in zip(jobs, requests, keys, strict=True):
+                self._take(job, request, key, models.outcomes.get(key))
             jobs = [job for job in jobs if job.rationale is None and not job.problem]
         for job in jobs:
             job.problem = f"was {job.fault} ({shortened(job.attempts[-1].completion.text, 90)!r})"
 
-    def _take(self, job: RationaleJob, exchange: Exchange) -> None:
+    def _take(self, job: RationaleJob, request: Request, key: str, outcome: Completion | Failure | None) -> None:
         """Record an attempt, and accept its text if it is usable."""
-        job.last_request = exchange.request
-        outcome = exchange.outcome
+        job.last_request = request
         if not isinstance(outcome, Completion):
             job.fault = None
             job.problem = f"failed ({outcome.message})" if outcome else "is not written yet"
@@ -181,10 +178,10 @@ class RationaleWriter:
                 helper=brief.helper.title,
                 id=job.example.id,
                 attempt=len(job.attempts) + 1,
-                prompt=exchange.request.prompt.text,
+                prompt=request.prompt.text,
                 fault=job.fault,
                 completion=outcome,
-                key=exchange.key,
+                key=key,
                 candidate=brief.candidate,
             )
         )

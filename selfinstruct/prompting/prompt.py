@@ -27,13 +27,14 @@ class FewShotPrompt:
     written: UserPrompt | None = None  # the user's own, in the place of the template and demonstrations
     decide: Decide = "text"
     compression: Compression | None = None
+    sent_prefix: Prefix | None = None  # a stored run's, which stays whatever becomes of the templates
     _samplings: dict[int, Sampling] = field(default_factory=dict, init=False, repr=False, compare=False)
     _decisions: dict[int, Decision] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def prefix(self) -> Prefix:
         """What stands before every item."""
-        return replace(self.layout.prefix(self.phrasing, self.demos), compression=self.compression)
+        return self.sent_prefix or replace(self.layout.prefix(self.phrasing, self.demos), compression=self.compression)
 
     def request(self, item: Example, sample: int = 0) -> Request:
         if sample not in self._samplings:

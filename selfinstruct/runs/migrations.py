@@ -22,8 +22,7 @@ def lifted_manifest(stored: Json) -> Json:
     if "prompts" not in stored:
         manifest["prompts"] = _prompt_settings(stored["settings"])
     design = stored.get("design")
-    # Crossed runs and capped pools were drawn by an algorithm that is gone.
-    manifest["keeps_draws"] = not design or design["pool"] is not None
+    manifest["keeps_draws"] = not design  # crossed runs were drawn by an algorithm that is gone
     if design:
         manifest["warnings"] = [*manifest["warnings"], *_blocks_left_out(design)]
     return manifest

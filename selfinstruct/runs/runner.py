@@ -127,7 +127,7 @@ def _order(helpers: Mapping[str, Helper], assignment: Assignment) -> list[Ration
     if assignment.demos is not None:
         return []
     asked = [helper for name, helper in helpers.items() if helper.solves or name == assignment.variant.name]
-    return [helper.context.writer.job(helper.brief, example) for helper in asked for example in assignment.examples]
+    return [helper.context.writer.job(helper.spec, example) for helper in asked for example in assignment.examples]
 
 
 def _without(design: Design, assignment: Assignment, unusable: set[str]) -> Assignment:
