@@ -4,20 +4,56 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
+# What may stand between the words of a name: a space, an underscore or any dash.
+JOINT = r"[\s_\-\u2010-\u2015\u2212]"
 
-def folded(text: str) -> str:
-    """For matching: without differences of case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+_Rule = tuple[str, str | Callable[[re.Match[str]], str]]  # a pattern, and what replaces it
+_LABEL_RULES: list[_Rule] = [
+    ("−", "-"),
+    (rf"(?<=\w){JOINT}+(?=\w)", " "),
+    (r"^\(?([a-z])\)$", r"\1"),
+    (r"^\+?(-?\d+)(?:[.,]0{1,2})?$", r"\1"),
+]
+_MEANINGFUL = r"(?<!\w)-\d|(?<=\d)[./]\d|(?<=\b\w)#"  # -5, 3.5, 1/2, C#
+_PHRASE_RULES: list[_Rule] = [
+    (r"['’]|(?<=\b[^\W\d])\.(?=[^\W\d]\b)|(?<=\d),(?=\d{3}\b)", ""),  # O'Neil, U.S., 1,000
+    (rf"(?!{_MEANINGFUL})[\W_]", lambda sign: " " if _is_punctuation(sign[0]) else sign[0]),
+    (r" +", " "),
+    (r"^ ?(?:(?:an?|the) (?=.))*| $", ""),
+]
+
+
+def folded(text: str, *rules: _Rule) -> str:
+    """The one text normaliser: without differences of case, spacing or Unicode form, and then by each rule in turn."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    for pattern, replacement in rules:
+        text = re.sub(pattern, replacement, text)
+    return text
 
 
 def name_key(name: str) -> str:
     """For matching a column's name: `Gold Label`, `gold_label` and `goldLabel` are one."""
-    return re.sub(r"[\s_\-:*\u200b\ufeff]+", "", folded(name))
+    return folded(name, (r"[\s_\-:*\u200b\ufeff]+", ""))
+
+
+def label_key(label: str) -> str:
+    """For matching a class: `How_To` and `how-to` are one, as are `(B)` and `b`, and `1`, `1.0` and `1,0`."""
+    return folded(label, *_LABEL_RULES)
+
+
+def answer_key(answer: str) -> str:
+    """For matching free text: without punctuation or an opening article. Signs alone, such as "] )", are kept."""
+    plain = folded(answer, ("−", "-"), (r"\\(?:text\w{0,2}|math\w{2})\b", ""))
+    return folded(plain, *_PHRASE_RULES) if re.search(r"[^\W_]", plain) else plain.replace(" ", "").strip('.*`"')
+
+
+def _is_punctuation(sign: str) -> bool:
+    return unicodedata.category(sign).startswith("P") or sign in "$`~"
 
 
 def defused(cell: str) -> str:

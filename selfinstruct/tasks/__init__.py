@@ -1,13 +1,12 @@
-"""One file for each kind of task."""
+"""The kinds of task, by the names that an experiment file uses."""
 
 from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.registry import Registry
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import Choice
-from selfinstruct.tasks.classification import Classification
+from selfinstruct.tasks.classification import Classification, Nli
 from selfinstruct.tasks.math import Math
-from selfinstruct.tasks.nli import Nli
 from selfinstruct.tasks.text import FreeText
 
 TASKS = Registry("selfinstruct.tasks", {"nli": Nli, "math": Math, "classification": Classification, "text": FreeText})

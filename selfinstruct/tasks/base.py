@@ -10,8 +10,13 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Answer, Example, FinishReason, Prediction
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.tasks.answers.region import after_thinking, closing_sentence, without_open_thinking
-from selfinstruct.tasks.answers.run_on import RunOnFinder, recap_start
+from selfinstruct.tasks.answers.spans import (
+    RunOnFinder,
+    after_thinking,
+    closing_sentence,
+    recap_start,
+    without_open_thinking,
+)
 
 # What data sets write where nobody labelled a row, or the labellers did not agree.
 NO_LABEL = frozenset({"", "-", "-1", "-1.0", "hidden"})
@@ -62,6 +67,10 @@ class Task(ABC):
         """Whether an answer counts as this gold label. Nothing else compares the two."""
         return answer == label
 
+    def same_answer(self, first: str, second: str) -> bool:
+        """Whether two answers count together in a vote."""
+        return first == second
+
     def shown_label(self, label: str) -> str:
         """A gold label as a prompt shows it, where it holds more than one right answer."""
         return label
@@ -111,15 +120,6 @@ class Task(ABC):
         cut_off = finish_reason != "stop"
         if cut_off:
             response = without_open_thinking(response)
-        if type(self).judge is not Task.judge:
-            return self.judge(response, options)
-        return self._prediction(response, options, cut_off)
-
-    def judge(self, response: str, options: Sequence[str] = ()) -> Prediction:
-        """`read_response` under its first name, which programs may still call or override."""
-        return self._prediction(response, options, cut_off=False)
-
-    def _prediction(self, response: str, options: Sequence[str], cut_off: bool) -> Prediction:
         start, end, ran_on = self.own_span(response, options)
         own = response[start:end]
         unechoed = self._run_on.without_echo(own)

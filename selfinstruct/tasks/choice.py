@@ -7,12 +7,11 @@ import re
 import string
 from collections.abc import Sequence
 
+from selfinstruct.core.text import label_key
 from selfinstruct.core.types import Answer, Example
-from selfinstruct.tasks.answers.choices import stated_choice
+from selfinstruct.tasks.answers.choices import find_letters, stated_choice
 from selfinstruct.tasks.answers.labels import last_word
-from selfinstruct.tasks.answers.letters import find_letters
 from selfinstruct.tasks.base import NO_LABEL, Task
-from selfinstruct.tasks.classification import label_key
 
 LETTERS = string.ascii_uppercase
 _LETTERED = re.compile(r"(?:(?:option|choice) )?[(\[]?(?P<letter>[a-z])(?:[.):\]] ?(?P<text>.*))?", re.DOTALL)

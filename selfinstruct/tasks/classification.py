@@ -1,29 +1,22 @@
-"""Any fixed set of classes, as the experiment file describes it."""
+"""A fixed set of classes: those that the experiment file lists, or the three of natural language inference."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from selfinstruct.core.errors import InputError, listed, suggest
-from selfinstruct.core.text import folded, shortened
+from selfinstruct.core.text import label_key, shortened
 from selfinstruct.core.types import Answer, Example
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.tasks.answers.choices import stated_choice
-from selfinstruct.tasks.answers.class_names import used_as_names
-from selfinstruct.tasks.answers.labels import JOINT, LabelFinder, last_word
-from selfinstruct.tasks.answers.letters import find_letters
-from selfinstruct.tasks.answers.stated import stated_mention
+from selfinstruct.tasks.answers.choices import find_letters, stated_choice
+from selfinstruct.tasks.answers.labels import LabelFinder, is_class_name, last_word
+from selfinstruct.tasks.answers.stated import claims, committed
 from selfinstruct.tasks.base import NO_LABEL, Task
 
-
-def label_key(text: str) -> str:
-    """One key for `How_To` and `how-to`, for `(B)` and `b`, and for `1`, `1.0` and `1,0`."""
-    key = re.sub(rf"(?<=\w){JOINT}+(?=\w)", " ", folded(text).replace("−", "-"))
-    key = re.sub(r"^\(?([a-z])\)$", r"\1", key)
-    return re.sub(r"^\+?(-?\d+)(?:[.,]0{1,2})?$", r"\1", key)
+_Names = Mapping[str, Sequence[str]]
 
 
-def _lettered(names: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def _lettered(names: _Names) -> dict[str, str]:
     """Each class under its capital, where all are letters: then they stand for options that the input lists."""
     keys = {label_key(name) for spellings in names.values() for name in spellings}
     if not all(re.fullmatch("[a-z]", key) for key in keys) or len(keys) > len(names):
@@ -32,10 +25,10 @@ def _lettered(names: Mapping[str, Sequence[str]]) -> dict[str, str]:
 
 
 class Classification(Task):
-    default_labels: ClassVar[Mapping[str, Sequence[str]]] = {}
+    default_labels: ClassVar[_Names] = {}
     # Codes that only data files use, and forms that only responses use.
-    codes: ClassVar[Mapping[str, Sequence[str]]] = {}
-    inflections: ClassVar[Mapping[str, Sequence[str]]] = {}
+    codes: ClassVar[_Names] = {}
+    inflections: ClassVar[_Names] = {}
 
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec)
@@ -89,8 +82,8 @@ class Classification(Task):
             return self._stated_letter(text, explicit_only)
         mentions = self._find_forms(text)
         if not self.default_labels:  # a user's classes may be everyday words
-            mentions = used_as_names(text, mentions)
-        return stated_mention(text, mentions, explicit_only)
+            mentions = [mention for mention in mentions if is_class_name(text, mention)]
+        return committed(text, claims(text, mentions), explicit_only)
 
     def _stated_letter(self, text: str, explicit_only: bool) -> Answer | None:
         letter = stated_choice(text, dict.fromkeys(self._by_letter, ""), explicit_only)
@@ -109,3 +102,28 @@ class Classification(Task):
 
     def wrong_labels(self, example: Example) -> Sequence[str]:
         return [label for label in self.labels if label != example.label]
+
+
+class Nli(Classification):
+    """Natural language inference: SNLI, e-SNLI, MNLI, ANLI and SICK, under each publisher's column names."""
+
+    template = "nli.jinja"
+    default_inputs = ("premise", "hypothesis")
+    synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "premise": ("sentence1", "sentence_A", "context"),
+        "hypothesis": ("sentence2", "sentence_B"),
+        "label": ("gold_label", "entailment_label", "entailment_judgment", "answer"),
+        "rationale": ("explanation_1", "explanation", "orig_explanation", "reason"),
+    }
+    default_labels: ClassVar[_Names] = {"entailment": (), "neutral": (), "contradiction": ()}
+    codes: ClassVar[_Names] = {"entailment": ("0", "e"), "neutral": ("1", "n"), "contradiction": ("2", "c")}
+    inflections: ClassVar[_Names] = {
+        "entailment": ("entail", "entails", "entailed", "entailing"),
+        "contradiction": ("contradict", "contradicts", "contradicted", "contradicting", "contradictory"),
+    }
+
+    def cluster_of(self, inputs: Mapping[str, str]) -> str | None:
+        return inputs[self.inputs[0]]
+
+
+from selfinstruct.core.text import label_key as label_key  # MOVED  # noqa

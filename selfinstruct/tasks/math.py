@@ -6,13 +6,40 @@ from fractions import Fraction
 from typing import ClassVar
 
 from selfinstruct.core.types import Answer, Example
-from selfinstruct.tasks.answers.expressions import canonical, equal_in_value, is_expression
-from selfinstruct.tasks.answers.markup import boxes
+from selfinstruct.tasks.answers.expressions import canonical, equal_in_value, evaluated, find_values, is_expression
 from selfinstruct.tasks.answers.numbers import find_numbers, parse_number
-from selfinstruct.tasks.answers.results import stated_result
+from selfinstruct.tasks.answers.sentences import (
+    Announcement,
+    announcements,
+    boxes,
+    declines,
+    has_words,
+    sentence_end,
+    sentence_start,
+)
+from selfinstruct.tasks.answers.stated import Claim, Force, claims, committed
 from selfinstruct.tasks.base import Task
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+
+_MARKER = re.compile(r"(?:#### ?|(?:^|\n)A: ?)[ $€£*]{0,4}\Z")
+_BOLD = re.compile(r"\*\*[ $€£]{0,2}\Z")
+_STEP = re.compile(r"[.)]\** \S")  # after the number of a step, as in "**2.** Add"
+_NOTHING_YET = re.compile(r"(?:\banswer(?: is)?:?|[=+/-]|[^*]\*)[\s$]*\Z", re.IGNORECASE)
+_NO_VALUE = re.compile(r"\W*(?:unknown|undefined|none|n/a|no (?:solution|answer)|not (?:possible|known|given))\b", re.I)
+
+_UNIT = r"(?:%|(?: ?[a-zA-Z/]{1,20}){0,2}?)(?: \([^()\n]{1,30}\))?"
+_OPERAND = r"[ ($€£]{0,4}\d[\d.,]{0,20}\)?"
+_WORKING = re.compile(rf"(?:(?:{_UNIT} ?[-+*/x×÷]{_OPERAND}){{1,12}}{_UNIT})? ?[=≈][ $€£*]{{0,4}}")
+_EQUALS = re.compile(r"(?:[=≈]|\\approx)[ \\$€£*]{0,5}\Z")
+_ABOUT = r"(?: (?:about|approximately|exactly|only|just))? [\\$€£*]{0,4}\Z"
+_COPULA = re.compile(rf"\b(?:is|are|was|were|be|equals){_ABOUT}")
+_PREPOSITION = re.compile(
+    rf"\b(?:after|in|for|over|per|on|from|during|across|among|within|the|all|each|every|than){_ABOUT}", re.I
+)
+_OF = re.compile(rf"\b(?:of|with|at|by|to){_ABOUT}", re.IGNORECASE)
+_PREMISE = re.compile(r"\W*(?:(?:so|thus|therefore),? )?(?:since|if|because|given|with|after|when|as)\b.*?, ", re.I)
+_ASIDE = re.compile(r"(?<!\\)\([^()]*\)|(?:,? (?:because|since|if|when)|, which is)\b.*")
 
 
 class Math(Task):
@@ -40,10 +67,14 @@ class Math(Task):
                 "Write a number such as 1250 or 0.5, an expression such as 3\\sqrt{2}, "
                 "or a solution that ends in '#### NUMBER'. Answers in words need `kind: text`."
             )
-        return value
+        return evaluated(value)
 
     def is_right(self, answer: str | None, label: str) -> bool:
-        return bool(answer and equal_in_value(answer, label))
+        return bool(answer and equal_in_value(label, answer))
+
+    def same_answer(self, first: str, second: str) -> bool:
+        # Both ways round, since math-verify is more lenient with an answer than with a gold label.
+        return equal_in_value(first, second) and equal_in_value(second, first)
 
     def rationale_in_label(self, text: str) -> str | None:
         boxed = boxes(text)
@@ -53,7 +84,8 @@ class Math(Task):
         return _CALCULATOR_NOTE.sub("", text.rpartition("####")[0]).strip() or None
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
-        return stated_result(text, explicit_only)
+        answer = _stated_result(text, explicit_only)
+        return answer and Answer(evaluated(answer.label), answer.start, answer.end)
 
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
         numbers = find_numbers(text)
@@ -67,3 +99,109 @@ class Math(Task):
         step = max(1, abs(int(right)) // 10)
         near = (int(right) + step * distance for distance in range(-9, 10))
         return [str(number) for number in near if number != right and (number >= 0 or right < 0)]
+
+
+def _stated_result(text: str, explicit_only: bool) -> Answer | None:
+    """The last answer statement; else the last bold number; else the main number of the last sentence with one."""
+    announced = announcements(text)
+    values = find_values(text, announced)
+    found = claims(text, values)
+    statements = [claim for claim in found if claim.force == Force.STATEMENT]
+    marked = [value for value in values if _stands_after(_MARKER, value, text)]
+    last_statement = statements[-1].answer.start if statements else -1
+    last_marked = marked[-1].start if marked else -1
+
+    # An answer's sentence whose value, if it has one, does not come first.
+    if announced and announced[-1].start > max(last_statement, last_marked):
+        sentence = announced[-1]
+        if _gives_up(text, sentence) and (sentence.is_final or not statements):
+            return None
+        inside = [claim for claim in found if sentence.start <= claim.answer.start < sentence.end]
+        if inside and sentence.is_final:
+            return _announced_value(text, sentence, inside)
+    if marked and last_marked >= last_statement:
+        return marked[-1]
+    statement = committed(text, statements)
+    if statement:
+        return _worked_out(text, statement, values)
+    if any(not statement.denied for statement in statements):  # it hedged, or took its answer back
+        return None
+    if len(values) == 1 and _stands_alone(values[0], text):
+        return values[0]
+    return None if explicit_only else _unannounced_value(text, found)
+
+
+def _unannounced_value(text: str, found: list[Claim]) -> Answer | None:
+    if not found or _NOTHING_YET.search(text[-20:]):
+        return None
+    bold = [claim for claim in found if _stands_after(_BOLD, claim.answer, text)]
+    last = (bold or found)[-1]
+    if last.hedged or (last.denied and last.force > Force.MENTION):
+        return None
+    start = sentence_start(text, last.answer.start)
+    if _ends_by_declining(text, start, last.answer):
+        return None
+    if bold:
+        return last.answer
+    main = _outside_asides(text, start, [claim.answer for claim in found if claim.answer.start >= start])
+    plain = [value for value in main if not _follows(_PREPOSITION, value, text)]
+    return (plain or main)[-1]
+
+
+def _stands_alone(value: Answer, text: str) -> bool:
+    return not has_words(text, 0, value.start) and not has_words(text, value.end)
+
+
+def _follows(lead: re.Pattern[str], value: Answer, text: str) -> bool:
+    return bool(lead.search(text, max(0, value.start - 30), value.start))
+
+
+def _stands_after(mark: re.Pattern[str], value: Answer, text: str) -> bool:
+    return bool(mark.search(text, max(0, value.start - 10), value.start)) and not _STEP.match(text, value.end)
+
+
+def _gives_up(text: str, announcement: Announcement) -> bool:
+    return bool(_NO_VALUE.match(text, announcement.start)) or declines(text[announcement.start : announcement.end])
+
+
+def _ends_by_declining(text: str, sentence: int, value: Answer) -> bool:
+    """Whether the text says that it cannot answer, after its last value or as that value's sentence opens."""
+    goes_on_anyway = re.search(r"\b(?:but|so|assuming)\b", text[sentence : value.start])
+    return declines(text[value.end if goes_on_anyway else sentence :])
+
+
+def _announced_value(text: str, announcement: Announcement, inside: list[Claim]) -> Answer | None:
+    """The value that an answer's sentence is about: 30 in "Final answer: she saves 30 dollars over 6 weeks"."""
+    main = _outside_asides(text, announcement.start, [claim.answer for claim in inside])
+    results = [value for value in main if _follows(_EQUALS, value, text)]
+    chosen = results[-1] if results else min(main, key=lambda value: _rank(value, text))
+    is_hedged = any(claim.hedged and claim.answer == chosen for claim in inside)
+    return None if is_hedged else chosen
+
+
+def _rank(value: Answer, text: str) -> int:
+    """The lower, the likelier that a value is the sentence's point."""
+    for rank, lead in ((0, _BOLD), (1, _COPULA), (3, _OF), (4, _PREPOSITION)):
+        if _follows(lead, value, text):
+            return rank
+    return 2
+
+
+def _outside_asides(text: str, start: int, values: list[Answer]) -> list[Answer]:
+    """A sentence's values, but for those in brackets, an opening premise or a closing reason. All, if none is left."""
+    end = sentence_end(text, values[-1].start)
+    premise = _PREMISE.match(text, start, end)
+    main_start = premise.end() if premise else start
+    asides = [range(start, main_start), *(range(*aside.span()) for aside in _ASIDE.finditer(text, main_start, end))]
+    main = [value for value in values if not any(value.start in aside for aside in asides)]
+    last = values[-1]
+    ends_in_a_sum = _follows(_EQUALS, last, text) and ")" not in text[last.end : end]
+    return [*main, last] if ends_in_a_sum else main or values
+
+
+def _worked_out(text: str, answer: Answer, values: list[Answer]) -> Answer:
+    """The result, where the statement is a sum: "the answer is 3 apples + 4 pears = 7"."""
+    starts = {value.start: value for value in values}
+    while (working := _WORKING.match(text, answer.end)) and working.end() in starts:
+        answer = starts[working.end()]
+    return answer

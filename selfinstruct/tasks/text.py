@@ -4,12 +4,36 @@ A gold label is one reference, or several as a JSON list: ["Mumbai", "Bombay"].
 """
 
 import json
+import re
 from collections.abc import Sequence
 
-from selfinstruct.core.text import parsed
+from selfinstruct.core.text import answer_key, parsed
 from selfinstruct.core.types import Answer, Example
-from selfinstruct.tasks.answers.phrases import last_phrase, normalised, stated_phrase
+from selfinstruct.tasks.answers.sentences import (
+    announcements,
+    boxes,
+    declines,
+    has_words,
+    last_sentence_start,
+    sentence_end,
+)
 from selfinstruct.tasks.base import Task
+
+_WRAPPED = re.compile(r"(?:\*\*([^*]+)\*\*|\"([^\"\n]+)\"|“([^”\n]+)”|`([^`]+)`)(?!,? (?:and |or )?[*\"“`](?!\w+\":))")
+_BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
+_REASON = re.compile(r",? because\b|, (?:since|as|which|who|so|but)\b| [–—] |; | \(|</")
+_NO_PHRASE = re.compile(
+    r"correct (?:because|since|as)\b|(?:based|derived|obtained|found) (?:on|by|from|in)\b|as follows"
+)
+_SUBJECT = re.compile(
+    r"(?i:the|it|this|that|his|her|their|its)\b.*? (?:is|was|are|were) (?:called |named |known as )?"
+    r"(?!(?:\w+ed|\w+en|born|built) (?:by|in|on|at) )"
+    r"|.*? (?:is|was|are|were) (?:\w+ed|\w+en|born|built) (?:by|in|on|at) "
+)
+_CONCLUDES = re.compile(r"\s*(?:So|Therefore|Thus|Hence),? ")
+_PROSE = re.compile(r":\W*\Z|\b(?:let|sure|okay|think|is|are)\b", re.IGNORECASE)
+_NEGATED = re.compile(r"not\b")
+_MOST_WORDS_ALONE = 5
 
 
 def references(label: str) -> list[str]:
@@ -52,14 +76,96 @@ class FreeText(Task):
         return references(label)[0]
 
     def is_right(self, answer: str | None, label: str) -> bool:
-        return answer is not None and normalised(answer) in map(normalised, references(label))
+        return answer is not None and answer_key(answer) in map(answer_key, references(label))
+
+    def same_answer(self, first: str, second: str) -> bool:
+        return answer_key(first) == answer_key(second)
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
-        return stated_phrase(text, explicit_only)
+        """The last announced phrase; else the one sentence, a bold phrase, a conclusion, or a line of its own."""
+        span = _announced(text)
+        if span is None and not explicit_only:
+            span = (
+                _only_sentence(text)
+                or _only_bold(text)
+                or _conclusion(text)
+                or _short_last_line(text)
+                or _short_opening(text)
+            )
+        if span is None:
+            return None
+        start, end = span
+        phrase = answer_key(text[start:end])
+        return Answer(phrase, start, end) if phrase and not declines(text[start:end]) else None
 
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
-        return last_phrase(text)
+        """The last-word rule for free text: the last line, or what it announces."""
+        line = text.strip().rpartition("\n")[2]
+        start, end = _announced(line) or (0, len(line))
+        return answer_key(line[start:end]) or None
 
     def wrong_labels(self, example: Example) -> Sequence[str]:
         """None: only other examples' answers are plausible."""
         return ()
+
+
+def _announced(text: str) -> tuple[int, int] | None:
+    spans = []
+    for start, end, is_final in announcements(text):
+        predicate = _predicate(text, start, end) if is_final else None
+        if not _NO_PHRASE.match(text, start):
+            spans.append(predicate or _phrase(text, start, end))
+    boxed = boxes(text)
+    if boxed and not (spans and spans[-1][0] > boxed[-1][1]):
+        return boxed[-1]
+    asserted = [span for span in spans if not _NEGATED.match(text, span[0])]
+    return (asserted or spans)[-1] if spans else None
+
+
+def _phrase(text: str, start: int, end: int) -> tuple[int, int]:
+    """The start of a sentence, up to any reason that it gives."""
+    wrapped = _WRAPPED.match(text, start)
+    if wrapped:
+        return wrapped.span(wrapped.lastindex or 0)
+    reason = _REASON.search(text, start, end)
+    return (start, reason.start()) if reason and has_words(text, start, reason.start()) else (start, end)
+
+
+def _only_sentence(text: str) -> tuple[int, int] | None:
+    start = len(text) - len(text.lstrip())
+    end = sentence_end(text, start)
+    if has_words(text, end):
+        return None
+    return _only_bold(text) or _predicate(text, start, end) or _phrase(text, start, end)
+
+
+def _conclusion(text: str) -> tuple[int, int] | None:
+    lead = _CONCLUDES.match(text, last_sentence_start(text))
+    return _predicate(text, lead.end(), sentence_end(text, lead.end())) if lead else None
+
+
+def _predicate(text: str, start: int, end: int) -> tuple[int, int] | None:
+    """What a whole sentence says of its subject: "Lima" in "The capital of Peru is Lima"."""
+    subject = _SUBJECT.match(text, start, end)
+    return _phrase(text, subject.end(), end) if subject and not declines(text[start:end]) else None
+
+
+def _only_bold(text: str) -> tuple[int, int] | None:
+    bold = [match for match in _BOLD.finditer(text) if not text.startswith(":", match.end()) and match[1][-1] != ":"]
+    return bold[0].span(1) if len(bold) == 1 else None
+
+
+def _short_last_line(text: str) -> tuple[int, int] | None:
+    """A few words on a line of their own, after an explanation."""
+    text = text.rstrip()
+    start = text.rfind("\n") + 1
+    is_brief = len(text[start:].split()) <= _MOST_WORDS_ALONE
+    return (start, len(text)) if start and is_brief and not text.endswith((".", "!", "?", ":")) else None
+
+
+def _short_opening(text: str) -> tuple[int, int] | None:
+    """A few words that are no sentence, before an explanation."""
+    start = len(text) - len(text.lstrip())
+    end = sentence_end(text, start)
+    is_brief = len(text[start:end].split()) <= _MOST_WORDS_ALONE
+    return (start, end) if is_brief and not _PROSE.search(text[start:end]) else None

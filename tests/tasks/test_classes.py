@@ -64,6 +64,11 @@ def test_a_helper_may_use_a_classs_word(text, fault):
     assert check(Completion(text), Example("x", {"text": "?"}, "Billing – Refund"), TICKETS, None).fault == fault
 
 
+def test_only_the_same_class_is_one_vote():
+    assert TICKETS.same_answer("Other", "Other")
+    assert not TICKETS.same_answer("Other", "None")
+
+
 def test_a_label_is_read_with_any_dash():
     assert TICKETS.read_label("billing - refund", ()) == "Billing – Refund"
 

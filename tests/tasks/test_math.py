@@ -1,9 +1,13 @@
 import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import pytest
 
 from selfinstruct import Example
+from selfinstruct.tasks.answers import symbolic
 from tests.support import task
 from tests.tasks.helpers import stated
 
@@ -95,6 +99,8 @@ def test_stated_number(response, answer):
         (r"10,\!080", "10080", "10"),
         (r"145^\circ", "145", "14"),
         ("2", r"\sqrt{4}", r"\sqrt{2}"),
+        (r"\sin 2x", r"2 \sin x \cos x", r"x\sin 2"),
+        ("10", r"\binom{5}{2}", r"\binom{5}{1}"),
     ],
 )
 @pytest.mark.parametrize("form", [r"So it is $\boxed{{{}}}$.", "The answer is {}.", "Final Answer: ${}$ in all"])
@@ -110,10 +116,103 @@ def test_spellings_of_an_expression_are_one_vote():
 
 
 @pytest.mark.parametrize(
-    "formula", ["9^{9^{9^9}}", "99999!", "(" * 90 + "1", r"\frac{1}{0}", "0^{-1}", "2^" * 90 + "2"]
+    ("label", "right", "wrong"),
+    [
+        ("6", "2(3)", "2(4)"),
+        ("20", r"2\binom{5}{2}", r"10\binom{5}{2}"),
+        ("2i", "(1 + i)^2", "2"),
+        ("R + r", "r + R", "2r"),
+        ("2t", "t + t", "2"),
+        ("0.001", "10^-3", "10^3"),
+        (r"\frac{x}{3}", "x/3", "0.3333333x"),
+        (r"\frac{\sqrt{2}}{2}", r"0.5\sqrt{2}", "0.707107"),
+        (r"\sqrt{2} \cdot 10^{-30}", r"10^{-30}\sqrt{2}", r"\sqrt{3} \cdot 10^{-30}"),
+        ("2^{2005}", r"2 \cdot 2^{2004}", "2^{2005} + 1"),
+        ("4:30", "4:30", "2:15"),
+        ("12", "12", "3 4"),
+        ("1", "x = 1", "x + y = 1"),
+        (r"\text{(C)}", "C", "D"),
+        (r"x \le 3", r"3 \ge x", "x < 3"),
+    ],
 )
-def test_a_formula_with_no_value_in_reach_is_not_a_number(formula):
-    assert not any(MATH.is_right(stated(MATH, rf"\boxed{{{formula}}}"), label) for label in "0129")
+def test_notation_that_is_easily_misread(label, right, wrong):
+    gold = MATH.read_label(rf"\boxed{{{label}}}", ())
+    verdicts = [MATH.is_right(stated(MATH, rf"\boxed{{{answer}}}"), gold) for answer in (right, wrong)]
+    assert verdicts == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("1/2", "0.5", True),
+        ("0.5", r"\frac{2}{4}", True),
+        (r"\sqrt{18}", r"3\sqrt{2}", True),
+        (r"\binom{5}{2}", "10", True),
+        ("1/3", "0.333333", False),
+        (r"\sqrt{18}", "4.24", False),
+        ("(2,1)", "2,1", True),
+        ("(2,1)", "(1,2)", False),
+    ],
+)
+def test_equal_values_are_one_vote(first, second, same):
+    assert MATH.same_answer(first, second) is same
+    assert MATH.same_answer(second, first) is same
+
+
+@pytest.fixture
+def worker(monkeypatch):
+    """A worker of the test's own."""
+    worker = symbolic._Worker()
+    monkeypatch.setattr(symbolic, "_WORKER", worker)
+    yield worker
+    worker.stop()
+
+
+def test_a_formula_with_no_value_in_reach_is_refused_without_a_timeout(worker):
+    formulas = ["9^{9^{9^9}}", "1000000!", "99999!", "e^{e^{e^{e^9}}}", r"\frac{1}{0}", "0^{-1}", "2^" * 90 + "2"]
+    formulas += ["(" * 90 + "1", "(" * 90 + "1" + ")" * 90]
+    assert worker.ask("1+1") == "2"
+    process = worker.process
+    for formula in formulas:
+        answer = stated(MATH, rf"\boxed{{{formula}}}")
+        assert not any(MATH.is_right(answer, label) for label in "0129")
+    assert worker.process is process
+
+
+def test_a_slow_formula_is_stopped_in_any_thread_and_the_next_is_scored(worker, monkeypatch):
+    monkeypatch.setattr(symbolic, "_SECONDS", 2)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(MATH.is_right, "((9^{9999})^{9999})^{9999}", "1").result(timeout=120) is False
+        assert worker.process is None
+        assert pool.submit(MATH.is_right, r"\sqrt{49}", "7").result(timeout=120) is True
+
+
+def test_threads_get_their_own_replies():
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(lambda n: stated(MATH, rf"\boxed{{{n}^2}}"), range(20))
+    assert list(answers) == [str(n * n) for n in range(20)]
+
+
+def test_a_broken_install_is_an_error_and_not_a_wrong_answer(worker, monkeypatch, tmp_path):
+    (tmp_path / "math_verify.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(ImportError, match="math-verify did not load"):
+        MATH.is_right(r"\sqrt{64}", "8")
+
+
+def test_plain_numbers_start_no_worker(worker):
+    responses = ["The answer is $1,250.50.", r"\boxed{\frac12}", "Answer: 90 / 4", r"\boxed{x = 6}"]
+    assert [MATH.is_right(stated(MATH, response), "0.5") for response in responses] == [False, True, False, False]
+    assert worker.process is None
+
+
+def test_scoring_imports_no_sympy_and_prints_nothing():
+    program = (
+        "import sys; from selfinstruct.tasks.answers.expressions import equal_in_value as equal;"
+        "print(equal('2x', 'x+x'), equal('2x', '}{'), 'sympy' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-X", "dev", "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("True False False\n", "")
 
 
 @pytest.mark.parametrize("cell", ["many", "n/a", "12 apples", "5kg", "2020-01-05", "1,5", "3-4", "?"])

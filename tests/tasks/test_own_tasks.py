@@ -49,6 +49,12 @@ def test_every_source_and_ablation_works_for_every_kind_of_task(experiment, serv
     assert "The words show it." in set(run.demos.rationale)
 
 
+def test_a_math_prompt_allows_for_expressions(experiment, server):
+    spec, rows = OWN_TASKS["expressions"]
+    selfinstruct.run(experiment | {"task": spec, "data": {"source": pandas.DataFrame(rows)}, "conditions": {"a": {}}})
+    assert "Write the answer as a number or a simplified expression." in text_of(server.requests[0])
+
+
 def test_descriptions_reach_the_target_and_the_helper(experiment, server):
     spec, rows = OWN_TASKS["labels that contain one another"]
     described = spec | {"descriptions": {"Good": "Mild praise,\n  no more"}}

@@ -82,6 +82,11 @@ def test_exact_match_with_any_reference(label, right, wrong):
     assert [TEXT.is_right(answer, gold) for answer in answers] == [True, True, False]
 
 
+def test_spellings_of_a_phrase_are_one_vote():
+    assert TEXT.same_answer("The Hague.", "hague")
+    assert not TEXT.same_answer("The Hague", "The Hague area")
+
+
 def test_a_row_without_references_has_no_label():
     assert [TEXT.read_label(cell, ()) for cell in ("", "[]", '{"text": []}')] == [None] * 3
 

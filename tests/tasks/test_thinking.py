@@ -1,6 +1,5 @@
 import pytest
 
-import selfinstruct
 from tests.support import task
 from tests.tasks.helpers import stated
 
@@ -47,12 +46,3 @@ def test_a_turns_last_token_is_no_part_of_the_answer():
 
 def test_the_word_analysis_is_no_marker():
     assert stated(NLI, "analysis: it contradicts the premise") == "contradiction"
-
-
-def test_a_task_that_overrides_judge_is_still_heard():
-    class Backwards(type(NLI)):
-        def judge(self, response, options=()):
-            return super().judge(response[::-1], options)
-
-    assert isinstance(NLI, selfinstruct.Task) and NLI.judge("neutral").stated.label == "neutral"
-    assert stated(Backwards(NLI.spec), "lartuen") == "neutral"

@@ -1,1 +1,1 @@
-"""Reading an answer out of a response. Nothing here ever sees the gold label."""
+"""Answer extraction, which never sees the gold label, and the comparison of formulas."""

@@ -1,16 +1,15 @@
-"""The option that a response chooses.
+"""The option that a response chooses, by its letter or by its text.
 
 Letters and options' texts are everywhere in working, so each mention must pass a rule before it can count.
 """
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from selfinstruct.core.types import Answer
-from selfinstruct.tasks.answers.cues import Force
-from selfinstruct.tasks.answers.letters import find_letters, find_option_texts, is_marked
+from selfinstruct.tasks.answers.labels import LETTER
 from selfinstruct.tasks.answers.sentences import (
     Announcement,
     announcements,
@@ -20,7 +19,7 @@ from selfinstruct.tasks.answers.sentences import (
     last_sentence_start,
     sentence_end,
 )
-from selfinstruct.tasks.answers.stated import Claim, answer_of, claims, committed, without_overlaps
+from selfinstruct.tasks.answers.stated import Claim, Force, claims, committed, without_overlaps
 
 _LETTER_TO_TEXT = re.compile(r"[.):\]*_ $\"–—-]{1,6}")
 _HEADS = re.compile(r"(?:\A|\n|[.!?:] )[\s>#*_•(\[-]*(?:(?:option|choice) [*(]*)?\Z", re.IGNORECASE)
@@ -40,15 +39,33 @@ _ONLY_A_UNIT = re.compile(r"(?: (?!(?:and|so|or|but|which|then|the|in|to|of|for|
 _SHORT = 40  # characters
 _A_FEW_SENTENCES = 300
 
+_ALONE = re.compile(rf"(?<!{LETTER})(?<!{LETTER}['’-])[A-Za-z](?!{LETTER}|['’-]{LETTER})")
+_CALLED = re.compile(r"\b(?:option|choice|answer|letter)s? [*_\"']{0,2}\Z", re.IGNORECASE)
+_LEADS_SMALL_LETTER = re.compile(
+    r"(?:\banswer\W{0,4}(?:is|be)?|\b(?:option|choice)(?: is)?|boxed(?:\{\\text\w*)?)\W*\Z", re.I
+)
+_ONLY_MARKS = re.compile(r"\W*")
+# "A dog" and "I think" are words; "A because" and "A is right" are letters.
+_WORD_FOLLOWS = re.compile(r" (?!(?:because|since|is|or|and|as|fits|seems|matches)\b)[*_\"]{0,2}[a-z\d]")
+_VERB_FOLLOWS = re.compile(r" [a-z]")
+_SYMBOL_BEFORE = re.compile(r"(?:[°\\^]|\w_\{?|\^\{|(?:\d|\\circ\}?|°) ?|[a-z\d]/|[+×·] ?|\b[a-z]\.|\b[A-Za-z]\()\Z")
+_SYMBOL_AFTER = re.compile(
+    r"\^|_[\w{]|\(\w|\.[a-z]\b|/[a-z\d]|\$? ?(?:[=+×·<>≈](?![/\w|]*>)|\\(?:times|cdot|approx))| \* \w"
+)
+_IN_A_SUM = re.compile(r" ?[+×*/÷^] ?\$?\d| [-x] \$?\d")
+_AFTER_A_SIGN = re.compile(r"(?:\d ?[+×*/÷^] ?|\d [-x] |\d[.,]|-)\$?\Z")
+_GOES_ON = re.compile(r"[.,]\d")
+_EDGE = re.compile(LETTER)
+
 
 def stated_choice(text: str, options: Mapping[str, str], explicit_only: bool) -> Answer | None:
     """`options` gives each letter's text, which is empty where it is not known."""
-    reader = _Reader(text, options)
-    answer = answer_of(committed(text, reader.counted_claims()), explicit_only)
+    reader = _Response(text, options)
+    answer = committed(text, reader.counted_claims(), explicit_only)
     return answer if answer and answer.label in options else None
 
 
-class _Reader:
+class _Response:
     """One response, and the rules for which of its mentions count."""
 
     def __init__(self, text: str, options: Mapping[str, str]) -> None:
@@ -56,7 +73,7 @@ class _Reader:
         self.options = options
         letters = find_letters(text)
         self.letters = set(letters)
-        self.mentions = self._without_restated(without_overlaps(letters + find_option_texts(text, options)))
+        self.mentions = self._without_restated(without_overlaps(letters + _find_option_texts(text, options)))
         self.first_word = next((at for at, sign in enumerate(text) if sign.isalnum()), 0)
         self.walk = self._walk()
         self.is_finished = ends_in_full_stop(text)
@@ -140,7 +157,7 @@ class _Reader:
     def _letter_counts(self, claim: Claim) -> bool:
         """A bare letter that its sentence goes on from is a variable, as in "so F is the force"."""
         letter = claim.answer
-        if not is_marked(self.text, letter) and not _CLOSES_CLAUSE.match(self.text, letter.end):
+        if not self._is_set_off(letter):
             return False
         opens_response = letter.start <= self.first_word
         return claim.force == Force.CONCLUSION or opens_response or self._frames_response(letter)
@@ -189,4 +206,83 @@ class _Reader:
         return replace(named[0], force=Force.STATEMENT if is_final else Force.CONCLUSION)
 
     def _is_set_off(self, letter: Answer) -> bool:
-        return is_marked(self.text, letter) or bool(_CLOSES_CLAUSE.match(self.text, letter.end))
+        return _is_marked(self.text, letter) or bool(_CLOSES_CLAUSE.match(self.text, letter.end))
+
+
+def find_letters(text: str) -> list[Answer]:
+    """Every letter that could stand for an option, as a capital."""
+    found = []
+    for match in _ALONE.finditer(text):
+        letter = Answer(match[0].upper(), *match.span())
+        is_letter = _is_small_letter if match[0].islower() else _is_capital_letter
+        if is_letter(text, letter) and not _is_symbol(text, letter):
+            found.append(letter)
+    return found
+
+
+def _is_marked(text: str, letter: Answer) -> bool:
+    """Whether a letter is set off as an option's: "(B)", "B)", "**B**" or "option B"."""
+    before = text[max(0, letter.start - 12) : letter.start]
+    return text.startswith((")", "]", "**"), letter.end) or bool(_CALLED.search(before))
+
+
+def _is_capital_letter(text: str, letter: Answer) -> bool:
+    could_be_word = letter.label in "AI" and _WORD_FOLLOWS.match(text, letter.end)
+    return not could_be_word or _is_marked(text, letter)
+
+
+def _is_small_letter(text: str, letter: Answer) -> bool:
+    """A small letter is mostly a word, a variable or a question's part, so it must be announced or stand alone."""
+    if letter.label in "AI" and _WORD_FOLLOWS.match(text, letter.end):
+        return False
+    before = text[max(0, letter.start - 30) : letter.start]
+    if _LEADS_SMALL_LETTER.search(before):
+        return True
+    opens_text = letter.start < 30 and _ONLY_MARKS.fullmatch(before)
+    rest_of_line = text[letter.end : letter.end + 60].partition("\n")[0]
+    if opens_text:
+        return len(rest_of_line) < 30 and not _VERB_FOLLOWS.match(rest_of_line)
+    ends_text = len(text) - letter.end < 10 and _ONLY_MARKS.fullmatch(text, letter.end)
+    return bool(ends_text) and before.endswith(("(", "\n", "so ", "**"))
+
+
+def _is_symbol(text: str, letter: Answer) -> bool:
+    """Whether a letter is a unit or a variable: "25°C", "75 J/K", "F = ma"."""
+    before = text[max(0, letter.start - 8) : letter.start]
+    return bool(_SYMBOL_BEFORE.search(before) or _SYMBOL_AFTER.match(text, letter.end))
+
+
+def _find_option_texts(text: str, options: Mapping[str, str]) -> list[Answer]:
+    """Every place where an option's own text stands, under that option's letter."""
+    lowered = _lowered(text)
+    found = []
+    for letter, option in options.items():
+        wanted = _lowered(option).strip().removesuffix(".").removeprefix("$")
+        if len(wanted) > 1 or wanted.isdigit() or not wanted.isascii():
+            found += [Answer(letter, start, start + len(wanted)) for start in _places(lowered, wanted)]
+    # Of options that differ only in case, such as "CO" and "Co", the one that is spelt alike comes first.
+    return sorted(found, key=lambda mention: text[mention.start : mention.end] not in options[mention.label])
+
+
+def _lowered(text: str) -> str:
+    return text.replace("İ", "I").replace("’", "'").lower()  # the one capital whose small form is longer
+
+
+def _places(text: str, wanted: str) -> Iterator[int]:
+    start = text.find(wanted)
+    while start >= 0:
+        end = start + len(wanted)
+        if _is_whole(text, start, end):
+            yield start
+        start = text.find(wanted, end)
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    """Whether a span is no part of a longer word, a longer number or a sum."""
+    if start and _EDGE.match(text, start) and _EDGE.match(text, start - 1):
+        return False
+    if _EDGE.match(text, end - 1) and _EDGE.match(text, end):
+        return False
+    if text[start].isdigit() and _AFTER_A_SIGN.search(text, max(0, start - 5), start):
+        return False
+    return not (text[end - 1].isdigit() and (_GOES_ON.match(text, end) or _IN_A_SUM.match(text, end)))

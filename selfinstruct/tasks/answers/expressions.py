@@ -1,13 +1,15 @@
-r"""Answers such as `3\sqrt{2}`, `x^2 + 1` or `(3, \frac{\pi}{2})`: one spelling for each, and equality by value."""
+r"""Answers such as `3\sqrt{2}`, `x^2 + 1` or `(3, \frac{\pi}{2})`: find them, spell each one way, and compare them."""
 
-import cmath
 import re
 from fractions import Fraction
 
-from selfinstruct.tasks.answers.arithmetic import evaluate
-from selfinstruct.tasks.answers.numbers import GROUP_MARK, parse_number, written
+from selfinstruct.core.types import Answer
+from selfinstruct.tasks.answers.numbers import GROUP_MARK, find_numbers, number_in_words, parse_number, written
+from selfinstruct.tasks.answers.sentences import BRACES, Announcement, boxes
+from selfinstruct.tasks.answers.stated import without_overlaps
+from selfinstruct.tasks.answers.symbolic import equivalent, rational_value
 
-LONGEST = 200  # characters
+_LONGEST = 200  # characters
 _WORDS = r"\\(?:text|mbox|mathrm)\w{0,2} ?"
 _UNIT_IN_WORDS = rf"{_WORDS}\{{(?! ?(?:or|and|to|\w+illion)\b)[^{{}}]*\}}(?:\^\{{?\d\}}?)? *"
 # Each pattern in turn gives way to its plainer form.
@@ -41,13 +43,28 @@ _RESPELLINGS = [
     )
 ]
 _SPACE = re.compile(r"(\\[a-zA-Z]+ (?=[a-zA-Z])|\d (?=\d)|\\text\{[^{}]*\})| ")
+_ARITHMETIC = re.compile(r"(?:[\d.+\-/^!(){}]|\\frac|\\cdot)+")
 _COMMAND = re.compile(r"\\(?:text|begin|end)\{[^{}]*\}|\\[a-zA-Z]+")
 _PLAIN_WORD = re.compile(r"[^\W\d_]{3}|(?:\A|[\d)}] )[a-zA-Z]{2}\b(?![\^_(])|\d[a-zA-Z]{2}\Z|[^\x20-\x7e]|[?\"#@]")
 _MATHEMATICAL = re.compile(r"\\[a-zA-Z]|[\^=]|\d!|\d[a-z]|[a-z] ?[-+]|[-+] ?[a-z]|\d:\d|, ?-|\d, |[(\[].*,.*[)\]]")
-_PARTS = re.compile(r"(,|=|\\cup|\\\\|&|\\(?:begin|end)\{\w+\})")
+
+# Only the last formulas can decide, and reading no more keeps a long response quick.
+_MOST_FORMULAS = 20
+
+_SYMBOL = r"\\(?:sqrt(?:\[\d\])?|pi|[dt]?frac)(?![a-z])|[√π]|(?<![a-z\\])(?:sqrt(?=\()|pi\b)"
+_OPERAND = rf"(?:\d{{1,30}}+(?:\.\d{{1,30}}+)?+|{_SYMBOL}|\([\d+\-*/^.√π ]{{1,30}}\))"
+_OPERATOR = r" ?(?:[+*/^×·]|\\times|\\cdot) ?-?| - | x | (?=[\\√π]|pi\b|sqrt)"
+_FORMULA = re.compile(
+    rf"(?:(?<![\w)}}])-)?(?<![\d.,^]){_OPERAND}(?:(?:{_OPERATOR})?(?:{_OPERAND}|{BRACES})|[²³]){{0,30}}+"
+)
+_SYMBOLIC = re.compile(rf"{_SYMBOL}|[\^²³]")
+_DELIMITED = re.compile(r"\$\$?([^$]{1,200})\$(?!\d)|\\[(\[](.{1,200}?)\\[)\]]", re.DOTALL)
+_SUM = re.compile(r"\$?[\d.,]+(?:(?: ?[+*/×÷] ?| [-x] )\$?[\d.,]+)+")
+_OPENING_MARKS = re.compile(r"[*_\"' ]*")
+_WORD = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2}")
 
 
-def _respelt(text: str) -> str:
+def _normalised(text: str) -> str:
     text = " ".join(text.split())
     for pattern, plain in _RESPELLINGS:
         text = pattern.sub(plain, text)
@@ -56,28 +73,44 @@ def _respelt(text: str) -> str:
 
 def is_expression(text: str) -> bool:
     """Whether a text is mathematics from end to end, and no plain number, word or date."""
-    if len(text) > LONGEST or parse_number(text):
+    if len(text) > _LONGEST or parse_number(text):
         return False
-    formula = _respelt(text)
+    formula = _normalised(text)
     if not formula or _PLAIN_WORD.search(_COMMAND.sub("1", formula)):
         return False
     return bool(_MATHEMATICAL.search(formula) or _MATHEMATICAL.search(text))
 
 
 def canonical(text: str) -> str | None:
-    """A number where the value is rational, and else the formula in one spelling."""
-    if len(text) > LONGEST:
+    """A plain number as `parse_number` writes it, or else the formula in one spelling."""
+    if len(text) > _LONGEST:
         return None
-    formula = _result(_respelt(text))
+    formula = _last_side(_normalised(text))
     number = parse_number(re.sub(r"\A\\text\{(.*)\}\Z", r"\1", formula))
-    if number:
-        return number
     formula = _SPACE.sub(lambda space: space[1] or "", formula)
-    value = evaluate(formula)
-    return written(value) if isinstance(value, Fraction) else formula or None
+    return number or parse_number(formula) or formula or None
 
 
-def _result(formula: str) -> str:
+def evaluated(value: str) -> str:
+    """The number that arithmetic such as 2^5 comes to. Any other value stays as it is."""
+    if parse_number(value) or not _ARITHMETIC.fullmatch(value):
+        return value
+    result = rational_value(value)
+    return written(Fraction(result)) if result and len(result) <= _LONGEST // 2 else value
+
+
+def equal_in_value(gold: str, answer: str) -> bool:
+    """Whether two values, as `canonical` spells them, are equal. Plain numbers need no math-verify."""
+    if gold == answer:
+        return True
+    if parse_number(gold) and parse_number(answer):
+        return parse_number(gold) == parse_number(answer)
+    if ("=" in gold) != ("=" in answer):  # math-verify would take 1 for x + y = 1
+        return False
+    return max(len(gold), len(answer)) <= _LONGEST and equivalent(gold, answer)
+
+
+def _last_side(formula: str) -> str:
     """The last side of "x = 5" or "3 + 4 = 7". An equation such as "x + y = 1" stays whole."""
     first, *others = [side.strip() for side in formula.split("=")]
     if others and "," not in formula and (first.isalpha() or not re.search("[a-z]", _COMMAND.sub("", first))):
@@ -85,54 +118,44 @@ def _result(formula: str) -> str:
     return formula
 
 
-def equal_in_value(first: str, second: str) -> bool:
-    """Whether two canonical answers are the same, part by part where they are tuples, intervals or matrices."""
-    if first == second:
-        return True
-    if max(len(first), len(second)) > LONGEST:
-        return False
-    parts, others = _PARTS.split(first), _PARTS.split(second)
-    if len(parts) == 1 == len(others):
-        return _same_value(first, second)
-    if _is_bare_list(first) and _is_bare_list(second):  # solutions, which have no order
-        return len(parts) == len(others) and _all_found(parts, others) and _all_found(others, parts)
-    if first[0] in "([" or second[0] in "([":
-        if (first[0], first[-1]) != (second[0], second[-1]):
-            return False
-        parts, others = _PARTS.split(first[1:-1]), _PARTS.split(second[1:-1])
-    return len(parts) == len(others) and all(map(_same_value, parts, others))
+def find_values(text: str, announced: list[Announcement]) -> list[Answer]:
+    """The numbers and formulas in a solution. A formula is one value, so that no part is taken for the whole."""
+    spans = [span for span in boxes(text)[-_MOST_FORMULAS:] if not _is_number_and_words(text, span)]
+    in_words = []
+    for announcement in announced:
+        marks = _OPENING_MARKS.match(text, announcement.start)
+        start = marks.end() if marks else announcement.start
+        formula = _announced_formula(text, start, announcement.end)
+        number = number_in_words(text, start)
+        if formula:
+            spans.append(formula)
+        elif number:
+            in_words.append(number)
+    if _SYMBOLIC.search(text):
+        formulas = [match.span() for match in _FORMULA.finditer(text) if _SYMBOLIC.search(match[0])]
+        spans += formulas[-_MOST_FORMULAS:]
+
+    values = []
+    for start, end in spans:
+        value = canonical(text[start:end])
+        if value:
+            values.append(Answer(value, start, end))
+    return without_overlaps(values + in_words + find_numbers(text))
 
 
-def _is_bare_list(formula: str) -> bool:
-    return formula[0] not in "([" and set(_PARTS.findall(formula)) == {","}
+def _is_number_and_words(text: str, span: tuple[int, int]) -> bool:
+    r"""As in `\boxed{18 dollars}`, which is read like any other words."""
+    content = text[span[0] : span[1]]
+    is_prose = content.startswith("\\text") or (_WORD.search(content) and not is_expression(content))
+    return bool(is_prose and find_numbers(content))
 
 
-def _all_found(parts: list[str], others: list[str]) -> bool:
-    return all(any(_same_value(part, other) for other in others) for part in parts)
-
-
-def _same_value(first: str, second: str) -> bool:
-    if _plain(first) == _plain(second):
-        return True
-    for point in range(3):
-        one, other = evaluate(first, point), evaluate(second, point)
-        if one is None or other is None:
-            return False
-        if isinstance(one, Fraction) and isinstance(other, Fraction):
-            return one == other
-        if not _is_close(one, other):
-            return False
-    return True
-
-
-def _plain(formula: str) -> str:
-    r"""A word without its `\text`."""
-    word = re.fullmatch(r"\\text\{[ (]*([^{}]*?)[ )]*\}|([A-Za-z]{3,})", formula)
-    return (word[1] or word[2] or "").lower() if word else formula
-
-
-def _is_close(one: Fraction | complex, other: Fraction | complex) -> bool:
-    try:
-        return cmath.isclose(one, other, rel_tol=1e-12, abs_tol=1e-14)
-    except OverflowError:
-        return False
+def _announced_formula(text: str, start: int, end: int) -> tuple[int, int] | None:
+    """The formula that follows "the answer is": between LaTeX's delimiters, or as the whole rest of the sentence."""
+    delimited = _DELIMITED.match(text, start)
+    if delimited and is_expression(delimited[delimited.lastindex or 0]):
+        start, end = delimited.span(delimited.lastindex or 0)
+    rest = text[start:end]
+    if end - start > _LONGEST or "\\boxed" in rest:
+        return None
+    return (start, end) if is_expression(rest) or _SUM.fullmatch(rest) else None

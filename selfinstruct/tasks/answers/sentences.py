@@ -1,4 +1,4 @@
-"""Sentences: where one ends, which is the last, and which announce an answer."""
+"""The structure of a response: its sentences, those that announce an answer, and its Markdown and LaTeX."""
 
 import re
 from typing import NamedTuple
@@ -34,6 +34,18 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 
+_MARKUP = re.compile(
+    r"(?![a-zA-Z ])(?:\\(?:text\w{0,4}|math\w{2,4}|[()\[\]])"
+    r"|<(?!(?:final_)?answer|label)/?[a-zA-Z_]{1,12}/?>"
+    r"|[*_`#$\"“”„«»「」{}\[\]()~]"
+    r"|(?<!\w)['‘’]|['‘’](?!\w))"
+)
+_CONTENT = r"[^{}]{0,200}+"
+for _ in range(4):  # levels of braces inside braces
+    _CONTENT = rf"(?:[^{{}}]|\{{{_CONTENT}\}}){{0,200}}+"
+BRACES = rf"\{{{_CONTENT}\}}"
+_BOX = re.compile(rf"\\(?:boxed|fbox) ?\{{({_CONTENT})\}}")
+
 
 class Announcement(NamedTuple):
     """The rest of the sentence after "the answer is" or "Answer:"."""
@@ -44,7 +56,7 @@ class Announcement(NamedTuple):
 
 
 def announcements(text: str) -> list[Announcement]:
-    """The last few, in the order of the text."""
+    """The last few sentences that announce an answer, in the order of the text."""
     found = []
     for lead in list(_LEAD.finditer(text))[-_MOST_ANNOUNCEMENTS:]:
         if _SUPPOSED.search(text, max(0, lead.start() - 40), lead.start()):
@@ -89,3 +101,13 @@ def has_words(text: str, start: int = 0, end: int | None = None) -> bool:
 def declines(text: str) -> bool:
     """Whether the text says that no answer can be given."""
     return bool(_REFUSAL.search(text))
+
+
+def without_markup(text: str) -> str:
+    """Blank out markup and keep every offset, so that an answer can be marked in the raw response."""
+    return _MARKUP.sub(lambda match: " " * len(match[0]), text)
+
+
+def boxes(text: str) -> list[tuple[int, int]]:
+    r"""The span inside each `\boxed{...}` that is not empty."""
+    return [box.span(1) for box in _BOX.finditer(text) if box[1].strip()]
