@@ -120,6 +120,8 @@ def test_spellings_of_an_expression_are_one_vote():
     [
         ("6", "2(3)", "2(4)"),
         ("20", r"2\binom{5}{2}", r"10\binom{5}{2}"),
+        ("30", r"\binom{5}{2}\binom{3}{1}", r"(27)(3)"),
+        ("3", r"\log_2(8)", r"\log_3(8)"),
         ("2i", "(1 + i)^2", "2"),
         ("R + r", "r + R", "2r"),
         ("2t", "t + t", "2"),

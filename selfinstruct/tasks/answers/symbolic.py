@@ -24,6 +24,8 @@ _SECONDS = 10
 
 # What the parser would misread: the time 4:30 as a ratio, "3 4" as 12, 2^3^2 as 64, and 5!! as 120!.
 _AMBIGUOUS = re.compile(r":|\d \d|\^\w+\^|!!")
+# The first factor of a product such as 2(3), which the parser would add up like a mixed number.
+_FACTOR = re.compile(r"(?<![_^\d])\d+(?=\(|\\binom)|(?:\)|\\binom\{\w+\}\{\w+\})(?=[(\d]|\\binom|\\frac)")
 
 
 class _Worker:
@@ -110,23 +112,23 @@ def _exit_after(seconds: float) -> None:
 
 
 def _parse(formula: str) -> Any:
-    """A sympy expression, not yet evaluated. `math_verify.parse` has no way to keep 2(3) from being 5, or R from r."""
+    """A sympy expression, not yet evaluated. This is math-verify's parser, without its folding of R to r."""
     import sympy
     from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 
     depths = itertools.accumulate((sign in "([{") - (sign in ")]}") for sign in formula)
     if max(depths) > _DEEPEST or _AMBIGUOUS.search(formula):
         raise ValueError(formula)
+    formula = _FACTOR.sub(r"\g<0>\\cdot ", formula)
     formula = re.sub(r"\^(-[\d.]+)", r"^{\1}", formula)
     # Decimals become fractions, as math-verify would round them.
     formula = re.sub(r"(\d*)\.(\d+)", lambda m: rf"{{\frac{{{m[1]}{m[2]}}}{{{10 ** len(m[2])}}}}}", formula)
-    config = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
-    expression = latex2sympy(formula, {"i": sympy.I}, is_real=True, conversion_config=config)
+    expression = latex2sympy(formula, is_real=True, conversion_config=ConversionConfig(lowercase_symbols=False))
     for part in sympy.postorder_traversal(expression):  # innermost first, so that each is safe to evaluate
         grows_fast = isinstance(part, sympy.Pow | sympy.exp | sympy.factorial)
         if grows_fast and part.args[-1].is_number and abs(part.args[-1].evalf()) > _LARGEST:
             raise OverflowError(formula)
-    return expression
+    return expression.xreplace({symbol: sympy.I for symbol in expression.free_symbols if symbol.name == "i"})
 
 
 if __name__ == "__main__":
