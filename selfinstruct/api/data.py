@@ -1,15 +1,17 @@
 """`data`: how a source is read. And `list`: what there is to run."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selfinstruct.api.summary import Rows, Summary, frame
-from selfinstruct.core.errors import counted, log
+from selfinstruct.core.decoding import check_encoding
+from selfinstruct.core.errors import counted
 from selfinstruct.core.files import cache_folder, data_folder
 from selfinstruct.core.types import Example
-from selfinstruct.corpus.examples import expected_columns, read_examples
+from selfinstruct.corpus.examples import LabelledRows, expected_columns
 from selfinstruct.corpus.guess.task import LIKELY_COLUMNS, guess_task
 from selfinstruct.corpus.known import KNOWN_SETS
 from selfinstruct.corpus.load import resolve_task, with_known_defaults
@@ -38,29 +40,40 @@ class Examples(Summary):
         return frame(self.records)
 
 
-def sources_for(source: Any, data_dir: str | Path | None, cache_dir: str | Path | None) -> tuple[DataSources, str]:
+def sources_for(
+    source: Any, data_dir: str | Path | None, cache_dir: str | Path | None, encoding: str | None = None
+) -> tuple[DataSources, str]:
     """`source` is a path, a set's name, a DataFrame or a Dataset."""
+    if encoding is not None:
+        check_encoding(encoding)
     name = str(source) if isinstance(source, str | Path) else f"<{type(source).__name__}>"
     frames = {} if isinstance(source, str | Path) else {name: source}
-    return DataSources(data_folder(data_dir), cache_folder(cache_dir), frames=frames), name
+    return DataSources(data_folder(data_dir), cache_folder(cache_dir), frames=frames, encoding=encoding), name
 
 
-def described_task(task: TaskName) -> tuple[TaskSpec, list[str]]:
-    """The task that a name, a mapping, a known set or an experiment file describes, and the labels to drop."""
+class DescribedTask(NamedTuple):
+    spec: TaskSpec
+    drop_labels: Sequence[str] = ()
+    encoding: str | None = None
+
+
+def described_task(task: TaskName) -> DescribedTask:
+    """The task that a name, a mapping, a known set or an experiment file describes."""
     if isinstance(task, str) and task in KNOWN_SETS and task not in TASKS:
-        return KNOWN_SETS[task].spec, list(KNOWN_SETS[task].faulty_labels)
+        return DescribedTask(KNOWN_SETS[task].spec, KNOWN_SETS[task].faulty_labels)
     if isinstance(task, Mapping) or not Path(task).is_file():
-        return task_spec(task), []
+        return DescribedTask(task_spec(task))
     loaded = load(task)
     sources = DataSources(None, cache_folder(None), loaded.locate)
     spec, settings = with_known_defaults(loaded.experiment.task, loaded.experiment.data, sources)
-    return spec, settings.drop_labels
+    return DescribedTask(spec, settings.drop_labels, settings.encoding)
 
 
 def data(
     source: Any,
     *,
     task: TaskName | None = None,
+    encoding: str | None = None,
     data_dir: str | Path | None = None,
     cache_dir: str | Path | None = None,
 ) -> Examples:
@@ -68,34 +81,35 @@ def data(
 
     `task` is a task's name, its mapping, or an experiment file that describes it. Left out, it is guessed.
     """
-    sources, name = sources_for(source, data_dir, cache_dir)
+    sources, name = sources_for(source, data_dir, cache_dir, encoding)
     known = sources.known(name)
     if known and name in KNOWN_SETS:
         name = f"{name}:{known.test}"
     if task:
-        spec, drop_labels = described_task(task)
+        spec, drop_labels, its_encoding = described_task(task)
+        sources = replace(sources, encoding=encoding or its_encoding)
     elif known:
-        spec, drop_labels = known.spec, list(known.faulty_labels)
+        spec, drop_labels = known.spec, known.faulty_labels
     else:
         guess = guess_task(sources.open(name, LIKELY_COLUMNS), may_assume=True)
         spec, drop_labels = guess.task, guess.drop_labels
     resolved = resolve_task(spec, sources, name, drop_labels)
-    reading = read_examples(sources.open(name, expected_columns(resolved)), resolved, drop_labels=drop_labels)
-    for drop in reading.drops():
-        log.warning("%s: dropped %s.", reading.origin, drop)
+    rows = LabelledRows(sources.open(name, expected_columns(resolved)), resolved, drop_labels=drop_labels)
+    rows.warn_of_drops()
 
-    counts = Counter(example.label for example in reading.examples)
+    counts = Counter(example.label for example in rows.examples)
     labels = [(label, counts[label]) for label in resolved.labels] or counts.most_common(10)
+    title = f"{rows.table.origin}: {rows.table.format}"
     tables = [
-        TextTable(f"{reading.origin}: {reading.format}", ["field", "column"], [*map(list, reading.columns.items())], 2),
+        TextTable(title, ["field", "column"], [*map(list, rows.roles().items())], 2),
         TextTable(f"Labels ({spec.kind})", ["label", "rows"], [[label, f"{count:,}"] for label, count in labels]),
     ]
-    with_rationale = sum(bool(example.rationale) for example in reading.examples)
-    notes = [f"{counted(len(reading.examples), 'example')}, {with_rationale:,} with a rationale."]
-    notes += [f"Dropped {drop}." for drop in reading.drops()] or ["No row was dropped."]
+    with_rationale = sum(bool(example.rationale) for example in rows.examples)
+    notes = [f"{counted(len(rows.examples), 'example')}, {with_rationale:,} with a rationale."]
+    notes += [f"Dropped {drop}." for drop in rows.drops()] or ["No row was dropped."]
     result = Examples([{"label": label, "rows": count} for label, count in labels], Document(name, tables, notes))
-    result.dropped = dict(reading.dropped)
-    result.records = list(map(_record, reading.examples))
+    result.dropped = rows.dropped
+    result.records = list(map(_record, rows.examples))
     return result
 
 

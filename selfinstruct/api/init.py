@@ -1,25 +1,39 @@
 """`init`: from a data file to an experiment that runs as it stands."""
 
+import math
 import os
 import re
+import textwrap
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import jinja2
+import yaml
 
 from selfinstruct.api.data import sources_for
-from selfinstruct.api.init_file import experiment_text, first_condition
-from selfinstruct.core.errors import InputError, listed, log
+from selfinstruct.core.errors import InputError, listed, log, require_extra
 from selfinstruct.core.files import json_text, save_text
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.types import Demonstration
 from selfinstruct.corpus.guess.task import LIKELY_COLUMNS, Guess, guess_task
 from selfinstruct.corpus.load import Corpus, load_corpus
 from selfinstruct.corpus.locate import DataSources
+from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.schema import json_schema
+from selfinstruct.models.local.hardware import choose_device
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.wording import Wording
 
+_TEMPLATE = Path(__file__).with_name("init.yaml.jinja")
+_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_MOST_CLASSES_FOR_SHOTS = 10
+_FIRST_LIMIT = 1000  # a run that settles sooner stops sooner
+_WANTED_RESPONSES = 400  # for each condition
+_MOST_PASSES = 5
 _MOST_PROMPT_CHARACTERS = 4000
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -31,26 +45,43 @@ def init(
     out: str | Path | None = None,
     label: str | None = None,
     inputs: Sequence[str] | None = None,
+    encoding: str | None = None,
     data_dir: str | Path | None = None,
     cache_dir: str | Path | None = None,
 ) -> Path:
     """Write the experiment, with the JSON Schema beside it for editors, and return its path."""
-    sources, name = sources_for(source, data_dir, cache_dir)
+    sources, name = sources_for(source, data_dir, cache_dir, encoding)
     stem = re.sub(r"[^\w-]+", "-", Path(name).name.split(".")[0]).strip("-") or "experiment"
     path = Path(out or f"{stem}.yaml").expanduser()
     if os.path.lexists(path):
         raise InputError(f"{path}: it already exists. Choose another name with --out.")
 
     guess = _guess(sources, name, label, inputs)
-    corpus = load_corpus(guess.task, Data(source=name, drop_labels=guess.drop_labels), sources)
-    prompt = _first_prompt(corpus)
+    corpus = load_corpus(guess.task, Data(source=name, drop_labels=guess.drop_labels, encoding=encoding), sources)
+    condition = _first_condition(corpus)
+    prompt = _first_prompt(corpus, condition)
     known = sources.known(name)
-    is_divided = not (known and known.demos and ":" not in name)
-    written_source = Path(os.path.relpath(name, path.parent)).as_posix() if Path(name).is_file() else name
-
+    aliases = corpus.task.spec.labels or {}
     schema = json_text(json_schema())
     schema_path = _schema_path(path, schema)
-    save_text(path, experiment_text(path, schema_path, written_source, is_divided, guess, corpus, target))
+    template = jinja2.Template(_TEMPLATE.read_text("utf-8"), trim_blocks=True, keep_trailing_newline=True)
+    text = template.render(
+        entry=_yaml_entry,
+        path=path,
+        schema=schema_path.name,
+        guess=guess,
+        corpus=corpus,
+        labels=aliases if any(aliases.values()) else list(corpus.task.labels),
+        source=Path(os.path.relpath(name, path.parent)).as_posix() if Path(name).is_file() else name,
+        encoding=encoding,
+        has_own_splits=known and known.demos and ":" not in name,
+        limit=_FIRST_LIMIT,
+        seeds=list(range(_passes(corpus))),
+        model=target or _local_model(),
+        size="shots: 1" if condition.examples is None else f"examples: {condition.examples}",
+        has_rationales=all(example.rationale for example in corpus.pool),
+    )
+    save_text(path, text)
     if not os.path.lexists(schema_path):
         save_text(schema_path, schema)
     log.info("A prompt without rationales will read:\n\n%s\n", prompt)
@@ -77,10 +108,41 @@ def _schema_path(experiment: Path, schema: str) -> Path:
     return experiment.with_name(f"selfinstruct-{digest(schema)[:8]}.schema.json")
 
 
-def _first_prompt(corpus: Corpus) -> str:
+def _first_condition(corpus: Corpus) -> Condition:
+    """One demonstration of each class where they are few and all in the pool, and otherwise a total."""
+    labels = corpus.task.labels
+    pool = {example.key: example for example in corpus.pool}.values()
+    in_pool = Counter(example.label for example in pool)
+    if 0 < len(labels) <= _MOST_CLASSES_FOR_SHOTS and all(in_pool[name] for name in labels):
+        return Condition(shots=1)
+    wanted = max(4, min(len(labels), 16))
+    return Condition(examples=min(len(pool), wanted))
+
+
+def _passes(corpus: Corpus) -> int:
+    """How often a small test split must be answered to settle a comparison."""
+    return min(_MOST_PASSES, math.ceil(_WANTED_RESPONSES / len(corpus.test)))
+
+
+def _local_model() -> str | dict[str, str]:
+    try:
+        require_extra("local", "To run, the default model")
+    except InputError as missing:
+        log.warning("%s\nOr name an API model as `helper` and `target`, such as openai:MODEL.", missing)
+    else:
+        if choose_device(None) == "cpu":
+            return {"backend": "transformers", "model": _LOCAL_MODEL, "quantization": "int8"}
+    return f"auto:{_LOCAL_MODEL}"
+
+
+def _yaml_entry(key: str, value: Any, indent: int = 2) -> str:
+    text = yaml.safe_dump({key: value}, sort_keys=False, allow_unicode=True, width=120)
+    return textwrap.indent(text, " " * indent).strip()
+
+
+def _first_prompt(corpus: Corpus, condition: Condition) -> str:
     """The baseline's prompt for one item, as plain text that is safe to print."""
     task = corpus.task
-    condition = first_condition(corpus)
     drawn = Pool(corpus.pool, task.labels).draw(condition, 0)
     demos = [Demonstration(example, task.shown_label(example.label), None, "none") for example in drawn]
     layout = Layout(Wording(task, task.spec.template), "plain")
@@ -97,7 +159,7 @@ def _say_what_was_chosen(guess: Guess, corpus: Corpus) -> None:
     answers = "options" if task.spec.options else kinds.get(task.spec.kind, f"classes ({listed(task.labels)})")
     column = f", in {task.spec.label!r}" if task.spec.label else ""
     log.info("The model reads %s. The answers are %s%s.", listed(task.inputs), answers, column)
-    for name, how in guess.giveaways.items():
+    for name, how in guess.leaks.items():
         fate = "it serves as the rationale" if name == task.spec.rationale else "it is left out"
         log.warning("%r %s, so it is no input: %s.", name, how, fate)
     if guess.unused:

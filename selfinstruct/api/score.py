@@ -38,6 +38,7 @@ def score(
     task: TaskName = "nli",
     response: str | None = None,
     label: str | None = None,
+    encoding: str | None = None,
     out: str | Path | None = None,
 ) -> ScoredFile:
     """Score the rows of a file or a DataFrame.
@@ -47,8 +48,9 @@ def score(
     """
     inputs = [Path(given).expanduser() for given in (source, task) if isinstance(given, str | Path)]
     file = OutputTable(out, inputs, fallback=write_json_lines) if out else None
-    sources, name = sources_for(source, None, None)
-    responses = ResponseFile(sources, name, *described_task(task), response or "response", label)
+    sources, name = sources_for(source, None, None, encoding)
+    described = described_task(task)
+    responses = ResponseFile(sources, name, described.spec, described.drop_labels, response or "response", label)
     table = responses.table
     grader = Grader(responses.task, "stated")
     written = []
@@ -120,6 +122,4 @@ def _notes(measures: dict[str, Any], left_out: dict[str, list[int]], table: Tabl
     ]
     if measures["cut_off"]:
         notes.append(f"Cut off: {number(measures['cut_off'])}.")
-    for cause, lines in left_out.items():
-        notes.append(f"Not counted: {counted(len(lines), 'row')} with {cause} ({table.unit} {listed(lines, 3)}).")
-    return notes
+    return notes + [f"Not counted: {rows}." for rows in table.describe(left_out)]

@@ -9,16 +9,21 @@ from typer import Argument, Option
 import selfinstruct
 from selfinstruct.cli import flags
 
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="The file's encoding, such as cp1250. By default detected.")
+]
+
 
 def data(
     source: Annotated[str, Argument(help="A file, SET:SPLIT or hf:OWNER/NAME:SPLIT.")],
     task: flags.Task = None,
     jsonl: Annotated[bool, Option("--jsonl", help="Print the examples.")] = False,
+    encoding: Encoding = None,
     data_dir: flags.DataDir = None,
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Show how a data source is read."""
-    result = selfinstruct.data(source, task=task, data_dir=data_dir, cache_dir=cache_dir)
+    result = selfinstruct.data(source, task=task, encoding=encoding, data_dir=data_dir, cache_dir=cache_dir)
     from selfinstruct.core.files import json_lines
 
     sys.stdout.writelines(json_lines(result.records) if jsonl else [result.render()])
@@ -32,11 +37,19 @@ def init(
     inputs: Annotated[
         list[str] | None, Option("--input", metavar="COLUMN", help="A column to read. Repeatable.")
     ] = None,
+    encoding: Encoding = None,
     data_dir: flags.DataDir = None,
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Write an experiment for a data file."""
     path = selfinstruct.init(
-        source, target=target, out=out, label=label, inputs=inputs, data_dir=data_dir, cache_dir=cache_dir
+        source,
+        target=target,
+        out=out,
+        label=label,
+        inputs=inputs,
+        encoding=encoding,
+        data_dir=data_dir,
+        cache_dir=cache_dir,
     )
     print(f"Wrote {path}. Next: selfinstruct run {path}")

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import selfinstruct
 from selfinstruct.cli import flags
+from selfinstruct.cli.data import Encoding
 from selfinstruct.cli.output import show
 
 
@@ -15,8 +16,10 @@ def score(
     task: flags.Task = None,
     response: Annotated[str | None, Option(metavar="COLUMN", help="The column of responses.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
+    encoding: Encoding = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its answers.")] = None,
     format: flags.Format = "table",
 ) -> None:
     """Score responses that were made anywhere, under both rules."""
-    show(selfinstruct.score(file, task=task or "nli", response=response, label=label, out=out), format)
+    scores = selfinstruct.score(file, task=task or "nli", response=response, label=label, encoding=encoding, out=out)
+    show(scores, format)

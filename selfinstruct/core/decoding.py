@@ -9,18 +9,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-import charset_normalizer
+import chardet
 
 from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.text import shortened
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-# How odd a text may look. The library's 0.2 suits prose, and turns down tables of French or of formulas.
-_MOST_ODDNESS = 0.8
-_ACCENT = re.compile(rb"[\x80-\xff]")
+# What today's programs save. Left to choose among DOS code pages too, chardet reads a lone "don’t" as "donít".
+# UTF-7 and ISO-2022 are left out because plain ASCII can pass for them.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_WINDOWS = ("cp874", "cp932", "cp949", *(f"cp{page}" for page in range(1250, 1259)))
+_ENCODINGS = (*_UNICODE, *_WINDOWS, "gb18030", "big5hkscs", "euc_jis_2004", "koi8-r", "iso8859-2", "mac-roman")
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _MOST_GROWTH = 100
 _HARMLESS_BYTES = 50_000_000
-_RESAVE = "Save it as UTF-8."
+_ADVICE = "save it as UTF-8, or for data name its `encoding`."
 
 
 @contextmanager
@@ -60,41 +62,45 @@ def _most_unpacked_bytes(path: Path) -> int:
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+    """The file's text, without a byte-order mark."""
     with open_bytes(path) as file:
         try:
-            yield io.TextIOWrapper(file, encoding=encoding)
+            text = io.TextIOWrapper(file, encoding=encoding)
+            if text.read(1) != "\ufeff":
+                text.seek(0)
+            yield text
         except UnicodeError as error:
-            raise InputError(f"{path}: not valid {encoding} text ({error}). {_RESAVE}") from error
+            raise InputError(f"{path}: not valid {encoding} text ({error}). If it is text, {_ADVICE}") from error
 
 
 def read_text(path: Path, most_bytes: int) -> str:
+    """A small file's text, such as an experiment, a template or a prompt."""
     with open_bytes(path) as file:
         content = file.read(most_bytes + 1)
     if len(content) > most_bytes:
         raise InputError(f"{path}: the limit for this file is {most_bytes:,} bytes.")
-    with open_text(path, detect_encoding(content, path)) as text:
+    with open_text(path, encoding_of(content, path)) as text:
         return text.read().removesuffix("\x1a")
 
 
-def detect_encoding(content: bytes, path: Path) -> str:
-    """Which of the documented encodings a file is in. Where several fit, UTF-8 wins."""
-    matches = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=_MOST_ODDNESS, preemptive_behaviour=False
-    )
-    if not matches:
-        raise InputError(f"{path}: the encoding is not UTF-8, UTF-16 or Windows-1252. {_RESAVE}")
-    encoding = max(matches, key=lambda match: match.encoding == "utf_8").encoding
-    if encoding == "cp1252":
-        _show_how_it_reads(content, path)
-    return "utf-8-sig" if encoding == "utf_8" else encoding.replace("_", "-")
+def check_encoding(name: str) -> None:
+    """Refuse a name that is not one of Python's text encodings."""
+    try:
+        "".encode(name)
+    except (LookupError, ValueError) as error:
+        raise InputError(f"{name!r} is no known encoding. Write a name such as utf-8, cp1250 or shift_jis.") from error
 
 
-def _show_how_it_reads(content: bytes, path: Path) -> None:
-    """Almost any bytes are valid Windows-1252, so only a person can see that they were meant otherwise."""
-    if accent := _ACCENT.search(content):
-        line = content.count(b"\n", 0, accent.start()) + 1
-        around = content[max(0, accent.start() - 30) : accent.end() + 30]
-        sample = shortened(around.decode("cp1252", errors="replace"))
-        log.warning(
-            "%s is read as Windows-1252; line %d has %r. If that is garbled, save it as UTF-8.", path, line, sample
-        )
+def encoding_of(content: bytes, path: Path, named: str | None = None) -> str:
+    """The encoding that the user named, or else the likeliest. A code page is a guess, so a sample of it is shown."""
+    if named:
+        check_encoding(named)
+        return named
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    encoding = found["encoding"] or "utf-8"  # chardet takes ASCII with control characters for binary
+    if encoding not in _UNICODE and (first := _NOT_ASCII.search(content)):
+        line = content.count(b"\n", 0, first.start()) + 1
+        around = content[max(0, first.start() - 30) : first.end() + 30]
+        sample = shortened(around.decode(encoding, errors="ignore"))
+        log.warning("%s is read as %s; line %d has %r. If that is garbled, %s", path, encoding, line, sample, _ADVICE)
+    return encoding

@@ -2,40 +2,24 @@
 
 import hashlib
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from selfinstruct.core.errors import InputError, counted, listed, log
+from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.text import name_key, shortened
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.classes import class_name, loose_key
-from selfinstruct.corpus.items import ItemReader, OptionReader
+from selfinstruct.corpus.items import ItemReader, UnusableRow
 from selfinstruct.corpus.options import Options
 from selfinstruct.corpus.tables.table import Table, cell_text
 from selfinstruct.tasks.base import Task
-from selfinstruct.tasks.choice import LETTERS
 
 ID_COLUMNS = ("id", "uid", "pairID")
-
-
-@dataclass
-class Reading:
-    """What was understood of one source."""
-
-    origin: str
-    format: str
-    columns: dict[str, str]  # each role, and the column that plays it
-    examples: list[Example] = field(default_factory=list)
-    dropped: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # cause: lines
-    unit: str = "line"
-
-    def drops(self) -> list[str]:
-        return [
-            f"{counted(len(lines), 'row')} with {cause} ({self.unit} {listed(lines, most=3)})"
-            for cause, lines in self.dropped.items()
-        ]
+_NO_LABELS = (
+    "A file without labels, such as a benchmark's hidden test split, cannot be scored. "
+    "If the labels are there, name them in `task.label`."
+)
 
 
 def content_key(inputs: Mapping[str, str], options: Sequence[str] = ()) -> str:
@@ -45,73 +29,71 @@ def content_key(inputs: Mapping[str, str], options: Sequence[str] = ()) -> str:
 
 
 def expected_columns(task: Task) -> list[str]:
+    """Every name under which one of the task's columns may stand."""
     roles = (*task.inputs, "label", "rationale")
     return [name for role in roles for name in task.column_names(role)] + (task.spec.options or [])
 
 
-def label_column(table: Table, task: Task) -> str:
-    advice = "A file without labels, such as a benchmark's hidden test split, cannot be scored."
-    return table.require(task.column_names("label"), f"{advice} If the labels are there, name them in `task.label`.")
+class LabelledRows:
+    """Reads a whole table into `examples`, and notes in `dropped` the lines of the other rows, by cause."""
 
-
-def read_examples(
-    table: Table, task: Task, further_columns: Collection[str] = (), drop_labels: Collection[str] = ()
-) -> Reading:
-    reader = _ExampleReader(table, task, further_columns, drop_labels)
-    reading = Reading(table.origin, table.format, reader.roles(), unit=table.unit)
-    for line, row in table.rows:
-        try:
-            reading.examples.append(reader.read(line, row))
-        except _Dropped as dropped:
-            if any(map(cell_text, row.values())):
-                reading.dropped[str(dropped)].append(line)
-    if not reading.examples:
-        why = f" It has {' and '.join(reading.drops())}." if reading.dropped else ""
-        raise InputError(f"{table.origin}: there are no labelled rows.{why}")
-    return reading
-
-
-class _Dropped(Exception):
-    """What a row has that keeps it from being an example."""
-
-
-class _ExampleReader:
-    def __init__(self, table: Table, task: Task, further: Collection[str], drop_labels: Collection[str]) -> None:
+    def __init__(
+        self, table: Table, task: Task, extra: Collection[str] = (), drop_labels: Collection[str] = ()
+    ) -> None:
+        """`extra` names further columns that each example keeps."""
         spec = task.spec
         self.table = table
         self.task = task
         self.items = ItemReader(table, task)
-        self.label = label_column(table, task)
+        self.label = table.require(task.column_names("label"), _NO_LABELS)
         self.rationale = table.require([spec.rationale]) if spec.rationale else None
         self.rationale = self.rationale or table.find(task.column_names("rationale"))
         if self.rationale in (self.label, *self.items.columns.values()):
             self.rationale = None
         self.id = table.require([spec.id]) if spec.id else table.find(ID_COLUMNS)
         self.cluster = table.require(task.column_names(spec.cluster)) if spec.cluster else None
-        self.further = {name: table.require([name]) for name in further}
+        self.extra = {name: table.require([name]) for name in extra}
         self._read_label = label_reader(table, task, self.label)
         self._unwanted = {loose_key(label): label for label in drop_labels}
         self._id_uses: Counter[str] = Counter()
+        self.examples: list[Example] = []
+        self.dropped: dict[str, list[int]] = {}
+        self._read_all()
 
     def roles(self) -> dict[str, str]:
+        """The column that was used for each input, the label and so on."""
         others = {"label": self.label, "rationale": self.rationale, "id": self.id, "cluster": self.cluster}
         return self.items.columns | {role: column for role, column in others.items() if column}
 
-    def read(self, line: int, row: dict[str, Any]) -> Example:
+    def drops(self) -> list[str]:
+        return self.table.describe(self.dropped)
+
+    def warn_of_drops(self) -> None:
+        for drop in self.drops():
+            log.warning("%s: dropped %s.", self.table.origin, drop)
+
+    def _read_all(self) -> None:
+        for line, row in self.table.rows:
+            try:
+                self.examples.append(self._example(line, row))
+            except UnusableRow as cause:
+                if any(map(cell_text, row.values())):
+                    self.dropped.setdefault(str(cause), []).append(line)
+        if not self.examples:
+            why = f" It has {' and '.join(self.drops())}." if self.dropped else ""
+            raise InputError(f"{self.table.origin}: there are no labelled rows.{why}")
+
+    def _example(self, line: int, row: dict[str, Any]) -> Example:
         text = self.table.text
         inputs = self.items.inputs(line, row)
         cell = text(line, row, self.label)
         if cell == self.label and self._is_header(inputs):
-            raise _Dropped("the header again")
-        if self.items.is_blank(inputs):
-            raise _Dropped("a blank input")
+            raise UnusableRow("the header again")
         self._check_wanted(class_name(self.table, self.label, cell))
         inputs, options = self.items.with_options(line, row, inputs)
-        if self.task.spec.options and not options.texts:
-            raise _Dropped("no lettered options in the question")
         label = self._read_label(line, self._lettered(cell, options), options.texts)
         if label is None:
-            raise _Dropped("no agreed label")
+            raise UnusableRow("no agreed label")
         self._check_wanted(label)
         key = content_key(inputs, options.texts)
         given_id = text(line, row, self.id) if self.id else ""
@@ -123,7 +105,7 @@ class _ExampleReader:
             rationale=self._rationale(line, row) or self.task.rationale_in_label(cell),
             cluster=cluster or key,
             options=options.texts,
-            columns={name: text(line, row, column) for name, column in self.further.items()} or None,
+            columns={name: text(line, row, column) for name, column in self.extra.items()} or None,
             key=key,
         )
 
@@ -133,7 +115,7 @@ class _ExampleReader:
 
     def _check_wanted(self, label: str) -> None:
         if self._unwanted and loose_key(label) in self._unwanted:
-            raise _Dropped(f"the label {self._unwanted[loose_key(label)]!r}")
+            raise UnusableRow(f"the label {self._unwanted[loose_key(label)]!r}")
 
     def _lettered(self, cell: str, options: Options) -> str:
         """The letter for a label that is the file's own key of an option. `first_option` outranks the keys."""
@@ -187,16 +169,4 @@ def label_reader(
     return read
 
 
-def options_reader(table: Table, task: Task) -> Callable[[int, dict[str, Any]], tuple[str, ...]]:
-    """For a file of responses: a function from a row to its options. Without them, any letter is one."""
-    names = task.spec.options
-    if names and not table.find(names):
-        log.warning("%s: there is no column %r, so only an option's letter counts.", table.origin, names[0])
-        return lambda line, row: tuple(LETTERS)
-    reader = OptionReader(table, task)
-
-    def read(line: int, row: dict[str, Any]) -> tuple[str, ...]:
-        _, options = reader.read(line, row)
-        return options.texts or tuple(LETTERS if names else ())
-
-    return read
+from selfinstruct.corpus.examples import LabelledRows as read_examples  # MOVED  # noqa

@@ -1,64 +1,95 @@
-"""What a model is shown of a row: its inputs and its options."""
+"""A table's rows as items: the inputs and options that a model is shown. No labels are needed."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from selfinstruct.core.errors import InputError
-from selfinstruct.corpus.options import Options, options_in_cells, split_question
+from selfinstruct.core.text import name_key
+from selfinstruct.core.types import Example
+from selfinstruct.corpus.locate import DataSources
+from selfinstruct.corpus.options import OptionReader, Options
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.tasks.base import Task
-from selfinstruct.tasks.choice import LETTERS
 
 
-class OptionReader:
-    """Reads each row's options: from their own columns, or from the input that lists them."""
-
-    def __init__(self, table: Table, task: Task) -> None:
-        self.table = table
-        self.columns = [table.require([name]) for name in task.spec.options or ()]
-        # The input whose text lists the options, if one does.
-        self.question = next((name for name in task.inputs if [table.find([name])] == self.columns), None)
-
-    def read(self, line: int, row: dict[str, Any]) -> tuple[str | None, Options]:
-        """The question without its options, if they stand in it, and the options.
-
-        There are none where the task has none, or where a question lists none.
-        """
-        if not self.columns:
-            return None, Options()
-        cells = [self.table.text(line, row, column) for column in self.columns]
-        if self.question:
-            question, options = split_question(cells[0])
-            return question, options if all(options.texts) else Options()
-        options = options_in_cells(cells)
-        if not 2 <= len(options.texts) <= len(LETTERS) or not all(options.texts):
-            raise InputError(
-                f"{self.table.place(line)}: an item needs 2 to {len(LETTERS)} options with no gap, "
-                'in a column each or as a list such as ["yes", "no"].'
-            )
-        return None, options
+class UnusableRow(Exception):
+    """The row is no item. The message completes "a row with ..."."""
 
 
 class ItemReader:
-    """Reads rows as a task's items. It needs no labels."""
-
     def __init__(self, table: Table, task: Task) -> None:
         self.table = table
         self.columns = {name: table.require(task.column_names(name)) for name in task.inputs}
-        self._needs_every_input = bool(task.default_inputs)
+        self._has_enough = all if task.default_inputs else any  # a built-in task needs each of its inputs
         self._options = OptionReader(table, task)
 
     def inputs(self, line: int, row: dict[str, Any]) -> dict[str, str]:
         """The input cells as they stand."""
-        return {name: self.table.text(line, row, column) for name, column in self.columns.items()}
-
-    def is_blank(self, inputs: dict[str, str]) -> bool:
-        if self._needs_every_input:
-            return not all(inputs.values())
-        return not any(inputs.values())
+        inputs = {name: self.table.text(line, row, column) for name, column in self.columns.items()}
+        if not self._has_enough(inputs.values()):
+            raise UnusableRow("a blank input")
+        return inputs
 
     def with_options(self, line: int, row: dict[str, Any], inputs: dict[str, str]) -> tuple[dict[str, str], Options]:
         """The inputs as a prompt shows them, and the options that follow."""
         question, options = self._options.read(line, row)
-        if self._options.question and question is not None:
-            inputs = inputs | {self._options.question: question}
-        return inputs, options
+        if self._options.columns and not options.texts:
+            raise UnusableRow("no lettered options in the question")
+        return inputs | question, options
+
+
+@dataclass(frozen=True, slots=True)
+class NewRow:
+    """A row with its `item`, or else with the `fault` that keeps it from being one."""
+
+    line: int
+    cells: dict[str, Any]
+    item: Example | None = None
+    fault: str = ""
+
+
+class NewRows:
+    """Rows to be labelled, which stream. They are all read once first, so that errors come before any request."""
+
+    def __init__(self, sources: DataSources, name: str, task: Task, encoding: str | None = None) -> None:
+        self._sources = replace(sources, encoding=encoding or sources.encoding)
+        self._name = name
+        self._task = task
+        table = self._open()
+        self.origin = table.origin
+        self.unit = table.unit
+        self.count = 0
+        self.items = 0
+        columns: dict[str, None] = {}
+        for row in self._read(table):
+            self.count += 1
+            self.items += bool(row.item)
+            columns |= dict.fromkeys(row.cells)  # a JSON row may have keys of its own
+        if not self.count:
+            raise InputError(f"{table.origin}: it has no rows to label.")
+        self.columns = list(columns | dict.fromkeys(table.columns))
+
+    def __iter__(self) -> Iterator[NewRow]:
+        return self._read(self._open())
+
+    def _open(self) -> Table:
+        expected = [name for role in self._task.inputs for name in self._task.column_names(role)]
+        return self._sources.open(self._name, expected + (self._task.spec.options or []))
+
+    def _read(self, table: Table) -> Iterator[NewRow]:
+        reader = ItemReader(table, self._task)
+        for line, cells in table.rows:
+            try:
+                inputs = reader.inputs(line, cells)
+                if all(_is_heading(inputs[name], column) for name, column in reader.columns.items()):
+                    raise UnusableRow("the header again")
+                inputs, options = reader.with_options(line, cells, inputs)
+            except UnusableRow as fault:
+                yield NewRow(line, cells, fault=str(fault))
+            else:
+                yield NewRow(line, cells, Example(str(line), inputs, "", options=options.texts))
+
+
+def _is_heading(cell: str, column: str) -> bool:
+    return len(cell) <= 2 * len(column) and name_key(cell) == name_key(column)  # the first test saves time

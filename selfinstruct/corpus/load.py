@@ -2,18 +2,19 @@
 
 import gc
 import hashlib
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from selfinstruct.core.errors import InputError, counted, log
+from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.classes import classes_in
-from selfinstruct.corpus.examples import expected_columns, read_examples
-from selfinstruct.corpus.giveaways import input_giveaways
+from selfinstruct.corpus.examples import LabelledRows, expected_columns
+from selfinstruct.corpus.leakage import leaking_inputs
 from selfinstruct.corpus.locate import DataSources
-from selfinstruct.corpus.split import split_examples
-from selfinstruct.experiment.data import Data
+from selfinstruct.experiment.data import Data, Split
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.base import Task
@@ -33,6 +34,7 @@ class Corpus:
 
 def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: Collection[str] = ()) -> Corpus:
     spec, data = with_known_defaults(spec, data, sources)
+    sources = replace(sources, encoding=data.encoding)
     pool_source = data.source or data.demos or ""
     task = resolve_task(spec, sources, pool_source, data.drop_labels)
     dropped: dict[str, dict[str, int]] = {}
@@ -41,11 +43,10 @@ def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: 
         if source is None:
             return []
         with _without_collector():
-            reading = read_examples(sources.open(source, expected_columns(task)), task, columns, data.drop_labels)
-        for drop in reading.drops():
-            log.warning("%s: dropped %s.", reading.origin, drop)
-        dropped[source] = {cause: len(lines) for cause, lines in reading.dropped.items()}
-        return reading.examples
+            rows = LabelledRows(sources.open(source, expected_columns(task)), task, columns, data.drop_labels)
+        rows.warn_of_drops()
+        dropped[source] = {cause: len(lines) for cause, lines in rows.dropped.items()}
+        return rows.examples
 
     if data.source:
         examples = read(data.source, [*pool_columns, *data.slices])
@@ -57,7 +58,7 @@ def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: 
         pool = read(data.demos, pool_columns)
         dev = read(data.dev)
         test = read(data.test, data.slices)
-    for name, how in input_giveaways(task, test).items():
+    for name, how in leaking_inputs(task, test).items():
         log.warning("The input %r %s, so a model may just copy it. If so, take it out of `task.inputs`.", name, how)
 
     tested = {example.key for example in test}
@@ -90,6 +91,30 @@ def with_known_defaults(spec: TaskSpec, data: Data, sources: DataSources) -> tup
     if "split" in data.model_fields_set:
         raise InputError(f"data.split: {data.source} comes already split. To divide a split, name it: {test}.")
     return spec, data.model_copy(update={"source": None, "demos": f"{data.source}:{known.demos}", "test": test})
+
+
+def split_examples(examples: Sequence[Example], split: Split, stratified: bool) -> dict[str, list[Example]]:
+    """Divide the examples into `demos`, `dev` and `test`, whatever their order.
+
+    Each cluster goes, whole, to the part that most lacks its labels.
+    The parts come out shuffled, so that `limit` takes a fair sample of a file sorted by label.
+    """
+    shares = {"demos": split.demos, "test": split.test, "dev": split.dev}
+    wanted = [name for name, share in shares.items() if share]
+    parts: dict[str, list[Example]] = {name: [] for name in shares}
+    held: Counter[tuple[str, str]] = Counter()
+    clusters = defaultdict(list)
+    for example in examples:
+        clusters[example.cluster].append(example)
+    for cluster in sorted(clusters, key=lambda name: stable_hash("split", split.seed, name)):
+        members = sorted(clusters[cluster], key=lambda example: example.key)
+        strata = [example.label if stratified else "" for example in members]
+        # Ties go to the demonstrations, so that even a rare class can be shown.
+        fullness = {name: sum(held[name, stratum] for stratum in strata) / shares[name] for name in wanted}
+        emptiest = min(fullness, key=fullness.__getitem__)
+        parts[emptiest] += members
+        held.update((emptiest, stratum) for stratum in strata)
+    return parts
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Open a source: a local copy first, then the cache, then a download."""
+"""Open a data source: a file, a frame or a named set. A set is sought locally, then in the cache, then online."""
 
 import glob
 import itertools
@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from selfinstruct.core.errors import InputError, first_line, log, suggest
 from selfinstruct.core.files import replacing
-from selfinstruct.corpus.download import DownloadError, download
-from selfinstruct.corpus.known import KNOWN_SETS, KnownSet, PublishedFile
-from selfinstruct.corpus.tables.binary import read_frame
-from selfinstruct.corpus.tables.formats import read_table
-from selfinstruct.corpus.tables.nested import with_nested_fields
+from selfinstruct.corpus.known import KNOWN_SETS, KnownSet
+from selfinstruct.corpus.tables.formats import read_frame, read_table
 from selfinstruct.corpus.tables.table import Table
 
 _SET_AND_SPLIT = re.compile(r"(\w[\w.-]+|bbh/[\w-]+):([\w.-]+)")
@@ -27,6 +26,7 @@ class DataSources:
     cache_dir: Path
     locate: Callable[[str], Path] = Path
     frames: Mapping[str, Any] = field(default_factory=dict)
+    encoding: str | None = None  # of the files that are named by path
 
     def known(self, source: str) -> KnownSet | None:
         """The known set that a source names, with or without a split. A file of that name comes first."""
@@ -34,11 +34,11 @@ class DataSources:
 
     def open(self, source: str, expected: Collection[str] = ()) -> Table:
         if source in self.frames:
-            return with_nested_fields(read_frame(self.frames[source], source))
+            return read_frame(self.frames[source], source)
         path = self.locate(source)
         named = None if path.is_file() else _set_and_split(source)
         if not named:
-            return read_table(path, expected)
+            return read_table(path, expected, self.encoding)
         name, split = named
         if self.data_dir and not self.data_dir.is_dir():
             raise InputError(f"--data-dir {self.data_dir}: there is no such folder.")
@@ -59,9 +59,10 @@ class DataSources:
             raise InputError(f"{name}:{split}: {name} has no split {split!r}. {suggest(split, known.splits)}")
         if known.hub:
             return read_table(self._from_hub(name, known.hub, split), expected)
-        paths = [self._published(name, split, file) for file in known.files[split]]
+        files = known.files[split]
+        paths = [self._published(name, split, f"{known.url}/{file}", sha256) for file, sha256 in files.items()]
         if split in known.readers:
-            return known.readers[split](paths)
+            return known.readers[split](*paths)
         tables = [read_table(path, expected) for path in paths]
         if len(tables) == 1:
             return tables[0]
@@ -76,22 +77,23 @@ class DataSources:
                     return copies[0]
         return None
 
-    def _published(self, name: str, split: str, file: PublishedFile) -> Path:
+    def _published(self, name: str, split: str, url: str, sha256: str | None) -> Path:
         """A copy under the publisher's own file name, or else a download."""
         folder = name.partition("/")[0]
-        stem, _, ending = file.name.rpartition(".")
-        patterns = [f"{folder}/**/{file.name}"]
+        file = url.rpartition("/")[2]
+        stem, _, ending = file.rpartition(".")
+        patterns = [f"{folder}/**/{file}"]
         if stem not in ("train", "dev", "test"):  # outside its set's folder, test.csv may be any set's
-            patterns += [file.name, f"*/{file.name}"]
+            patterns += [file, f"*/{file}"]
         if copy := self._local(*patterns, f"{folder}/**/{stem}.head*.{ending}"):
             return copy
-        path = self.cache_dir / "data" / name / file.name
+        path = self.cache_dir / "data" / name / file
         if not path.exists():
             try:
-                download(file.url, file.sha256, path)
+                download(url, sha256, path)
             except DownloadError as error:
                 advice = _where_to_put(name, split)
-                raise InputError(f"Cannot download {file.url}: {error}. Save it as {path}, or {advice}") from error
+                raise InputError(f"Cannot download {url}: {error}. Save it as {path}, or {advice}") from error
         return path
 
     def _from_hub(self, name: str, hub: str, split: str) -> Path:
@@ -114,6 +116,25 @@ class DataSources:
         with replacing(path) as draft:
             rows.to_parquet(draft)
         return path
+
+
+class DownloadError(Exception):
+    """Why a file could not be fetched."""
+
+
+def download(url: str, sha256: str | None, path: Path) -> None:
+    """Fetch one published file, whole and verified, or not at all."""
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    with tqdm(desc=path.name, total=1, unit="B", unit_scale=True) as bar:
+        downloader = pooch.HTTPDownloader(progressbar=bar, timeout=10)
+        try:
+            pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
+        except OSError as error:
+            raise DownloadError(error) from error
+        except ValueError as error:
+            raise DownloadError("it arrived cut off or changed (its SHA-256 differs)") from error
 
 
 def _set_and_split(source: str) -> tuple[str, str] | None:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import parsed
-from selfinstruct.corpus.tables.table import cell_text
+from selfinstruct.corpus.tables.table import Table, cell_text
+from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
 from selfinstruct.tasks.classification import label_key
 
@@ -27,6 +29,32 @@ class Options(NamedTuple):
             if label_key(own) == label_key(key):
                 return letter
         return None
+
+
+class OptionReader:
+    """Reads each row's options: from their own columns, or from the input that lists them."""
+
+    def __init__(self, table: Table, task: Task) -> None:
+        self.table = table
+        self.columns = [table.require([name]) for name in task.spec.options or ()]
+        # The input whose text lists the options, if one does.
+        self.question = next((name for name in task.inputs if [table.find([name])] == self.columns), None)
+
+    def read(self, line: int, row: dict[str, Any]) -> tuple[dict[str, str], Options]:
+        """The input that listed the options, if one did, without them; and the options, which may be none."""
+        if not self.columns:
+            return {}, Options()
+        cells = [self.table.text(line, row, column) for column in self.columns]
+        if self.question:
+            question, options = split_question(cells[0])
+            return {self.question: question}, options if all(options.texts) else Options()
+        options = options_in_cells(cells)
+        if not 2 <= len(options.texts) <= len(LETTERS) or not all(options.texts):
+            raise InputError(
+                f"{self.table.place(line)}: an item needs 2 to {len(LETTERS)} options with no gap, "
+                'in a column each or as a list such as ["yes", "no"].'
+            )
+        return {}, options
 
 
 def options_in_cells(cells: Sequence[str]) -> Options:

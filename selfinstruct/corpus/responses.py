@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from selfinstruct.core.errors import InputError
+from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.rows import Json
 from selfinstruct.core.types import Completion, FinishReason
-from selfinstruct.corpus.examples import label_reader, options_reader
+from selfinstruct.corpus.examples import label_reader
 from selfinstruct.corpus.load import resolve_task
 from selfinstruct.corpus.locate import DataSources
+from selfinstruct.corpus.options import OptionReader, Options
 from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.tasks.choice import LETTERS
 
 # What providers call the ways in which a response does not end by itself.
 _FINISH_REASONS: dict[str, FinishReason] = {
@@ -61,17 +63,26 @@ class ResponseFile:
     def __iter__(self) -> Iterator[ResponseRow]:
         table = self.table
         ending_column = table.find(["finish_reason"])
-        read_options = options_reader(table, self.task)
+        option_reader = self._option_reader()
+        any_letter = tuple(LETTERS if self.task.spec.options else ())
         read_label = label_reader(table, self.task, self._label, self._drop_labels) if self._label else None
         for line, row in table.rows:
             raw = table.value(row, self._response)
             text = raw if isinstance(raw, str) else table.text(line, row, self._response)  # with its spacing
             ending = table.text(line, row, ending_column) if ending_column else ""
             completion = Completion(text, _FINISH_REASONS.get(ending.lower(), "stop"))
-            options = read_options(line, row)
+            _, listed = option_reader.read(line, row) if option_reader else ({}, Options())
+            options = listed.texts or any_letter
             gold = None
             if read_label and self._label:
                 gold = read_label(line, table.text(line, row, self._label), options)
             # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
             has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"
             yield ResponseRow(line, row, completion, options, gold, has_failed)
+
+    def _option_reader(self) -> OptionReader | None:
+        names = self.task.spec.options
+        if names and not self.table.find(names):
+            log.warning("%s: there is no column %r, so only an option's letter counts.", self.table.origin, names[0])
+            return None
+        return OptionReader(self.table, self.task)

@@ -3,8 +3,10 @@
 import math
 from typing import Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from selfinstruct.core.decoding import check_encoding
+from selfinstruct.core.errors import InputError
 from selfinstruct.experiment.section import Section, Text, Texts, refusal
 
 
@@ -36,6 +38,17 @@ class Data(Section):
     """Columns of the test items. Results are also given for each of their values."""
     drop_labels: Texts = Field(default_factory=list)
     """Rows with these labels are left out, and counted."""
+    encoding: Text | None = None
+    """Of the files named here, such as cp1250. By default each file's is detected."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            check_encoding(name)
+        except InputError as error:
+            raise refusal(str(error)) from error
+        return name
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -8,6 +10,7 @@ import yaml
 
 import selfinstruct
 from selfinstruct import InputError
+from selfinstruct.experiment.load import load
 from tests.support import ROOT, cli, pairs, write_csv
 
 
@@ -25,7 +28,8 @@ def test_from_a_spreadsheet_to_a_table_in_two_commands():
     assert written["task"] == {"inputs": ["subject", "body"], "label": "queue", "labels": labels}
     jsonschema.validate(written, json.loads(Path("selfinstruct.schema.json").read_text()))
     done = cli("run", "tickets.yaml")
-    assert (done.returncode, "helper cannot be told from no-rationale" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "helper cannot be told from no-rationale" in done.stdout
     with pytest.raises(InputError, match="already exists"):
         selfinstruct.init("tickets.csv")
 
@@ -37,11 +41,11 @@ def test_from_a_spreadsheet_to_a_table_in_two_commands():
         ([{"question": f"What is {n} + 1?", "answer": f"Add.\n#### {n + 1}"} for n in range(30)], "kind: math"),
         (
             [{"question": f"Way {n} now?", "A": "up", "B": "down", "answer": "AB"[n % 2]} for n in range(30)],
-            "options: [A, B]",
+            "options:\n  - A\n  - B\n",
         ),
-        ([{"Text: all": f"Note {n} here", "kind": ["no", "null", "a: b", "#1"][n % 4]} for n in range(40)], '"null"'),
+        ([{"Text: all": f"Note {n} here", "kind": ["no", "null", "a: b", "#1"][n % 4]} for n in range(40)], "- 'null'"),
         ([{"text": f"Note {n} here", "label": f"class {n % 25}"} for n in range(100)], "examples: 16"),
-        ([{"text": f"Note {n} here", "label": f"{n % 2}.0"} for n in range(30)], 'labels: ["0", "1"]'),
+        ([{"text": f"Note {n} here", "label": f"{n % 2}.0"} for n in range(30)], "labels:\n  - '0'\n  - '1'\n"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -55,3 +59,32 @@ def test_init_asks_where_it_cannot_tell():
     rows = [{"text": f"Note {n} here", "other": f"More {n} words"} for n in range(30)]
     with pytest.raises(InputError, match="text, other with --label"):
         selfinstruct.init(write_csv("data.csv", rows))
+
+
+def test_awkward_names_come_back_as_they_were():
+    labels = ["#1", "007", "a: b", "it's", "null", "{x}", "~", "żółć"]
+    rows = [{'The\n"text"': f"Note {n} here", "- kind": labels[n % 8], "not\nused\x07": n % 2} for n in range(80)]
+    path = selfinstruct.init(write_csv("no.csv", rows), label="- kind", target="openai:any")
+    experiment = load(path).experiment
+    assert experiment.name == "no"
+    assert experiment.task.inputs == ['The\n"text"']
+    assert experiment.task.label == "- kind"
+    assert sorted(experiment.task.labels) == labels
+
+
+WITHOUT_HEAVY_LIBRARIES = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "datasets", "pandas", "pyarrow", "openpyxl"]))
+import selfinstruct
+selfinstruct.data("data.csv")
+selfinstruct.score("data.csv", response="rationale")
+selfinstruct.init("data.csv")
+"""
+
+
+def test_a_csv_needs_no_heavy_library_and_init_says_what_the_default_model_needs():
+    write_csv("data.csv", pairs(45, "some"))
+    done = subprocess.run([sys.executable, "-c", WITHOUT_HEAVY_LIBRARIES], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "selfinstruct[local]" in done.stderr
+    assert yaml.safe_load(Path("data.yaml").read_text())["target"] == "auto:HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -73,6 +73,10 @@ ROWS = {
         lambda n: {"question": f"Where is inn {n}?", "answers": {"text": [TOWNS[n], "there"], "start": [0, 1]}},
         {"kind": "text", "label": "answers.text"},
     ),
+    "expressions": (
+        lambda n: {"problem": f"What is the root of {4 * n + 8}?", "answer": f"2\\sqrt{{{n + 2}}}"},
+        {"kind": "math", "template": None},
+    ),
     "dates": (lambda n: {"question": f"When did inn {n} open?", "answer": f"1990-05-{n + 1:02}"}, {"kind": "text"}),
     "ratings": (
         lambda n: {"review": f"Visit {n} was fine.", "stars": n % 5 + 1},
@@ -152,20 +156,16 @@ def test_it_shows_a_prompt_and_names_what_it_left(caplog):
     assert experiment["task"]["labels"] == {"access": [], "billing": [], "bug": ["bug."]}
     assert experiment["data"]["drop_labels"] == ["TBD"]
     said = "\n".join(caplog.messages)
-    assert "Response: The answer is bug." in said and "\x1b" not in said
-    assert "Not used: aside" in said and "dropped 4 rows with the label 'TBD'" in said
-
-
-def test_expressions_are_not_called_numbers(server):
-    written(table(lambda n: {"problem": f"What is the root of {4 * n + 8}?", "answer": f"2\\sqrt{{{n + 2}}}"}))
-    prompt = next(iter(selfinstruct.plan("out.yaml", target=server.model(), helper=server.model()).prompts.values()))
-    text = str(prompt.messages)
-    assert "boxed{}" in text and "is a number" not in text
+    assert "Response: The answer is bug." in said
+    assert "\x1b" not in said
+    assert "Not used: aside" in said
+    assert "dropped 4 rows with the label 'TBD'" in said
 
 
 def test_a_known_set_keeps_its_own_splits():
     experiment = written("bbh/date_understanding", data_dir=shared("data"))
-    assert experiment["data"]["source"] == "bbh/date_understanding" and "split" not in experiment["data"]
+    assert experiment["data"]["source"] == "bbh/date_understanding"
+    assert "split" not in experiment["data"]
     assert experiment["conditions"]["dataset"] == {"examples": 3, "rationale": "dataset"}
     assert selfinstruct.plan("out.yaml", data_dir=shared("data"), limit=1).prompts
 
@@ -178,7 +178,7 @@ def test_a_known_set_keeps_its_own_splits():
     ],
 )
 def test_the_local_default_is_in_8_bits_on_a_cpu(device, expected, monkeypatch):
-    monkeypatch.setattr("selfinstruct.api.init_file.choose_device", lambda asked: device)
+    monkeypatch.setattr("selfinstruct.api.init.choose_device", lambda asked: device)
     path = selfinstruct.init(table(ROWS["ratings"][0]))
     experiment = yaml.safe_load(path.read_text())
     assert experiment["target"] == experiment["helper"] == expected
@@ -201,7 +201,8 @@ def test_it_replaces_no_file():
         .partition("\n")[0]
         .rpartition("=")[2]
     )
-    assert Path("selfinstruct.schema.json").read_text() == "mine" and "$defs" in Path(schema).read_text()
+    assert Path("selfinstruct.schema.json").read_text() == "mine"
+    assert "$defs" in Path(schema).read_text()
     Path("link.yaml").symlink_to("elsewhere.yaml")
     for taken in (source, "first.yaml", "link.yaml"):
         with pytest.raises(InputError, match="already exists"):

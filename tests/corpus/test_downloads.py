@@ -10,7 +10,8 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.corpus.known import KNOWN_SETS, KnownSet, PublishedFile
+from selfinstruct.corpus.known import KNOWN_SETS, KnownSet
+from selfinstruct.experiment.task import TaskSpec
 from tests.hub import Hub
 from tests.support import cli, pairs, write_csv
 
@@ -20,13 +21,12 @@ def publisher(monkeypatch):
     """e-SNLI's place is taken by two small files on loopback."""
     Path("site").mkdir()
     server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory="site"))
-    files = []
+    files = {}
     for part in ("one", "two"):
         content = Path(write_csv(f"site/{part}.csv", pairs(3, part))).read_bytes()
-        files.append(
-            PublishedFile(f"http://127.0.0.1:{server.server_port}/{part}.csv", hashlib.sha256(content).hexdigest())
-        )
-    monkeypatch.setitem(KNOWN_SETS, "esnli", KnownSet("nli", "", files={"train": tuple(files)}))
+        files[f"{part}.csv"] = hashlib.sha256(content).hexdigest()
+    known = KnownSet(TaskSpec(kind="nli"), "", f"http://127.0.0.1:{server.server_port}", {"train": files})
+    monkeypatch.setitem(KNOWN_SETS, "esnli", known)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     stop(server)
@@ -81,4 +81,5 @@ def test_a_hub_set_comes_through_datasets_with_its_class_names_and_then_needs_no
     )
     assert cli("data", "hf:stanfordnlp/snli:test", "--jsonl", env=environment).stdout == online.stdout
     offline = cli("data", "snli:train", env=environment)
-    assert (offline.returncode, "DIR/snli/train.csv" in offline.stderr) == (2, True)
+    assert offline.returncode == 2
+    assert "DIR/snli/train.csv" in offline.stderr

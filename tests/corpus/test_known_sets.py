@@ -51,9 +51,9 @@ def test_a_bbh_task_has_its_items_and_three_worked_examples(name):
 def test_the_checksums_are_those_of_the_copies():
     checked = 0
     for name, known in KNOWN_SETS.items():
-        for file in (file for files in known.files.values() for file in files):
-            for copy in shared("data").glob(f"{name.partition('/')[0]}/**/{file.name}"):
-                assert hashlib.sha256(copy.read_bytes()).hexdigest() == file.sha256, copy
+        for file, sha256 in (entry for files in known.files.values() for entry in files.items()):
+            for copy in shared("data").glob(f"{name.partition('/')[0]}/**/{Path(file).name}"):
+                assert hashlib.sha256(copy.read_bytes()).hexdigest() == sha256, copy
                 checked += 1
     assert checked == 29
 
@@ -64,7 +64,8 @@ def test_the_shipped_experiment_takes_any_bbh_task(name, server, without_plots):
     settings = {"data.source": f"bbh/{name}", "seeds": [0]}
     models = {"target": server.model(), "helper": server.model()}
     run = selfinstruct.run("bbh", limit=2, data_dir=shared("data"), set=settings, **models)
-    assert run.complete and len(run.responses) == 6
+    assert run.complete
+    assert len(run.responses) == 6
 
 
 def test_one_set_s_file_is_not_taken_for_another_s():

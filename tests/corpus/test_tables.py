@@ -157,8 +157,6 @@ HEADER = b"premise,hypothesis,label\n"
         (HEADER + b'"a,b,neutral\nc,d,neutral\n"e",f,neutral\n', "line 2: a quote is not closed"),
         (HEADER + b'a,b,neutral\nc,"d,neutral\n', "line 3: a quote is not closed"),
         (b"premise,hypothesis,label,label\na,b,neutral,entailment\n", "2 columns are named 'label'"),
-        (HEADER + "Привет,мир,neutral\n".encode("cp1251") * 20, "the encoding is not"),
-        (HEADER + "こんにちは,世界,neutral\n".encode("shift-jis"), "the encoding is not"),
         (HEADER + b"x" * 1_100_000 + b",b,neutral\n", "line 2: .*1,000,000 characters"),
         (b'{"premise": "a", "hypothesis": "b", "label": 1}\n{"premise": ', "line 2: not valid JSON"),
         (gzip.compress(HEADER * 99)[:-20], "cannot be read"),
@@ -171,26 +169,6 @@ def test_what_is_ambiguous_is_refused_with_its_place(content, message):
     Path("data.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read("data.csv")
-
-
-@pytest.mark.parametrize(
-    ("content", "shown"),
-    [("é,b,neutral\n".encode() + b"\xe9,c,neutral\n", "Ã©,b"), ("Привет,мир,neutral\n".encode("cp1251"), "Ïðèâåò")],
-)
-def test_what_passes_for_windows_1252_is_shown_as_it_is_read(content, shown, caplog):
-    Path("data.csv").write_bytes(HEADER + content)
-    read("data.csv")
-    assert "read as Windows-1252; line 2 has" in caplog.text and shown in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [("√2 ≤ x → ∴", "utf-8"), ("√2 ≤ x → ∴", "utf-8-sig"), ("你好", "utf-8"), ("Café crème à côté", "cp1252")],
-)
-@pytest.mark.parametrize("rows", [1, 2, 200])
-def test_text_that_looks_odd_keeps_its_encoding(text, encoding, rows):
-    written = [{"premise": text, "hypothesis": text, "label": "neutral", "rationale": None}] * rows
-    assert read(write_csv("data.csv", written, encoding)) == written
 
 
 def test_columns_of_one_name_keep_their_cells():

@@ -1,36 +1,40 @@
-"""From a table to the task that it sets."""
+"""Guess the task that a table sets: its kind, and the columns of its inputs, label and rationale."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from selfinstruct.core.errors import InputError, listed
 from selfinstruct.corpus.classes import is_placeholder, loose_key
-from selfinstruct.corpus.examples import expected_columns, read_examples
-from selfinstruct.corpus.giveaways import giveaway
-from selfinstruct.corpus.guess.answers import answer_column, class_names_beside
+from selfinstruct.corpus.examples import LabelledRows, expected_columns
+from selfinstruct.corpus.guess.answers import MATH, answer_column, answer_kind, class_names_beside, is_label_of
 from selfinstruct.corpus.guess.choices import first_option, option_columns, question_with_options
-from selfinstruct.corpus.guess.inputs import needed_inputs, rationale_column, readable_columns
-from selfinstruct.corpus.guess.kinds import answer_kind, has_expressions
 from selfinstruct.corpus.guess.sample import Sample, share
-from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, CLUSTER_NAMES
+from selfinstruct.corpus.leakage import STATES_THE_ANSWER, leak
+from selfinstruct.corpus.names import (
+    ANSWER_NAMES,
+    CLASS_NAMES,
+    CLUSTER_NAMES,
+    is_main_text,
+    is_passage,
+    is_question,
+    rationale_rank,
+)
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
 
 _NLI = make_task(TaskSpec(kind="nli"))
-_MATH = make_task(TaskSpec(kind="math"))
+_FEWEST_WORDS_IN_A_PASSAGE = 12
 _YES_AND_NO = {"yes": ["true"], "no": ["false"]}
-# The usual wording says that the answer is a number.
-_ASK_FOR_A_BOX = r"{% block choices %}Put the final answer in \boxed{}.{% endblock %}"
 
-LIKELY_COLUMNS = [*expected_columns(_NLI), *expected_columns(_MATH), *ANSWER_NAMES, *CLASS_NAMES]
+LIKELY_COLUMNS = [*expected_columns(_NLI), *expected_columns(MATH), *ANSWER_NAMES, *CLASS_NAMES]
 
 
 @dataclass(frozen=True)
 class Guess:
     task: TaskSpec
     drop_labels: list[str] = field(default_factory=list)
-    giveaways: dict[str, str] = field(default_factory=dict)  # columns kept from the model, and how each gives it away
+    leaks: dict[str, str] = field(default_factory=dict)  # columns kept from the model, and how each gives it away
     unused: list[str] = field(default_factory=list)  # the other columns that play no part
 
 
@@ -52,22 +56,22 @@ def guess_task(
     cluster = table.find(CLUSTER_NAMES)
     cluster = None if cluster == label else cluster
     free = _other_columns(sample, [label, *options, *named_inputs, *filter(None, [cluster])])
-    readable = named_inputs or readable_columns(sample, free)
+    readable = named_inputs or _readable_columns(sample, free)
     drop_labels = _placeholders(sample, label)
     draft = _answer_spec(sample, label, readable, options, drop_labels)
 
-    giveaways = _giveaways(sample, draft, free, drop_labels)
-    harmless = [column for column in readable if column not in giveaways or draft.options == [column]]
-    chosen = named_inputs or needed_inputs(sample, harmless or readable[:1], label)
+    leaks = _leaks(sample, draft, free, drop_labels)
+    harmless = [column for column in readable if column not in leaks or draft.options == [column]]
+    chosen = named_inputs or _needed_inputs(sample, harmless or readable[:1], label)
     if not options and draft.options and draft.options[0] not in chosen:
         chosen += draft.options
     rest = [column for column in free if column not in chosen]
-    giveaways = {column: how for column, how in giveaways.items() if column in rest}
-    rationale = rationale_column(sample, giveaways, rest)
+    leaks = {column: how for column, how in leaks.items() if column in rest}
+    rationale = _rationale_column(sample, leaks, rest)
     task = draft.model_copy(update={"inputs": chosen, "rationale": rationale, "cluster": cluster})
-    if task.kind == "math" and not named_inputs and chosen == [table.find(_MATH.column_names("question"))]:
+    if task.kind == "math" and not named_inputs and chosen == [table.find(MATH.column_names("question"))]:
         task = task.model_copy(update={"inputs": None})
-    return Guess(task, drop_labels, giveaways, [column for column in rest if column not in (*giveaways, rationale)])
+    return Guess(task, drop_labels, leaks, [column for column in rest if column not in (*leaks, rationale)])
 
 
 def _other_columns(sample: Sample, taken: Sequence[str]) -> list[str]:
@@ -95,24 +99,78 @@ def _answer_spec(sample: Sample, label: str, inputs: list[str], options: list[st
     are_truth_values = set(map(loose_key, given)) == {"true", "false"}
     are_questions = any(share(sample.filled[column], lambda text: text.endswith("?")) > 0.5 for column in inputs)
     labels = _YES_AND_NO if are_truth_values and are_questions else None
-    template = _ASK_FOR_A_BOX if kind == "math" and has_expressions(given) else None
-    return TaskSpec(kind=kind, inputs=inputs, label=label, labels=labels, template=template)
+    return TaskSpec(kind=kind, inputs=inputs, label=label, labels=labels)
 
 
-def _giveaways(sample: Sample, draft: TaskSpec, columns: Sequence[str], drop_labels: list[str]) -> dict[str, str]:
+def _leaks(sample: Sample, draft: TaskSpec, columns: Sequence[str], drop_labels: list[str]) -> dict[str, str]:
     """Those of the columns that give the answer away, and how."""
     inputs = draft.inputs or []
     fullest = max(inputs, key=lambda column: (draft.options == [column], len(set(sample.filled[column]))))
     trial = draft.model_copy(update={"inputs": [fullest]})
     if draft.kind == "classification" and not draft.options:  # only the labels as text are needed
         trial = trial.model_copy(update={"kind": "text", "labels": None})
-    examples = read_examples(sample.as_table(), make_task(trial), columns, drop_labels).examples
+    examples = LabelledRows(sample.as_table(), make_task(trial), columns, drop_labels).examples
     found = {}
     for column in columns:
         texts = [(example.columns or {})[column] for example in examples]
-        if how := giveaway(draft.kind, column, texts, examples):
+        if how := leak(draft.kind, column, texts, examples):
             found[column] = how
     return found
+
+
+def _readable_columns(sample: Sample, free: Collection[str]) -> list[str]:
+    """Those of the `free` columns that hold text to read."""
+    plain = [column for column in free if not sample.is_structure(column) or is_passage(column)]
+    chosen = [column for column in plain if is_question(column) or sample.is_prose(column)]
+    if not chosen and len(plain) == 1:
+        chosen = plain
+    if not chosen:
+        columns = listed(sample.cells)
+        raise InputError(f"{sample.table.origin}: no column looks like text. Name one of {columns} with --input.")
+    return chosen
+
+
+def _needed_inputs(sample: Sample, columns: Sequence[str], label: str) -> list[str]:
+    """The columns without repeats. Beside a question only its passage is needed, and it comes first."""
+    columns = [column for column in columns if not _repeats_another(sample, column, columns)]
+    questions = [column for column in columns if is_question(column)]
+    if not questions:
+        return columns
+    passages = [column for column in columns if column not in questions and _is_passage_for(sample, column, label)]
+    return passages + questions
+
+
+def _rationale_column(sample: Sample, leaks: Mapping[str, str], free: Collection[str]) -> str | None:
+    """The column that is most surely a rationale, by its name or by stating the answer."""
+    written = [column for column in free if sample.usual_words(column) >= 3]
+    ranks = {column: rank for column in written if (rank := rationale_rank(column)) is not None}
+    if ranks:
+        return min(ranks, key=ranks.__getitem__)
+    stating = [column for column, how in leaks.items() if how == STATES_THE_ANSWER and column in written]
+    return max(stating, key=sample.usual_words, default=None)
+
+
+def _is_passage_for(sample: Sample, column: str, label: str) -> bool:
+    """Whole sentences that stand before the answer. What follows the answer was likely written after it."""
+    if is_main_text(column):
+        return True
+    order = list(sample.cells)
+    question = next(filter(is_question, order))
+    follows_the_answer = order.index(question) < order.index(label) < order.index(column)
+    ends_as_a_sentence = share(sample.filled[column], lambda text: text[-1] in '.?!"”。') > 0.5
+    is_long = sample.usual_words(column) >= _FEWEST_WORDS_IN_A_PASSAGE
+    return not follows_the_answer and (ends_as_a_sentence or is_long)
+
+
+def _repeats_another(sample: Sample, column: str, columns: Sequence[str]) -> bool:
+    """Whether each of its cells is part of a longer column's, or equal to an earlier one's."""
+    own = sample.cells[column]
+    for other in columns:
+        cells = sample.cells[other]
+        is_first_copy = cells == own and columns.index(column) <= columns.index(other)
+        if not is_first_copy and all(part in whole for part, whole in zip(own, cells, strict=True)):
+            return True
+    return False
 
 
 def _as_nli(sample: Sample, label: str | None) -> Guess | None:
@@ -145,16 +203,8 @@ def _has_other_classes(sample: Sample, label: str) -> bool:
     """Whether the labels are not NLI's. A rare odd one is a typing mistake."""
     names = sample.table.class_names.get(label) or sample.filled[label]
     is_binary = len(names) > 50 and set(names) == {"0", "1"}
-    return bool(names) and (is_binary or share(names, _is_nli_label) < 0.8)
+    return bool(names) and (is_binary or share(names, lambda name: is_label_of(_NLI, name)) < 0.8)
 
 
 def _is_nli_name(text: str) -> bool:
-    return len(text) > 4 and _is_nli_label(text)
-
-
-def _is_nli_label(text: str) -> bool:
-    try:
-        _NLI.read_label(text, ())
-    except ValueError:
-        return False
-    return True
+    return len(text) > 4 and is_label_of(_NLI, text)

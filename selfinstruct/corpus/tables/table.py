@@ -1,14 +1,14 @@
-"""A table of any format: named columns, and rows that know their line."""
+"""A table of any format: named columns, and rows with their line numbers."""
 
 import itertools
 import json
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from selfinstruct.core.errors import InputError, listed
+from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.text import name_key, shortened
 
 MAX_FIELD_CHARACTERS = 1_000_000
@@ -32,6 +32,13 @@ class Table:
 
     def place(self, line: int) -> str:
         return f"{self.origin}, {self.unit} {line}"
+
+    def describe(self, causes: Mapping[str, Sequence[int]]) -> list[str]:
+        """For each cause and its lines, a phrase such as "2 rows with a blank input (line 4, 9)"."""
+        return [
+            f"{counted(len(lines), 'row')} with {cause} ({self.unit} {listed(lines, most=3)})"
+            for cause, lines in causes.items()
+        ]
 
     def find(self, names: Iterable[str]) -> str | None:
         """The column for the first of `names` that is there, whatever its case and spacing."""
@@ -72,6 +79,7 @@ class Table:
 
 
 def cell_text(value: Any) -> str:
+    """A cell of any type as text: blank for a missing value, 1 for 1.0, and JSON for a list or a mapping."""
     if isinstance(value, str):
         return value.strip().replace("\r\n", "\n")
     if value is None or value != value:  # NaN
@@ -92,7 +100,7 @@ def filled(cells: Sequence[Any]) -> int:
     return sum(bool(cell_text(cell)) for cell in cells)
 
 
-def header_index(head: Sequence[GridRow], expected: Collection[str]) -> int:
+def _header_index(head: Sequence[GridRow], expected: Collection[str]) -> int:
     """The header is the row with the most expected names, or else the first that is as full as most."""
     scores = [header_score(cells, expected) for _, cells in head]
     counts = [filled(cells) for _, cells in head]
@@ -104,7 +112,7 @@ def header_index(head: Sequence[GridRow], expected: Collection[str]) -> int:
     return best if is_convincing and scores[best] > scores[first_full] else first_full
 
 
-def distinct(columns: Sequence[str]) -> list[str]:
+def unique_names(columns: Sequence[str]) -> list[str]:
     """A row's key for each column. One that repeats a name gets a number, so that its cells are not lost."""
     names = set(columns)
     uses: Counter[str] = Counter()
@@ -128,9 +136,9 @@ def from_grid(origin: str, format: str, grid: Iterator[GridRow], expected: Colle
     head = list(itertools.islice(grid, HEADER_SEARCH_ROWS))
     if not head:
         raise InputError(f"{origin}: the file is empty.")
-    start = header_index(head, expected)
+    start = _header_index(head, expected)
     columns = [cell_text(cell).lstrip("\ufeff") for cell in head[start][1]]
-    keys = distinct(columns)
+    keys = unique_names(columns)
     if start:
         format += f", header on {unit} {head[start][0]}"
 

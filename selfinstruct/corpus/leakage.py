@@ -1,4 +1,4 @@
-"""Find columns that give the answer away, such as a solution or an agent's notes."""
+"""Find label leakage: columns that give the answer away, such as a solution or an agent's notes."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _CUE = re.compile(r" (?:answer|ans|label|correct|result|boxed)(?= )")
 _Case = tuple[str, Example]  # a column's text in words, and the row's example
 
 
-def giveaway(kind: str, column: str, texts: Sequence[str], examples: Sequence[Example]) -> str | None:
+def leak(kind: str, column: str, texts: Sequence[str], examples: Sequence[Example]) -> str | None:
     """How a column gives the answer away, as the rest of a sentence about it, or None.
 
     `texts` are its cells, one for each example, and `kind` is the task's.
@@ -40,11 +40,11 @@ def giveaway(kind: str, column: str, texts: Sequence[str], examples: Sequence[Ex
     return _NAMED_AS_A_SOLUTION if rationale_rank(column) is not None else None
 
 
-def input_giveaways(task: Task, examples: Sequence[Example]) -> dict[str, str]:
+def leaking_inputs(task: Task, examples: Sequence[Example]) -> dict[str, str]:
     """The task's inputs that give the answer away, and how."""
     found = {}
     for name in task.inputs:
-        how = giveaway(task.spec.kind, name, [example.inputs[name] for example in examples], examples)
+        how = leak(task.spec.kind, name, [example.inputs[name] for example in examples], examples)
         if how and (how != _NAMED_AS_A_SOLUTION or len(task.inputs) > 1):
             found[name] = how
     return found
