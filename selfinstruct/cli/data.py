@@ -26,7 +26,10 @@ def data(
     result = selfinstruct.data(source, task=task, encoding=encoding, data_dir=data_dir, cache_dir=cache_dir)
     from selfinstruct.core.files import json_lines
 
-    sys.stdout.writelines(json_lines(result.records) if jsonl else [result.render()])
+    if jsonl:  # UTF-8 whatever the locale, as JSON must be
+        sys.stdout.buffer.writelines(line.encode(errors="backslashreplace") for line in json_lines(result.records))
+    else:
+        sys.stdout.write(result.render())
 
 
 def init(

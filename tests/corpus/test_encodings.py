@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -135,6 +136,11 @@ def test_init_writes_the_encoding_and_data_then_uses_it():
     assert cli("init", "data.csv", "--target", "openai:any", "--encoding", DOS).returncode == 0
     assert yaml.safe_load(Path("data.yaml").read_text("utf-8"))["data"]["encoding"] == DOS
     assert selfinstruct.data("data.csv", task="data.yaml").records == pairs(45, "Proszę")
+
+
+def test_examples_are_printed_as_utf_8_in_any_locale():
+    done = cli("data", write_csv("data.csv", rows("Café")), "--jsonl", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert [json.loads(done.stdout)] == rows("Café")
 
 
 def test_score_takes_an_encoding():

@@ -69,6 +69,15 @@ def test_stray_cells_in_the_last_column_are_passed_over():
     assert read_under_a_cap(workbook("a.xlsx", ["XFD7", "XFD9000"]), workbook("b.xlsx", everywhere)) == ["3000"] * 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
+def test_a_far_away_row_takes_little_time_and_memory():
+    wide = [(*ROWS[0], *range(3000)), ROWS[1]]
+    beyond = repacked("beyond.xlsx", lambda member, content: content.replace(b'<row r="3"', b'<row r="4000000000"'))
+    count, refusal = read_under_a_cap(workbook("last.xlsx", ["CQ1048576"], wide), beyond)
+    assert count == "1"
+    assert "goes past row 1,048,576" in refusal
+
+
 def test_a_strict_open_xml_workbook_is_named():
     def strict(member, content):
         content = content.replace(

@@ -1,4 +1,8 @@
-"""Excel workbooks."""
+"""Excel workbooks, read with openpyxl.
+
+python-calamine reads more formats, but it drops number formats (007 becomes 7), and it lays a sheet out as a
+dense grid, so that one far-away cell can abort the process.
+"""
 
 import io
 import itertools
@@ -14,6 +18,7 @@ from selfinstruct.core.decoding import check_unpacked_size, read_bytes
 from selfinstruct.core.errors import InputError, log
 from selfinstruct.corpus.tables.table import HEADER_SEARCH_ROWS, GridRow, Table, filled, from_grid, header_score
 
+SHEET_ROWS = 1_048_576
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, OSError, ValueError, SyntaxError)
 _STRICT_NAMESPACE = b"purl.oclc.org/ooxml"
 _MOST_EMPTY_COLUMNS = 64  # a cell further than this from the table is a stray
@@ -61,17 +66,29 @@ def _grid(path: Path, sheet: Any) -> Iterator[GridRow]:
     """The rows that are not empty, all of one width: a note beside the table is not a cell too many."""
     sheet.reset_dimensions()  # some writers record too small a size, which would drop rows
     try:
-        for number, row in enumerate(sheet.iter_rows(max_col=_width(sheet)), start=1):
+        for number, row in _rows(sheet, max_col=_width(sheet)):
             if any(cell.value is not None for cell in row):
                 yield number, [_shown(cell) for cell in row]
     except _DAMAGE as error:
         raise InputError(f"{path}: the sheet {sheet.title!r} is damaged ({error}).") from error
 
 
+def _rows(sheet: Any, **options: Any) -> Iterator[GridRow]:
+    """Numbered rows. openpyxl fills a gap, however long, with one empty row over and over: those are skipped."""
+    previous = None
+    for number, row in enumerate(sheet.iter_rows(**options), start=1):
+        if number > SHEET_ROWS:
+            raise ValueError(f"it goes past row {SHEET_ROWS:,}, which is a sheet's last")
+        if row is not previous:
+            yield number, row
+        previous = row
+
+
 def _width(sheet: Any) -> int:
     """The number of the table's last column, from its first rows."""
     used: set[int] = set()
-    for row in itertools.islice(filter(None, sheet.iter_rows(values_only=True)), HEADER_SEARCH_ROWS):
+    rows = (row for _, row in _rows(sheet, values_only=True) if row)
+    for row in itertools.islice(rows, HEADER_SEARCH_ROWS):
         used.update(number for number, value in enumerate(row, start=1) if value is not None)
     width = min(used, default=1)
     for number in sorted(used):
@@ -82,6 +99,7 @@ def _width(sheet: Any) -> int:
 
 
 def _shown(cell: Any) -> Any:
+    """The value as Excel shows it: without escaped carriage returns, and with its leading zeros."""
     if isinstance(cell.value, str):
         return cell.value.replace("_x000D_", "")
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):

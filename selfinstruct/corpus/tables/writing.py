@@ -20,6 +20,7 @@ from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.files import json_lines, write_lines
 from selfinstruct.core.outputs import output_file, refuse_to_replace
 from selfinstruct.core.text import defused
+from selfinstruct.corpus.tables.workbook import SHEET_ROWS
 
 T = TypeVar("T")
 Record = Mapping[str, Any]
@@ -27,7 +28,6 @@ Writer = Callable[[Path, Sequence[str], Iterable[Record]], None]
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,/]\d+)*([eE][-+]?\d+)?")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_SHEET_ROWS = 1_048_576
 _SHEET_CELL_CHARACTERS = 32_767
 _SHEET_WHOLE_NUMBERS = 10**15  # larger ones lose digits
 _PARQUET_GROUP_ROWS = 5000
@@ -114,8 +114,8 @@ def _write_workbook(path: Path, columns: Sequence[str], rows: Iterable[Record]) 
     header = {column: column for column in columns}
     try:
         for number, row in enumerate(itertools.chain([header], rows), start=1):
-            if number > _SHEET_ROWS:
-                raise _DoesNotFit(f"a sheet holds only {_SHEET_ROWS:,} rows")
+            if number > SHEET_ROWS:
+                raise _DoesNotFit(f"a sheet holds only {SHEET_ROWS:,} rows")
             sheet.append([cell(row.get(column), number, column) for column in columns])
     except BaseException:
         sheet.close()
