@@ -1,2 +1,2 @@
-from selfinstruct.corpus.locate import DownloadError as DownloadError  # MOVED
-from selfinstruct.corpus.locate import download as download  # MOVED
+from selfinstruct.corpus.locate import DownloadError as DownloadError  # MOVED  # noqa
+from selfinstruct.corpus.locate import download as download  # MOVED  # noqa

@@ -1,1 +1,1 @@
-from selfinstruct.corpus.load import split_examples as split_examples  # MOVED
+from selfinstruct.corpus.load import split_examples as split_examples  # MOVED  # noqa

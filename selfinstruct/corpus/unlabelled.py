@@ -1,2 +1,2 @@
-from selfinstruct.corpus.items import NewRow as NewRow  # MOVED
-from selfinstruct.corpus.items import NewRows as NewRows  # MOVED
+from selfinstruct.corpus.items import NewRow as NewRow  # MOVED  # noqa
+from selfinstruct.corpus.items import NewRows as NewRows  # MOVED  # noqa
