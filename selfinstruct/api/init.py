@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import yaml
 
 from selfinstruct.api.data import sources_for
 from selfinstruct.core.errors import InputError, listed, log, require_extra
@@ -136,7 +135,7 @@ def _local_model() -> str | dict[str, str]:
 
 
 def _yaml_entry(key: str, value: Any, indent: int = 2) -> str:
-    text = yaml.safe_dump({key: value}, sort_keys=False, allow_unicode=True, width=120)
+    text = dump({key: value})
     return textwrap.indent(text, " " * indent).strip()
 
 

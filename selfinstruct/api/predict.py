@@ -105,7 +105,7 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
     record = folder.read()
     chosen = pick_prompt(record, options.get("condition"), options.get("target"), choose=True, draw=options.get("draw"))
     prompt = servable(chosen)
-    sources, name = sources_for(source, None, options.get("cache_dir"))
+    sources, name = sources_for(source, None, options.get("cache_dir"), options.get("encoding"))
     rows = NewRows(sources, name, prompt.layout.wording.task)
     overrides = assigned(options.get("set"))
     file = stored_target(record.manifest, chosen.response.target, overrides, folder.path)

@@ -9,7 +9,8 @@ from selfinstruct.analysis.measures import answer_measures, text_measures
 from selfinstruct.api.data import TaskName, described_task, sources_for
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
-from selfinstruct.core.rows import as_json
+from selfinstruct.core.rows import Json, as_json
+from selfinstruct.core.types import Response
 from selfinstruct.core.text import shortened
 from selfinstruct.corpus.responses import ResponseFile
 from selfinstruct.corpus.tables.table import Table
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     import pandas
 
 _MOST_ANSWERS_SHOWN = 20
+# A response that was made elsewhere has no place in a run.
+_UNPLACED: Json = {"target": "", "condition": "", "seed": 0, "draw": 0, "id": "", "key": "", "prefix": "", "suffix": ""}
 _ADDED = ("predicted", "predicted_last_word")
 
 
@@ -52,33 +55,32 @@ def score(
     described = described_task(task)
     responses = ResponseFile(sources, name, described.spec, described.drop_labels, response or "response", label)
     table = responses.table
-    grader = Grader(responses.task, "stated")
+    scorer = Grader(responses.task, "stated")
     written = []
-    completions = []
-    grades = []
+    scored = []
     left_out: dict[str, list[int]] = defaultdict(list)
     for row in responses:
-        found = grader.extract(row.completion, row.options)
+        found = scorer.read(row.completion, row.options)
         written.append(row.cells | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
         if row.gold is None:
             left_out["no agreed label"].append(row.line)
         elif row.has_failed:
             left_out["no response"].append(row.line)
         else:
-            completions.append(row.completion)
-            grades.append(grader.grade(found, row.gold))
+            marked = scorer.marked(found, row.gold)
+            scored.append(Response(**_UNPLACED, label=row.gold, completion=row.completion, score=marked))
     if not written:
         raise InputError(f"{table.origin}: it has no rows.")
-    if not grades and "no response" in left_out:
+    if not scored and "no response" in left_out:
         raise InputError(f"{table.origin}: no row has both a response and a label.")
     if file:
         columns = dict.fromkeys(column for row in written for column in row if column not in _ADDED)
         file.write([*columns, *_ADDED], written)
-    if not grades:
+    if not scored:
         return _without_labels(name, written, table)
 
-    measures = {"n": len(grades), **as_json(answer_measures(grades, bool(responses.task.labels)))}
-    measures |= as_json(text_measures(completions, grades))
+    measures = {"n": len(scored), **as_json(answer_measures(scored, bool(responses.task.labels)))}
+    measures |= as_json(text_measures(scored))
     result = ScoredFile([measures], Document(name, [_rules(measures, table)], _notes(measures, left_out, table)))
     result._scored = written
     return result

@@ -56,8 +56,8 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
 
 def is_solved(completion: Completion, example: Example, task: Task) -> bool:
     """Whether a helper that was not told the label reached it."""
-    answer = task.read_response(completion.text, example.options, completion.finish_reason).stated
-    return answer is not None and task.is_right(answer.label, example.label)
+    answer = task.read_response(completion.text, example.options, completion.finish_reason).predicted_stated
+    return answer is not None and task.is_right(answer, example.label)
 
 
 def without_answers(text: str, example: Example, task: Task) -> str:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import name_key
-from selfinstruct.core.types import Answer, Example, FinishReason, Prediction
+from selfinstruct.core.types import Answer, Example, FinishReason, Score
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks.answers.spans import (
     RunOnFinder,
@@ -115,8 +115,8 @@ class Task(ABC):
 
     def read_response(
         self, response: str, options: Sequence[str] = (), finish_reason: FinishReason = "stop"
-    ) -> Prediction:
-        """The answer that a raw response gives, under both rules."""
+    ) -> Score:
+        """The answer that a raw response gives, under both rules. A `Scorer` says whether it is right."""
         cut_off = finish_reason != "stop"
         if cut_off:
             response = without_open_thinking(response)
@@ -130,6 +130,6 @@ class Task(ABC):
         if not own.strip() and (closing := closing_sentence(response)) is not None:
             start = closing  # it never closed its thinking, but it may have ended in an answer
             answer = self.stated(response[closing:], options, True)
-        if answer:
-            answer = Answer(answer.label, start + answer.start, start + answer.end)
-        return Prediction(answer, self.last_word(response, options), end if ran_on else None)
+        stated = answer.label if answer else None
+        span = (start + answer.start, start + answer.end) if answer else None
+        return Score(stated, stated, self.last_word(response, options), span, end if ran_on else None)

@@ -1,3 +1,2 @@
 def stated(scorer, response, options=(), finish_reason="stop"):
-    answer = scorer.read_response(response, options, finish_reason).stated
-    return answer and answer.label
+    return scorer.read_response(response, options, finish_reason).predicted_stated

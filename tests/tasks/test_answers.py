@@ -155,7 +155,7 @@ def test_stated_number(response, answer):
 )
 def test_own_labels_under_both_rules(labels, response, answer):
     scorer = task(inputs=["text"], labels=labels)
-    assert (stated(scorer, response), scorer.read_response(response).last_word) == (answer, answer)
+    assert (stated(scorer, response), scorer.read_response(response).predicted_last_word) == (answer, answer)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_multiple_choice(response, answer):
 def test_spans_point_into_the_raw_response():
     response = "<think>hm</think> 🙂 The answer is **Neutral**.\n\nPremise: x"
     verdict = NLI.read_response(response)
-    assert response[verdict.stated.start : verdict.stated.end] == "Neutral"
+    assert response[slice(*verdict.answer_span)] == "Neutral"
     assert response[verdict.run_on_at :] == "Premise: x"
 
 

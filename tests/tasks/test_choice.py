@@ -154,5 +154,5 @@ def test_either_letter_of_a_repeated_option_is_right():
 @pytest.mark.parametrize("response", ["B", "(b)", "Answer: **B**", "It is a sum of a few parts, so B."])
 def test_classes_that_are_letters(labels, response):
     lettered = task(inputs=["input"], labels=labels)
-    assert stated(lettered, response) == lettered.read_response(response).last_word == labels[1]
+    assert stated(lettered, response) == lettered.read_response(response).predicted_last_word == labels[1]
     assert lettered.read_label("(B)", ()) == lettered.read_label("b", ()) == labels[1]

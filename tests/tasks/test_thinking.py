@@ -18,7 +18,7 @@ def test_thinking_is_set_aside(opens, closes):
 @pytest.mark.parametrize("finish_reason", ["length", "reasoning_length"])
 def test_thinking_that_was_cut_off_is_no_answer_under_either_rule(opens, finish_reason):
     prediction = NLI.read_response(f"{opens}The answer is entailment.", (), finish_reason)
-    assert (prediction.stated, prediction.last_word) == (None, None)
+    assert (prediction.predicted_stated, prediction.predicted_last_word) == (None, None)
 
 
 @pytest.mark.parametrize(
