@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 
 from selfinstruct.api.data import sources_for
+from selfinstruct.experiment.yaml_file import dump
 from selfinstruct.core.errors import InputError, listed, log, require_extra
 from selfinstruct.core.files import json_text, save_text
 from selfinstruct.core.hashing import digest

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import selfinstruct
-from selfinstruct.cli import data, flags, score
+from selfinstruct.cli import data, flags
 from selfinstruct.cli.flags import EXPERIMENT, GATE, RAY, TRUST
 from selfinstruct.cli.output import Gate, gated_rows, show, show_run
 from selfinstruct.core.errors import InputError, log, suggest
@@ -179,9 +179,7 @@ def predict(
     ] = None,
     target: flags.RunTarget = None,
     draw: Annotated[int | None, Option(metavar="N", help="The draw of demonstrations. By default the first.")] = None,
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="The file's encoding, such as cp1250. By default it is detected.")
-    ] = None,
+    encoding: flags.Encoding = None,
     set: Annotated[
         list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of `target` or `budget`. Repeatable.")
     ] = None,
@@ -199,7 +197,7 @@ def predict(
         raise typer.Exit(1)
 
 
-app.command()(score.score)
+app.command()(data.score)
 app.command()(data.data)
 app.command()(data.init)
 

@@ -8,17 +8,14 @@ from typer import Argument, Option
 
 import selfinstruct
 from selfinstruct.cli import flags
-
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="The file's encoding, such as cp1250. By default detected.")
-]
+from selfinstruct.cli.output import show
 
 
 def data(
     source: Annotated[str, Argument(help="A file, SET:SPLIT or hf:OWNER/NAME:SPLIT.")],
     task: flags.Task = None,
     jsonl: Annotated[bool, Option("--jsonl", help="Print the examples.")] = False,
-    encoding: Encoding = None,
+    encoding: flags.Encoding = None,
     data_dir: flags.DataDir = None,
     cache_dir: flags.CacheDir = None,
 ) -> None:
@@ -40,7 +37,7 @@ def init(
     inputs: Annotated[
         list[str] | None, Option("--input", metavar="COLUMN", help="A column to read. Repeatable.")
     ] = None,
-    encoding: Encoding = None,
+    encoding: flags.Encoding = None,
     data_dir: flags.DataDir = None,
     cache_dir: flags.CacheDir = None,
 ) -> None:
@@ -56,3 +53,17 @@ def init(
         cache_dir=cache_dir,
     )
     print(f"Wrote {path}. Next: selfinstruct run {path}")
+
+
+def score(
+    file: Annotated[Path, Argument(help="A table with a column of responses and any labels.")],
+    task: flags.Task = None,
+    response: Annotated[str | None, Option(metavar="COLUMN", help="The column of responses.")] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
+    encoding: flags.Encoding = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its answers.")] = None,
+    format: flags.Format = "table",
+) -> None:
+    """Score responses that were made anywhere, under both rules."""
+    scores = selfinstruct.score(file, task=task or "nli", response=response, label=label, encoding=encoding, out=out)
+    show(scores, format)

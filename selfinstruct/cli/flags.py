@@ -15,6 +15,7 @@ Format = Annotated[str, Option(help="table, md, csv, json or latex.")]
 Task = Annotated[str | None, Option(help="nli, math, text, or an experiment file that describes the task.")]
 DataDir = Annotated[Path | None, Option(metavar="DIR", help="Look for DIR/SET/SPLIT.* before downloading.")]
 CacheDir = Annotated[Path | None, Option(metavar="DIR", help="Where responses and downloads are kept.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1250. By default it is detected.")]
 RunTarget = Annotated[str | None, Option(metavar="NAME", help="Where the run has several.")]
 
 # The flags that `shared` can add to a command, by the name of the parameter.
