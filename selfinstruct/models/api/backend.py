@@ -1,23 +1,24 @@
-"""The openai backend."""
+"""The openai backend: any model behind an OpenAI-compatible API."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.types import Decision, Failure, Prefix, Prompt, Request, Sampling
+from selfinstruct.core.types import Completion, Decision, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Model
-from selfinstruct.models.api.dialect import Dialect
-from selfinstruct.models.api.direct import complete, sending_order
 from selfinstruct.models.api.dispatch import Dispatcher
 from selfinstruct.models.api.endpoint import Endpoint
-from selfinstruct.models.api.receipts import Receipts
-from selfinstruct.models.backend import Backend, Outcome, Permissions
+from selfinstruct.models.api.errors import ApiError
+from selfinstruct.models.api.request import RequestBuilder, api_path
+from selfinstruct.models.api.response import parse_reply
+from selfinstruct.models.backend import Backend, Outcome, Permissions, by_prefix
+from selfinstruct.models.stopping import has_begun
 
 if TYPE_CHECKING:  # the SDK is slow to import, and a cached run does without it
-    from selfinstruct.models.api.batched import BatchedRequests
     from selfinstruct.models.api.client import Client
 
 _TRIAL_TEXT = "One, two, three,"
@@ -34,9 +35,8 @@ class OpenAI(Backend):
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         super().__init__(model, permissions, cache_dir)
         self.endpoint = Endpoint(model)
-        self.dialect = Dialect(self.endpoint, self.notes)
-        self._dispatcher: Dispatcher | None = None
-        self._winding_down = False
+        self.builder = RequestBuilder(self.endpoint, self.notes)
+        self._dispatcher: Dispatcher[Completion] | None = None
         self._gave_probabilities = False
 
     def identity(self) -> dict[str, Any]:
@@ -55,63 +55,90 @@ class OpenAI(Backend):
 
     def check_probabilities(self) -> None:
         """Only the server knows whether it gives any, so it gets one request of a few tokens, which is not kept."""
-        from selfinstruct.models.api.client import Client
+        from selfinstruct.models.api.client import connect
 
         if self._gave_probabilities:
             return
         trial = Request(Prompt(Prefix(self.format() == "chat"), _TRIAL_TEXT), _TRIAL_SAMPLING, _TRIAL_DECISION)
-        with closing(Client(self.endpoint, self.endpoint.credentials(self.permissions))) as client:
-            dispatcher = Dispatcher(self.model, lambda _: complete(client, self.dialect, trial))
-            try:
-                ((_, outcome),) = dispatcher.run([0])
-            except RunError as error:
-                raise InputError(f"{self.model.title}: {error}") from None
-        if isinstance(outcome, Failure):
-            raise InputError(
-                f"{self.model.title}: `decide` needs log-probabilities, and a trial request for them failed "
-                f"({outcome.message})."
-            )
+        try:
+            with connect(self.endpoint, self.permissions) as client:
+                client.call(self._complete, trial)
+        except RunError as error:
+            raise InputError(f"{self.model.title}: the trial request for log-probabilities failed: {error}") from None
         self._gave_probabilities = True
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
-        from selfinstruct.models.api.client import Client
+        from selfinstruct.models.api.batch import BatchRunner
+        from selfinstruct.models.api.batch.receipts import Receipts
+        from selfinstruct.models.api.client import connect
 
-        self._winding_down = False
+        receipts = Receipts(self.cache_dir / "batches" / digest(self.identity())[:24])
         try:
-            with closing(Client(self.endpoint, self.endpoint.credentials(self.permissions))) as client:
+            with connect(self.endpoint, self.permissions) as client:
                 if self.model.batch:
-                    yield from self._batched(client, requests).outcomes()
+                    yield from BatchRunner(client, self.builder, receipts, requests).run()
+                elif receipts.exist():  # `batch` was turned off while one was pending
+                    pending = BatchRunner(client, self.builder, receipts, requests).already_paid_for()
+                    yield from self._directly(client, requests, pending)
                 else:
-                    yield from self._directly(client, requests)
+                    yield from self._directly(client, requests, ())
         except RunError as error:
             raise RunError(f"{self.model.title}: {error}") from None
-        finally:
-            if self._dispatcher:
-                self._dispatcher.join()
 
     def wind_down(self) -> bool:
-        self._winding_down = True
         if self._dispatcher:
             self._dispatcher.winding_down = True
         return True
 
-    def _directly(self, client: "Client", requests: Sequence[Request]) -> Iterator[Outcome]:
+    def _directly(self, client: "Client", requests: Sequence[Request], pending: Iterable[Outcome]) -> Iterator[Outcome]:
+        """Take the outcomes of pending batches, and send the other requests one by one."""
+        self._dispatcher = Dispatcher(self.model, client.portal, lambda index: self._complete(client, requests[index]))
         paid_for = set()
-        if self._receipts.exist():  # `batch` was turned off while one was pending
-            for index, completion in self._batched(client, requests).already_paid_for():
-                paid_for.add(index)
-                yield index, completion
-        if self._winding_down:
-            return
-        self._dispatcher = Dispatcher(self.model, lambda index: complete(client, self.dialect, requests[index]))
-        for stage in sending_order(requests, self.dialect):
-            yield from self._dispatcher.run(index for index in stage if index not in paid_for)
+        for index, completion in pending:
+            paid_for.add(index)
+            yield index, completion
+        for stage in _sending_order(requests, self.builder):
+            for index, result in self._dispatcher.run(index for index in stage if index not in paid_for):
+                yield index, result.failure() if isinstance(result, ApiError) else result
 
-    def _batched(self, client: "Client", requests: Sequence[Request]) -> "BatchedRequests":
-        from selfinstruct.models.api.batched import BatchedRequests
+    async def _complete(self, client: "Client", request: Request) -> Completion:
+        """One attempt at a request. Raises an ApiError if it fails."""
+        first = await self._post(client, request, with_stop=True)
+        if not (request.sampling.patient_stop and first.finish_reason == "stop") or has_begun(first.text):
+            return first
+        # A server stops at once, where the default stop should have waited.
+        second = await self._post(client, request, with_stop=False)
+        return replace(second, finish_reason="stop") if second.finish_reason == "reasoning_length" else second
 
-        return BatchedRequests(client, self.dialect, self._receipts, requests)
+    async def _post(self, client: "Client", request: Request, with_stop: bool) -> Completion:
+        while True:  # each turn takes something out of the payload for good
+            payload = self.builder.build(request, with_stop, self.builder.dropped)
+            started = time.monotonic()
+            reply = await client.post(api_path(request), payload.body)
+            seconds = round(time.monotonic() - started, 4)
+            try:
+                completion = parse_reply(reply, payload, self.model)
+            except ApiError as error:
+                if not self.builder.adapt(error, payload):
+                    raise
+            else:
+                self.builder.succeeded(payload)
+                return replace(completion, seconds=seconds)
 
-    @property
-    def _receipts(self) -> Receipts:
-        return Receipts(self.cache_dir / "batches" / digest(self.identity())[:24])
+
+def _sending_order(requests: Sequence[Request], builder: RequestBuilder) -> list[list[int]]:
+    """The requests' indices, in stages that must not overlap.
+
+    A prefix is in the provider's cache only once its first request is done. So that one goes ahead: alone for
+    the first cell, and beside the cell before for the others.
+    """
+    leaders: list[list[int]] = []
+    followers: list[list[int]] = []
+    for group in by_prefix(requests):
+        ahead = 1 if builder.uses_breakpoint(requests[group[0]].prompt.prefix) else 0
+        leaders.append(group[:ahead])
+        followers.append(group[ahead:])
+    rest: list[int] = []
+    for next_leader, own_followers in zip([*leaders[1:], []], followers, strict=False):
+        rest += next_leader + own_followers
+    return [*leaders[:1], rest]

@@ -1,114 +1,114 @@
-"""The official SDK with its own retries off. Every fault comes out as a Fault, with the secrets removed."""
+"""Calls through the OpenAI SDK. Every failure comes out as an ApiError, and no secret comes out at all."""
 
 import json
 import os
-import socket
-import threading
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+import re
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from html.entities import codepoint2name
+from typing import Any, TypeVar
 
+import anyio
 import openai
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from selfinstruct.experiment.api_settings import SECRET_NAME
+from selfinstruct.models.api.dispatch import Dispatcher
 from selfinstruct.models.api.endpoint import Credentials, Endpoint
-from selfinstruct.models.api.faults import Fault, from_status
-from selfinstruct.models.api.redaction import Redactor
+from selfinstruct.models.api.errors import ApiError, from_status
+from selfinstruct.models.backend import Permissions
+
+_SHORTEST_SECRET = 8  # a placeholder such as "none" is also a word
+
+T = TypeVar("T")
+
+
+@contextmanager
+def connect(endpoint: Endpoint, permissions: Permissions) -> Iterator["Client"]:
+    """A client with an event loop in a thread of its own, since a notebook already runs one in the caller's."""
+    with start_blocking_portal() as portal:
+        client = Client(endpoint, endpoint.credentials(permissions), portal)
+        try:
+            yield client
+        finally:
+            portal.call(client.sdk.close)
 
 
 class Client:
-    """The connections to one endpoint. Closing it ends the calls that other threads are making."""
+    """The connections to one endpoint."""
 
-    def __init__(self, endpoint: Endpoint, credentials: Credentials) -> None:
+    def __init__(self, endpoint: Endpoint, credentials: Credentials, portal: BlockingPortal) -> None:
         self.endpoint = endpoint
+        self.model = endpoint.model
+        self.portal = portal
         self._has_key = bool(credentials.key)
         custom_secrets = [value for name, value in _custom_headers().items() if SECRET_NAME.search(name)]
-        self.redacted = Redactor([*credentials.secrets, *custom_secrets])
-        self._sockets = _Sockets()
-        self.sdk = openai.OpenAI(
+        self._secrets = _secret_patterns([*credentials.secrets, *custom_secrets])
+        self.sdk = openai.AsyncOpenAI(
             base_url=endpoint.url,
             api_key=credentials.key or "none",
             default_headers=_headers(endpoint, credentials),
             default_query=credentials.query,
-            max_retries=0,
-            timeout=endpoint.model.timeout,
+            max_retries=0,  # the SDK's retries go by status alone, and the dispatcher would not learn of a rate limit
+            timeout=self.model.timeout,
             # A redirect could lead to a host that the user never allowed, and a proxy cannot reach loopback.
-            http_client=openai.DefaultHttpxClient(
-                follow_redirects=False,
-                trust_env=not endpoint.is_loopback,
-                event_hooks={"request": [self._sockets.watch]},
-            ),
+            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=not endpoint.is_loopback),
         )
 
-    def close(self) -> None:
-        self._sockets.hang_up()
-        self.sdk.close()
+    async def post(self, path: str, body: dict[str, Any]) -> Any:
+        """The server's reply, or the ApiError in its place.
 
-    def parsed(self, text: str) -> Any:
+        The body goes as it is: the SDK's typed methods take longer to check a chat than a server to read it.
+        """
+        try:
+            # A reply that trickles in never trips the SDK's timeout, which is for each read.
+            with self._as_api_errors(), anyio.fail_after(self.model.timeout):
+                content = await self.sdk.post(path, body=body, cast_to=bytes)
+        except ApiError as error:
+            return error
+        return self.parse(content.decode(errors="replace"))
+
+    def call(self, function: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+        """Wait for `function(client, *arguments)`, with its retries. Raises an ApiError once they are spent."""
+
+        async def attempt(_: int) -> T:
+            with self._as_api_errors():
+                return await function(self, *arguments)
+
+        ((_, result),) = Dispatcher(self.model, self.portal, attempt).run([0])
+        if isinstance(result, ApiError):
+            raise result
+        return result
+
+    def redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = secret.sub("[key]", text)
+        return text
+
+    def parse(self, text: str) -> Any:
         """A server's text without secrets, read as JSON if it is JSON."""
-        text = self.redacted(text)
+        text = self.redact(text)
         try:
             return json.loads(text)
         except (ValueError, RecursionError):
             return text
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
-        """Raise the SDK's errors as Faults."""
+    def _as_api_errors(self) -> Iterator[None]:
         try:
             yield
         except openai.APIStatusError as error:
-            fault = from_status(error.status_code, self.parsed(error.response.text), error.response.headers)
-            if fault.kind == "authentication" and not self._has_key:
-                fault.message += f"; {self.endpoint.model.api_key_env} is not set"
-            raise fault from None
-        except openai.APITimeoutError:
-            raise Fault("timeout", "no answer in time. Raise `timeout` for a slow server") from None
+            failed = from_status(error.status_code, self.parse(error.response.text), error.response.headers)
+            if failed.kind == "authentication" and not self._has_key:
+                failed.message += f"; {self.model.api_key_env} is not set"
+            raise failed from None
+        except (openai.APITimeoutError, TimeoutError):
+            raise ApiError("timeout", f"no whole answer in {self.model.timeout:g} s. Raise `timeout`") from None
         except openai.APIConnectionError as error:
-            cause = error.__cause__ or error
-            raise Fault("connection", self.redacted(f"{self.endpoint.public_url}: {cause}")) from None
+            cause = str(error.__cause__ or "") or error.message
+            raise ApiError("connection", self.redact(f"{self.endpoint.public_url}: {cause}")) from None
         except (openai.APIError, ValueError) as error:
-            raise Fault("malformed", self.redacted(str(error))) from None
-
-    def post(self, path: str, body: dict[str, Any]) -> Any:
-        """The server's reply, or the Fault in its place.
-
-        The body goes as it is: the SDK's typed methods take longer to check a chat than a server to read it.
-        """
-        try:
-            with self.translating():
-                content = self.sdk.post(path, body=body, cast_to=bytes)
-        except Fault as fault:
-            return fault
-        return self.parsed(content.decode(errors="replace"))
-
-
-class _Sockets:
-    """A client's sockets. Closing the HTTP client does not wake a thread that is reading one; a shutdown does."""
-
-    def __init__(self) -> None:
-        self._open: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-        self._lock = threading.Lock()
-        self._hung_up = False
-
-    def watch(self, request: Any) -> None:
-        request.extensions["trace"] = self._trace
-
-    def hang_up(self) -> None:
-        with self._lock:
-            self._hung_up = True
-            for connection in self._open:
-                with suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
-
-    def _trace(self, event: str, details: dict[str, Any]) -> None:
-        if not event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            return
-        with self._lock:
-            self._open.add(details["return_value"].get_extra_info("socket"))
-        if self._hung_up:
-            self.hang_up()
+            raise ApiError("malformed", self.redact(str(error))) from None
 
 
 def _headers(endpoint: Endpoint, credentials: Credentials) -> dict[str, Any]:
@@ -128,3 +128,22 @@ def _custom_headers() -> dict[str, str]:
         if colon:
             headers[name.strip()] = value.strip()
     return headers
+
+
+def _secret_patterns(secrets: Iterable[str]) -> list[re.Pattern[str]]:
+    """Patterns that find the secrets in a server's text, in whatever way it has escaped them."""
+    # A server may echo `Bearer KEY` without its first word.
+    forms = {form for secret in secrets for form in (secret, secret.rpartition(" ")[2])}
+    longest_first = sorted(forms, key=len, reverse=True)
+    return [re.compile("".join(map(_escaped_forms, form))) for form in longest_first if len(form) >= _SHORTEST_SECRET]
+
+
+def _escaped_forms(character: str) -> str:
+    """A pattern for a character: as it is, or escaped for JSON (nested up to three deep), a URL or HTML."""
+    code = ord(character)
+    forms = [rf"\\{{1,7}}u(?i:{code:04x})", f"%(?:25)?(?i:{code:02x})", f"&#0*{code};", f"&#(?i:x0*{code:x});"]
+    if code in codepoint2name:
+        forms.append(f"&{codepoint2name[code]};")
+    backslashes = "" if character.isalnum() else r"\\{0,7}"
+    forms.append(backslashes + re.escape(character))
+    return f"(?:{'|'.join(forms)})"

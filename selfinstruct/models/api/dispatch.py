@@ -1,19 +1,20 @@
-"""The one retry layer: a window of concurrent calls that backs off, and narrows when throttled."""
+"""The one retry layer: concurrent calls with exponential backoff, and fewer at a time under a rate limit."""
 
-import heapq
-import queue
+import asyncio
 import random
-import threading
 import time
-import weakref
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from selfinstruct.core.errors import RunError
-from selfinstruct.core.types import Completion
 from selfinstruct.experiment.model import Model
-from selfinstruct.models.api.faults import Fault
-from selfinstruct.models.backend import Outcome
+from selfinstruct.models.api.errors import ApiError
+
+if TYPE_CHECKING:
+    from anyio.from_thread import BlockingPortal
 
 FIRST_WAIT_SECONDS = 0.5
 _LONGEST_BACKOFF_SECONDS = 30
@@ -21,145 +22,98 @@ _LONGEST_WAIT_SECONDS = 900
 _GRACE_SECONDS = 2  # for calls in flight when the run must stop
 _SERVER_TROUBLE = ("connection", "timeout", "throttled", "server")
 
-_Result = Completion | Exception
+T = TypeVar("T")
 
 
-def wait_before_retry(fault: Fault, failures: int) -> float:
+def wait_before_retry(error: ApiError, failures: int) -> float:
     """Seconds to wait after a call's latest failure: a growing, jittered pause, or what the server asked for."""
-    if (fault.retry_after or 0) > _LONGEST_WAIT_SECONDS:
-        raise RunError(f"the server asks for a wait of {fault.retry_after:,.0f} s ({fault.message}).")
+    if (error.retry_after or 0) > _LONGEST_WAIT_SECONDS:
+        raise RunError(f"the server asks for a wait of {error.retry_after:,.0f} s ({error.message}).")
     doublings = min(failures - 1, 20)
     backoff = min(_LONGEST_BACKOFF_SECONDS, FIRST_WAIT_SECONDS * 2**doublings)
-    return max(fault.retry_after or 0, backoff * random.uniform(0.5, 1))
+    return max(error.retry_after or 0, backoff * random.uniform(0.5, 1))
 
 
-@dataclass(order=True, unsafe_hash=True)
-class _Call:
-    due: float  # when to start; once started, when to give up
-    index: int
+class _Attempt(NamedTuple):
+    number: int  # which `call` is given
     failures: int = 0
-    started: float = field(default=0, compare=False)
+    started: float = 0.0
 
 
-class Dispatcher:
-    """Makes calls concurrently, and retries them.
+class Dispatcher(Generic[T]):
+    """Runs `call(number)` for many numbers on the portal's event loop, and retries those that fail.
 
-    A call starts only after the last outcome was taken, so a kill loses at most one window.
+    The caller's thread decides what starts, and only after it has taken the results so far. So a kill loses at most
+    one window of calls.
     """
 
-    def __init__(self, model: Model, call: Callable[[int], Completion]) -> None:
+    def __init__(self, model: Model, portal: "BlockingPortal", call: Callable[[int], Awaitable[T]]) -> None:
         self.model = model
+        self.portal = portal
         self.call = call
-        self.window = float(model.concurrency)
+        self.window = float(model.concurrency)  # how many calls may be in flight
         self.winding_down = False
         self._narrowed_at = 0.0
         self._given_up_in_a_row = 0
-        self._flying: set[_Call] = set()
-        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        self._retries: list[_Call] = []
-        self._results: queue.SimpleQueue[tuple[_Call, _Result]] = queue.SimpleQueue()
+        self._in_flight: dict[Future[T], _Attempt] = {}
+        self._backing_off: dict[Future[Any], _Attempt] = {}  # by the sleep that it waits for
+        self._due: deque[_Attempt] = deque()
 
-    def run(self, indices: Iterable[int]) -> Iterator[Outcome]:
-        fresh = iter(indices)
+    def run(self, numbers: Iterable[int]) -> Iterator[tuple[int, T | ApiError]]:
+        """Each number with its result, or with the error on which it was given up. A fatal error is raised."""
+        fresh = map(_Attempt, numbers)
         try:
-            while self._fill(fresh):
-                arrived = self._next_result()
-                outcome = self._settle(*arrived) if arrived else None
-                if outcome:
-                    yield outcome
+            while self._fill_window(fresh):
+                done, _ = wait([*self._in_flight, *self._backing_off], return_when=FIRST_COMPLETED)
+                for future in done:
+                    if future in self._backing_off:
+                        self._due.append(self._backing_off.pop(future))
+                    else:
+                        yield from self._settle(future)
         except RunError:
-            yield from self._already_paid_for()
+            with suppress(TimeoutError):  # the calls in flight are paid for
+                for future in as_completed(self._in_flight, _GRACE_SECONDS):
+                    if not future.exception():
+                        yield self._in_flight[future].number, future.result()
             raise
+        finally:
+            for future in (*self._in_flight, *self._backing_off):
+                future.cancel()
 
-    def join(self) -> None:
-        """Wait a moment for the calls' threads to end, once their connections are cut."""
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for thread in list(self._threads):
-            if thread.is_alive():
-                thread.join(max(0, deadline - time.monotonic()))
-
-    @property
-    def _has_room(self) -> bool:
-        return len(self._flying) < int(self.window) and not self.winding_down
-
-    def _fill(self, fresh: Iterator[int]) -> bool:
+    def _fill_window(self, fresh: Iterator[_Attempt]) -> bool:
         """Start calls until the window is full. False once there is nothing left to wait for."""
-        while self._has_room:
-            waiting = self._next_call(fresh)
-            if waiting is None:
+        while len(self._in_flight) < int(self.window) and not self.winding_down:
+            # Many waiting retries mean that the server is in trouble, and more requests would only join them.
+            if not self._due and len(self._backing_off) >= 2 * int(self.window):
                 break
-            now = time.monotonic()
-            call = _Call(now + self.model.timeout, waiting.index, waiting.failures, started=now)
-            self._flying.add(call)
-            # A daemon, so that a hung call cannot hold up Ctrl-C.
-            thread = threading.Thread(target=self._work, args=(call,), daemon=True)
-            self._threads.add(thread)
-            thread.start()
-        return bool(self._flying or (self._retries and not self.winding_down))
+            attempt = self._due.popleft() if self._due else next(fresh, None)
+            if attempt is None:
+                break
+            future = self.portal.start_task_soon(self.call, attempt.number)
+            self._in_flight[future] = attempt._replace(started=time.monotonic())
+        return bool(self._in_flight or (self._backing_off and not self.winding_down))
 
-    def _next_call(self, fresh: Iterator[int]) -> _Call | None:
-        now = time.monotonic()
-        if self._retries and self._retries[0].due <= now:
-            return heapq.heappop(self._retries)
-        # Many waiting retries mean that the server is in trouble, and more requests would only join them.
-        if len(self._retries) >= 2 * int(self.window):
-            return None
-        index = next(fresh, None)
-        return None if index is None else _Call(now, index)
-
-    def _work(self, call: _Call) -> None:
-        try:
-            self._results.put((call, self.call(call.index)))
-        except Exception as error:
-            self._results.put((call, error))
-
-    def _next_result(self) -> tuple[_Call, _Result] | None:
-        awaited = list(self._flying)
-        if self._has_room:
-            awaited += self._retries[:1]
-        soonest = min(awaited)
-        try:
-            call, result = self._results.get(timeout=max(0, soonest.due - time.monotonic()))
-        except queue.Empty:
-            # A reply that trickles in never trips the socket's own timeout.
-            call = soonest
-            result = Fault("timeout", f"no whole answer in {self.model.timeout:g} s. Raise `timeout`")
-        if call not in self._flying:
-            return None
-        self._flying.remove(call)
-        return call, result
-
-    def _settle(self, call: _Call, result: _Result) -> Outcome | None:
-        """A call's outcome, or None if it will be tried again."""
-        if isinstance(result, Completion):
+    def _settle(self, future: Future[T]) -> Iterator[tuple[int, T | ApiError]]:
+        """A finished call's result, or nothing if it will be retried."""
+        attempt = self._in_flight.pop(future)
+        error = future.exception()
+        if error is None:
             self.window = min(self.model.concurrency, self.window + 1 / self.window)
             self._given_up_in_a_row = 0
-            return call.index, result
-        if not isinstance(result, Fault):
-            raise result
-        if result.fatal_cause:
-            raise RunError(f"{result.fatal_cause}.")
-        now = time.monotonic()
-        if result.kind == "throttled" and call.started >= self._narrowed_at:  # once for each burst
+            yield attempt.number, future.result()
+            return
+        if not isinstance(error, ApiError) or error.fatal:
+            raise error
+        if error.kind == "throttled" and attempt.started >= self._narrowed_at:  # once for each burst
             self.window = max(1.0, self.window / 2)
-            self._narrowed_at = now
-        if result.retryable and call.failures < self.model.retries:
-            due = now + wait_before_retry(result, call.failures + 1)
-            heapq.heappush(self._retries, _Call(due, call.index, call.failures + 1))
-            return None
-        if result.kind in _SERVER_TROUBLE:
+            self._narrowed_at = time.monotonic()
+        if error.retryable and attempt.failures < self.model.retries:
+            retry = _Attempt(attempt.number, attempt.failures + 1)
+            sleep = self.portal.start_task_soon(asyncio.sleep, wait_before_retry(error, retry.failures))
+            self._backing_off[sleep] = retry
+            return
+        if error.kind in _SERVER_TROUBLE:
             self._given_up_in_a_row += 1
         if self._given_up_in_a_row > max(20, self.model.concurrency):
-            raise RunError(f"the server keeps failing ({result.message}).")
-        return call.index, result.failure()
-
-    def _already_paid_for(self) -> Iterator[Outcome]:
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while self._flying:
-            try:
-                call, result = self._results.get(timeout=max(0, deadline - time.monotonic()))
-            except queue.Empty:
-                return
-            if call in self._flying and isinstance(result, Completion):
-                yield call.index, result
-            self._flying.discard(call)
+            raise RunError(f"the server keeps failing ({error.message}).")
+        yield attempt.number, error

@@ -7,13 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from selfinstruct.core.types import Completion, Decision, Request
+from selfinstruct.core.types import Completion, Decision
 from selfinstruct.models.answer_place import answer_place
-from selfinstruct.models.api.faults import Fault
+from selfinstruct.models.api.errors import ApiError
 
-LOGPROB_PARAMETERS = frozenset({"logprobs", "top_logprobs"})
-_MOST_LISTED = 20
-_MOST_LISTED_BY_OPENAI_RAW = 5
 _LEAST_LIKELY = 1e-9
 _ESTIMATED = "the server lists too few tokens to tell every label's probability, so the unlikelier ones are estimated"
 _NO_PLACE = "a response that gives no label has no probabilities, since an API scores only its own words"
@@ -27,16 +24,8 @@ class _Position:
     listed: dict[bytes, float]
 
 
-def logprob_fields(request: Request, is_openai: bool) -> dict[str, Any]:
-    if not request.decision:
-        return {}
-    if request.prompt.prefix.chat:
-        return {"logprobs": True, "top_logprobs": _MOST_LISTED}
-    return {"logprobs": _MOST_LISTED_BY_OPENAI_RAW if is_openai else _MOST_LISTED}
-
-
 def with_probabilities(completion: Completion, logprobs: Any, decision: Decision) -> Completion:
-    """The completion, with what the `logprobs` of its reply say of each label. A Fault if there are none."""
+    """The completion, with what the `logprobs` of its reply say of each label. An ApiError if there are none."""
     if completion.finish_reason == "refusal" or not completion.text.strip():
         return completion
     try:
@@ -44,11 +33,11 @@ def with_probabilities(completion: Completion, logprobs: Any, decision: Decision
     except (KeyError, TypeError, ValueError, AttributeError):
         positions = []
     if not positions:
-        raise Fault("no probabilities", "its reply lists no likeliest tokens")
+        raise ApiError("no probabilities", "its reply lists no likeliest tokens")
 
     place = answer_place(completion.text, decision)
     ahead, before = ([], b"") if place.is_added else _from_place(positions, completion.text, place.before)
-    found, exact = _shares(ahead, before, place.spellings)
+    found, exact = _label_probabilities(ahead, before, place.spellings)
     if not found:
         return replace(completion, notes=(*completion.notes, _NO_PLACE))
     # A label that is not listed is no likelier than the last token that is, nor than all that are not.
@@ -110,41 +99,43 @@ def _from_place(positions: Sequence[_Position], text: str, before: str) -> tuple
     return [], b""
 
 
-def _shares(positions: Sequence[_Position], before: bytes, spellings: dict[str, str]) -> tuple[dict[str, float], bool]:
+def _label_probabilities(
+    positions: Sequence[_Position], before: bytes, spellings: dict[str, str]
+) -> tuple[dict[str, float], bool]:
     """Each listed label's probability, and whether none had to share a token's with another.
 
     The response's own tokens are followed for as long as they fit several labels. Any other token ends its branch.
     """
-    keys = {label: _plain(spelt) for label, spelt in spellings.items()}
-    shares: dict[str, float] = defaultdict(float)
+    keys = {label: _normalised(spelt) for label, spelt in spellings.items()}
+    found: dict[str, float] = defaultdict(float)
     exact = True
     so_far = b""
-    reach = 1.0
+    prefix_probability = 1.0
     for position in positions:
         is_open = False
         for token, probability in position.listed.items():
-            begun = _plain((so_far + token).removeprefix(before).decode(errors="ignore"))
-            labels = _fitting(begun, keys)
+            begun = _normalised((so_far + token).removeprefix(before).decode(errors="ignore"))
+            labels = _matching_labels(begun, keys)
             if token == position.token and len(labels) > 1:
                 is_open = True
             elif begun:
                 exact &= len(labels) < 2
                 for label in labels:
-                    shares[label] += reach * probability / len(labels)
+                    found[label] += prefix_probability * probability / len(labels)
         if not is_open:
-            return shares, exact
+            return found, exact
         so_far += position.token
-        reach *= position.listed[position.token]
-    for label in _fitting(_plain(so_far.removeprefix(before).decode(errors="ignore")) + ".", keys):
-        shares[label] += reach  # the response ends with a label that begins another
-    return shares, exact
+        prefix_probability *= position.listed[position.token]
+    for label in _matching_labels(_normalised(so_far.removeprefix(before).decode(errors="ignore")) + ".", keys):
+        found[label] += prefix_probability  # the response ends with a label that begins another
+    return found, exact
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return re.sub(r"[\s_]+", " ", text.lstrip(" \n*\"'`([").replace(")", "")).casefold()
 
 
-def _fitting(begun: str, keys: dict[str, str]) -> list[str]:
+def _matching_labels(begun: str, keys: dict[str, str]) -> list[str]:
     """The labels that a text may turn out to be: those that it begins, and the longest that it holds as a whole."""
     possible = [label for label, key in keys.items() if key.startswith(begun)]
     if possible:

@@ -1,15 +1,19 @@
+import asyncio
 import itertools
+import threading
 import time
 from pathlib import Path
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 import selfinstruct
-from selfinstruct import Completion, InputError
+from selfinstruct import Completion, InputError, RunError
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.api.dispatch import Dispatcher, wait_before_retry
-from selfinstruct.models.api.faults import Fault, from_status
+from selfinstruct.models.api.errors import ApiError, from_status
 from selfinstruct.models.backend import Permissions
+from tests.models.asking import ask, completer, numbered
 from tests.server import Reply, Server, completion, error, text_of
 from tests.support import backend, cli, pairs, saved, write_csv
 
@@ -74,7 +78,7 @@ def test_long_prefixes_are_marked_and_each_is_sent_once_before_the_rest(experime
         (lambda body: completion(body, "neutral") | {"usage": {"prompt_tokens": 20}}, "truncated prompt"),
     ],
 )
-def test_a_fault_is_an_error_and_the_next_run_retries_only_it(experiment, server, make, kind):
+def test_a_failed_call_is_an_error_and_the_next_run_retries_only_it(experiment, server, make, kind):
     server.answer = on_first_item(make)
     run = selfinstruct.run(experiment, set={"target.retries": 1, "target.timeout": 1 if kind == "timeout" else 60})
     assert not run.complete and list(run.errors.kind) == [kind] * 2
@@ -161,17 +165,71 @@ def test_retry_after_is_obeyed(headers, wait):
     assert wait_before_retry(from_status(429, {}, headers), 1) == wait
 
 
+def test_a_request_that_waits_to_be_retried_does_not_hold_up_the_others(server):
+    server.answer = lambda body: error(503, headers={"Retry-After": "600"}) if len(server.requests) == 1 else None
+    models = completer(tokens=30)
+    with pytest.raises(RunError, match="budget is used up"):
+        ask(server.model(concurrency=1), numbered(5), models)
+    assert [text_of(body)[-3:] for body in server.requests] == ["000", "001", "002"]
+
+
+def test_as_many_requests_are_in_flight_as_concurrency_says(server):
+    together = threading.Barrier(4, timeout=30)
+    answered = []
+    in_flight = []
+
+    def answer(body):
+        in_flight.append(len(server.requests) - len(answered))
+        together.wait()
+        answered.append(body)
+
+    server.answer = answer
+    ask(server.model(concurrency=4, retries=0), numbered(12))
+    assert len(answered) == 12
+    assert max(in_flight) == 4
+
+
+def test_responses_in_flight_are_kept_when_the_run_must_stop(server):
+    together = threading.Barrier(2, timeout=30)
+
+    def answer(body):
+        together.wait()
+        if text_of(body).endswith("000"):
+            return error(401)
+        time.sleep(0.2)
+        return None
+
+    server.answer = answer
+    models = completer()
+    with pytest.raises(RunError, match="did not accept the key"):
+        ask(server.model(), numbered(2), models)
+    assert models.usage.requests == 1
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_it_works_where_an_event_loop_is_running_as_in_a_notebook(server, batch):
+    server.answer = lambda body: "neutral"
+
+    async def cell():
+        return ask(server.model(batch=batch), numbered(3))
+
+    assert [outcome.text for outcome in asyncio.run(cell())] == ["neutral"] * 3
+
+
 def test_throttling_narrows_the_window_and_success_widens_it():
     calls = itertools.count()
 
-    def call(index):
+    async def call(index):
         if next(calls) < 16:
-            raise Fault("throttled", "")
+            raise ApiError("throttled", "")
         return Completion("")
 
-    dispatcher = Dispatcher(Model(model="m", concurrency=16), call)
-    windows = [dispatcher.window for _ in dispatcher.run(range(400))]
-    assert (len(windows), min(windows) < 10, windows[-1]) == (400, True, 16)
+    with start_blocking_portal() as portal:
+        dispatcher = Dispatcher(Model(model="m", concurrency=16), portal, call)
+        windows = [dispatcher.window for _ in dispatcher.run(range(400))]
+    assert len(windows) == 400
+    assert min(windows) < 10
+    assert windows[-1] == 16
 
 
 @pytest.mark.parametrize("budget", [{"tokens": 1000}, {"money": 0.001}])

@@ -124,7 +124,7 @@ def test_a_queue_with_no_room_at_all_stops_the_run(server, at_once):
 
 
 def test_a_batch_that_never_ends_is_not_awaited_for_ever(server, monkeypatch):
-    monkeypatch.setattr("selfinstruct.models.api.batch_api.LONGEST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("selfinstruct.models.api.batch.api.LONGEST_WAIT_SECONDS", 0)
     server.batch_status = "in_progress"
     with pytest.raises(RunError, match="overdue"):
         ask(server.model(batch=True), numbered(2))

@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+import tqdm
 
 import selfinstruct
 from selfinstruct import Completion, RunError
@@ -45,9 +46,12 @@ def test_no_call_outlives_the_run(server, hang):
         return server.closing.wait() if hang == "silence" else Reply({}, trickle=True)
 
     server.answer = answer
+    before = set(threading.enumerate())
     with pytest.raises(RunError):
         ask(server.model(), numbered(3))
-    assert not [thread for thread in threading.enumerate() if "_work" in thread.name]
+    servers = {thread for thread in threading.enumerate() if "process_request" in thread.name}
+    left = set(threading.enumerate()) - before - servers
+    assert [thread for thread in left if not isinstance(thread, tqdm.TMonitor)] == []
 
 
 @pytest.mark.parametrize("batch", [False, True])

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from selfinstruct.core.errors import RunError
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Failure, FinishReason
+from selfinstruct.core.types import Failure
 
 # Providers disagree on statuses, so an error's codes and message are read too.
 _BILLING_CODE = re.compile(r"insufficient_quota|credit_balance|spend_limit|usage_limit_exceeded|billing_(?:hard|not)")
@@ -41,11 +42,10 @@ _FATAL = {
     "no probabilities": "the server gives no log-probabilities, which `decide` needs. Use `decide: text`",
 }
 _RETRYABLE = {"throttled", "server", "connection", "timeout", "malformed", "no content"}
-_ENDINGS: dict[str, FinishReason] = {"blocked": "refusal", "spent on reasoning": "reasoning_length"}
 
 
 @dataclass
-class Fault(Exception):
+class ApiError(RunError):
     """A failed call to an API. Its `kind` decides what happens next."""
 
     kind: str
@@ -60,20 +60,19 @@ class Fault(Exception):
         return self.kind in _RETRYABLE
 
     @property
-    def fatal_cause(self) -> str | None:
-        return f"{_FATAL[self.kind]} ({self.message})" if self.kind in _FATAL else None
+    def fatal(self) -> bool:
+        """Whether every other request would fail too."""
+        return self.kind in _FATAL
 
-    @property
-    def finish_reason(self) -> FinishReason | None:
-        """How the response ended, where the error is really the provider's answer to this one request."""
-        return _ENDINGS.get(self.kind)
+    def __str__(self) -> str:
+        return f"{_FATAL[self.kind]} ({self.message})." if self.fatal else f"{self.message}."
 
     def failure(self) -> Failure:
         return Failure(self.kind, self.message)
 
 
-def from_status(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
-    """The fault that an error's status, body and headers describe."""
+def from_status(status: int, body: Any, headers: Mapping[str, str]) -> ApiError:
+    """Classify an HTTP error by its status, body and headers."""
     if isinstance(body, list) and body:  # Gemini's
         body = body[0]
     error = body.get("error", body) if isinstance(body, dict) else body
@@ -83,7 +82,7 @@ def from_status(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     if status == 200 and isinstance(code, int) and 400 <= code < 600:  # OpenRouter's, after it has begun to reply
         status = code
     parameter = details.get("param")
-    return Fault(
+    return ApiError(
         _kind(status, f"{details.get('type')} {code}"[:200], message),
         f"HTTP {status}: {shortened(message, 400)}",
         _retry_after(headers),

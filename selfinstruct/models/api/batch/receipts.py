@@ -40,23 +40,20 @@ class Receipts:
         return any(self.folder.glob("*.json"))
 
     def read(self) -> list[Receipt]:
-        with self.locked():
+        with self._locked():
             return [_read(file) for file in sorted(self.folder.glob("*.json"))]
 
     def file_of(self, receipt: Receipt) -> Path:
         return self.folder / f"{digest(receipt.file_id)[:24]}.json"
 
     def save(self, receipt: Receipt) -> None:
-        stored = asdict(receipt)
-        if not receipt.dropped:
-            del stored["dropped"]
-        with self.locked():
-            save_text(self.file_of(receipt), json.dumps(stored))
+        with self._locked():
+            save_text(self.file_of(receipt), json.dumps(asdict(receipt)))
 
     def strike_off(self, receipt: Receipt, collected: Container[str]) -> None:
         """Take requests off a receipt as it now stands on disk, and delete it once it has none."""
         file = self.file_of(receipt)
-        with self.locked():
+        with self._locked():
             if not file.exists():
                 return
             current = _read(file)
@@ -67,7 +64,7 @@ class Receipts:
                 file.unlink()
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with self._lock:

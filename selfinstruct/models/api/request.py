@@ -1,0 +1,203 @@
+"""Build the bodies of requests, and adapt them to the parameters that a server rejects."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from selfinstruct.core.errors import log
+from selfinstruct.core.hashing import digest, stable_hash
+from selfinstruct.core.types import Prefix, Prompt, Request
+from selfinstruct.models.api.endpoint import Endpoint
+from selfinstruct.models.api.errors import ApiError
+from selfinstruct.models.backend import prefix_characters
+
+_MOST_STOPS = 4
+_CACHEABLE_CHARACTERS = 4000  # providers cache from 1,024 tokens on
+_OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_NEVER_NAMED = {"model", "messages", "prompt", "prompt_cache_key", "prompt_cache_options"}
+_LOGPROB_PARAMETERS = {"logprobs", "top_logprobs"}
+_TOP_LOGPROBS = 20
+_TOP_LOGPROBS_OF_OPENAI_RAW = 5
+_MOST_BREAKPOINT_FAILURES = 3  # requests that failed with a cache breakpoint and worked without
+
+# These turn off the sampling defaults that a server takes from itself or from the checkpoint.
+_NEUTRAL_SAMPLING = {"presence_penalty": 0, "frequency_penalty": 0, "top_p": 1, "top_k": 0, "min_p": 0}
+_REPETITION_PENALTY = {"vllm": "repetition_penalty", "llama.cpp": "repeat_penalty"}
+
+_NOT_KNOWN = re.compile(
+    r"support|unknown|unrecogni|unexpected|not (?:permitted|allowed)|deprecated|extra\b|extra_forbidden|instead", re.I
+)
+_BAD_VALUE = re.compile(
+    r"(?:invalid|unknown|unrecogni.ed|unexpected)[ _](?:value|type|variant)|(?:supported|allowed|valid) values"
+    r"|(?:must|should) be|\b(?:expected|between|range|maximum|minimum|one of|too (?:large|high|low|small))\b",
+    re.I,
+)
+_UNSUPPORTED_VALUE = re.compile(r"unsupported[ _]value|does not support ['\"\d]", re.I)
+
+
+@dataclass(frozen=True)
+class Payload:
+    """A request, and the body that is sent for it."""
+
+    request: Request
+    body: dict[str, Any]
+    has_breakpoint: bool  # for the provider's prompt cache
+    notes: tuple[str, ...]  # on what was left out
+
+
+def api_path(request: Request) -> str:
+    return "/chat/completions" if request.prompt.prefix.chat else "/completions"
+
+
+class RequestBuilder:
+    """Builds payloads for one server. It adapts a bounded number of times, and never changes back."""
+
+    def __init__(self, endpoint: Endpoint, notes: list[str]) -> None:
+        self.model = endpoint.model
+        self.is_openai = endpoint.is_openai
+        usual_field = "max_completion_tokens" if self.is_openai else "max_tokens"
+        self.max_tokens_field: str = self.model.max_tokens_field or usual_field
+        self.dropped: dict[str, str] = {}  # a note for each parameter that requests go without
+        self._notes = notes
+        self._renamed = False
+        self._takes_breakpoints: bool | None = None
+        self._breakpoint_failures = 0
+        self._rejected_with_breakpoint: dict[Request, ApiError] = {}
+
+    def uses_breakpoint(self, prefix: Prefix) -> bool:
+        """Whether the end of this prefix is marked for the provider's prompt cache."""
+        # Some servers join a message's parts with a space or newline, so only OpenAI gets a message split in two.
+        possible = prefix.chat and (prefix.turns or (self.is_openai and prefix.text))
+        worthwhile = prefix_characters(prefix) >= _CACHEABLE_CHARACTERS
+        wanted = worthwhile if self.model.prompt_cache is None else self.model.prompt_cache
+        return bool(possible) and wanted and self._takes_breakpoints is not False
+
+    def build(self, request: Request, with_stop: bool, dropped: Mapping[str, str]) -> Payload:
+        """A request's payload, without the parameters in `dropped`."""
+        prompt = request.prompt
+        has_breakpoint = self.uses_breakpoint(prompt.prefix) and request not in self._rejected_with_breakpoint
+        body: dict[str, Any] = {"model": self.model.model}
+        if prompt.prefix.chat:
+            body |= _with_breakpoint(prompt) if has_breakpoint else {"messages": prompt.messages}
+            body[self.max_tokens_field] = request.sampling.max_tokens
+        else:
+            body |= {"prompt": prompt.text, "max_tokens": request.sampling.max_tokens}
+        if self.model.server:
+            body |= {_REPETITION_PENALTY[self.model.server]: 1, **_NEUTRAL_SAMPLING}
+        body |= _sampling_fields(request, with_stop)
+        if request.decision and prompt.prefix.chat:
+            body |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
+        elif request.decision:
+            body["logprobs"] = _TOP_LOGPROBS_OF_OPENAI_RAW if self.is_openai else _TOP_LOGPROBS
+        body |= self.model.extra_body
+        left_out = [name for name in body if name in dropped and not _is_needed(name, request)]
+        kept = {name: value for name, value in body.items() if name not in left_out}
+        return Payload(request, kept, has_breakpoint, notes=tuple(dropped[name] for name in left_out))
+
+    def adapt(self, error: ApiError, sent: Payload) -> bool:
+        """Learn from a rejection. True if the request is worth sending again, as its payload has lost something."""
+        if error.kind != "rejected":
+            return False
+        name = _blamed_parameter(error, sent)
+        if name is None:
+            if sent.has_breakpoint and "prompt_cache" in f"{error.parameter} {error.message}":
+                self._stop_breakpoints(error)
+            elif sent.has_breakpoint:  # the cause may lie elsewhere, so only this request goes without
+                self._rejected_with_breakpoint[sent.request] = error
+            return sent.has_breakpoint
+        if _is_needed(name, sent.request) or not _is_unsupported(error, name, sent.body[name]):
+            return False
+        if name in _OTHER_CAP:  # never dropped, since it is what bounds the cost
+            return self._rename_max_tokens(error, name, sent)
+        if name not in self.dropped:
+            self.dropped[name] = self._note(f"requests go without {name}", error)
+        return True
+
+    def succeeded(self, sent: Payload) -> None:
+        """Learn from a success whether the server takes cache breakpoints."""
+        rejection = self._rejected_with_breakpoint.pop(sent.request, None)
+        if self._takes_breakpoints is not None:
+            return
+        if sent.has_breakpoint:
+            self._takes_breakpoints = True
+        elif rejection:
+            self._breakpoint_failures += 1
+            if self._breakpoint_failures == _MOST_BREAKPOINT_FAILURES:
+                self._stop_breakpoints(rejection)
+
+    def _stop_breakpoints(self, error: ApiError) -> None:
+        if self._takes_breakpoints is not False:
+            self._takes_breakpoints = False
+            self._note("requests go without prompt cache breakpoints", error)
+
+    def _rename_max_tokens(self, error: ApiError, name: str, sent: Payload) -> bool:
+        if name in self.model.extra_body or "messages" not in sent.body:
+            return False
+        if not self._renamed:
+            self.max_tokens_field = _OTHER_CAP[name]
+            self._renamed = True
+            self._note(f"{name} is sent as {self.max_tokens_field}", error)
+        return name != self.max_tokens_field
+
+    def _note(self, change: str, error: ApiError) -> str:
+        note = f"{change}, since the server said: {error.message}"
+        if note not in self._notes:
+            self._notes.append(note)
+            log.warning("%s: %s", self.model.title, note)
+        return note
+
+
+def _sampling_fields(request: Request, with_stop: bool) -> dict[str, Any]:
+    sampling = request.sampling
+    fields: dict[str, Any] = {"temperature": sampling.temperature}
+    if sampling.top_p < 1:
+        fields["top_p"] = sampling.top_p
+    if sampling.seed is not None:
+        fields["seed"] = stable_hash(sampling.seed, sampling.sample, request.prompt.text) % 2**31
+    if sampling.stop and with_stop:
+        fields["stop"] = list(sampling.stop[:_MOST_STOPS])
+    return fields
+
+
+def _with_breakpoint(prompt: Prompt) -> dict[str, Any]:
+    messages: list[Any] = prompt.messages
+    mark = {"type": "text", "prompt_cache_breakpoint": {"mode": "explicit"}}
+    if prompt.prefix.turns:
+        messages[-2]["content"] = [mark | {"text": messages[-2]["content"]}]
+    else:
+        messages[-1]["content"] = [mark | {"text": prompt.prefix.text}, {"type": "text", "text": prompt.suffix}]
+    return {
+        "messages": messages,
+        "prompt_cache_options": {"mode": "explicit"},
+        "prompt_cache_key": digest([prompt.prefix.turns, prompt.prefix.text])[:32],
+    }
+
+
+def _is_needed(name: str, request: Request) -> bool:
+    return request.decision is not None and name in _LOGPROB_PARAMETERS
+
+
+def _blamed_parameter(error: ApiError, sent: Payload) -> str | None:
+    """The parameter that an error names, or else the first that its message mentions."""
+    names = sent.body.keys() - _NEVER_NAMED
+    if error.parameter in names:
+        return error.parameter
+    positions = {}
+    for name in names:
+        mention = re.search(rf"\b{re.escape(name)}\b", error.message)
+        if mention:
+            positions[name] = mention.start()
+    return min(positions, key=positions.__getitem__, default=None)
+
+
+def _is_unsupported(error: ApiError, name: str, value: object) -> bool:
+    """Whether the model takes no such parameter. A bad value for one that it does take is the user's to mend."""
+    said = f"{error.code} {error.message}"
+    if "only the default" in said.lower():
+        return True
+    if _BAD_VALUE.search(said):
+        return False
+    if _UNSUPPORTED_VALUE.search(said):
+        return name == "temperature" and value == 0  # which is sent even if the user never asked for it
+    return bool(_NOT_KNOWN.search(said))

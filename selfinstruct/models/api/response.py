@@ -1,0 +1,156 @@
+"""Parse a server's reply into a completion, and check that the server ran the request as it was sent."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from selfinstruct.core.errors import log
+from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Completion, FinishReason, Prompt, Request
+from selfinstruct.experiment.model import Model
+from selfinstruct.models.api.errors import ApiError, from_status
+from selfinstruct.models.api.logprobs import with_probabilities
+from selfinstruct.models.api.request import Payload
+from selfinstruct.models.budget import is_token_count
+from selfinstruct.models.stopping import stop_position
+
+# Errors that are really the provider's answer to one request.
+_FINISH_REASONS: dict[str, FinishReason] = {"blocked": "refusal", "spent on reasoning": "reasoning_length"}
+
+_USUAL_CONTEXTS = [2**power for power in range(11, 19)]
+_FEWEST_TOKENS_LEFT = 1000  # by a server that halves the smallest usual context
+_CLOSING_MARK = re.compile(r"\w[^\w\s]+(?!\S)")  # punctuation that ends a word is a token of its own
+
+
+def parse_reply(reply: Any, sent: Payload, model: Model) -> Completion:
+    """The completion in a reply, which is the server's JSON or an ApiError. Raises an ApiError if there is none."""
+    request = sent.request
+    try:
+        completion = _first_choice(reply, request)
+    except ApiError as error:
+        if error.kind not in _FINISH_REASONS:
+            raise
+        log.debug("%s: %s", model.title, error.message)
+        return Completion("", _FINISH_REASONS[error.kind], notes=sent.notes)
+    notes = sent.notes + _server_notes(reply, request, model.server)
+    counted = completion.prompt_tokens
+    if model.check_truncation and counted and _seems_truncated(request.prompt, counted):
+        raise ApiError(
+            "truncated prompt",
+            f"the server counted only {counted:,} prompt tokens, so it seems to have cut the prompt. "
+            "Raise its context size, or set `check_truncation: false` if its count is wrong",
+        )
+    completion = replace(completion, notes=notes)
+    if request.decision:
+        return with_probabilities(completion, reply["choices"][0].get("logprobs"), request.decision)
+    return completion
+
+
+def _first_choice(reply: Any, request: Request) -> Completion:
+    if isinstance(reply, ApiError):
+        raise reply
+    if isinstance(reply, dict) and reply.get("error"):
+        raise from_status(200, reply, {})
+    try:
+        choice = reply["choices"][0]
+        if choice.get("error"):
+            raise from_status(200, choice, {})
+        message = (choice.get("message") or {}) if request.prompt.prefix.chat else {"content": choice.get("text")}
+        text, reason = _text_and_finish_reason(message, choice.get("finish_reason"), request)
+        reasoning = message.get("reasoning") or message.get("reasoning_content")
+    except (KeyError, IndexError, TypeError, AttributeError):
+        raise ApiError("malformed", f"the reply is not a completion: {shortened(str(reply), 120)}") from None
+
+    usage = reply.get("usage")
+    written = _count(usage, "prompt_tokens_details", "cache_write_tokens")
+    return Completion(
+        text,
+        reason,
+        prompt_tokens=_count(usage, "prompt_tokens") or None,
+        completion_tokens=_generated_tokens(usage),
+        cached_tokens=_count(usage, "prompt_tokens_details", "cached_tokens"),
+        reasoning=reasoning if isinstance(reasoning, str) else None,
+        cache_write_tokens=written or _count(usage, "cache_creation_input_tokens") or None,
+    )
+
+
+def _text_and_finish_reason(message: dict[str, Any], ended: object, request: Request) -> tuple[str, FinishReason]:
+    text = message.get("content")
+    if isinstance(text, list):
+        text = "".join(part["text"] for part in text if part.get("type") == "text")
+    if not isinstance(text, str | None):
+        raise TypeError
+    if message.get("refusal") or str(ended).startswith(("content_filter", "refusal")):  # Gemini adds ": REASON"
+        return str(message.get("refusal") or text or ""), "refusal"
+    if ended in ("error", "abort"):
+        raise ApiError("server", f"the server ended the response with {ended!r}")
+    if ended == "length" and not (text or "").strip():
+        return "", "reasoning_length"
+    if text is None:
+        raise ApiError("no content", f"the reply's content is null (finish_reason {ended!r:.40})")
+    stop = stop_position(text, request.sampling)
+    if stop is not None:  # servers may ignore or keep a stop string
+        return text[:stop], "stop"
+    return text, "length" if ended == "length" else "stop"
+
+
+def _generated_tokens(usage: Any) -> int | None:
+    """The tokens billed as output. Gemini counts its thinking only in the total."""
+    stated = _count(usage, "completion_tokens")
+    prompt = _count(usage, "prompt_tokens")
+    total = _count(usage, "total_tokens")
+    if prompt and total and total - prompt > (stated or 0):
+        return total - prompt
+    return stated
+
+
+def _count(value: Any, *keys: str) -> int | None:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return int(value) if is_token_count(value) else None
+
+
+def _server_notes(reply: dict[str, Any], request: Request, declared: str | None) -> tuple[str, ...]:
+    """Notes on a response whose server may have sampled in its own way. An ApiError if it changed the prompt."""
+    server = _detect_server(reply)
+    if server == "ollama" and not request.prompt.prefix.chat:
+        raise ApiError("changed prompt", "Ollama wraps a raw completion in the chat template. Use `format: chat`")
+    if server == "ollama":
+        return ("Ollama takes top_k and the repetition penalty from its Modelfile, not from the experiment",)
+    if server is None or declared:
+        return ()
+    # llama.cpp's defaults only narrow what is sampled from. vLLM's can include a penalty, which changes greedy text.
+    if server == "llama.cpp" and request.sampling.temperature == 0:
+        return ()
+    return (f"{server} may have used sampling defaults of its own, such as top_k. `server: {server}` turns them off",)
+
+
+def _detect_server(reply: dict[str, Any]) -> str | None:
+    """The program that wrote a reply, by the fields that it adds."""
+    fingerprint = str(reply.get("system_fingerprint"))
+    if fingerprint == "fp_ollama":
+        return "ollama"
+    if fingerprint.startswith("vllm") or "kv_transfer_params" in reply:
+        return "vllm"
+    timings = reply.get("timings")
+    if isinstance(timings, dict) and "predicted_n" in timings:
+        return "llama.cpp"
+    return None
+
+
+def _seems_truncated(prompt: Prompt, counted: int) -> bool:
+    """Whether the server's token count shows that it cut the prompt, as Ollama does without saying so.
+
+    Some servers only estimate their counts, so the test is the stricter the more a count looks like a cut.
+    """
+    texts = [message["content"] for message in prompt.messages]
+    words = sum(len(text.split()) for text in texts)
+    if counted < _FEWEST_TOKENS_LEFT:
+        return counted < 0.7 * words
+    if counted < words or (counted in _USUAL_CONTEXTS and counted < 1.1 * words):
+        return True
+    # Dropping whole demonstrations leaves a count a little below the context's size.
+    if not any(0.8 * size <= counted <= size + 2 for size in _USUAL_CONTEXTS):
+        return False
+    closing_marks = sum(len(_CLOSING_MARK.findall(text)) for text in texts)
+    return counted < len(texts) + words + closing_marks  # each message's role takes a token too
