@@ -1,62 +1,70 @@
-"""The completion cache: one SQLite file that any number of runs can share."""
+"""The completion cache: requests' keys, one SQLite file that many runs can share, and claims on what is being sent."""
 
+import hashlib
 import json
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, astuple, fields
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
 from selfinstruct.core.errors import RunError, counted, log, refuse_newer
-from selfinstruct.core.types import Completion
+from selfinstruct.core.hashing import digest
+from selfinstruct.core.types import Completion, Prefix, Request, Sampling
+from selfinstruct.models.backend import Backend
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_KEY_LENGTH = 32
 _KEYS_IN_A_QUERY = 500
-_FIELDS = [field.name for field in fields(Completion) if field.name != "seconds"]
-_LATER_FIELDS = ("cache_write_tokens", "notes", "log_probabilities")
+_FIELDS = [field.name for field in fields(Completion)]
 _ROW = "CAST(completion AS BLOB)"  # as text, one bad byte would fail the whole query
 
 T = TypeVar("T")
 
 
-def _as_json(completion: Completion) -> str:
-    """Fields that the first release lacks are written only where they are set, so that it can read the rest."""
-    stored = {name: getattr(completion, name) for name in _FIELDS}  # `asdict` would copy each, slowly
-    for name in _LATER_FIELDS:
-        if stored[name] in (None, ()):
-            del stored[name]
-    return json.dumps(stored)
+def request_keys(backend: Backend, requests: Iterable[Request]) -> list[str]:
+    """A hash of the model, the settings and the whole prompt, wherever its prefix ends.
+
+    A change to what is hashed would make users pay again for the responses that they have.
+    """
+    identity = backend.identity()
+    prefix_hashes: dict[tuple[Prefix, Sampling], hashlib._Hash] = {}
+    keys = []
+    for request in requests:
+        shared = request.prompt.prefix, request.sampling
+        prefix_hash = prefix_hashes.get(shared)
+        if prefix_hash is None:
+            prefix_hash = prefix_hashes[shared] = _hash_prefix(identity, *shared)
+        whole = prefix_hash.copy()
+        whole.update(_encoded(request.prompt.suffix))
+        key = whole.hexdigest()
+        extras = backend.key_extras(request)
+        if request.decision:
+            extras = extras | {"decision": asdict(request.decision)}
+        if extras:
+            key = digest([key, extras])
+        keys.append(key[:_KEY_LENGTH])
+    return keys
 
 
-def _from_json(row: bytes | None, seconds: float | None) -> Completion | None:
-    """The completion in a row, or None if the row is damaged."""
-    try:
-        stored = dict(json.loads(row or b""))
-        notes = tuple(stored.pop("notes", ()))
-        completion = Completion(**stored, notes=notes, seconds=seconds)
-        scores = (completion.log_probabilities or {}).values()
-        if not all(map(math.isfinite, scores)):
-            return None
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        return None
-    texts = (completion.text, completion.finish_reason, completion.reasoning or "", *notes)
-    return completion if all(isinstance(text, str) for text in texts) else None
+def _hash_prefix(identity: Mapping[str, Any], prefix: Prefix, sampling: Sampling) -> "hashlib._Hash":
+    parts = [identity, asdict(sampling), prefix.chat, prefix.turns]
+    compression = prefix.compression
+    if compression:  # where the prefix ends matters then; where its artefact lies does not
+        source = astuple(compression.source) if compression.source else None
+        parts.append([compression.method, compression.tokens, compression.checksum, len(prefix.text), source])
+    settings = json.dumps(parts, sort_keys=True)
+    return hashlib.sha256(_encoded(f"{settings}\n{prefix.text}"))
 
 
-def _rows(database: sqlite3.Connection, keys: Sequence[str]) -> Iterator[tuple[str, bytes | None, float | None]]:
-    for start in range(0, len(keys), _KEYS_IN_A_QUERY):
-        some = keys[start : start + _KEYS_IN_A_QUERY]
-        marks = ",".join("?" * len(some))
-        query = f"SELECT key, {_ROW}, seconds FROM completions LEFT JOIN timings USING (key) WHERE key IN ({marks})"
-        yield from database.execute(query, some)
-
-
-def unwritable(path: Path, error: Exception) -> RunError:
-    return RunError(f"{path}: {error}. Free some space, or choose another --cache-dir.")
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 class Cache:
@@ -72,8 +80,8 @@ class Cache:
         def select(database: sqlite3.Connection) -> dict[str, Completion]:
             found = {}
             damaged = []
-            for key, row, seconds in _rows(database, keys):
-                completion = _from_json(row, seconds)
+            for key, row in _rows(database, keys):
+                completion = _from_json(row)
                 if completion:
                     found[key] = completion
                 else:
@@ -89,12 +97,10 @@ class Cache:
     def put(self, completions: Mapping[str, Completion]) -> None:
         """Store completions, and commit them before returning. The first response to a request stays."""
         rows = [(key, _as_json(completion)) for key, completion in completions.items()]
-        timings = [(key, each.seconds) for key, each in completions.items() if each.seconds is not None]
 
         def insert(database: sqlite3.Connection) -> None:
             with database:
                 database.executemany("INSERT OR IGNORE INTO completions VALUES (?, ?)", rows)
-                database.executemany("INSERT OR IGNORE INTO timings VALUES (?, ?)", timings)
 
         self._guarded(insert)
 
@@ -124,13 +130,8 @@ class Cache:
                 refuse_newer(self.path, "cache", version, FORMAT_VERSION, ", or choose another --cache-dir")
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = NORMAL")
-            if not version:
-                database.execute(
-                    "CREATE TABLE IF NOT EXISTS completions (key TEXT PRIMARY KEY, completion TEXT NOT NULL)"
-                )
-                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            # A table apart, since the first release sets a cache aside if a row has a field that it does not know.
-            database.execute("CREATE TABLE IF NOT EXISTS timings (key TEXT PRIMARY KEY, seconds REAL NOT NULL)")
+            if version < FORMAT_VERSION:
+                _migrate(database)
         return database
 
     def _set_aside(self, cause: Exception) -> None:
@@ -141,3 +142,101 @@ class Cache:
             if part.exists():
                 part.rename(part.with_name(aside + ending))
         log.warning("%s is damaged (%s). It is set aside as %s, and a new cache begins.", self.path, cause, aside)
+
+
+def _migrate(database: sqlite3.Connection) -> None:
+    """Bring a new file, or one of an older format, to the current format. Nothing else knows the older ones."""
+    database.execute("CREATE TABLE IF NOT EXISTS completions (key TEXT PRIMARY KEY, completion TEXT NOT NULL)")
+    with database:
+        # Format 1 may keep `seconds` in a table apart. It is not dropped, as an older run may still be using it.
+        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'timings'").fetchone():
+            seconds = "SELECT seconds FROM timings WHERE timings.key = completions.key"
+            database.execute(
+                f"UPDATE completions SET completion = json_set(completion, '$.seconds', ({seconds})) "
+                "WHERE key IN (SELECT key FROM timings) AND json_valid(completion)"
+            )
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _rows(database: sqlite3.Connection, keys: Sequence[str]) -> Iterator[tuple[str, bytes | None]]:
+    for start in range(0, len(keys), _KEYS_IN_A_QUERY):
+        some = keys[start : start + _KEYS_IN_A_QUERY]
+        marks = ",".join("?" * len(some))
+        yield from database.execute(f"SELECT key, {_ROW} FROM completions WHERE key IN ({marks})", some)
+
+
+def _as_json(completion: Completion) -> str:
+    return json.dumps({name: getattr(completion, name) for name in _FIELDS})  # `asdict` would copy each, slowly
+
+
+def _from_json(row: bytes | None) -> Completion | None:
+    """The completion in a row, or None if the row is damaged."""
+    try:
+        stored = dict(json.loads(row or b""))
+        notes = tuple(stored.pop("notes", ()))
+        completion = Completion(**stored, notes=notes)
+        numbers = (*(completion.log_probabilities or {}).values(), completion.seconds or 0)
+        if not all(map(math.isfinite, numbers)):
+            return None
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        return None
+    texts = (completion.text, completion.finish_reason, completion.reasoning or "", *notes)
+    return completion if all(isinstance(text, str) for text in texts) else None
+
+
+def unwritable(path: Path, error: Exception) -> RunError:
+    return RunError(f"{path}: {error}. Free some space, or choose another --cache-dir.")
+
+
+@contextmanager
+def claiming(cache_dir: Path, keys: Iterable[str]) -> Iterator[list[str]]:
+    """Claim those of `keys` that no living run has claimed, until the block ends. Yields them.
+
+    A claim is a file of keys beside a lock that its run holds. The system drops the lock when the process ends,
+    however it ends, and the claim lapses with it.
+    """
+    folder = cache_dir / "claims"
+    own = folder / f"{uuid.uuid4().hex}.keys"
+    with ExitStack() as cleanup:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(cache_dir / "claims.lock"):
+                taken = _claimed_keys(folder)
+                free = [key for key in keys if key not in taken]
+                cleanup.callback(_remove_claim, own)
+                cleanup.enter_context(_claim_lock(own))
+                own.write_text("\n".join(free))
+        except OSError as error:
+            raise unwritable(folder, error) from error
+        yield free
+
+
+def _claimed_keys(folder: Path) -> set[str]:
+    """The keys of living runs. The claims of dead ones are cleared away."""
+    keys: set[str] = set()
+    for claim in folder.glob("*.keys"):
+        try:
+            if _is_held(claim):
+                keys.update(claim.read_text(errors="replace").split())
+            else:
+                _remove_claim(claim)
+        except FileNotFoundError:  # its run has just finished with it
+            continue
+    return keys
+
+
+def _is_held(claim: Path) -> bool:
+    try:
+        with _claim_lock(claim):
+            return False
+    except Timeout:
+        return True
+
+
+def _claim_lock(claim: Path) -> BaseFileLock:
+    return FileLock(claim.with_suffix(".lock"), timeout=0)
+
+
+def _remove_claim(claim: Path) -> None:
+    claim.unlink(missing_ok=True)
+    claim.with_suffix(".lock").unlink(missing_ok=True)

@@ -10,16 +10,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from selfinstruct.core.errors import InputError, RunError, log
+from selfinstruct.core.errors import InputError, RunError, log, require_extra
 from selfinstruct.core.types import Request
 from selfinstruct.models.backend import Backend, Outcome, by_prefix
 
 MOST_RESTARTS = 2
-_LARGEST_SHARE = 1024  # requests; a worker that dies redoes at most this many
+_LARGEST_SHARD = 1024  # requests; a worker that dies redoes at most this many
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """How many replicas to start, and on which Ray cluster. Without an address, a local one is started."""
+
     workers: int
     address: str | None = None
 
@@ -34,17 +36,17 @@ class _Replica:
             yield outcome, self.backend.notes
 
 
-def shares(requests: Sequence[Request], workers: int) -> Iterator[list[int]]:
+def shards(requests: Sequence[Request], workers: int) -> Iterator[list[int]]:
     """Split the requests' indices among workers, in whole cells where it can, so that a prefix is computed once."""
-    size = min(_LARGEST_SHARE, math.ceil(len(requests) / workers))
-    share: list[int] = []
+    size = min(_LARGEST_SHARD, math.ceil(len(requests) / workers))
+    shard: list[int] = []
     for group in by_prefix(requests):
         for start in range(0, len(group), size):
-            if share and len(share) + len(group[start : start + size]) > size:
-                yield share
-                share = []
-            share += group[start : start + size]
-    yield share
+            if shard and len(shard) + len(group[start : start + size]) > size:
+                yield shard
+                shard = []
+            shard += group[start : start + size]
+    yield shard
 
 
 class Workers:
@@ -58,7 +60,7 @@ class Workers:
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
         ray = self.load()
-        waiting = deque(shares(requests, self.cluster.workers))
+        waiting = deque(shards(requests, self.cluster.workers))
         idle = list(self.actors)
         running: dict[Any, tuple[Any, list[int]]] = {}
         done: set[int] = set()
@@ -66,15 +68,15 @@ class Workers:
         while running or (waiting and idle):
             while waiting and idle:
                 actor = idle.pop()
-                share = waiting.popleft()
-                stream = actor.generate.remote([requests[index] for index in share])
-                running[stream] = actor, share
+                shard = waiting.popleft()
+                stream = actor.generate.remote([requests[index] for index in shard])
+                running[stream] = actor, shard
             (stream,), _ = ray.wait(list(running))
-            actor, share = running[stream]
+            actor, shard = running[stream]
             try:
                 (position, outcome), notes = ray.get(next(stream))
             except StopIteration:
-                if done.isdisjoint(share):
+                if done.isdisjoint(shard):
                     raise RunError(f"{self.backend.model.title}: a worker answered none of its requests.") from None
                 idle.append(actor)
             except ray.exceptions.RayError as error:
@@ -83,13 +85,13 @@ class Workers:
                 log.warning("A worker is given up: %s", problem)
             else:
                 self.backend.notes += [note for note in notes if note not in self.backend.notes]
-                if share[position] not in done:
-                    done.add(share[position])
-                    yield share[position], outcome
+                if shard[position] not in done:
+                    done.add(shard[position])
+                    yield shard[position], outcome
                 continue
             # A retried stream skips as many outcomes as it had sent, which need not be the same ones.
             del running[stream]
-            if missing := [index for index in share if index not in done]:
+            if missing := [index for index in shard if index not in done]:
                 waiting.appendleft(missing)
         if waiting:
             raise RunError(f"{self.backend.model.title}: no worker is left: {problem}")
@@ -106,11 +108,11 @@ class Workers:
         self._started_ray = False
 
     def load(self) -> Any:
+        """Start Ray and the replicas, unless they are running. Returns the `ray` module."""
+        require_extra("ray", "--workers")
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        try:
-            import ray
-        except ImportError as error:
-            raise InputError("--workers needs Ray. Install the extra `[ray]` of this package.") from error
+        import ray
+
         if not ray.is_initialized():
             local = {} if self.cluster.address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
             on_termination = signal.getsignal(signal.SIGTERM)
@@ -122,7 +124,7 @@ class Workers:
             if callable(on_termination) and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in its place
         if not self.actors:
-            as_actor = ray.remote(max_restarts=MOST_RESTARTS, max_task_retries=MOST_RESTARTS, **self._needs(ray))
+            as_actor = ray.remote(max_restarts=MOST_RESTARTS, max_task_retries=MOST_RESTARTS, **self._resources(ray))
             replica = as_actor(_Replica)
             backend = self.backend
             # The driver's revision and number type are in the cache key, so workers may not choose their own.
@@ -130,7 +132,7 @@ class Workers:
             self.actors = [replica.remote(*arguments) for _ in range(self.cluster.workers)]
         return ray
 
-    def _needs(self, ray: Any) -> dict[str, float]:
+    def _resources(self, ray: Any) -> dict[str, float]:
         """The GPUs and cores that each worker asks Ray for."""
         resources = ray.cluster_resources()
         workers = self.cluster.workers

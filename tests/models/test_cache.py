@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from selfinstruct import Completion
+from selfinstruct.models.cache import FORMAT_VERSION, Cache
 from tests.models.asking import ask, completer, numbered
 from tests.server import error, text_of
-from tests.support import wait_until
+from tests.support import ROOT, wait_until
 
 
 def rewrite_one_row(change):
@@ -27,17 +28,19 @@ def rewrite_one_row(change):
         lambda row: row[:-1],
         lambda row: b'{"novel": 1, ' + row[1:],
         lambda row: b'{"text": 5}',
+        lambda row: row[:-1] + b', "seconds": "soon"}',
         lambda row: b"[1]",
         lambda row: b"",
     ],
-    ids=["a bad byte", "cut short", "an unknown field", "a wrong type", "no mapping", "empty"],
+    ids=["a bad byte", "cut short", "an unknown field", "a wrong type", "a bad time", "no mapping", "empty"],
 )
 def test_a_bad_row_costs_one_request(server, damage):
     first = ask(server.model(), numbered(5))
     rewrite_one_row(damage)
     for _ in range(2):
         assert ask(server.model(), numbered(5)) == first
-    assert len(server.requests) == 6 and not list(Path("cache").glob("*.damaged-*"))
+    assert len(server.requests) == 6
+    assert not list(Path("cache").glob("*.damaged-*"))
 
 
 def test_an_absurd_count_in_a_stored_row_is_unknown(server):
@@ -59,7 +62,8 @@ def test_simultaneous_runs_send_each_request_once(server, batch):
 
     with ThreadPoolExecutor(3) as pool:
         first, second, third = pool.map(run, [requests[:20], requests[10:], requests])
-    assert first + second[10:] == third and all(isinstance(outcome, Completion) for outcome in third)
+    assert first + second[10:] == third
+    assert all(isinstance(outcome, Completion) for outcome in third)
     assert len(server.requests) == 30
     assert not list(Path("cache/claims").iterdir())
 
@@ -84,8 +88,7 @@ def test_what_another_run_gives_up_is_sent_by_the_one_that_waited(server, caplog
 def test_a_killed_run_s_claims_lapse(server):
     server.answer = lambda body: server.closing.wait() if text_of(body).endswith("002") else None
     program = f"from tests.models.asking import *; ask({server.model(concurrency=1)}, numbered(4))"
-    root = str(Path(__file__).parents[2])
-    with subprocess.Popen([sys.executable, "-c", f"import sys; sys.path.insert(0, {root!r}); {program}"]) as other:
+    with subprocess.Popen([sys.executable, "-c", f"import sys; sys.path.insert(0, {str(ROOT)!r}); {program}"]) as other:
         try:
             wait_until(lambda: len(server.requests) == 3)
             server.answer = lambda body: None
@@ -104,5 +107,44 @@ def test_a_killed_run_s_claims_lapse(server):
 def test_a_call_s_time_is_cached_with_its_response_and_a_batch_has_none(server):
     server.latency = 0.05
     (first,) = ask(server.model(), numbered(1))
-    assert first.seconds >= 0.05 and ask(server.model(), numbered(1))[0].seconds == first.seconds
+    assert first.seconds >= 0.05
+    assert ask(server.model(), numbered(1))[0].seconds == first.seconds
     assert ask(server.model(model="other", batch=True), numbered(1))[0].seconds is None
+
+
+def load_dump(script):
+    Path("cache").mkdir()
+    with closing(sqlite3.connect("cache/completions.sqlite")) as database:
+        database.executescript(script)
+
+
+def test_format_1_is_migrated_with_its_timings_and_despite_a_bad_row():
+    script = r"""
+        CREATE TABLE completions (key TEXT PRIMARY KEY, completion TEXT NOT NULL);
+        CREATE TABLE timings (key TEXT PRIMARY KEY, seconds REAL NOT NULL);
+        INSERT INTO completions VALUES
+            ('timed', '{"text": "caf\u00e9 \ud83d", "log_probabilities": {"a": -0.12345678901234568}}'),
+            ('untimed', '{"text": "b"}'),
+            ('bad', '{"text');
+        INSERT INTO timings VALUES ('timed', 0.1234), ('bad', 1);
+        PRAGMA user_version = 1;
+    """
+    load_dump(script)
+    with closing(Cache(Path("cache"))) as cache:
+        found = cache.get(["timed", "untimed", "bad"])
+    assert found == {
+        "timed": Completion("café \ud83d", log_probabilities={"a": -0.12345678901234568}),
+        "untimed": Completion("b"),
+    }
+    assert {key: completion.seconds for key, completion in found.items()} == {"timed": 0.1234, "untimed": None}
+    with closing(sqlite3.connect("cache/completions.sqlite")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
+
+
+def test_a_stored_cache_of_format_2_still_answers(monkeypatch):
+    """Nothing is sent: the endpoint is only a part of the keys."""
+    monkeypatch.delattr("selfinstruct.models.api.backend.OpenAI._directly")
+    load_dump((ROOT / "tests/stored/cache-2/cache.sql").read_text())
+    (completion,) = ask({"backend": "openai", "model": "scripted", "base_url": "http://127.0.0.1:1/v1"}, numbered(1))
+    assert completion == Completion("neutral", "length", 9, 8, 7, "thought", 2, ("a note",), {"neutral": -0.5})
+    assert completion.seconds == 0.25

@@ -4,25 +4,32 @@ import contextlib
 import os
 import sqlite3
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
 import selfinstruct
-from selfinstruct import Request
+from selfinstruct import InputError, Request
 from selfinstruct.core.types import Prefix, Prompt, Sampling
-from selfinstruct.models.workers import shares
+from selfinstruct.models.workers import Cluster, Workers, shards
 from tests.server import usual_answer
-from tests.support import COMMAND, ROOT, SMALL_MODEL, all_ended, pairs, saved, wait_until, write_csv
+from tests.support import COMMAND, ROOT, SMALL_MODEL, all_ended, backend, pairs, saved, wait_until, write_csv
 
 
 @pytest.mark.parametrize(("cells", "expected"), [(4, [2, 2]), (1, [1, 1])])
 def test_a_prefix_stays_on_one_worker_where_it_can(cells, expected):
     requests = [Request(Prompt(Prefix(False, text=str(n % cells)), str(n)), Sampling()) for n in range(40)]
-    parts = list(shares(requests, workers=2))
+    parts = list(shards(requests, workers=2))
     assert sorted(index for part in parts for index in part) == list(range(40))
     assert [len({requests[index].prompt.prefix for index in part}) for part in parts] == expected
+
+
+def test_without_ray_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(InputError, match=r"--workers needs the `ray` extra.*pip install"):
+        Workers(backend("m", "openai"), Cluster(2)).load()
 
 
 def stored():
@@ -95,4 +102,5 @@ def test_the_same_workers_serve_every_round_of_blocks(experiment, tmp_path, monk
     shared = selfinstruct.run(experiment, workers=2)
     assert len(set(loads.read_text().split())) <= 2 < len(shared.manifest["design"]["looks"])
     alone = selfinstruct.run(experiment, out="alone", cache_dir="other")
-    assert len(shared.responses) == 400 and shared.responses.equals(alone.responses)
+    assert len(shared.responses) == 400
+    assert shared.responses.equals(alone.responses)

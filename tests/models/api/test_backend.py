@@ -81,11 +81,14 @@ def test_long_prefixes_are_marked_and_each_is_sent_once_before_the_rest(experime
 def test_a_failed_call_is_an_error_and_the_next_run_retries_only_it(experiment, server, make, kind):
     server.answer = on_first_item(make)
     run = selfinstruct.run(experiment, set={"target.retries": 1, "target.timeout": 1 if kind == "timeout" else 60})
-    assert not run.complete and list(run.errors.kind) == [kind] * 2
+    assert not run.complete
+    assert list(run.errors.kind) == [kind] * 2
     assert (list(run.summary.n), list(run.summary.errors), list(run.summary.unanswered)) == ([11] * 2, [1] * 2, [0] * 2)
-    assert "in no denominator" in run.render("md") and len(server.requests) <= 22 + 4
+    assert "in no denominator" in run.render("md")
+    assert len(server.requests) <= 22 + 4
     server.answer, server.requests = lambda body: None, []
-    assert selfinstruct.run(experiment).complete and len(server.requests) == 2
+    assert selfinstruct.run(experiment).complete
+    assert len(server.requests) == 2
 
 
 @pytest.mark.parametrize(
@@ -104,7 +107,8 @@ def test_a_failed_call_is_an_error_and_the_next_run_retries_only_it(experiment, 
 def test_a_paid_non_answer_is_kept_and_told_apart(experiment, server, make, finish_reason, counter):
     server.answer = on_first_item(make)
     run = selfinstruct.run(experiment)
-    assert run.complete and run.responses.finish_reason[0] == finish_reason
+    assert run.complete
+    assert run.responses.finish_reason[0] == finish_reason
     assert list(run.summary[counter]) == list(run.summary.unanswered) == [1, 1]
 
 
@@ -129,7 +133,9 @@ def test_reasoning_is_stored_and_not_scored_and_usage_may_be_missing(experiment,
 def test_what_no_retry_can_mend_stops_the_run_at_once(experiment, server, reply, cause):
     server.answer = lambda body: reply
     run = selfinstruct.run(experiment, set={"target.concurrency": 2})
-    assert not run.complete and cause in run.manifest["problems"][0] and len(server.requests) <= 2
+    assert not run.complete
+    assert cause in run.manifest["problems"][0]
+    assert len(server.requests) <= 2
     server.answer = lambda body: None
     assert selfinstruct.run(experiment, set={"target.model": "corrected"}).complete
 
@@ -155,9 +161,11 @@ def picky(body):
 def test_rejected_parameters_are_renamed_or_dropped_on_the_server_s_word(experiment, server, caplog, batch):
     server.answer = picky
     run = selfinstruct.run(experiment, set={"target.prompt_cache": True, "target.batch": batch})
-    assert run.complete and set(server.requests[-1]) == {"model", "messages", "max_completion_tokens"}
+    assert run.complete
+    assert set(server.requests[-1]) == {"model", "messages", "max_completion_tokens"}
     notes = run.manifest["notes"]["openai:scripted"]
-    assert len(notes) == 3 and all(caplog.text.count(note) == 1 for note in notes)
+    assert len(notes) == 3
+    assert all(caplog.text.count(note) == 1 for note in notes)
 
 
 @pytest.mark.parametrize(("headers", "wait"), [({"retry-after": "200"}, 200), ({"retry-after-ms": "1500"}, 1.5)])
@@ -243,7 +251,8 @@ def test_a_budget_stops_the_run_and_is_not_spent_twice(experiment, server, budge
         run = selfinstruct.run(experiment | {"budget": budget})
         assert "budget is used up" in run.manifest["problems"][0]
         assert 3 <= len(run.responses) == len(server.requests) <= 12
-    assert selfinstruct.run(experiment).complete and len(server.requests) == 24
+    assert selfinstruct.run(experiment).complete
+    assert len(server.requests) == 24
 
 
 def test_a_key_is_sent_and_never_stored_or_shown(experiment, server, monkeypatch):

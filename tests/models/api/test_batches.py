@@ -73,7 +73,8 @@ def test_what_the_server_has_lost_is_submitted_again(server, caplog, lost):
     leave_pending(server, numbered(4))
     server.intercept = lambda method, path, content: error(404, "No such object") if path == lost else None
     assert answered(ask(server.model(batch=True), numbered(4))) == 4
-    assert len(server.batches) == 2 and "has lost batch batch-0" in caplog.text
+    assert len(server.batches) == 2
+    assert "has lost batch batch-0" in caplog.text
 
 
 def test_a_server_that_loses_every_batch_gets_only_one(server):

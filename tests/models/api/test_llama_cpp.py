@@ -83,7 +83,8 @@ def recipe(tmp_path_factory):
 def test_the_recipe_runs_an_experiment(experiment, recipe, form):
     target = recipe | {"format": form, "prompt_cache": True, "generation": {"max_tokens": 1}}
     run = selfinstruct.run(experiment, target=target, limit=3)
-    assert run.complete and list(run.responses.predicted) == ["neutral"] * 6
+    assert run.complete
+    assert list(run.responses.predicted) == ["neutral"] * 6
     assert not run.manifest["notes"]
 
 
@@ -96,7 +97,8 @@ def test_sampling_is_from_the_whole_vocabulary_only_when_the_server_is_named(rec
         return len({word for completion in completions for word in completion.text.split()})
 
     assert variety(unnamed) <= 40 < variety(named)
-    assert named[0].notes == () and "`server: llama.cpp`" in unnamed[0].notes[0]
+    assert named[0].notes == ()
+    assert "`server: llama.cpp`" in unnamed[0].notes[0]
 
 
 def test_a_prompt_past_the_context_is_an_error_and_is_not_cut(recipe):

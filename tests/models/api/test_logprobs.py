@@ -62,7 +62,8 @@ def test_a_response_that_names_no_label_is_scored_only_where_it_tried_to(server)
     assert probabilities(ask(server.model(), [deciding()])[0]) == pytest.approx([0.3, 0.5, 0.1])
     server.answer = lambda body: listing(body, "Who", " knows")
     (completion,) = ask(server.model(model="other"), [deciding()])
-    assert completion.log_probabilities is None and "gives no label" in completion.notes[0]
+    assert completion.log_probabilities is None
+    assert "gives no label" in completion.notes[0]
 
 
 @pytest.mark.parametrize("batch", [False, True])
@@ -71,7 +72,8 @@ def test_a_decision_is_a_request_of_its_own_and_is_cached(server, batch):
     asked = [request("item"), deciding()]
     first = ask(server.model(batch=batch), asked)
     assert ask(server.model(batch=batch), asked) == first
-    assert first[0].log_probabilities is None and probabilities(first[1]) == pytest.approx([0.3, 0.5, 0.1])
+    assert first[0].log_probabilities is None
+    assert probabilities(first[1]) == pytest.approx([0.3, 0.5, 0.1])
     _, *sent = server.requests  # after the trial
     assert sorted(body.get("top_logprobs", 0) for body in sent) == [0, 20]
 

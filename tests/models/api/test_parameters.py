@@ -26,13 +26,15 @@ def test_a_rejected_field_that_cannot_be_left_out_is_an_error(server, extra_body
     server.answer = lambda body: error(400, f"Unsupported parameter: '{name}'.", param=name)
     server.intercept = lambda *_: error(401) if len(server.requests) > 20 else None  # so that a loop would end
     (failure,) = ask(server.model(extra_body=extra_body, retries=0, batch=batch, prompt_cache=True), numbered(1))
-    assert failure.kind == "rejected" and len(server.requests) <= 2
+    assert failure.kind == "rejected"
+    assert len(server.requests) <= 2
 
 
 def test_a_server_that_rejects_every_field_in_turn_is_given_up(server):
     server.answer = lambda body: error(400, f"Unknown parameter: '{list(body)[-1]}'.")
     (failure,) = ask(server.model(), numbered(1, temperature=0.5, seed=1))
-    assert failure.kind == "rejected" and len(server.requests) == 4
+    assert failure.kind == "rejected"
+    assert len(server.requests) == 4
 
 
 @pytest.mark.parametrize("hang", ["silence", "a trickle"])
@@ -59,7 +61,8 @@ def test_a_note_travels_with_the_responses_that_it_concerns(server, batch):
     server.answer = rejecting("seed", 'Invalid JSON payload received. Unknown name "seed": Cannot find field.')
     requests = [request("a", temperature=0.5, seed=1), request("b")]
     sampled, greedy = ask(server.model(batch=batch), requests)
-    assert ["without seed" in note for note in sampled.notes] == [True] and greedy.notes == ()
+    assert ["without seed" in note for note in sampled.notes] == [True]
+    assert greedy.notes == ()
     assert ask(server.model(batch=batch), requests) == [sampled, greedy]
 
 

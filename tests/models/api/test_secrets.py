@@ -33,8 +33,10 @@ def test_an_echoed_key_is_removed_however_it_is_escaped(experiment, server, monk
 
     server.answer = answer
     run = selfinstruct.run(experiment, limit=2, set={"target.concurrency": 1})
-    assert set(run.responses.response) == {"neutral [key] [key] [key] [key]"} and len(run.errors) == 1
-    assert files_holding(TAIL + "&") == files_holding(TAIL + "%") == [] and TAIL not in caplog.text
+    assert set(run.responses.response) == {"neutral [key] [key] [key] [key]"}
+    assert len(run.errors) == 1
+    assert files_holding(TAIL + "&") == files_holding(TAIL + "%") == []
+    assert TAIL not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,8 @@ def test_a_secret_in_the_settings_is_refused_and_not_repeated(experiment, settin
     experiment["target"] |= settings
     with pytest.raises(InputError, match=f"{place}: .*environment variable") as refusal:
         selfinstruct.run(experiment)
-    assert TAIL not in str(refusal.value) and files_holding(TAIL) == []
+    assert TAIL not in str(refusal.value)
+    assert files_holding(TAIL) == []
 
 
 def test_ordinary_fields_are_not_taken_for_secrets(server):
@@ -97,7 +100,8 @@ def test_headers_and_a_query_go_with_every_call_and_their_secrets_nowhere_else(e
     experiment["target"] |= {"headers": {"api-key": secret, "X-Title": "Trial"}, "query": {"v": 2, "code": secret}}
     server.answer = lambda body: f"neutral {server.calls[-1][0]} {KEY}"
     run = selfinstruct.run(experiment, limit=1, set={"target.batch": batch})
-    assert run.complete and server.calls
+    assert run.complete
+    assert server.calls
     for path, headers in server.calls:
         query = parse_qs(urlsplit(path).query)
         assert (headers["api-key"], headers["X-Title"], query["v"], query["code"]) == (KEY, "Trial", ["2"], [KEY])
