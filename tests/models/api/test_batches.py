@@ -73,7 +73,8 @@ def test_what_the_server_has_lost_is_submitted_again(server, caplog, lost):
     leave_pending(server, numbered(4))
     server.intercept = lambda method, path, content: error(404, "No such object") if path == lost else None
     assert answered(ask(server.model(batch=True), numbered(4))) == 4
-    assert len(server.batches) == 2 and "has lost batch batch-0" in caplog.text
+    assert len(server.batches) == 2
+    assert "has lost batch batch-0" in caplog.text
 
 
 def test_a_server_that_loses_every_batch_gets_only_one(server):
@@ -124,7 +125,7 @@ def test_a_queue_with_no_room_at_all_stops_the_run(server, at_once):
 
 
 def test_a_batch_that_never_ends_is_not_awaited_for_ever(server, monkeypatch):
-    monkeypatch.setattr("selfinstruct.models.api.batch_api.LONGEST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("selfinstruct.models.api.batch.api.LONGEST_WAIT_SECONDS", 0)
     server.batch_status = "in_progress"
     with pytest.raises(RunError, match="overdue"):
         ask(server.model(batch=True), numbered(2))
