@@ -21,7 +21,7 @@ def timed(model: Any, requests: list[Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as empty, Completer(Path(empty), Permissions(), Budget(), None) as models:
         backend = models.backend(model)
         backend.load()
-        assert backend.ending  # loads the tokenizer
+        assert backend.detokenizer  # loads the tokenizer
         models.look_up(model, requests[:1])  # reads the checkpoint's small files
         started = time.perf_counter()
         exchanges = models.answer(model, requests, [""] * len(requests), "benchmark")

@@ -21,8 +21,7 @@ from selfinstruct.experiment.schema import Budget
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models.backend import Permissions
 from selfinstruct.models.completer import Completer
-from selfinstruct.models.local.attention import Span, Store, run_step
-from selfinstruct.models.local.exactness import attention_replaced
+from selfinstruct.models.local.attention import KVCache, Span, attention_replaced, run_step
 from selfinstruct.tasks import make_task
 
 LARGER_MODEL = "HuggingFaceTB/SmolLM3-3B"
@@ -99,7 +98,7 @@ def _save_reference(name: str, path: str) -> dict[str, Any]:
     for request in blocks(3 * KL_PROMPTS):
         first_of_block.setdefault(request.prompt.prefix, request.prompt)
     prompts = list(backend.encode(list(first_of_block.values())[:KL_PROMPTS]))
-    model = backend.load().model
+    model = backend.load()
     for place, module in list(model.named_modules()):
         if type(module) is torch.nn.Linear:
             model.set_submodule(place, _Widened(module))
@@ -110,12 +109,12 @@ def _save_reference(name: str, path: str) -> dict[str, Any]:
 
 
 def _int8_divergences(name: str, reference: list[Any]) -> list[float]:
-    model = backend_of(our_model("int8", name)).load().model
+    model = backend_of(our_model("int8", name)).load()
     found = []
     with attention_replaced(model):
         for tokens, expected in reference:
             span = Span(np.arange(len(tokens)), len(tokens), 0)
-            actual = run_step(model, Store(len(tokens)), [span], tokens, list(range(len(tokens)))).log_softmax(-1)
+            actual = run_step(model, KVCache(len(tokens)), [span], tokens, list(range(len(tokens)))).log_softmax(-1)
             found += (expected.exp() * (expected - actual)).sum(-1).tolist()
     return found
 

@@ -6,11 +6,10 @@ from typing import Unpack
 
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.api.summary import Summary
-from selfinstruct.core.errors import InputError
+from selfinstruct.core.errors import InputError, require_extra
 from selfinstruct.core.manifest import JudgeNote
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.methods.judge.report import training_document
 from selfinstruct.runs.designs import design_of
 from selfinstruct.runs.options import Options, load_with, open_models
 from selfinstruct.runs.study import open_study
@@ -36,6 +35,7 @@ def judge_train(
     **options: Unpack[Options],
 ) -> Summary:
     """Train a judge on the pool's rationales: those of the `dataset` (if it has any), the `helper`, or a file."""
+    require_extra("local", "`judge train`")
     if any(count is not None and count < 1 for count in (examples, epochs)):
         raise InputError("--examples and --epochs must be 1 or more.")
     study = open_study(load_with(experiment, options), options)
@@ -46,9 +46,9 @@ def judge_train(
     if reader and not ratings:
         raise InputError("--reader has no effect without --ratings.")
 
+    from selfinstruct.methods.judge.data import pool_cases, rated_cases
     from selfinstruct.methods.judge.judge import RECORD
-    from selfinstruct.methods.judge.material import pool_cases, rated_cases
-    from selfinstruct.methods.judge.training import train
+    from selfinstruct.methods.judge.training import train, training_document
 
     folder = _judge_folder(out, study.experiment.name)
     if (folder / RECORD).exists() and not overwrite:
@@ -69,8 +69,8 @@ def judge_train(
 
 def judge_score(run: str | Path | Run, *, judge: str | Path | None = None) -> Run:
     """Add `masked` and `quality` to a run's responses, demonstrations and report."""
-    from selfinstruct.methods.judge.judge import Judge
-    from selfinstruct.methods.judge.scoring import judgements
+    require_extra("local", "`judge score`")
+    from selfinstruct.methods.judge.judge import Judge, judgements
 
     folder = find_folder(run)
     folder.require_run()

@@ -34,7 +34,7 @@ class AnswerPlace:
 
 
 def answer_place(response: str, decision: Decision) -> AnswerPlace:
-    """At the label that the response states, or else after its "The answer is", which is added if it has none."""
+    """Find the label that the response states, or else the end of its "The answer is", which is added if missing."""
     reader = _reader(decision)
     stated = reader.read_response(response).stated
     if stated:
@@ -52,7 +52,7 @@ def answer_place(response: str, decision: Decision) -> AnswerPlace:
 
 @lru_cache(maxsize=64)
 def _reader(decision: Decision) -> Classification:
-    """A decision is plain data, since it goes to other processes and into cache keys. So its task is made anew."""
+    """The task that reads a decision's labels. A decision holds none, as it is sent to workers and hashed."""
     labels: dict[str, list[str]] = {label: [] for label in decision.labels}
     no_input = "".join(decision.inputs) + " label"  # an input may itself be named "label"
     return Classification(TaskSpec(labels=labels, inputs=list(decision.inputs), label=no_input))

@@ -5,7 +5,7 @@ from selfinstruct.tasks.answers.region import after_thinking, is_thinking
 
 
 def stop_position(text: str, sampling: Sampling) -> int | None:
-    """Where the response ends, or None. A patient stop string is passed over until the response has begun."""
+    """Where the response ends, or None. With `patient_stop`, a stop string counts only once it has begun."""
     start = 0
     while True:
         positions = [text.find(stop, start) for stop in sampling.stop]

@@ -9,10 +9,9 @@ import transformers
 import selfinstruct
 from selfinstruct import InputError, Request
 from selfinstruct.core.types import Compression, Prefix, Prompt, Sampling
-from selfinstruct.methods.compression import artefacts, masked, training
-from selfinstruct.methods.compression.compressors import compressor
-from selfinstruct.methods.compression.masked import embedded, read
-from selfinstruct.methods.compression.teacher import Teacher
+from selfinstruct.methods.compression import artefacts, compressors, training
+from selfinstruct.methods.compression.compressors import compressor, embedded, masked_forward
+from selfinstruct.methods.compression.training import Teacher
 from tests.support import backend, command_line, saved
 from tests.tiny_models import DEMOS, GROUPED, ITEMS, random_model, texts
 
@@ -41,20 +40,22 @@ def test_the_prefix_reaches_later_tokens_through_the_gist_alone(folder, monkeypa
         def with_fixed_gist(module, query, key, value, *rest, **options):
             for new, old in zip((key, value), states[module.layer_idx], strict=True):
                 new[:, :, 6:9] = old[:, :, 6:9]
-            return masked._forward(module, query, key, value, *rest, **options)
+            return compressors._forward(module, query, key, value, *rest, **options)
 
-        monkeypatch.setitem(transformers.AttentionInterface._global_mapping, masked._IMPLEMENTATION, with_fixed_gist)
+        monkeypatch.setitem(
+            transformers.AttentionInterface._global_mapping, compressors._IMPLEMENTATION, with_fixed_gist
+        )
         assert torch.equal(logits, gist.whole_pass(OTHER, [BRANCH], [0, 1, 2])[0])
 
 
 def test_training_reads_as_the_whole_masked_pass_does(folder):
     model = backend(folder).exact_model()
-    before = read(model, embedded(model, PREFIX), [BRANCH], [2])[0]
+    before = masked_forward(model, embedded(model, PREFIX), [BRANCH], [2])[0]
     with compressor("gist", model, [0] * 3) as gist:
         expected = randomised(gist).whole_pass(PREFIX, [BRANCH], [2])[0]
-        _, states = read(model, embedded(model, PREFIX))
+        _, states = masked_forward(model, embedded(model, PREFIX))
         assert torch.allclose(gist.logits(states, [[30, 31], BRANCH], [4]), expected, atol=1e-4)
-    assert torch.equal(read(model, embedded(model, PREFIX), [BRANCH], [2])[0], before)
+    assert torch.equal(masked_forward(model, embedded(model, PREFIX), [BRANCH], [2])[0], before)
 
 
 def test_gradients_through_prepacked_layers_are_the_ordinary_ones(folder):
@@ -63,7 +64,8 @@ def test_gradients_through_prepacked_layers_are_the_ordinary_ones(folder):
         with compressor("soft", model, PREFIX) as soft:
             soft.logits({}, [BRANCH], [2]).square().mean().backward()
             gradients.append(soft.embeddings.grad)
-    assert torch.allclose(*gradients, atol=1e-5) and gradients[0].abs().sum() > 0
+    assert torch.allclose(*gradients, atol=1e-5)
+    assert gradients[0].abs().sum() > 0
 
 
 def greedy(engine, next_logits, suffix):
@@ -123,17 +125,17 @@ def compressing(experiment, tmp_path):
 
 
 def test_train_then_run_as_conditions_like_any_other(compressing, monkeypatch):
-    taught, lessons = [], Teacher.lessons
-    monkeypatch.setattr(Teacher, "lessons", lambda self, groups: taught.extend(groups) or lessons(self, groups))
+    taught, batches = [], Teacher.batches
+    monkeypatch.setattr(Teacher, "batches", lambda self, groups: taught.extend(groups) or batches(self, groups))
     with pytest.raises(InputError, match=r"condition gist: it is not trained.*gist train"):
         selfinstruct.run(compressing)
     assert len(selfinstruct.plan(compressing).summary) == 7
     assert list(selfinstruct.gist_train(compressing).summary.new) == [True, True]
     assert list(selfinstruct.gist_train(compressing).summary.new) == [False, False]
     assert command_line("gist", "train", saved(compressing)).count("already there") == 2
-    assert all(
-        "pool scene" in r.prompt.suffix and r.prompt.suffix not in r.prompt.prefix.text for g in taught for r in g
-    )
+    prompts = [request.prompt for group in taught for request in group]
+    assert all("pool scene" in prompt.suffix for prompt in prompts)
+    assert not any(prompt.suffix in prompt.prefix.text for prompt in prompts)
     assert len({group[0].prompt.prefix for group in taught}) == 3 + 1
 
     run = selfinstruct.run(compressing)
@@ -141,14 +143,15 @@ def test_train_then_run_as_conditions_like_any_other(compressing, monkeypatch):
     assert responses["uncut"] == responses["dataset"] != responses["gist"] != responses["other"]
     assert (rows.agreement["uncut"], rows.prefix_tokens["bare"]) == (1, 0)
     assert rows.compression["gist"] == rows.prefix_tokens["dataset"] / 4
-    assert rows.cache_bytes["soft"] == 4 * (2 * 2 * 2 * 8) * 4 and (rows.seconds_per_item > 0).all()
+    assert rows.cache_bytes["soft"] == 4 * (2 * 2 * 2 * 8) * 4
+    assert (rows.seconds_per_item > 0).all()
     assert "Compression" in selfinstruct.report("trial").render()
     assert run.prompt(4 * 12).prefix.compression.source == run.prompt(0).prefix
 
 
 def test_a_resumed_training_ends_with_the_same_weights(compressing, monkeypatch):
     unbroken = selfinstruct.gist_train(compressing, cache_dir="other").summary.path
-    steps, learn = [], training._learn
+    steps, learn = [], training._train_step
 
     def interrupted(*arguments):
         steps.append(1)
@@ -157,7 +160,7 @@ def test_a_resumed_training_ends_with_the_same_weights(compressing, monkeypatch)
         return learn(*arguments)
 
     monkeypatch.setattr(training, "CHECKPOINT_STEPS", 4)
-    monkeypatch.setattr(training, "_learn", interrupted)
+    monkeypatch.setattr(training, "_train_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         selfinstruct.gist_train(compressing)
     resumed = selfinstruct.gist_train(compressing).summary.path
@@ -167,8 +170,8 @@ def test_a_resumed_training_ends_with_the_same_weights(compressing, monkeypatch)
 
 @pytest.mark.parametrize("method", ["gist", "soft"])
 def test_training_lowers_the_divergence(compressing, monkeypatch, method):
-    losses, learn = [], training._learn
-    monkeypatch.setattr(training, "_learn", lambda *arguments: losses.append(learn(*arguments)) or losses[-1])
+    losses, learn = [], training._train_step
+    monkeypatch.setattr(training, "_train_step", lambda *arguments: losses.append(learn(*arguments)) or losses[-1])
     compressing["conditions"] = {method: compressing["conditions"][method]}
     selfinstruct.gist_train(compressing | {"training": {method: {"steps": 40, "lessons": 1}}})
     assert losses[-1] < 0.8 * losses[0]

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,12 +11,12 @@ import selfinstruct
 from selfinstruct import Example, InputError
 from selfinstruct.corpus.examples import content_key
 from selfinstruct.methods.judge.cases import Case, UnrelatedItems, case_of
-from selfinstruct.methods.judge.masking import label_pattern, masked
-from selfinstruct.methods.judge.ratings import read_ratings
+from selfinstruct.methods.judge.classifier import label_pattern, masked
+from selfinstruct.methods.judge.data import read_ratings
 from selfinstruct.methods.judge.reader import Reader
 from selfinstruct.prompting.wording import Wording
 from tests.server import is_helper, text_of
-from tests.support import SMALL_MODEL, backend, cli, command_line, read_rows, shared, task, write_csv
+from tests.support import ROOT, SMALL_MODEL, backend, cli, command_line, read_rows, shared, task, write_csv
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 NLI = task("nli")
@@ -57,7 +59,8 @@ def test_a_rationale_moves_to_another_cluster_of_its_label():
     items = [Example(str(n), {}, "ab"[n % 2], cluster=str(n // 4), key=str(n)) for n in range(12)]
     for item in items:
         other = UnrelatedItems(items).moved(Case(item, "r")).example
-        assert other.label == item.label and other.cluster != item.cluster
+        assert other.label == item.label
+        assert other.cluster != item.cluster
     assert UnrelatedItems(items[:4]).moved(Case(items[0], "r")) is None
 
 
@@ -67,18 +70,18 @@ def test_rationales_read_together_score_as_they_do_alone():
     lead = local.tokenizer.encode(
         "Premise: A dog runs.\nHypothesis: An animal moves.\nResponse: The answer is entailment, because"
     )
-    for text, impression in zip(texts, reader.read([Case(ITEM, text) for text in texts]), strict=True):
+    for text, reading in zip(texts, reader.read([Case(ITEM, text) for text in texts]), strict=True):
         tail = local.tokenizer.encode(f" {text}.")
-        logits = local.load().model(torch.tensor([lead + tail]).detach()).logits[0, len(lead) - 1 : -1]
+        logits = local.load()(torch.tensor([lead + tail]).detach()).logits[0, len(lead) - 1 : -1]
         alone = torch.nn.functional.cross_entropy(logits, torch.tensor(tail), reduction="none")
-        assert impression.surprise == pytest.approx(alone.detach().numpy(), abs=1e-3)
+        assert reading.surprisal == pytest.approx(alone.detach().numpy(), abs=1e-3)
 
 
 def test_the_published_ratings_are_read_by_majority():
     ratings = read_ratings(shared("data/rationales/snli_train_acceptability.csv"), NLI)
     assert len(ratings) == 4998  # two of the 5,000 repeat another word for word
-    assert {rating.example.label for rating in ratings} == set(NLI.labels)
-    assert 0.25 < sum(rating.accepted for rating in ratings) / len(ratings) < 0.35
+    assert {example.label for example, _ in ratings} == set(NLI.labels)
+    assert 0.25 < sum(accepted for _, accepted in ratings) / len(ratings) < 0.35
 
 
 def test_ratings_are_pooled_and_checked():
@@ -86,7 +89,7 @@ def test_ratings_are_pooled_and_checked():
         return [{**ITEM.inputs, "label": "neutral", "rationale": "r", "accepted": v, **changes} for v in verdicts]
 
     path = Path(write_csv("r.csv", rows("Yes", "1", "no") + rows("TRUE", "0", rationale="s")))
-    assert [rating.accepted for rating in read_ratings(path, NLI)] == [True, False]
+    assert [accepted for _, accepted in read_ratings(path, NLI)] == [True, False]
     for bad, message in [
         (rows("yes", "maybe"), "line 3: 'accepted' must be yes or no, not 'maybe'"),
         (rows("yes", rationale=""), "line 2: 'rationale' is blank"),
@@ -112,10 +115,12 @@ def test_only_quality_tells_a_moved_rationale_from_its_own(trained):
     _, folder, about, test = trained
     assert about.label_accuracy > 0.6
     assert about["controls.moved"]["masked_auc"] == pytest.approx(0.5)
-    assert about["controls.moved"]["quality_auc"] > 0.9 and about["controls.dummy"]["quality_auc"] > 0.9
+    assert about["controls.moved"]["quality_auc"] > 0.9
+    assert about["controls.dummy"]["quality_auc"] > 0.9
     keys = {content_key({name: row[name].strip() for name in NLI.inputs}) for row in test}
     seen = json.loads((folder / "judge.json").read_text())["trained_on"]
-    assert len(seen) == about.rationales and not keys & set(seen)
+    assert len(seen) == about.rationales
+    assert not keys & set(seen)
 
 
 @pytest.fixture
@@ -137,16 +142,20 @@ def test_scores_reach_the_rows_the_report_and_the_next_run(answered):
     assert "Rationales: masked" in command_line("judge", "score", "trial")
     run = selfinstruct.judge_score("trial")
     bare, row = run.summary.iloc[0], run.summary.iloc[1]
-    assert (bare.with_rationale, row.with_rationale) == (0, 1) and row.accuracy == before.summary.accuracy[1]
-    assert row.masked == row.masked_moved and row.quality > 3 * max(row.quality_moved, row.quality_dummy)
+    assert (bare.with_rationale, row.with_rationale) == (0, 1)
+    assert row.accuracy == before.summary.accuracy[1]
+    assert row.masked == row.masked_moved
+    assert row.quality > 3 * max(row.quality_moved, row.quality_dummy)
     stored = read_rows("results/trial/responses.jsonl")
     assert [r["masked"] for r in stored[:12]] == [None] * 12
     assert sum(r["quality"] for r in stored[12:]) / 12 == pytest.approx(row.quality)
     assert all(0 < demo["masked"] < 1 for demo in read_rows("results/trial/demos.jsonl")[3:])
-    assert "Rationales: quality" in cli("report", "trial").stdout and "flatters" not in str(run)
+    assert "Rationales: quality" in cli("report", "trial").stdout
+    assert "flatters" not in str(run)
 
     longer = selfinstruct.run(answered, limit=15)
-    assert longer.summary.quality[1] == row.quality and "Not judged yet: 6 texts" in str(longer)
+    assert longer.summary.quality[1] == row.quality
+    assert "Not judged yet: 6 texts" in str(longer)
     assert "Not judged" not in str(selfinstruct.judge_score(longer))
 
 
@@ -187,8 +196,10 @@ def test_ratings_teach_quality_what_people_accept(experiment, server):
     rows.append(rows[0] | {"premise": "The test scene 0 is set.", "hypothesis": "Claim 0 is made."})
     options = {"encoder": ENCODER, "epochs": 1, "rationale": "helper"}
     about = selfinstruct.judge_train(experiment, ratings=write_csv("r.csv", rows), **options).summary.iloc[0]
-    assert about["auc.quality"] == 1 and about.ratings + about.ratings_held_out == 48
-    assert len(server.requests) == 27 and all(map(is_helper, server.requests))
+    assert about["auc.quality"] == 1
+    assert about.ratings + about.ratings_held_out == 48
+    assert len(server.requests) == 27
+    assert all(map(is_helper, server.requests))
     selfinstruct.run(experiment, limit=3)
     assert selfinstruct.judge_score("trial").summary.quality.between(0, 1).all()
 
@@ -220,3 +231,13 @@ def test_training_refuses_what_cannot_work(experiment, options, message):
     with pytest.raises(InputError, match=message):
         selfinstruct.judge_train(experiment, **options)
     assert not Path("results/trial-judge").exists()
+
+
+@pytest.mark.parametrize("command", ["train", "score"])
+def test_a_plain_install_is_told_which_extra_the_judge_needs(command):
+    absent = ["torch", "transformers", "accelerate", "peft", "numba", "llvmlite", "safetensors"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from selfinstruct.cli import main; main()"
+    arguments = [sys.executable, "-c", script, "judge", command, "table2"]
+    ended = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
+    assert ended.returncode == 2, ended.stderr
+    assert f"`judge {command}` needs the `local` extra" in ended.stderr

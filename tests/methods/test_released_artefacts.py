@@ -1,46 +1,125 @@
-"""Artefacts that the first release trains are found and served. They are made here, as the project holds no weights."""
+"""Artefacts and judges in the released layout, version 1, are still found and used.
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-import selfinstruct
-from tests.support import ROOT, need, read_rows, saved
-from tests.tiny_models import GROUPED, random_model
-
-RELEASE = "9ee232638cfd61c9f17e2df5ffc0eeafc87b6c75"
-TRAIN_AND_RUN = """
-import selfinstruct
-assert "released" in selfinstruct.__file__
-selfinstruct.gist_train("experiment.yaml")
-selfinstruct.run("experiment.yaml", out="old", limit=3)
+The project holds no weights, so the files are written here, without the product's own writers.
 """
 
+import hashlib
+import json
+import math
+from pathlib import Path
 
-def test_a_released_gist_and_soft_prompt_give_the_same_responses(experiment, tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    need(archive.returncode == 0, "the project's git history")
-    Path("released").mkdir()
-    subprocess.run(["tar", "-xC", "released"], input=archive.stdout, check=True)
-    schedule = {"steps": 4, "lessons": 3}
-    experiment |= {
-        "target": f"transformers:{random_model(tmp_path / 'model', 'llama', GROUPED)}",
+import pytest
+import torch
+import transformers
+from safetensors.torch import save_file
+
+import selfinstruct
+from tests.support import backend
+from tests.tiny_models import GROUPED, SHAPE, random_model
+
+# What a release recorded for the `experiment` fixture, less the model and the method.
+RECIPE = {
+    "tokens": 4,
+    "template": {"format": ["chat", "turns"], "item": "Premise: \0\nHypothesis: \0", "task": {"kind": "nli"}},
+    "data": "27038c9e196c4a0f5900b4e62de40ff2ada65fbe447bdc9e44481e8202bd302c",
+    "generation": {"max_tokens": 4, "stop": None},
+    "training": {"lessons": 3, "rate": 1.0, "steps": 4},
+}
+
+
+def sha256(value):
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return random_model(tmp_path_factory.mktemp("llama"), "llama", GROUPED)
+
+
+def compressed(experiment, tiny, method):
+    return experiment | {
+        "target": f"transformers:{tiny}",
         "generation": {"max_tokens": 4},
-        "training": {"gist": schedule, "soft": schedule},
-        "conditions": {m: {"rationale": "dataset", "compress": {"method": m, "tokens": 4}} for m in ("gist", "soft")},
+        "training": {method: {"steps": 4, "lessons": 3}},
+        "conditions": {method: {"rationale": "dataset", "compress": {"method": method, "tokens": 4}}},
     }
-    saved(experiment)
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "released")}
-    subprocess.run([sys.executable, "-c", TRAIN_AND_RUN], env=environment, check=True)
 
-    for cached in Path("cache").glob("completions.*"):
-        cached.unlink()
-    assert list(selfinstruct.gist_train(experiment).summary.new) == [False, False]
-    run = selfinstruct.run(experiment, out="new", limit=3)
-    assert run.manifest["usage"]["requests"] == 6
-    assert list(zip(run.responses.key, run.responses.response, strict=True)) == [
-        (row["key"], row["response"]) for row in read_rows("old/responses.jsonl")
-    ]
-    for path in map(Path, selfinstruct.gist_train(experiment, cache_dir="again").summary.path):
-        assert path.read_bytes() == Path("cache/compression", path.name).read_bytes()
+
+def write_artefact(tiny, tensors, **own):
+    files = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in tiny.iterdir()}
+    record = RECIPE | own | {"model": {"model": str(tiny), "revision": sha256(files), "chat_template_kwargs": {}}}
+    path = Path("cache/compression", f"{record['method']}-{sha256(record)[:20]}.safetensors")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, path, {"selfinstruct": json.dumps({"format_version": 1, "record": record})})
+
+
+def test_a_soft_prompt_takes_the_place_of_its_prefix(experiment, tiny):
+    experiment = compressed(experiment, tiny, "soft")
+    full = selfinstruct.run(experiment | {"conditions": {"soft": {"rationale": "dataset"}}}, out="full", limit=1)
+    prompt = full.prompt(0)
+    soft = torch.randn(4, 32, generator=torch.Generator().manual_seed(0))
+    write_artefact(
+        tiny, {"embeddings": soft}, method="soft", prefix=sha256([prompt.prefix.turns, prompt.prefix.text])[:16]
+    )
+
+    engine = backend(tiny)
+    (tokens,) = engine.encode([prompt])
+    item = tokens[len(engine.prefix_tokens(prompt.prefix)) :]
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny)
+    inputs = torch.cat((soft, model.get_input_embeddings()(torch.tensor(item))))
+    (expected,) = model.generate(inputs_embeds=inputs[None], max_new_tokens=4, do_sample=False)
+    assert list(selfinstruct.run(experiment, limit=1).responses.response) == [engine.tokenizer.decode(expected)]
+
+
+def test_a_gist_is_served_with_its_adapter(experiment, tiny):
+    experiment = compressed(experiment, tiny, "gist")
+    layers = transformers.AutoModelForCausalLM.from_pretrained(tiny).model.named_modules(prefix="model")
+    linear = {name: layer for name, layer in layers if isinstance(layer, torch.nn.Linear)}
+    responses = []
+    for strength in (0, 0.3):
+        torch.manual_seed(0)
+        tensors = {"embeddings": torch.randn(4, 32)}
+        for name, layer in linear.items():
+            tensors[f"{name}.lora_A.gist.weight"] = torch.randn(16, layer.in_features)
+            tensors[f"{name}.lora_B.gist.weight"] = strength * torch.randn(layer.out_features, 16)
+        write_artefact(tiny, tensors, method="gist")
+        responses.append(list(selfinstruct.run(experiment, out=f"at-{strength}", limit=3).responses.response))
+    assert responses[0] != responses[1]
+    assert list(selfinstruct.gist_train(experiment).summary.new) == [False]
+
+
+def write_classifier(folder, labels, probabilities):
+    """A BERT that gives these probabilities to any text."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    transformers.BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    config = transformers.BertConfig(vocab_size=len(words), id2label=dict(enumerate(labels)), **SHAPE)
+    model = transformers.BertForSequenceClassification(config).requires_grad_(False)
+    model.classifier.weight.zero_()
+    model.classifier.bias.copy_(torch.tensor(probabilities).log())
+    model.save_pretrained(folder)
+
+
+def constant_head(features, probabilities):
+    return {"weights": [[0] * features for _ in probabilities], "biases": [math.log(each) for each in probabilities]}
+
+
+def test_a_judge_scores_a_run(experiment, server, tiny):
+    masked = {"entailment": 0.5, "neutral": 0.3, "contradiction": 0.2}
+    write_classifier("judge/classifier", list(masked), list(masked.values()))
+    record = {
+        "format_version": 1,
+        "id": "made-up",
+        "labels": list(masked),
+        "inputs": ["premise", "hypothesis"],
+        "about": {"ratings": 20},
+        "trained_on": [],
+        "commonness": {"the": 0.8},
+        "reader": {"model": str(tiny), "revision": None},
+        "fit": constant_head(8, [0.5, 0.25, 0.25]),
+        "merit": constant_head(17 + 4 * 32, [0.2, 0.8]),  # the signals, and the reader's state overall and by label
+    }
+    Path("judge/judge.json").write_text(json.dumps(record))
+    server.answer = lambda body: "Because the scene is set, the answer is neutral."
+    rows = selfinstruct.judge_score(selfinstruct.run(experiment, limit=3), judge="judge").responses
+    assert list(rows.masked) == pytest.approx([masked[label] for label in rows.label])
+    assert list(rows.quality) == pytest.approx([0.5 * 0.8] * 6)

@@ -1,17 +1,89 @@
-"""The two learned stand-ins for a prefix. Both leave the model's own weights as they are."""
+"""Soft prompts and gist tokens, and the masked forward pass that both use. The model's own weights stay frozen."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from transformers import AttentionInterface
 
 from selfinstruct.core.types import StandIn
-from selfinstruct.methods.compression.masked import States, embedded, read, sliced
+from selfinstruct.models.local.attention import attention_replaced, tree_mask
 
+_IMPLEMENTATION = "selfinstruct_masked"
+
+States = dict[int, tuple[torch.Tensor, torch.Tensor]]  # each layer's keys and values: 1 × heads × tokens × width
 _RANK = 16
 
 Weights = dict[str, torch.Tensor]
+
+
+@dataclass
+class _Pass:
+    visible: torch.Tensor  # tokens × (earlier tokens + tokens)
+    earlier: States
+    states: States = field(default_factory=dict)
+
+
+def _forward(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any = None, **kwargs: Any
+) -> tuple[torch.Tensor, None]:
+    current: _Pass = kwargs["masked_pass"]
+    current.states[module.layer_idx] = key, value
+    if earlier := current.earlier.get(module.layer_idx):
+        key, value = torch.cat((earlier[0], key), dim=2), torch.cat((earlier[1], value), dim=2)
+    output = torch.nn.functional.scaled_dot_product_attention(
+        query, key, value, current.visible, scale=kwargs.get("scaling"), enable_gqa=True
+    )
+    return output.transpose(1, 2), None
+
+
+AttentionInterface.register(_IMPLEMENTATION, _forward)
+
+
+def embedded(model: Any, tokens: Sequence[int]) -> torch.Tensor:
+    vectors: torch.Tensor = model.get_input_embeddings()(torch.tensor(tokens, dtype=torch.long, device=model.device))
+    return vectors
+
+
+def masked_forward(
+    model: Any,
+    stem: torch.Tensor,
+    branches: Sequence[Sequence[int]] = (),
+    scored: Sequence[int] = (),
+    earlier: States | None = None,
+    bottleneck: int | None = None,
+) -> tuple[torch.Tensor, States]:
+    """Read the embeddings `stem` after `earlier`, then each branch as if it alone followed the stem.
+
+    With a `bottleneck`, the branches see only that many of the stem's last tokens, and nothing before them.
+    Returns the logits at the places `scored`, counted through the branches laid end to end, and the new states.
+    """
+    earlier = earlier or {}
+    start = next((keys.shape[2] for keys, _ in earlier.values()), 0)
+    fork = start + len(stem)
+    positions, visible = (part[start:] for part in tree_mask(fork, branches))
+    if bottleneck:
+        gate = fork - bottleneck
+        visible[fork - start :, :gate] = False
+        # Models need an attention sink: a first token that has seen nothing else. The first gist token is made one.
+        visible[gate - start, :gate] = bottleneck == 1
+    tokens = embedded(model, [token for branch in branches for token in branch])
+    current = _Pass(visible.to(model.device), earlier)
+    with attention_replaced(model, _IMPLEMENTATION):
+        logits = model(
+            inputs_embeds=torch.cat((stem.to(tokens.dtype), tokens))[None],
+            position_ids=positions[None].to(model.device),
+            logits_to_keep=torch.tensor([len(stem) + place for place in scored] or [0], device=model.device),
+            use_cache=False,
+            masked_pass=current,
+        ).logits
+    return logits[0].float(), current.states
+
+
+def sliced(states: States, part: slice) -> States:
+    return {layer: (keys[:, :, part].clone(), values[:, :, part].clone()) for layer, (keys, values) in states.items()}
 
 
 class Soft:
@@ -30,11 +102,11 @@ class Soft:
                 weight.copy_(stored[name])
 
     def logits(self, prefix: States, branches: Sequence[Sequence[int]], scored: Sequence[int]) -> torch.Tensor:
-        return read(self.model, self.embeddings, branches, scored)[0]
+        return masked_forward(self.model, self.embeddings, branches, scored)[0]
 
     def stand_in(self, prefix: Sequence[int]) -> StandIn:
         with torch.no_grad():
-            return StandIn(read(self.model, self.embeddings)[1], skipped=0)
+            return StandIn(masked_forward(self.model, self.embeddings)[1], skipped=0)
 
     def detach(self) -> None:
         """Leave the model as it was found."""
@@ -86,7 +158,7 @@ class Gist(Soft):
 
     def logits(self, prefix: States, branches: Sequence[Sequence[int]], scored: Sequence[int]) -> torch.Tensor:
         with self._gist_at(0):
-            return read(self.model, self.embeddings, branches, scored, prefix, len(self.embeddings))[0]
+            return masked_forward(self.model, self.embeddings, branches, scored, prefix, len(self.embeddings))[0]
 
     def whole_pass(
         self, prefix: Sequence[int], branches: Sequence[Sequence[int]] = (), scored: Sequence[int] = ()
@@ -94,7 +166,7 @@ class Gist(Soft):
         """The prefix, the gist tokens and any branches, in one masked pass."""
         stem = torch.cat((embedded(self.model, prefix).float(), self.embeddings))
         with torch.no_grad(), self._gist_at(len(prefix)):
-            return read(self.model, stem, branches, scored, bottleneck=len(self.embeddings))
+            return masked_forward(self.model, stem, branches, scored, bottleneck=len(self.embeddings))
 
     def stand_in(self, prefix: Sequence[int]) -> StandIn:
         return StandIn(sliced(self.whole_pass(prefix)[1], slice(len(prefix), None)), skipped=len(prefix))
@@ -105,7 +177,7 @@ class Gist(Soft):
 
 @contextmanager
 def compressor(method: str, model: Any, start: Sequence[int]) -> Iterator[Soft]:
-    """Its embeddings begin as those of the tokens `start`."""
+    """A compressor attached to the model. Its embeddings begin as those of the tokens `start`."""
     made = {"soft": Soft, "gist": Gist}[method](model.requires_grad_(False), start)
     try:
         yield made

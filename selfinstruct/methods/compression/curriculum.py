@@ -12,12 +12,12 @@ from selfinstruct.core.files import shipped
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.types import Demonstration, Example, Prompt, Request
 from selfinstruct.experiment.condition import Condition
-from selfinstruct.methods.compression.recipes import ArtefactSpec
+from selfinstruct.methods.compression.artefacts import ArtefactSpec
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.wording import Wording, template_text
 from selfinstruct.runs.study import Study
 
-ITEMS_IN_A_LESSON = 4
+_BATCH_ITEMS = 4
 _OWN_WORDING_SHARE = 4  # one prefix in this many is worded as the experiment words it
 
 T = TypeVar("T")
@@ -38,14 +38,14 @@ class Curriculum:
         self.spec = spec
 
     def groups(self) -> list[list[Request]]:
-        """The requests of each lesson."""
+        """The requests of each training batch."""
         count = self.spec.recipe["training"]["lessons"]
         if self.spec.recipe["method"] == "gist":
             return [self.varied(number) for number in range(count)]
         prompt = self.spec.prompt
-        items = self._items([demo.example for demo in prompt.demos], count * ITEMS_IN_A_LESSON, "soft")
+        items = self._items([demo.example for demo in prompt.demos], count * _BATCH_ITEMS, "soft")
         requests = [prompt.request(item) for item in items]
-        return [requests[start : start + ITEMS_IN_A_LESSON] for start in range(0, len(requests), ITEMS_IN_A_LESSON)]
+        return [requests[start : start + _BATCH_ITEMS] for start in range(0, len(requests), _BATCH_ITEMS)]
 
     def varied(self, number: int, items: Sequence[Example] = (), draw: int = 0) -> list[Request]:
         """Requests under prefix `number`, which has its own demonstrations, rationale source, wording and labels.
@@ -68,7 +68,7 @@ class Curriculum:
             demos.append(Demonstration(example, names.get(label, label), rationale, source))
         prefix = replace(usual, layout=layout, phrasing=Phrasing(), demos=demos).prefix
         # Only the prefix varies: an item is always laid out as the experiment does it.
-        requests = [usual.request(item) for item in items or self._items(drawn, ITEMS_IN_A_LESSON, number)]
+        requests = [usual.request(item) for item in items or self._items(drawn, _BATCH_ITEMS, number)]
         return [replace(request, prompt=Prompt(prefix, request.prompt.suffix)) for request in requests]
 
     def _reworded(self, number: int) -> tuple[Layout, dict[str, str]]:

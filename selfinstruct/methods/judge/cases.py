@@ -27,7 +27,7 @@ def case_of(example: Example, text: str | None, task: Task) -> Case | None:
 
 
 class UnrelatedItems:
-    """For an item, another of the same label and of another cluster, to which its rationale can be moved."""
+    """Makes the `moved` control: the same rationale beside an item of the same label from another cluster."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self.by_label: dict[str, list[Example]] = defaultdict(list)

@@ -1,22 +1,27 @@
-"""A trained judge: its two scores, and its folder."""
+"""A trained judge: its folder, its two scores, and the scoring of a run's responses and demonstrations."""
 
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from selfinstruct.core.errors import InputError, listed, refuse_newer
+from selfinstruct.analysis.judged import text_key
+from selfinstruct.core.errors import InputError, counted, listed, refuse_newer
 from selfinstruct.core.files import json_text, save_text
 from selfinstruct.core.hashing import digest
+from selfinstruct.core.rows import DemoRow, JudgedRow, RunRecord
+from selfinstruct.core.types import Example
+from selfinstruct.corpus.examples import content_key
 from selfinstruct.experiment.model import Model
 from selfinstruct.methods.judge import quality
-from selfinstruct.methods.judge.cases import Case
+from selfinstruct.methods.judge.cases import Case, UnrelatedItems, case_of, with_controls
 from selfinstruct.methods.judge.classifier import Classifier
 from selfinstruct.methods.judge.quality import Probabilities
 from selfinstruct.methods.judge.reader import Reader
@@ -28,6 +33,10 @@ from selfinstruct.tasks.base import Task
 FORMAT_VERSION = 1
 RECORD = "judge.json"
 _KEYS = {"id", "labels", "inputs", "about", "trained_on", "commonness", "fit", "reader", "merit"}
+_TEXTS_AT_A_TIME = 2000
+_ENDINGS = {"own": "", "moved": "_moved", "dummy": "_dummy"}
+
+Texts = Mapping[str, tuple[Example, str]]  # by key: an item, and a text about it
 
 
 class Judgement(NamedTuple):
@@ -55,8 +64,8 @@ class Judge:
         return Judgement(masked, quality.fit(record["fit"], cases, record["commonness"]), merit)
 
     def evidence(self, cases: Sequence[Case], masked: Probabilities) -> quality.Evidence:
-        impressions = self.reader.read(cases)
-        return quality.evidence(cases, masked, impressions, self.record["labels"], self.record["commonness"])
+        readings = self.reader.read(cases)
+        return quality.evidence(cases, masked, readings, self.record["labels"], self.record["commonness"])
 
     @cached_property
     def reader(self) -> Reader:
@@ -64,7 +73,7 @@ class Judge:
         return Reader(Transformers(model, Permissions(), Path()), Wording(self.task))
 
     def save(self, folder: Path) -> None:
-        """An earlier judge stays whole until this one is."""
+        """Write the folder. A judge that is there already is replaced only once this one is complete."""
         draft, earlier = (folder.with_name(f".{folder.name}.{ending}") for ending in ("draft", "earlier"))
         for leftover in (draft, earlier):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -98,3 +107,56 @@ def read_record(folder: Path) -> dict[str, Any]:
     if _KEYS - record.keys():
         raise InputError(f"{folder / RECORD}: it is damaged. Train the judge again, with --overwrite.")
     return dict(record)
+
+
+def judgements(judge: Judge, record: RunRecord) -> Iterator[list[JudgedRow]]:
+    """Rows for the texts that the record has not had judged, a part at a time."""
+    trained_on = set(judge.record["trained_on"])
+    seen = [item.id for item in record.items if item.key in trained_on]
+    if seen:
+        raise InputError(
+            f"The judge was trained on {counted(len(seen), 'test item')} of this run ({listed(seen, 3)}). "
+            "Train one with this run's experiment."
+        )
+    texts = _texts(record, judge)
+    unrelated = UnrelatedItems([item.example() for item in record.items])
+    done = {row.text for row in record.judged}
+    keys = [key for key in texts if key not in done]
+    keys.sort(key=lambda key: texts[key][0].key)  # the reader computes an item once for all its texts
+    for start in range(0, len(keys), _TEXTS_AT_A_TIME):
+        part = {key: texts[key] for key in keys[start : start + _TEXTS_AT_A_TIME]}
+        scores = _scores(judge, part, unrelated)
+        yield [JudgedRow(key, example.key in trained_on, **scores[key]) for key, (example, _) in part.items()]
+
+
+def _texts(record: RunRecord, judge: Judge) -> Texts:
+    items = {item.id: item for item in record.items}
+    texts = {}
+    for response in record.responses:
+        item = items[response.id]
+        texts[text_key(item, response.completion.text)] = item.example(), response.completion.text
+    for demo in record.demos:
+        texts[text_key(demo, demo.rationale or "")] = _demo_example(demo, judge), demo.rationale or ""
+    return texts
+
+
+def _demo_example(demo: DemoRow, judge: Judge) -> Example:
+    key = content_key(demo.inputs, demo.options)
+    return replace(demo.example(), key=key, cluster=judge.task.cluster_of(demo.inputs) or key)
+
+
+def _scores(judge: Judge, texts: Texts, unrelated: UnrelatedItems) -> dict[str, dict[str, float]]:
+    """Each text's scores and those of its controls, under their stored names."""
+    wording = Wording(judge.task)
+    asked: list[tuple[str, str, Case]] = []
+    for key, (example, text) in texts.items():
+        own = case_of(example, text, judge.task)
+        if own:
+            for kind, cases in with_controls([own], unrelated, wording).items():
+                asked += [(key, _ENDINGS[kind], case) for case in cases]
+    judged = judge.score([case for _, _, case in asked])
+    scores: dict[str, dict[str, float]] = defaultdict(dict)
+    for (key, ending, _), masked, product in zip(asked, judged.masked, judged.quality, strict=True):
+        scores[key][f"masked{ending}"] = round(float(masked), 5)
+        scores[key][f"quality{ending}"] = round(float(product), 5)
+    return scores

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from tqdm import tqdm
 from selfinstruct.core.errors import InputError
 from selfinstruct.methods.judge.cases import Case
 from selfinstruct.methods.judge.classifier import MAX_TOKENS
-from selfinstruct.models.local.forking import forked
+from selfinstruct.models.local.attention import tree_mask
 from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.prompting.wording import Wording
 
@@ -21,32 +21,32 @@ _PACK_TOKENS = 384
 _DEPTH = 0.6  # of the layer whose states are kept; the last ones are mostly about the next token
 
 
-@dataclass(frozen=True)
-class Impression:
-    surprise: NDArray[np.float32]  # of each token, in nats
-    state: NDArray[np.float32]  # the mean over its tokens
+class ReaderOutput(NamedTuple):
+    surprisal: NDArray[np.float32]  # of each token, in nats
+    state: NDArray[np.float32]  # the mean hidden state of its tokens
 
 
 class Reader:
     def __init__(self, backend: Transformers, wording: Wording) -> None:
         self.backend = backend
         self.wording = wording
-        if backend.is_encoder_decoder or not backend.load().bytes_per_token:
+        self.model: Any = None if backend.checkpoint.is_encoder_decoder else backend.load()
+        if not backend.bytes_per_token:
             why = "; ".join(backend.notes)
             raise InputError(f"{backend.model.model} cannot be the reader ({why}). Name a plain decoder model.")
 
-    def read(self, cases: Sequence[Case]) -> list[Impression]:
+    def read(self, cases: Sequence[Case]) -> list[ReaderOutput]:
         asked = [(self._lead(case), case.rationale) for case in cases]
         by_lead = defaultdict(list)
         for lead, rationale in dict.fromkeys(asked):
             by_lead[lead].append(rationale)
-        found: dict[tuple[str, str], Impression] = {}
+        found: dict[tuple[str, str], ReaderOutput] = {}
         encode = self.backend.tokenizer.encode
         for lead, rationales in tqdm(by_lead.items(), desc="reader", unit="item", mininterval=0.5, leave=False):
             tails = [encode(f" {text}.", add_special_tokens=False)[:MAX_TOKENS] for text in rationales]
             head = encode(lead)[-_MAX_ITEM_TOKENS:]
-            impressions = [impression for pack in _packs(tails) for impression in self._read_pack(head, pack)]
-            found |= zip(((lead, text) for text in rationales), impressions, strict=True)
+            readings = [reading for pack in _packs(tails) for reading in self._read_pack(head, pack)]
+            found |= zip(((lead, text) for text in rationales), readings, strict=True)
         return [found[key] for key in asked]
 
     def _lead(self, case: Case) -> str:
@@ -57,12 +57,12 @@ class Reader:
         return f"{render('item', example)}\n{render('cue')} " + response.partition("\0")[0].rstrip()
 
     @torch.inference_mode()
-    def _read_pack(self, head: list[int], tails: list[list[int]]) -> list[Impression]:
-        """In one pass: each tail sees the head and itself, so the item is computed once."""
-        model = self.backend.load().model
+    def _read_pack(self, head: list[int], tails: list[list[int]]) -> list[ReaderOutput]:
+        """Read several rationales (`tails`) in one pass, so that their item (`head`) is computed once."""
+        model = self.model
         sizes = [len(tail) for tail in tails]
         tokens = torch.tensor([*head, *(token for tail in tails for token in tail)])
-        positions, visible = forked(len(head), tails)
+        positions, visible = tree_mask(len(head), tails)
         mask = torch.zeros(visible.shape, dtype=model.dtype).masked_fill(~visible, torch.finfo(model.dtype).min)
         before = torch.arange(len(head), len(tokens)) - 1
         before[positions[len(head) :] == len(head)] = len(head) - 1
@@ -75,10 +75,10 @@ class Reader:
             use_cache=False,
         )
         wanted = tokens[len(head) :].to(model.device)
-        surprise = torch.nn.functional.cross_entropy(output.logits[0].float(), wanted, reduction="none").cpu()
+        surprisal = torch.nn.functional.cross_entropy(output.logits[0].float(), wanted, reduction="none").cpu()
         states = output.hidden_states[round(_DEPTH * (len(output.hidden_states) - 1))][0, len(head) :].float().cpu()
-        parts = zip(surprise.split(sizes), states.split(sizes), strict=True)  # type: ignore[no-untyped-call]
-        return [Impression(own.numpy(), state.mean(0).numpy()) for own, state in parts]
+        parts = zip(surprisal.split(sizes), states.split(sizes), strict=True)  # type: ignore[no-untyped-call]
+        return [ReaderOutput(own.numpy(), state.mean(0).numpy()) for own, state in parts]
 
 
 def _packs(tails: list[list[int]]) -> Iterator[list[list[int]]]:
@@ -89,3 +89,6 @@ def _packs(tails: list[list[int]]) -> Iterator[list[list[int]]]:
             pack = []
         pack.append(tail)
     yield pack
+
+
+from selfinstruct.methods.judge.reader import ReaderOutput as Impression  # MOVED  # noqa

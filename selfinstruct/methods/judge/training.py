@@ -1,65 +1,75 @@
-"""Train a judge, and check it on what it has not seen."""
+"""Train a judge, check it on held-out rationales, and report how it did."""
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from selfinstruct.core.errors import InputError
+from selfinstruct.core.errors import InputError, counted
+from selfinstruct.core.hashing import stable_hash
+from selfinstruct.core.rows import Json
 from selfinstruct.methods.judge import quality
 from selfinstruct.methods.judge.cases import Case, UnrelatedItems, with_controls
 from selfinstruct.methods.judge.classifier import Classifier
 from selfinstruct.methods.judge.judge import Judge
-from selfinstruct.methods.judge.material import held_out
-from selfinstruct.methods.judge.overlap import commonness
 from selfinstruct.prompting.wording import Wording
+from selfinstruct.reports.judge import UNRATED, score_text
+from selfinstruct.reports.tables import Column, Document, TextTable, percent, table
 from selfinstruct.tasks.base import Task
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 150
+_HELD_OUT_SHARE = 0.1
+_MOST_HELD_OUT = 150
 _RATINGS_HELD_OUT = 0.3
-_CASES_IN_ALL_EPOCHS, _MOST_EPOCHS = 6000, 8
+_CASES_IN_ALL_EPOCHS = 6000
+_MOST_EPOCHS = 8
 
 Rated = Sequence[tuple[Case, bool]]
+_KINDS = {"own": "as written", "moved": "moved to another item", "dummy": "dummy"}
 
 
 def train(task: Task, cases: Sequence[Case], rated: Rated, encoder: str, reader: str, epochs: int | None) -> Judge:
-    kept_back = held_out([case.example.cluster for case in cases], _HELD_OUT_SHARE, _MOST_HELD_OUT)
-    unrated = held_out([case.example.cluster for case, _ in rated], _RATINGS_HELD_OUT)
-    unseen = kept_back | unrated
-    lessons = [case for case in cases if case.example.cluster not in unseen]
-    rated_lessons = [pair for pair in rated if pair[0].example.cluster not in unseen]
-    unrelated = UnrelatedItems([case.example for case in lessons])
-    if not any(map(unrelated.moved, lessons)) or (rated and len({accepted for _, accepted in rated_lessons}) < 2):
+    held_out = _held_out([case.example.cluster for case in cases], _HELD_OUT_SHARE, _MOST_HELD_OUT)
+    ratings_held_out = _held_out([case.example.cluster for case, _ in rated], _RATINGS_HELD_OUT)
+    unseen = held_out | ratings_held_out
+    training = [case for case in cases if case.example.cluster not in unseen]
+    rated_training = [pair for pair in rated if pair[0].example.cluster not in unseen]
+    unrelated = UnrelatedItems([case.example for case in training])
+    if not any(map(unrelated.moved, training)) or (rated and len({accepted for _, accepted in rated_training}) < 2):
         raise InputError("The rationales come from too few clusters of items to train on some and check on others.")
 
-    common = commonness(lessons)
-    epochs = epochs or min(_MOST_EPOCHS, math.ceil(_CASES_IN_ALL_EPOCHS / len(lessons)))
+    common = quality.commonness(training)
+    epochs = epochs or min(_MOST_EPOCHS, math.ceil(_CASES_IN_ALL_EPOCHS / len(training)))
     record: dict[str, Any] = {
         "labels": list(task.labels),
         "inputs": list(task.inputs),
-        "about": {"encoder": encoder, "rationales": len(lessons), "epochs": epochs, "ratings": len(rated_lessons)},
+        "about": {"encoder": encoder, "rationales": len(training), "epochs": epochs, "ratings": len(rated_training)},
         "reader": {"model": reader} if rated else None,
         "merit": None,
-        "fit": quality.learn_fit(with_controls(lessons, unrelated, Wording(task)), common),
+        "fit": quality.learn_fit(with_controls(training, unrelated, Wording(task)), common),
         "commonness": common,
-        "trained_on": sorted({case.example.key for case in (*lessons, *(case for case, _ in rated_lessons))}),
+        "trained_on": sorted({case.example.key for case in (*training, *(case for case, _ in rated_training))}),
     }
     judge = Judge(task, Classifier(encoder, task), record)
     if rated:  # loaded now, so that a wrong name costs no training
         record["reader"] = judge.reader.backend.pinned_model().model_dump(include={"model", "revision"})
-    judge.classifier.train(lessons, epochs)
+    judge.classifier.train(training, epochs)
     if rated:
-        _learn_merit(judge, rated_lessons)
-    checks = _against_controls(judge, [case for case in cases if case.example.cluster in kept_back], unrelated)
-    record["about"] |= checks | _against_people(judge, [pair for pair in rated if pair[0].example.cluster in unrated])
+        rated_cases, accepted = zip(*rated_training, strict=True)
+        record["merit"] = quality.learn_merit(judge.evidence(rated_cases, judge.classifier.gold(rated_cases)), accepted)
+    checks = _against_controls(judge, [case for case in cases if case.example.cluster in held_out], unrelated)
+    record["about"] |= checks | _against_people(
+        judge, [pair for pair in rated if pair[0].example.cluster in ratings_held_out]
+    )
     return judge
 
 
-def _learn_merit(judge: Judge, rated: Rated) -> None:
-    cases, accepted = zip(*rated, strict=True)
-    judge.record["merit"] = quality.learn_merit(judge.evidence(cases, judge.classifier.gold(cases)), accepted)
+def _held_out(clusters: Sequence[str], share: float, most: int | None = None) -> set[str]:
+    """The clusters to hold out. The choice depends on their names alone."""
+    names = sorted(set(clusters), key=lambda cluster: stable_hash("held out", cluster))
+    return set(names[: max(1, round(share * len(names)))][:most])
 
 
 def _against_controls(judge: Judge, cases: Sequence[Case], unrelated: UnrelatedItems) -> dict[str, Any]:
@@ -91,3 +101,29 @@ def _against_people(judge: Judge, rated: Rated) -> dict[str, Any]:
 
 def _auc(positive: Any, scores: Any) -> float | None:
     return float(roc_auc_score(positive, scores)) if len(set(positive)) == 2 else None
+
+
+def training_document(about: Json, folder: Path, classes: int) -> Document:
+    controls = about["controls"]
+    columns: list[Column[str]] = [
+        ("rationales", lambda kind: _KINDS[kind]),
+        ("masked", lambda kind: score_text(controls[kind]["masked"])),
+        ("AUC", lambda kind: score_text(controls[kind]["masked_auc"])),
+        ("quality", lambda kind: score_text(controls[kind]["quality"])),
+        ("AUC", lambda kind: score_text(controls[kind]["quality_auc"])),
+    ]
+    title = f"{counted(about['held_out'], 'held-out rationale')}: mean scores, and how well each tells a control apart"
+    tables = [table(title, list(controls), columns)]
+    notes = [
+        f"Trained on {counted(about['rationales'], 'rationale')} from {about['source']}. It names the label of "
+        f"{percent(about['label_accuracy'])}% of the held-out ones, where chance is {percent(1 / classes)}%. "
+        "An AUC of 0.5 is chance."
+    ]
+    if about["ratings"]:
+        rows = [[name, score_text(about["auc"][name])] for name in ("masked", "quality")]
+        title = f"Agreement with {counted(about['ratings_held_out'], 'held-out rating')}"
+        tables.append(TextTable(title, ["score", "AUC"], rows))
+    else:
+        notes.append(UNRATED)
+    notes.append(f"Saved in {folder}. Next: selfinstruct judge score RUN --judge {folder}")
+    return Document("Judge", tables, notes)

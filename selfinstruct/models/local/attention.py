@@ -1,12 +1,13 @@
 """Attention for a packed step, over keys and values that are stored once.
 
-Every computed token has a slot in one store, and a row is a list of slots, so rows share tokens by sharing
+Every computed token has a slot in one KV cache, and a row is a list of slots, so rows share tokens by sharing
 slots. A query attends to its cell's prefix and to the rest of its row apart; the two are joined by their
 log-sum-exps. The prefix then costs one large product for the whole cell, as in Hydragen (Juravsky et al. 2024).
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ class Span(NamedTuple):
             yield self._replace(slots=slots, new=len(slots) - start)
 
 
-class Store:
+class KVCache:
     """Keys and values by layer and slot. Pages that are never written take no memory on a CPU."""
 
     def __init__(self, capacity: int) -> None:
@@ -72,11 +73,11 @@ class _Bucket:
     mask: torch.Tensor  # rows × 1 × (new · heads to a key) × length
 
 
-class Step:
+class PackedAttention:
     """The attention of one forward pass, planned once for all its layers."""
 
-    def __init__(self, spans: Sequence[Span], store: Store, device: torch.device) -> None:
-        self.store = store
+    def __init__(self, spans: Sequence[Span], kv_cache: KVCache, device: torch.device) -> None:
+        self.kv_cache = kv_cache
         self.device = device
         most = 64 if device.type == "cpu" else 1024
         spans = [piece for span in spans for piece in span.pieces(most)]
@@ -124,20 +125,20 @@ class Step:
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
-        stored = self.store.write(layer, self.written, key, value)
+        stored = self.kv_cache.write(layer, self.written, key, value)
         queries = torch.unflatten(query[0].transpose(0, 1), 1, (key.shape[1], -1))  # token, key head, its heads, width
         parts = []
         for bucket in self.buckets:
             if bucket.mask.dtype == torch.bool:  # finished at the first layer, which shows the type and heads
                 hidden = bucket.mask.repeat_interleave(queries.shape[2], dim=2)
                 bucket.mask = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-            pairs = self.store.gather(stored, bucket.slots)
+            pairs = self.kv_cache.gather(stored, bucket.slots)
             parts.append(self._attend(_take(queries, bucket.queries), pairs, bucket.mask, scale))
         outputs, weights = zip(*parts, strict=True)
         output = torch.cat(outputs).index_select(0, self.unpad)
         weight = torch.cat(weights).index_select(0, self.unpad)
         for places, slots in self.prefixes:
-            pairs = self.store.gather(stored, slots[None])
+            pairs = self.kv_cache.gather(stored, slots[None])
             shared, shared_weight = self._attend(_take(queries, places)[None], pairs, None, scale)
             share = torch.sigmoid(shared_weight - _take(weight, places)).unsqueeze(-1)
             output.index_copy_(0, places, _take(output, places).lerp_(shared, share.to(output.dtype)))
@@ -197,10 +198,12 @@ def _forward(
 AttentionInterface.register(IMPLEMENTATION, _forward)
 
 
-def run_step(model: Any, store: Store, spans: Sequence[Span], tokens: list[int], scored: list[int]) -> torch.Tensor:
+def run_step(
+    model: Any, kv_cache: KVCache, spans: Sequence[Span], tokens: list[int], scored: list[int]
+) -> torch.Tensor:
     """Run the model's own forward pass on the packed tokens. Logits are computed at `scored` only.
 
-    A model may name a `step_kind` of its own, as one in 8 bits does.
+    A model may name a `step_attention` class of its own, as one in 8 bits does.
     """
     positions = np.concatenate([np.arange(-span.new, 0) + len(span.slots) + span.skipped for span in spans])
     with torch.inference_mode():
@@ -209,6 +212,23 @@ def run_step(model: Any, store: Store, spans: Sequence[Span], tokens: list[int],
             position_ids=torch.from_numpy(positions)[None].to(model.device),
             logits_to_keep=torch.tensor(scored or [0], device=model.device),
             use_cache=False,
-            packed_step=getattr(model, "step_kind", Step)(spans, store, model.device),
+            packed_step=getattr(model, "step_attention", PackedAttention)(spans, kv_cache, model.device),
         ).logits
     return logits[0]
+
+
+@contextmanager
+def attention_replaced(model: Any, implementation: str = IMPLEMENTATION) -> Iterator[None]:
+    original = model.config._attn_implementation
+    model.config._attn_implementation = implementation
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = original
+
+
+def tree_mask(stem: int, branches: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Positions and an attention mask for branches laid end to end, each read as if it alone followed the stem."""
+    owners = torch.tensor([0] * stem + [n for n, branch in enumerate(branches, start=1) for _ in branch])
+    positions = torch.tensor([*range(stem), *(stem + step for branch in branches for step in range(len(branch)))])
+    return positions, ((owners == 0) | (owners == owners[:, None])).tril()

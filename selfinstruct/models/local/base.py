@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from selfinstruct.core.errors import InputError, first_line, log
+from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.types import Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Format, Model
@@ -13,10 +13,8 @@ from selfinstruct.models.backend import Backend, TokenCount, by_prefix, prefix_c
 from selfinstruct.models.local.checkpoint import Checkpoint
 from selfinstruct.models.local.encoding import TEMPLATE_DATE, Encoder
 from selfinstruct.models.local.hardware import choose_device, choose_dtype
-from selfinstruct.models.local.jobs import Ending, Job
-from selfinstruct.models.local.jobs import common_length as common_length
-from selfinstruct.models.local.labels.tree import room_for
-from selfinstruct.models.local.thinking import markers_among
+from selfinstruct.models.local.jobs import Detokenizer, Job, common_length
+from selfinstruct.models.local.label_probs import label_room
 
 _TOKENS_TO_THINK = 1024
 _CHAT_MARKUP_TOKENS = 1000  # more than any template adds, with 20 for each turn
@@ -30,7 +28,7 @@ class LocalBackend(Backend):
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.model)
+        return Checkpoint(self.model, self.permissions.remote_code)
 
     @cached_property
     def device(self) -> str:
@@ -42,9 +40,17 @@ class LocalBackend(Backend):
             return self.model.dtype
         return choose_dtype(self.device, self.checkpoint.rough_parameters)
 
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.checkpoint)
+
+    @cached_property
+    def detokenizer(self) -> Detokenizer:
+        return Detokenizer(self.checkpoint)
+
     @property
-    def is_encoder_decoder(self) -> bool:
-        return bool(self.checkpoint.config.get("is_encoder_decoder"))
+    def tokenizer(self) -> Any:
+        return self.checkpoint.tokenizer
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity() | {
@@ -60,7 +66,7 @@ class LocalBackend(Backend):
         chat = request.prompt.prefix.chat
         changes = {
             "controls_as_text": self.encoder.control_in(request.prompt),
-            "thinking_marked": self._markers or (chat and self.encoder.open_tag),
+            "thinking_marked": self.checkpoint.thinking_markers or (chat and self.encoder.open_tag),
             "mistral_controls": chat and self.checkpoint.has_tekken_file,
         }
         return {name: True for name, applies in changes.items() if applies}
@@ -80,7 +86,7 @@ class LocalBackend(Backend):
             )
 
     def _note(self, note: str, advice: str = "") -> None:
-        """Say it once, and keep it for the manifest."""
+        """Log a note once, and keep it for the manifest."""
         if note not in self.notes:
             self.notes.append(note)
             log.warning("%s: %s.%s", self.model.title, note, advice)
@@ -97,48 +103,11 @@ class LocalBackend(Backend):
     def context_length(self) -> int | None:
         return self.checkpoint.context_length
 
-    def pretrained(self, loader: Any, **options: Any) -> Any:
-        try:
-            return loader.from_pretrained(
-                self.checkpoint.name,
-                revision=self.checkpoint.commit,
-                trust_remote_code=self.permissions.remote_code,
-                **options,
-            )
-        except (OSError, ValueError, ImportError) as error:
-            cause = first_line(error)
-            if "trust_remote_code" in str(error):
-                cause = "it brings code of its own. Pass --trust-remote-code if you have read that code."
-            raise InputError(f"{self.model.title}: cannot be loaded: {cause}") from error
-
-    @cached_property
-    def tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
-        # Mistral's own tokenizer would read the control tokens of a rendered chat as plain characters.
-        return self.pretrained(AutoTokenizer, mistral_format=False)
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.checkpoint, lambda: self.tokenizer)
-
-    @cached_property
-    def ending(self) -> Ending:
-        end_tokens = frozenset({*self.checkpoint.end_tokens, self.tokenizer.eos_token_id} - {None})
-        if not self._markers:
-            return Ending(self.tokenizer, end_tokens)
-        unwritten = self.tokenizer.convert_tokens_to_ids(sorted(self.checkpoint.special_tokens - self._markers))
-        return Ending(self.tokenizer, end_tokens, frozenset(unwritten))
-
-    @cached_property
-    def _markers(self) -> frozenset[str]:
-        return markers_among(self.checkpoint.special_tokens)
-
     def encode(self, prompts: Sequence[Prompt]) -> Iterator[list[int]]:
         return self.encoder.encode(prompts)
 
     def prefix_tokens(self, prefix: Prefix) -> list[int]:
-        """The tokens that stay the same whatever follows."""
+        """The prefix's tokens, as far as they stay the same whatever follows it."""
         first, second = self.encode([Prompt(prefix, "\0"), Prompt(prefix, "A")])
         return first[: common_length(first, second)]
 
@@ -147,26 +116,24 @@ class LocalBackend(Backend):
         return [TokenCount(len(job.tokens), job.shared) for job in jobs]
 
     def check_compression(self, method: str) -> None:
-        if self.is_encoder_decoder and method != "cut":
+        if self.checkpoint.is_encoder_decoder and method != "cut":
             raise InputError(f"{self.model.title} cannot serve {method}, since it is an encoder-decoder.")
 
     def overlong(self, requests: Sequence[Request]) -> dict[int, int]:
-        limit = self.context_length()
-        found: dict[int, int] = {}
+        return dict(self._longer_than(self.context_length(), requests))
+
+    def _longer_than(self, limit: int | None, requests: Sequence[Request]) -> Iterator[tuple[int, int]]:
+        """The index and prompt length of each request that does not fit in `limit` tokens with its response."""
         if not limit:
-            return found
+            return
         for group in by_prefix(requests):
-            room = {index: self._room(requests[index], limit) for index in group}
+            room = {index: limit - self._tokens_after_prompt(requests[index]) for index in group}
             doubtful = [index for index in group if most_tokens(requests[index].prompt) > room[index]]
             counts = map(len, self.encode([requests[index].prompt for index in doubtful]))
-            found |= {index: count for index, count in zip(doubtful, counts, strict=True) if count > room[index]}
-        return found
+            yield from ((index, count) for index, count in zip(doubtful, counts, strict=True) if count > room[index])
 
-    def _room(self, request: Request, context_length: int) -> int:
-        """How many tokens the prompt may have."""
-        if self.is_encoder_decoder:
-            return context_length
-        return context_length - request.sampling.max_tokens - room_for(request.decision)
+    def _tokens_after_prompt(self, request: Request) -> int:
+        return 0 if self.checkpoint.is_encoder_decoder else request.sampling.max_tokens + label_room(request.decision)
 
     def jobs(self, requests: Sequence[Request]) -> Iterator[Job]:
         """A job for each request, in the order that shares most. They are tokenised only as they are needed."""

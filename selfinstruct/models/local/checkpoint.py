@@ -1,5 +1,6 @@
-"""What can be known of a local model without loading its weights."""
+"""A local model's files: its configuration, tokenizer and chat template, read without loading its weights."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -11,15 +12,19 @@ from selfinstruct.core.errors import InputError, first_line
 from selfinstruct.core.hashing import digest
 from selfinstruct.experiment.model import Model
 
+THINKING_OPENERS = ("<think>", "[THINK]", "<seed:think>", "<|channel>", "<|channel|>")
+_THINKING_CLOSERS = ("</think>", "[/THINK]", "</seed:think>", "<channel|>")
+_AROUND_CHANNELS = {"<|start|>", "<|message|>", "<|end|>"}  # gpt-oss
 _MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".jinja", ".txt", ".py")
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 
 
 class Checkpoint:
-    """A model's files. A hub model is pinned to the commit already on disk, so that a cached run needs no network."""
+    """A hub model is pinned to the commit already on disk, so that a cached run needs no network."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, remote_code: bool) -> None:
         self.model = model
+        self.remote_code = remote_code
         folder = Path(model.model).expanduser()
         self.folder = folder if folder.is_dir() else None
         self.name = str(folder) if self.folder else model.model
@@ -56,6 +61,28 @@ class Checkpoint:
     def is_multimodal(self) -> bool:
         return "text_config" in self.config or "vision_config" in self.config
 
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return bool(self.config.get("is_encoder_decoder"))
+
+    def pretrained(self, loader: Any, **options: Any) -> Any:
+        try:
+            return loader.from_pretrained(
+                self.name, revision=self.commit, trust_remote_code=self.remote_code, **options
+            )
+        except (OSError, ValueError, ImportError) as error:
+            cause = first_line(error)
+            if "trust_remote_code" in str(error):
+                cause = "it brings code of its own. Pass --trust-remote-code if you have read that code."
+            raise InputError(f"{self.model.title}: cannot be loaded: {cause}") from error
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        # Mistral's own tokenizer would read the control tokens of a rendered chat as plain characters.
+        return self.pretrained(AutoTokenizer, mistral_format=False)
+
     @cached_property
     def chat_template(self) -> str:
         """The source of its chat template, or nothing. The hub is not asked for a file that could not matter."""
@@ -90,6 +117,12 @@ class Checkpoint:
         return frozenset(token for token, special in self.added_tokens.items() if special)
 
     @cached_property
+    def thinking_markers(self) -> frozenset[str]:
+        """The special tokens that decoding must keep, or thinking would be glued to the answer."""
+        markers = self.special_tokens & {*THINKING_OPENERS, *_THINKING_CLOSERS}
+        return markers | (self.special_tokens & _AROUND_CHANNELS) if "<|channel|>" in markers else markers
+
+    @cached_property
     def bos_token(self) -> str:
         return _spelling(self._json("tokenizer_config.json").get("bos_token"))
 
@@ -100,15 +133,12 @@ class Checkpoint:
         return bool(mistral and self._file("tekken.json", self.commit))
 
     @cached_property
-    def end_tokens(self) -> set[int]:
-        given = (self._json("generation_config.json").get("eos_token_id"), self.config.get("eos_token_id"))
-        tokens: set[int] = set()
-        for ids in given:
-            if isinstance(ids, list):
-                tokens.update(ids)
-            elif ids is not None:
-                tokens.add(ids)
-        return tokens
+    def end_tokens(self) -> frozenset[int]:
+        tokens = {self.tokenizer.eos_token_id}
+        for config in (self._json("generation_config.json"), self.config):
+            ids = config.get("eos_token_id")
+            tokens.update(ids if isinstance(ids, list) else [ids])
+        return frozenset(tokens - {None})
 
     @property
     def context_length(self) -> int | None:
@@ -122,7 +152,7 @@ class Checkpoint:
 
     @property
     def cache_values_per_token(self) -> int:
-        """A key and a value for each layer and key head."""
+        """The numbers that one token adds to the KV cache."""
         from transformers import AutoConfig
 
         # It knows each architecture's names for these.
@@ -138,12 +168,15 @@ class Checkpoint:
 
     def name_for_vllm(self) -> str:
         """The hub's name, or the folder on disk where the hub gives no list of files, which vLLM always asks for."""
-        if self.folder or self._is_listed():
-            return self.name
+        from huggingface_hub import list_repo_files
+
+        with contextlib.suppress(Exception):  # the hub's client raises many unrelated kinds
+            if self.folder or list_repo_files(self.name, revision=self.commit):
+                return self.name
         return str(self._config_path.parent) if self.weight_files(fetch=False) else self.name
 
     def weight_files(self, fetch: bool = True) -> list[Path]:
-        """Its safetensors files, all or none."""
+        """Its safetensors files, or an empty list if any is missing."""
         single = "model.safetensors"
         index = f"{single}.index.json"
         if self._file(single, self.commit, fetch=False) or not self._file(index, self.commit, fetch):
@@ -152,14 +185,6 @@ class Checkpoint:
             names = sorted(set(self._json(index).get("weight_map", {}).values()))
         paths = [self._file(name, self.commit, fetch) for name in names]
         return [path for path in paths if path] if all(paths) else []
-
-    def _is_listed(self) -> bool:
-        from huggingface_hub import list_repo_files
-
-        try:
-            return bool(list_repo_files(self.name, revision=self.commit))
-        except Exception:  # the hub's client raises many unrelated kinds
-            return False
 
     def _json(self, name: str) -> dict[str, Any]:
         path = self._file(name, self.commit)
@@ -182,9 +207,9 @@ class Checkpoint:
         except Exception as error:  # the hub's client raises many unrelated kinds
             if name != "config.json" and _means_absent(error):
                 return None
-            raise self._not_given(name, error) from error
+            raise self._download_error(name, error) from error
 
-    def _not_given(self, name: str, error: Exception) -> InputError:
+    def _download_error(self, name: str, error: Exception) -> InputError:
         if name == "config.json":
             return InputError(
                 f"{self.model.title}: it is not a folder here, and the hub did not give it "
@@ -198,7 +223,7 @@ class Checkpoint:
 
 
 def _means_absent(error: Exception) -> bool:
-    """A 404 does, and so does any file that is not on disk when the user has chosen to work offline."""
+    """Whether a failed download shows that there is no such file: a 404, or any failure in offline mode."""
     from huggingface_hub import is_offline_mode
 
     responses = (getattr(each, "response", None) for each in (error, error.__cause__))

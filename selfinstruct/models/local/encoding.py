@@ -4,15 +4,15 @@ Control tokens come from the chat template alone: their spelling in a prompt's o
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.types import Prefix, Prompt
-from selfinstruct.models.local.checkpoint import Checkpoint
-from selfinstruct.models.local.thinking import OPENERS, left_open
+from selfinstruct.models.local.checkpoint import THINKING_OPENERS, Checkpoint
+from selfinstruct.tasks.answers.region import without_open_thinking
 
 TEMPLATE_DATE = datetime(2026, 1, 1)  # what a chat template is told that today is
 _TOKENIZE_AT_ONCE = 64
@@ -21,17 +21,16 @@ _QUESTION = "selfinstruct-question"
 
 
 class Encoder:
-    """It loads the tokenizer only when it must, so that a cached run stays quick."""
+    """Applies the chat template and tokenises. It loads the tokenizer late, so that a cached run stays quick."""
 
-    def __init__(self, checkpoint: Checkpoint, tokenizer: Callable[[], Any]) -> None:
+    def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
         self.model = checkpoint.model
-        self.tokenizer = tokenizer
         self._controls_by_prefix: dict[Prefix, str | None] = {}
 
     def encode(self, prompts: Sequence[Prompt]) -> Iterator[list[int]]:
         """Each prompt's token ids. It is tokenised whole, since a prefix alone may end in another token."""
-        tokenizer = self.tokenizer()
+        tokenizer = self.checkpoint.tokenizer
         bos = tokenizer.bos_token_id
         for start in range(0, len(prompts), _TOKENIZE_AT_ONCE):
             texts = [self._text(prompt) for prompt in prompts[start : start + _TOKENIZE_AT_ONCE]]
@@ -56,9 +55,10 @@ class Encoder:
     @cached_property
     def open_tag(self) -> str:
         """The thinking tag with which the chat template ends every prompt, if any."""
-        if not any(opener in self.checkpoint.chat_template for opener in OPENERS):
+        if not any(opener in self.checkpoint.chat_template for opener in THINKING_OPENERS):
             return ""
-        return left_open(self._question().rpartition(_QUESTION)[2])
+        ending = self._question().rpartition(_QUESTION)[2]
+        return ending[len(without_open_thinking(ending)) :]
 
     @property
     def has_thinking_switch(self) -> bool:
@@ -78,14 +78,16 @@ class Encoder:
 
     def _text(self, prompt: Prompt) -> str:
         if prompt.prefix.chat:
-            text = self._chat([message | {"content": self._seamed(message["content"])} for message in prompt.messages])
+            text = self._chat(
+                [message | {"content": self._with_seams(message["content"])} for message in prompt.messages]
+            )
         else:
             start = self._own_start(prompt)
-            text = prompt.text[:start] + self._seamed(prompt.text[start:])
+            text = prompt.text[:start] + self._with_seams(prompt.text[start:])
         return text.encode(errors="replace").decode()
 
     def _chat(self, messages: list[dict[str, str]], **switches: bool) -> str:
-        tokenizer = self.tokenizer()
+        tokenizer = self.checkpoint.tokenizer
         settings: dict[str, Any] = self.model.chat_template_kwargs | switches
         # A multimodal checkpoint may keep its template for its processor, where the tokenizer does not look.
         if self.writes_date or not tokenizer.chat_template:
@@ -115,14 +117,15 @@ class Encoder:
         found = self._controls.search(text, start) if _may_hold_control(text) else None
         return found[0] if found else None
 
-    def _seamed(self, text: str) -> str:
-        """With a seam inside each control token's spelling, so that no tokenizer can find it whole."""
+    def _with_seams(self, text: str) -> str:
+        """Put a seam inside each control token's spelling, so that the tokenizer reads it as ordinary text."""
         if not _may_hold_control(text):
             return text
         return self._controls.sub(lambda found: found[0][0] + _SEAM + found[0][1:], text)
 
     def _in_parts(self, text: str, framed: bool) -> list[int]:
-        tokenizer = self.tokenizer()
+        """Tokenise a text seam by seam. A `framed` one gets the tokenizer's own BOS and EOS around it."""
+        tokenizer = self.checkpoint.tokenizer
 
         def bare(part: str) -> list[int]:
             return list(tokenizer.encode(part, add_special_tokens=False, verbose=False))
@@ -140,7 +143,7 @@ class Encoder:
 
 
 def _pinned_clock() -> str:
-    """Jinja that hides transformers' `strftime_now`. A template can be handed data, but no function."""
+    """Jinja that redefines `strftime_now` to give the pinned date. A template can be handed data, but no function."""
     fields = {f"%{letter}": TEMPLATE_DATE.strftime(f"%{letter}") for letter in "aAbBdDeFHIjmMpSTyYzZ"}
     fields |= {"%-d": str(TEMPLATE_DATE.day), "%-m": str(TEMPLATE_DATE.month)}
     filled = "format" + "".join(f" | replace('{code}', '{value}')" for code, value in fields.items())

@@ -1,10 +1,13 @@
-"""Choose the device and number type, and find how much memory is free."""
+"""Choose the device, number type and batch limits, and find how much memory is free."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
 from selfinstruct.core.errors import InputError
+
+_INT8_CACHE_BYTES = 700 * 2**20  # a soft limit, since whoever uses 8 bits is likely to be short of memory
 
 
 def choose_device(asked: str | None) -> str:
@@ -49,3 +52,32 @@ def _container_limit() -> float:
         return int(Path("/sys/fs/cgroup/memory.max").read_text())
     except (OSError, ValueError):
         return float("inf")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The sizes of a batch and of its KV cache, which has a slot for each token."""
+
+    rows: int
+    step_tokens: int
+    free_tokens: int  # a step this small is bound by memory, so draft tokens up to this size cost nothing
+    slots: int = 0
+    soft_slots: int | None = None  # with this many in use, further rows wait
+    label_room: int = 0  # the most tokens that scoring labels adds to a response
+
+    def with_rows(self, rows: int) -> "Limits":
+        return replace(
+            self, rows=rows, step_tokens=max(rows, self.step_tokens), free_tokens=min(rows, self.free_tokens)
+        )
+
+    def halved(self) -> "Limits":
+        return replace(self, step_tokens=self.step_tokens // 2).with_rows(self.rows // 2)
+
+
+def usual_limits(device: str, in_8_bits: bool, bytes_per_token: int) -> Limits:
+    """What suits the hardware. Without `bytes_per_token` the batches are padded, and take fewer rows."""
+    if in_8_bits and bytes_per_token:
+        return Limits(rows=64, step_tokens=192, free_tokens=8, soft_slots=_INT8_CACHE_BYTES // bytes_per_token)
+    if device == "cpu":
+        return Limits(rows=128 if bytes_per_token else 16, step_tokens=512, free_tokens=16)
+    return Limits(rows=512 if bytes_per_token else 64, step_tokens=4096, free_tokens=64)

@@ -4,9 +4,9 @@ import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from selfinstruct.core.types import Completion, Decision, FinishReason, Prefix, Sampling
+from selfinstruct.models.local.checkpoint import Checkpoint
 from selfinstruct.models.stopping import stop_position
 
 
@@ -24,15 +24,19 @@ class Job:
     decision: Decision | None = None
 
 
-@dataclass(frozen=True)
-class Ending:
-    """Decides, token by token, whether a response is over."""
+class Detokenizer:
+    """Turns output tokens into text, and decides token by token whether a response is over."""
 
-    tokenizer: Any
-    end_tokens: frozenset[int]
-    unwritten: frozenset[int] | None = None  # the special tokens to leave out, where others mark thinking
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.tokenizer = checkpoint.tokenizer
+        self.end_tokens = checkpoint.end_tokens
+        self.hidden: frozenset[int] | None = None  # the special tokens to leave out, where others mark thinking
+        if checkpoint.thinking_markers:
+            others = sorted(checkpoint.special_tokens - checkpoint.thinking_markers)
+            self.hidden = frozenset(self.tokenizer.convert_tokens_to_ids(others))
 
     def completion(self, job: Job, output: list[int], cached: int | None) -> Completion | None:
+        """The finished response, or None while it goes on."""
         ended = output[-1] in self.end_tokens
         full = len(output) >= job.sampling.max_tokens
         if not (ended or full or job.sampling.stop):
@@ -45,9 +49,9 @@ class Ending:
         return Completion(text[:stop], reason, len(job.tokens), len(output), cached)
 
     def text(self, tokens: list[int]) -> str:
-        if self.unwritten is None:
+        if self.hidden is None:
             return str(self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
-        written = [token for token in tokens if token not in self.unwritten]
+        written = [token for token in tokens if token not in self.hidden]
         return str(self.tokenizer.decode(written, clean_up_tokenization_spaces=False))
 
 

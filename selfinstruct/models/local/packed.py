@@ -1,4 +1,4 @@
-"""The fast path: continuous batching in which no token is computed twice.
+"""The packed engine: continuous batching in which no token is computed twice.
 
 Jobs arrive sorted, so a row shares the most with the row admitted just before it. Taking over that row's
 slots as far as their tokens agree builds the whole token tree, with no tree to keep.
@@ -14,29 +14,46 @@ from numpy.typing import NDArray
 
 from selfinstruct.core.types import Completion, Prefix, StandIn
 from selfinstruct.models.backend import Outcome
-from selfinstruct.models.local.attention import Span, Store, run_step
-from selfinstruct.models.local.choosing import choose
-from selfinstruct.models.local.guessing import guesses
-from selfinstruct.models.local.jobs import Ending, Job, common_length
-from selfinstruct.models.local.sizing import Limits
+from selfinstruct.models.local.attention import KVCache, Span, attention_replaced, run_step
+from selfinstruct.models.local.hardware import Limits
+from selfinstruct.models.local.jobs import Detokenizer, Job, common_length
+from selfinstruct.models.local.label_probs import LabelTree, Node
+from selfinstruct.models.local.sampling import sample, speculative_drafts
+
+_LABELS_TOGETHER = 16  # responses whose labels are scored at once, since even a small step reads all the weights
+_LABEL_STEP_TOKENS = 256
 
 
 @dataclass
 class _Row:
+    """A job in progress. Of its `slots`, the first `computed` are filled, and `reused` came from an earlier row."""
+
     job: Job
     slots: NDArray[np.int64]
     reused: int
     computed: int
     skipped: int = 0
     output: list[int] = field(default_factory=list)
-    guess: list[int] = field(default_factory=list)
+    draft: list[int] = field(default_factory=list)
 
     def unread(self) -> list[int]:
-        return self.output[-1:] + self.guess if self.output else self.job.tokens[self.computed :]
+        return self.output[-1:] + self.draft if self.output else self.job.tokens[self.computed :]
+
+
+@dataclass(frozen=True)
+class _Unscored:
+    """A finished response whose labels wait to be scored. Its `slots` hold the start of its tree's stem."""
+
+    tree: LabelTree
+    slots: NDArray[np.int64]
+    skipped: int
+
+    def unread(self, path: Node) -> list[int]:
+        return [*self.tree.stem[len(self.slots) :], *path]
 
 
 class _Slots:
-    """Counts each slot's users. Freed slots are reused first, which keeps memory flat."""
+    """Allocates the KV cache's slots, by reference counts. Freed slots are reused first, which keeps memory flat."""
 
     def __init__(self, capacity: int) -> None:
         self.users = np.zeros(capacity, dtype=np.int32)
@@ -58,26 +75,35 @@ class _Slots:
 class PackedGenerator:
     """Answers jobs step by step, each step being one forward pass over the new tokens of all rows."""
 
-    def __init__(self, model: Any, ending: Ending, limits: Limits, stand_ins: Mapping[Prefix, StandIn]) -> None:
+    def __init__(
+        self, model: Any, detokenizer: Detokenizer, limits: Limits, stand_ins: Mapping[Prefix, StandIn]
+    ) -> None:
         self.model = model
-        self.ending = ending
+        self.detokenizer = detokenizer
         self.limits = limits
         self.stand_ins = stand_ins
-        self.store = Store(limits.slots)
+        # Labels are computed in slots of their own, so they never compete with rows for room.
+        label_slots = _LABEL_STEP_TOKENS + limits.label_room if limits.label_room else 0
+        self.kv_cache = KVCache(limits.slots + label_slots)
         self.slots = _Slots(limits.slots)
         self.rows: list[_Row] = []
+        self.unscored: list[_Unscored] = []
         self.last_tokens: list[int] = []  # the prompt admitted last, whose slots are held for the next
         self.last_slots = np.empty(0, dtype=np.int64)
 
     def generate(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         waiting = iter(jobs)
         job = next(waiting, None)
-        while job or self.rows:
-            while job and self._admit(job):
-                job = next(waiting, None)
-            yield from self._step()
+        with attention_replaced(self.model):
+            while job or self.rows:
+                while job and self._admit(job):
+                    job = next(waiting, None)
+                yield from self._step()
+                if len(self.unscored) >= _LABELS_TOGETHER or not self.rows:
+                    yield from self._score_labels()
 
     def _admit(self, job: Job) -> bool:
+        """Start a row for the job, if the step and the cache have room for it."""
         if len(self.rows) >= self.limits.rows or self._unread_tokens() >= self.limits.step_tokens:
             return False
         # A prompt's last token is always computed, for its logits.
@@ -86,7 +112,7 @@ class PackedGenerator:
         self.last_tokens = self.last_tokens[:reused]
         self.last_slots = self.last_slots[:reused]
         in_use = self.limits.slots - len(self.slots.free)
-        if self.rows and self.limits.crowded and in_use >= self.limits.crowded:
+        if self.rows and self.limits.soft_slots and in_use >= self.limits.soft_slots:
             return False
         size = len(job.tokens) + job.sampling.max_tokens
         promised = sum(len(row.slots) - max(row.computed, len(row.job.tokens)) for row in self.rows)
@@ -107,18 +133,19 @@ class PackedGenerator:
         return True
 
     def _place(self, stand_in: StandIn, row: _Row) -> None:
+        """Fill the row's shared slots with a compressed prefix's keys and values."""
         row.skipped = stand_in.skipped
         if row.computed < row.job.shared:
             slots = torch.from_numpy(row.slots[: row.job.shared]).to(self.model.device)
             for layer, (keys, values) in stand_in.states.items():
-                self.store.write(layer, slots, keys, values)
+                self.kv_cache.write(layer, slots, keys, values)
             row.computed = row.reused = row.job.shared
 
     def _unread_tokens(self) -> int:
         return sum(max(1, len(row.job.tokens) - row.computed) for row in self.rows)
 
     def _step(self) -> Iterator[Outcome]:
-        self._guess()
+        self._speculate()
         spans: list[Span] = []
         tokens: list[int] = []
         scored: list[int] = []
@@ -136,38 +163,83 @@ class PackedGenerator:
             tokens += new
             row.computed = end
             if end >= len(row.job.tokens):
-                scored += range(len(tokens) - len(row.guess) - 1, len(tokens))
-                places += ((row.job, len(row.output) + ahead) for ahead in range(len(row.guess) + 1))
-        logits = run_step(self.model, self.store, spans, tokens, scored)
-        chosen = iter(choose(logits, places))
+                scored += range(len(tokens) - len(row.draft) - 1, len(tokens))
+                places += ((row.job, len(row.output) + ahead) for ahead in range(len(row.draft) + 1))
+        logits = run_step(self.model, self.kv_cache, spans, tokens, scored)
+        chosen = iter(sample(logits, places))
 
         rows = self.rows
         self.rows = []
         for row in rows:
             done = None
             if row.computed >= len(row.job.tokens):
-                done = self._advance(row, [next(chosen) for _ in range(len(row.guess) + 1)])
-            if done:
-                self.slots.release(row.slots[: row.computed])
-                yield row.job.index, done
-            else:
+                done = self._advance(row, [next(chosen) for _ in range(len(row.draft) + 1)])
+            if not done:
                 self.rows.append(row)
+                continue
+            if row.job.decision:
+                self._keep_for_labels(row, done)
+            else:
+                yield row.job.index, done
+            self.slots.release(row.slots[: row.computed])
 
-    def _guess(self) -> None:
+    def _speculate(self) -> None:
         decoding = [row for row in self.rows if row.output]
         spare = self.limits.free_tokens - self._unread_tokens()
-        for row, guess in zip(decoding, guesses([(r.job, r.output) for r in decoding], spare), strict=True):
-            row.guess = guess
+        drafts = speculative_drafts([(row.job, row.output) for row in decoding], spare)
+        for row, draft in zip(decoding, drafts, strict=True):
+            row.draft = draft
 
     def _advance(self, row: _Row, chosen: list[int]) -> Completion | None:
-        """Keep the model's own tokens for as long as the guesses before them were right."""
+        """Keep the model's own tokens for as long as the drafts before them were right."""
         done = None
-        for token, guessed in zip(chosen, [*row.guess, None], strict=True):
+        for token, drafted in zip(chosen, [*row.draft, None], strict=True):
             row.output.append(token)
-            done = self.ending.completion(row.job, row.output, row.reused)
-            if done or token != guessed:
+            done = self.detokenizer.completion(row.job, row.output, row.reused)
+            if done or token != drafted:
                 break
         kept = len(row.job.tokens) + len(row.output) - 1
         self.slots.release(row.slots[kept : row.computed])
         row.computed = kept
         return done
+
+    def _keep_for_labels(self, row: _Row, done: Completion) -> None:
+        """Hold a finished row's keys and values, so that scoring its labels reads no prompt or response again."""
+        tree = LabelTree(row.job, row.output, done, self.detokenizer)
+        stored = (row.job.tokens + row.output)[: row.computed]
+        # The stem's last token is computed again, for its logits.
+        slots = row.slots[: common_length(tree.stem[:-1], stored)]
+        self.slots.hold(slots)
+        self.unscored.append(_Unscored(tree, slots, row.skipped))
+
+    def _score_labels(self) -> Iterator[Outcome]:
+        paths = ((response, path) for response in self.unscored for path in response.tree.paths())
+        while self._label_step(paths):
+            pass
+        for response in self.unscored:
+            self.slots.release(response.slots)
+            yield response.tree.job.index, response.tree.completion()
+        self.unscored = []
+
+    def _label_step(self, paths: Iterator[tuple[_Unscored, Node]]) -> bool:
+        """Score as many of the paths as fill one forward pass. False if none was left."""
+        taken = []
+        spans = []
+        tokens: list[int] = []
+        scored: list[int] = []
+        for response, path in paths:
+            new = response.unread(path)
+            own_slots = self.limits.slots + len(tokens) + np.arange(len(new))
+            slots = np.concatenate([response.slots, own_slots])
+            taken.append((response.tree, path))
+            spans.append(Span(slots, len(new), response.tree.job.shared, response.skipped))
+            tokens += new
+            scored += range(len(tokens) - len(path) - 1, len(tokens))
+            if len(tokens) >= _LABEL_STEP_TOKENS:
+                break
+        if taken:
+            logits = run_step(self.model, self.kv_cache, spans, tokens, scored)
+            parts = logits.split([len(path) + 1 for _, path in taken])  # type: ignore[no-untyped-call]
+            for (tree, path), rows in zip(taken, parts, strict=True):
+                tree.record_path(path, rows)
+        return bool(taken)

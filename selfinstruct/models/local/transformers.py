@@ -1,50 +1,52 @@
-"""The transformers backend: load the model, choose its path, and size the batch."""
+"""The transformers backend: load the model, choose between the packed and padded engines, and size the batch.
+
+Modules that import torch are imported where they are used, so that planning and cached runs stay quick.
+"""
 
 import gc
+import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from selfinstruct.core.errors import InputError, RunError, log
-from selfinstruct.core.types import Artefact, Prefix, Request, StandIn
+from selfinstruct.core.types import Artefact, Prefix, Prompt, Request, StandIn
+from selfinstruct.experiment.model import Model
 from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.base import LocalBackend, most_tokens
-from selfinstruct.models.local.hardware import free_memory, is_out_of_memory
-from selfinstruct.models.local.int8.settings import conflict
-from selfinstruct.models.local.jobs import Job
-from selfinstruct.models.local.labels.tree import room_for
-from selfinstruct.models.local.sizing import Limits, cache_slots, usual_limits
+from selfinstruct.models.local.hardware import free_memory, is_out_of_memory, usual_limits
+from selfinstruct.models.local.label_probs import label_room
 
-
-@dataclass
-class _Loaded:
-    model: Any
-    bytes_per_token: int | None  # None where the fast path is not exact
+_TURN_TOKENS = 64  # more than a chat template writes around an item
 
 
 class Transformers(LocalBackend):
-    _loaded: _Loaded | None = None
+    _network: Any = None
+    bytes_per_token = 0  # in the KV cache, once loaded; 0 where the packed engine cannot serve the model
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
-        loaded = self.load()
-        packed = bool(loaded.bytes_per_token) and self._within_reach(loaded.model, requests)
+        from selfinstruct.models.local.packed import PackedGenerator
+        from selfinstruct.models.local.padded import generate_in_batches
+
+        network = self.load()
+        packed = self._can_pack(requests)
         stand_ins = self._stand_ins(requests, packed)
-        limits = usual_limits(self.device, self.in_8_bits, loaded.bytes_per_token if packed else None)
+        limits = usual_limits(self.device, self.in_8_bits, self.bytes_per_token if packed else 0)
         if self.model.batch_size:
-            limits = replace(limits.with_rows(self.model.batch_size), crowded=None)
-        room = max(map(room_for, {request.decision for request in requests}), default=0)
+            limits = replace(limits.with_rows(self.model.batch_size), soft_slots=None)
+        room = max(map(label_room, {request.decision for request in requests}), default=0)
         shrink = 1
         pending = set(range(len(requests)))
         while pending:
             jobs = (job for job in self.jobs(requests) if job.index in pending)
             try:
                 if packed:
-                    slots = self._slots(loaded, requests, limits.rows, shrink)
-                    outcomes = self._packed(loaded, jobs, replace(limits, slots=slots), stand_ins, room)
+                    limits = replace(limits, slots=self._cache_slots(requests, limits.rows, shrink), label_room=room)
+                    outcomes = PackedGenerator(network, self.detokenizer, limits, stand_ins).generate(jobs)
                 else:
-                    outcomes = self._ordinary(loaded, jobs, limits.rows)
+                    outcomes = generate_in_batches(network, self.detokenizer, jobs, limits.rows)
                 for index, outcome in outcomes:
                     pending.remove(index)
                     yield index, outcome
@@ -69,7 +71,7 @@ class Transformers(LocalBackend):
         """Whether `quantization` is set. Settings that it cannot go with are refused."""
         if self.model.quantization is None:
             return False
-        problem = conflict(self.model, self.device)
+        problem = _int8_conflict(self.model, self.device)
         if problem:
             raise InputError(f"{self.model.title}: {problem}")
         return True
@@ -78,62 +80,56 @@ class Transformers(LocalBackend):
     def dtype(self) -> str:
         return "float32" if self.in_8_bits else super().dtype
 
-    def load(self) -> _Loaded:
-        if not self._loaded:
+    def load(self) -> Any:
+        """The torch model."""
+        if self._network is None:
             log.info("Loading %s (%s, %s).", self.model.model, self.device, self.model.quantization or self.dtype)
             try:
-                self._loaded = self._load_in_8_bits() if self.in_8_bits else self._load_in_full()
+                self._network = self._load_with_check()
             except (RuntimeError, MemoryError) as error:
                 advice = self._memory_advice() if is_out_of_memory(error) else ""
                 raise RunError(f"{self.model.title}: cannot be loaded on {self.device}: {error}{advice}") from error
-        return self._loaded
+        return self._network
 
-    def _load_in_full(self) -> _Loaded:
-        from selfinstruct.models.local.exactness import NotExact, probe
-        from selfinstruct.models.local.prepack import prepack
+    def _load_with_check(self) -> Any:
+        from selfinstruct.models.local.prepare import NotExact, check_exact, prepack
 
+        try:
+            network = self._load_in_8_bits() if self.in_8_bits else self._load_in_full()
+            if self.model.share_prefixes:
+                self.bytes_per_token = check_exact(network, quantized=self.in_8_bits)
+                prepack(network)
+        except NotExact as reason:
+            self._fall_back(str(reason))
+        return network
+
+    def _load_in_full(self) -> Any:
         self._warn_of_memory()
-        loaded = _Loaded(self.pretrained(self._model_class(), dtype=self.dtype, device_map=self.device).eval(), None)
-        if self.model.share_prefixes:
-            try:
-                loaded.bytes_per_token = probe(loaded.model)
-                prepack(loaded.model)
-            except NotExact as reason:
-                self._fall_back(str(reason))
-        return loaded
+        return self.checkpoint.pretrained(self._model_class(), dtype=self.dtype, device_map=self.device).eval()
 
     def _model_class(self) -> Any:
         import transformers
 
-        if self.is_encoder_decoder:
+        if self.checkpoint.is_encoder_decoder:
             return transformers.AutoModelForSeq2SeqLM
         if self.checkpoint.is_multimodal:
-            kind = type(self.pretrained(transformers.AutoConfig))
+            kind = type(self.checkpoint.pretrained(transformers.AutoConfig))
             causal = kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
             if kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not causal:  # as Mistral 3 is
                 return transformers.AutoModelForImageTextToText
         return transformers.AutoModelForCausalLM
 
-    def _load_in_8_bits(self) -> _Loaded:
+    def _load_in_8_bits(self) -> Any:
         from transformers import AutoConfig
 
-        from selfinstruct.models.local.exactness import NotExact, probe
-        from selfinstruct.models.local.int8.kernels import choose_kernel, portable
-        from selfinstruct.models.local.int8.loading import load_in_8_bits
+        from selfinstruct.models.local.int8.model import load_in_8_bits
+        from selfinstruct.models.local.int8.quantize import choose_kernel, portable
 
         kernel = choose_kernel()
         if kernel is portable:
             self._note("no 8-bit kernel is exact on this processor, so a slower one computes the same numbers")
-        try:
-            model = load_in_8_bits(
-                self.pretrained(AutoConfig), self.checkpoint.weight_files(), kernel, self.permissions.remote_code
-            )
-            return _Loaded(model, probe(model, rounded=True))
-        except NotExact as reason:
-            raise self._refusal_of_8_bits(str(reason)) from reason
-
-    def _refusal_of_8_bits(self, reason: str) -> InputError:
-        return InputError(f"{self.model.title} cannot run in int8, because {reason}. Remove `quantization`.")
+        config = self.checkpoint.pretrained(AutoConfig)
+        return load_in_8_bits(config, self.checkpoint.weight_files(), kernel, self.permissions.remote_code)
 
     def _warn_of_memory(self) -> None:
         """Say beforehand that float32 will not fit, since the system may end the process with no error at all."""
@@ -150,8 +146,8 @@ class Transformers(LocalBackend):
         return " Set `quantization: int8`, which needs about a third of float32's memory."
 
     def close(self) -> None:
-        if self._loaded:
-            self._loaded = None
+        if self._network is not None:
+            self._network = None
             gc.collect()
             free_memory(self.device)  # hands a GPU's cached blocks back
 
@@ -163,10 +159,11 @@ class Transformers(LocalBackend):
             raise InputError(f"{self.model.title} cannot serve {method} in int8. Remove `quantization`.")
 
     def exact_model(self, exact: bool = True) -> Any:
-        """The model, for work that replaces its attention."""
-        if not (exact and self.load().bytes_per_token):
+        """The torch model, for work that replaces its attention."""
+        network = self.load()
+        if not (exact and self.bytes_per_token):
             raise InputError(f"{self.model.title} cannot serve gist or soft: {'; '.join(self.notes)}.")
-        return self.load().model
+        return network
 
     def _stand_ins(self, requests: Sequence[Request], packed: bool) -> dict[Prefix, StandIn]:
         """The keys and values that take the place of each learned prefix."""
@@ -182,40 +179,55 @@ class Transformers(LocalBackend):
         return stand_ins
 
     def _fall_back(self, reason: str) -> None:
-        """Give up the shared-prefix path."""
+        """Give up the packed engine. A model in 8 bits has no other, and is refused."""
         if self.in_8_bits:
-            raise self._refusal_of_8_bits(reason)
+            raise InputError(f"{self.model.title} cannot run in int8, because {reason}. Remove `quantization`.")
         self._note(f"prefixes are not shared, because {reason}", " Ordinary batching gives its answers, more slowly.")
 
-    def _within_reach(self, model: Any, requests: Sequence[Request]) -> bool:
-        from selfinstruct.models.local.exactness import reach
+    def _can_pack(self, requests: Sequence[Request]) -> bool:
+        from selfinstruct.models.local.prepare import exact_length
 
-        limit = reach(model.config)
-        if not limit:
-            return True
-        doubtful = [r for r in requests if most_tokens(r.prompt) > self._room(r, limit)]
-        if all(len(next(self.encode([r.prompt]))) <= self._room(r, limit) for r in doubtful):
-            return True
-        self._fall_back(f"its attention changes past {limit:,} tokens, as with a sliding window")
-        return False
+        if not self.bytes_per_token:
+            return False
+        limit = exact_length(self.load().config)
+        if next(self._longer_than(limit, requests), None):
+            self._fall_back(f"its attention changes past {limit:,} tokens, as with a sliding window")
+            return False
+        return True
 
-    def _slots(self, loaded: _Loaded, requests: Sequence[Request], rows: int, shrink: int) -> int:
-        affordable = int(0.6 * free_memory(self.device)) // (loaded.bytes_per_token or 1)
-        return cache_slots(requests, rows, self.context_length() or 8192, affordable, shrink)
+    def _cache_slots(self, requests: Sequence[Request], rows: int, shrink: int) -> int:
+        """How many tokens the KV cache holds: what the memory can afford, and no more than the requests can fill."""
+        affordable = int(0.6 * free_memory(self.device)) // self.bytes_per_token
+        context = self.context_length() or 8192
+        usual = min(affordable // shrink, context + 512 * rows)
+        slots = max(usual, min(affordable, context), 1)
+        # One row more, for the prompt that is kept for the next to share.
+        shared = heapq.nlargest(rows + 1, map(_most_shared, {request.prompt.prefix for request in requests}))
+        own = heapq.nlargest(rows + 1, map(_most_own, requests))
+        return min(slots, sum(shared) + sum(own))
 
-    def _packed(
-        self, loaded: _Loaded, jobs: Iterator[Job], limits: Limits, stand_ins: dict[Prefix, StandIn], room: int
-    ) -> Iterator[Outcome]:
-        from selfinstruct.models.local.exactness import attention_replaced
-        from selfinstruct.models.local.labels.packed import DecidingGenerator
-        from selfinstruct.models.local.packed import PackedGenerator
 
-        settings = loaded.model, self.ending, limits, stand_ins
-        generator = DecidingGenerator(*settings, room) if room else PackedGenerator(*settings)
-        with attention_replaced(loaded.model):
-            yield from generator.generate(jobs)
+def _most_shared(prefix: Prefix) -> int:
+    return most_tokens(Prompt(prefix, "")) + (prefix.compression.tokens if prefix.compression else 0)
 
-    def _ordinary(self, loaded: _Loaded, jobs: Iterator[Job], rows: int) -> Iterator[Outcome]:
-        from selfinstruct.models.local.ordinary import generate_in_batches
 
-        return generate_in_batches(loaded.model, self.ending, jobs, rows)
+def _most_own(request: Request) -> int:
+    return len(request.prompt.suffix.encode(errors="replace")) + _TURN_TOKENS + request.sampling.max_tokens
+
+
+def _int8_conflict(model: Model, device: str) -> str | None:
+    """What is wrong with the settings around `quantization`, if anything."""
+    if model.quantization != "int8":
+        return f"transformers has `quantization: int8` only, and not {model.quantization!r}. vLLM has others."
+    if device.startswith("cuda"):
+        return (
+            "`quantization: int8` is for a CPU. On a GPU, use the vllm backend with its own `quantization`, "
+            "such as fp8, or set `device: cpu`."
+        )
+    if device != "cpu":
+        return "`quantization: int8` is for a CPU. Set `device: cpu`."
+    if model.dtype not in ("auto", "float32"):
+        return "`quantization: int8` chooses its own number types. Remove `dtype`."
+    if not model.share_prefixes:
+        return "`quantization: int8` needs shared prefixes. Remove `share_prefixes`."
+    return None

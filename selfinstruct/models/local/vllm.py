@@ -1,7 +1,6 @@
 """The vLLM backend. The engine lives in a child process, since only its exit is sure to free the GPU."""
 
 import contextlib
-import importlib.util
 import itertools
 import os
 import signal
@@ -13,7 +12,7 @@ from functools import cached_property
 from multiprocessing import Pipe
 from typing import Any
 
-from selfinstruct.core.errors import InputError, RunError, log
+from selfinstruct.core.errors import InputError, RunError, log, require_extra
 from selfinstruct.core.types import Request
 from selfinstruct.experiment.local_settings import VLLM_OPTIONS
 from selfinstruct.models.backend import Outcome
@@ -39,12 +38,8 @@ class Vllm(LocalBackend):
         return "float32" if refused and self.model.dtype == "auto" else chosen
 
     def check_access(self) -> None:
-        if importlib.util.find_spec("vllm") is None:
-            raise InputError(
-                f"{self.model.title}: vLLM is not installed. Install the extra `[vllm]` of this package, "
-                f"or use transformers:{self.model.model}."
-            )
-        if self.is_encoder_decoder:
+        require_extra("vllm", self.model.title)
+        if self.checkpoint.is_encoder_decoder:
             raise InputError(f"{self.model.title}: it is an encoder-decoder. Use transformers:{self.model.model}.")
 
     def check_compression(self, method: str) -> None:
@@ -60,7 +55,7 @@ class Vllm(LocalBackend):
             log.info("Starting vLLM with %s (%s).", self.model.model, self.dtype)
             _ = self.tokenizer  # a tokenizer that cannot be loaded is reported from here, with its cause
             self._engine = _Engine(self.model.title)
-            self._engine.send((self._options(), self.pinned_model(), self.permissions, self.cache_dir))
+            self._engine.send((self._options(), self.pinned_model()))
             self._engine.receive()
         return self._engine
 

@@ -45,7 +45,8 @@ def test_a_long_prompt_builds_no_whole_matrix_of_scores(large):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     ((_, done),) = engine.generate(cell(shots=140, items=1))
-    assert engine.notes == [] and done.prompt_tokens > 3500
+    assert engine.notes == []
+    assert done.prompt_tokens > 3500
     assert torch.cuda.max_memory_allocated() - before < 4 * 32 * done.prompt_tokens**2
 
 

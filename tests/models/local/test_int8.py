@@ -12,11 +12,11 @@ import torch
 from selfinstruct import InputError
 from selfinstruct.models.keys import request_keys
 from selfinstruct.models.local import packed
-from selfinstruct.models.local.attention import Span, Store
-from selfinstruct.models.local.int8 import kernels
-from selfinstruct.models.local.int8.attention import SteadyStep
-from selfinstruct.models.local.int8.layers import InputQuantizer, Int8Linear
-from selfinstruct.models.local.int8.rounding import rounded_weights
+from selfinstruct.models.local.attention import KVCache, Span
+from selfinstruct.models.local.int8 import quantize
+from selfinstruct.models.local.int8.attention import BatchInvariantAttention
+from selfinstruct.models.local.int8.model import InputQuantizer, Int8Linear
+from selfinstruct.models.local.int8.quantize import quantize_weights
 from tests.support import SMALL_MODEL, backend
 from tests.tiny_models import GROUPED, PROMPTS, random_model, requests, texts
 
@@ -35,12 +35,12 @@ def in_8_bits(model, **settings):
 def logits_by_place(engine, asked, monkeypatch):
     seen = {}
 
-    def recorded(logits, places, choose=packed.choose):
+    def recorded(logits, places, sample=packed.sample):
         seen.update({(asked[job.index], position): row for row, (job, position) in zip(logits, places, strict=True)})
-        return choose(logits, places)
+        return sample(logits, places)
 
     with monkeypatch.context() as patch:
-        patch.setattr(packed, "choose", recorded)
+        patch.setattr(packed, "sample", recorded)
         lengths = {asked[index]: done.completion_tokens for index, done in engine.generate(asked)}
     return {(request, position): row for (request, position), row in seen.items() if position < lengths[request]}
 
@@ -49,10 +49,10 @@ def test_a_real_model_stays_close_to_float32():
     exact, rounded = backend(SMALL_MODEL, dtype="float32", device="cpu"), in_8_bits(SMALL_MODEL)
     tokens = torch.tensor(list(exact.encode(PROMPTS[3:4])))
     with torch.inference_mode():
-        expected, actual = (each.load().model(input_ids=tokens).logits[0].log_softmax(-1) for each in (exact, rounded))
+        expected, actual = (each.load()(input_ids=tokens).logits[0].log_softmax(-1) for each in (exact, rounded))
     assert 0 < (expected.exp() * (expected - actual)).sum(-1).mean() < 0.02
-    assert rounded.load().bytes_per_token * 2 == exact.load().bytes_per_token
-    assert sum(parameter.numel() for parameter in rounded.load().model.parameters()) < 100_000  # only the norms
+    assert rounded.bytes_per_token * 2 == exact.bytes_per_token
+    assert sum(parameter.numel() for parameter in rounded.load().parameters()) < 100_000  # only the norms
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "gemma"])  # biases and SiLU; scaled embeddings and GELU
@@ -71,7 +71,9 @@ def test_its_attention_is_torchs_on_rows_that_share_scattered_slots(heads, key_h
     torch.manual_seed(0)
     query, key, value = (torch.randn(1, count, 9, 32).half().float() for count in (heads, key_heads, key_heads))
     first, second = np.array([7, 2, 9, 0, 4, 5]), np.array([7, 2, 9, 1, 8, 3])
-    outputs = SteadyStep([Span(first, 6, 0), Span(second, 3, 3)], Store(10), "cpu").attend(0, query, key, value, 0.3)
+    outputs = BatchInvariantAttention([Span(first, 6, 0), Span(second, 3, 3)], KVCache(10), "cpu").attend(
+        0, query, key, value, 0.3
+    )
     for tokens in ([0, 1, 2, 3, 4, 5], [0, 1, 2, 6, 7, 8]):
         own = (tensor[:, :, tokens] for tensor in (query, key, value))
         expected = torch.nn.functional.scaled_dot_product_attention(*own, is_causal=True, scale=0.3, enable_gqa=True)
@@ -84,15 +86,15 @@ def test_an_outlying_channel_does_not_drown_the_others():
     weights[:, 7] = 0
     inputs[:, 7] = 40
     inputs[0] = 0
-    layer = Int8Linear(weights, None, kernels.choose_kernel(), InputQuantizer())
+    layer = Int8Linear(weights, None, quantize.choose_kernel(), InputQuantizer())
     expected = inputs @ weights.T
     assert (layer(inputs) - expected).norm() < 0.025 * expected.norm()
-    layer.spare(torch.tensor([7]), weights)
+    layer.keep_outliers(torch.tensor([7]), weights)
     assert (layer(inputs * torch.where(torch.arange(2048) == 7, 100, 1)) - expected).norm() < 0.02 * expected.norm()
 
 
 def test_neighbouring_weights_never_overflow_16_bits():
-    integers, _ = rounded_weights(torch.randn(300, 1024, generator=torch.Generator().manual_seed(0)))
+    integers, _ = quantize_weights(torch.randn(300, 1024, generator=torch.Generator().manual_seed(0)))
     pairs = integers.int().view(300, -1, 2)
     assert pairs.clamp(min=0).sum(-1).max() * 255 < 2**15
     assert pairs.clamp(max=0).sum(-1).min() * 255 >= -(2**15)
@@ -103,13 +105,13 @@ def test_neighbouring_weights_never_overflow_16_bits():
 def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
     script = (
         "import torch\n"
-        "from selfinstruct.models.local.int8.kernels import is_exact, onednn\n"
+        "from selfinstruct.models.local.int8.quantize import is_exact, onednn\n"
         "full = torch.full((96, 256), 127.0)\n"
         "product = onednn(full.to(torch.int8), torch.ones(96))((full + 128).to(torch.uint8))\n"
         "print(is_exact(onednn), torch.equal(product, full @ full.T))\n"
     )
     capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    root = Path(kernels.__file__).parents[4]
+    root = Path(quantize.__file__).parents[4]
     ended = subprocess.run([sys.executable, "-c", script], env=capped, cwd=root, capture_output=True, text=True)
     assert ended.stdout.split() == ["True", "False"], ended.stderr
 
@@ -117,12 +119,12 @@ def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
 def test_a_limit_on_threads_is_kept():
     script = (
         "import numba, torch\n"
-        "from selfinstruct.models.local.int8.rounding import rounded_weights\n"
-        "rounded_weights(torch.ones(4, 64))\n"
+        "from selfinstruct.models.local.int8.quantize import quantize_weights\n"
+        "quantize_weights(torch.ones(4, 64))\n"
         "print(torch.get_num_threads(), numba.get_num_threads())\n"
     )
     limited = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}
-    root = Path(kernels.__file__).parents[4]
+    root = Path(quantize.__file__).parents[4]
     ended = subprocess.run([sys.executable, "-c", script], env=limited, cwd=root, capture_output=True, text=True)
     assert ended.stdout.split() == ["1", "1"], ended.stderr
 
@@ -132,12 +134,12 @@ def test_where_no_kernel_is_exact_a_slower_one_gives_the_same_text_and_says_so(t
     expected = texts(in_8_bits(tiny), asked)
 
     def clipping(weights, scales):
-        return lambda inputs: kernels.portable(weights, scales)(inputs.clamp(max=254))
+        return lambda inputs: quantize.portable(weights, scales)(inputs.clamp(max=254))
 
     def missing(weights, scales):
         raise RuntimeError("no such operator")
 
-    monkeypatch.setattr(kernels, "fast_kernels", lambda: [clipping, missing])
+    monkeypatch.setattr(quantize, "fast_kernels", lambda: [clipping, missing])
     engine = in_8_bits(tiny)
     assert texts(engine, asked) == expected
     assert "no 8-bit kernel is exact" in engine.notes[0]
@@ -145,7 +147,8 @@ def test_where_no_kernel_is_exact_a_slower_one_gives_the_same_text_and_says_so(t
 
 def test_it_is_in_the_cache_key_only_where_it_is_set(tiny):
     exact = backend(tiny, dtype="float32")
-    assert in_8_bits(tiny).identity() == exact.identity() | {"quantization": "int8"} != exact.identity()
+    assert "quantization" not in exact.identity()
+    assert in_8_bits(tiny).identity() == exact.identity() | {"quantization": "int8"}
     assert not set(request_keys(exact, requests())) & set(request_keys(in_8_bits(tiny), requests()))
 
 

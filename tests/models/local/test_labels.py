@@ -8,7 +8,6 @@ import transformers
 
 from selfinstruct.core.types import Compression, Decision, Prefix, Prompt, Request, Sampling
 from selfinstruct.models.local import packed
-from selfinstruct.models.local.labels import packed as packed_labels
 from tests.models.forward_pass import DECISION, LABELS, RECITED, PlainModel, assert_scores, deciding
 from tests.support import SMALL_MODEL, backend, pinned
 from tests.tiny_models import GROUPED, random_model, requests, scripted_model, texts
@@ -41,24 +40,20 @@ def test_a_real_model_is_scored_after_its_own_rationale():
 
 
 def test_scoring_reads_no_prompt_or_response_again(tiny, monkeypatch):
-    computed = {packed: 0, packed_labels: 0}
+    computed = []
 
-    def count(module, run_step):
-        def counted(model, store, spans, tokens, scored):
-            computed[module] += len(tokens)
-            return run_step(model, store, spans, tokens, scored)
+    def counted(model, kv_cache, spans, tokens, scored, run_step=packed.run_step):
+        computed.extend(tokens)
+        return run_step(model, kv_cache, spans, tokens, scored)
 
-        monkeypatch.setattr(module, "run_step", counted)
-
-    for module in computed:
-        count(module, module.run_step)
+    monkeypatch.setattr(packed, "run_step", counted)
     engine = backend(tiny)
     texts(engine, requests())
-    for_text = computed[packed]
+    for_text = len(computed)
+    computed.clear()
     two_labels = Decision(("yes", "no"), "So ", DECISION.inputs)
     texts(engine, [replace(request, decision=two_labels) for request in requests()])
-    assert computed[packed] == 2 * for_text
-    assert computed[packed_labels] == 3 * len(requests())  # the response's last token, a line break and "So"
+    assert len(computed) - for_text == 3 * len(requests())  # the response's last token, a line break and "So"
 
 
 def test_labels_are_scored_as_the_model_spells_them(tmp_path):

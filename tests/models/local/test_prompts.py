@@ -144,7 +144,7 @@ def test_gpt_oss_s_channels_are_kept(tmp_path):
     engine = backend(scripted_model(tmp_path, "no", special))
     written = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>No."
     (job,) = engine.jobs([Request(CHAT, Sampling())])
-    text = engine.ending.completion(job, engine.tokenizer.encode(written + "<|im_end|>"), 0).text
+    text = engine.detokenizer.completion(job, engine.tokenizer.encode(written + "<|im_end|>"), 0).text
     assert text == written
     assert text[slice(*after_thinking(text))] == "No."
 

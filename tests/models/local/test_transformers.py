@@ -1,4 +1,4 @@
-"""The fast path, held equal to plain `generate`."""
+"""The packed engine, held equal to plain `generate`."""
 
 from dataclasses import replace
 
@@ -118,7 +118,7 @@ def test_the_kernel_that_gpus_use_builds_no_whole_matrix_of_scores(monkeypatch):
 
 def test_the_cache_is_no_larger_than_the_requests_can_fill(tiny, monkeypatch):
     sizes = []
-    monkeypatch.setattr(packed, "Store", lambda slots: sizes.append(slots) or attention.Store(slots))
+    monkeypatch.setattr(packed, "KVCache", lambda slots: sizes.append(slots) or attention.KVCache(slots))
     texts(backend(tiny), requests()[:2])
     assert sizes[0] < 500
 
@@ -126,8 +126,8 @@ def test_the_cache_is_no_larger_than_the_requests_can_fill(tiny, monkeypatch):
 def test_a_small_cache_and_short_steps_change_nothing_and_leak_nothing(tiny, monkeypatch):
     made = []
 
-    def cramped(model, ending, limits, heads, build=packed.PackedGenerator):
-        made.append(build(model, ending, replace(limits, slots=150, step_tokens=7), heads))
+    def cramped(model, detokenizer, limits, heads, build=packed.PackedGenerator):
+        made.append(build(model, detokenizer, replace(limits, slots=150, step_tokens=7), heads))
         return made[-1]
 
     monkeypatch.setattr(packed, "PackedGenerator", cramped)
@@ -182,7 +182,8 @@ def test_exactly_one_bos(tiny, tmp_path, prefix):
     tokenizer.save_pretrained(tmp_path)
     transformers.AutoConfig.from_pretrained(tiny).save_pretrained(tmp_path)
     (tokens,) = backend(tmp_path).encode([Prompt(prefix, "Hello")])
-    assert tokens[0] == tokenizer.bos_token_id and tokens.count(tokenizer.bos_token_id) == 1
+    assert tokens[0] == tokenizer.bos_token_id
+    assert tokens.count(tokenizer.bos_token_id) == 1
 
 
 def test_a_prompt_that_does_not_fit_is_refused_before_the_model_loads(experiment, monkeypatch):

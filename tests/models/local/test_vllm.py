@@ -34,7 +34,8 @@ def test_the_study_gives_the_same_text_as_transformers():
         data_dir=shared("data"),
     )
     ours, theirs = (rows.reset_index() for _, rows in run.responses.groupby("target"))
-    assert run.complete and len(ours) == len(theirs) == 42
+    assert run.complete
+    assert len(ours) == len(theirs) == 42
     assert (ours.response == theirs.response).mean() >= 0.95
     assert (ours.finish_reason == theirs.finish_reason).mean() >= 0.95
     assert ours.prompt_tokens.equals(theirs.prompt_tokens)
@@ -56,7 +57,8 @@ def test_a_soft_prompt_gives_the_same_text_as_on_transformers(experiment):
     ours, theirs = (
         list(rows.response) for _, rows in selfinstruct.run(experiment, limit=5).responses.groupby("target")
     )
-    assert ours == theirs and ours[:5] != ours[5:]
+    assert ours == theirs
+    assert ours[:5] != ours[5:]
 
 
 def test_seeded_sampling_and_a_dead_engine():

@@ -1,9 +1,10 @@
 """Attention whose result for a token does not depend on the batch.
 
-Rounding to 8 bits magnifies the least difference: one last bit in an early layer can change a response. A library's
+Quantising to 8 bits magnifies the least difference: one last bit in an early layer can change a response. A library's
 matrix product orders its sums by the shape of the batch. So this is a compiled loop, which takes one token at a time
-and reads its keys and values in their order, straight from the store's float16.
+and reads its keys and values in their order, straight from the KV cache's float16.
 """
+# mypy: allow-untyped-decorators
 
 from collections.abc import Sequence
 from functools import cache
@@ -15,18 +16,18 @@ import torch
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from selfinstruct.models.local.attention import Span, Store
-from selfinstruct.models.local.int8.threads import follow_torchs_threads
+from selfinstruct.models.local.attention import KVCache, Span
+from selfinstruct.models.local.int8.quantize import follow_torchs_threads
 
 # The compiler may reorder a sum, but does so once, for all tokens alike.
-_LIBERTIES = {"reassoc", "contract", "nsz", "nnan"}
+_FASTMATH_FLAGS = {"reassoc", "contract", "nsz", "nnan"}
 
 
-class SteadyStep:
+class BatchInvariantAttention:
     """The attention of one forward pass. Each token reads the slots from its `start` to its `end`."""
 
-    def __init__(self, spans: Sequence[Span], store: Store, device: torch.device) -> None:
-        self.store = store
+    def __init__(self, spans: Sequence[Span], kv_cache: KVCache, device: torch.device) -> None:
+        self.kv_cache = kv_cache
         self.slots = np.concatenate([span.slots for span in spans])
         lengths = np.array([len(span.slots) for span in spans])
         ends = lengths.cumsum()
@@ -47,10 +48,10 @@ class SteadyStep:
 
     def _stored(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         """A layer's keys and values with the new ones. Each head's lie together, and so fit a processor's cache."""
-        if layer not in self.store.layers:
+        if layer not in self.kv_cache.layers:
             heads, _, width = key.shape
-            self.store.layers[layer] = torch.empty((2, heads, self.store.capacity, width), dtype=torch.float16)
-        return self.store.layers[layer].index_copy_(2, self.written, torch.stack((key, value)).half())
+            self.kv_cache.layers[layer] = torch.empty((2, heads, self.kv_cache.capacity, width), dtype=torch.float16)
+        return self.kv_cache.layers[layer].index_copy_(2, self.written, torch.stack((key, value)).half())
 
 
 @cache
@@ -79,10 +80,10 @@ def _compiled(width: int) -> Any:
                     sums[i] += share * _widened(values[key_head, slot, i])
             outputs[token, head] = sums
 
-    return numba.njit(loop, parallel=True, fastmath=_LIBERTIES, cache=True)
+    return numba.njit(loop, parallel=True, fastmath=_FASTMATH_FLAGS, cache=True)
 
 
-@numba.njit(fastmath=_LIBERTIES)
+@numba.njit(fastmath=_FASTMATH_FLAGS)
 def _softmax(scores: Any) -> Any:
     best = scores[0]
     for place in range(len(scores)):

@@ -1,4 +1,4 @@
-"""Build a model in 8 bits from its checkpoint, one tensor at a time, so that it is never whole in more."""
+"""Build a model in 8 bits from its checkpoint, one tensor at a time, so that the full weights are never in memory."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,15 +9,71 @@ import torch
 from accelerate import init_empty_weights  # type: ignore[import-untyped]
 from safetensors import safe_open
 from transformers import AutoModelForCausalLM
-from transformers.activations import ACT2CLS
+from transformers.activations import ACT2CLS, SiLUActivation
 
-from selfinstruct.models.local.exactness import NotExact
-from selfinstruct.models.local.int8.attention import SteadyStep
-from selfinstruct.models.local.int8.kernels import Kernel
-from selfinstruct.models.local.int8.layers import InputQuantizer, Int8Linear, SteadyActivation
+from selfinstruct.models.local.int8.attention import BatchInvariantAttention
+from selfinstruct.models.local.int8.quantize import Kernel, quantize_inputs, quantize_weights
+from selfinstruct.models.local.prepare import NotExact
 
-_MOST_SPARED = 8
+_MOST_OUTLIERS = 8
 _ACTIVATIONS = tuple(entry[0] if isinstance(entry, tuple) else entry for entry in ACT2CLS.values())
+
+
+class InputQuantizer:
+    """Quantises a layer's inputs. It remembers the last, since neighbouring layers read the same."""
+
+    def __init__(self) -> None:
+        self._inputs: torch.Tensor | None = None
+
+    def __call__(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        if inputs is not self._inputs:
+            self._inputs = inputs
+            self._result = quantize_inputs(inputs.reshape(-1, inputs.shape[-1]))
+        return self._result
+
+
+class Int8Linear(torch.nn.Module):
+    def __init__(self, weights: torch.Tensor, bias: Any, kernel: Kernel, quantizer: InputQuantizer) -> None:
+        super().__init__()
+        self.product = kernel(*quantize_weights(weights))
+        self.bias = bias
+        self.quantizer = quantizer
+        self.outliers: tuple[torch.Tensor, torch.Tensor] | None = None
+
+    def keep_outliers(self, channels: torch.Tensor, weights: torch.Tensor) -> None:
+        """Multiply these few input channels unquantised, as their values are large enough to drown the rest."""
+        self.outliers = channels, weights[:, channels].T.double()
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self.outliers is None:
+            return self._quantized(inputs)
+        channels, weights = self.outliers
+        outputs = self._quantized(inputs.index_fill(-1, channels, 0))
+        return outputs.add_((inputs[..., channels].double() @ weights).float())
+
+    def _quantized(self, inputs: torch.Tensor) -> torch.Tensor:
+        unsigned, steps = self.quantizer(inputs)
+        outputs = self.product(unsigned).mul_(steps)
+        if self.bias is not None:
+            outputs += self.bias
+        return outputs.view(*inputs.shape[:-1], -1)
+
+
+class BatchInvariantActivation(torch.nn.Module):
+    """An activation whose result does not depend on the batch.
+
+    torch's own rounds differently at the end of each thread's share, which float64 hides and `exp` does not do.
+    """
+
+    def __init__(self, activation: torch.nn.Module) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        if isinstance(self.activation, torch.nn.SiLU | SiLUActivation):
+            divisors = inputs.neg().exp_().add_(1)
+            return torch.div(inputs, divisors, out=divisors)
+        return self.activation(inputs.double()).float()
 
 
 class _Weights:
@@ -65,13 +121,13 @@ def load_in_8_bits(config: Any, files: Sequence[Path], kernel: Kernel, remote_co
         else:
             _fill(module, name, weights)
             if isinstance(module, _ACTIVATIONS):
-                model.set_submodule(name, SteadyActivation(module))
+                model.set_submodule(name, BatchInvariantActivation(module))
     if not any(isinstance(module, Int8Linear) for module in model.base_model.modules()):
         raise NotExact("its layers are not torch's linear layers")
-    model.step_kind = SteadyStep
+    model.step_attention = BatchInvariantAttention
     model.eval().requires_grad_(False)
     for name, channels in _massive_channels(model).items():
-        model.get_submodule(name).spare(channels, weights.read(f"{name}.weight"))
+        model.get_submodule(name).keep_outliers(channels, weights.read(f"{name}.weight"))
     return model
 
 
@@ -84,7 +140,7 @@ def _massive_channels(model: Any) -> dict[str, torch.Tensor]:
 
     def inspect(name: str, _layer: Int8Linear, arguments: tuple[torch.Tensor]) -> None:
         tokens = arguments[0].reshape(-1, arguments[0].shape[-1])
-        largest = tokens[0].abs().topk(min(_MOST_SPARED, tokens.shape[1]))
+        largest = tokens[0].abs().topk(min(_MOST_OUTLIERS, tokens.shape[1]))
         massive = largest.values > tokens[1:].norm(dim=1).median()
         if massive.any():
             found[name] = largest.indices[massive]

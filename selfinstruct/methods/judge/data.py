@@ -1,26 +1,35 @@
-"""The rationales that a judge learns from."""
+"""What a judge learns from: the pool's rationales, and people's ratings of rationales."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from selfinstruct.core.errors import InputError, RunError, counted, log
 from selfinstruct.core.hashing import stable_hash
+from selfinstruct.core.text import folded, shortened
 from selfinstruct.core.types import Example
+from selfinstruct.corpus.examples import expected_columns, read_examples
+from selfinstruct.corpus.tables.formats import read_table
+from selfinstruct.corpus.tables.table import Row, Table
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.methods.judge.cases import Case, case_of
-from selfinstruct.methods.judge.ratings import read_ratings
 from selfinstruct.models.completer import Completer
 from selfinstruct.prompting.sources.helper import brief_for
 from selfinstruct.prompting.sources.sheet import Sheet
 from selfinstruct.prompting.sources.writing import RationaleWriter
 from selfinstruct.runs.designs.drawn import DrawnDesign
 from selfinstruct.runs.study import Study
+from selfinstruct.tasks.base import Task
 
-_USUAL_EXAMPLES = {"helper": 1000}  # each costs a request
 _MOST_EXAMPLES = 20_000
+_MOST_FROM_HELPER = 1000  # each costs a request
 _FEWEST_IN_A_CLASS = 4
 _FEWEST_VERDICTS = 10
+_VERDICTS = dict.fromkeys(("yes", "y", "true", "1", "1.0"), "yes") | dict.fromkeys(("no", "n", "false", "0", "0.0"), "")
+# The file of Wiegreffe et al. 2022 has a row for each rater, with five rationales and the numbers of those accepted.
+_CHOSEN = "Answer.acceptable"
+_NLI_LABELS = {"true": "entailment", "false": "contradiction", "neither": "neutral"}
 
 
 def pool_cases(design: DrawnDesign, models: Completer, source: str, column: str | None, most: int | None) -> list[Case]:
@@ -31,7 +40,7 @@ def pool_cases(design: DrawnDesign, models: Completer, source: str, column: str 
         shown = set()  # blocks may show any row, and the report warns where the judge has seen one
     pool = [example for example in study.pool.examples if example.key not in shown]
     pool.sort(key=lambda example: stable_hash("judge", example.key))
-    most = most or _USUAL_EXAMPLES.get(source, _MOST_EXAMPLES)
+    most = most or (_MOST_FROM_HELPER if source == "helper" else _MOST_EXAMPLES)
     if source == "helper":
         texts = _from_helper(study, pool[:most], models)
     elif source == "dataset":
@@ -87,7 +96,46 @@ def rated_cases(study: Study, path: Path) -> list[tuple[Case, bool]]:
     return rated
 
 
-def held_out(clusters: Sequence[str], share: float, most: int | None = None) -> set[str]:
-    """Whole clusters, chosen by their text alone."""
-    names = sorted(set(clusters), key=lambda cluster: stable_hash("held out", cluster))
-    return set(names[: max(1, round(share * len(names)))][:most])
+def read_ratings(path: Path, task: Task) -> list[tuple[Example, bool]]:
+    """Each rated example with its verdict. Rows with one item and rationale are several raters': the majority wins."""
+    table = read_table(path, [*expected_columns(task), "accepted", _CHOSEN])
+    table = _one_rationale_a_row(table) if table.find([_CHOSEN]) else table
+    rationale = table.require(task.column_names("rationale"))
+    accepted = table.require(["accepted"], "It holds yes or no for each rationale.")
+    reading = read_examples(replace(table, rows=_checked(table, rationale, accepted)), task, [accepted])
+    if reading.dropped:
+        raise InputError(f"{path}: it has {' and '.join(reading.drops())}. Complete or remove them.")
+    raters: dict[tuple[str, str, str | None], list[Example]] = defaultdict(list)
+    for example in reading.examples:
+        raters[example.key, example.label, example.rationale].append(example)
+    return [
+        (rows[0], 2 * sum(bool((row.columns or {})[accepted]) for row in rows) > len(rows)) for rows in raters.values()
+    ]
+
+
+def _checked(table: Table, rationale: str, accepted: str) -> Iterator[Row]:
+    for line, row in table.rows:
+        cell = table.text(line, row, accepted)
+        verdict = folded(cell)
+        if verdict not in _VERDICTS:
+            raise InputError(f"{table.place(line)}: {accepted!r} must be yes or no, not {shortened(cell)!r}.")
+        if not table.text(line, row, rationale):
+            raise InputError(f"{table.place(line)}: {rationale!r} is blank, so there is nothing to rate.")
+        yield line, row | {accepted: _VERDICTS[verdict]}
+
+
+def _one_rationale_a_row(table: Table) -> Table:
+    names = ("premise", "hypothesis", "gold_label", *(f"explanation_{number}" for number in range(1, 6)))
+    given = [table.require([f"Input.{name}"]) for name in names]
+    chosen = table.require([_CHOSEN])
+    columns = ["premise", "hypothesis", "label", "rationale", "accepted"]
+
+    def rows() -> Iterator[Row]:
+        for line, row in table.rows:
+            premise, hypothesis, label, *rationales = (table.text(line, row, column) for column in given)
+            item = premise, hypothesis, _NLI_LABELS.get(folded(label), label)
+            for number, rationale in enumerate(rationales, start=1):
+                verdict = "yes" if str(number) in table.text(line, row, chosen).split("|") else "no"
+                yield line, dict(zip(columns, (*item, rationale, verdict), strict=True))
+
+    return replace(table, columns=columns, rows=rows())

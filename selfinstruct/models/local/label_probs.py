@@ -1,4 +1,4 @@
-"""The labels at an answer's place, as a tree of tokens. An engine says how likely each branch is."""
+"""The probabilities of labels at a response's answer. The labels' tokens form a tree, which each engine scores."""
 
 import math
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import Any
 
 from selfinstruct.core.types import Completion, Decision
 from selfinstruct.models.answer_place import answer_place
-from selfinstruct.models.local.jobs import Ending, Job, common_length
+from selfinstruct.models.local.jobs import Detokenizer, Job, common_length
 
 Node = tuple[int, ...]  # the tokens that follow the stem
 
@@ -17,7 +17,7 @@ _SEAM_TOKENS = 16  # for the end of a response, where it is cut inside a token
 _LEAST_LIKELY = 1e-30  # keeps a logarithm finite, so that it can be stored as JSON
 
 
-def room_for(decision: Decision | None) -> int:
+def label_room(decision: Decision | None) -> int:
     """The most tokens that scoring adds after a response. A token holds at least a byte."""
     if decision is None:
         return 0
@@ -26,17 +26,17 @@ def room_for(decision: Decision | None) -> int:
 
 
 class LabelTree:
-    """Its `stem` is the prompt and the response up to the answer. `branches` has the tokens wanted at each node."""
+    """`stem` is the prompt and the response up to the answer. `branches` has the tokens wanted at each node."""
 
-    def __init__(self, job: Job, output: list[int], completion: Completion, ending: Ending) -> None:
+    def __init__(self, job: Job, output: list[int], completion: Completion, detokenizer: Detokenizer) -> None:
         assert job.decision
         self.job = job
         self._completion = completion
         place = answer_place(completion.text, job.decision)
-        kept, gap = _own_tokens(place.before, job, output, ending)
-        tails = {label: continuation(ending.tokenizer, gap + spelt) for label, spelt in place.spellings.items()}
+        kept, gap = _own_tokens(place.before, job, output, detokenizer)
+        tails = {label: continuation(detokenizer.tokenizer, gap + spelt) for label, spelt in place.spellings.items()}
         # What all labels begin with is given. So is an added "The answer is", however unlikely it was.
-        given = continuation(ending.tokenizer, gap.rstrip(" "))
+        given = continuation(detokenizer.tokenizer, gap.rstrip(" "))
         given = given[: min(common_length(given, tail[:-1]) for tail in tails.values())]
         self.stem = job.tokens + kept + given
         self.labels = {label: tuple(tail[len(given) :]) for label, tail in tails.items()}
@@ -47,7 +47,7 @@ class LabelTree:
         self._scores: dict[Node, dict[int, float]] = defaultdict(dict)
 
     def paths(self) -> list[Node]:
-        """The fewest nodes such that a forward pass to each also passes all the others."""
+        """The deepest nodes that have branches. A forward pass to each of them covers the whole tree."""
         passed = {node[:-1] for node in self.branches if node}
         return [node for node in self.branches if node not in passed]
 
@@ -61,8 +61,12 @@ class LabelTree:
             tokens = list(self.branches[path[:depth]])
             self.record(path[:depth], dict(zip(tokens, row[tokens].tolist(), strict=True)))
 
+    @property
+    def is_scored(self) -> bool:
+        return all(tokens <= self._scores[node].keys() for node, tokens in self.branches.items())
+
     def completion(self) -> Completion:
-        """The response with its labels' log-probabilities, once every branch is recorded."""
+        """The response with its labels' log-probabilities, once the tree is scored."""
         scores = {label: self._score(tokens) for label, tokens in self.labels.items()}
         return replace(self._completion, log_probabilities=scores)
 
@@ -74,15 +78,15 @@ class LabelTree:
         return sum(step if math.isfinite(step) else math.log(_LEAST_LIKELY) for step in steps)
 
 
-def _own_tokens(before: str, job: Job, output: list[int], ending: Ending) -> tuple[list[int], str]:
+def _own_tokens(before: str, job: Job, output: list[int], detokenizer: Detokenizer) -> tuple[list[int], str]:
     """The model's own tokens that lie within `before`, and the rest of that text. A last space goes with the label."""
-    kept = output[:-1] if output[-1] in ending.end_tokens else output[:]
-    while kept and not before.rstrip(" ").startswith(job.open_tag + ending.text(kept)):
+    kept = output[:-1] if output[-1] in detokenizer.end_tokens else output[:]
+    while kept and not before.rstrip(" ").startswith(job.open_tag + detokenizer.text(kept)):
         kept.pop()
-    gap = before[len(job.open_tag + ending.text(kept)) :]
+    gap = before[len(job.open_tag + detokenizer.text(kept)) :]
     if not before:  # some tokenizers drop the space that a response begins with
-        anchor = ending.tokenizer.encode("a", add_special_tokens=False)
-        gap = " " if ending.text(anchor + output[:1]).startswith("a ") else ""
+        anchor = detokenizer.tokenizer.encode("a", add_special_tokens=False)
+        gap = " " if detokenizer.text(anchor + output[:1]).startswith("a ") else ""
     return kept, gap
 
 
