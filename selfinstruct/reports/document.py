@@ -1,69 +1,44 @@
-"""A run's report, whole or short: its tables and sentences, in order."""
+"""A run's report, whole or short, and the comparisons that lead it in the terminal and in the forest plot."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 
+from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
-from selfinstruct.reports import legends
-from selfinstruct.reports.conditions import group_words
-from selfinstruct.reports.findings import headlines, run_findings
-from selfinstruct.reports.notes import changed_requests, run_notes, run_warnings
-from selfinstruct.reports.overview import Line, leading_lines
-from selfinstruct.reports.run_tables import accuracy_title, contrast_table, target_tables
-from selfinstruct.reports.search import search_notes, search_table
-from selfinstruct.reports.setup import context, run_setup
-from selfinstruct.reports.tables import CONDITION, DIFFERENCE, Column, Document, TextTable, number, percent, table
+from selfinstruct.analysis.summary import SummaryRow
+from selfinstruct.reports.descriptions import condition_words, group_words, run_setup
+from selfinstruct.reports.findings import folded_members, run_findings
+from selfinstruct.reports.notes import run_notes, run_warnings
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, SHARED_ITEMS, number, percent
+from selfinstruct.reports.run_tables import accuracy_title, run_tables, search_tables
+from selfinstruct.reports.tables import Column, Document, TextTable, table
 
-_MOST_CONDITIONS_IN_A_CAPTION = 8
+
+@dataclass(frozen=True)
+class Line:
+    """A condition against its baseline, or else a pooled effect, which has no row of the summary."""
+
+    target: str
+    condition: str
+    description: str
+    baseline: str | None
+    comparison: Comparison | None
+    row: SummaryRow | None = None
 
 
 def run_document(results: Results, factor_columns: bool = True) -> Document:
-    manifest = results.manifest
-    tables: list[TextTable] = []
-    for target in manifest.targets:
-        rows = [row for row in results.summary if row.target == target]
-        if rows:
-            tables += _placed(results, target_tables(results, target, rows, factor_columns), target)
-    between_targets = [row for row in results.effects if row.target == ALL_TARGETS]
-    if between_targets:
-        between = contrast_table("Target against target, over all conditions", between_targets, "target")
-        tables.append(replace(between.explained("targets", legends.effects(results)), context=context(results)))
-    notes = run_notes(results)
-    if manifest.search:
-        tables = [replace(search_table(manifest.search), context=context(results)), *tables]
-        notes = [*search_notes(manifest.search), *notes]
-    findings = run_findings(results)
-    return Document(manifest.experiment.name, tables, notes, findings, run_warnings(results), run_setup(results))
+    name = results.manifest.experiment.name
+    tables = run_tables(results, factor_columns)
+    return Document(name, tables, run_notes(results), run_findings(results), run_warnings(results), run_setup(results))
 
 
 def short_document(results: Results) -> Document:
     """One table of the leading comparisons, their verdicts, and the warnings."""
-    search = results.manifest.search
-    tables = [search_table(search)] if search else []
+    name = results.manifest.experiment.name
+    tables = search_tables(results)
     if results.summary:
         tables.append(_overview(results))
-    name = results.manifest.experiment.name
-    return Document(name, tables, findings=headlines(results), warnings=run_warnings(results))
-
-
-def _placed(results: Results, tables: list[TextTable], target: str) -> Iterator[TextTable]:
-    """A table may be quoted alone, so it says which target and which items it is about, and how they were asked."""
-    manifest = results.manifest
-    about = [context(results, target), *changed_requests(results)]
-    if manifest.status != "complete":
-        about.append("The run is incomplete.")
-    groups = dict.fromkeys(condition.group for condition in manifest.conditions.values())
-    conditions = []
-    if len(groups) <= _MOST_CONDITIONS_IN_A_CAPTION:
-        conditions = [f"{group}: {group_words(manifest, group)}." for group in groups]
-    for each in tables:
-        title = each.title
-        if len(manifest.targets) > 1 and each.name != "accuracy":
-            title = f"{target}: {title}"
-        if manifest.search and each.is_main:
-            title = f"Test. {title}"
-        yield replace(each, title=title, context=" ".join([*about, *conditions] if each.is_main else about))
+    return Document(name, tables, findings=run_findings(results, brief=True), warnings=run_warnings(results))
 
 
 def _overview(results: Results) -> TextTable:
@@ -74,20 +49,20 @@ def _overview(results: Results) -> TextTable:
     columns: list[Column[Line]] = [
         CONDITION,
         ("against", lambda line: (line.baseline or "") if len(baselines) > 1 else ""),
-        ("items", lambda line: number(line.items)),
-        ("acc.", lambda line: "pooled" if line.is_pooled else percent(line.accuracy)),
+        ("items", lambda line: number(line.row.n) if line.row and results.stopped_apart else ""),
+        ("acc.", lambda line: percent(line.row.accuracy) if line.row else "pooled"),
         *DIFFERENCE,
     ]
     title = f"{manifest.targets[0] if has_one_target else manifest.experiment.name}: "
     title += accuracy_title(results, results.summary)
-    overview = table(f"Test. {title}" if manifest.search else title, lines, columns, 1 + (len(baselines) > 1), True)
+    overview = table(f"Test. {title}" if manifest.search else title, lines, columns, 1 + (len(baselines) > 1))
     if not has_one_target:
         overview.rows = _under_targets(lines, overview.rows)
     if baselines:
         against = f" against {baselines.pop()}" if len(baselines) == 1 else ""
         overview.legend = f"Diff. is in points{against}; the margin is {number(manifest.experiment.margin)}."
         if results.stopped_apart:
-            overview.legend += f" {legends.SHARED_ITEMS}"
+            overview.legend += f" {SHARED_ITEMS}"
     return overview
 
 
@@ -101,3 +76,71 @@ def _under_targets(lines: list[Line], rows: list[list[str]]) -> list[list[str]]:
             grouped.append(["targets" if target == ALL_TARGETS else target, *[""] * (len(row) - 1)])
         grouped.append([f"  {row[0]}", *row[1:]])
     return grouped
+
+
+def leading_lines(results: Results) -> list[Line]:
+    """For each target its grids and its other conditions; then target against target."""
+    folded = folded_members(results)
+    grids = _grids(results)
+    lines = []
+    for target in results.manifest.targets:
+        effects = [row for row in results.effects if row.target == target]
+        rows = [row for row in results.summary if row.target == target and row.condition not in folded]
+        lines += [_pooled(row, _grid_words(results, row)) for row in effects if row.condition in grids]
+        lines += [_line(results, row) for row in rows]
+        if not _pools_against_a_baseline(results):
+            lines += [line for line in _levels(results) if line.target == target]
+    return lines + [_pooled(row, "Over all conditions") for row in results.effects if row.target == ALL_TARGETS]
+
+
+def factor_lines(results: Results) -> list[Line]:
+    """The effects of a large grid's factors, unless they lead."""
+    return _levels(results) if _pools_against_a_baseline(results) else []
+
+
+def member_lines(results: Results) -> list[Line]:
+    """The conditions that the leading lines leave out."""
+    folded = folded_members(results)
+    return [_line(results, row) for row in results.summary if row.condition in folded]
+
+
+def _line(results: Results, row: SummaryRow) -> Line:
+    words = condition_words(results.manifest, row.condition)
+    return Line(row.target, row.condition, words, row.baseline, row.comparison, row)
+
+
+def _pooled(row: Contrast, words: str) -> Line:
+    return Line(row.target, row.condition, words, row.baseline, row.comparison)
+
+
+def _grids(results: Results) -> set[str]:
+    return {condition.group for condition in results.manifest.conditions.values() if condition.factors}
+
+
+def _pools_against_a_baseline(results: Results) -> bool:
+    return bool(_grids(results) & {row.condition for row in results.effects})
+
+
+def _grid_words(results: Results, row: Contrast) -> str:
+    """A baseline that is a grid has no line of its own, so it is described here."""
+    words = group_words(results.manifest, row.condition)
+    if row.baseline in _grids(results) - {row.condition}:
+        words += f". Its baseline, {row.baseline}: {group_words(results.manifest, row.baseline)}"
+    return words
+
+
+def _levels(results: Results) -> list[Line]:
+    """In a large grid, each level against its factor's first. A level is named like `grid[shots=2]`."""
+    if not folded_members(results):
+        return []
+    grids = _grids(results)
+    effects = [row for row in results.effects if row.target != ALL_TARGETS and row.condition not in grids]
+    later = {row.condition for row in effects}
+    lines = []
+    for row in effects:
+        if row.baseline not in later:
+            grid, _, level = row.condition.removesuffix("]").rpartition("[")
+            first_level = row.baseline.removeprefix(f"{grid}[").removesuffix("]")
+            name = f"{grid}, {level.replace('=', ' ', 1)}"
+            lines.append(Line(row.target, name, "", first_level.replace("=", " ", 1), row.comparison))
+    return lines

@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from selfinstruct.analysis.comparisons import Comparison, Contrast
+from selfinstruct.analysis.comparisons import Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.summary import SummaryRow
 from selfinstruct.core.errors import counted
-from selfinstruct.reports.costs import price_findings
-from selfinstruct.reports.overview import folded_members
-from selfinstruct.reports.search import search_finding
-from selfinstruct.reports.tables import number, p_text, percent
+from selfinstruct.reports.numbers import difference_sentence, money, percent, whole
 
 ONE_SEED = "With one seed, this holds for these demonstrations only."
 _ONE_BLOCK = "With one block, this holds for its demonstrations only."
@@ -19,54 +17,51 @@ _SEED_LIMITED = (
     "draws of demonstrations, which usually gives far narrower intervals."
 )
 _MOST_UNDECIDED_NAMED = 6
+_MOST_ROWS_UNFOLDED = 8
 
 
-def run_findings(results: Results) -> list[str]:
-    """All that a run found, the broadest first."""
-    name_targets = len(results.manifest.targets) > 1
-    contrasts = [*_against_baselines(results), *results.contrasts]
-    return [
-        *_search(results),
-        *_pooled(results, name_targets),
-        *findings(contrasts, results.manifest.experiment.margin, name_targets),
-        *price_findings(results),
-        *_one_draw(results, contrasts),
-        *_between_draws(results, name_targets),
-    ]
-
-
-def headlines(results: Results) -> list[str]:
-    """The verdicts for a first look. A large grid speaks through its pooled effects, and its members are counted."""
-    name_targets = len(results.manifest.targets) > 1
-    contrasts = _against_baselines(results)
-    folded = folded_members(results)
-    named = [row for row in contrasts if row.condition not in folded]
-    return [
-        *_search(results),
-        *_pooled(results, name_targets, with_levels=not contrasts),
-        *findings([*named, *results.contrasts], results.manifest.experiment.margin, name_targets),
-        *_counted_verdicts([row for row in contrasts if row.condition in folded]),
-        *price_findings(results),
-        *_one_draw(results, [*contrasts, *results.contrasts]),
-    ]
-
-
-def _against_baselines(results: Results) -> list[Contrast]:
-    return [
+def run_findings(results: Results, brief: bool = False) -> list[str]:
+    """What a run found, the broadest first. In `brief`, a large grid's members are counted and not named."""
+    manifest = results.manifest
+    against_baselines = [
         Contrast(row.target, row.condition, row.baseline, row.comparison)
         for row in results.summary
         if row.baseline and row.comparison
     ]
+    folded = folded_members(results) if brief else set()
+    named = [row for row in against_baselines if row.condition not in folded]
+    name_targets = len(manifest.targets) > 1
+    sentences = [_search(results)] if manifest.search else []
+    sentences += _pooled(results, name_targets, with_levels=not (brief and against_baselines))
+    sentences += findings([*named, *results.contrasts], manifest.experiment.margin, name_targets)
+    sentences += _counted_verdicts([row for row in against_baselines if row.condition in folded])
+    sentences += _costs_of_gains(results, name_targets)
+    compares = against_baselines or results.contrasts or results.effects
+    if compares and max(row.draws for row in results.summary) == 1:
+        sentences.append(_ONE_BLOCK if manifest.design else ONE_SEED)
+    if not brief:
+        sentences += _between_draws(results, name_targets)
+    return sentences
 
 
-def _search(results: Results) -> list[str]:
+def folded_members(results: Results) -> set[str]:
+    """The members of grids, where there are too many to lead with and pooled effects can speak for them."""
+    pools_a_grid = any(row.target != ALL_TARGETS for row in results.effects)
+    if len(results.summary) <= _MOST_ROWS_UNFOLDED or not pools_a_grid:
+        return set()
+    return {name for name, condition in results.manifest.conditions.items() if condition.factors}
+
+
+def _search(results: Results) -> str:
     search = results.manifest.search
-    return [search_finding(search, results)] if search else []
-
-
-def _one_draw(results: Results, contrasts: Sequence[Contrast]) -> Iterator[str]:
-    if (contrasts or results.effects) and max(row.draws for row in results.summary) == 1:
-        yield _ONE_BLOCK if results.manifest.design else ONE_SEED
+    if not (search and search.winner):
+        return "The search found nothing: no prompt beat the unsearched one on the development split."
+    tested = next((row.comparison for row in results.summary if row.condition == "searched"), None)
+    if results.manifest.status != "complete" or tested is None:
+        return "The search has a winner, but its test is not complete."
+    if tested.verdict == "better":
+        return "The search found a better prompt: its winner's lead held on the test split."
+    return "The search found nothing: its winner's lead on the development split was not confirmed on the test split."
 
 
 def _counted_verdicts(members: Sequence[Contrast]) -> Iterator[str]:
@@ -81,7 +76,7 @@ def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = 
     settled = [row for row in contrasts if row.comparison.verdict != "undecided"]
     undecided = [row for row in contrasts if row.comparison.verdict == "undecided"]
     named = [*settled, *undecided[:_MOST_UNDECIDED_NAMED]]
-    sentences = [_where(row.target, name_targets) + _sentence(row, margin) for row in named]
+    sentences = [_where(row.target, name_targets) + difference_sentence(row, margin) for row in named]
     if len(undecided) > _MOST_UNDECIDED_NAMED:
         sentences.append(f"Also undecided: {counted(len(undecided) - _MOST_UNDECIDED_NAMED, 'more comparison')}.")
     if any(row.comparison.more_seeds for row in undecided):
@@ -89,7 +84,7 @@ def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = 
     return sentences
 
 
-def _pooled(results: Results, name_targets: bool, with_levels: bool = True) -> Iterator[str]:
+def _pooled(results: Results, name_targets: bool, with_levels: bool) -> Iterator[str]:
     """A factor's levels come last, and only where they are settled and pool more than one pair."""
     conditions = results.manifest.conditions
     margin = results.manifest.experiment.margin
@@ -101,46 +96,47 @@ def _pooled(results: Results, name_targets: bool, with_levels: bool = True) -> I
     settled = [row for row in levels if with_levels and row.comparison.verdict != "undecided"]
     for row in (*overall, *settled):
         lead = f"On {row.target}, pooled" if name_targets else "Pooled"
-        yield f"{lead}, {_sentence(row, margin)}"
+        yield f"{lead}, {difference_sentence(row, margin)}"
     for row in between_targets:
-        yield f"Over all conditions, {_sentence(row, margin)}"
+        yield f"Over all conditions, {difference_sentence(row, margin)}"
 
 
 def _where(target: str, name_targets: bool) -> str:
     return f"On {target}, " if name_targets else ""
 
 
-def _sentence(row: Contrast, margin: float) -> str:
-    found = row.comparison
-    within = f"the margin of {number(margin)} points"
-    if found.verdict == "equivalent":
-        return f"{row.condition} is equivalent to {row.baseline}: their difference is within {within}."
-    if found.verdict == "undecided":
-        return f"{row.condition} cannot be told from {row.baseline} at this size.{_ruled_out(found)}{_needed(found)}"
-    verb = "beats" if found.verdict == "better" else "is worse than"
-    small = f" The difference is real but small: it is within {within}." if found.within_margin else ""
-    return f"{row.condition} {verb} {row.baseline} by {percent(abs(found.delta))} points ({_p(found.p_value)}).{small}"
+def _costs_of_gains(results: Results, name_targets: bool) -> Iterator[str]:
+    """Each target's largest real gain, with what it costs."""
+    rows = {(row.target, row.condition): row for row in results.summary}
+    for target in results.manifest.targets:
+        gains = [
+            (row.comparison.delta, row)
+            for row in results.summary
+            if row.target == target and row.comparison and row.comparison.verdict == "better"
+        ]
+        if not gains:
+            continue
+        gain, row = max(gains, key=lambda pair: pair[0])
+        costs = _costs(results, row, rows[target, row.baseline or ""])
+        if costs:
+            where = f" on {target}" if name_targets else ""
+            yield f"For its gain of {percent(gain)} points{where}, {row.condition} takes {', and '.join(costs)}."
 
 
-def _ruled_out(found: Comparison) -> str:
-    limits = []
-    if found.ruled_out_below > -1:
-        limits.append(f"a loss of over {percent(abs(found.ruled_out_below))}")
-    if found.ruled_out_above < 1:
-        limits.append(f"a gain of over {percent(abs(found.ruled_out_above))}")
-    return f" Ruled out: {' and '.join(limits)} points." if limits else " Nothing is ruled out."
-
-
-def _needed(found: Comparison) -> str:
-    if not found.more_items:
-        return ""
-    seeds = f" and {counted(found.more_seeds, 'more seed')}" if found.more_seeds else ""
-    return f" About {counted(found.more_items, 'more item')}{seeds} would settle it."
-
-
-def _p(value: float) -> str:
-    text = p_text(value)
-    return f"corrected p < {text[1:]}" if text.startswith("<") else f"corrected p = {text}"
+def _costs(results: Results, row: SummaryRow, baseline: SummaryRow) -> list[str]:
+    own = row.costs
+    other = baseline.costs
+    samples, other_samples = (results.manifest.conditions[each.condition].samples for each in (row, baseline))
+    costs = []
+    if own.prompt_tokens is not None and other.prompt_tokens is not None:
+        costs.append(f"{whole(own.prompt_tokens)} prompt tokens an item against {whole(other.prompt_tokens)}")
+    if results.record.retrieves(row.condition) and not results.record.retrieves(baseline.condition):
+        costs.append("other demonstrations for each item, which cannot be cached")
+    if samples != other_samples:
+        costs.append(f"{counted(samples, 'sample')} against {other_samples}")
+    if own.cost_per_1000 is not None and other.cost_per_1000 is not None:
+        costs.append(f"a cost of {money(own.cost_per_1000)} for 1,000 items against {money(other.cost_per_1000)}")
+    return costs
 
 
 def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """A document in each text format. Users' text stays text in all of them."""
 
 import csv
+import html
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -25,6 +26,11 @@ def one_line(text: str) -> str:
 def without_escape_codes(text: str) -> str:
     """Text for a terminal, with control characters spelled out. Line breaks and tabs stay."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def column_width(heading: str, cells: Sequence[str], length: Callable[[str], int]) -> int:
+    """The characters that a column needs if a long heading may wrap between its words."""
+    return max([min(length(heading), 8), *map(length, heading.split()), *map(length, cells)])
 
 
 def terminal(document: Document) -> str:
@@ -50,7 +56,7 @@ def _terminal_table(table: TextTable) -> Table:
     columns = list(zip(table.header, *table.rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
     if sum(width + 2 for width in widths) > WIDTH:  # long headings then take two lines
-        widths = [max(min(cell_len(name), 8), *map(cell_len, [*name.split(), *cells])) for name, *cells in columns]
+        widths = [column_width(heading, cells, cell_len) for heading, *cells in columns]
     numbers_fit = sum(width + 2 for width in widths[table.text_columns :]) < WIDTH - 10
     for index, (name, width) in enumerate(zip(table.header, widths, strict=True)):
         is_text = index < table.text_columns
@@ -62,26 +68,49 @@ def _terminal_table(table: TextTable) -> Table:
 
 
 def markdown(document: Document) -> str:
-    blocks = [f"# {_escaped(document.title)}"]
-    blocks.append("\n".join(f"- **{_escaped(heading)}:** {_escaped(text)}" for heading, text in document.setup))
-    blocks += map(markdown_table, document.tables)
-    sentences = (*document.notes, *document.findings, *document.warnings)
-    blocks.append("\n".join(f"- {_escaped(sentence)}" for sentence in sentences))
+    setup = "\n".join(f"- **{_markdown_text(heading)}:** {_markdown_text(text)}" for heading, text in document.setup)
+    sentences = "\n".join(f"- {_markdown_text(sentence)}" for sentence in document.sentences)
+    blocks = [f"# {_markdown_text(document.title)}", setup, *map(markdown_table, document.tables), sentences]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def markdown_table(table: TextTable) -> str:
     rule = [":--" if index < table.text_columns else "--:" for index in range(len(table.header))]
-    rows = [map(_escaped, table.header), rule, *(map(_escaped, row) for row in table.rows)]
-    lines = [f"**{_escaped(table.title)}**", "", *(f"| {' | '.join(row)} |" for row in rows)]
+    rows = [map(_markdown_text, table.header), rule, *(map(_markdown_text, row) for row in table.rows)]
+    lines = [f"**{_markdown_text(table.title)}**", "", *(f"| {' | '.join(row)} |" for row in rows)]
     if table.legend:
-        lines += ["", _escaped(table.legend)]
+        lines += ["", _markdown_text(table.legend)]
     return "\n".join(lines)
 
 
-def _escaped(text: str) -> str:
+def _markdown_text(text: str) -> str:
     text = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", one_line(text))
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return html.escape(text, quote=False)
+
+
+def notebook_html(document: Document) -> str:
+    """Plain HTML, which takes the notebook's own style."""
+    parts = [*map(_html_table, document.tables), *(f"<p>{_html_text(text)}</p>" for text in document.sentences)]
+    # These classes keep a notebook from setting what stands between two dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _html_table(table: TextTable) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        text = ""
+        for index, cell in enumerate(cells):
+            side = "left" if index < table.text_columns else "right"
+            text += f'<{tag} style="text-align: {side}; white-space: pre">{_html_text(cell)}</{tag}>'
+        return f"<tr>{text}</tr>"
+
+    caption = f'<caption style="text-align: left"><b>{_html_text(table.title)}</b></caption>'
+    body = "".join(row("td", cells) for cells in table.rows)
+    legend = f"<p><small>{_html_text(table.legend)}</small></p>" if table.legend else ""
+    return f"<table>{caption}<thead>{row('th', table.header)}</thead><tbody>{body}</tbody></table>{legend}"
+
+
+def _html_text(text: str) -> str:
+    return html.escape(one_line(text))
 
 
 def flattened(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

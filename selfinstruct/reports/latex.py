@@ -1,4 +1,4 @@
-"""Tables for a paper. Each has a label and a caption that stands alone, and fits the page of a plain `article`."""
+"""Tables for a paper. Each has a label and a caption that stands alone, and is as wide as the text."""
 
 import itertools
 import math
@@ -6,17 +6,20 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from selfinstruct.reports.formats import one_line
+from rich.cells import cell_len
+
+from selfinstruct.reports.formats import column_width, one_line
 from selfinstruct.reports.tables import Document, TextTable
 
-# Widths are in ems, and hold for an article of 10, 11 or 12 points.
-_SMALL_LINE = 35.5
-_FOOTNOTE_LINE = 38.5
-_GAP = 0.8
-_NARROWEST_TEXT = 5.0
-_LINES_ON_A_PAGE = 44
-_WIDEST_WORD = 10.0
+# tabularx sets the widths. These counts of characters only say where to split a table, for a plain `article`.
+_LINE = 76
+_GAP = 1.6
+_NARROWEST_WRAPPED = 10
+_WIDEST_NUMBER = 18
+_CAPTION_LINE = 55
+_LINES_ON_A_PAGE = 40
 _MOST_WAITING_FLOATS = 16  # LaTeX stops with an error when too many pile up
 
 _ESCAPES = str.maketrans(
@@ -31,16 +34,29 @@ _ESCAPES = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+_ALIGNMENTS = {  # by whether a column is text, and whether it wraps
+    (True, False): "l",
+    (False, False): "r",
+    (True, True): r">{\raggedright\arraybackslash}X",
+    (False, True): r">{\raggedleft\arraybackslash}X",
+}
+
+
+class _Column(NamedTuple):
+    at: int
+    is_text: bool
+    wraps: bool
+    width: int  # the least that it needs, in characters
 
 
 def latex(document: Document) -> str:
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs,tabularx}."]
     floats = itertools.chain.from_iterable(map(_floats, document.tables, table_labels(document)))
     for position, text in enumerate(floats):
         if position and position % _MOST_WAITING_FLOATS == 0:
             lines.append(r"\clearpage")
         lines.append(text)
-    lines += (f"% {one_line(text)}" for text in (*document.notes, *document.findings, *document.warnings))
+    lines += (f"% {one_line(text)}" for text in document.sentences)
     return "\n".join(lines) + "\n"
 
 
@@ -62,90 +78,53 @@ def latex_table(table: TextTable, label: str) -> str:
 def _floats(table: TextTable, label: str) -> list[str]:
     """One float, or several where the table is too wide or too long for a page."""
     caption = " ".join(filter(None, [f"{table.title}.", table.context, table.legend]))
-    caption_lines = math.ceil(_width(caption) / 32)
-    floats: list[str] = []
+    most_lines = max(8, _LINES_ON_A_PAGE - len(caption) // _CAPTION_LINE)
+    heading = rf"\caption{{{_breakable(caption, _CAPTION_LINE // 2)}}}\label{{{label}}}"
+    continued = rf"\caption{{{_breakable(table.title, _CAPTION_LINE // 2)}, continued from Table~\ref{{{label}}}.}}"
+    floats = []
     for columns in _column_groups(table):
-        widths = _widths(table, columns)
-        for rows in _row_groups(table, widths, max(8, _LINES_ON_A_PAGE - 4 - round(1.3 * caption_lines))):
-            heading = rf"\caption{{{_breakable(caption)}}}\label{{{label}}}"
-            if floats:
-                heading = rf"\caption{{{_breakable(table.title)}, continued from Table~\ref{{{label}}}.}}"
-            floats.append(_float(table, heading, widths, rows))
+        for rows in _row_groups(table, columns, most_lines):
+            floats.append(_float(table, heading, columns, rows))
+            heading = continued
     return floats
 
 
-def _float(table: TextTable, heading: str, widths: dict[int, float], rows: Sequence[Sequence[str]]) -> str:
-    def line(cells: Sequence[str], is_header: bool = False) -> str:
-        set_cells = [_cell(cells[at], width, at < table.text_columns, is_header) for at, width in widths.items()]
-        return " & ".join(set_cells) + r" \\"
-
-    size = r"\small" if _total(list(widths.values())) <= _SMALL_LINE else r"\footnotesize"
-    alignment = "".join("l" if at < table.text_columns else "r" for at in widths)
-    lines = [
-        r"\begin{table}[htbp]",
-        heading,
-        rf"\smallskip\centering{size}\setlength{{\tabcolsep}}{{{_GAP / 2}em}}",
-        rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
-        r"\toprule",
-        line(table.header, is_header=True),
-        r"\midrule",
-        *map(line, rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines)
-
-
-def _cell(text: str, width: float, is_text: bool, is_header: bool) -> str:
-    if _width(text) <= width:
-        return _escaped(text) if is_text or is_header else re.sub(r"-(?=\d)", "$-$", _escaped(text))
-    ragged = r"\raggedright" if is_text else r"\raggedleft"
-    broken = _breakable(text, width)
-    return rf"\parbox[{'b' if is_header else 't'}]{{{width:.2f}em}}{{{ragged} {broken}\strut}}"
-
-
-def _needs(table: TextTable, column: int) -> tuple[float, float]:
-    """The least width that a column can do with, and the width at which nothing in it wraps."""
-    cells = max((_width(row[column]) for row in table.rows), default=0.0)
-    heading = table.header[column]
-    word = max(map(_width, heading.split()), default=0.0)
-    full = max(cells, _width(heading))
-    if column < table.text_columns:
-        return min(full, _NARROWEST_TEXT), full
-    return min(max(cells, min(word, 2 * _NARROWEST_TEXT)), 3 * _NARROWEST_TEXT), full
-
-
-def _column_groups(table: TextTable) -> list[list[int]]:
+def _column_groups(table: TextTable) -> list[list[_Column]]:
     """The columns of each part. Every part repeats the text columns, which name the rows."""
-    names = list(range(min(table.text_columns, len(table.header))))
+    columns = [_column(table, at) for at in range(len(table.header))]
+    names = columns[: table.text_columns]
     groups = [list(names)]
-    for column in range(len(names), len(table.header)):
-        least = [_needs(table, each)[0] for each in (*groups[-1], column)]
-        if _total(least) > _FOOTNOTE_LINE and groups[-1] != names:
+    for column in columns[table.text_columns :]:
+        if _spare([*groups[-1], column]) < 0 and groups[-1] != names:
             groups.append(list(names))
         groups[-1].append(column)
     return groups
 
 
-def _widths(table: TextTable, columns: list[int]) -> dict[int, float]:
-    """Each column's least width, and then its share of what is left: the text columns first, the least needy first."""
-    needs = {column: _needs(table, column) for column in columns}
-    widths = {column: least for column, (least, _) in needs.items()}
-    names = [column for column in columns if column < table.text_columns]
-    for group in (names, columns[len(names) :]):
-        waiting = sorted(group, key=lambda column: needs[column][1] - widths[column])
-        for done, column in enumerate(waiting):
-            share = (_FOOTNOTE_LINE - _total(list(widths.values()))) / (len(waiting) - done)
-            widths[column] = min(needs[column][1], widths[column] + share)
-    return widths
+def _column(table: TextTable, at: int) -> _Column:
+    is_text = at < table.text_columns
+    width = column_width(table.header[at], [row[at] for row in table.rows], _length)
+    # tabularx needs one column that stretches, so the first always does.
+    wraps = at == 0 or width > (_NARROWEST_WRAPPED if is_text else _WIDEST_NUMBER)
+    return _Column(at, is_text, wraps, _NARROWEST_WRAPPED if wraps else width)
 
 
-def _row_groups(table: TextTable, widths: dict[int, float], most_lines: int) -> Iterator[list[list[str]]]:
+def _spare(columns: Sequence[_Column]) -> float:
+    return _LINE - sum(column.width for column in columns) - _GAP * (len(columns) - 1)
+
+
+def _wrapped_width(columns: Sequence[_Column]) -> int:
+    """The columns that wrap share what the others leave."""
+    return max(4, int(_NARROWEST_WRAPPED + _spare(columns) / sum(column.wraps for column in columns)))
+
+
+def _row_groups(table: TextTable, columns: Sequence[_Column], most_lines: int) -> Iterator[list[list[str]]]:
+    width = _wrapped_width(columns)
     rows: list[list[str]] = []
     lines = 0
     for row in table.rows:
-        height = max(_height(row[column], width) for column, width in widths.items())
+        longest = max(_length(row[column.at]) for column in columns if column.wraps)
+        height = 1 if longest <= width else math.ceil(1.3 * longest / width)
         if rows and lines + height > most_lines:
             yield rows
             rows = []
@@ -155,41 +134,55 @@ def _row_groups(table: TextTable, widths: dict[int, float], most_lines: int) -> 
     yield rows
 
 
-def _height(text: str, width: float) -> int:
-    return 1 if _width(text) <= width else math.ceil(1.3 * _width(text) / width)
+def _float(table: TextTable, heading: str, columns: Sequence[_Column], rows: Sequence[Sequence[str]]) -> str:
+    width = _wrapped_width(columns)
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(_cell(cells[column.at], column, width) for column in columns) + r" \\"
+
+    alignment = "".join(_ALIGNMENTS[column.is_text, column.wraps] for column in columns)
+    lines = [
+        r"\begin{table}[htbp]",
+        heading,
+        r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{0.4em}",
+        rf"\begin{{tabularx}}{{\linewidth}}{{@{{}}{alignment}@{{}}}}",
+        r"\toprule",
+        line(table.header),
+        r"\midrule",
+        *map(line, rows),
+        r"\bottomrule",
+        r"\end{tabularx}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
 
 
-def _total(widths: Sequence[float]) -> float:
-    return sum(widths) + _GAP * (len(widths) - 1)
+def _cell(text: str, column: _Column, wrapped_width: int) -> str:
+    if column.wraps:
+        return _breakable(text, wrapped_width)
+    if _length(text) > column.width:  # only a heading can be
+        lines = r"\\".join(map(_escaped, textwrap.wrap(text, column.width)))
+        return rf"\begin{{tabular}}[b]{{@{{}}{_ALIGNMENTS[column.is_text, False]}@{{}}}}{lines}\end{{tabular}}"
+    return _escaped(text) if column.is_text else re.sub(r"(?<!\w)-(?=\d)", "$-$", _escaped(text))
 
 
-def _width(text: str) -> float:
-    """At least the width of this text in Computer Modern."""
-    return sum(map(_character_width, text))
-
-
-def _character_width(character: str) -> float:
-    if character in " .,:;'!()[]iljf":
-        return 0.34
-    if character in "MW" or not character.isascii():
-        return 1.03
-    if character.isupper() or character in "mw+-<>=%&#@":
-        return 0.84
-    return 0.56 if character in "bdhknpquvxy" else 0.5
+def _length(text: str) -> int:
+    """The room that a text takes, in characters. The widest letters count twice."""
+    return cell_len(text) + len(re.findall("[A-Zmw]", text))
 
 
 def _escaped(text: str) -> str:
     return one_line(text).translate(_ESCAPES)
 
 
-def _breakable(text: str, width: float = _WIDEST_WORD) -> str:
-    """Escaped text in which a word wider than `width` may break: at its punctuation, and failing that anywhere."""
+def _breakable(text: str, width: int) -> str:
+    """Escaped text in which a word longer than `width` may break: at its punctuation, and failing that anywhere."""
     words = []
     for word in one_line(text).split():
         pieces = [word]
-        if _width(word) > width:
+        if _length(word) > width:
             pieces = []
             for piece in re.split(r"(?<=[/,=_:-])|(?=\[)", word):
-                pieces += [piece] if _width(piece) <= width else textwrap.wrap(piece, max(1, int(width / 1.03)))
+                pieces += [piece] if _length(piece) <= width else textwrap.wrap(piece, width // 2)
         words.append(r"\allowbreak{}".join(map(_escaped, filter(None, pieces))))
     return " ".join(words)

@@ -1,40 +1,54 @@
-"""What a reader must know before believing the table."""
+"""Notes on how a run went, and warnings that a reader needs before believing its tables."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted, listed
+from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import Place
-from selfinstruct.reports.costs import helper_notes
-from selfinstruct.reports.judge import judge_warnings
-from selfinstruct.reports.search import search_warnings
+from selfinstruct.reports.descriptions import place_name
+from selfinstruct.reports.numbers import money
 
+UNRATED = "This judge had no ratings, so its quality is fit × masked, and has not been checked against people."
 _ONE_LABEL_SHARE = 0.9
 
 
 def run_notes(results: Results) -> list[str]:
-    return [*_work(results), *helper_notes(results), *_blocks(results)]
+    manifest = results.manifest
+    return [*_search(manifest), *_usage(manifest), *_helpers(manifest), *_blocks(manifest)]
 
 
 def run_warnings(results: Results) -> list[str]:
     """What may make the table mislead. Even the shortest report has these."""
-    search = results.manifest.search
     return [
         *_gaps(results),
         *(f"Warning: {warning}" for warning in results.manifest.warnings),
-        *_solved(results),
-        *_lost_blocks(results),
+        *_helper_warnings(results),
         *changed_requests(results),
         *_backend_notes(results),
         *_odd_answers(results),
-        *judge_warnings(results),
-        *(search_warnings(search) if search else ()),
+        *_judge_warnings(results),
+        *_search_warnings(results.manifest),
     ]
 
 
-def _work(results: Results) -> Iterator[str]:
-    usage = results.manifest.usage
+def _search(manifest: Manifest) -> Iterator[str]:
+    search = manifest.search
+    if not search:
+        return
+    size = len(search.entrants)
+    yield (
+        f"{counted(size, 'prompt')} competed with {search.requests:,} of a budget of {search.budget:,} requests. "
+        f"Trying each on all {search.development_items:,} development items would take "
+        f"{size * search.development_items:,}."
+    )
+    if search.unusable_candidates:
+        yield f"{counted(search.unusable_candidates, 'candidate')} failed the helper's checks, and did not compete."
+
+
+def _usage(manifest: Manifest) -> Iterator[str]:
+    usage = manifest.usage
     if usage.prompt_tokens:
         computed = usage.prompt_tokens - usage.cached_tokens
         rate = (computed + usage.completion_tokens) / max(usage.seconds, 1e-3)
@@ -45,8 +59,19 @@ def _work(results: Results) -> Iterator[str]:
         )
 
 
-def _blocks(results: Results) -> Iterator[str]:
-    design = results.manifest.design
+def _helpers(manifest: Manifest) -> Iterator[str]:
+    for work in manifest.helpers:
+        tokens = work.prompt_tokens + work.completion_tokens
+        used = f" and {counted(tokens, 'token')}" if tokens else ""
+        paid = "" if work.cost is None else f", costing {money(work.cost)}"
+        yield (
+            f"The helper {work.helper} wrote {counted(work.usable, 'usable rationale')} with "
+            f"{counted(work.requests, 'request')}{used}{paid}. That is paid once, and not for each item."
+        )
+
+
+def _blocks(manifest: Manifest) -> Iterator[str]:
+    design = manifest.design
     if not design:
         return
     if len(design.looks) > 1:
@@ -58,27 +83,21 @@ def _blocks(results: Results) -> Iterator[str]:
         yield f"The pool is capped at {counted(design.pool, 'row')}, so the findings are about those demonstrations."
 
 
-def _solved(results: Results) -> Iterator[str]:
+def _helper_warnings(results: Results) -> Iterator[str]:
     for work in results.manifest.helpers:
         if work.solves:
             yield (
                 f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} it was asked. All conditions "
                 "show only demonstrations that it solved, and those tend to be easy ones."
             )
-
-
-def _lost_blocks(results: Results) -> Iterator[str]:
     for place in results.places:
         reach = results.reach(place)
         if reach and reach.left_out:
+            name = place_name(results.manifest, *place)
             yield (
-                f"{_named(results, *place)} lacks {reach.left_out:,} of {reach.blocks + reach.left_out:,} blocks, "
+                f"{name} lacks {reach.left_out:,} of {reach.blocks + reach.left_out:,} blocks, "
                 "for want of a usable helper rationale. Its comparisons leave them out on both sides."
             )
-
-
-def _named(results: Results, target: str, condition: str) -> str:
-    return f"{condition} on {target}" if len(results.manifest.targets) > 1 else condition
 
 
 def _gaps(results: Results) -> Iterator[str]:
@@ -110,7 +129,7 @@ def response_notes(results: Results) -> dict[str, Counter[Place]]:
 
 def changed_requests(results: Results) -> Iterator[str]:
     for note, places in response_notes(results).items():
-        names = listed(_named(results, *place) for place in places)
+        names = listed(place_name(results.manifest, *place) for place in places)
         yield f"Warning: {note.rstrip('.')}. This touches {counted(places.total(), 'response')}, in {names}."
 
 
@@ -124,7 +143,7 @@ def _backend_notes(results: Results) -> Iterator[str]:
 def _odd_answers(results: Results) -> Iterator[str]:
     one_label = defaultdict(list)
     for row in results.summary:
-        name = _named(results, row.target, row.condition)
+        name = place_name(results.manifest, row.target, row.condition)
         for label, share in row.answers.predicted_share.items():
             if share > _ONE_LABEL_SHARE and row.n > 1:
                 one_label[label].append(name)
@@ -132,3 +151,26 @@ def _odd_answers(results: Results) -> Iterator[str]:
             yield f"Warning: in {name}, hidden reasoning left no tokens for some answers. Raise generation.max_tokens."
     for label, names in one_label.items():
         yield f"Warning: over {_ONE_LABEL_SHARE:.0%} of the answers are {label!r} in {listed(names)}."
+
+
+def _judge_warnings(results: Results) -> Iterator[str]:
+    judge = results.manifest.judge
+    if not judge:
+        return
+    record = results.record
+    if not judge.ratings:
+        yield UNRATED
+    scores = [*map(results.judged.of_response, record.responses), *map(results.judged.of_demo, record.demos)]
+    if None in scores:
+        yield f"Not judged yet: {counted(scores.count(None), 'text')}. `selfinstruct judge score RUN` adds them."
+    if any(row.trained_on and row.masked is not None for row in record.judged):
+        yield "Warning: the judge was trained on some of these demonstrations, which flatters their scores."
+
+
+def _search_warnings(manifest: Manifest) -> Iterator[str]:
+    search = manifest.search
+    if search and len(search.winners_tested) > 1:
+        yield (
+            f"Warning: {len(search.winners_tested)} different winners have now met the test split in this folder. "
+            "If you keep the best of them, its test figures are flattered too."
+        )

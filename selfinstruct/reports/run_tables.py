@@ -1,234 +1,219 @@
-"""The tables of one target: its accuracies, then what lies behind them."""
+"""A run's tables in order, and those that compare conditions: accuracies, the grid, contrasts, slices and a search."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from selfinstruct.analysis.comparisons import Contrast
+from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.slices import SliceRow
 from selfinstruct.analysis.summary import SummaryRow
-from selfinstruct.core.errors import counted
-from selfinstruct.reports import legends
-from selfinstruct.reports.costs import cost_table
-from selfinstruct.reports.grid import grid_tables
-from selfinstruct.reports.judge import judge_tables
-from selfinstruct.reports.slices import slice_tables
-from selfinstruct.reports.tables import (
-    CONDITION,
-    DIFFERENCE,
-    Column,
-    TextTable,
-    number,
-    of_comparison,
-    percent,
-    points,
-    table,
-    whole,
-)
+from selfinstruct.core.errors import counted, listed
+from selfinstruct.reports import numbers
+from selfinstruct.reports.descriptions import caption_context, group_words
+from selfinstruct.reports.measure_tables import Columns, Rows, measure_tables
+from selfinstruct.reports.notes import changed_requests
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
+from selfinstruct.reports.tables import Column, TextTable, table
 
-_MOST_LABEL_COLUMNS = 4
-_MOST_LABEL_ROWS = 60
-
-Rows = Sequence[SummaryRow]
-Columns = list[Column[SummaryRow]]
+_MOST_CONDITIONS_IN_A_CAPTION = 8
 
 
-def target_tables(results: Results, target: str, rows: Rows, factor_columns: bool) -> list[TextTable]:
+def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
     """`factor_columns` gives a grid's factors columns of their own, where there is room."""
-    contrasts = [row for row in results.contrasts if row.target == target]
-    effects = [row for row in results.effects if row.target == target]
-    tables = [
-        _accuracy(results, target, rows, factor_columns),
-        *(grid_tables(results, rows) if factor_columns else ()),
-        contrast_table("Contrasts", contrasts).explained("contrasts", legends.contrasts(results)),
-        contrast_table("Pooled effects", effects).explained("effects", legends.effects(results)),
-        *slice_tables(results, target, rows),
-        cost_table(rows),
-        _scoring(results, rows),
-        _between_draws(rows),
-        _responses(results, rows),
-        _classes(results.manifest.labels, rows),
-        _compression(rows),
-        _votes(rows),
-        _probabilities(rows),
-        *judge_tables(rows),
-    ]
-    return [each for each in tables if each.rows]
+    tables = search_tables(results)
+    for target in results.manifest.targets:
+        rows = [row for row in results.summary if row.target == target]
+        if not rows:
+            continue
+        own = [
+            _accuracy(results, target, rows, factor_columns),
+            *(_grid(results, rows) if factor_columns else ()),
+            _contrasts(results, target),
+            _effects(results, target),
+            *_slices(results, target, rows),
+            *measure_tables(results, rows),
+        ]
+        tables += _captioned(results, target, [each for each in own if each.rows])
+    between_targets = _effects(results, ALL_TARGETS)
+    if between_targets.rows:
+        tables.append(replace(between_targets, context=caption_context(results)))
+    return tables
 
 
-def contrast_table(title: str, contrasts: Sequence[Contrast], subject: str = "condition") -> TextTable:
-    columns: list[Column[Contrast]] = [
-        (subject, lambda row: row.condition),
-        ("minus", lambda row: row.baseline),
-        *DIFFERENCE,
-    ]
-    return table(title, contrasts, columns, text_columns=2, is_main=True)
+def _captioned(results: Results, target: str, tables: list[TextTable]) -> Iterator[TextTable]:
+    """A table may be quoted alone, so it says which target and which items it is about, and how they were asked."""
+    manifest = results.manifest
+    about = [caption_context(results, target), *changed_requests(results)]
+    if manifest.status != "complete":
+        about.append("The run is incomplete.")
+    groups = dict.fromkeys(condition.group for condition in manifest.conditions.values())
+    conditions = []
+    if len(groups) <= _MOST_CONDITIONS_IN_A_CAPTION:
+        conditions = [f"{group}: {group_words(manifest, group)}." for group in groups]
+    for each in tables:
+        title = each.title
+        if len(manifest.targets) > 1 and each.name != "accuracy":
+            title = f"{target}: {title}"
+        if manifest.search and each.is_main:
+            title = f"Test. {title}"
+        yield replace(each, title=title, context=" ".join([*about, *conditions] if each.is_main else about))
+
+
+def search_tables(results: Results) -> list[TextTable]:
+    """What a search found on the development split, kept apart from what the test split says."""
+    search = results.manifest.search
+    if not search:
+        return []
+    rows = []
+    for number, round in enumerate(search.rounds, start=1):
+        right = dict(round.right)
+        shares = [percent(count / round.items) for count in (max(right.values()), right[0], min(right.values()))]
+        rows.append([str(number), str(round.entrants), f"{round.items:,}", *shares])
+    title = "Development. Accuracy in % (the best is flattered by being chosen here)"
+    header = ["round", "prompts", "items", "best", "unsearched", "worst"]
+    legend = "Each round tries the best prompts of the last on more development items."
+    return [TextTable(title, header, rows, name="search", legend=legend, context=caption_context(results))]
 
 
 def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -> TextTable:
+    def level(factor: str) -> Callable[[SummaryRow], str]:
+        return lambda row: str(row.factors.get(factor, ""))
+
     names: Columns = [CONDITION]
     if factor_columns:
-        factors = dict.fromkeys(key for row in rows for key in row.factors)
+        factors = dict.fromkeys(factor for row in rows for factor in row.factors)
         names = [("condition", lambda row: results.manifest.conditions[row.condition].group)]
-        names += [(key, _factor(key)) for key in factors]
+        names += [(factor, level(factor)) for factor in factors]
     columns: Columns = [
         *names,
         ("items", lambda row: f"{row.n:,}" if results.stopped_apart else ""),
         ("acc.", lambda row: percent(row.accuracy)),
-        ("95% CI", lambda row: "" if row.ci_low is None else f"{percent(row.ci_low)}, {percent(row.ci_high)}"),
+        ("95% CI", lambda row: numbers.percent_range(row.ci_low, row.ci_high)),
         *DIFFERENCE,
         ("publ.", lambda row: "" if row.published is None else f"{row.published:g}"),
     ]
+    legend = []
+    if any(row.comparison for row in rows):
+        legend.append(f"Diff. is in points, against {_baselines(results, rows)}.")
+        legend.append(numbers.difference_legend(family_size(results), "comparison", results.manifest.experiment.margin))
+        if results.stopped_apart:
+            legend.append(numbers.SHARED_ITEMS)
+    legend += _shots_legend(results, rows)
+    if any(row.published is not None for row in rows):
+        legend.append("Publ. is the published accuracy.")
     title = f"{target}: {accuracy_title(results, rows)}"
-    legend = legends.accuracy(results, rows)
-    return table(title, rows, columns, len(names), is_main=True).explained("accuracy", legend)
+    return table(title, rows, columns, len(names), name="accuracy", legend=" ".join(legend))
 
 
 def accuracy_title(results: Results, rows: Rows) -> str:
-    return f"accuracy in % ({results.rule} rule; {_items(rows, len(results.record.items))}, {_design(results, rows)})"
+    """A table may be quoted alone, so its title says if it rests on fewer than all the items."""
+    total = len(results.record.items)
+    items = counted(total, "item")
+    if min(row.n for row in rows) < total:
+        items = f"{_range([row.n for row in rows])} of {items}"
+    design = counted(len(results.seeds), "seed")
+    if results.manifest.design:
+        draws = _range([row.draws for row in rows])
+        blocks = "1 block" if draws == "1" else f"{draws} blocks"
+        design = blocks if len(results.seeds) == 1 else f"{blocks} over {design}"
+    return f"accuracy in % ({results.rule} rule; {items}, {design})"
 
 
-def _items(rows: Rows, total: int) -> str:
-    """The number of items for a title. A table may be quoted alone, so it says if it rests on fewer than all."""
-    fewest = min(row.n for row in rows)
-    most = max(row.n for row in rows)
-    if fewest == total:
-        return counted(total, "item")
-    answered = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
-    return f"{answered} of {counted(total, 'item')}"
+def _range(counts: Sequence[int]) -> str:
+    return f"{min(counts):,}" if min(counts) == max(counts) else f"{min(counts):,} to {max(counts):,}"
 
 
-def _design(results: Results, rows: Rows) -> str:
-    seeds = counted(len(results.seeds), "seed")
-    if not results.manifest.design:
-        return seeds
-    fewest = min(row.draws for row in rows)
-    most = max(row.draws for row in rows)
-    blocks = counted(most, "block") if fewest == most else f"{fewest:,} to {most:,} blocks"
-    return blocks if len(results.seeds) == 1 else f"{blocks} over {seeds}"
+def _grid(results: Results, rows: Rows) -> list[TextTable]:
+    """A grid's accuracies pivoted, as a paper would show them: one factor's levels become the columns."""
+    uses = Counter(factor for row in rows for factor in row.factors)
+    if not uses:
+        return []
+    across = max(uses, key=lambda factor: (uses[factor], factor in ("shots", "examples")))
+    members = [row for row in rows if across in row.factors]
+    down = list(dict.fromkeys(factor for row in members for factor in row.factors if factor != across))
+    levels = list(dict.fromkeys(row.factors[across] for row in members))
+
+    cells: dict[tuple[str, ...], dict[object, str]] = defaultdict(dict)
+    for row in members:
+        group = results.manifest.conditions[row.condition].group
+        names = (group, *(str(row.factors.get(factor, "")) for factor in down))
+        cells[names][row.factors[across]] = percent(row.accuracy) + numbers.bracketed(row.comparison)
+    header = ["condition", *down, *(f"{across} {level}" for level in levels)]
+    body = [[*names, *(by_level.get(level, "") for level in levels)] for names, by_level in cells.items()]
+
+    legend = []
+    if any(row.comparison for row in members):
+        legend.append(numbers.bracketed_legend(_baselines(results, members), results.manifest.experiment.margin))
+    legend += _shots_legend(results, members)
+    others = [f"{row.condition} {percent(row.accuracy)}" for row in rows if not row.factors]
+    if others:
+        legend.append(f"Outside the grid: {', '.join(others)}.")
+    return [TextTable(f"Accuracy in %, by {across}", header, body, 1 + len(down), name="grid", legend=" ".join(legend))]
 
 
-def _between_draws(rows: Rows) -> TextTable:
-    spreads = {row.condition: row.between_draws for row in rows if row.between_draws}
-    columns: list[Column[str]] = [
-        ("condition", str),
-        ("s.d.", lambda name: percent(spreads[name].draw_spread)),
-        ("95% CI", lambda name: f"{percent(spreads[name].draw_spread_low)}, {percent(spreads[name].draw_spread_high)}"),
-    ]
-    title = "How far one draw's accuracy lies from the mean, in points"
-    legend = "A draw is one choice of demonstrations. The standard deviation leaves out the noise of its items."
-    return table(title, list(spreads), columns).explained("draws", legend)
+def _contrasts(results: Results, target: str) -> TextTable:
+    rows = [row for row in results.contrasts if row.target == target]
+    legend = "Diff. is in points of accuracy. "
+    legend += numbers.difference_legend(family_size(results), "comparison", results.manifest.experiment.margin)
+    return table("Contrasts", rows, _pair("condition"), 2, name="contrasts", legend=legend)
 
 
-def _factor(key: str) -> Callable[[SummaryRow], str]:
-    return lambda row: str(row.factors.get(key, ""))
+def _effects(results: Results, target: str) -> TextTable:
+    rows = [row for row in results.effects if row.target == target]
+    legend = "Diff. is in points of accuracy, averaged over all the pairs of conditions that differ in this way. "
+    legend += numbers.difference_legend(len(results.effects), "pooled effect", results.manifest.experiment.margin)
+    if target == ALL_TARGETS:
+        title = "Target against target, over all conditions"
+        return table(title, rows, _pair("target"), 2, name="targets", legend=legend)
+    return table("Pooled effects", rows, _pair("condition"), 2, name="effects", legend=legend)
 
 
-def _scoring(results: Results, rows: Rows) -> TextTable:
-    stated: Column[SummaryRow] = ("stated rule", lambda row: percent(row.answers.accuracy_stated))
-    last_word: Column[SummaryRow] = ("last-word rule", lambda row: percent(row.answers.accuracy_last_word))
-    columns: Columns = [
-        CONDITION,
-        last_word if results.rule == "stated" else stated,
-        ("diff. due to rule", of_comparison(lambda found: points(found.delta_from_scoring))),
-        ("among answered", lambda row: percent(row.answers.accuracy_answered)),
-        ("majority class", lambda row: percent(row.answers.majority_baseline)),
-        ("macro F1", lambda row: percent(row.answers.macro_f1)),
-    ]
-    legend = (
-        f"{legends.RULES} Diff. due to rule is how much of the difference from the baseline the other rule would "
-        "take away, in points. Majority class is the accuracy of always giving the commonest gold answer."
-    )
-    return table("Other views of accuracy, in %", rows, columns).explained("scoring", legend)
+def _pair(subject: str) -> list[Column[Contrast]]:
+    return [(subject, lambda row: row.condition), ("minus", lambda row: row.baseline), *DIFFERENCE]
 
 
-def _responses(results: Results, rows: Rows) -> TextTable:
-    published = {name: condition.published or {} for name, condition in results.manifest.conditions.items()}
-
-    def in_brackets(row: SummaryRow, key: str) -> str:
-        figure = published[row.condition].get(key)
-        return "" if figure is None else f" ({figure:g})"
-
-    columns: Columns = [
-        CONDITION,
-        ("length", lambda row: whole(row.texts.length) + in_brackets(row, "length")),
-        ("unanswered", lambda row: number(row.answers.unanswered) + in_brackets(row, "unanswered")),
-        ("run-on", lambda row: number(row.texts.run_on)),
-        ("cut off", lambda row: number(row.texts.cut_off)),
-        ("refused", lambda row: number(row.texts.refused or None)),
-        ("errors", lambda row: number(row.errors or None)),
-        ("rationale length", lambda row: whole(row.rationale_length)),
-    ]
-    brackets = "; published in brackets" if any(figures.get("length") for figures in published.values()) else ""
-    title = f"Responses (lengths in characters, counts for one seed{brackets})"
-    legend = (
-        "An unanswered response gives no answer that can be read, and counts as wrong. A run-on goes on to invent "
-        "another item. One that is cut off met the limit on tokens. Rationale length is that of the demonstrations'."
-    )
-    return table(title, rows, columns).explained("responses", legend)
+def _slices(results: Results, target: str, rows: Rows) -> Iterator[TextTable]:
+    """A table for each column of `data.slices`."""
+    family = sum(row.comparison is not None for row in results.slices)
+    legend = ""
+    if family:
+        legend = f"Diff. is in points, against {_baselines(results, rows)} on the same items. "
+        legend += numbers.difference_legend(family, "sliced comparison", results.manifest.experiment.margin)
+    for column in dict.fromkeys(row.column for row in results.slices):
+        own = [row for row in results.slices if row.target == target and row.column == column]
+        columns: list[Column[SliceRow]] = [
+            (column, lambda row: row.value or "(blank)"),
+            CONDITION,
+            ("items", lambda row: f"{row.n:,}"),
+            ("acc.", lambda row: percent(row.accuracy)),
+            *DIFFERENCE,
+        ]
+        yield table(f"Accuracy in %, for each {column}", own, columns, 2, name="slices", legend=legend)
 
 
-def _compression(rows: Rows) -> TextTable:
-    measured = {row.condition: row.compressed for row in rows if row.compressed}
-    columns: list[Column[str]] = [
-        ("condition", str),
-        ("prefix tokens", lambda name: number(measured[name].prefix_tokens)),
-        ("ratio", lambda name: number(measured[name].compression)),
-        ("cache, MB", lambda name: number(measured[name].cache_bytes / 1e6)),
-        ("agrees with full, %", lambda name: percent(measured[name].agreement)),
-        ("ms an item", lambda name: _milliseconds(measured[name].seconds_per_item)),
-    ]
-    title = "Compression (a full prompt's prefix is also computed only once)"
-    legend = (
-        "The prefix is all that stands before the item. Ratio is its tokens in full over those kept. Agrees with full "
-        "is the share of answers that are those given to the uncompressed prompt."
-    )
-    return table(title, list(measured), columns, is_main=True).explained("compression", legend)
+def family_size(results: Results) -> int:
+    """How many comparisons of conditions were corrected together."""
+    return sum(row.comparison is not None for row in results.summary) + len(results.contrasts)
 
 
-def _milliseconds(seconds: float | None) -> str:
-    return "" if seconds is None else number(round(1000 * seconds))
+def _baselines(results: Results, rows: Rows) -> str:
+    """What these rows' differences are from, to follow the word "against"."""
+    conditions = results.manifest.conditions
+    by_group: dict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        if row.baseline:
+            by_group[conditions[row.condition].group].append(row.baseline)
+    groups_of: dict[str, list[str]] = defaultdict(list)
+    for group, names in by_group.items():
+        their_groups = listed(dict.fromkeys(conditions[name].group for name in names))
+        groups_of[names[0] if len(set(names)) == 1 else f"the matching member of {their_groups}"].append(group)
+    if len(groups_of) == 1:
+        return next(iter(groups_of))
+    return "; ".join(f"{baseline} for {listed(groups)}" for baseline, groups in groups_of.items())
 
 
-def _votes(rows: Rows) -> TextTable:
-    votes = {row.condition: row.votes for row in rows if row.votes}
-    columns: Columns = [
-        CONDITION,
-        ("one sample", lambda row: percent(votes[row.condition].accuracy_one_sample)),
-        ("vote", lambda row: percent(row.accuracy)),
-        ("confidence", lambda row: percent(votes[row.condition].confidence)),
-        ("when right", lambda row: percent(votes[row.condition].confidence_right)),
-        ("when wrong", lambda row: percent(votes[row.condition].confidence_wrong)),
-        ("tied", lambda row: percent(votes[row.condition].tied)),
-    ]
-    title = "Votes, in % (confidence is the share of samples behind the answer)"
-    legend = "One sample and vote are accuracies. A tie goes to the answer that was sampled first."
-    return table(title, [row for row in rows if row.votes], columns, is_main=True).explained("votes", legend)
-
-
-def _probabilities(rows: Rows) -> TextTable:
-    measured = {row.condition: row.probabilities for row in rows if row.probabilities}
-    columns: list[Column[str]] = [
-        ("condition", str),
-        ("confidence, %", lambda name: percent(measured[name].mean_confidence)),
-        ("log-loss", lambda name: f"{measured[name].log_loss:.3f}"),
-        ("calibration error", lambda name: percent(measured[name].calibration_error)),
-    ]
-    legend = (
-        "Confidence is the mean probability of the answer given. Log-loss is in nats, and calibration error is how "
-        "many points confidence lies from accuracy. Lower is better for both."
-    )
-    return table("Probabilities", list(measured), columns, is_main=True).explained("probabilities", legend)
-
-
-def _classes(labels: Sequence[str], rows: Rows) -> TextTable:
-    def cell(row: SummaryRow, label: str) -> str:
-        recall = percent(row.answers.recall.get(label)) or "-"
-        return f"{recall} / {percent(row.answers.predicted_share.get(label, 0))}"
-
-    title = "Classes: recall / share of answers, in %"
-    legend = "Recall is the accuracy on the items of that class. The share is how often the class was the answer."
-    if 0 < len(labels) <= _MOST_LABEL_COLUMNS:
-        wide = [[row.condition, *(cell(row, label) for label in labels)] for row in rows]
-        return TextTable(title, ["condition", *labels], wide).explained("classes", legend)
-    long = [[row.condition, label, cell(row, label)] for row in rows for label in labels]
-    shown = long if len(long) <= _MOST_LABEL_ROWS else []
-    return TextTable(title, ["condition", "class", "recall / share"], shown, 2).explained("classes", legend)
+def _shots_legend(results: Results, rows: Rows) -> Iterator[str]:
+    if results.manifest.labels and any("shots" in row.factors for row in rows):
+        yield "Shots count for each class."

@@ -1,13 +1,16 @@
-"""Each condition in plain words, from the settings that its run stored."""
+"""What was run, in plain words for a reader who did not run it: the task, data, models, design and conditions."""
 
 from collections.abc import Iterator
-from typing import Any
+from pathlib import PurePath
 
-from selfinstruct.core.errors import counted
+from selfinstruct.analysis.results import Results
+from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import Json
 from selfinstruct.core.text import shortened
 
+_KINDS = {"nli": "Natural language inference", "math": "Math problems", "text": "Short free-text answers"}
+_MOST_CLASSES_NAMED = 5
 _SEARCH = {
     "searched": "The prompt that won the search on development items",
     "unsearched": "The prompt without a search",
@@ -50,11 +53,103 @@ _DEFAULTS = ("none", "one-sentence", "random", "label", "text")
 _SAID_ELSEWHERE = ("shots", "examples", "rationale", "helper", "baseline", "prompt")
 
 
+def run_setup(results: Results) -> list[tuple[str, str]]:
+    manifest = results.manifest
+    targets = [_target(manifest, target) for target in manifest.targets]
+    facts = [
+        ("Task", _task(results)),
+        ("Data", _data(results)),
+        ("Model" if len(targets) == 1 else "Models", "; ".join(targets)),
+        ("Helper", _helpers(manifest)),
+        ("Design", _design(results)),
+    ]
+    return [(heading, text) for heading, text in facts if text]
+
+
+def caption_context(results: Results, target: str = "") -> str:
+    """What was run in a few sentences, so that a caption stands alone."""
+    manifest = results.manifest
+    models = "; ".join(_target(manifest, each) for each in ([target] if target else manifest.targets))
+    helpers = _helpers(manifest)
+    helped = f" Helper: {helpers}." if helpers else ""
+    return f"{_task(results)}; {_data(results)}. Model: {models}.{helped} {_design(results)}."
+
+
+def place_name(manifest: Manifest, target: str, condition: str) -> str:
+    return f"{condition} on {target}" if len(manifest.targets) > 1 else condition
+
+
+def _target(manifest: Manifest, target: str) -> str:
+    """A target's name, with the model behind it where the name is an alias."""
+    identity = manifest.settings["target"][target]
+    is_alias = not target.endswith(f":{identity['model']}")
+    return f"{target} is {_model(identity)}" if is_alias else _model(identity)
+
+
+def _model(identity: Json) -> str:
+    details = [identity["backend"]]
+    if identity.get("quantization"):
+        details.append(f"quantised to {identity['quantization']}")
+    effort = (identity.get("extra_body") or {}).get("reasoning_effort")
+    if effort:
+        details.append(f"asked for {effort} reasoning effort")
+    return f"{_without_folder(identity['model'])} ({', '.join(details)})"
+
+
+def _helpers(manifest: Manifest) -> str:
+    identities = [settings_of(manifest, name).get("helper") for name in manifest.conditions]
+    return "; ".join(dict.fromkeys(_model(identity) for identity in identities if identity))
+
+
+def _task(results: Results) -> str:
+    manifest = results.manifest
+    items = results.record.items
+    kind = manifest.task.get("kind", "classification")
+    if items and items[0].options:
+        return "Multiple choice"
+    name = _KINDS.get(kind, kind.capitalize())
+    if not manifest.labels:
+        return name
+    classes = f"{len(manifest.labels)} classes"
+    if len(manifest.labels) <= _MOST_CLASSES_NAMED:
+        classes = f"{', '.join(manifest.labels[:-1])} or {manifest.labels[-1]}"
+    inputs = f" of {listed(items[0].inputs)}" if items and kind not in _KINDS else ""
+    return f"{name}{inputs}: {classes}"
+
+
+def _data(results: Results) -> str:
+    manifest = results.manifest
+    sources = getattr(manifest.experiment, "data", {})
+    test = sources.get("test") or sources.get("source")
+    pool = sources.get("demos") or sources.get("source")
+    items = counted(len(results.record.items), "test item") + (f" from {_without_folder(test)}" if test else "")
+    origin = f" of {_without_folder(pool)}" if pool and pool != test else ""
+    return f"{items}, with demonstrations from {counted(manifest.data.demos.rows, 'other row')}{origin}"
+
+
+def _design(results: Results) -> str:
+    design = results.manifest.design
+    seeds = len(results.seeds)
+    if not design:
+        if seeds == 1:
+            return "One draw of demonstrations meets every item"
+        return f"Each of {seeds} draws of demonstrations (seeds) meets every item"
+    passes = f", in {seeds} passes (seeds)" if seeds > 1 else ""
+    stopping = ", until settled" if len(design.looks) > 1 else ""
+    size = counted(design.block, "item")
+    return f"Blocks of about {size}, each with its own draw of demonstrations{passes}{stopping}"
+
+
+def _without_folder(source: str) -> str:
+    path = PurePath(source)
+    return path.name if path.is_absolute() else source
+
+
 def condition_words(manifest: Manifest, name: str) -> str:
     """One condition, as a sentence without its full stop."""
     settings = settings_of(manifest, name)
     if manifest.search and name in _SEARCH:
-        return f"{_SEARCH[name]}: {_in_words(manifest, settings)}" if settings else _SEARCH[name]
+        return f"{_SEARCH[name]}: {_in_words(manifest, settings)}"
     return _capitalised(_in_words(manifest, settings))
 
 
@@ -65,8 +160,7 @@ def group_words(manifest: Manifest, group: str) -> str:
     factors = members[first].factors
     if not factors:
         return condition_words(manifest, first)
-    shared = settings_of(manifest, first)
-    shared = {key: value for key, value in shared.items() if key not in factors}
+    shared = {key: value for key, value in settings_of(manifest, first).items() if key not in factors}
     varied = []
     for factor in factors:
         levels = dict.fromkeys(str(about.factors[factor]) for about in members.values())
@@ -78,7 +172,7 @@ def group_words(manifest: Manifest, group: str) -> str:
 
 
 def settings_of(manifest: Manifest, name: str) -> Json:
-    return dict(manifest.settings.get("conditions", {}).get(name, {}))
+    return dict(manifest.settings["conditions"][name])
 
 
 def _in_words(manifest: Manifest, settings: Json, has_one_source: bool = True) -> str:
@@ -123,7 +217,7 @@ def _further(settings: Json) -> Iterator[str]:
             yield _PHRASES.get((key, str(value)), f"{key} {shortened(str(value), 40)}")
 
 
-def _nested(key: str, value: dict[str, Any]) -> str:
+def _nested(key: str, value: Json) -> str:
     if key == "choose":
         return "always the same ones" if value.get("ids") else f"chosen for each item by {value['embeddings']}"
     if key != "compress":

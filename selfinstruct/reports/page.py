@@ -1,25 +1,104 @@
-"""The data behind the page's script, in compressed packs that it opens only when it needs them.
-
-`index` has every answer, which is all that the filters need. Each `texts-N` has the texts of a run of items.
-"""
+"""report.html: one file that opens offline, with the data that its script shows."""
 
 import base64
 import gzip
+import hashlib
 import json
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
 from typing import Any
+
+import jinja2
+import numpy as np
 
 from selfinstruct.analysis.grading import Graded
 from selfinstruct.analysis.results import Results
 from selfinstruct.core import suffixes
-from selfinstruct.core.rows import DemoRow, ItemRow, Json, JudgedRow, prefix_json
+from selfinstruct.core.rows import DemoRow, ItemRow, Json, JudgedRow, Place, prefix_json
+from selfinstruct.reports.document import run_document
+from selfinstruct.reports.findings import run_findings
+from selfinstruct.reports.forest import THEME
+from selfinstruct.reports.formats import markdown_table
+from selfinstruct.reports.latex import latex_table, table_labels
+from selfinstruct.reports.numbers import SHARED_ITEMS, forest_legend, number
+from selfinstruct.reports.plots import plots
+from selfinstruct.reports.run_tables import family_size
 from selfinstruct.tasks.choice import LETTERS
 
+_ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("view.js", "cells.js", "tables.js", "controls.js")
+_MOST_HEADLINES = 3
+_MOST_CLASSES_IN_A_MATRIX = 8
+_MOST_CONFUSIONS = 6
+_BINS = 24
 _PACK_CHARACTERS = 500_000
 _ENDINGS = {"length": "cut off", "reasoning_length": "cut off while reasoning", "refusal": "refused"}
 
+_environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, trim_blocks=True)
+_environment.filters |= {"number": number, "latex": latex_table, "markdown": markdown_table}
 
-def packs(results: Results) -> dict[str, str]:
+
+def page(results: Results) -> str:
+    document = run_document(results)
+    script = '"use strict";\n' + "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
+    return _environment.get_template("report.html").render(
+        document=document,
+        manifest=results.manifest,
+        headlines=run_findings(results, brief=True)[:_MOST_HEADLINES],
+        forest_legend=_forest_legend(results),
+        tables=list(zip(document.tables, table_labels(document), strict=True)),
+        plots={name: _themed(svg.decode()) for name, svg in plots(results, "svg", for_page=True).items()},
+        cards=_cards(results),
+        packs=_packs(results),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _forest_legend(results: Results) -> str:
+    family = max(family_size(results), len(results.effects))
+    if not family:
+        return "No condition has a baseline with results, so there are no differences."
+    legend = forest_legend(family, results.manifest.experiment.margin)
+    return f"{legend} {SHARED_ITEMS}" if results.stopped_apart else legend
+
+
+def _themed(svg: str) -> str:
+    """An inline plot whose colours follow the page's theme. Once it is saved, it has its own again."""
+    for name, colour in THEME.items():
+        svg = re.sub(rf"(fill|stroke): {colour}", rf"\1: var(--{name}, {colour})", svg)
+    return svg[svg.index("<svg") :]
+
+
+def _cards(results: Results) -> dict[Place, Json]:
+    """For each condition, which answers it confuses and how long its responses are."""
+    labels = results.manifest.labels if len(results.manifest.labels) <= _MOST_CLASSES_IN_A_MATRIX else []
+    every_length = [len(row.completion.text) for row in results.record.responses] or [0]
+    longest = max(_BINS, int(np.percentile(every_length, 99)))  # the last bar holds this length and more
+    cards = {}
+    for place in filter(results.board.answers.get, results.places):
+        answers = results.board.answers[place]
+        lengths = [min(len(answer.response.completion.text), longest) for answer in answers]
+        bars, _ = np.histogram(lengths, bins=_BINS, range=(0, longest))
+        pairs = Counter((answer.grade.label, answer.grade.predicted) for answer in answers)
+        wrong = Counter((answer.grade.label, answer.grade.predicted) for answer in answers if not answer.grade.right)
+        cards[place] = {
+            "answers": len(answers),
+            "wrong": wrong.total(),
+            "matrix": {gold: [pairs[gold, answer] for answer in (*labels, None)] for gold in labels},
+            "confusions": wrong.most_common(_MOST_CONFUSIONS),
+            "lengths": bars.tolist(),
+            "longest": longest,
+        }
+    return cards
+
+
+def _packs(results: Results) -> dict[str, str]:
+    """The script's data, in compressed packs that it opens only when it needs them.
+
+    `index` has every answer, which is all that the filters need. Each `texts-N` has the texts of some items.
+    """
     record = results.record
     columns = {place: column for column, place in enumerate(results.places)}
     answers = defaultdict(list)
@@ -57,7 +136,7 @@ def packs(results: Results) -> dict[str, str]:
         "index": _packed(_json(index)),
         "demos": _packed(_json([_demo(results, demo) for demo in record.demos])),
         "prefixes": _packed(_json({name: prefix_json(prefix) for name, prefix in record.prefixes.items()})),
-        **{f"texts-{number}": pack for number, pack in enumerate(texts)},
+        **{f"texts-{position}": pack for position, pack in enumerate(texts)},
     }
 
 

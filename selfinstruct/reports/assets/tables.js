@@ -1,3 +1,37 @@
+// The demonstrations, with a column for each kind of rationale.
+const DEMOS_ON_A_PAGE = 6;
+
+function showDemonstrations(everyDemo, inBlocks) {
+  const draw = $("demoDraw").value;
+  const demos = everyDemo.filter((demo) => !draw || String(demo.draw) === draw);
+  const examples = [...Map.groupBy(demos, (demo) => demo.id).values()];
+  const shown = paged("demoPage", examples, DEMOS_ON_A_PAGE, "demonstration");
+  const conditions = distinct(demos.filter((demo) => demo.rationale || demo.shownAs).map((demo) => demo.condition));
+  const bodies = shown.map((uses) => {
+    const draws = distinct(uses.filter((use) => !use.retrievedFor).map((use) => use.draw));
+    const more = draws.length > 8 ? ", …" : "";
+    const items = distinct(uses.map((use) => use.retrievedFor).filter((id) => id));
+    const drawn = draws.length && `${inBlocks ? "draw" : "seed"} ${draws.slice(0, 8).join(", ")}${more}`;
+    const retrieved = items.length && `retrieved for ${counted(items.length, "item")}`;
+    const title = element("small", "", [drawn, retrieved].filter((part) => part).join(" · "));
+    const cells = conditions.map((name) => demoCell(uses.filter((use) => use.condition === name)));
+    return [element("tr", "", exampleHeader(title, uses[0].inputs, uses[0].label), ...cells)];
+  });
+  fillTable("demos", "Demonstration", conditions.map((name) => [name]), bodies);
+}
+
+// An ablation can show one example in another way in each draw.
+function demoCell(uses) {
+  if (!uses.length) return element("td", "quiet", "not in this condition");
+  const versions = [...Map.groupBy(uses, (use) => JSON.stringify([use.rationale, use.shownAs])).values()];
+  const shown = versions.map(([demo]) => {
+    const relabelled = demo.shownAs && element("p", "wrong", "shown as " + demo.shownAs);
+    const scores = demo.scores && element("small", "", demo.scores);
+    return element("div", versions.length > 1 ? "sample" : "", passage({ text: demo.rationale ?? "" }), relabelled, scores);
+  });
+  return element("td", "", ...shown);
+}
+
 // Every item, with a row for each seed and a column for each condition.
 const ITEMS_ON_A_PAGE = 25;
 const ROWS_ON_A_PAGE = 75;
@@ -57,13 +91,13 @@ function rowFilter({ subjects, shown }) {
   return (row) => (!seed || String(row.seed) === seed) && (!draw || String(row.draw) === draw) && passes(row);
 }
 
-function rowsWithFind(item, rows, texts, columns, query) {
-  if (hasFind([item.gold, ...texts.inputs.map(([, text]) => text)], query)) return rows;
+function rowsWithMatch(item, rows, texts, columns, query) {
+  if (hasMatch([item.gold, ...texts.inputs.map(([, text]) => text)], query)) return rows;
   const words = (row, column) => {
     const verdict = row.verdicts[column.at];
     return verdict ? responseWords(verdict, texts.responses[verdict.position]) : [row.errors[column.at]];
   };
-  return rows.filter((row) => columns.some((column) => hasFind(words(row, column), query)));
+  return rows.filter((row) => columns.some((column) => hasMatch(words(row, column), query)));
 }
 
 async function matchingItems(run, columns, query) {
@@ -74,7 +108,7 @@ async function matchingItems(run, columns, query) {
   for (const item of run.items) {
     if ((only && item.id !== only) || (gold && item.gold !== gold)) continue;
     let rows = item.rows.filter(passes);
-    if (query && rows.length) rows = rowsWithFind(item, rows, await textsOf(item), columns.shown, query);
+    if (query && rows.length) rows = rowsWithMatch(item, rows, await textsOf(item), columns.shown, query);
     if (rows.length) matches.push({ item, rows });
   }
   return matches;
@@ -102,22 +136,22 @@ async function itemRows(run, { item, rows }, columns, query) {
   return drawn;
 }
 
-let latestDrawing = 0;
+let latestRender = 0;
 
 async function showItems(run) {
-  const drawing = ++latestDrawing;
+  const render = ++latestRender;
   $("items").ariaBusy = "true";
   const text = $("text").value.trim();
   const query = text && searchPattern(text);
   const columns = chosenColumns(run);
   const matches = await matchingItems(run, columns, query);
-  if (drawing !== latestDrawing) return;
+  if (render !== latestRender) return;
   const size = Math.min(ITEMS_ON_A_PAGE, Math.ceil(ROWS_ON_A_PAGE / ($("seed").value ? 1 : run.seeds.length)));
   const bodies = await Promise.all(paged("page", matches, size, "item").map((match) => itemRows(run, match, columns.shown, query)));
-  if (drawing !== latestDrawing) return;
+  if (render !== latestRender) return;
   const headings = columns.shown.map((column) => [column.name, run.targets.length > 1 && column.target]);
   fillTable("items", "Item", headings, bodies);
-  highlightFinds($("items"), text);
+  highlightMatches($("items"), text);
   $("all-items").hidden = !address().get("item");
   $("items").ariaBusy = "false";
 }
