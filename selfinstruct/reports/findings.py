@@ -147,7 +147,7 @@ def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:
             continue
         spread = row.between_draws
         lead = f"{_where(target, name_targets)}{row.condition}"
-        if spread.draw_spread_low > 0:
+        if spread.draw_spread_low > 1e-6:  # above rounding error
             yield (
                 f"{lead} depends on its demonstrations: one draw's accuracy lies about {percent(spread.draw_spread)} "
                 f"points from the mean ({percent(spread.draw_spread_low)} to {percent(spread.draw_spread_high)}), "

@@ -1,5 +1,6 @@
 """The forest plot, as the page shows it and as it is saved: accuracies, differences from baselines, and verdicts."""
 
+import re
 import textwrap
 from typing import Any
 
@@ -25,14 +26,14 @@ THEME = {  # the light colours of report.css, by their names there
 }
 _COLOURS = {"better": THEME["right"], "worse": THEME["wrong"], "equivalent": THEME["accent"], "undecided": GREY}
 _BOLD = {"weight": "bold", "size": 7.5}
-_SMALL = {"color": GREY, "size": 6.5}
+_SMALL = {"color": GREY, "size": 7}
 _MOST_ROWS = 120
 
 # Lengths are in inches, from the figure's top left.
 WIDTH = 7.0  # about a paper's two columns
 PHONE_WIDTH = 3.4  # here a row's name stands above its numbers
 _NAME_WIDTH = 3.0
-_LEADING = 0.125
+_LEADING = 0.13
 _PADDING = 0.04
 
 _Text = tuple[str, dict[str, Any]]  # a line of text, and its style
@@ -59,12 +60,15 @@ def draw_forest(figure: Figure, results: Results, width: float) -> Figure:
 
 
 def wrapped(text: str, characters: int, lines: int) -> list[str]:
-    return textwrap.wrap(shortened(one_line(text), characters * lines), characters)
+    """The lines of a text. A name like `grid[a=1,b=2]` may also break after its bracket or a comma."""
+    marked = re.sub(r"[\[,](?=\D)", "\\g<0>\t", shortened(one_line(text), characters * lines))
+    broken = textwrap.wrap(marked, characters, expand_tabs=False, replace_whitespace=False)
+    return [line.replace("\t", "") for line in broken]
 
 
 def _paragraph(text: str, width: float, style: dict[str, Any]) -> list[_Text]:
-    characters_an_inch = 13 if style is _BOLD else 19
-    return [(line, style) for line in wrapped(text, int(width * characters_an_inch), 6)]
+    characters_an_inch = 13 if style is _BOLD else 18
+    return [(line, style) for line in wrapped(text, int(width * characters_an_inch), 12)]
 
 
 class _Forest:
@@ -101,8 +105,8 @@ class _Forest:
 
     def _heading(self, baselines: set[str | None]) -> None:
         if baselines:
-            against = f"against {next(iter(baselines))}" if len(baselines) == 1 else "of difference"
-            self.y += self._write(self._x(self.low), _paragraph(f"Points {against}", 2.5, _SMALL))
+            unit = f"Points against {next(iter(baselines))}" if len(baselines) == 1 else "Difference, points"
+            self.y += self._write(self._x(self.low), _paragraph(unit, 2.5, _SMALL))
             for tick in MaxNLocator(4, integer=True).tick_values(self.low, self.high):
                 if self.low <= tick <= self.high:
                     self._write(self._x(tick), [(f"{tick:+.0f}".replace("-", "−") if tick else "0", _SMALL)], "center")

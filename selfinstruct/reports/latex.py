@@ -14,11 +14,11 @@ from selfinstruct.reports.formats import column_width, one_line
 from selfinstruct.reports.tables import Document, TextTable
 
 # tabularx sets the widths. These counts of characters only say where to split a table, for a plain `article`.
-_LINE = 76
+_LINE = 82
 _GAP = 1.6
 _NARROWEST_WRAPPED = 10
 _WIDEST_NUMBER = 18
-_CAPTION_LINE = 55
+_CAPTION_LINE = 60
 _LINES_ON_A_PAGE = 40
 _MOST_WAITING_FLOATS = 16  # LaTeX stops with an error when too many pile up
 
@@ -79,8 +79,8 @@ def _floats(table: TextTable, label: str) -> list[str]:
     """One float, or several where the table is too wide or too long for a page."""
     caption = " ".join(filter(None, [f"{table.title}.", table.context, table.legend]))
     most_lines = max(8, _LINES_ON_A_PAGE - len(caption) // _CAPTION_LINE)
-    heading = rf"\caption{{{_breakable(caption, _CAPTION_LINE // 2)}}}\label{{{label}}}"
-    continued = rf"\caption{{{_breakable(table.title, _CAPTION_LINE // 2)}, continued from Table~\ref{{{label}}}.}}"
+    heading = rf"\caption{{{_breakable(caption)}}}\label{{{label}}}"
+    continued = rf"\caption{{{_breakable(table.title)}, continued from Table~\ref{{{label}}}.}}"
     floats = []
     for columns in _column_groups(table):
         for rows in _row_groups(table, columns, most_lines):
@@ -93,6 +93,8 @@ def _column_groups(table: TextTable) -> list[list[_Column]]:
     """The columns of each part. Every part repeats the text columns, which name the rows."""
     columns = [_column(table, at) for at in range(len(table.header))]
     names = columns[: table.text_columns]
+    if names and not any(column.wraps for column in names):  # tabularx needs one column that stretches
+        names[0] = names[0]._replace(wraps=True)
     groups = [list(names)]
     for column in columns[table.text_columns :]:
         if _spare([*groups[-1], column]) < 0 and groups[-1] != names:
@@ -104,8 +106,7 @@ def _column_groups(table: TextTable) -> list[list[_Column]]:
 def _column(table: TextTable, at: int) -> _Column:
     is_text = at < table.text_columns
     width = column_width(table.header[at], [row[at] for row in table.rows], _length)
-    # tabularx needs one column that stretches, so the first always does.
-    wraps = at == 0 or width > (_NARROWEST_WRAPPED if is_text else _WIDEST_NUMBER)
+    wraps = width > (_NARROWEST_WRAPPED if is_text else _WIDEST_NUMBER)
     return _Column(at, is_text, wraps, _NARROWEST_WRAPPED if wraps else width)
 
 
@@ -115,7 +116,8 @@ def _spare(columns: Sequence[_Column]) -> float:
 
 def _wrapped_width(columns: Sequence[_Column]) -> int:
     """The columns that wrap share what the others leave."""
-    return max(4, int(_NARROWEST_WRAPPED + _spare(columns) / sum(column.wraps for column in columns)))
+    wrapped = [column.width for column in columns if column.wraps] or [0]
+    return max(4, int((_spare(columns) + sum(wrapped)) / len(wrapped)))
 
 
 def _row_groups(table: TextTable, columns: Sequence[_Column], most_lines: int) -> Iterator[list[list[str]]]:
@@ -124,7 +126,7 @@ def _row_groups(table: TextTable, columns: Sequence[_Column], most_lines: int) -
     lines = 0
     for row in table.rows:
         longest = max(_length(row[column.at]) for column in columns if column.wraps)
-        height = 1 if longest <= width else math.ceil(1.3 * longest / width)
+        height = max(1, math.ceil(longest / width))
         if rows and lines + height > most_lines:
             yield rows
             rows = []
@@ -175,7 +177,7 @@ def _escaped(text: str) -> str:
     return one_line(text).translate(_ESCAPES)
 
 
-def _breakable(text: str, width: int) -> str:
+def _breakable(text: str, width: int = 20) -> str:
     """Escaped text in which a word longer than `width` may break: at its punctuation, and failing that anywhere."""
     words = []
     for word in one_line(text).split():

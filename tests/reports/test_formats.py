@@ -9,7 +9,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.reports.conditions import condition_words
+from selfinstruct.reports.descriptions import condition_words
 from selfinstruct.reports.formats import terminal
 from selfinstruct.reports.latex import latex
 from selfinstruct.reports.tables import Document, TextTable
@@ -24,7 +24,8 @@ def words(text):
 def test_the_terminal_fits_and_shows_markup_as_text(run):
     text = run.render()
     assert max(map(len, text.splitlines())) <= 80
-    assert "[red]x|y[/red]" in text and "46.48" in text
+    assert "[red]x|y[/red]" in text
+    assert "46.48" in text
 
 
 def test_headings_take_two_lines_only_where_they_must():
@@ -39,8 +40,10 @@ def test_headings_take_two_lines_only_where_they_must():
 def test_run_ends_with_one_table_its_verdicts_its_warnings_and_the_page(small):
     small["conditions"] |= {"zero-shot": {"shots": 0}}
     text = command_line("run", saved(small))
-    assert len(text.splitlines()) <= 24 and len(re.findall("^─", text, re.MULTILINE)) == 1
-    assert "why beats none by 60.0 points" in text and "Warning: over 90% of the answers are 'neutral'" in text
+    assert len(text.splitlines()) <= 24
+    assert len(re.findall("^─", text, re.MULTILINE)) == 1
+    assert "why beats none by 60.0 points" in text
+    assert "Warning: over 90% of the answers are 'neutral'" in text
     assert text.endswith("results/trial/report.html\n")
     assert command_line("run", saved(small), "--all-tables").startswith(selfinstruct.report("trial").render())
 
@@ -48,8 +51,10 @@ def test_run_ends_with_one_table_its_verdicts_its_warnings_and_the_page(small):
 def test_numbers_explain_themselves(run):
     text = words(run.render())
     assert "small is acme/learner (scripted, quantised to int8)" in text
-    assert "Diff. is in points, against none." in text and "corrected for the run's 12 comparisons" in text
-    assert "Shots count for each class." in text and "large: Other views of accuracy" in text
+    assert "Diff. is in points, against none." in text
+    assert "corrected for the run's 12 comparisons" in text
+    assert "Shots count for each class." in text
+    assert "large: Other views of accuracy" in text
 
 
 def test_a_gain_comes_with_its_price(run, small):
@@ -100,7 +105,8 @@ def test_each_condition_is_put_in_words(small):
 
 def test_markdown_keeps_its_columns(run):
     text = run.render("md")
-    assert r"| \[red\]x\|y\[/red\] |" in text and "<img" not in text
+    assert r"| \[red\]x\|y\[/red\] |" in text
+    assert "<img" not in text
     assert "| why | 2 |" in text
 
 
@@ -115,20 +121,34 @@ def test_latex_fits_a_plain_article(run, size):
     need(shutil.which("pdflatex"), "pdflatex")
     long = "why[rationale=dataset,detail=one-sentence,shots=16]" + "W" * 60
     huge = TextTable(long, ["name", *["a long heading"] * 14], [[long, *["-10.0, +20.0"] * 14]] * 12, legend=long)
-    body = run.render("latex") + latex(Document("huge", [huge]))
-    source = rf"\documentclass[{size}]{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    names = ["WWWWWWWWW", "mmmmmmmmmmmm", "ENTAILMENT", "[a]*", "0123456789abcdef" * 4]
+    named = TextTable("names", ["a", "b", "c", *names], [[name] * 8 for name in names] * 6, text_columns=3)
+    body = run.render("latex") + latex(Document("huge", [huge, named]))
+    source = (
+        rf"\documentclass[{size}]{{article}}\usepackage{{booktabs,tabularx}}\begin{{document}}{body}\end{{document}}"
+    )
     Path("paper.tex").write_text(source)
     done = subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "paper.tex"], input=b"", capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
     assert re.findall(r"Overfull.*|Float too large.*", done.stdout.decode()) == []
     labels = re.findall(r"\\label\{(.*?)\}", source)
-    assert len(labels) == len(set(labels)) and r"a\_b \& 5\% \$x\$" in source
+    assert len(labels) == len(set(labels))
+    assert r"a\_b \& 5\% \$x\$" in source
+
+
+def test_latex_wraps_names_and_headings_and_repeats_names_in_each_part():
+    table = TextTable("t", ["name", *["prompt tokens"] * 9], [["run-2", *["-1.0"] * 9]])
+    text = latex(Document("wide", [table]))
+    assert re.findall(r"X(r+)@", text) == ["rrrrrrr", "rr"]
+    assert text.count(r"}prompt\\tokens\end") == 9
+    assert text.count("run-2 & $-$1.0") == 2
 
 
 def test_a_chosen_table_pivots_the_grid_under_a_caption_that_stands_alone(run):
     text = command_line("report", run.path, "--format", "latex", "--table", "grid")
     assert re.findall(r"\\label\{(.*?)\}", text) == ["tab:i-trial-co-grid", "tab:i-trial-co-grid-2"]
-    assert r"condition & shots 1 & shots 2 \\" in text and "why & 93.3 (+60.0{*}) & 93.3 (+60.0{*})" in text
+    assert r"condition & shots 1 & shots 2 \\" in text
+    assert "why & 93.3 (+60.0{*}) & 93.3 (+60.0{*})" in text
     caption = re.search(r"\\caption.*", text)[0]
     assert all(fact in caption for fact in ("30 test items from t.csv", "acme/learner", "against none", "2 draws"))
     with pytest.raises(InputError, match="Did you mean 'grid'"):
@@ -137,7 +157,9 @@ def test_a_chosen_table_pivots_the_grid_under_a_caption_that_stands_alone(run):
 
 def test_a_notebook_gets_a_table_and_frames(run):
     html = run._repr_html_()
-    assert html.count("<table>") == 1 and "&lt;img src=x" in html and "<img" not in html
+    assert html.count("<table>") == 1
+    assert "&lt;img src=x" in html
+    assert "<img" not in html
     responses = run.responses.merge(run.items, on="id")
     why = responses[(responses.target == "small") & (responses.shots == 2)]
     assert (len(why), why.correct.sum()) == (60, 56)
@@ -153,10 +175,12 @@ def test_an_output_never_replaces_a_users_file(small):
                 command_line("report", run.path, "--format", format, "--out", path)
         for _ in range(2):
             command_line("report", run.path, "--format", format, "--out", f"out.{format}")
-    assert Path("mine").read_text() == "mine" and run.save_html() == run.path / "report.html"
+    assert Path("mine").read_text() == "mine"
+    assert run.save_html() == run.path / "report.html"
 
 
 def test_plan_spells_out_escape_codes(small):
     write_csv("test.csv", [row | {"premise": "Set \x1b]0;title\x07 it \x9b2J."} for row in ITEMS])
     text = command_line("plan", saved(small), "--prompts")
-    assert r"Set \x1b]0;title\x07 it \x9b2J." in text and not re.search("[\x1b\x07\x9b]", text)
+    assert r"Set \x1b]0;title\x07 it \x9b2J." in text
+    assert not re.search("[\x1b\x07\x9b]", text)

@@ -2,6 +2,7 @@ import json
 import random
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
@@ -45,6 +46,14 @@ def count(page):
     return page.locator("#cases output").first
 
 
+def forest(page):
+    return page.locator("#plot-forest svg:visible")
+
+
+def svg_texts(path):
+    return [text.text for text in ElementTree.parse(path).iterfind(".//{*}text")]
+
+
 def clipboard(page):
     return page.evaluate("navigator.clipboard.readText()")
 
@@ -54,19 +63,22 @@ def test_the_first_screen_says_what_was_run_and_what_it_found(visit):
     for fact in ("Natural language inference", "30 test items from t.csv", "small is acme/learner", "int8", "2 draws"):
         expect(page.locator(".setup")).to_contain_text(fact)
     expect(page.locator(".findings p").first).to_contain_text("On small, pooled, why beats none by 60.0 points")
-    first = page.locator("#leading .line").nth(1)
-    expect(first).to_be_in_viewport(ratio=1)
+    lines = forest(page).locator("text").all_text_contents()
+    leading, members = " ".join(lines).split("The grid's conditions")
+    first = " ".join(lines[lines.index("why") : lines.index("none")])
+    expect(forest(page).get_by_text("better", exact=True).first).to_be_in_viewport(ratio=0.99)
     for words in ("with the data set's rationales", "differ in shots (1, 2 for each class)", "+60.0", "better"):
-        expect(first).to_contain_text(words)
-    expect(page.locator("#leading .differences")).not_to_contain_text("why[")
-    expect(page.locator("#members .line").nth(2)).to_contain_text("2 demonstrations for each class")
+        assert words in first
+    assert "why[" not in leading
+    assert "why[shots=2] 2 demonstrations for each class" in members
     assert page.locator(".matrix").first.locator("td").all_inner_texts() == ["0", "20", "0", "0"] * 3
     expect(page.locator(".cards article").first).to_contain_text("40 wrong of 60 answers, over all 2 seeds")
 
 
 def test_text_stays_text_and_answers_are_marked(visit):
     page = visit()
-    assert page.title() == "<i>trial & co · selfinstruct" and page.locator("img").count() == 0
+    assert page.title() == "<i>trial & co · selfinstruct"
+    assert page.locator("img").count() == 0
     item = page.locator("#items tbody").first
     expect(item.locator("th")).to_contain_text("The {{ x }} <b> scene 0")
     expect(item.locator("tr")).to_have_count(2)
@@ -74,7 +86,7 @@ def test_text_stays_text_and_answers_are_marked(visit):
     expect(cell).to_contain_text(SCRIPT)
     expect(cell.locator("mark")).to_have_text("entailment")
     expect(cell.locator(".run-on")).to_have_text("Premise: More.")
-    for place in ("#leading .differences", "#plot-cost", "#items thead"):
+    for place in ("#plot-forest", "#plot-cost", "#items thead"):
         expect(page.locator(place)).to_contain_text(AWKWARD[3])
     page.select_option("#demoDraw", "1")
     expect(page.locator("#demos tbody")).to_have_count(6)
@@ -133,12 +145,13 @@ def test_headings_and_the_item_column_stay_put_and_on_top(visit):
     assert on_top == [330, "Item", ["head", "TH", "TH", "TH", "TD"]]
 
 
-def test_a_long_response_shows_its_answer_and_a_find_and_loses_nothing(visit):
+def test_a_long_response_shows_its_answer_and_a_match_and_loses_nothing(visit):
     page = visit("text=needle&condition=why[shots=1]&seed=0")
     expect(count(page)).to_have_text("1–1 of 1 item")
     passage = page.locator("#items td .passage").last
     expect(passage.locator("mark")).to_have_text("entailment")
-    assert "Needle" in passage.inner_text() and len(passage.inner_text()) < 1000
+    assert "Needle" in passage.inner_text()
+    assert len(passage.inner_text()) < 1000
     passage.get_by_role("button").first.click()
     assert passage.text_content().startswith(LONG)
 
@@ -160,7 +173,7 @@ def test_an_incomplete_run_says_so_first_and_shows_its_failures(visit, small):
     expect(page.locator("#items td")).to_have_text(["request failed: It broke."] * 2)
 
 
-def test_a_prompt_a_table_and_a_plot_can_be_taken_away(visit, run):
+def test_a_prompt_and_a_table_can_be_copied(visit, run):
     page = visit()
     page.locator("#items .foot button").first.press("Enter")
     messages = run.prompt(0).messages
@@ -173,10 +186,23 @@ def test_a_prompt_a_table_and_a_plot_can_be_taken_away(visit, run):
     expect(page.locator("#prompt")).to_be_hidden()
     for name, format in (("LaTeX", "latex"), ("Markdown", "md")):
         page.locator("[data-name=accuracy]").last.get_by_text(f"Copy {name}").click()
-        assert "large: accuracy" in clipboard(page) and clipboard(page) in run.render(format)
+        assert "large: accuracy" in clipboard(page)
+        assert clipboard(page) in run.render(format)
+
+
+@WIDE_AND_NARROW
+def test_the_forest_that_is_saved_is_the_one_shown(visit, width):
+    page = visit(width=width)
     with page.expect_download() as download:
         page.click("[data-save=forest]")
-    assert download.value.suggested_filename == "forest.svg" and "why[shots=2]" in download.value.path().read_text()
+    assert download.value.suggested_filename == "forest.svg"
+    assert svg_texts(download.value.path()) == forest(page).locator("text").all_text_contents()
+    assert "why[shots=2]" in svg_texts(download.value.path())
+
+
+def test_the_forest_file_is_the_one_on_the_page(visit, run):
+    path, *_ = run.save_plots("svg", "plots")
+    assert svg_texts(path) == forest(visit()).locator("text").all_text_contents()
 
 
 def test_a_long_document_is_stored_once_and_still_stands_in_its_prompt(visit, small):
@@ -193,11 +219,14 @@ def test_a_long_document_is_stored_once_and_still_stands_in_its_prompt(visit, sm
 def test_on_a_phone_a_name_its_difference_and_its_verdict_are_seen_together(visit):
     page = visit(width=390)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    line = page.locator("#members .line").nth(1)
-    line.scroll_into_view_if_needed()
-    for part, text in {".name": "why[shots=1]", ".difference": "+60.0", ".outcome": "better"}.items():
-        expect(line.locator(part)).to_contain_text(text)
-        expect(line.locator(part)).to_be_in_viewport(ratio=0.99)
+    texts = forest(page).locator("text")
+    lines = texts.all_text_contents()
+    start = lines.index("why[shots=1]")
+    texts.nth(start).evaluate("(name) => name.scrollIntoView({ block: 'center' })")
+    for words in ("why[shots=1]", "+60.0", "better"):
+        text = texts.nth(lines.index(words, start))
+        expect(text).to_be_in_viewport(ratio=0.99)
+        assert text.bounding_box()["height"] >= 11
 
 
 def test_all_text_meets_wcag_aa_in_both_themes_and_dark_prints_light(visit):
@@ -205,7 +234,8 @@ def test_all_text_meets_wcag_aa_in_both_themes_and_dark_prints_light(visit):
     for background in ("rgb(255, 255, 255)", "rgb(20, 23, 29)"):
         expect(page.locator("body")).to_have_css("background-color", background)
         contrasts = page.evaluate(CONTRASTS)
-        assert len(contrasts) > 10 and {pair: ratio for pair, ratio in contrasts.items() if ratio < 4.5} == {}
+        assert len(contrasts) > 10
+        assert {pair: ratio for pair, ratio in contrasts.items() if ratio < 4.5} == {}
         page.click("#theme")
     page.click("#theme")
     page.emulate_media(media="print", color_scheme="dark")
