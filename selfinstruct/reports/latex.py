@@ -1,4 +1,4 @@
-"""Tables for a paper. Each has a label and a caption that stands alone, and is as wide as the text."""
+"""Tables for a paper. Each has a label and a caption that stands alone, and fits the width of the text."""
 
 import itertools
 import math
@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from rich.cells import cell_len
 
@@ -42,11 +42,12 @@ _ALIGNMENTS = {  # by whether a column is text, and whether it wraps
 }
 
 
-class _Column(NamedTuple):
+@dataclass
+class _Column:
     at: int
     is_text: bool
-    wraps: bool
     width: int  # the least that it needs, in characters
+    wraps: bool = False
 
 
 def latex(document: Document) -> str:
@@ -91,23 +92,24 @@ def _floats(table: TextTable, label: str) -> list[str]:
 
 def _column_groups(table: TextTable) -> list[list[_Column]]:
     """The columns of each part. Every part repeats the text columns, which name the rows."""
-    columns = [_column(table, at) for at in range(len(table.header))]
+    columns = []
+    for at, (heading, *cells) in enumerate(zip(table.header, *table.rows, strict=True)):
+        columns.append(_Column(at, at < table.text_columns, column_width(heading, cells, _length)))
+    if _spare(columns) >= _NARROWEST_WRAPPED:
+        return [columns]
+    wrapped = [each for each in columns if each.width > (_NARROWEST_WRAPPED if each.is_text else _WIDEST_NUMBER)]
+    if not any(column.is_text for column in wrapped):  # each part needs a column that stretches
+        wrapped.append(columns[0])
+    for column in wrapped:
+        column.wraps = True
+        column.width = _NARROWEST_WRAPPED
     names = columns[: table.text_columns]
-    if names and not any(column.wraps for column in names):  # tabularx needs one column that stretches
-        names[0] = names[0]._replace(wraps=True)
     groups = [list(names)]
     for column in columns[table.text_columns :]:
         if _spare([*groups[-1], column]) < 0 and groups[-1] != names:
             groups.append(list(names))
         groups[-1].append(column)
     return groups
-
-
-def _column(table: TextTable, at: int) -> _Column:
-    is_text = at < table.text_columns
-    width = column_width(table.header[at], [row[at] for row in table.rows], _length)
-    wraps = width > (_NARROWEST_WRAPPED if is_text else _WIDEST_NUMBER)
-    return _Column(at, is_text, wraps, _NARROWEST_WRAPPED if wraps else width)
 
 
 def _spare(columns: Sequence[_Column]) -> float:
@@ -125,7 +127,7 @@ def _row_groups(table: TextTable, columns: Sequence[_Column], most_lines: int) -
     rows: list[list[str]] = []
     lines = 0
     for row in table.rows:
-        longest = max(_length(row[column.at]) for column in columns if column.wraps)
+        longest = max((_length(row[column.at]) for column in columns if column.wraps), default=0)
         height = max(1, math.ceil(longest / width))
         if rows and lines + height > most_lines:
             yield rows
@@ -143,17 +145,18 @@ def _float(table: TextTable, heading: str, columns: Sequence[_Column], rows: Seq
         return " & ".join(_cell(cells[column.at], column, width) for column in columns) + r" \\"
 
     alignment = "".join(_ALIGNMENTS[column.is_text, column.wraps] for column in columns)
+    environment, size = ("tabularx", r"{\linewidth}") if "X" in alignment else ("tabular", "")
     lines = [
         r"\begin{table}[htbp]",
         heading,
         r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{0.4em}",
-        rf"\begin{{tabularx}}{{\linewidth}}{{@{{}}{alignment}@{{}}}}",
+        rf"\begin{{{environment}}}{size}{{@{{}}{alignment}@{{}}}}",
         r"\toprule",
         line(table.header),
         r"\midrule",
         *map(line, rows),
         r"\bottomrule",
-        r"\end{tabularx}",
+        rf"\end{{{environment}}}",
         r"\end{table}",
     ]
     return "\n".join(lines)
