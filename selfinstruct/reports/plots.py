@@ -45,7 +45,6 @@ _STYLE: Any = {
     "grid.alpha": 0.18,
     "legend.frameon": False,
     "lines.markersize": 4.5,
-    "figure.constrained_layout.use": True,
 }
 
 _Priced = dict[str, tuple[float, SummaryRow]]  # by condition
@@ -71,8 +70,8 @@ def figures(results: Results, for_page: bool = False) -> dict[str, Figure]:
         return {}
     with matplotlib.rc_context(_STYLE):
         drawn = {
-            "forest": draw_forest(Plot(layout="none"), results, WIDTH),
-            "forest-phone": draw_forest(Plot(layout="none"), results, PHONE_WIDTH) if for_page else None,
+            "forest": draw_forest(Plot(), results, WIDTH),
+            "forest-phone": draw_forest(Plot(), results, PHONE_WIDTH) if for_page else None,
             "shots": _shots(results, rows),
             "cost": _cost(results, rows),
         }
@@ -114,7 +113,7 @@ def _shots(results: Results, rows: list[SummaryRow]) -> Figure | None:
     shown = (list(by_target.values()) if is_overlaid else [[each] for each in series])[:_MOST_PANELS]
     columns = min(len(shown), 3) if is_overlaid or most % 3 == 0 else min(most, 4)
 
-    figure = Plot(figsize=(WIDTH, 0.9 + 1.7 * math.ceil(len(shown) / columns)))
+    figure = Plot(figsize=(WIDTH, 0.9 + 1.7 * math.ceil(len(shown) / columns)), layout="constrained")
     lines: dict[str, Line2D] = {}
     for axes, own in zip(_panels(figure, len(shown), columns), shown, strict=True):
         titles = [own[0].target] if is_overlaid or len(by_target) > 1 else []
@@ -188,7 +187,8 @@ def _cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
     columns = min(len(by_target), 3)
     legend_columns = 2 if max(map(len, names)) > 22 else 3
     legend_height = 0.17 * math.ceil((len(names) + 1) / legend_columns)
-    figure = Plot(figsize=(WIDTH, 0.6 + legend_height + 2.2 * math.ceil(len(by_target) / columns)))
+    height = 0.6 + legend_height + 2.2 * math.ceil(len(by_target) / columns)
+    figure = Plot(figsize=(WIDTH, height), layout="constrained")
     handles: dict[str, Line2D] = {}
     made = _panels(figure, len(by_target), columns, share_x=False)
     for axes, (target, priced) in zip(made, by_target.items(), strict=True):

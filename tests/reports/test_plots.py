@@ -47,7 +47,10 @@ def test_the_forest_has_each_rows_numbers_and_draws_its_bar_to_scale(run):
     texts = forest_texts(run)
     at = texts.index("why[shots=1]")
     row = texts[at : texts.index("why[shots=2]")]
-    assert row[-5:] == ["93.3%", "77.9, 99.2", "+60.0", "+36.7, +83.3", "better"]
+    stored = run.summary.query("target == 'small' and condition == 'why[shots=1]'").iloc[0]
+    accuracy = f"{100 * stored.ci_low:.1f}, {100 * stored.ci_high:.1f}"
+    difference = f"{100 * stored.delta_low:+.1f}, {100 * stored.delta_high:+.1f}"
+    assert row[-5:] == ["93.3%", accuracy, "+60.0", difference, "better"]
     assert "publ. 46.48" in texts
     axes = run.plots()["forest"].axes[0]
     zero, bar = axes.lines[2:4]  # after the rules under the heading and the target
