@@ -14,7 +14,7 @@ from selfinstruct.reports.formats import column_width, one_line
 from selfinstruct.reports.tables import Document, TextTable
 
 # tabularx sets the widths. These counts of characters only say where to split a table, for a plain `article`.
-_LINE = 82
+_LINE = 80
 _GAP = 1.6
 _NARROWEST_WRAPPED = 10
 _WIDEST_NUMBER = 18
@@ -128,7 +128,7 @@ def _row_groups(table: TextTable, columns: Sequence[_Column], most_lines: int) -
     lines = 0
     for row in table.rows:
         longest = max((_length(row[column.at]) for column in columns if column.wraps), default=0)
-        height = max(1, math.ceil(longest / width))
+        height = 1 if longest <= width else math.ceil(1.3 * longest / width)  # wrapped lines are not full
         if rows and lines + height > most_lines:
             yield rows
             rows = []
@@ -181,13 +181,13 @@ def _escaped(text: str) -> str:
 
 
 def _breakable(text: str, width: int = 20) -> str:
-    """Escaped text in which a word longer than `width` may break: at its punctuation, and failing that anywhere."""
+    """Escaped text in which a word that fills `width` may break: at its punctuation, and failing that anywhere."""
     words = []
     for word in one_line(text).split():
         pieces = [word]
-        if _length(word) > width:
+        if _length(word) >= width:
             pieces = []
             for piece in re.split(r"(?<=[/,=_:-])|(?=\[)", word):
-                pieces += [piece] if _length(piece) <= width else textwrap.wrap(piece, width // 2)
+                pieces += [piece] if _length(piece) < width else textwrap.wrap(piece, 4)
         words.append(r"\allowbreak{}".join(map(_escaped, filter(None, pieces))))
     return " ".join(words)
