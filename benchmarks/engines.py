@@ -24,12 +24,12 @@ def timed(model: Any, requests: list[Any]) -> dict[str, Any]:
         assert backend.detokenizer  # loads the tokenizer
         models.look_up(model, requests[:1])  # reads the checkpoint's small files
         started = time.perf_counter()
-        exchanges = models.answer(model, requests, [""] * len(requests), "benchmark")
+        outcomes = models.answer(model, requests, [""] * len(requests), "benchmark")
         seconds = time.perf_counter() - started
     usage = models.usage
     return {
         "seconds": seconds,
-        "texts": [exchange.outcome.text for exchange in exchanges],
+        "texts": [outcome.text for outcome in outcomes],
         "tokens": {
             "prefix": backend.count_tokens([requests[0].prompt])[0].shared,
             "sent": usage.prompt_tokens,

@@ -32,8 +32,7 @@ LLAMA_CPP_CHOICES = 200  # it gives only its likeliest tokens; the rest count as
 
 def answers(texts: list[str]) -> list[str | None]:
     task = make_task(TaskSpec(kind="nli"))
-    stated = (task.read_response(text).stated for text in texts)
-    return [answer.label if answer else None for answer in stated]
+    return [task.read_response(text).predicted_stated for text in texts]
 
 
 def against_float32(texts: list[str], float32_texts: list[str], requests: list[Any]) -> dict[str, Any]:
@@ -63,8 +62,8 @@ def accuracy() -> dict[str, Any]:
     texts = {}
     with Completer(cache_folder(None), Permissions(), Budget(), None) as models:
         for engine in ("float32", "int8"):
-            exchanges = models.answer(our_model(engine), requests, [""] * len(requests), engine)
-            texts[engine] = [exchange.outcome.text for exchange in exchanges]
+            outcomes = models.answer(our_model(engine), requests, [""] * len(requests), engine)
+            texts[engine] = [outcome.text for outcome in outcomes]
     return against_float32(texts["int8"], texts["float32"], requests)
 
 

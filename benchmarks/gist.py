@@ -13,17 +13,14 @@ import torch
 import selfinstruct
 from benchmarks.harness import save, start
 from benchmarks.workload import experiment
-from selfinstruct.api.setup import prompter_for
 from selfinstruct.experiment.load import load
 from selfinstruct.methods.compression.artefacts import read_tensors
-from selfinstruct.methods.compression.compressors import compressor
+from selfinstruct.methods.compression.compressors import compressor, embedded, masked_forward
 from selfinstruct.methods.compression.curriculum import Curriculum
-from selfinstruct.methods.compression.masked import embedded, read
-from selfinstruct.methods.compression.teacher import Teacher, divergence
-from selfinstruct.methods.compression.training import trainable
-from selfinstruct.runs.designs import design_of
-from selfinstruct.runs.options import open_models
-from selfinstruct.runs.study import open_study
+from selfinstruct.methods.compression.serving import CompressedConditions
+from selfinstruct.methods.compression.training import Teacher, divergence, trainable
+from selfinstruct.runs.blocks import design_of
+from selfinstruct.runs.study import Study
 
 SOFT_TOKENS = (18, 6, 2)
 UNSEEN_PREFIXES = 24
@@ -37,10 +34,9 @@ def prepared(settings, method):
     kept = {name: own for name, own in loaded.experiment.conditions.items() if name == groups[0]}
     overrides = {"conditions": kept, "baseline": None}
     selfinstruct.gist_train(settings, set=overrides)
-    study = open_study(load(settings, overrides), {})
-    models = open_models(study.loaded, {})
-    specs = prompter_for(design_of(study), models).compressor.specs()
-    return study, specs, Teacher(trainable(specs[0].model, models), models)
+    with Study(load(settings, overrides), {}) as study:
+        specs = CompressedConditions(study).specs(design_of(study))
+    return study, specs, Teacher(trainable(specs[0].model, study.models), study.models)
 
 
 def mean_kl(teacher, lessons, logits_of):
@@ -52,7 +48,7 @@ def mean_kl(teacher, lessons, logits_of):
 def cut_kl(teacher, lessons, tokens):
     def logits(lesson):
         stem = embedded(teacher.model, lesson.prefix[len(lesson.prefix) - tokens :])
-        return read(teacher.model, stem, lesson.branches, lesson.scored)[0]
+        return masked_forward(teacher.model, stem, lesson.branches, lesson.scored)[0]
 
     return mean_kl(teacher, lessons, logits)
 

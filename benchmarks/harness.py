@@ -35,7 +35,7 @@ def local_copy(name: str) -> Path | None:
 
 def published_file(name: str, url: str, sha256: str) -> Path:
     from selfinstruct.core.files import cache_folder
-    from selfinstruct.corpus.download import DownloadError, download
+    from selfinstruct.corpus.locate import DownloadError, download
 
     path = local_copy(name) or cache_folder(None) / "data" / name
     if not path.exists():
@@ -63,7 +63,7 @@ def in_own_process(module: str, *arguments: object, environment: str = ".venv") 
 
 
 def save(name: str, figures: dict[str, Any]) -> None:
-    from selfinstruct.runs.manifest import hardware
+    from selfinstruct.runs.describing import hardware
 
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None

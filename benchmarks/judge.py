@@ -14,7 +14,7 @@ from selfinstruct.corpus.examples import content_key
 from selfinstruct.experiment.load import load
 from selfinstruct.methods.judge.cases import case_of
 from selfinstruct.methods.judge.judge import Judge
-from selfinstruct.runs.study import open_study
+from selfinstruct.runs.study import Study
 
 RATINGS_URL = (
     "https://raw.githubusercontent.com/allenai/few_shot_explanations/"
@@ -72,7 +72,7 @@ def main() -> None:
     print(selfinstruct.judge_train(EXPERIMENT, ratings=ratings, examples=EXAMPLES, out=folder, overwrite=True))
     trained = time.monotonic()
 
-    study = open_study(load(EXPERIMENT), {})
+    study = Study(load(EXPERIMENT), {})
     judge, items = Judge.load(folder, study.task), study.corpus.items
     cases = [case for item in items if (case := case_of(item, item.rationale, study.task))]
     about = judge.record["about"]

@@ -13,21 +13,21 @@ from benchmarks.synthetic import LABELS, experiment, sentence
 
 def draw(folder: str) -> dict[str, Any]:
     from selfinstruct.experiment.load import load
-    from selfinstruct.runs.designs import design_of
-    from selfinstruct.runs.study import open_study
+    from selfinstruct.runs.blocks import design_of
+    from selfinstruct.runs.study import Study
 
     started = time.perf_counter()
-    design_of(open_study(load(experiment(folder, "openai:unused", seeds=[0, 1, 2])), {}))
+    design_of(Study(load(experiment(folder, "openai:unused", seeds=[0, 1, 2])), {}))
     return {"seconds": time.perf_counter() - started}
 
 
 def blocks(folder: str) -> dict[str, Any]:
     """A fresh draw for each test item, once the pool is read."""
     from selfinstruct.experiment.load import load
-    from selfinstruct.runs.designs import design_of
-    from selfinstruct.runs.study import open_study
+    from selfinstruct.runs.blocks import design_of
+    from selfinstruct.runs.study import Study
 
-    study = open_study(load(experiment(folder, "openai:unused", design={"block": 1})), {})
+    study = Study(load(experiment(folder, "openai:unused", design={"block": 1})), {})
     read = peak_memory_gb()
     started = time.perf_counter()
     design = design_of(study)
@@ -38,12 +38,12 @@ def blocks(folder: str) -> dict[str, Any]:
 def retrieve() -> dict[str, Any]:
     """Eight demonstrations for each of Banking77's test items, imports included."""
     from selfinstruct.experiment.load import load
-    from selfinstruct.runs.designs import design_of
-    from selfinstruct.runs.study import open_study
+    from selfinstruct.runs.blocks import design_of
+    from selfinstruct.runs.study import Study
 
     data = {"demos": "banking77:train", "test": "banking77:test"}
     conditions = {"similar": {"examples": 8, "choose": "similar"}}
-    study = open_study(load({"data": data, "target": "openai:unused", "conditions": conditions}), {})
+    study = Study(load({"data": data, "target": "openai:unused", "conditions": conditions}), {})
     started = time.perf_counter()
     assignments = design_of(study).assignments()
     seconds = time.perf_counter() - started

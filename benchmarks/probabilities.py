@@ -9,13 +9,12 @@ from dataclasses import replace
 import psutil
 
 from benchmarks.workload import MAX_TOKENS, MODEL
-from selfinstruct.api.setup import prompter_for
+from selfinstruct.api.run import prompter_for
 from selfinstruct.core.types import Request
 from selfinstruct.experiment.load import load
 from selfinstruct.models.backend import Backend
-from selfinstruct.runs.designs import design_of
-from selfinstruct.runs.options import open_models
-from selfinstruct.runs.study import open_study
+from selfinstruct.runs.blocks import design_of
+from selfinstruct.runs.study import Study
 
 ITEMS = 32
 ENGINES = {"transformers": {"device": "cpu"}, "vllm": {"enforce_eager": True, "max_model_len": 1024}}
@@ -44,14 +43,13 @@ def main(engine: str = "transformers") -> None:
         "generation": {"max_tokens": MAX_TOKENS, "stop": ["\n"]},
         "conditions": {name: {"shots": 1, "rationale": name, "decide": "probability"} for name in ("none", "dataset")},
     }
-    loaded = load(experiment)
-    design = design_of(open_study(loaded, {}))
-    with open_models(loaded, {}) as models:
-        cells = prompter_for(design, models).cells(design.assignments())
-        backend = models.hold(models.backend(loaded.experiment.target[0]))
-        timed(backend, [exchange.request for exchange in cells[0].exchanges[:2]], 0)  # loads and warms it
+    with Study(load(experiment), {}) as study:
+        design = design_of(study)
+        cells = prompter_for(design).cells(design.assignments())
+        backend = study.models.hold(study.models.backend(study.experiment.target[0]))
+        timed(backend, cells[0].requests[:2], 0)  # loads and warms it
         for number, cell in enumerate(cells):
-            deciding = [exchange.request for exchange in cell.exchanges]
+            deciding = cell.requests
             plain = [replace(request, decision=None) for request in deciding]
             order = [plain, deciding, deciding, plain]
             passes = [timed(backend, requests, 4 * number + turn + 1) for turn, requests in enumerate(order)]

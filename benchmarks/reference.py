@@ -11,7 +11,8 @@ import selfinstruct
 from benchmarks.harness import ROOT, start
 from selfinstruct.analysis.intervals import paired_difference
 from selfinstruct.reports.formats import markdown
-from selfinstruct.reports.tables import Document, TextTable, p_text, points, whole
+from selfinstruct.reports.numbers import p_text, points, whole
+from selfinstruct.reports.tables import Document, TextTable
 
 RUNS = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text())["runs"]
 PUBLISHED_FILES = ("manifest.json", "summary.json", "contrasts.json", "forest.png")

@@ -24,7 +24,7 @@ Record = dict[str, Any]
 
 def machine() -> Record:
     """The hardware, with the instructions that decide the speed of 8 bits."""
-    from selfinstruct.runs.manifest import hardware
+    from selfinstruct.runs.describing import hardware
 
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""

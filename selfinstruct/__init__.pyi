@@ -13,8 +13,8 @@ from .api.rationales import rationales as rationales
 from .api.run import Run as Run
 from .api.run import report as report
 from .api.run import run as run
+from .api.run import search as search
 from .api.score import score as score
-from .api.search import search as search
 from .api.summary import Summary as Summary
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
@@ -27,7 +27,7 @@ from .experiment.schema import json_schema as json_schema
 from .models import register_backend as register_backend
 from .models.backend import Backend as Backend
 from .prompting.ablations import register_ablation as register_ablation
-from .prompting.sources.base import RationaleSource as RationaleSource
-from .prompting.sources.base import register_source as register_source
+from .prompting.rationales import RationaleSource as RationaleSource
+from .prompting.rationales import register_source as register_source
 from .tasks import register_task as register_task
 from .tasks.base import Task as Task

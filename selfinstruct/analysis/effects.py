@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from selfinstruct.analysis.comparisons import Contrast, compare_together
 from selfinstruct.analysis.scoreboard import Tally
 from selfinstruct.core.manifest import ConditionNote, Manifest
-from selfinstruct.core.rows import Place
+from selfinstruct.core.types import Place
 
 ALL_TARGETS = "all"
 _MOST_LEVELS_PAIRED = 10  # a factor with more has each level set against its first

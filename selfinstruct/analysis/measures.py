@@ -183,7 +183,9 @@ class CompressionMeasures:
     seconds_per_item: float | None
 
 
-def compression_measures(costs: PrefixCosts, answers: Sequence[Response], full: Sequence[Response]) -> CompressionMeasures:
+def compression_measures(
+    costs: PrefixCosts, answers: Sequence[Response], full: Sequence[Response]
+) -> CompressionMeasures:
     """What a prefix costs, and how often its `answers` agree with those to the `full` prompt."""
     expected = {(each.seed, each.id): each.score.predicted for each in full}
     given = {(each.seed, each.id): each.score.predicted for each in answers}

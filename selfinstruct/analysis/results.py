@@ -8,20 +8,19 @@ from functools import cached_property
 from statistics import fmean
 from typing import Self
 
+from selfinstruct.analysis import measures
 from selfinstruct.analysis.comparisons import Comparison, Contrast, compare_together
 from selfinstruct.analysis.effects import pooled_effects
 from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
 from selfinstruct.analysis.looks import look_at
-from selfinstruct.analysis import measures
 from selfinstruct.analysis.scoreboard import Scoreboard, Tally
 from selfinstruct.analysis.scoring import Scorer
 from selfinstruct.analysis.slices import SliceRow, slice_rows
 from selfinstruct.analysis.spread import Spread
 from selfinstruct.core.errors import log
-from selfinstruct.core.manifest import Coverage, Level
+from selfinstruct.core.manifest import Coverage, Level, Rule
 from selfinstruct.core.rows import DemoRow, Json, RunRecord, as_json
 from selfinstruct.core.types import Place
-from selfinstruct.core.manifest import Rule
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ import numpy as np
 from selfinstruct.analysis.comparisons import Comparison, compare_together
 from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
 from selfinstruct.analysis.scoreboard import Tally
-from selfinstruct.core.rows import Place, RunRecord
+from selfinstruct.core.rows import RunRecord
+from selfinstruct.core.types import Place
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from selfinstruct.analysis.comparisons import Comparison, compare_together
 from selfinstruct.analysis.scoreboard import Tally
 from selfinstruct.core.manifest import Look
-from selfinstruct.core.rows import Place
+from selfinstruct.core.types import Place
 
 Pair = tuple[Place, Place]
 

@@ -13,11 +13,13 @@ from selfinstruct.analysis.scoreboard import Tally
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, counted, listed
-from selfinstruct.core.rows import Json, Place, as_json
+from selfinstruct.core.rows import Json, as_json
 from selfinstruct.core.text import differences
+from selfinstruct.core.types import Place
 from selfinstruct.reports.findings import ONE_SEED, findings
 from selfinstruct.reports.notes import run_warnings
-from selfinstruct.reports.tables import CONDITION, DIFFERENCE, Column, Document, percent, table
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
+from selfinstruct.reports.tables import Column, Document, table
 
 
 @dataclass(frozen=True)

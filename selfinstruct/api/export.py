@@ -4,12 +4,10 @@ from pathlib import Path
 from typing import Literal
 
 from selfinstruct.api.run import Run, find_folder
-from selfinstruct.core.errors import InputError, log, suggest
+from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.files import json_text
 from selfinstruct.core.outputs import save_output
-from selfinstruct.core.rows import Response, RunRecord
 from selfinstruct.core.types import Prompt
-from selfinstruct.prompting.portable import as_template
 from selfinstruct.runs.saved_prompt import pick_prompt
 
 

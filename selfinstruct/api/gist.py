@@ -3,14 +3,11 @@
 from typing import Unpack
 
 from selfinstruct.api.summary import Summary
-from selfinstruct.core.errors import InputError, RunError, require_extra
+from selfinstruct.core.errors import InputError, require_extra
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.reports.tables import Document
-from selfinstruct.runs.designs import design_of
-from selfinstruct.runs.options import Options, load_with, open_models
-from selfinstruct.runs.prompter import Prompter
-from selfinstruct.runs.study import Study
-from selfinstruct.runs.runner import write_rationales
+from selfinstruct.runs.blocks import design_of
+from selfinstruct.runs.study import Options, Study, load_with
 
 
 def gist_train(experiment: ExperimentSource, **options: Unpack[Options]) -> Summary:
@@ -24,21 +21,12 @@ def gist_train(experiment: ExperimentSource, **options: Unpack[Options]) -> Summ
         if not methods - {"cut"}:
             raise InputError(f"{study.file.origin}: no condition has `compress` with the method gist or soft.")
         study.models.cluster = None  # training needs the model in this process
-        design = design_of(study)
-        prompter = Prompter(study, design.assignments())
-        compressed = CompressedConditions(study)
-        specs = {}
-        for assignment in write_rationales(study, design, design.assignments()):
-            prompt = prompter.prompt(assignment)
-            if not prompt:
-                raise RunError(f"Nothing is trained, for want of {study.demonstrator.writer.failures()}")
-            if spec := compressed.spec(prompt, assignment):
-                specs[spec.path] = spec
-        trained = train_missing(list(specs.values()), study, study.models)
+        specs = CompressedConditions(study).specs(design_of(study))
+        trained = train_missing(specs, study)
 
     rows = []
     notes = []
-    for spec in specs.values():
+    for spec in specs:
         method, tokens = spec.recipe["method"], spec.recipe["tokens"]
         is_new = spec.path in trained
         rows.append(

@@ -12,7 +12,6 @@ from typing import Any
 import jinja2
 
 from selfinstruct.api.data import sources_for
-from selfinstruct.experiment.yaml_file import dump
 from selfinstruct.core.errors import InputError, listed, log, require_extra
 from selfinstruct.core.files import json_text, save_text
 from selfinstruct.core.hashing import digest
@@ -23,10 +22,11 @@ from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.schema import json_schema
+from selfinstruct.experiment.yaml_file import dump
 from selfinstruct.models.local.hardware import choose_device
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.pool import Pool
-from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.template import PromptTemplate
 
 _TEMPLATE = Path(__file__).with_name("init.yaml.jinja")
 _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -145,7 +145,7 @@ def _first_prompt(corpus: Corpus, condition: Condition) -> str:
     task = corpus.task
     drawn = Pool(corpus.pool, task.labels).draw(condition, 0)
     demos = [Demonstration(example, task.shown_label(example.label), None, "none") for example in drawn]
-    layout = Layout(Wording(task, task.spec.template), "plain")
+    layout = Layout(PromptTemplate(task, task.spec.template), "plain")
     text = layout.prompt(layout.prefix(Phrasing.of(condition, task), demos), corpus.test[0]).text
     if len(text) > _MOST_PROMPT_CHARACTERS:
         half = _MOST_PROMPT_CHARACTERS // 2

@@ -4,15 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from selfinstruct.analysis.results import Results
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, require_extra
 from selfinstruct.core.manifest import JudgeNote
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.runs.designs import design_of
-from selfinstruct.runs.options import Options, load_with, open_models
-from selfinstruct.runs.study import open_study
+from selfinstruct.runs.blocks import design_of
+from selfinstruct.runs.recorder import save_results
+from selfinstruct.runs.study import Options, Study, load_with
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.base import Task
 
@@ -38,8 +39,8 @@ def judge_train(
     require_extra("local", "`judge train`")
     if any(count is not None and count < 1 for count in (examples, epochs)):
         raise InputError("--examples and --epochs must be 1 or more.")
-    study = open_study(load_with(experiment, options), options)
-    _require_classes(study.task, study.loaded.origin)
+    study = Study(load_with(experiment, options), options)
+    _require_classes(study.task, study.file.origin)
     source = str(rationale or ("dataset" if any(example.rationale for example in study.corpus.pool) else "helper"))
     if column and source in ("dataset", "helper"):
         raise InputError("--column names a column of the file in --rationale. For the pool's, set `task.rationale`.")
@@ -58,8 +59,8 @@ def judge_train(
         raise InputError(f"{folder} holds something other than a judge. Choose another --out.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     rated = rated_cases(study, Path(ratings).expanduser()) if ratings else []
-    with open_models(study.loaded, options) as models:
-        cases = pool_cases(design_of(study), models, source, column, examples)
+    with study:
+        cases = pool_cases(design_of(study), source, column, examples)
     judge = train(study.task, cases, rated, str(encoder or _ENCODER), str(reader or _READER), epochs)
     about = judge.record["about"]
     about["source"] = source
@@ -88,9 +89,11 @@ def judge_score(run: str | Path | Run, *, judge: str | Path | None = None) -> Ru
             for rows in judgements(trained, record):
                 record = replace(record, judged=record.judged + rows)
         except KeyboardInterrupt:
-            folder.write(record)
+            save_results(folder, Results.rescored(record))
             raise
-        return Run(folder.path, folder.write(record))
+        results = Results.rescored(record)
+        save_results(folder, results)
+        return Run(folder.path, results)
 
 
 def _judge_folder(given: str | Path | None, name: str) -> Path:

@@ -9,20 +9,19 @@ from selfinstruct.analysis.power import DISAGREEMENT, DRAW_DEVIATION, detectable
 from selfinstruct.api.run import prompter_for
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted
-from selfinstruct.core.rows import Place, as_json
-from selfinstruct.core.types import Prompt, Request
+from selfinstruct.core.rows import as_json
+from selfinstruct.core.types import Place, Prompt, Request
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.backend import by_prefix
 from selfinstruct.models.budget import cost
 from selfinstruct.models.completer import Completer
-from selfinstruct.prompting.sources.writing import RationaleJob
-from selfinstruct.reports.tables import Column, Document, number, percent, table
-from selfinstruct.runs.designs import design_of
-from selfinstruct.runs.designs.drawn import DrawnDesign
-from selfinstruct.runs.options import Options, load_with, open_models
-from selfinstruct.runs.prompter import Prompter
-from selfinstruct.runs.study import Study
+from selfinstruct.prompting.helper import RationaleJob
+from selfinstruct.reports.numbers import number, percent
+from selfinstruct.reports.tables import Column, Document, table
+from selfinstruct.runs.blocks import design_of
+from selfinstruct.runs.design import Design
+from selfinstruct.runs.study import Options, Study, load_with
 
 _USUAL_WORDS = {"one-sentence": 25, "detailed": 70}
 
@@ -73,9 +72,9 @@ def plan(experiment: ExperimentSource, **options: Unpack[Options]) -> Plan:
             study.demonstrator.sources[assignment.variant.name].order(assignment.examples)
         writer.write(models, cached_only=True)
         for job in writer.jobs:
-            title = f"helper {job.brief.helper.title}"
-            named[title] = job.brief.helper
-            work[title, job.brief.detail].append(job.last_request or job.request(models))
+            title = f"helper {job.spec.helper.title}"
+            named[title] = job.spec.helper
+            work[title, job.spec.detail].append(job.last_request or job.request(models))
         unwritten = writer.failed
         _fill_with_placeholders(unwritten)
         named |= study.targets
@@ -120,7 +119,7 @@ def _caveats(study: Study, rows: Sequence[PlanRow], has_unwritten: bool, counts_
 def _fill_with_placeholders(jobs: Sequence[RationaleJob]) -> None:
     """Give each a text of the usual length. They all differ, or prompts that hold them would count as one."""
     for serial, job in enumerate(jobs, start=1):
-        words = job.brief.max_words or _USUAL_WORDS[job.brief.detail]
+        words = job.spec.max_words or _USUAL_WORDS[job.spec.detail]
         job.rationale = f"[helper rationale {serial}{' ...' * (words - 3)}]"
 
 
@@ -150,7 +149,7 @@ def _row(place: Place, model: Model, requests: Sequence[Request], models: Comple
     )
 
 
-def _power(design: DrawnDesign) -> tuple[float, str]:
+def _power(design: Design) -> tuple[float, str]:
     """The smallest difference that the design would find, and a sentence on it."""
     study = design.study
     grid = study.file.grid

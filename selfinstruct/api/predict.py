@@ -10,11 +10,11 @@ from selfinstruct.api.data import sources_for
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.rows import Json
+from selfinstruct.corpus.items import NewRows
 from selfinstruct.corpus.tables.writing import OutputTable
-from selfinstruct.corpus.unlabelled import NewRows
-from selfinstruct.runs.options import Options, assigned, open_models, refuse_unknown
 from selfinstruct.runs.predicting import Predictor, servable
-from selfinstruct.runs.saved_prompt import pick_prompt, check_same_model, stored_target
+from selfinstruct.runs.saved_prompt import check_same_model, pick_prompt, stored_target
+from selfinstruct.runs.study import Options, assigned, open_models, refuse_unknown
 
 if TYPE_CHECKING:
     import pandas
@@ -106,7 +106,7 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
     chosen = pick_prompt(record, options.get("condition"), options.get("target"), choose=True, draw=options.get("draw"))
     prompt = servable(chosen)
     sources, name = sources_for(source, None, options.get("cache_dir"), options.get("encoding"))
-    rows = NewRows(sources, name, prompt.layout.wording.task)
+    rows = NewRows(sources, name, prompt.layout.template.task)
     overrides = assigned(options.get("set"))
     file = stored_target(record.manifest, chosen.response.target, overrides, folder.path)
     (model,) = file.experiment.target

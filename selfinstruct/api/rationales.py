@@ -11,16 +11,14 @@ from selfinstruct.core.outputs import refuse_input
 from selfinstruct.core.rows import Json
 from selfinstruct.experiment.condition import RationaleColumn
 from selfinstruct.experiment.grid import Variant
-from selfinstruct.experiment.load import ExperimentSource, Loaded
-from selfinstruct.experiment.rerun import input_files
-from selfinstruct.prompting.demonstrator import Demonstrator
-from selfinstruct.prompting.sources.sheet import write_sheet
-from selfinstruct.prompting.sources.writing import RationaleJob
+from selfinstruct.experiment.load import ExperimentFile, ExperimentSource
+from selfinstruct.prompting.helper import RationaleJob
+from selfinstruct.prompting.rationales import Demonstrator
+from selfinstruct.prompting.sheet import write_sheet
 from selfinstruct.reports.tables import Column, Document, table
-from selfinstruct.runs.designs import design_of
-from selfinstruct.runs.designs.drawn import DrawnDesign
-from selfinstruct.runs.options import Options, load_with, open_models
-from selfinstruct.runs.study import Study
+from selfinstruct.runs.blocks import design_of
+from selfinstruct.runs.design import Design
+from selfinstruct.runs.study import Options, Study, load_with
 
 _COLUMNS: list[Column[RationaleJob]] = [
     ("demonstration", lambda job: " / ".join(job.example.inputs.values())),
@@ -50,15 +48,17 @@ def rationales(
                 for drawn in design.drawn(variant):
                     demonstrator.sources[variant.name].order(drawn)
         if not writer.jobs:
-            raise InputError(f"{study.file.origin}: no condition has `rationale: helper`. For a sheet, pass --sheet FILE.")
+            raise InputError(
+                f"{study.file.origin}: no condition has `rationale: helper`. For a sheet, pass --sheet FILE."
+            )
         writer.write(study.models)
 
     by_kind = defaultdict(list)
     for job in writer.jobs:
-        by_kind[f"{job.brief.helper.title}, {job.brief.detail}"].append(job)
+        by_kind[f"{job.spec.helper.title}, {job.spec.detail}"].append(job)
     tables = [table(title, jobs, _COLUMNS, text_columns=3) for title, jobs in by_kind.items()]
     # An example that was not solved is no fault: a run takes the next one.
-    unwritten = [job for job in writer.failed if job.request_failed or not job.brief.solves]
+    unwritten = [job for job in writer.failed if job.request_failed or not job.spec.solves]
     notes = [f"Not written: {writer.failures()}"] if unwritten else []
     if writer.unsolved:
         notes.append(f"The helper did not solve {counted(len(writer.unsolved), 'example')}, which a run will replace.")
@@ -68,7 +68,7 @@ def rationales(
 
 
 def _row(job: RationaleJob) -> Json:
-    about = {"helper": job.brief.helper.title, "detail": job.brief.detail, "id": job.example.id}
+    about = {"helper": job.spec.helper.title, "detail": job.spec.detail, "id": job.example.id}
     outcome = {
         "label": job.example.label,
         "rationale": job.rationale,
@@ -80,14 +80,14 @@ def _row(job: RationaleJob) -> Json:
     return about | inputs | outcome
 
 
-def _sheet(design: DrawnDesign, path: Path) -> Rationales:
+def _sheet(design: Design, path: Path) -> Rationales:
     """Write the demonstrations of the conditions that read this file; if none does yet, of all conditions."""
     study = design.study
     readers = [variant for variant in study.variants if _reads(variant, path, study.file)]
     draws = [drawn for variant in readers or study.variants for drawn in design.drawn(variant)]
     examples = list({example.id: example for drawn in draws for example in drawn}.values())
     sheets = {study.file.locate(name).resolve() for name in _sheet_names(study.variants)}
-    refuse_input(path, [path for path in input_files(study.file) if path.resolve() not in sheets])
+    refuse_input(path, [path for path in study.file.input_files() if path.resolve() not in sheets])
     write_sheet(path, study.task, examples)
     note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column."
     if study.experiment.design and not study.experiment.design.pool:
@@ -103,5 +103,5 @@ def _sheet_names(variants: Sequence[Variant]) -> list[str]:
     return [source.file for source in sources if isinstance(source, RationaleColumn) and source.file]
 
 
-def _reads(variant: Variant, path: Path, file: Loaded) -> bool:
+def _reads(variant: Variant, path: Path, file: ExperimentFile) -> bool:
     return any(file.locate(name).resolve() == path.resolve() for name in _sheet_names([variant]))

@@ -3,30 +3,27 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
-from selfinstruct.analysis.results import Results
-from selfinstruct.analysis.summary import summary_json
+from selfinstruct.analysis.results import Results, summary_json
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError, require_extra
 from selfinstruct.core.files import replacing, save_text
 from selfinstruct.core.manifest import Rule
 from selfinstruct.core.outputs import output_file, refuse_to_replace, save_output
-from selfinstruct.core.rows import Json, as_json
+from selfinstruct.core.rows import Json, as_json, demo_rows, response_rows
 from selfinstruct.core.types import Prompt
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.reports.document import run_document, short_document
-from selfinstruct.reports.notebook import notebook_html
-from selfinstruct.reports.rows import demo_rows, response_rows
+from selfinstruct.reports.formats import notebook_html
 from selfinstruct.reports.notes import response_notes
 from selfinstruct.reports.tables import Document
-from selfinstruct.runs.designs import design_of
-from selfinstruct.runs.folder import RunFolder
-from selfinstruct.runs.options import Options, load_with, open_models
-from selfinstruct.runs.reading import DamagedFolder
-from selfinstruct.runs.runner import run_design
-from selfinstruct.runs.study import Study
+from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
+from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.recorder import Recorder
+from selfinstruct.runs.runner import run_design
+from selfinstruct.runs.study import Options, Study, load_with
 
 if TYPE_CHECKING:
     import pandas

@@ -4,18 +4,19 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from selfinstruct.analysis.grading import Grader
 from selfinstruct.analysis.measures import answer_measures, text_measures
+from selfinstruct.analysis.scoring import Scorer
 from selfinstruct.api.data import TaskName, described_task, sources_for
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.rows import Json, as_json
-from selfinstruct.core.types import Response
 from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Response
 from selfinstruct.corpus.responses import ResponseFile
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.corpus.tables.writing import OutputTable, write_json_lines
-from selfinstruct.reports.tables import Document, TextTable, number, percent
+from selfinstruct.reports.numbers import number, percent
+from selfinstruct.reports.tables import Document, TextTable
 
 if TYPE_CHECKING:
     import pandas
@@ -55,7 +56,7 @@ def score(
     described = described_task(task)
     responses = ResponseFile(sources, name, described.spec, described.drop_labels, response or "response", label)
     table = responses.table
-    scorer = Grader(responses.task, "stated")
+    scorer = Scorer(responses.task, "stated")
     written = []
     scored = []
     left_out: dict[str, list[int]] = defaultdict(list)

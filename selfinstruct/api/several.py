@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
-from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.results import Results, summary_json
 from selfinstruct.analysis.several import pooled_over_runs
-from selfinstruct.analysis.summary import summary_json
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError
@@ -16,7 +15,8 @@ from selfinstruct.core.manifest import Rule
 from selfinstruct.core.rows import as_json
 from selfinstruct.reports.findings import findings
 from selfinstruct.reports.notes import run_warnings
-from selfinstruct.reports.tables import CONDITION, DIFFERENCE, Column, Document, percent, table
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
+from selfinstruct.reports.tables import Column, Document, table
 
 if TYPE_CHECKING:
     import pandas

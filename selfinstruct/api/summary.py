@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.files import json_text
 from selfinstruct.reports import formats
+from selfinstruct.reports.formats import notebook_html
 from selfinstruct.reports.latex import latex
-from selfinstruct.reports.notebook import notebook_html
 from selfinstruct.reports.tables import Document
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 K = TypeVar("K")
 
+_LONG_INPUT = 1000  # characters
 _JUDGE_SCORES = ("masked", "masked_moved", "masked_dummy", "quality", "quality_moved", "quality_dummy")
 
 
@@ -197,6 +198,19 @@ def _completion_json(completion: Completion) -> Json:
     where_set = as_json(completion)
     del where_set["text"]
     return always | where_set
+
+
+def packed_suffix(suffix: str, item: ItemRow) -> str | list[str | dict[str, str]]:
+    """A prompt's ending in parts, with {"input": NAME} for each long input, so that such a text is stored once."""
+    parts: list[str | dict[str, str]] = []
+    rest = suffix
+    long_inputs = [name for name, text in item.inputs.items() if len(text) >= _LONG_INPUT and text in suffix]
+    for name in sorted(long_inputs, key=lambda name: suffix.index(item.inputs[name])):
+        before, found, after = rest.partition(item.inputs[name])
+        if found:
+            parts += [before, {"input": name}]
+            rest = after
+    return [*parts, rest] if parts else suffix
 
 
 def prefix_json(prefix: Prefix) -> Json:

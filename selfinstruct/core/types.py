@@ -156,9 +156,7 @@ class Answer:
     end: int
 
 
-def _derived(default: Any) -> Any:
-    """A field that follows from the others, and is not stored."""
-    return field(default=default, metadata={"derived": True})
+_DERIVED = {"derived": True}  # marks a field that follows from the others, and is not stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,11 +173,11 @@ class Score:
     run_on_at: int | None
     confidence: float | None = None  # the answer's probability, or its share of a vote
     probabilities: dict[str, float] | None = None
-    correct: bool = _derived(False)
-    correct_stated: bool = _derived(False)
-    correct_last_word: bool = _derived(False)
-    gold_probability: float = _derived(0.0)
-    tied: bool = _derived(False)
+    correct: bool = field(default=False, metadata=_DERIVED)
+    correct_stated: bool = field(default=False, metadata=_DERIVED)
+    correct_last_word: bool = field(default=False, metadata=_DERIVED)
+    gold_probability: float = field(default=0.0, metadata=_DERIVED)
+    tied: bool = field(default=False, metadata=_DERIVED)
 
 
 UNSCORED = Score(None, None, None, None, None)
@@ -203,7 +201,7 @@ class Response:
     prefix: str
     suffix: str
     score: Score = UNSCORED
-    vote: Score | None = _derived(None)  # of all its item's samples together
+    vote: Score | None = field(default=None, metadata=_DERIVED)  # of all its item's samples together
 
     @property
     def place(self) -> Place:

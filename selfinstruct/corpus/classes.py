@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from selfinstruct.core.errors import InputError, counted, listed, log
+from selfinstruct.core.text import label_key
 from selfinstruct.corpus.tables.table import Table
-from selfinstruct.tasks.classification import label_key
 
 MAX_INFERRED_LABELS = 500
 _PLACEHOLDER = re.compile(r"tb[dc]|to ?do|\?+|unlabell?ed|not labell?ed|#n/a|#ref|#value")

@@ -167,6 +167,3 @@ def label_reader(
         return label
 
     return read
-
-
-from selfinstruct.corpus.examples import LabelledRows as read_examples  # MOVED  # noqa

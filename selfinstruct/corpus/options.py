@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from selfinstruct.core.errors import InputError
-from selfinstruct.core.text import parsed
+from selfinstruct.core.text import label_key, parsed
 from selfinstruct.corpus.tables.table import Table, cell_text
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
-from selfinstruct.tasks.classification import label_key
 
 _TEXT_FIELDS = ("text", "option", "choice", "content", "value")
 _KEY_FIELDS = ("label", "key", "letter", "id")

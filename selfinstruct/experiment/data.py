@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_
 
 from selfinstruct.core.decoding import check_encoding
 from selfinstruct.core.errors import InputError
-from selfinstruct.experiment.section import Section, Text, Texts, refusal
+from selfinstruct.experiment.validation import Section, Text, Texts, refusal
 
 
 class Split(Section):

@@ -250,6 +250,3 @@ def _place(path: yaml_file.KeyPath, origin: str, document: yaml_file.ParsedYaml,
     lines = (document.lines.get(path[:length]) for length in range(len(path), 0, -1))
     line = next(filter(None, lines), None)
     return f"{origin}, line {line}: {key}" if line else f"{origin}: {key}"
-
-
-from selfinstruct.experiment.load import ExperimentFile as Loaded  # MOVED  # noqa

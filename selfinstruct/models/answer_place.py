@@ -36,11 +36,11 @@ class AnswerPlace:
 def answer_place(response: str, decision: Decision) -> AnswerPlace:
     """Find the label that the response states, or else the end of its "The answer is", which is added if missing."""
     reader = _reader(decision)
-    stated = reader.read_response(response).stated
-    if stated:
-        written = response[stated.start : stated.end]
-        style = next((style for style in _STYLES if style(stated.label) == written), str)
-        return AnswerPlace(response[: stated.start], {label: style(label) for label in decision.labels})
+    score = reader.read_response(response)
+    if score.predicted_stated and score.answer_span:
+        start, end = score.answer_span
+        style = next((style for style in _STYLES if style(score.predicted_stated) == response[start:end]), str)
+        return AnswerPlace(response[:start], {label: style(label) for label in decision.labels})
 
     spellings = {label: label for label in decision.labels}
     start, end, _ = reader.own_span(response)

@@ -18,9 +18,7 @@ from selfinstruct.experiment.schema import Budget
 from selfinstruct.models import make_backend
 from selfinstruct.models.backend import Backend, Outcome, Permissions
 from selfinstruct.models.budget import Spending, without_absurd_counts
-from selfinstruct.models.cache import Cache
-from selfinstruct.models.claims import claiming
-from selfinstruct.models.keys import request_keys
+from selfinstruct.models.cache import Cache, claiming, request_keys
 from selfinstruct.models.workers import Cluster, Workers
 
 _LONGEST_PAUSE_SECONDS = 2  # between looks at what another run has stored
@@ -225,7 +223,9 @@ class Completer:
             self._loaded = backend, engine
         return self._loaded[1]
 
-    def _store(self, model: Model, key: str, request: Request, outcome: Completion | Failure, usages: Iterable[Usage]) -> None:
+    def _store(
+        self, model: Model, key: str, request: Request, outcome: Completion | Failure, usages: Iterable[Usage]
+    ) -> None:
         """Take in what the backend has just given."""
         if isinstance(outcome, Completion):
             outcome = without_absurd_counts(outcome)

@@ -1,7 +1,7 @@
 """Where a stop string ends a response, the same for every backend."""
 
 from selfinstruct.core.types import Sampling
-from selfinstruct.tasks.answers.region import after_thinking, is_thinking
+from selfinstruct.tasks.answers.spans import after_thinking, is_thinking
 
 
 def stop_position(text: str, sampling: Sampling) -> int | None:

@@ -38,15 +38,15 @@ class HelperSpec:
         return self.helper.model_dump_json(), self.template, self.detail, self.max_words, self.solves, self.candidate
 
 
-def helper_spec(loaded: ExperimentFile, template: PromptTemplate, condition: Condition) -> HelperSpec:
-    return HelperSpec(loaded.helper(condition), template, condition.detail, condition.max_words, condition.solves)
+def helper_spec(experiment: ExperimentFile, template: PromptTemplate, condition: Condition) -> HelperSpec:
+    return HelperSpec(experiment.helper(condition), template, condition.detail, condition.max_words, condition.solves)
 
 
 @dataclass(eq=False)
 class RationaleJob:
     """One rationale for a helper to write. In the end it has its `rationale`, or a `problem`."""
 
-    brief: HelperSpec
+    spec: HelperSpec
     example: Example
     rationale: str | None = None
     fault: str | None = None  # what the checks found in the last attempt
@@ -60,23 +60,23 @@ class RationaleJob:
         return bool(self.problem) and not self.fault
 
     def request(self, models: Completer) -> Request:
-        brief = self.brief
-        layout = Layout(brief.template, models.backend(brief.helper).format())
-        generation = Generation(max_tokens=_MAX_TOKENS["detailed" if brief.solves else brief.detail])
-        generation = generation.overridden_by(brief.helper.generation)
-        sample = brief.candidate or 0
-        if brief.solves:  # a retry must give no hint, so it samples in place of rewording
-            text = brief.template.render("solver", self.example, instruction=None, max_words=brief.max_words)
+        spec = self.spec
+        layout = Layout(spec.template, models.backend(spec.helper).format())
+        generation = Generation(max_tokens=_MAX_TOKENS["detailed" if spec.solves else spec.detail])
+        generation = generation.overridden_by(spec.helper.generation)
+        sample = spec.candidate or 0
+        if spec.solves:  # a retry must give no hint, so it samples in place of rewording
+            text = spec.template.render("solver", self.example, instruction=None, max_words=spec.max_words)
             sample = len(self.attempts)
             if sample and not generation.temperature:
                 generation = generation.overridden_by(Generation(temperature=_RETRY_TEMPERATURE))
         else:
-            text = brief.template.render(
+            text = spec.template.render(
                 "helper",
                 self.example,
-                label=brief.template.task.shown_label(self.example.label),
-                detail=brief.detail,
-                max_words=brief.max_words,
+                label=spec.template.task.shown_label(self.example.label),
+                detail=spec.detail,
+                max_words=spec.max_words,
                 attempt=len(self.attempts) + 1,
                 fault=self.fault,
             )
@@ -107,13 +107,13 @@ class RationaleWriter:
     @property
     def unsolved(self) -> set[str]:
         """The keys of the examples that a helper was to solve, and did not."""
-        return {job.example.key for job in self.failed if job.brief.solves and not job.request_failed}
+        return {job.example.key for job in self.failed if job.spec.solves and not job.request_failed}
 
-    def job(self, brief: HelperSpec, example: Example) -> RationaleJob:
+    def job(self, spec: HelperSpec, example: Example) -> RationaleJob:
         """The job for this rationale, which is queued if it is new."""
-        key = brief.key, example.id
+        key = spec.key, example.id
         if key not in self._jobs:
-            self._jobs[key] = RationaleJob(brief, example)
+            self._jobs[key] = RationaleJob(spec, example)
         return self._jobs[key]
 
     def write(self, models: Completer, cached_only: bool = False) -> None:
@@ -121,7 +121,7 @@ class RationaleWriter:
         waiting = self.waiting
         by_backend: dict[Backend, list[RationaleJob]] = defaultdict(list)
         for job in waiting:
-            by_backend[models.backend(job.brief.helper)].append(job)
+            by_backend[models.backend(job.spec.helper)].append(job)
         for jobs in by_backend.values():
             self._write_with_one_helper(jobs, models, cached_only)
         flawed = [job for job in waiting if job.fault and job.rationale is not None]
@@ -148,7 +148,7 @@ class RationaleWriter:
         return list({row.key: row for job in self.jobs for row in job.attempts}.values())
 
     def _write_with_one_helper(self, jobs: list[RationaleJob], models: Completer, cached_only: bool) -> None:
-        helper = jobs[0].brief.helper
+        helper = jobs[0].spec.helper
         for _ in range(self.attempts):
             requests = [job.request(models) for job in jobs]
             keys = models.look_up(helper, requests)
@@ -167,22 +167,22 @@ class RationaleWriter:
             job.fault = None
             job.problem = f"failed ({outcome.message})" if outcome else "is not written yet"
             return
-        brief = job.brief
-        result = check(outcome, job.example, brief.template.task, brief.max_words)
+        spec = job.spec
+        result = check(outcome, job.example, spec.template.task, spec.max_words)
         job.fault = result.fault
-        is_unsolved = brief.solves and not is_solved(outcome, job.example, brief.template.task)
+        is_unsolved = spec.solves and not is_solved(outcome, job.example, spec.template.task)
         if is_unsolved and result.fault != "cut off":
             job.fault = "not solved"
         job.attempts.append(
             HelperRow(
-                helper=brief.helper.title,
+                helper=spec.helper.title,
                 id=job.example.id,
                 attempt=len(job.attempts) + 1,
                 prompt=request.prompt.text,
                 fault=job.fault,
                 completion=outcome,
                 key=key,
-                candidate=brief.candidate,
+                candidate=spec.candidate,
             )
         )
         if not (is_unsolved or (self.checked and result.fault)):

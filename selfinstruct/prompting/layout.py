@@ -34,7 +34,7 @@ class Phrasing:
 class Layout:
     """Renders a template's blocks into one model's format."""
 
-    wording: PromptTemplate
+    template: PromptTemplate
     format: Format
     demos_as: str = "turns"
     _suffixes: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Layout:
     def blank_item(self, item: Example) -> str:
         """What follows a prefix, with NUL in the place of each field."""
         blank = Example("", dict.fromkeys(item.inputs, "\0"), "", options=("\0",) * bool(item.options))
-        return self.wording.render("item", blank) + self._ending()
+        return self.template.render("item", blank) + self._ending()
 
     def default_stop(self, item: Example) -> tuple[str, ...]:
         """The start of a next example: a blank line and the first field's name."""
@@ -60,7 +60,7 @@ class Layout:
         return tuple(stops)
 
     def prefix(self, phrasing: Phrasing, demos: Sequence[Demonstration]) -> Prefix:
-        instruction = self.wording.render(
+        instruction = self.template.render(
             "instruction",
             instruction=phrasing.instruction,
             answer=phrasing.answer,
@@ -70,14 +70,14 @@ class Layout:
         # What stands before each demonstration, and last before the test item.
         leads = [instruction + _GAP if position == 0 or repeated else "" for position in range(len(demos) + 1)]
         shown = [
-            (lead + self.wording.render("item", demo.example), self._response(demo, phrasing))
+            (lead + self.template.render("item", demo.example), self._response(demo, phrasing))
             for lead, demo in zip(leads, demos, strict=False)
         ]
         system = (Message("system", phrasing.system),) if phrasing.system else ()
         if self._in_turns:
             turns = [(Message("user", item), Message("assistant", response)) for item, response in shown]
             return Prefix(True, (*system, *itertools.chain(*turns)), leads[-1])
-        cue = self.wording.render("cue")
+        cue = self.template.render("cue")
         text = "".join(f"{item}\n{cue} {response}{_GAP}" for item, response in shown)
         if self.format == "chat":
             return Prefix(True, system, text + leads[-1])
@@ -96,7 +96,7 @@ class Layout:
     def prompt(self, prefix: Prefix, item: Example) -> Prompt:
         known_as = item.id, item.key  # two splits may number their rows alike
         if known_as not in self._suffixes:
-            self._suffixes[known_as] = self.wording.render("item", item) + self._ending()
+            self._suffixes[known_as] = self.template.render("item", item) + self._ending()
         return Prompt(prefix, self._suffixes[known_as])
 
     def question(self, text: str) -> Prompt:
@@ -106,18 +106,18 @@ class Layout:
     def _ending(self) -> str:
         if self.format == "alpaca":
             return self._frame()[1]
-        return "" if self._in_turns else "\n" + self.wording.render("cue")
+        return "" if self._in_turns else "\n" + self.template.render("cue")
 
     def _frame(self) -> tuple[str, str]:
         """What the format puts before and after a whole prompt."""
         if self.format != "alpaca":
             return "", ""
-        before, marker, after = self.wording.render("alpaca", body="\0").partition("\0")
+        before, marker, after = self.template.render("alpaca", body="\0").partition("\0")
         if not marker:
             raise InputError("template, block 'alpaca': it must hold {{ body }}.")
         return before, after + "\n"
 
     def _response(self, demo: Demonstration, phrasing: Phrasing) -> str:
-        return self.wording.render(
+        return self.template.render(
             "response", demo.example, label=demo.shown_label, rationale=demo.rationale, answer=phrasing.answer
         )

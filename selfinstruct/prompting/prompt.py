@@ -49,7 +49,7 @@ class FewShotPrompt:
         if self.decide == "text":
             return None
         if option_count not in self._decisions:
-            self._decisions[option_count] = decision_for(self.layout.wording, option_count)
+            self._decisions[option_count] = decision_for(self.layout.template, option_count)
         return self._decisions[option_count]
 
     def template(self, items: Sequence[Example]) -> Prompt | None:
@@ -65,7 +65,7 @@ class FewShotPrompt:
         return PromptSettings(
             format=self.layout.format,
             demos_as=self.layout.demos_as,
-            templates=self.layout.wording.templates,
+            templates=self.layout.template.templates,
             phrasing={key: value for key, value in asdict(self.phrasing).items() if value},
             generation=self.generation.model_dump(),
             written=self.written.content() if self.written else None,

@@ -25,7 +25,7 @@ class SourceContext:
 
     condition: Condition
     template: PromptTemplate
-    loaded: ExperimentFile
+    experiment: ExperimentFile
     writer: RationaleWriter  # one for all conditions, so that a helper gets its requests together
 
 
@@ -98,7 +98,7 @@ class File(RationaleSource):
     def __init__(self, context: SourceContext, file: str, column: str | None) -> None:
         super().__init__(context)
         self.file = file
-        path = context.loaded.locate(file)
+        path = context.experiment.locate(file)
         optional = context.condition.optional
         if optional and not (path.exists() and path.stat().st_size):
             self.waits_for = file
@@ -121,12 +121,12 @@ class Helper(RationaleSource):
     asks_a_model = True
 
     @cached_property
-    def brief(self) -> HelperSpec:
-        return helper_spec(self.context.loaded, self.context.template, self.context.condition)
+    def spec(self) -> HelperSpec:
+        return helper_spec(self.context.experiment, self.context.template, self.context.condition)
 
     @property
     def name(self) -> str:
-        return f"helper {self.brief.helper.title}"
+        return f"helper {self.spec.helper.title}"
 
     @property
     def solves(self) -> bool:
@@ -134,25 +134,27 @@ class Helper(RationaleSource):
 
     def order(self, examples: Sequence[Example]) -> None:
         for example in examples:
-            self.context.writer.job(self.brief, example)
+            self.context.writer.job(self.spec, example)
 
     def rationale(self, example: Example) -> str | None:
-        return self.context.writer.job(self.brief, example).rationale
+        return self.context.writer.job(self.spec, example).rationale
 
 
 class Demonstrator:
     """Turns drawn examples into a condition's demonstrations: first its rationales, then its ablation."""
 
-    def __init__(self, loaded: ExperimentFile, templates: PromptTemplates, variants: Sequence[Variant]) -> None:
+    def __init__(self, experiment: ExperimentFile, templates: PromptTemplates, variants: Sequence[Variant]) -> None:
         self.task = templates.task
-        self.writer = RationaleWriter(loaded.experiment.helper_attempts, loaded.experiment.helper_checks)
+        self.writer = RationaleWriter(experiment.experiment.helper_attempts, experiment.experiment.helper_checks)
         self.sources: dict[str, RationaleSource] = {}
         self.skipped: dict[str, str] = {}  # an optional condition, and the sheet that it waits for
         for variant in variants:
-            with loaded.errors_at(variant):
-                source = _source(SourceContext(variant.condition, templates.of(variant.condition), loaded, self.writer))
+            with experiment.errors_at(variant):
+                source = _source(
+                    SourceContext(variant.condition, templates.of(variant.condition), experiment, self.writer)
+                )
             if source.waits_for:
-                path = loaded.locate(source.waits_for)
+                path = experiment.locate(source.waits_for)
                 log.warning("%s needs your rationales in %s, so it is skipped.", variant.name, path)
                 self.skipped[variant.name] = source.waits_for
             else:

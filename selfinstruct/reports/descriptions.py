@@ -81,7 +81,7 @@ def place_name(manifest: Manifest, target: str, condition: str) -> str:
 
 def _target(manifest: Manifest, target: str) -> str:
     """A target's name, with the model behind it where the name is an alias."""
-    identity = manifest.settings["target"][target]
+    identity = manifest.settings.target[target].identity
     is_alias = not target.endswith(f":{identity['model']}")
     return f"{target} is {_model(identity)}" if is_alias else _model(identity)
 
@@ -172,7 +172,7 @@ def group_words(manifest: Manifest, group: str) -> str:
 
 
 def settings_of(manifest: Manifest, name: str) -> Json:
-    return dict(manifest.settings["conditions"][name])
+    return manifest.settings.conditions[name].model_dump()
 
 
 def _in_words(manifest: Manifest, settings: Json, has_one_source: bool = True) -> str:

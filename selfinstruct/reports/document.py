@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
-from selfinstruct.analysis.results import Results
-from selfinstruct.analysis.summary import SummaryRow
+from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.reports.descriptions import condition_words, group_words, run_setup
 from selfinstruct.reports.findings import folded_members, run_findings
 from selfinstruct.reports.notes import run_notes, run_warnings

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from selfinstruct.analysis.comparisons import Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
-from selfinstruct.analysis.results import Results
-from selfinstruct.analysis.summary import SummaryRow
+from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
 from selfinstruct.reports.numbers import difference_sentence, money, percent, whole
 

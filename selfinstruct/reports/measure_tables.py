@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from selfinstruct.analysis.results import Results
-from selfinstruct.analysis.summary import SummaryRow
+from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.reports import numbers
 from selfinstruct.reports.numbers import CONDITION, number, percent, two_decimals, whole
 from selfinstruct.reports.tables import Column, TextTable, table

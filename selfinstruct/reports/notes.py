@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.rows import Place
+from selfinstruct.core.types import Place
 from selfinstruct.reports.descriptions import place_name
 from selfinstruct.reports.numbers import money
 
@@ -90,14 +90,6 @@ def _helper_warnings(results: Results) -> Iterator[str]:
                 f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} it was asked. All conditions "
                 "show only demonstrations that it solved, and those tend to be easy ones."
             )
-    for place in results.places:
-        reach = results.reach(place)
-        if reach and reach.left_out:
-            name = place_name(results.manifest, *place)
-            yield (
-                f"{name} lacks {reach.left_out:,} of {reach.blocks + reach.left_out:,} blocks, "
-                "for want of a usable helper rationale. Its comparisons leave them out on both sides."
-            )
 
 
 def _gaps(results: Results) -> Iterator[str]:
@@ -160,7 +152,7 @@ def _judge_warnings(results: Results) -> Iterator[str]:
     record = results.record
     if not judge.ratings:
         yield UNRATED
-    scores = [*map(results.judged.of_response, record.responses), *map(results.judged.of_demo, record.demos)]
+    scores = [*map(record.judgement, record.responses), *map(record.judgement, record.demos)]
     if None in scores:
         yield f"Not judged yet: {counted(scores.count(None), 'text')}. `selfinstruct judge score RUN` adds them."
     if any(row.trained_on and row.masked is not None for row in record.judged):

@@ -12,10 +12,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from selfinstruct.analysis.grading import Graded
 from selfinstruct.analysis.results import Results
-from selfinstruct.core import suffixes
-from selfinstruct.core.rows import DemoRow, ItemRow, Json, JudgedRow, Place, prefix_json
+from selfinstruct.core.rows import DemoRow, ItemRow, Json, JudgedRow, grouped, packed_suffix, prefix_json
+from selfinstruct.core.types import Place, Response
 from selfinstruct.reports.document import run_document
 from selfinstruct.reports.findings import run_findings
 from selfinstruct.reports.forest import THEME
@@ -79,10 +78,10 @@ def _cards(results: Results) -> dict[Place, Json]:
     cards = {}
     for place in filter(results.board.answers.get, results.places):
         answers = results.board.answers[place]
-        lengths = [min(len(answer.response.completion.text), longest) for answer in answers]
+        lengths = [min(len(answer.completion.text), longest) for answer in answers]
         bars, _ = np.histogram(lengths, bins=_BINS, range=(0, longest))
-        pairs = Counter((answer.grade.label, answer.grade.predicted) for answer in answers)
-        wrong = Counter((answer.grade.label, answer.grade.predicted) for answer in answers if not answer.grade.right)
+        pairs = Counter((answer.label, answer.score.predicted) for answer in answers)
+        wrong = Counter((answer.label, answer.score.predicted) for answer in answers if not answer.score.correct)
         cards[place] = {
             "answers": len(answers),
             "wrong": wrong.total(),
@@ -104,7 +103,8 @@ def _packs(results: Results) -> dict[str, str]:
     answers = defaultdict(list)
     for own in results.board.answers.values():
         for answer in own:
-            answers[answer.response.id].append(answer)
+            answers[answer.id].append(answer)
+    samples = grouped((row for row in record.responses if row.vote), lambda row: row.id)
     errors = defaultdict(list)
     for error in record.errors:
         errors[error.id].append([columns[error.place], error.seed, error.draw, error.failure.message])
@@ -115,10 +115,10 @@ def _packs(results: Results) -> dict[str, str]:
     size = 0
     for item in record.items:
         own = answers[item.id]
-        verdicts = [_verdict(answer, columns[answer.response.place]) for answer in own]
+        verdicts = [_verdict(answer, columns[answer.place]) for answer in own]
         where = [len(texts), len(waiting)]
         items.append([item.id, _gold(results, item.label), where, verdicts, errors[item.id]])
-        waiting.append(_json(_texts(results, item, own)))
+        waiting.append(_json(_texts(results, item, own, samples[item.id])))
         size += len(waiting[-1])
         if size > _PACK_CHARACTERS or item is record.items[-1]:
             texts.append(_packed(f"[{','.join(waiting)}]"))
@@ -153,39 +153,39 @@ def _gold(results: Results, label: str) -> str:
     return results.task.shown_label(label) if results.task else label
 
 
-def _verdict(answer: Graded, column: int) -> list[Any]:
-    return [column, answer.response.seed, answer.response.draw, answer.grade.predicted, int(answer.grade.right)]
+def _verdict(answer: Response, column: int) -> list[Any]:
+    return [column, answer.seed, answer.draw, answer.score.predicted, int(answer.score.correct)]
 
 
-def _texts(results: Results, item: ItemRow, answers: list[Graded]) -> Json:
+def _texts(results: Results, item: ItemRow, answers: list[Response], samples: list[Response]) -> Json:
     """An item's texts, with its responses in the order of its verdicts. A prompt's ending is stored once."""
     numbers: dict[str, int] = {}
     responses = []
     for answer in answers:
-        response = answer.response
-        shown = _passage(answer) | {"prefix": response.prefix}
-        shown["suffix"] = numbers.setdefault(response.suffix, len(numbers))
-        shown["scores"] = _scores(results.judged.of_response(response)) or _probability(answer)
-        if answer.samples:
-            shown["samples"] = [_passage(each) | {"answer": each.grade.predicted} for each in answer.samples]
+        shown = _passage(answer) | {"prefix": answer.prefix}
+        shown["suffix"] = numbers.setdefault(answer.suffix, len(numbers))
+        shown["scores"] = _scores(results.record.judgement(answer)) or _probability(answer)
+        if answer.vote:
+            own = [each for each in samples if (each.place, each.seed) == (answer.place, answer.seed)]
+            shown["samples"] = [_passage(each) | {"answer": each.score.predicted} for each in own]
         responses.append({key: value for key, value in shown.items() if value is not None})
-    endings = [suffixes.packed(suffix, item.inputs) for suffix in numbers]
+    endings = [packed_suffix(suffix, item) for suffix in numbers]
     return {"inputs": _inputs(item), "responses": responses, "suffixes": endings}
 
 
-def _passage(graded: Graded) -> Json:
+def _passage(response: Response) -> Json:
     """A response's text, with where its answer and its run-on stand in JavaScript's units."""
-    completion = graded.response.completion
-    extraction = graded.grade.extraction
+    completion = response.completion
+    score = response.score
 
     def offset(characters: int) -> int:
         return len(completion.text[:characters].encode("utf-16-le", "surrogatepass")) // 2
 
     passage: Json = {"text": completion.text}
-    if extraction.answer_span and extraction.predicted == extraction.predicted_stated:
-        passage["span"] = [offset(end) for end in extraction.answer_span]
-    if extraction.run_on_at is not None:
-        passage["runOn"] = offset(extraction.run_on_at)
+    if score.answer_span and score.predicted == score.predicted_stated:
+        passage["span"] = [offset(end) for end in score.answer_span]
+    if score.run_on_at is not None:
+        passage["runOn"] = offset(score.run_on_at)
     if completion.finish_reason in _ENDINGS:
         passage["ending"] = _ENDINGS[completion.finish_reason]
     return passage
@@ -197,9 +197,8 @@ def _scores(judged: JudgedRow | None) -> str | None:
     return f"judge: quality {judged.quality:.2f}, masked {judged.masked:.2f}"
 
 
-def _probability(answer: Graded) -> str | None:
-    confidence = answer.grade.extraction.confidence
-    return None if confidence is None else f"decided by probability: {confidence:.0%}"
+def _probability(answer: Response) -> str | None:
+    return f"decided by probability: {answer.score.confidence:.0%}" if answer.score.probabilities else None
 
 
 def _demo(results: Results, demo: DemoRow) -> Json:
@@ -213,7 +212,7 @@ def _demo(results: Results, demo: DemoRow) -> Json:
         "label": gold,
         "shownAs": demo.shown_label if demo.shown_label not in (gold, demo.label) else None,
         "rationale": demo.rationale,
-        "scores": _scores(results.judged.of_demo(demo)),
+        "scores": _scores(results.record.judgement(demo)),
     }
 
 

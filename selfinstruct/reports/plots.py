@@ -14,8 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator
 
-from selfinstruct.analysis.results import Results
-from selfinstruct.analysis.summary import SummaryRow
+from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.manifest import Manifest
 from selfinstruct.reports.descriptions import settings_of
 from selfinstruct.reports.forest import GREY, INK, PHONE_WIDTH, WIDTH, draw_forest, wrapped

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from selfinstruct.analysis.comparisons import Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
-from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.analysis.slices import SliceRow
-from selfinstruct.analysis.summary import SummaryRow
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports import numbers
 from selfinstruct.reports.descriptions import caption_context, group_words

@@ -5,13 +5,6 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from selfinstruct.core.errors import InputError, suggest
-from selfinstruct.reports.numbers import CONDITION as CONDITION  # MOVED  # noqa
-from selfinstruct.reports.numbers import DIFFERENCE as DIFFERENCE  # MOVED  # noqa
-from selfinstruct.reports.numbers import number as number  # MOVED  # noqa
-from selfinstruct.reports.numbers import p_text as p_text  # MOVED  # noqa
-from selfinstruct.reports.numbers import percent as percent  # MOVED  # noqa
-from selfinstruct.reports.numbers import points as points  # MOVED  # noqa
-from selfinstruct.reports.numbers import whole as whole  # MOVED  # noqa
 
 Row = TypeVar("Row")
 Column = tuple[str, Callable[[Row], str]]  # a heading, and a row's cell

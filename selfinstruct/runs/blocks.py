@@ -13,7 +13,7 @@ from selfinstruct.core.rows import Json, RunRecord
 from selfinstruct.core.types import Example, Place, Response
 from selfinstruct.corpus.load import fingerprint
 from selfinstruct.experiment.condition import Condition
-from selfinstruct.experiment.design import BlockSpec
+from selfinstruct.experiment.schema import BlockSpec
 from selfinstruct.runs.design import Assignment, Crossed, Design, Draw
 from selfinstruct.runs.study import Study
 

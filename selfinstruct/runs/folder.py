@@ -11,15 +11,14 @@ import filelock
 from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.core.files import json_lines, json_text, replacing, write_lines
 from selfinstruct.core.outputs import refuse_input
-from selfinstruct.core.rows import Json, RunRecord, as_json, demo_rows, prefix_json, response_rows
-from selfinstruct.experiment.rerun import HEADING
+from selfinstruct.core.rows import Json, RunRecord, as_json, demo_rows, packed_suffix, prefix_json, response_rows
+from selfinstruct.experiment.load import HEADING
 from selfinstruct.runs.reading import MANIFEST, read_record
 
 EXPERIMENT = "experiment.yaml"
 _ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged")
 _TABLES = ("summary", "contrasts", "effects", "slices")
 _NAMES = (MANIFEST, *(f"{name}.jsonl" for name in _ROWS), *(f"{name}.json" for name in _TABLES), "report.html")
-_LONG_INPUT = 1000  # characters
 
 
 class RunFolder:
@@ -81,7 +80,7 @@ class RunFolder:
             "demos.jsonl": json_lines(demo_rows(record)),
             "prompts.jsonl": json_lines(map(prefix_json, record.prefixes.values())),
             "helper.jsonl": json_lines(map(as_json, record.helper)),
-            "responses.jsonl": json_lines(_packed(row, record) for row in response_rows(record)),
+            "responses.jsonl": json_lines(_stored_responses(record)),
             "errors.jsonl": json_lines(map(as_json, record.errors)),
             **{name: [text] for name, text in rendered.items()},
         }
@@ -136,15 +135,6 @@ def _is_table_of_ours(path: Path) -> bool:
         return False
 
 
-def _packed(row: Json, record: RunRecord) -> Json:
-    """A response's row, in which a long input's name stands for its text, so that the text is stored once."""
-    inputs = record.items_by_id[row["id"]].inputs
-    rest = row["suffix"]
-    parts = []
-    long_inputs = [name for name, text in inputs.items() if len(text) >= _LONG_INPUT and text in rest]
-    for name in sorted(long_inputs, key=lambda name: row["suffix"].index(inputs[name])):
-        before, found, after = rest.partition(inputs[name])
-        if found:
-            parts += [before, {"input": name}]
-            rest = after
-    return row | {"suffix": [*parts, rest]} if parts else row
+def _stored_responses(record: RunRecord) -> Iterator[Json]:
+    for row in response_rows(record):
+        yield row | {"suffix": packed_suffix(row["suffix"], record.items_by_id[row["id"]])}

@@ -13,10 +13,12 @@ FORMAT_VERSION = 4
 def lifted_manifest(stored: Json) -> Json:
     if stored["format_version"] == FORMAT_VERSION:
         return stored
-    manifest = {"warnings": [], "helpers": [], "costs": {}} | stored
+    manifest: Json = {"warnings": [], "helpers": [], "costs": {}} | stored
     manifest["format_version"] = FORMAT_VERSION
     manifest["experiment"] = {"margin": 5} | stored["experiment"]
-    manifest["conditions"] = {name: {"samples": 1, "is_drawn": True} | own for name, own in stored["conditions"].items()}
+    manifest["conditions"] = {
+        name: {"samples": 1, "is_drawn": True} | own for name, own in stored["conditions"].items()
+    }
     if "responses" not in stored:
         manifest["responses"] = _responses_written(manifest)
     if "prompts" not in stored:
@@ -42,7 +44,8 @@ def _responses_written(manifest: Json) -> int:
     if manifest["status"] != "complete":
         return 0
     samples = sum(own["samples"] for name, own in manifest["conditions"].items() if name not in manifest["skipped"])
-    return int(len(manifest["targets"]) * samples * len(manifest["experiment"]["seeds"]) * manifest["data"]["test"]["rows"])
+    passes = len(manifest["targets"]) * samples * len(manifest["experiment"]["seeds"])
+    return int(passes * manifest["data"]["test"]["rows"])
 
 
 def _prompt_settings(settings: Json) -> Json:

@@ -9,8 +9,8 @@ from selfinstruct.analysis.scoring import Scorer
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Completion, Example, Failure, Request
+from selfinstruct.corpus.items import NewRow, NewRows
 from selfinstruct.corpus.tables.writing import in_chunks
-from selfinstruct.corpus.unlabelled import NewRow, NewRows
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.completer import Completer, progress_bar
 from selfinstruct.prompting.prompt import FewShotPrompt

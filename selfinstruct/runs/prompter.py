@@ -1,22 +1,19 @@
 """From assignments to cells: each prompt, and its requests."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from selfinstruct.analysis.scoring import FEWEST_TO_CALIBRATE
 from selfinstruct.core.errors import InputError
-from selfinstruct.core.rows import grouped
 from selfinstruct.core.manifest import PrefixCosts
-from selfinstruct.core.rows import ErrorRow
-from selfinstruct.core.types import Place, Request, Response
+from selfinstruct.core.rows import ErrorRow, grouped
+from selfinstruct.core.types import Request, Response
 from selfinstruct.experiment.grid import Variant
-from selfinstruct.prompting.deciding import decision_for
 from selfinstruct.prompting.layout import Layout, Phrasing
-from selfinstruct.prompting.prompt import FewShotPrompt
-from selfinstruct.prompting.wording import Wording
-from selfinstruct.prompting.written import WrittenPrompt
+from selfinstruct.prompting.prompt import FewShotPrompt, decision_for
+from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.prompting.user_prompt import UserPrompt
 from selfinstruct.runs.design import Assignment
 from selfinstruct.runs.study import Study
 
@@ -57,12 +54,12 @@ class Prompter:
         self.study = study
         self.compressor = compressor
         self._assignments = {(each.place, each.draw.number): each for each in assignments}
-        self._layouts: dict[tuple[str, Wording], Layout] = {}
-        self._user_prompts: dict[str, WrittenPrompt] = {}
+        self._layouts: dict[tuple[str, PromptTemplate], Layout] = {}
+        self._user_prompts: dict[str, UserPrompt] = {}
         for variant in study.variants:
             if variant.condition.prompt:
                 with study.file.errors_at(variant):
-                    self._user_prompts[variant.name] = WrittenPrompt.read(study.file.locate(variant.condition.prompt))
+                    self._user_prompts[variant.name] = UserPrompt.read(study.file.locate(variant.condition.prompt))
         check_sources(study, assignments)
         for own in grouped(assignments, lambda each: each.place).values():
             if own[0].variant.condition.decide != "text":
@@ -92,9 +89,7 @@ class Prompter:
         layout = self._layout(assignment.target, variant)
         phrasing = Phrasing.of(variant.condition, self.study.task)
         own = self._user_prompts.get(variant.name)
-        return FewShotPrompt(
-            layout, phrasing, demos, generation, assignment.draw.seed, own, variant.condition.decide
-        )
+        return FewShotPrompt(layout, phrasing, demos, generation, assignment.draw.seed, own, variant.condition.decide)
 
     def _cell(self, assignment: Assignment, prompt: FewShotPrompt, ready: bool) -> Cell:
         condition = assignment.variant.condition

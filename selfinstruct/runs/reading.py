@@ -3,27 +3,17 @@
 import json
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from pathlib import Path
-from selfinstruct.runs.migrations import FORMAT_VERSION, lifted_manifest, lifted_row
 from selfinstruct.core.errors import InputError, refuse_newer
 from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.rows import (
-    DemoRow,
-    ErrorRow,
-    HelperRow,
-    ItemRow,
-    Json,
-    JudgedRow,
-    Response,
-    RunRecord,
-    prefix_from,
-)
-from selfinstruct.core.types import Prefix
+from selfinstruct.core.rows import DemoRow, ErrorRow, HelperRow, ItemRow, Json, JudgedRow, RunRecord, prefix_from
+from selfinstruct.core.types import Prefix, Response
 from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.runs.migrations import FORMAT_VERSION, lifted_manifest, lifted_row
 
 MANIFEST = "manifest.json"
 _REBUILD = "Run the experiment with --overwrite to rebuild the folder from the cache."

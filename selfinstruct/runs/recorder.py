@@ -4,7 +4,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -13,14 +12,12 @@ from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.files import json_text
 from selfinstruct.core.manifest import PrefixCosts, SearchNote, Status
 from selfinstruct.core.rows import DemoRow, ItemRow, Json, RunRecord, as_json, grouped, prefix_json
-from selfinstruct.core.types import Place, Response
-from selfinstruct.experiment.rerun import input_files, rerun_text
-from selfinstruct.models.completer import Usage
+from selfinstruct.core.types import Response
 from selfinstruct.runs.describing import describe_run
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.folder import EXPERIMENT, RunFolder
-from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.prompter import Cell, Compressor
+from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.resuming import SentPrompts, changed_settings, decisive_settings
 
 _MOST_CHANGES_NAMED = 12
@@ -47,7 +44,7 @@ class Recorder:
     @contextmanager
     def opened(self, overwrite: bool) -> Iterator[Self]:
         """Lock the folder, use the responses that it holds, and unless it is overwritten, carry its run on."""
-        self.folder.refuse_others_files(input_files(self.study.file))
+        self.folder.refuse_others_files(self.study.file.input_files())
         with self.folder.locked():
             self.found = found = self._read(overwrite)
             if found:
@@ -99,7 +96,7 @@ class Recorder:
         )
         is_rerun = Path(study.file.origin).resolve() == (self.folder.path / EXPERIMENT).resolve()
         results = Results(record, study.scorer)
-        save_results(self.folder, results, None if is_rerun else rerun_text(study.file, self.folder.path))
+        save_results(self.folder, results, None if is_rerun else study.file.rerun_text(self.folder.path))
         return results
 
     def _in_table_order(self) -> list[Cell]:

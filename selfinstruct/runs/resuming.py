@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import Settings
-from selfinstruct.prompting.wording import shipped_hashes
-from selfinstruct.core.rows import DemoRow, Json, Place, Response, RunRecord
+from selfinstruct.core.rows import Json, RunRecord
 from selfinstruct.core.text import differences
-from selfinstruct.core.types import Example
+from selfinstruct.core.types import Example, Place
 from selfinstruct.experiment.grid import Variant
-from selfinstruct.experiment.lineup import helper_of
 from selfinstruct.experiment.model import Model
-from selfinstruct.models.completer import Completer
-from selfinstruct.runs.cells import Assignment, Cell
+from selfinstruct.prompting.template import shipped_hashes
+from selfinstruct.runs.design import Assignment
+from selfinstruct.runs.prompter import Cell
 from selfinstruct.runs.study import Study
 
 
@@ -48,7 +47,7 @@ def _condition_settings(study: Study, variant: Variant) -> Json:
     settings = condition.model_dump(exclude_defaults=True, exclude={"helper", "optional", "template"})
     settings["examples" if condition.examples is not None else "shots"] = condition.size
     if condition.rationale == "helper" and condition.size:
-        helper = helper_of(study.file, condition)
+        helper = study.file.helper(condition)
         settings["helper"] = _model_settings(study, helper, helper.generation.model_dump(exclude_unset=True))
     templates = study.templates.of(condition).templates
     if templates:
@@ -56,7 +55,9 @@ def _condition_settings(study: Study, variant: Variant) -> Json:
     return settings
 
 
-def changed_settings(old: RunRecord, settings: Settings, seeds: Sequence[int], items: Sequence[Example]) -> Iterator[str]:
+def changed_settings(
+    old: RunRecord, settings: Settings, seeds: Sequence[int], items: Sequence[Example]
+) -> Iterator[str]:
     """What differs from the old run. Only what has responses counts, so a mistake that never ran can be corrected."""
     if not old.responses:
         return

@@ -8,9 +8,8 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.rows import ErrorRow, Json, grouped, prefix_json
 from selfinstruct.core.types import Completion, Failure, Place, Request, Response
-from selfinstruct.prompting.sources.helper import Helper
-from selfinstruct.models.completer import Usage
-from selfinstruct.prompting.sources.writing import RationaleJob
+from selfinstruct.prompting.helper import RationaleJob
+from selfinstruct.prompting.rationales import Helper
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.prompter import Cell, Prompter, check_sources
 from selfinstruct.runs.recorder import Recorder
@@ -137,7 +136,7 @@ def _without(design: Design, assignment: Assignment, unusable: set[str]) -> Assi
 
 def _displaces_target(study: Study) -> bool:
     """Whether writing the queued rationales would take a target out of memory."""
-    helpers = {job.brief.key: job.brief.helper for job in study.demonstrator.writer.waiting}.values()
+    helpers = {job.spec.key: job.spec.helper for job in study.demonstrator.writer.waiting}.values()
     writing = {backend for backend in map(study.models.backend, helpers) if not backend.remote}
     answering = {backend for backend in map(study.models.backend, study.targets.values()) if not backend.remote}
     return bool(writing and answering and writing != answering)

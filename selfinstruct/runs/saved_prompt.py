@@ -13,11 +13,11 @@ from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import Json, RunRecord
 from selfinstruct.core.text import differences
 from selfinstruct.core.types import Demonstration, Prompt, Response
-from selfinstruct.experiment.load import Loaded, load
+from selfinstruct.experiment.load import ExperimentFile, load
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.backend import Backend
-from selfinstruct.prompting.portable import as_template
 from selfinstruct.prompting.prompt import FewShotPrompt
+from selfinstruct.prompting.user_prompt import as_template
 
 _PROMPT_KEYS = ("format", "demos_as", "generation")  # a model's keys that a stored prompt has already taken in
 _UNUSED: Json = {"data": {"source": "-"}, "conditions": {"-": {}}}  # keys that an experiment must have
@@ -68,11 +68,7 @@ class SavedPrompt:
 
 
 def pick_prompt(
-    record: RunRecord,
-    condition: str | None = None,
-    target: str | None = None,
-    choose: bool = False,
-    **filters: object,
+    record: RunRecord, condition: str | None = None, target: str | None = None, choose: bool = False, **filters: object
 ) -> SavedPrompt:
     """The named condition's prompt, or a search's winner, or if it may `choose`, the most accurate.
 
@@ -131,7 +127,7 @@ def obstacle(record: RunRecord, condition: str) -> str | None:
     return None
 
 
-def stored_target(manifest: Manifest, target: str, overrides: Mapping[str, Any], origin: Path) -> Loaded:
+def stored_target(manifest: Manifest, target: str, overrides: Mapping[str, Any], origin: Path) -> ExperimentFile:
     """An experiment that has only this target and the run's budget, with the user's overrides."""
     for key in overrides:
         section, _, rest = key.partition(".")

@@ -13,16 +13,15 @@ from selfinstruct.core.files import cache_folder, data_folder
 from selfinstruct.corpus.load import fingerprint, load_corpus
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import RationaleColumn
-from selfinstruct.experiment.lineup import all_models, targets_of
-from selfinstruct.experiment.load import ExperimentSource, Loaded, load, parse_overrides
+from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, load, parse_overrides
 from selfinstruct.experiment.model import Model
 from selfinstruct.models import is_remote
 from selfinstruct.models.backend import Permissions
 from selfinstruct.models.completer import Completer
 from selfinstruct.models.workers import Cluster
-from selfinstruct.prompting.demonstrator import Demonstrator
 from selfinstruct.prompting.pool import Pool
-from selfinstruct.prompting.wording import Wordings
+from selfinstruct.prompting.rationales import Demonstrator
+from selfinstruct.prompting.template import PromptTemplates
 
 MAX_REQUESTS = 5_000_000
 MAX_SLICES = 100
@@ -46,7 +45,7 @@ class Options(TypedDict, total=False):
 class Study:
     """Building one reads the data, and calls no model. Leaving its `with` block frees the models."""
 
-    def __init__(self, file: Loaded, options: Options) -> None:
+    def __init__(self, file: ExperimentFile, options: Options) -> None:
         self.file = file
         self.options = options
         self.experiment = file.experiment
@@ -56,7 +55,7 @@ class Study:
         self.corpus = load_corpus(self.experiment.task, self.experiment.data, sources, self._rationale_columns())
         self.task = self.corpus.task
         self.pool = Pool(self.corpus.pool, self.task.labels)
-        self.templates = Wordings(self.task, file.locate)
+        self.templates = PromptTemplates(self.task, file.locate)
         samples = {variant.name: variant.condition.samples for variant in self.variants}
         calibrated = {variant.name for variant in self.variants if variant.condition.decide == "calibrated"}
         self.scorer = Scorer(self.task, self.experiment.scoring, samples, calibrated)
@@ -74,7 +73,7 @@ class Study:
 
     @cached_property
     def targets(self) -> dict[str, Model]:
-        return targets_of(self.file)
+        return self.file.targets()
 
     @cached_property
     def demonstrator(self) -> Demonstrator:
@@ -123,7 +122,7 @@ class Study:
         ]
 
 
-def load_with(source: ExperimentSource, options: Options) -> Loaded:
+def load_with(source: ExperimentSource, options: Options) -> ExperimentFile:
     """The experiment, with the user's overrides."""
     refuse_unknown(options, Options.__optional_keys__)
     flags = {"target": options.get("target"), "helper": options.get("helper"), "data.limit": options.get("limit")}
@@ -142,21 +141,21 @@ def assigned(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
     return dict(given) if isinstance(given, Mapping) else parse_overrides(_strings(given))
 
 
-def open_models(file: Loaded, options: Options) -> Completer:
+def open_models(file: ExperimentFile, options: Options) -> Completer:
     """The way to the experiment's models, within what the user allows."""
     permissions = Permissions(_allowed_hosts(file, options), options.get("trust_remote_code", False))
     budget = file.experiment.budget
-    unpriced = [model for model in all_models(file) if is_remote(model) and not model.price]
+    unpriced = [model for model in file.models() if is_remote(model) and not model.price]
     if budget.money and unpriced:
         raise InputError(f"{file.origin}: budget.money needs a `price` for {unpriced[0].title}.")
     return Completer(cache_folder(options.get("cache_dir")), permissions, budget, _cluster(options))
 
 
-def _allowed_hosts(file: Loaded, options: Options) -> frozenset[str]:
+def _allowed_hosts(file: ExperimentFile, options: Options) -> frozenset[str]:
     allowed = _strings(options.get("allow_host")) + os.environ.get("SELFINSTRUCT_ALLOW_HOSTS", "").split(",")
     # A URL that the user typed is their own choice.
     typed = {text.rstrip("/") for text in file.typed_by_user}
-    allowed += [model.base_url for model in all_models(file) if model.base_url and model.base_url in typed]
+    allowed += [model.base_url for model in file.models() if model.base_url and model.base_url in typed]
     urls = [host if "//" in host else f"//{host.strip()}" for host in allowed]
     return frozenset(urlsplit(url).hostname or "" for url in urls)
 

@@ -113,9 +113,7 @@ class Task(ABC):
                 end = start + cut
         return start, end, end < whole_end
 
-    def read_response(
-        self, response: str, options: Sequence[str] = (), finish_reason: FinishReason = "stop"
-    ) -> Score:
+    def read_response(self, response: str, options: Sequence[str] = (), finish_reason: FinishReason = "stop") -> Score:
         """The answer that a raw response gives, under both rules. A `Scorer` says whether it is right."""
         cut_off = finish_reason != "stop"
         if cut_off:

@@ -124,6 +124,3 @@ class Nli(Classification):
 
     def cluster_of(self, inputs: Mapping[str, str]) -> str | None:
         return inputs[self.inputs[0]]
-
-
-from selfinstruct.core.text import label_key as label_key  # MOVED  # noqa

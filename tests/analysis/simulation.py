@@ -12,7 +12,7 @@ from selfinstruct.analysis.intervals import ALPHA, accuracy_interval, paired_dif
 from selfinstruct.analysis.looks import plan_looks
 from selfinstruct.analysis.scoreboard import Tally
 from selfinstruct.analysis.stopping import Stopping
-from selfinstruct.runs.designs.blocks import deal
+from selfinstruct.runs.blocks import deal
 
 EASE, TASTE, SHARED_LUCK, OWN_LUCK, NOISE = 1.0, 0.5, 0.4, 0.3, 1.2
 TOTAL = np.sqrt(2 * EASE**2 + TASTE**2 + SHARED_LUCK**2 + OWN_LUCK**2 + NOISE**2)

@@ -5,8 +5,8 @@ from selfinstruct.analysis.comparisons import compare_together
 from selfinstruct.analysis.intervals import paired_difference
 from selfinstruct.analysis.looks import plan_looks
 from selfinstruct.analysis.power import detectable_difference
+from selfinstruct.analysis.results import draw_spread
 from selfinstruct.analysis.scoreboard import Tally
-from selfinstruct.analysis.summary import draw_spread
 from tests.analysis.simulation import Simulation
 
 

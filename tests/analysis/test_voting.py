@@ -5,11 +5,10 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.analysis.grading import Grader
-from selfinstruct.analysis.voting import votes
-from selfinstruct.core.rows import Extraction, Response
+from selfinstruct.analysis.scoring import Scorer
+from selfinstruct.core.types import Completion, Score
 from tests.server import LABELS, error, text_of
-from tests.support import SMALL_MODEL
+from tests.support import SMALL_MODEL, task
 
 
 @pytest.mark.parametrize(
@@ -23,25 +22,17 @@ from tests.support import SMALL_MODEL
     ],
 )
 def test_the_majority_wins_and_a_tie_goes_to_the_earliest(answers, vote, confidence, tied):
-    grader = Grader(None, "stated")
-    asked = {
-        "target": "t",
-        "condition": "c",
-        "seed": 0,
-        "draw": 0,
-        "id": "x",
-        "label": "a",
-        "key": "",
-        "prefix": "",
-        "suffix": "",
-    }
-    rows = []
-    for sample, letter in enumerate(answers):
-        answer = letter.strip("-") or None
-        stored = Extraction(answer, answer, answer, None, None)
-        rows.append(grader.graded(Response(**asked, sample=sample, completion=None, extraction=stored), ()))
-    (voted,) = votes(rows[::-1], len(rows), grader)
-    assert (voted.grade.predicted, voted.vote.confidence, voted.vote.tied) == (vote, confidence, tied)
+    given = [letter.strip("-") or None for letter in answers]
+    voted = Scorer(None, "stated").vote([Score(answer, answer, answer, None, None) for answer in given])
+    assert (voted.predicted, voted.confidence, voted.tied) == (vote, confidence, tied)
+
+
+def test_equal_values_vote_together():
+    scorer = Scorer(task("math"), "stated")
+    texts = ["3", "3", "1/2", "0.5", r"\frac{2}{4}"]
+    voted = scorer.vote([scorer.read(Completion(f"The answer is {text}."), ()) for text in texts])
+    assert scorer.marked(voted, "0.5").correct
+    assert voted.confidence == 3 / 5
 
 
 @pytest.fixture

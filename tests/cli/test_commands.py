@@ -9,7 +9,7 @@ import typer.main
 
 import selfinstruct
 from selfinstruct.cli.commands import app
-from selfinstruct.runs.options import Options
+from selfinstruct.runs.study import Options
 from tests.support import command_line, read_rows, saved, write_csv
 
 

@@ -14,7 +14,7 @@ from selfinstruct.methods.judge.cases import Case, UnrelatedItems, case_of
 from selfinstruct.methods.judge.classifier import label_pattern, masked
 from selfinstruct.methods.judge.data import read_ratings
 from selfinstruct.methods.judge.reader import Reader
-from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.template import PromptTemplate
 from tests.server import is_helper, text_of
 from tests.support import ROOT, SMALL_MODEL, backend, cli, command_line, read_rows, shared, task, write_csv
 
@@ -65,7 +65,7 @@ def test_a_rationale_moves_to_another_cluster_of_its_label():
 
 
 def test_rationales_read_together_score_as_they_do_alone():
-    reader = Reader(local := backend(SMALL_MODEL), Wording(NLI))
+    reader = Reader(local := backend(SMALL_MODEL), PromptTemplate(NLI))
     texts = ["dogs are animals", "running is a way of moving", "x"]
     lead = local.tokenizer.encode(
         "Premise: A dog runs.\nHypothesis: An animal moves.\nResponse: The answer is entailment, because"

@@ -26,5 +26,4 @@ def completer(**budget):
 def ask(settings, requests, models=None):
     """Each request's outcome."""
     with models or completer() as models:
-        exchanges = models.answer(Model(**settings), requests, ["an item"] * len(requests), "test")
-    return [exchange.outcome for exchange in exchanges]
+        return models.answer(Model(**settings), requests, ["an item"] * len(requests), "test")

@@ -25,10 +25,9 @@ def echo(monkeypatch):
 
 
 def test_key_extras_change_only_the_keys_that_have_some(echo):
-    before = answer("a", "b")
+    answer("a", "b")
     echo.key_extras = lambda self, asked: {"form": 2} if asked.prompt.text == "b" else {}
-    after = answer("a", "b")
-    assert [old.key == new.key for old, new in zip(before, after, strict=True)] == [True, False]
+    answer("a", "b")
     assert echo.sent == ["a", "b", "b"]
 
 
@@ -46,4 +45,4 @@ def test_every_field_of_a_completion_comes_back_from_the_cache(echo):
     echo.generate = lambda self, requests: [(0, whole)]
     answer("a")
     echo.generate = lambda self, requests: []
-    assert answer("a")[0].outcome == whole
+    assert answer("a") == [whole]

@@ -11,7 +11,7 @@ import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.core.types import Demonstration, Example
 from selfinstruct.corpus.examples import content_key
-from selfinstruct.corpus.split import split_examples
+from selfinstruct.corpus.load import split_examples
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Split
 from selfinstruct.prompting.ablations import corrupted

@@ -1,10 +1,10 @@
 from pathlib import Path
 
 import pytest
+from selfinstruct.runs.stored_prompts import stored_prompt
 
 import selfinstruct
 from selfinstruct.runs.folder import RunFolder
-from selfinstruct.runs.stored_prompts import stored_prompt
 
 
 @pytest.mark.parametrize("format", ["chat", "plain", "alpaca"])

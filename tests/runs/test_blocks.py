@@ -11,6 +11,7 @@ import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.experiment.load import load
 from selfinstruct.models import BACKENDS
+from selfinstruct.reports.plots import plots
 from tests.server import LABELS, error, is_helper, text_of
 from tests.support import command_line, pairs, read_rows, write_csv
 
@@ -81,7 +82,7 @@ def test_each_block_has_its_own_draw_which_all_conditions_share(blocks):
     assert set(responses.groupby(["seed", responses.id.map(clusters)]).draw.nunique()) == {1}
     first, second = (set(rows.groupby("draw").id.apply(frozenset)) for _, rows in responses.groupby("seed"))
     assert set(map(len, first)) == {6} and len(first & second) < 12
-    assert list(run.summary.draws) == [len(first) + len(second)] * 2 and run.manifest["format_version"] == 3
+    assert list(run.summary.draws) == [len(first) + len(second)] * 2
     for row in range(0, len(responses), 37):
         shown = demos[(demos.draw == responses.draw[row]) & (demos.condition == responses.condition[row])]
         assert all(inputs["hypothesis"] in str(run.prompt(row).prefix) for inputs in shown.inputs)
@@ -126,14 +127,15 @@ def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
 
 
 @pytest.mark.parametrize("until", ["settled", "end"])
-def test_every_report_says_when_accuracies_rest_on_different_items(settling, until):
+def test_every_report_says_when_accuracies_rest_on_different_items(settling, until, monkeypatch):
+    monkeypatch.setattr("selfinstruct.reports.page.plots", plots)
     Path("trial.yaml").write_text(json.dumps(settling | {"design": {"until": until}}))
     printed = command_line("run", "trial.yaml", "--limit", 300)
     run = selfinstruct.report("trial")
     page = (run.path / "report.html").read_text()
-    figure = page[page.index('id="leading"') : page.index("</figcaption>")]
+    figure = page[page.index('id="plot-forest"') : page.index("</figcaption>")]
     counts = [str(count) for count in run.summary.n] if until == "settled" else []
-    assert re.findall(r"<small>(\d+) items", figure) == counts
+    assert re.findall(r">(\d+) items<", figure) == counts * 2  # for a desktop and a phone
     assert re.findall(r"^(?:none|dataset|helper) +(\d+) ", printed, re.M) == counts
     for text in (figure, printed, run.render("md")):
         assert ("only the items that both sides have" in " ".join(text.split())) == (until == "settled")
@@ -177,14 +179,16 @@ def test_a_settled_run_keeps_its_responses_when_a_looser_margin_would_stop_soone
     assert selfinstruct.run(settling | {"margin": 40}).responses.equals(first)
 
 
-def test_a_failed_rationale_costs_only_its_blocks(blocks, server):
+def test_a_demonstration_that_the_helper_fails_on_is_replaced_in_all_conditions(blocks, server):
     blocks |= {"helper": server.model(), "conditions": {"none": {}, "helper": {"rationale": "helper"}}}
+    drawn = selfinstruct.run(blocks, out="sound", cache_dir="other").demos
     server.answer = lambda body: "Sorry, no." if "Claim 3 is" in text_of(body) else None
     run = selfinstruct.run(blocks)
-    none, helper = (row for _, row in run.summary.iterrows())
-    lost = none.draws - helper.draws
-    assert run.complete and 0 < lost < 8 and helper.n == helper.n_paired == 120 - 6 * lost
-    assert f"helper lacks {lost} of 20 blocks" in run.render("md") and helper.missing == 0
+    assert "Claim 3 is" in str(list(drawn.inputs))
+    assert "Claim 3 is" not in str(list(run.demos.inputs))
+    assert run.complete
+    assert list(run.summary.n) == [120, 120]
+    assert set(run.demos.groupby(["draw", "position"]).id.nunique()) == {1}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.analysis.probabilities import Forecast, probability_measures
+from selfinstruct.analysis.scoring import Forecast, probability_measures
 from selfinstruct.models import BACKENDS
 from tests.models.listing import listing
 from tests.server import LABELS, text_of

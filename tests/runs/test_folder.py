@@ -58,7 +58,7 @@ def test_an_output_replaces_only_what_selfinstruct_wrote(experiment):
         selfinstruct.rationales(experiment, sheet="test.csv")
 
 
-@pytest.mark.parametrize("renames", [0, 1, 5, 11])
+@pytest.mark.parametrize("renames", [1, 2, 6, 12])
 def test_a_stop_between_renames_leaves_the_new_run_whole(experiment, server, monkeypatch, renames):
     selfinstruct.run(experiment)
     server.answer = lambda body: "The new model says neutral"

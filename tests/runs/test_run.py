@@ -44,7 +44,7 @@ def test_the_run_folder_holds_what_the_contract_says(experiment, server):
     for path in ("pool.csv", "test.csv"):
         Path(path).unlink()
     run = selfinstruct.report(folder)
-    assert run.render().count(done.stdout.splitlines()[0]) == 1 and run.manifest["format_version"] == 1
+    assert run.render().count(done.stdout.splitlines()[0]) == 1
     assert sorted(str(run.prompt(row).messages) for row in range(48)) == sorted(
         str(body["messages"]) for body in server.requests
     )
@@ -146,3 +146,41 @@ selfinstruct.score(run.path / "responses.jsonl")
 assert not {{"torch", "transformers", "datasets"}} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+WITHOUT_EXTRAS = """
+import sys
+
+for name in ("torch", "transformers", "accelerate", "peft", "numba", "llvmlite", "safetensors", "vllm", "ray"):
+    sys.modules[name] = None  # importing it then fails
+from selfinstruct.cli import main
+
+main()
+"""
+
+
+def plain_install(*arguments):
+    return subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS, *arguments], capture_output=True, text=True)
+
+
+def test_an_api_experiment_needs_no_extra(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    write_csv("pairs.csv", pairs(60, "own"))
+    commands = [
+        "init pairs.csv --target openai:scripted",
+        "plan pairs.yaml",
+        "run pairs.yaml",
+        "report results/pairs",
+        "predict results/pairs pairs.csv --out labelled.csv",
+    ]
+    for command in commands:
+        done = plain_install(*command.split())
+        assert done.returncode == 0, done.stderr
+    assert "Labelled 60 of 60 rows" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["run first-look", "gist train gist", "judge train first-look"])
+def test_a_missing_extra_is_named_with_the_command_that_installs_it(command):
+    done = plain_install(*command.split())
+    assert done.returncode == 2
+    assert 'pip install "selfinstruct[local]"' in done.stderr

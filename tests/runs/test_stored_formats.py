@@ -14,9 +14,10 @@ import selfinstruct
 from selfinstruct.methods.compression import artefacts
 from selfinstruct.methods.judge import judge, quality
 from selfinstruct.methods.judge.cases import Case
-from selfinstruct.methods.judge.reader import Impression
+from selfinstruct.methods.judge.reader import ReaderOutput
 from selfinstruct.models import cache
-from selfinstruct.runs import reading
+from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.runs import migrations
 
 STORED = Path(__file__).parent.with_name("stored")
 
@@ -25,7 +26,7 @@ def test_the_current_versions_have_a_sample():
     runs = {json.loads(path.read_text())["format_version"] for path in STORED.glob("*/run/manifest.json")}
     dumps = "".join(path.read_text() for path in STORED.glob("*/cache.sql"))
     caches = {int(version) for version in re.findall(r"PRAGMA user_version ?= ?(\d+)", dumps)}
-    assert runs == set(range(1, reading.FORMAT_VERSION + 1))
+    assert runs == set(range(1, migrations.FORMAT_VERSION + 1))
     assert caches == set(range(1, cache.FORMAT_VERSION + 1))
 
 
@@ -70,10 +71,36 @@ def test_an_artefact_of_version_1_opens():
     assert artefacts.read_tensors("soft.safetensors")["embeddings"].tolist() == [[1, 2]]
 
 
-def test_a_stored_cache_still_answers(stored):
+def test_a_stored_cache_still_answers_the_same_requests(stored):
     Path("cache").mkdir()
     sqlite3.connect("cache/completions.sqlite").executescript(Path("cache.sql").read_text()).connection.close()
-    assert agrees(selfinstruct.run("experiment.yaml", out="new"), stored)
+    run = selfinstruct.report("run")
+    sent = run.responses.query("condition == 'none' and draw == 0").merge(run.items.drop(columns="label"), on="id")
+    again = selfinstruct.predict(run, sent[["premise", "hypothesis"]], condition="none")
+    assert list(again.response) == list(sent.response)
+
+
+def test_a_condition_added_to_an_old_run_shares_its_demonstrations(monkeypatch):
+    shutil.copytree(STORED / "version-1", ".", dirs_exist_ok=True)
+    answers = lambda self, requests: enumerate([selfinstruct.Completion("neutral")] * len(requests))  # noqa: E731
+    monkeypatch.setattr("selfinstruct.models.api.backend.OpenAI.generate", answers)
+    before = selfinstruct.report("run").demos.query("condition == 'none'").id
+    run = selfinstruct.run("experiment.yaml", out="run", set={"conditions.dummy.rationale": "dummy"})
+    assert list(run.demos.query("condition == 'dummy'").id) == list(before)
+
+
+def test_an_old_run_that_was_worded_otherwise_says_so_and_still_gives_its_own_prompt(monkeypatch):
+    shutil.copytree(STORED / "version-3", ".", dirs_exist_ok=True)
+    before = selfinstruct.export("run", condition="none")
+    render = PromptTemplate.render
+
+    def reworded(self, block, *arguments, **values):
+        return "New words." if block == "instruction" else render(self, block, *arguments, **values)
+
+    monkeypatch.setattr(PromptTemplate, "render", reworded)
+    assert selfinstruct.export("run", condition="none") == before
+    with pytest.raises(selfinstruct.InputError, match="the release that began the run had other wording"):
+        selfinstruct.run("experiment.yaml", out="run")
 
 
 def test_a_judge_of_version_1_gives_the_same_scores():
@@ -81,7 +108,7 @@ def test_a_judge_of_version_1_gives_the_same_scores():
     record = judge.read_record(STORED / "judge-1")
     inputs = {"premise": "A brown dog is running.", "hypothesis": "The dog runs home."}
     cases = [Case(selfinstruct.Example("x", inputs, "neutral"), "a brown dog need not run home")]
-    impressions = [Impression(np.array([1.0, 4.0, 0.5]), np.array([0.3, -0.2]))]
+    impressions = [ReaderOutput(np.array([1.0, 4.0, 0.5]), np.array([0.3, -0.2]))]
     evidence = quality.evidence(cases, np.array([0.6]), impressions, record["labels"], record["commonness"])
     assert quality.fit(record["fit"], cases, record["commonness"])[0] == pytest.approx(0.53435323)
     assert quality.merit(record["merit"], evidence)[0] == pytest.approx(0.97337946)

@@ -1,7 +1,7 @@
 import pytest
 
 from selfinstruct import Completion, Example
-from selfinstruct.prompting.sources.checks import check
+from selfinstruct.prompting.helper_checks import check
 from tests.support import task
 from tests.tasks.helpers import stated
 

@@ -12,10 +12,10 @@ from selfinstruct.core.files import replacing
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.text import differences
 from selfinstruct.core.types import StandIn
-from selfinstruct.experiment.compression import Compress
+from selfinstruct.experiment.condition import Compress
 from selfinstruct.experiment.model import Model
 from selfinstruct.prompting.prompt import FewShotPrompt
-from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.study import Study
 
 FORMAT_VERSION = 1
 
@@ -85,10 +85,9 @@ class ArtefactSpec:
     path: Path
 
 
-def artefact_spec(compress: Compress, prompt: FewShotPrompt, model: Model, prompter: Prompter) -> ArtefactSpec:
-    study = prompter.study
+def artefact_spec(compress: Compress, prompt: FewShotPrompt, model: Model, study: Study) -> ArtefactSpec:
     prompt = replace(prompt, generation=prompt.generation.model_copy(update={"temperature": 0.0}))
-    identity = prompter.models.backend(model).identity()
+    identity = study.models.backend(model).identity()
     schedule = getattr(study.experiment.training, compress.method).model_dump(exclude_none=True)
     recipe = {
         "method": compress.method,
@@ -106,7 +105,7 @@ def artefact_spec(compress: Compress, prompt: FewShotPrompt, model: Model, promp
     if compress.method == "soft":
         recipe["prefix"] = digest([prompt.prefix.turns, prompt.prefix.text])[:16]
     recipe = json.loads(json.dumps(recipe))
-    return ArtefactSpec(model, prompt, recipe, artefact_path(prompter.models.cache_dir, recipe))
+    return ArtefactSpec(model, prompt, recipe, artefact_path(study.models.cache_dir, recipe))
 
 
 def verified_checksum(spec: ArtefactSpec, experiment: str) -> str:

@@ -14,7 +14,7 @@ from selfinstruct.core.types import Demonstration, Example, Prompt, Request
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.methods.compression.artefacts import ArtefactSpec
 from selfinstruct.prompting.layout import Layout, Phrasing
-from selfinstruct.prompting.wording import Wording, template_text
+from selfinstruct.prompting.template import PromptTemplate, template_text
 from selfinstruct.runs.study import Study
 
 _BATCH_ITEMS = 4
@@ -63,7 +63,7 @@ class Curriculum:
         demos = []
         for example in drawn:
             label = task.shown_label(example.label)
-            dummy = usual.layout.wording.render("dummy", example, label=label)
+            dummy = usual.layout.template.render("dummy", example, label=label)
             rationale = {"none": None, "dataset": example.rationale or dummy, "dummy": dummy}[source]
             demos.append(Demonstration(example, names.get(label, label), rationale, source))
         prefix = replace(usual, layout=layout, phrasing=Phrasing(), demos=demos).prefix
@@ -85,8 +85,8 @@ class Curriculum:
             "response": _pick(number, "how", bank["responses"]),
         }
         source = "".join(f"{{% block {name} %}}{text}{{% endblock %}}" for name, text in blocks.items())
-        own = template_text(task.spec.template, self.study.loaded.locate)
-        wording = Wording(task, own, source, labels=list(names.values()))
+        own = template_text(task.spec.template, self.study.file.locate)
+        wording = PromptTemplate(task, own, source, labels=list(names.values()))
         return Layout(wording, usual.format, usual.demos_as), names
 
     def _items(self, shown: Sequence[Example], count: int, purpose: object) -> list[Example]:

@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+from selfinstruct.core.errors import RunError
 from selfinstruct.core.manifest import PrefixCosts
 from selfinstruct.core.types import Compression
-from selfinstruct.methods.compression.artefacts import StoredArtefact
-from selfinstruct.methods.compression.recipes import ArtefactSpec, artefact_spec, verified_checksum
+from selfinstruct.methods.compression.artefacts import ArtefactSpec, StoredArtefact, artefact_spec, verified_checksum
 from selfinstruct.models.local.base import LocalBackend
 from selfinstruct.prompting.prompt import FewShotPrompt
-from selfinstruct.runs.design import Assignment
-from selfinstruct.runs.prompter import Cell
+from selfinstruct.runs.design import Assignment, Design
+from selfinstruct.runs.prompter import Cell, Prompter
+from selfinstruct.runs.runner import write_rationales
 from selfinstruct.runs.study import Study
 
 
@@ -28,7 +29,19 @@ class CompressedConditions:
                     with study.file.errors_at(variant):
                         study.models.backend(model).check_compression(variant.condition.compress.method)
 
-    def spec(self, prompt: FewShotPrompt, assignment: Assignment) -> ArtefactSpec | None:
+    def specs(self, design: Design) -> list[ArtefactSpec]:
+        """Each artefact that a design needs, once. The helper writes the rationales that they show."""
+        prompter = Prompter(self.study, design.assignments())
+        specs = {}
+        for assignment in write_rationales(self.study, design, design.assignments()):
+            prompt = prompter.prompt(assignment)
+            if not prompt:
+                raise RunError(f"Nothing is trained, for want of {self.study.demonstrator.writer.failures()}")
+            if spec := self._spec(prompt, assignment):
+                specs[spec.path] = spec
+        return list(specs.values())
+
+    def _spec(self, prompt: FewShotPrompt, assignment: Assignment) -> ArtefactSpec | None:
         """The artefact that an assignment needs, if it needs any."""
         compress = assignment.variant.condition.compress
         if not compress or compress.method == "cut":
@@ -41,7 +54,7 @@ class CompressedConditions:
         compress = assignment.variant.condition.compress
         assert compress
         compression = Compression(compress.method, compress.tokens, source=lent.prefix if lent else None)
-        spec = self.spec(prompt, assignment)
+        spec = self._spec(prompt, assignment)
         if spec and (ready or spec.path.exists()):
             artefact = StoredArtefact(compress.method, str(spec.path.resolve()))
             compression = replace(compression, artefact=artefact, checksum=self._checksum(spec))

@@ -12,13 +12,12 @@ from tqdm import tqdm
 from selfinstruct.core.errors import RunError, log
 from selfinstruct.core.hashing import shuffle
 from selfinstruct.core.types import Completion, Request
-from selfinstruct.experiment.local_settings import VLLM_OPTIONS
-from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.model import VLLM_OPTIONS, Model
 from selfinstruct.methods.compression import artefacts
 from selfinstruct.methods.compression.artefacts import ArtefactSpec
 from selfinstruct.methods.compression.compressors import Soft, States, compressor, embedded, masked_forward, sliced
 from selfinstruct.methods.compression.curriculum import Curriculum
-from selfinstruct.models.completer import Completer, Exchange
+from selfinstruct.models.completer import Completer
 from selfinstruct.models.local.hardware import free_memory
 from selfinstruct.models.local.jobs import common_length
 from selfinstruct.models.local.transformers import Transformers
@@ -53,20 +52,19 @@ class Teacher:
         """A batch for each group, whose requests share a prefix. Responses go through the cache, like any others."""
         model = self.backend.model
         requests = [request for group in groups for request in group]
-        exchanges = self.models.answer(model, requests, ["a training prompt"] * len(requests), "teacher")
+        outcomes = self.models.answer(model, requests, ["a training prompt"] * len(requests), "teacher")
         self.model = self.models.hold(self.backend).exact_model()
-        remaining = iter(exchanges)
-        return [self._batch([next(remaining) for _ in group]) for group in groups]
+        remaining = iter(outcomes)
+        return [self._batch(group, [next(remaining) for _ in group]) for group in groups]
 
-    def _batch(self, exchanges: Sequence[Exchange]) -> TrainingBatch:
-        requests = [exchange.request for exchange in exchanges]
+    def _batch(self, requests: Sequence[Request], outcomes: Sequence[object]) -> TrainingBatch:
         prefix = self.backend.prefix_tokens(requests[0].prompt.prefix)
         branches: list[list[int]] = []
         scored: list[int] = []
-        for exchange, tokens in zip(exchanges, self.backend.encode([r.prompt for r in requests]), strict=True):
-            completion = exchange.outcome
+        encoded = self.backend.encode([request.prompt for request in requests])
+        for request, completion, tokens in zip(requests, outcomes, encoded, strict=True):
             assert isinstance(completion, Completion), "the transformers backend answers or raises"
-            stops = exchange.request.sampling.stop
+            stops = request.sampling.stop
             suffix = tokens[common_length(tokens, prefix) :]
             # The student must learn to write the stop string too. With none, the last place predicts the end token.
             stop = stops[0] if stops and completion.finish_reason == "stop" else ""
@@ -99,15 +97,15 @@ def divergence(target: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
     )
 
 
-def train_missing(specs: Sequence[ArtefactSpec], study: Study, models: Completer) -> set[Path]:
+def train_missing(specs: Sequence[ArtefactSpec], study: Study) -> set[Path]:
     """Train the artefacts that are not there yet, and return their paths."""
     trained = set()
     teacher: Teacher | None = None
     for spec in specs:
         if not spec.path.exists():
-            backend = trainable(spec.model, models)
+            backend = trainable(spec.model, study.models)
             if not teacher or teacher.backend is not backend:
-                teacher = Teacher(backend, models)
+                teacher = Teacher(backend, study.models)
             train(teacher, teacher.batches(Curriculum(study, spec).groups()), spec.recipe, spec.path)
             trained.add(spec.path)
     return trained

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.types import Example
-from selfinstruct.prompting.clause import clause
-from selfinstruct.prompting.sources.checks import without_answers
-from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.helper_checks import without_answers
+from selfinstruct.prompting.template import PromptTemplate, clause
 from selfinstruct.tasks.base import Task
 
 
@@ -45,7 +44,7 @@ class UnrelatedItems:
         return None
 
 
-def with_controls(cases: Sequence[Case], unrelated: UnrelatedItems, wording: Wording) -> dict[str, list[Case]]:
+def with_controls(cases: Sequence[Case], unrelated: UnrelatedItems, wording: PromptTemplate) -> dict[str, list[Case]]:
     return {
         "own": list(cases),
         "moved": list(filter(None, map(unrelated.moved, cases))),
@@ -53,5 +52,5 @@ def with_controls(cases: Sequence[Case], unrelated: UnrelatedItems, wording: Wor
     }
 
 
-def _dummy(example: Example, wording: Wording) -> Case:
+def _dummy(example: Example, wording: PromptTemplate) -> Case:
     return Case(example, clause(wording.render("dummy", example, label=example.label), example.inputs.values()))

@@ -9,16 +9,14 @@ from selfinstruct.core.errors import InputError, RunError, counted, log
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.text import folded, shortened
 from selfinstruct.core.types import Example
-from selfinstruct.corpus.examples import expected_columns, read_examples
+from selfinstruct.corpus.examples import LabelledRows, expected_columns
 from selfinstruct.corpus.tables.formats import read_table
 from selfinstruct.corpus.tables.table import Row, Table
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.methods.judge.cases import Case, case_of
-from selfinstruct.models.completer import Completer
-from selfinstruct.prompting.sources.helper import brief_for
-from selfinstruct.prompting.sources.sheet import Sheet
-from selfinstruct.prompting.sources.writing import RationaleWriter
-from selfinstruct.runs.designs.drawn import DrawnDesign
+from selfinstruct.prompting.helper import RationaleWriter, helper_spec
+from selfinstruct.prompting.sheet import Sheet
+from selfinstruct.runs.design import Design
 from selfinstruct.runs.study import Study
 from selfinstruct.tasks.base import Task
 
@@ -32,7 +30,7 @@ _CHOSEN = "Answer.acceptable"
 _NLI_LABELS = {"true": "entailment", "false": "contradiction", "neither": "neutral"}
 
 
-def pool_cases(design: DrawnDesign, models: Completer, source: str, column: str | None, most: int | None) -> list[Case]:
+def pool_cases(design: Design, source: str, column: str | None, most: int | None) -> list[Case]:
     """The pool's rationales from a source, without the experiment's own demonstrations, which are to be scored."""
     study = design.study
     shown = {example.key for variant in study.variants for drawn in design.drawn(variant) for example in drawn}
@@ -42,7 +40,7 @@ def pool_cases(design: DrawnDesign, models: Completer, source: str, column: str 
     pool.sort(key=lambda example: stable_hash("judge", example.key))
     most = most or (_MOST_FROM_HELPER if source == "helper" else _MOST_EXAMPLES)
     if source == "helper":
-        texts = _from_helper(study, pool[:most], models)
+        texts = _from_helper(study, pool[:most])
     elif source == "dataset":
         texts = [example.rationale for example in pool]
     else:
@@ -61,14 +59,14 @@ def pool_cases(design: DrawnDesign, models: Completer, source: str, column: str 
     return cases
 
 
-def _from_helper(study: Study, examples: Sequence[Example], models: Completer) -> list[str | None]:
+def _from_helper(study: Study, examples: Sequence[Example]) -> list[str | None]:
     """Rationales asked for as in the experiment's first condition with a helper, and through the same cache."""
     asking = (variant.condition for variant in study.variants if variant.condition.rationale == "helper")
     condition = next(asking, Condition())
-    brief = brief_for(study.loaded, study.wordings.of(condition), condition)
+    spec = helper_spec(study.file, study.templates.of(condition), condition)
     writer = RationaleWriter(study.experiment.helper_attempts, study.experiment.helper_checks)
-    jobs = [writer.job(brief, example) for example in examples]
-    writer.write(models)
+    jobs = [writer.job(spec, example) for example in examples]
+    writer.write(study.models)
     for job in jobs:
         if job.request_failed:
             raise RunError(f"The rationale of {job.example.id} {job.problem}. The same command retries it.")
@@ -102,7 +100,7 @@ def read_ratings(path: Path, task: Task) -> list[tuple[Example, bool]]:
     table = _one_rationale_a_row(table) if table.find([_CHOSEN]) else table
     rationale = table.require(task.column_names("rationale"))
     accepted = table.require(["accepted"], "It holds yes or no for each rationale.")
-    reading = read_examples(replace(table, rows=_checked(table, rationale, accepted)), task, [accepted])
+    reading = LabelledRows(replace(table, rows=_checked(table, rationale, accepted)), task, [accepted])
     if reading.dropped:
         raise InputError(f"{path}: it has {' and '.join(reading.drops())}. Complete or remove them.")
     raters: dict[tuple[str, str, str | None], list[Example]] = defaultdict(list)

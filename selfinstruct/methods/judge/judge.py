@@ -12,11 +12,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from selfinstruct.analysis.judged import text_key
 from selfinstruct.core.errors import InputError, counted, listed, refuse_newer
-from selfinstruct.core.files import json_text, save_text
+from selfinstruct.core.files import json_text, replacing, save_text
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.rows import DemoRow, JudgedRow, RunRecord
+from selfinstruct.core.rows import DemoRow, JudgedRow, RunRecord, text_key
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.examples import content_key
 from selfinstruct.experiment.model import Model
@@ -27,7 +26,7 @@ from selfinstruct.methods.judge.quality import Probabilities
 from selfinstruct.methods.judge.reader import Reader
 from selfinstruct.models.backend import Permissions
 from selfinstruct.models.local.transformers import Transformers
-from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.tasks.base import Task
 
 FORMAT_VERSION = 1
@@ -70,20 +69,19 @@ class Judge:
     @cached_property
     def reader(self) -> Reader:
         model = Model(backend="transformers", **self.record["reader"])
-        return Reader(Transformers(model, Permissions(), Path()), Wording(self.task))
+        return Reader(Transformers(model, Permissions(), Path()), PromptTemplate(self.task))
 
     def save(self, folder: Path) -> None:
         """Write the folder. A judge that is there already is replaced only once this one is complete."""
-        draft, earlier = (folder.with_name(f".{folder.name}.{ending}") for ending in ("draft", "earlier"))
-        for leftover in (draft, earlier):
-            shutil.rmtree(leftover, ignore_errors=True)
-        self.classifier.save(draft / "classifier")
-        with (draft / "classifier" / "model.safetensors").open("rb") as weights:
-            self.record["id"] = digest([hashlib.file_digest(weights, "sha256").hexdigest(), self.record])[:16]
-        save_text(draft / RECORD, json_text({"format_version": FORMAT_VERSION, **self.record}))
-        if folder.exists():
-            folder.rename(earlier)
-        draft.rename(folder)
+        earlier = folder.with_name(f".{folder.name}.earlier")
+        with replacing(folder) as draft:
+            self.classifier.save(draft / "classifier")
+            with (draft / "classifier" / "model.safetensors").open("rb") as weights:
+                self.record["id"] = digest([hashlib.file_digest(weights, "sha256").hexdigest(), self.record])[:16]
+            save_text(draft / RECORD, json_text({"format_version": FORMAT_VERSION, **self.record}))
+            if folder.exists():  # a folder can only take the place of none
+                shutil.rmtree(earlier, ignore_errors=True)
+                folder.rename(earlier)
         shutil.rmtree(earlier, ignore_errors=True)
 
     @classmethod
@@ -147,7 +145,7 @@ def _demo_example(demo: DemoRow, judge: Judge) -> Example:
 
 def _scores(judge: Judge, texts: Texts, unrelated: UnrelatedItems) -> dict[str, dict[str, float]]:
     """Each text's scores and those of its controls, under their stored names."""
-    wording = Wording(judge.task)
+    wording = PromptTemplate(judge.task)
     asked: list[tuple[str, str, Case]] = []
     for key, (example, text) in texts.items():
         own = case_of(example, text, judge.task)

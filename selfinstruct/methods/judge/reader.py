@@ -14,7 +14,7 @@ from selfinstruct.methods.judge.cases import Case
 from selfinstruct.methods.judge.classifier import MAX_TOKENS
 from selfinstruct.models.local.attention import tree_mask
 from selfinstruct.models.local.transformers import Transformers
-from selfinstruct.prompting.wording import Wording
+from selfinstruct.prompting.template import PromptTemplate
 
 _MAX_ITEM_TOKENS = 512  # a longer item keeps its end
 _PACK_TOKENS = 384
@@ -27,7 +27,7 @@ class ReaderOutput(NamedTuple):
 
 
 class Reader:
-    def __init__(self, backend: Transformers, wording: Wording) -> None:
+    def __init__(self, backend: Transformers, wording: PromptTemplate) -> None:
         self.backend = backend
         self.wording = wording
         self.model: Any = None if backend.checkpoint.is_encoder_decoder else backend.load()
@@ -89,6 +89,3 @@ def _packs(tails: list[list[int]]) -> Iterator[list[list[int]]]:
             pack = []
         pack.append(tail)
     yield pack
-
-
-from selfinstruct.methods.judge.reader import ReaderOutput as Impression  # MOVED  # noqa

@@ -15,9 +15,10 @@ from selfinstruct.methods.judge import quality
 from selfinstruct.methods.judge.cases import Case, UnrelatedItems, with_controls
 from selfinstruct.methods.judge.classifier import Classifier
 from selfinstruct.methods.judge.judge import Judge
-from selfinstruct.prompting.wording import Wording
-from selfinstruct.reports.judge import UNRATED, score_text
-from selfinstruct.reports.tables import Column, Document, TextTable, percent, table
+from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.reports.notes import UNRATED
+from selfinstruct.reports.numbers import percent, two_decimals
+from selfinstruct.reports.tables import Column, Document, TextTable, table
 from selfinstruct.tasks.base import Task
 
 _HELD_OUT_SHARE = 0.1
@@ -48,7 +49,7 @@ def train(task: Task, cases: Sequence[Case], rated: Rated, encoder: str, reader:
         "about": {"encoder": encoder, "rationales": len(training), "epochs": epochs, "ratings": len(rated_training)},
         "reader": {"model": reader} if rated else None,
         "merit": None,
-        "fit": quality.learn_fit(with_controls(training, unrelated, Wording(task)), common),
+        "fit": quality.learn_fit(with_controls(training, unrelated, PromptTemplate(task)), common),
         "commonness": common,
         "trained_on": sorted({case.example.key for case in (*training, *(case for case, _ in rated_training))}),
     }
@@ -73,7 +74,7 @@ def _held_out(clusters: Sequence[str], share: float, most: int | None = None) ->
 
 
 def _against_controls(judge: Judge, cases: Sequence[Case], unrelated: UnrelatedItems) -> dict[str, Any]:
-    kinds = with_controls(cases, unrelated, Wording(judge.task))
+    kinds = with_controls(cases, unrelated, PromptTemplate(judge.task))
     judged = judge.score([case for own in kinds.values() for case in own])
     kind_of = np.array([kind for kind, own in kinds.items() for _ in own])
     controls: dict[str, dict[str, float | None]] = {kind: {} for kind, own in kinds.items() if own}
@@ -107,10 +108,10 @@ def training_document(about: Json, folder: Path, classes: int) -> Document:
     controls = about["controls"]
     columns: list[Column[str]] = [
         ("rationales", lambda kind: _KINDS[kind]),
-        ("masked", lambda kind: score_text(controls[kind]["masked"])),
-        ("AUC", lambda kind: score_text(controls[kind]["masked_auc"])),
-        ("quality", lambda kind: score_text(controls[kind]["quality"])),
-        ("AUC", lambda kind: score_text(controls[kind]["quality_auc"])),
+        ("masked", lambda kind: two_decimals(controls[kind]["masked"])),
+        ("AUC", lambda kind: two_decimals(controls[kind]["masked_auc"])),
+        ("quality", lambda kind: two_decimals(controls[kind]["quality"])),
+        ("AUC", lambda kind: two_decimals(controls[kind]["quality_auc"])),
     ]
     title = f"{counted(about['held_out'], 'held-out rationale')}: mean scores, and how well each tells a control apart"
     tables = [table(title, list(controls), columns)]
@@ -120,7 +121,7 @@ def training_document(about: Json, folder: Path, classes: int) -> Document:
         "An AUC of 0.5 is chance."
     ]
     if about["ratings"]:
-        rows = [[name, score_text(about["auc"][name])] for name in ("masked", "quality")]
+        rows = [[name, two_decimals(about["auc"][name])] for name in ("masked", "quality")]
         title = f"Agreement with {counted(about['ratings_held_out'], 'held-out rating')}"
         tables.append(TextTable(title, ["score", "AUC"], rows))
     else:

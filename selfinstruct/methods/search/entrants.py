@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from selfinstruct.core.errors import RunError
 from selfinstruct.core.hashing import shuffle
 from selfinstruct.core.types import Demonstration, Example
-from selfinstruct.experiment.schema import Search
-from selfinstruct.core.errors import RunError
 from selfinstruct.experiment.model import Generation
-from selfinstruct.prompting.sources.writing import Brief
+from selfinstruct.experiment.schema import Search
+from selfinstruct.prompting.helper import HelperSpec
 from selfinstruct.runs.study import Study
 
 # For each demonstration's id, its usable candidates by their numbers.
@@ -23,14 +23,14 @@ class Entrant:
     demos: tuple[Demonstration, ...]
 
 
-def write_candidates(usual: Brief, examples: Sequence[Example], study: Study) -> Candidates:
+def write_candidates(usual: HelperSpec, examples: Sequence[Example], study: Study) -> Candidates:
     """The usable candidates. The first is the rationale that `run` uses, and the others are sampled."""
     search = study.experiment.search
     writer = study.demonstrator.writer
     generation = usual.helper.generation.overridden_by(Generation(temperature=search.temperature))
     sampling = usual.helper.model_copy(update={"generation": generation})
-    briefs = [replace(usual, helper=sampling if n else usual.helper, candidate=n) for n in range(search.candidates)]
-    jobs = {example.id: [writer.job(brief, example) for brief in briefs] for example in examples}
+    specs = [replace(usual, helper=sampling if n else usual.helper, candidate=n) for n in range(search.candidates)]
+    jobs = {example.id: [writer.job(spec, example) for spec in specs] for example in examples}
     writer.write(study.models)
 
     usable: dict[str, dict[int, Demonstration]] = {name: {} for name in jobs}

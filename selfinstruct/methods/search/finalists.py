@@ -6,13 +6,13 @@ from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.rows import Json
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.grid import Grid, Variant
-from selfinstruct.experiment.load import Loaded
+from selfinstruct.experiment.load import ExperimentFile
 
 _UNSEARCHABLE = ("corrupt", "compress", "samples", "choose", "helper_sees", "decide")
 _HELPER_KEYS = ("rationale", "helper", "helper_sees", "detail", "max_words")
 
 
-def with_finalists(file: Loaded) -> Loaded:
+def with_finalists(file: ExperimentFile) -> ExperimentFile:
     """The experiment with its conditions replaced. `searched` is the last."""
     if len(file.experiment.target) > 1:
         raise InputError(f"{file.origin}: a search fits a prompt to one target. Choose one with --target.")
@@ -42,7 +42,7 @@ def _essence(settings: Json) -> tuple[Json, int]:
     return condition.model_dump(exclude={"shots", "optional"}), condition.size
 
 
-def _searched_name(file: Loaded) -> str:
+def _searched_name(file: ExperimentFile) -> str:
     conditions = {variant.name: variant.condition for variant in file.grid.variants}
     searchable = [name for name, condition in conditions.items() if not _obstacle(condition)]
     name = file.experiment.search.condition or next(iter(searchable), None)

@@ -10,7 +10,7 @@ from selfinstruct.core.types import Example
 from selfinstruct.corpus.load import fingerprint
 from selfinstruct.methods.search.entrants import Entrant, entrants, write_candidates
 from selfinstruct.methods.search.halving import Race, in_fair_order, schedule, smallest_budget
-from selfinstruct.prompting.sources.helper import brief_for
+from selfinstruct.prompting.helper import helper_spec
 from selfinstruct.runs import runner
 from selfinstruct.runs.design import Assignment, Design, Draw
 from selfinstruct.runs.folder import RunFolder
@@ -64,8 +64,8 @@ def _field(study: Study, test: Design) -> tuple[list[Entrant], int]:
     condition = study.variants[-1].condition
     runner.write_rationales(study, test, test.upcoming())  # while the helper is loaded
     sets = [test.pool.draw(condition, study.experiment.seeds[0] + number) for number in range(search.sets)]
-    brief = brief_for(study.file, study.templates.of(condition), condition)
-    candidates = write_candidates(brief, [example for drawn in sets for example in drawn], study)
+    spec = helper_spec(study.file, study.templates.of(condition), condition)
+    candidates = write_candidates(spec, [example for drawn in sets for example in drawn], study)
     field = entrants(sets, candidates, search)
     if not field:
         raise RunError(f"The search cannot start, for want of {study.demonstrator.writer.failures()}")

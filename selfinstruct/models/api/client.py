@@ -12,7 +12,7 @@ import anyio
 import openai
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from selfinstruct.experiment.api_settings import SECRET_NAME
+from selfinstruct.experiment.model import SECRET_NAME
 from selfinstruct.models.api.dispatch import Dispatcher
 from selfinstruct.models.api.endpoint import Credentials, Endpoint
 from selfinstruct.models.api.errors import ApiError, from_status

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from selfinstruct.core.errors import InputError
-from selfinstruct.experiment.api_settings import FromEnvironment, TextsOrSecrets
-from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.model import FromEnvironment, Model, TextsOrSecrets
 from selfinstruct.models.backend import Permissions
 
 _OPENAI_URL = "https://api.openai.com/v1"

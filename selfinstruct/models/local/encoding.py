@@ -12,7 +12,7 @@ from typing import Any
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.types import Prefix, Prompt
 from selfinstruct.models.local.checkpoint import THINKING_OPENERS, Checkpoint
-from selfinstruct.tasks.answers.region import without_open_thinking
+from selfinstruct.tasks.answers.spans import without_open_thinking
 
 TEMPLATE_DATE = datetime(2026, 1, 1)  # what a chat template is told that today is
 _TOKENIZE_AT_ONCE = 64

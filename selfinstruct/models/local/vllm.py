@@ -14,7 +14,7 @@ from typing import Any
 
 from selfinstruct.core.errors import InputError, RunError, log, require_extra
 from selfinstruct.core.types import Request
-from selfinstruct.experiment.local_settings import VLLM_OPTIONS
+from selfinstruct.experiment.model import VLLM_OPTIONS
 from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.base import LocalBackend
 

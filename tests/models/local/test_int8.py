@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from selfinstruct import InputError
-from selfinstruct.models.keys import request_keys
+from selfinstruct.models.cache import request_keys
 from selfinstruct.models.local import packed
 from selfinstruct.models.local.attention import KVCache, Span
 from selfinstruct.models.local.int8 import quantize

@@ -11,7 +11,7 @@ import transformers
 import selfinstruct
 from selfinstruct import InputError, Request
 from selfinstruct.core.types import Message, Prefix, Prompt, Sampling
-from selfinstruct.tasks.answers.region import after_thinking
+from selfinstruct.tasks.answers.spans import after_thinking
 from tests.server import Server
 from tests.support import SMALL_MODEL, backend, pinned
 from tests.tiny_models import scripted_model, texts

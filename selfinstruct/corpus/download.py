@@ -1,2 +1,0 @@
-from selfinstruct.corpus.locate import DownloadError as DownloadError  # MOVED  # noqa
-from selfinstruct.corpus.locate import download as download  # MOVED  # noqa

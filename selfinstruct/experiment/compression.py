@@ -1,1 +1,0 @@
-from selfinstruct.experiment.condition import Compress as Compress  # MOVED  # noqa

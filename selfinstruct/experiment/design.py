@@ -1,1 +1,0 @@
-from selfinstruct.experiment.schema import BlockSpec as BlockSpec  # MOVED  # noqa

@@ -1,1 +1,0 @@
-from selfinstruct.experiment.model import VLLM_OPTIONS as VLLM_OPTIONS  # MOVED  # noqa

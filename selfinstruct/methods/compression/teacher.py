@@ -1,2 +1,0 @@
-from selfinstruct.methods.compression.training import Teacher as Teacher  # MOVED
-from selfinstruct.methods.compression.training import divergence as divergence  # MOVED

@@ -1,1 +1,0 @@
-from selfinstruct.models.cache import claiming as claiming  # MOVED  # noqa

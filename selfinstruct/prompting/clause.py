@@ -1,1 +1,0 @@
-from selfinstruct.prompting.template import clause as clause  # MOVED  # noqa

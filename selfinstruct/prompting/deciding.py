@@ -1,1 +1,0 @@
-from selfinstruct.prompting.prompt import decision_for as decision_for  # MOVED  # noqa

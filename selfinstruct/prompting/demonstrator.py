@@ -1,1 +1,0 @@
-from selfinstruct.prompting.rationales import Demonstrator as Demonstrator  # MOVED  # noqa

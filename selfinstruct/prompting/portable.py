@@ -1,1 +1,0 @@
-from selfinstruct.prompting.user_prompt import as_template as as_template  # MOVED  # noqa

@@ -1,1 +1,0 @@
-from selfinstruct.prompting.user_prompt import UserPrompt as WrittenPrompt  # MOVED  # noqa

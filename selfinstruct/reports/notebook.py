@@ -1,1 +1,0 @@
-from selfinstruct.reports.formats import notebook_html as notebook_html  # MOVED  # noqa

@@ -1,1 +1,0 @@
-from selfinstruct.tasks.classification import Nli as Nli  # MOVED
