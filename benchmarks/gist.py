@@ -41,7 +41,7 @@ def prepared(settings, method):
 
 def mean_kl(teacher, lessons, logits_of):
     with torch.no_grad():
-        total = sum(divergence(teacher.consult(lesson)[1], logits_of(lesson)).item() for lesson in lessons)
+        total = sum(divergence(teacher.targets(lesson)[1], logits_of(lesson)).item() for lesson in lessons)
     return total / sum(len(lesson.scored) for lesson in lessons)
 
 
@@ -60,7 +60,7 @@ def learned_kl(teacher, spec, lessons, *sources):
         for lenders in (dict(zip(lessons, each, strict=True)) for each in sources):
 
             def logits(lesson, lenders=lenders):
-                return student.logits(teacher.consult(lenders[lesson])[0], lesson.branches, lesson.scored)
+                return student.logits(teacher.targets(lenders[lesson])[0], lesson.branches, lesson.scored)
 
             yield mean_kl(teacher, lessons, logits)
 
@@ -71,7 +71,7 @@ def soft():
     study, specs, teacher = prepared(settings, "soft")
     first = specs[0]
     requests = [first.prompt.request(item) for item in study.corpus.items]
-    lessons = teacher.lessons([requests[n : n + 6] for n in range(0, len(requests), 6)])
+    lessons = teacher.batches([requests[n : n + 6] for n in range(0, len(requests), 6)])
     control, curve = cut_kl(teacher, lessons, 0), []
     for spec in specs:
         tokens, (kl,) = spec.recipe["tokens"], learned_kl(teacher, spec, lessons, lessons)
@@ -87,7 +87,7 @@ def gist():
     for draw in (0, 1):  # the second has the same wording and other demonstrations
         for n in range(UNSEEN_PREFIXES):
             groups[draw].append(curriculum.varied(FIRST_UNSEEN + n, items[4 * n : 4 * n + (1 if draw else 4)], draw))
-    lessons, twins = teacher.lessons(groups[0]), teacher.lessons(groups[1])
+    lessons, twins = teacher.batches(groups[0]), teacher.batches(groups[1])
     kl, control, twin = learned_kl(teacher, spec, lessons, lessons, lessons[1:] + lessons[:1], twins)
     return {
         "tokens": spec.recipe["tokens"],

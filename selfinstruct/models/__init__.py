@@ -16,7 +16,7 @@ BACKENDS = Registry(
         "vllm": "selfinstruct.models.local.vllm:Vllm",
     },
 )
-_EXTRAS = {"transformers": "local", "vllm": "vllm"}
+_LOCAL = ("transformers", "vllm")
 _REACHED_THROUGH_OPENAI = {"azure", "anthropic", "gemini", "google", "openrouter", "ollama", "llama.cpp", "llamacpp"}
 
 
@@ -35,15 +35,15 @@ def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Bac
         )
     if name not in BACKENDS:
         raise InputError(f"{model.title}: there is no backend {name!r}. {suggest(name, [*BACKENDS, 'auto'])}")
-    if name in _EXTRAS:
-        require_extra(_EXTRAS[name], model.title)
+    if name in _LOCAL:
+        require_extra("local", model.title)
     backend: type[Backend] = BACKENDS.resolve(name)
     return backend(model.model_copy(update={"backend": name}), permissions, cache_dir)
 
 
 def is_remote(model: Model) -> bool:
     """Whether a model's backend says so. One that needs an extra is local, and is not imported to ask."""
-    is_known = model.backend in BACKENDS and model.backend not in _EXTRAS
+    is_known = model.backend in BACKENDS and model.backend not in _LOCAL
     return is_known and bool(BACKENDS.resolve(model.backend).remote)
 
 

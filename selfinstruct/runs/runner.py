@@ -81,7 +81,7 @@ def write_rationales(study: Study, design: Design, assignments: list[Assignment]
 def check(study: Study, cells: Sequence[Cell]) -> None:
     """Refuse what any target cannot answer, before the first is asked."""
     for target, own in grouped(cells, lambda cell: cell.assignment.target).items():
-        places = {}
+        places: dict[str, str] = {}
         for cell in own:
             places |= dict.fromkeys(cell.keys, f"condition {cell.assignment}")
         study.models.check(study.targets[target], _requests(own), places)
