@@ -1,7 +1,7 @@
-"""`make bench-blocks`: what blocks settle on a real model, and what each block size costs. Writes results/blocks.json.
+"""`make bench-blocks`: what each block size costs on a real model. Writes results/blocks.json.
 
-One run in blocks of 8 gives the intervals, and the variance of a difference from items and from draws. Short runs
-with an empty cache give each size's time for an item. Together they give its time for a given precision.
+One run in blocks of 8 gives the variance of a difference from items and from draws. Short runs with an empty
+cache give each size's time for an item. Together they give its time for a given precision.
 """
 
 import argparse
@@ -9,9 +9,7 @@ import tempfile
 
 import selfinstruct
 from benchmarks.harness import ROOT, save, start
-from selfinstruct.analysis.intervals import ALPHA
-from selfinstruct.analysis.power import DRAW_DEVIATION
-from selfinstruct.analysis.spread import Spread
+from selfinstruct.analysis.intervals import ALPHA, DRAW_DEVIATION, Spread
 
 EXPERIMENT = {
     "name": "blocks",
@@ -20,13 +18,11 @@ EXPERIMENT = {
     "generation": {"max_tokens": 96},
     "design": {"block": 8},
     "baseline": "no-rationale",
-    "conditions": {"zero-shot": {"shots": 0}, "no-rationale": {}, "e-snli": {"rationale": "dataset"}},
+    "conditions": {"no-rationale": {}, "e-snli": {"rationale": "dataset"}},
 }
 SIZES = (1, 8, 32)
 TIMED_ITEMS = 32
 PRECISION = 0.05
-KEPT = ("condition", "n", "draws", "accuracy", "ci_low", "ci_high", "delta", "delta_low", "delta_high", "p_value")
-KEPT += ("verdict", "draw_spread_low", "draw_spread", "draw_spread_high")
 
 
 def real_run() -> selfinstruct.Run:
@@ -36,13 +32,13 @@ def real_run() -> selfinstruct.Run:
 def variances(run: selfinstruct.Run) -> tuple[float, tuple[float, float, float]]:
     """For e-snli minus no-rationale: an item's variance, and the deviation between draws within its interval."""
     results = run._results
-    baseline, own = (results.tally(place) for place in results.places[1:])
+    baseline, own = (results.tally(place) for place in results.places)
     spread = Spread.of(own.headline - baseline.headline, results.board.clusters, [own.draws])
     return spread.by_cluster * spread.items, spread.by_draw[0].deviation(ALPHA)
 
 
 def timed(block: int) -> dict[str, float]:
-    settings = {"design.block": block, "conditions": {"no-rationale": {}, "e-snli": {"rationale": "dataset"}}}
+    settings = {"design.block": block}
     with tempfile.TemporaryDirectory() as folder:
         run = selfinstruct.run(EXPERIMENT, limit=TIMED_ITEMS, set=settings, out=f"{folder}/run", cache_dir=folder)
     row = run.summary.iloc[0]
@@ -57,7 +53,6 @@ def timed(block: int) -> dict[str, float]:
 def main() -> None:
     start(argparse.ArgumentParser(description=__doc__))
     run = real_run()
-    print(run)
     by_item, (low, measured, high) = variances(run)
     sizes = {block: timed(block) for block in SIZES}
     deviations = {"measured": measured, "planned": DRAW_DEVIATION, "highest": high}
@@ -67,7 +62,6 @@ def main() -> None:
             items = (1.96 / PRECISION) ** 2 * (by_item + size["items_in_a_block"] * deviation**2)
             size["minutes_for_5_points"][name] = round(items * size["seconds_an_item"] / 60)
     figures = {
-        "run": [{key: row[key] for key in KEPT if key in row} for row in run._rows],
         "variance_of_an_item": round(by_item, 3),
         "deviation_between_draws": {"lowest": round(low, 3), **{k: round(v, 3) for k, v in deviations.items()}},
         "sizes": sizes,

@@ -1,37 +1,69 @@
-"""Paired comparisons and their verdicts, corrected together."""
+"""Paired comparisons. Each has one interval, which allows for its table and the looks, and gives its verdict."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
 
-from selfinstruct.analysis.intervals import ALPHA, Difference, holm, paired_difference
-from selfinstruct.analysis.looks import LAST_SHARE
-from selfinstruct.analysis.power import Shortfall, shortfall
-from selfinstruct.analysis.scoreboard import Tally
+from selfinstruct.analysis.intervals import ALPHA, Draws, Scores, Spread, paired_difference
+from selfinstruct.analysis.looks import ONE_LOOK, Look
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 Key = TypeVar("Key")
 
+_ADVISED_WIDTH = 0.9  # of the margin, which leaves room for a variance that was underestimated
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Which answers of one target and condition are right: under the headline rule, and under the other."""
+
+    headline: Scores
+    other: Scores
+    draws: Draws
+    look: Look = ONE_LOOK
+
+    @classmethod
+    def mean(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """Several of one run as one, on the answers that all of them have."""
+        headline = np.mean([tally.headline for tally in tallies], axis=0)
+        other = np.mean([tally.other for tally in tallies], axis=0)
+        earliest = min((tally.look for tally in tallies), key=lambda look: look.items)
+        return cls(headline, other, tallies[0].draws, earliest)
+
+    def only(self, rows: Sequence[int]) -> "Tally":
+        """The tally as if no other items had been answered."""
+        kept = np.full((len(self.headline), 1), np.nan)
+        kept[rows] = 1
+        return Tally(self.headline * kept, self.other * kept, self.draws, self.look)
+
+    def part(self, rows: Sequence[int], columns: Sequence[int]) -> "Tally":
+        """The tally of these items and seeds, in this order."""
+        cells = np.ix_(rows, columns)
+        return Tally(self.headline[cells], self.other[cells], self.draws[cells], self.look)
+
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """One side's accuracy minus the other's. All but `delta_low` to `delta_high` allow for its whole family."""
+    """One side's accuracy minus the other's, on the responses that both have. The fields are JSON columns."""
 
     delta: float
     delta_low: float
     delta_high: float
     p_value: float
-    p_uncorrected: float
+    p_uncorrected: float  # as if the table held no other comparison
     n_paired: int
+    accuracy_paired: float
+    baseline_accuracy_paired: float
     delta_from_scoring: float
     verdict: Verdict
     within_margin: bool
     ruled_out_below: float
     ruled_out_above: float
-    more_items: int | None
-    more_seeds: int | None
+    more_items: int | None = None  # that would almost certainly settle it, where a higher limit can go on
+    items_left: int | None = None  # that the plan still has, beside that advice
+    more_seeds: None = None  # never advised, since no plan allows for them
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,75 +75,101 @@ class Contrast:
 
 
 @dataclass(frozen=True)
-class Paired:
-    """A difference before its verdict. So much of it comes `from_scoring` under one rule and not the other."""
+class Difference:
+    """A paired difference, before it is put in a table of so many `comparisons`."""
 
-    difference: Difference
-    from_scoring: float
-    is_crossed: bool
+    spread: Spread
+    baseline_accuracy: float
+    from_scoring: float  # the part that comes from scoring under one rule and not the other
+    looks: tuple[Look, ...] = (ONE_LOOK,)  # one for each side
+
+    @classmethod
+    def of(cls, first: Tally, second: Tally, clusters: Sequence[int]) -> "Difference | None":
+        paired = ~np.isnan(first.headline - second.headline)
+        drawn_alike = np.array_equal(first.draws[paired], second.draws[paired])
+        drawings = [first.draws] if drawn_alike else [first.draws, second.draws]
+        spread = paired_difference(first.headline, second.headline, clusters, drawings)
+        if spread is None:
+            return None
+        from_scoring = spread.mean - float((first.other - second.other)[paired].mean())
+        return cls(spread, float(second.headline[paired].mean()), from_scoring, (first.look, second.look))
+
+    def level(self, comparisons: int) -> float:
+        return min(look.level(comparisons) for look in self.looks)
+
+    def comparison(self, comparisons: int, margin: float) -> Comparison:
+        low, high = self.spread.interval(self.level(comparisons))
+        p_value = self.spread.p_value()
+        return Comparison(
+            delta=self.spread.mean,
+            delta_low=low,
+            delta_high=high,
+            p_value=min(1.0, p_value * (ALPHA / self.level(comparisons))),
+            p_uncorrected=min(1.0, p_value * (ALPHA / self.level(1))),
+            n_paired=self.spread.items,
+            accuracy_paired=self.baseline_accuracy + self.spread.mean,
+            baseline_accuracy_paired=self.baseline_accuracy,
+            delta_from_scoring=self.from_scoring,
+            verdict=verdict_of(low, high, margin),
+            within_margin=-margin < low and high < margin,
+            ruled_out_below=low,
+            ruled_out_above=high,
+        )
+
+
+def verdict_of(low: float, high: float, margin: float) -> Verdict:
+    if low > 0:
+        return "better"
+    if high < 0:
+        return "worse"
+    return "equivalent" if -margin < low and high < margin else "undecided"
 
 
 def compare_together(
-    pairs: Mapping[Key, tuple[Tally, Tally]], clusters: Sequence[int], margin: float
+    pairs: Mapping[Key, tuple[Tally, Tally]], clusters: Sequence[int], margin: float, advise: bool = False
 ) -> dict[Key, Comparison]:
-    """A comparison for each pair that shares any answer, as one family of tests. `margin` is a share, like 0.05."""
-    paired = {}
-    for key, (first, second) in pairs.items():
-        difference = _difference(first, second, clusters)
-        if difference:
-            from_scoring = difference.delta - float(np.nanmean(first.other - second.other))
-            paired[key] = Paired(difference, from_scoring, first.is_crossed)
-    return verdicts_of(paired, margin, planned=len(pairs))
+    """A comparison for each pair that shares any answer, corrected as one table. `margin` is a share, like 0.05.
 
-
-def verdicts_of(paired: Mapping[Key, Paired], margin: float, planned: int) -> dict[Key, Comparison]:
-    """Test a family of differences, of which so many were `planned`."""
-    differences = {key: each.difference for key, each in paired.items()}
-    # Holm's steps would let one comparison's next look undo the verdict of another that has stopped.
-    may_stop = any(difference.share < 1 for difference in differences.values())
-    family = planned if may_stop else len(differences)
-
-    def corrected(p_values: list[float]) -> list[float]:
-        return [min(1.0, family * p) for p in p_values] if may_stop else holm(p_values)
-
-    uncorrected = [difference.p_value for difference in differences.values()]
-    p_values = corrected(uncorrected)
-    p_within = corrected([difference.p_within(margin) for difference in differences.values()])
+    `advise` is for a run's own table, since only its pairs are sure to go on when the limit is raised.
+    """
     comparisons = {}
-    for position, (key, difference) in enumerate(differences.items()):
-        within_margin = p_within[position] < ALPHA
-        verdict = _verdict(difference.delta, p_values[position] < ALPHA, within_margin)
-        lacking = Shortfall()
-        if verdict == "undecided":
-            final_level = ALPHA / family * (LAST_SHARE if may_stop else 1)
-            lacking = shortfall(difference.spread, margin, final_level, paired[key].is_crossed)
-        below, above = difference.interval(ALPHA / family)
-        comparisons[key] = Comparison(
-            delta=difference.delta,
-            delta_low=difference.low,
-            delta_high=difference.high,
-            p_value=p_values[position],
-            p_uncorrected=uncorrected[position],
-            n_paired=difference.spread.items,
-            delta_from_scoring=paired[key].from_scoring,
-            verdict=verdict,
-            within_margin=within_margin,
-            ruled_out_below=below,
-            ruled_out_above=above,
-            more_items=lacking.items,
-            more_seeds=lacking.seeds,
-        )
+    for key, (first, second) in pairs.items():
+        if difference := Difference.of(first, second, clusters):
+            comparison = difference.comparison(len(pairs), margin)
+            if advise and comparison.verdict == "undecided":
+                look = min(difference.looks, key=lambda look: look.items)
+                more_items = _items_to_settle(difference.spread, look, len(pairs), margin)
+                comparison = replace(comparison, more_items=more_items, items_left=look.items_left)
+            comparisons[key] = comparison
     return comparisons
 
 
-def _difference(first: Tally, second: Tally, clusters: Sequence[int]) -> Difference | None:
-    paired = ~np.isnan(first.headline - second.headline)
-    drawn_alike = np.array_equal(first.draws[paired], second.draws[paired])
-    drawings = [first.draws] if drawn_alike else [first.draws, second.draws]
-    return paired_difference(first.headline, second.headline, clusters, drawings, min(first.share, second.share))
+def next_looks(
+    tallies: Mapping[Key, Tally], pairs: Sequence[tuple[Key, Key]], clusters: Sequence[int], margin: float, limit: int
+) -> dict[Key, int]:
+    """Early stopping: who goes on, and to how many items. Each undecided pair gets one more look, within `limit`.
+
+    The tallies are all the state, so a resumed run decides as an unbroken one does.
+    """
+    wanted: dict[Key, int] = {}
+    for first, second in pairs:
+        look = min(tallies[first].look, tallies[second].look, key=lambda look: look.items)
+        if not look.items_left or look.items >= limit:
+            continue
+        difference = Difference.of(tallies[first], tallies[second], clusters)
+        if difference and verdict_of(*difference.spread.interval(look.level(len(pairs))), margin) == "undecided":
+            items = min(look.next().items, limit)
+            for side in (first, second):
+                if items > wanted.get(side, tallies[side].look.items):
+                    wanted[side] = items
+    return wanted
 
 
-def _verdict(delta: float, is_real: bool, within_margin: bool) -> Verdict:
-    if is_real:
-        return "better" if delta > 0 else "worse"
-    return "equivalent" if within_margin else "undecided"
+def _items_to_settle(spread: Spread, look: Look, comparisons: int, margin: float) -> int | None:
+    """The items until the first look whose interval is narrower than the margin. Such an interval has a verdict."""
+    if not look.items_left or spread.clusters < 2:
+        return None
+    later = look.next()
+    while spread.scaled(later.items / look.items).half_width(later.level(comparisons)) > _ADVISED_WIDTH * margin / 2:
+        later = later.next()
+    return later.items - look.items

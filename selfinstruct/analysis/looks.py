@@ -1,35 +1,112 @@
-"""When a run that may stop early looks at its results, and how much of the error each look may spend.
+"""When a run may look at its results, and the level at which its intervals hold over all of those looks.
 
-This is alpha spending with levels that are fixed in advance (Slud and Wei 1982). The shares add up to 1, so the
-error over all looks is bounded however they are correlated.
+These are Pocock's repeated confidence intervals (Jennison and Turnbull 1989). They hold whichever of the planned
+looks are taken, and whatever the reason to stop or go on. So early stopping and raising `limit` are both safe.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
 
-from selfinstruct.core.manifest import Look
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy import special
 
-LAST_SHARE = 0.5
+from selfinstruct.analysis.intervals import ALPHA, DISAGREEMENT
+
+_GROWTH = 1.1  # of the items, from one look to the next
+_FIRST_BLOCKS = 8
 _FIRST_ITEMS = 64
-_FIRST_DRAWS = 8
-_GROWTH = 1.5
-_NEARLY_ALL = 0.8  # a look this close to the end would save little
+_HORIZON = 36  # over the margin squared: so many items settle even conditions that disagree on every one
+_RESERVE = 0.5
+_EXTENSION_SHARE = 0.25  # so that all extensions together add at most a third to the error
+_GRID_CELLS = 128
 
 
-def plan_looks(sizes: Mapping[int, int]) -> list[Look]:
-    """The looks for draws of these sizes, by number. The last has half the error, and the others share the rest."""
-    totals = dict(zip(sizes, itertools.accumulate(sizes.values()), strict=True))
-    last = max(totals)
-    early = []
-    due = float(_FIRST_ITEMS)
-    for count, (draw, items) in enumerate(totals.items(), start=1):
-        if count >= _FIRST_DRAWS and due <= items <= _NEARLY_ALL * totals[last]:
-            early.append(draw)
-            due = _GROWTH * items
-    looks = [Look(draw=draw, items=totals[draw], share=(1 - LAST_SHARE) / len(early)) for draw in early]
-    return [*looks, Look(draw=last, items=totals[last], share=LAST_SHARE if early else 1.0)]
+class Plan(BaseModel):
+    """The looks of a run, fixed when it starts. `Plan()` is a single look, at whatever there is."""
+
+    model_config = ConfigDict(frozen=True)
+
+    looks: tuple[int, ...] = ()  # each is a number of items, from the head of the shuffled file, under every seed
+    reserve: float = 0.0  # the last look's level is at least this share of the error
+    extensions: int = 0  # how often the run has gone beyond a plan, as by adding seeds
 
 
-def look_at(looks: Sequence[Look], draw: int) -> int:
-    """The position of the first look that takes in this draw."""
-    return next((position for position, look in enumerate(looks) if draw <= look.draw), len(looks) - 1)
+@dataclass(frozen=True)
+class Look:
+    """Where a condition stands in its run's plan: it has been asked so many `items`."""
+
+    plan: Plan
+    items: int
+
+    @property
+    def items_left(self) -> int:
+        return max(0, max(self.plan.looks, default=0) - self.items)
+
+    def level(self, comparisons: int = 1) -> float:
+        """The significance level of one interval here, in a table of so many comparisons."""
+        alpha = ALPHA / max(1, comparisons) * _EXTENSION_SHARE**self.plan.extensions
+        level = _pocock_level(self.plan, alpha)
+        return level if self.items_left else max(level, self.plan.reserve * alpha)
+
+    def next(self) -> "Look":
+        """The next planned look. Beyond the plan, the one that a longer file would have."""
+        later = (items for items in self.plan.looks if items > self.items)
+        return Look(self.plan, next(later, math.ceil(_GROWTH * self.items)))
+
+
+ONE_LOOK = Look(Plan(), 0)
+
+
+def plan_looks(
+    blocks: Iterable[int], margin: float, limit: int | None = None, stops_early: bool = False, extensions: int = 0
+) -> Plan:
+    """The plan for a test file whose blocks have these sizes, in one pass. `margin` is a share, like 0.05."""
+    totals = list(itertools.accumulate(blocks))
+    horizon = next((total for total in totals if total >= _HORIZON / margin**2), totals[-1])
+    end = horizon if stops_early else totals[-1]
+    pause = min(limit or end, end)
+
+    # A run that does not stop early sees nothing before its limit, so it spends no error there.
+    first = pause
+    if stops_early:
+        first = next((total for total in totals[_FIRST_BLOCKS - 1 :] if total >= _FIRST_ITEMS), end)
+    looks = [min(first, end)]
+    for total in totals:
+        if _GROWTH * looks[-1] <= total <= horizon:
+            looks.append(total)
+
+    # Where the items are likely to run out, most comparisons end at the last look, so it keeps a narrower interval.
+    may_run_out = end < DISAGREEMENT * _HORIZON / margin**2
+    reserve = _RESERVE if may_run_out else 0.0
+    return Plan(looks=tuple(sorted({*looks, pause, end})), reserve=reserve, extensions=extensions)
+
+
+@cache
+def _pocock_level(plan: Plan, alpha: float) -> float:
+    """The level for each look at which an interval misses at any of them with a chance of `alpha`."""
+    from scipy.optimize import brentq
+
+    def excess(share: float) -> float:
+        shares = [share] * (len(plan.looks) - 1) + [max(share, plan.reserve)]
+        return _crossing_chance(plan.looks, [alpha * each for each in shares]) - alpha
+
+    if len(plan.looks) < 2:
+        return alpha
+    return alpha * float(brentq(excess, 0.1 / len(plan.looks), 1.1, rtol=1e-5))
+
+
+def _crossing_chance(looks: Sequence[int], levels: Sequence[float]) -> float:
+    """The chance that a z-score is significant at any look, by the recursion of Armitage, McPherson and Rowe."""
+    scores, chances = np.zeros(1), np.ones(1)  # of the paths that have not crossed yet
+    for before, items, level in zip([0, *looks], looks, levels, strict=False):
+        bound = -special.ndtri(level / 2)
+        edges = np.linspace(-bound, bound, _GRID_CELLS + 1)
+        kept = before / items
+        below = special.ndtr((edges[:, None] - math.sqrt(kept) * scores) / math.sqrt(1 - kept))
+        chances = np.diff(below, axis=0) @ chances
+        scores = (edges[:-1] + edges[1:]) / 2
+    return 1 - float(chances.sum())

@@ -1,112 +1,158 @@
-"""Simulated runs in blocks, through the product's own dealing, looks and stopping.
+"""Simulated runs in blocks, through the product's own plan, stopping, intervals and advice.
 
-Items come in clusters of three. A score has effects of the cluster and the item, of each condition on a cluster, and
-of the draw, partly shared and partly each condition's own. Some responses and some whole blocks are missing.
+The baseline is right on 55% of items, which come in clusters of three and blocks of nine. Two equal conditions
+disagree on 23% of them, their difference varies by 5 points between draws, and 3% of responses are missing.
 """
 
+import itertools
+
 import numpy as np
-from scipy import stats
+from scipy import special
 
-from selfinstruct import Example
-from selfinstruct.analysis.intervals import ALPHA, accuracy_interval, paired_difference
-from selfinstruct.analysis.looks import plan_looks
-from selfinstruct.analysis.scoreboard import Tally
-from selfinstruct.analysis.stopping import Stopping
-from selfinstruct.runs.designs.blocks import deal
+from selfinstruct.analysis.comparisons import Tally, compare_together, next_looks
+from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
+from selfinstruct.analysis.looks import Look, Plan, plan_looks
 
-EASE, TASTE, SHARED_LUCK, OWN_LUCK, NOISE = 1.0, 0.5, 0.4, 0.3, 1.2
+EASE, TASTE, SHARED_LUCK, OWN_LUCK, NOISE = 1.0, 0.5, 0.4, 0.15, 0.65
 TOTAL = np.sqrt(2 * EASE**2 + TASTE**2 + SHARED_LUCK**2 + OWN_LUCK**2 + NOISE**2)
 BASE_ACCURACY = 0.55
-MISSING_RESPONSES, MISSING_BLOCKS = 0.03, 0.05
+MISSING = 0.03
+CLUSTER, BLOCK = 3, 9
+MARGIN = 0.05
 
 
-class Simulation:
-    def __init__(self, items, passes, seed=0, block=8):
-        self.rng = np.random.default_rng([items, passes, seed])
-        self.clusters = np.arange(items) // 3
-        rows = [Example(str(row), {}, "", cluster=str(row // 3)) for row in range(items)]
-        clusters = [rows[start : start + 3] for start in range(0, items, 3)]
-        blocks = [(column, own) for column in range(passes) for own in deal(clusters, items, block, column)]
-        self.draws = np.empty((items, passes), dtype=np.int64)
-        for number, (column, own) in enumerate(blocks):
-            self.draws[[int(item.id) for item in own], column] = number
-        self.looks = plan_looks({number: len(own) for number, (_, own) in enumerate(blocks)})
+def block_sizes(items, block=BLOCK):
+    return np.bincount(np.arange(items) // block).tolist()
 
-    def scores(self, gains):
-        """A matrix for the baseline, and one for each gain over it."""
-        normal, count = self.rng.normal, self.draws.max() + 1
-        items = len(self.clusters)
-        ease = normal(0, EASE, items)[self.clusters] + normal(0, EASE, items)
-        shared = ease[:, None] + normal(0, SHARED_LUCK, count)[self.draws]
+
+class Run:
+    """A test file of so many `items`, a baseline (number 0), and a condition for each of the true `gains`."""
+
+    look_type = Look
+
+    def __init__(self, rng, items, gains, stops_early=False, seeds=1, pool=None, block=BLOCK):
+        """With `pool`, a draw is one of so many, whose luck then does not average out."""
+        self.items, self.gains, self.stops_early = items, gains, stops_early
+        self.blocks = block_sizes(items, block)
+        rows = np.arange(items)
+        self.clusters = rows // CLUSTER
+        # Each pass cuts its blocks at other places.
+        self.draws = np.stack([seed * items + (rows + seed * CLUSTER) // block for seed in range(seeds)], axis=1)
+        self.scores = self._scores(rng, pool)
+        self.pairs = [(number, 0) for number in range(1, len(self.scores))]
+        self.plan = None
+        self.seeds = 1
+        self.reached = dict.fromkeys(range(len(self.scores)), 0)
+        self.reports = []
+
+    def _scores(self, rng, pool):
+        count = self.draws.max() + 1
+        shown = rng.integers(pool, size=count)[self.draws] if pool else self.draws
+        ease = rng.normal(0, EASE, self.items)[self.clusters] + rng.normal(0, EASE, self.items)
+        shared = ease[:, None] + rng.normal(0, SHARED_LUCK, pool or count)[shown]
         matrices = []
-        for gain in (0, *gains):
-            own = normal(0, TASTE, items)[self.clusters, None] + normal(0, OWN_LUCK, count)[self.draws]
-            skill = TOTAL * stats.norm.ppf(BASE_ACCURACY + gain)
-            right = (skill + shared + own + normal(0, NOISE, self.draws.shape) > 0).astype(float)
-            right[self.rng.random(right.shape) < MISSING_RESPONSES] = np.nan
-            right[(self.rng.random(count) < MISSING_BLOCKS)[self.draws]] = np.nan
+        for gain in (0, *self.gains):
+            taste = rng.normal(0, TASTE, self.items)[self.clusters, None]
+            luck = rng.normal(0, OWN_LUCK, pool or count)[shown]
+            skill = TOTAL * special.ndtri(BASE_ACCURACY + gain)
+            right = (skill + shared + taste + luck + rng.normal(0, NOISE, shown.shape) > 0).astype(float)
+            right[rng.random(right.shape) < MISSING] = np.nan
             matrices.append(right)
         return matrices
 
-    def run(self, gains, margin):
-        """The comparisons with the baseline when all have stopped, the baseline's tally, and each one's items."""
-        matrices = {("", str(number)): matrix for number, matrix in enumerate(self.scores(gains))}
-        baseline, *others = matrices
-        stopping = Stopping(self.looks, [(place, baseline) for place in others], margin, dict.fromkeys(matrices, 0))
+    def _tallies(self):
+        rows = max(self.reached.values())
+        tallies = {}
+        for number, items in self.reached.items():
+            seen = self.scores[number][:rows, : self.seeds].copy()
+            seen[items:] = np.nan
+            tallies[number] = Tally(seen, seen, self.draws[:rows, : self.seeds], self.look_type(self.plan, items))
+        return tallies
 
-        def tally(place, share):
-            seen = np.where(self.draws <= self.looks[stopping.reached[place]].draw, matrices[place], np.nan)
-            return Tally(seen, seen, self.draws, share)
+    def go(self, limit=None):
+        """Start, or carry on to a higher limit, and report."""
+        limit = min(limit or self.items, self.items)
+        self.plan = self.plan or plan_looks(self.blocks, MARGIN, limit, self.stops_early)
+        first = min(self.plan.looks[0], limit) if self.stops_early else limit
+        self.reached = {number: max(first, items) for number, items in self.reached.items()}
+        while self.stops_early and (wanted := next_looks(self._tallies(), self.pairs, self.clusters, MARGIN, limit)):
+            self.reached |= wanted
+        tallies = self._tallies()
+        sides = {number: (tallies[number], tallies[0]) for number, _ in self.pairs}
+        self.reports.append(list(compare_together(sides, self.clusters, MARGIN, advise=True).values()))
+        return self
 
-        while True:
-            comparisons = stopping.compare(tally, self.clusters)
-            if not stopping.advance(stopping.still_open(comparisons)):
-                spent = [self.looks[stopping.reached[place]].items for place in others]
-                return list(comparisons.values()), tally(baseline, self.looks[stopping.reached[baseline]].share), spent
+    def follow_advice(self):
+        while advised := [found.more_items for found in self.reports[-1] if found.more_items]:
+            self.go(self.reached[0] + max(advised))
+        return self
 
-    def error_rates(self, trials):
-        """For tables of six conditions: one of true nulls that takes every look, and one with gains at the margin."""
-        margin = min(0.2, 2.5 / np.sqrt(len(self.clusters)))  # wide enough for equivalence to be within reach
-        false_findings, false_equivalences, covered, covered_accuracy = [], [], [], []
-        for _ in range(trials):
-            nulls, _, _ = self.run([0] * 5, margin=1e-6)
-            false_findings.append(any(found.verdict != "undecided" for found in nulls))
-            at_margin, baseline, _ = self.run([margin] * 5, margin)
-            false_equivalences.append(any(found.within_margin for found in at_margin))
-            covered += [found.delta_low <= 0 <= found.delta_high for found in nulls]
-            covered += [found.delta_low <= margin <= found.delta_high for found in at_margin]
-            low, high = accuracy_interval(baseline.headline, self.clusters, [self.draws], ALPHA * baseline.share)
-            covered_accuracy.append(low <= BASE_ACCURACY <= high)
-        return {
-            "coverage": np.mean(covered),
-            "coverage_of_accuracy": np.mean(covered_accuracy),
-            "false_better_or_worse": np.mean(false_findings),
-            "false_equivalent": np.mean(false_equivalences),
-        }
+    def raise_limit_by(self, step):
+        """Go on in steps that ignore the plan, for as long as anything is undecided."""
+        while any(found.items_left for found in self.reports[-1]):
+            self.go(self.reached[0] + step)
+        return self
 
-    def without_stopping(self, trials):
-        """Coverage of a difference on all the items, and how much wider the last look makes its interval."""
-        covered, widenings = [], []
-        for _ in range(trials):
-            baseline, better = self.scores([0.1])
-            fixed, last = (
-                paired_difference(better, baseline, self.clusters, [self.draws], share)
-                for share in (1, self.looks[-1].share)
-            )
-            covered.append(fixed.low <= 0.1 <= fixed.high)
-            widenings.append((last.high - last.low) / (fixed.high - fixed.low))
-        return {"coverage_without_stopping": np.mean(covered), "widest_last_look": max(widenings)}
+    def add_seeds(self):
+        while self.undecided and self.seeds < self.draws.shape[1]:
+            self.seeds += 1
+            self.plan = plan_looks(self.blocks, MARGIN, None, self.stops_early, self.plan.extensions + 1)
+            self.go()
+        return self
 
-    def settling(self, trials):
-        """How soon a gain of 20 points is found, and how often a true null is equivalent at a margin of 8."""
-        soon, equivalent, spent_on_null = [], [], []
-        for _ in range(trials):
-            (planted, null, *_), _, spent = self.run([0.2, 0, 0, 0, 0], margin=0.08)
-            soon.append(planted.verdict == "better" and spent[0] <= 600)
-            equivalent.append(null.verdict == "equivalent")
-            spent_on_null.append(spent[1])
-        return {
-            "planted_found_within_600": np.mean(soon),
-            "null_equivalent": np.mean(equivalent),
-            "median_items_for_null": np.median(spent_on_null),
-        }
+    @property
+    def requests(self):
+        return self.seeds * sum(self.reached.values())
+
+    @property
+    def undecided(self):
+        return np.mean([found.verdict == "undecided" for found in self.reports[-1]])
+
+    @property
+    def misled(self):
+        """Whether any report on the way had a false verdict."""
+        return any(is_false(*each) for report in self.reports for each in zip(report, self.gains, strict=True))
+
+    @property
+    def covered(self):
+        """Whether every interval of the last report holds its true difference."""
+        last = zip(self.reports[-1], self.gains, strict=True)
+        return all(found.delta_low <= gain <= found.delta_high for found, gain in last)
+
+    @property
+    def accuracy_covered(self):
+        baseline = self._tallies()[0]
+        low, high = accuracy_interval(baseline.headline, self.clusters, [baseline.draws], baseline.look.level())
+        return low <= BASE_ACCURACY <= high
+
+
+class SpendingLook(Look):
+    def level(self, comparisons=1):
+        early_looks = len(self.plan.looks) - 1
+        return ALPHA / comparisons * (0.5 / early_looks if self.items_left else 0.5)
+
+
+class SpendingRun(Run):
+    """The yardstick, alpha spending: a look after half as many items again, and half of the error for the last."""
+
+    look_type = SpendingLook
+
+    def go(self, limit=None):
+        looks = []
+        for total in list(itertools.accumulate(self.blocks))[7:]:
+            if (1.5 * looks[-1] if looks else 64) <= total <= 0.8 * self.items:
+                looks.append(total)
+        self.plan = Plan(looks=(*looks, self.items))
+        return super().go()
+
+
+def is_false(found, gain):
+    if found.within_margin and abs(gain) >= MARGIN:
+        return True
+    return (found.verdict == "better" and gain <= 0) or (found.verdict == "worse" and gain >= 0)
+
+
+def runs(trials, items, gains, kind=Run, **settings):
+    """Seeded runs that have not started. Equal arguments give equal data, whatever the kind."""
+    rng = np.random.default_rng([items, *(round(1000 * gain) for gain in gains)])
+    return (kind(rng, items, gains, **settings) for _ in range(trials))

@@ -5,8 +5,7 @@ import pytest
 from scipy import stats
 
 import selfinstruct
-from selfinstruct.analysis.intervals import accuracy_interval, holm, paired_difference
-from selfinstruct.analysis.power import detectable_difference
+from selfinstruct.analysis.intervals import ALPHA, accuracy_interval, detectable_difference, paired_difference
 from tests.server import error, text_of
 from tests.support import pairs, write_csv
 
@@ -40,9 +39,10 @@ def test_coverage_width_and_false_positives(seeds, items, seed_effect):
         (better, base, same), clusters = simulate(rng, items, seeds, seed_effect, (1, 0.5, 0.5))
         accuracies.append((better.mean(), *accuracy_interval(better, clusters)))
         found = paired_difference(better, base, clusters)
-        gains.append((found.delta, found.low, found.high))
-        assert (found.p_value < 0.05) == (found.low > 0 or found.high < 0)
-        false_alarms.append(paired_difference(same, base, clusters).p_value < 0.05)
+        low, high = found.interval(ALPHA)
+        gains.append((found.mean, low, high))
+        assert (found.p_value() < ALPHA) == (low > 0 or high < 0)
+        false_alarms.append(paired_difference(same, base, clusters).p_value() < ALPHA)
 
     # Against an interval that knows the true spread. Student's t on three numbers is 1.95 times as wide as that.
     widest = 2.1 if seeds == 3 else 1.3
@@ -50,16 +50,17 @@ def test_coverage_width_and_false_positives(seeds, items, seed_effect):
         estimate, low, high = np.transpose(trials)
         coverage, width = np.mean((low <= truth) & (truth <= high)), np.mean(high - low) / (2 * 1.96 * estimate.std())
         print(f"coverage {coverage:.3f}, width {width:.2f}")
-        assert coverage >= 0.92 and width <= widest
+        assert coverage >= 0.92
+        assert width <= widest
     print(f"false positives {np.mean(false_alarms):.3f}")
     assert np.mean(false_alarms) <= 0.07
 
 
 def test_the_planned_difference_is_found_about_four_times_in_five():
     rng, clusters = np.random.default_rng(0), np.arange(500)
-    gain, zeros = detectable_difference(500, 500, comparisons=1), np.zeros((500, 1))
+    gain, zeros = detectable_difference(500, 500, ALPHA), np.zeros((500, 1))
     differences = rng.choice([1.0, -1.0, 0.0], (1000, 500, 1), p=[0.125 + gain / 2, 0.125 - gain / 2, 0.75])
-    assert 0.75 < np.mean([paired_difference(each, zeros, clusters).p_value < 0.05 for each in differences]) < 0.85
+    assert 0.75 < np.mean([paired_difference(each, zeros, clusters).p_value() < 0.05 for each in differences]) < 0.85
 
 
 def test_independent_items_and_one_seed_agree_with_the_exact_methods():
@@ -70,7 +71,7 @@ def test_independent_items_and_one_seed_agree_with_the_exact_methods():
     for wins, losses in ((4, 0), (6, 0), (12, 3), (40, 25)):
         differences = np.array([1.0] * wins + [-1.0] * losses + [0.0] * (400 - wins - losses))[:, None]
         exact = stats.binomtest(wins, wins + losses).pvalue
-        assert paired_difference(differences, 0 * scores, clusters).p_value == pytest.approx(exact, rel=0.3)
+        assert paired_difference(differences, 0 * scores, clusters).p_value() == pytest.approx(exact, rel=0.3)
 
 
 def test_copies_within_a_cluster_add_no_evidence():
@@ -84,15 +85,13 @@ def test_the_edges():
     assert accuracy_interval(ones, clusters) == pytest.approx((0.025**0.1, 1))
     assert accuracy_interval(0 * ones, clusters) == pytest.approx((0, 1 - 0.025**0.1))
     same = paired_difference(ones, ones, clusters)
-    assert (same.delta, same.p_value) == (0, 1) and same.low == -same.high < 0
-    assert paired_difference(ones, 0 * ones, clusters).p_value < 0.001
+    assert (same.mean, same.p_value()) == (0, 1)
+    assert same.half_width(ALPHA) > 0
+    assert paired_difference(ones, 0 * ones, clusters).p_value() < 0.001
     assert accuracy_interval(ones[:1], [0]) == (0, 1)
-    assert paired_difference(ones[:1], 0 * ones[:1], [0]).p_value == 1
+    assert paired_difference(ones[:1], 0 * ones[:1], [0]).p_value() == 1
+    assert paired_difference(ones[:1], 0 * ones[:1], [0]).interval(ALPHA) == (-1, 1)
     assert paired_difference(ones, np.nan * ones, clusters) is None
-
-
-def test_holm():
-    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
 
 
 def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment, server):
@@ -111,12 +110,13 @@ def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment,
     none, dataset, dummy = (row for _, row in run.summary.iterrows())
     assert (dataset.n, dataset.n_paired, dataset.errors, dataset.accuracy) == (54, 54, 6, 1)
     assert (dataset.delta, dataset.delta_from_scoring, run.contrasts.delta[0]) == pytest.approx((2 / 3,) * 3)
-    assert (dataset.p_value, dummy.p_value) == (3 * dataset.p_uncorrected, 1)
+    assert (dataset.accuracy_paired, dataset.baseline_accuracy_paired) == pytest.approx((1, 1 / 3))
+    assert dataset.p_value / dataset.p_uncorrected == pytest.approx(3)
+    assert dummy.p_value == 1
     assert (none.macro_f1, none["recall.neutral"], none.majority_baseline) == pytest.approx((0.5 / 3, 1, 1 / 3))
     text = " ".join(run.render().split())
     assert "54 to 60 of 60 items" in text
-    assert (
-        "over 90% of the answers are 'neutral' in none, dummy" in text and "dataset beats none by 66.7 points" in text
-    )
+    assert "over 90% of the answers are 'neutral' in none, dummy" in text
+    assert "dataset beats none by 66.7 points" in text
     assert "dummy cannot be told from none at this size." in text
     assert "With one seed, this holds for these demonstrations only." in text
