@@ -25,7 +25,7 @@ DISAGREEMENT = 0.25  # the share of items on which two conditions differ
 DRAW_DEVIATION = 0.05  # of their difference, from one draw of demonstrations to another
 _CLUSTER_CORRELATION = 0.1
 _FRESH_SHARE = 0.5  # of the disagreement, which falls on other items under another draw
-_POOL_SHARE = 0.2  # of a difference's variance, which the luck of the pool may add unnoticed
+_POOL_SHARE = 0.1  # of a difference's variance, which the luck of the pool may add unnoticed
 
 
 def t_quantile(groups: float, alpha: float) -> float:

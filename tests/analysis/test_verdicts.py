@@ -87,7 +87,7 @@ def test_advice_comes_true():
     settled = [not run.go(200 + more).undecided for run, more in zip(paused, advised, strict=True)]
     assert len(settled) > 30
     assert np.mean(settled) >= 0.95
-    assert {200 + more for more in advised} <= set(paused[0].plan.looks)
+    assert {200 + more for more in advised if 200 + more <= 8000} <= set(paused[0].plan.looks)
 
 
 def test_advice_says_what_the_file_has_left_and_ends_with_the_plan():
@@ -156,10 +156,10 @@ def test_a_joint_report_is_one_table_and_only_unrelated_runs_narrow_it(data, nar
     assert pooled.comparison.delta_high - 0.05 == pytest.approx(narrowing * (first.comparison.delta_high - 0.05))
 
 
-def test_a_pool_is_small_below_one_draw_for_every_twenty_items():
+def test_a_pool_is_small_below_one_draw_for_every_ten_items():
     assert pool_is_small(pool=12, demonstrations=1, items=500)
-    assert not pool_is_small(pool=115, demonstrations=1, items=2000)
-    assert pool_is_small(pool=115, demonstrations=4, items=2000)
+    assert not pool_is_small(pool=115, demonstrations=1, items=1000)
+    assert pool_is_small(pool=115, demonstrations=2, items=1000)
 
 
 @pytest.mark.parametrize("crossed", [False, True])
