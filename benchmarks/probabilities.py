@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 
 from benchmarks.workload import MAX_TOKENS, MODEL
-from selfinstruct.api.run import prompter_for
+from selfinstruct.api.plan import prompter_for
 from selfinstruct.core.types import Request
 from selfinstruct.experiment.load import load
 from selfinstruct.models.backend import Backend
@@ -40,6 +40,7 @@ def main(engine: str = "transformers") -> None:
     experiment = {
         "data": {"demos": "esnli:train", "test": "esnli:test", "limit": ITEMS},
         "target": {"backend": engine, "model": MODEL, "dtype": "float32", "format": "plain", **ENGINES[engine]},
+        "design": "crossed",
         "generation": {"max_tokens": MAX_TOKENS, "stop": ["\n"]},
         "conditions": {name: {"shots": 1, "rationale": name, "decide": "probability"} for name in ("none", "dataset")},
     }

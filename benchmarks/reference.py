@@ -10,8 +10,9 @@ import yaml
 import selfinstruct
 from benchmarks.harness import ROOT, start
 from selfinstruct.analysis.intervals import paired_difference
+from selfinstruct.analysis.measures import length, unanswered
 from selfinstruct.reports.formats import markdown
-from selfinstruct.reports.numbers import p_text, points, whole
+from selfinstruct.reports.numbers import points, whole
 from selfinstruct.reports.tables import Document, TextTable
 
 RUNS = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text())["runs"]
@@ -20,22 +21,23 @@ PUBLISHED_FILES = ("manifest.json", "summary.json", "contrasts.json", "forest.pn
 
 def side_effects(run: selfinstruct.Run) -> TextTable:
     """The study's claims 5 to 7 are also about length and unanswered responses. They get the same paired test."""
-    results, responses = run._results, run.responses
-    responses = responses.assign(length=responses.response.str.len(), unanswered=100 * responses.predicted.isna())
+    results = run._results
+    board = results.board
     compared = [row for row in results.summary if row.baseline]
     rows = []
-    for measure in ("length", "unanswered"):
-        values = responses.pivot(index="id", columns="condition", values=measure).reindex(results.board.item_rows)
-        scale = max(1, values.max(axis=None))  # the test takes scores from 0 to 1
+    for measure, unit in ((length, 1), (unanswered, 100)):
+        scale = max(1, *map(measure, results.record.responses))  # the interval takes scores from 0 to 1
         for row in compared:
-            own, baseline = (values[[name]].to_numpy() / scale for name in (row.condition, row.baseline))
+            own, baseline = (
+                board.scores((row.target, name), measure) / scale for name in (row.condition, row.baseline)
+            )
             tally = results.tally((row.target, row.condition))
-            found = paired_difference(own, baseline, results.board.clusters, [tally.draws], tally.share)
-            delta, low, high = (points(scale * value / 100) for value in (found.delta, found.low, found.high))
-            corrected = min(1, 2 * len(compared) * found.p_value)
-            rows.append([row.condition, measure, delta, f"{low}, {high}", p_text(corrected)])
-    title = "Against the baseline: characters, and % unanswered (Bonferroni's correction within this table)"
-    return TextTable(title, ["condition", "measure", "diff.", "95% CI", "corr. p"], rows, text_columns=2)
+            found = paired_difference(own, baseline, board.clusters, [tally.draws])
+            interval = found.interval(tally.look.level(2 * len(compared)))
+            delta, low, high = (points(unit * scale * value / 100) for value in (found.mean, *interval))
+            rows.append([row.condition, measure.__name__, delta, f"{low}, {high}"])
+    title = "Against the baseline: characters, and % unanswered (the intervals hold together)"
+    return TextTable(title, ["condition", "measure", "diff.", "95% CI"], rows, text_columns=2)
 
 
 def work(responses: pandas.DataFrame) -> TextTable:

@@ -70,7 +70,7 @@ def advice(trials):
 def pools(trials):
     """False verdicts about the kind of prompt: with the smallest pool that is not called small, and a fifth of it."""
     for items in (300, 2000):
-        enough = next(pool for pool in itertools.count(1) if not pool_is_small(pool, 1, items))
+        enough = next(pool for pool in itertools.count(1) if not pool_is_small(pool, items))
         for pool in (enough, enough // 5):
             finished = (run.go() for run in runs(2 * trials, items, [0], pool=pool))
             yield {"items": items, "pool": pool, **means(finished, "misled")}

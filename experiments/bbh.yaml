@@ -4,8 +4,6 @@ description: Do a task's three published worked examples beat their answers alon
 data: {source: bbh/sports_understanding}
 helper: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
 target: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
-generation: {max_tokens: 512}
-seeds: [0, 1, 2]
 baseline: no-rationale
 conditions:
   no-rationale: {examples: 3, rationale: none}

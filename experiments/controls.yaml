@@ -4,7 +4,6 @@ description: Is it showing rationales that helps, or asking for them?
 task: nli
 data: {demos: esnli:train, test: esnli:test, limit: 300}
 target: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
-seeds: [0, 1, 2]
 baseline: neither
 conditions:
   neither:      {shots: 1, rationale: none, answer: only}

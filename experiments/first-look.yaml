@@ -6,7 +6,6 @@ data: {demos: first-look/pool.csv, test: first-look/test.csv, limit: 72}    # of
 helper: {backend: transformers, model: HuggingFaceTB/SmolLM2-1.7B-Instruct, quantization: int8, device: cpu}
 target: {backend: transformers, model: HuggingFaceTB/SmolLM2-1.7B-Instruct, quantization: int8, device: cpu}
 generation: {max_tokens: 96}
-design: blocks
 baseline: no-rationale
 conditions:
   zero-shot:    {shots: 0, rationale: none}

@@ -7,6 +7,7 @@ task: nli
 data: {demos: esnli:train, test: esnli:test, limit: 120}
 target: {backend: transformers, model: HuggingFaceTB/SmolLM2-135M-Instruct, format: plain}
 generation: {max_tokens: 48, stop: ["\n"]}
+design: crossed    # a soft prompt is trained for one prefix
 baseline: full
 conditions:
   full:       {shots: 1, rationale: dataset}

@@ -4,8 +4,6 @@ task: math
 data: {demos: gsm8k:train, test: gsm8k:test, limit: 300}
 helper: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
 target: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
-generation: {max_tokens: 320}
-seeds: [0, 1, 2]
 baseline: no-rationale
 conditions:
   no-rationale: {shots: 4, rationale: none}

@@ -6,7 +6,6 @@ data: {demos: snli-expert:train, dev: esnli:validation, test: esnli:test, limit:
 helper: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
 target: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
 generation: {max_tokens: 256, stop: []}
-seeds: [0, 1, 2]
 conditions:
   helper: {shots: 1, rationale: helper}
 search: {candidates: 3, sets: 2, orders: 2, requests: 640}

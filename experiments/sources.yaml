@@ -6,7 +6,6 @@ task: math
 data: {demos: gsm8k:train, test: gsm8k:test, limit: 600}
 helper: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
 target: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
-generation: {max_tokens: 320}
 design: {until: settled, pool: 100}
 margin: 8
 baseline: no-rationale

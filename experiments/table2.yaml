@@ -1,3 +1,4 @@
+# For the study's own design:  --set design=crossed --set seeds=[0,1,2]
 name: table2
 description: "Does a second shot help? The study's table 2."
 task: nli
@@ -5,7 +6,6 @@ data: {demos: esnli:train, test: esnli:test, limit: 500}
 target: {backend: auto, model: NousResearch/Nous-Hermes-llama-2-7b, format: alpaca}
 generation: {max_tokens: 256, temperature: 0, stop: []}    # the study used no stop string
 scoring: last-word
-seeds: [0, 1, 2]
 baseline: 2-shot
 conditions:
   1-shot: {shots: 1, rationale: dataset}

@@ -1,3 +1,4 @@
+# For the study's own design:  --set design=crossed --set seeds=[0,1,2]
 name: table3
 description: "Do reminders of the task help? The study's table 3."
 task: nli
@@ -5,7 +6,6 @@ data: {demos: esnli:train, test: esnli:test, limit: 500}
 target: {backend: auto, model: NousResearch/Nous-Hermes-llama-2-7b, format: alpaca}
 generation: {max_tokens: 256, temperature: 0, stop: []}    # the study used no stop string
 scoring: last-word
-seeds: [0, 1, 2]
 baseline: 2-shot
 conditions:
   2-shot:    {shots: 2, rationale: dataset}

@@ -1,6 +1,7 @@
 # The study's text-davinci-003 and GPT-4 are retired, so name both models:
 #   selfinstruct run table4 --target openai:MODEL --helper openai:MODEL
 # For the detailed rationales:  selfinstruct rationales table4 --sheet detailed-rationales.csv
+# That sheet has each row that a block shows; --set design.pool=30 keeps it short. The study's own design is crossed.
 name: table4
 description: "The same for a large API model. The study's table 4. Needs --target and --helper."
 task: nli

@@ -1,17 +1,19 @@
 """Paired comparisons. Each has one interval, which allows for its table and the looks, and gives its verdict."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
 
-from selfinstruct.analysis.intervals import ALPHA, Draws, Scores, Spread, paired_difference
+from selfinstruct.analysis.intervals import ALPHA, Draws, Scores, Spread, paired_difference, pool_is_small
 from selfinstruct.analysis.looks import ONE_LOOK, Look
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 Key = TypeVar("Key")
 
+_FEWEST_ANSWERED = 0.1
 _ADVISED_WIDTH = 0.9  # of the margin, which leaves room for a variance that was underestimated
 
 
@@ -23,6 +25,10 @@ class Tally:
     other: Scores
     draws: Draws
     look: Look = ONE_LOOK
+    cut_off: Scores | float = 0.0  # the wrong answers that more tokens might have put right
+    answered: float = 1.0  # the share of responses that hold an answer
+    pool_draws: float = math.inf  # how many draws its pool would fill: 0 for fixed demonstrations, inf for none
+    stopped_early: bool = False
 
     @classmethod
     def mean(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -30,18 +36,30 @@ class Tally:
         headline = np.mean([tally.headline for tally in tallies], axis=0)
         other = np.mean([tally.other for tally in tallies], axis=0)
         earliest = min((tally.look for tally in tallies), key=lambda look: look.items)
-        return cls(headline, other, tallies[0].draws, earliest)
+        return cls(
+            headline,
+            other,
+            tallies[0].draws,
+            earliest,
+            cut_off=sum(tally.cut_off for tally in tallies) / len(tallies),
+            answered=max(tally.answered for tally in tallies),
+            pool_draws=min(tally.pool_draws for tally in tallies),
+            stopped_early=any(tally.stopped_early for tally in tallies),
+        )
 
     def only(self, rows: Sequence[int]) -> "Tally":
         """The tally as if no other items had been answered."""
         kept = np.full((len(self.headline), 1), np.nan)
         kept[rows] = 1
-        return Tally(self.headline * kept, self.other * kept, self.draws, self.look)
+        return replace(self, headline=self.headline * kept, other=self.other * kept)
 
     def part(self, rows: Sequence[int], columns: Sequence[int]) -> "Tally":
         """The tally of these items and seeds, in this order."""
         cells = np.ix_(rows, columns)
-        return Tally(self.headline[cells], self.other[cells], self.draws[cells], self.look)
+        cut_off = np.broadcast_to(self.cut_off, self.headline.shape)[cells]
+        return replace(
+            self, headline=self.headline[cells], other=self.other[cells], draws=self.draws[cells], cut_off=cut_off
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +79,12 @@ class Comparison:
     within_margin: bool
     ruled_out_below: float
     ruled_out_above: float
-    more_items: int | None = None  # that would almost certainly settle it, where a higher limit can go on
-    items_left: int | None = None  # that the plan still has, beside that advice
-    more_seeds: None = None  # never advised, since no plan allows for them
+    stopped_early: bool
+    about_these_demos: bool  # it rests on one draw, on fixed demonstrations or on a small pool
+    cap_may_decide: bool  # the verdict could change with the responses that were cut off
+    more_items: int | None  # that would almost certainly settle it, where a higher limit can go on
+    items_left: int | None  # that the plan still has, beside that advice
+    more_seeds: None  # never advised, since no plan allows for them
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,9 +103,15 @@ class Difference:
     baseline_accuracy: float
     from_scoring: float  # the part that comes from scoring under one rule and not the other
     looks: tuple[Look, ...] = (ONE_LOOK,)  # one for each side
+    stopped_early: bool = False
+    about_these_demos: bool = False
+    if_uncut: tuple[Spread, ...] = ()  # had one side's cut-off responses all been right
 
     @classmethod
     def of(cls, first: Tally, second: Tally, clusters: Sequence[int]) -> "Difference | None":
+        """None where the two share no item, or give too few answers for accuracy to mean anything."""
+        if lacks_answers(first, second):
+            return None
         paired = ~np.isnan(first.headline - second.headline)
         drawn_alike = np.array_equal(first.draws[paired], second.draws[paired])
         drawings = [first.draws] if drawn_alike else [first.draws, second.draws]
@@ -92,13 +119,30 @@ class Difference:
         if spread is None:
             return None
         from_scoring = spread.mean - float((first.other - second.other)[paired].mean())
-        return cls(spread, float(second.headline[paired].mean()), from_scoring, (first.look, second.look))
+        if_uncut = []
+        if np.any(first.cut_off):
+            if_uncut.append(paired_difference(first.headline + first.cut_off, second.headline, clusters, drawings))
+        if np.any(second.cut_off):
+            if_uncut.append(paired_difference(first.headline, second.headline + second.cut_off, clusters, drawings))
+        pool_draws = min(first.pool_draws, second.pool_draws)
+        has_one_draw = pool_draws < math.inf and not spread.by_draw
+        return cls(
+            spread,
+            float(second.headline[paired].mean()),
+            from_scoring,
+            (first.look, second.look),
+            stopped_early=first.stopped_early or second.stopped_early,
+            about_these_demos=has_one_draw or pool_is_small(pool_draws, spread.items),
+            if_uncut=tuple(filter(None, if_uncut)),
+        )
 
     def level(self, comparisons: int) -> float:
         return min(look.level(comparisons) for look in self.looks)
 
     def comparison(self, comparisons: int, margin: float) -> Comparison:
         low, high = self.spread.interval(self.level(comparisons))
+        verdict = verdict_of(low, high, margin)
+        if_uncut = {verdict_of(*spread.interval(self.level(comparisons)), margin) for spread in self.if_uncut}
         p_value = self.spread.p_value()
         return Comparison(
             delta=self.spread.mean,
@@ -110,11 +154,21 @@ class Difference:
             accuracy_paired=self.baseline_accuracy + self.spread.mean,
             baseline_accuracy_paired=self.baseline_accuracy,
             delta_from_scoring=self.from_scoring,
-            verdict=verdict_of(low, high, margin),
+            verdict=verdict,
             within_margin=-margin < low and high < margin,
             ruled_out_below=low,
             ruled_out_above=high,
+            stopped_early=self.stopped_early,
+            about_these_demos=self.about_these_demos,
+            cap_may_decide=bool(if_uncut - {verdict}),
+            more_items=None,
+            items_left=None,
+            more_seeds=None,
         )
+
+
+def lacks_answers(first: Tally, second: Tally) -> bool:
+    return min(first.answered, second.answered) == 0 or max(first.answered, second.answered) < _FEWEST_ANSWERED
 
 
 def verdict_of(low: float, high: float, margin: float) -> Verdict:

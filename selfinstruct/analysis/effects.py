@@ -12,7 +12,8 @@ import numpy as np
 from selfinstruct.analysis.comparisons import Comparison, Contrast, Difference, Tally, compare_together
 from selfinstruct.analysis.intervals import ALPHA, BetweenDraws, Spread, accuracy_interval, t_quantile
 from selfinstruct.core.manifest import ConditionNote, Manifest
-from selfinstruct.core.rows import Place, RunRecord
+from selfinstruct.core.rows import RunRecord
+from selfinstruct.core.types import Place
 
 ALL_TARGETS = "all"
 _MOST_LEVELS_PAIRED = 10  # a factor with more has each level set against its first
@@ -146,7 +147,13 @@ def _pooled(groups: Sequence[Sequence[Difference]], comparisons: int) -> Differe
     items = sum(each.spread.items for each in differences)
     spread = Spread(fmean(each.spread.mean for each in differences), items, items, by_draw=tuple(parts))
     baseline_accuracy = fmean(each.baseline_accuracy for each in differences)
-    return Difference(spread, baseline_accuracy, fmean(each.from_scoring for each in differences))
+    return Difference(
+        spread,
+        baseline_accuracy,
+        fmean(each.from_scoring for each in differences),
+        stopped_early=any(each.stopped_early for each in differences),
+        about_these_demos=any(each.about_these_demos for each in differences),
+    )
 
 
 def _related(findings: Sequence[tuple[Difference, frozenset[str]]]) -> list[list[Difference]]:

@@ -159,14 +159,13 @@ def detectable_difference(items: int, clusters: int, alpha: float, seeds: int = 
     return min(1.0, spread.half_width(alpha) + spread.half_width(0.4))
 
 
-def pool_is_small(pool: int, demonstrations: int, items: int) -> bool:
+def pool_is_small(pool_draws: float, items: int) -> bool:
     """Whether a difference on so many items is about this pool's rows, and not about the kind of prompt.
 
-    A pool is worth `pool / demonstrations` independent draws however often it is drawn from. No interval sees
+    A pool is worth only the `pool_draws` that it would fill, however often it is drawn from. No interval sees
     their luck, so it must be small beside the variance from the items.
     """
-    from_pool = DRAW_DEVIATION**2 * demonstrations / pool
-    return from_pool > _POOL_SHARE * DISAGREEMENT / items
+    return pool_draws * _POOL_SHARE * DISAGREEMENT / items < DRAW_DEVIATION**2
 
 
 def _between(draw_of: NDArray[np.intp], cluster_of: NDArray[np.intp], residuals: Scores) -> BetweenDraws:

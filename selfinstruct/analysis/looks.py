@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 from scipy import special
 
 from selfinstruct.analysis.intervals import ALPHA, DISAGREEMENT
+from selfinstruct.core.manifest import LookPlan
 
 _GROWTH = 1.1  # of the items, from one look to the next
 _FIRST_BLOCKS = 8
@@ -25,21 +25,11 @@ _EXTENSION_SHARE = 0.25  # so that all extensions together add at most a third t
 _GRID_CELLS = 128
 
 
-class Plan(BaseModel):
-    """The looks of a run, fixed when it starts. `Plan()` is a single look, at whatever there is."""
-
-    model_config = ConfigDict(frozen=True)
-
-    looks: tuple[int, ...] = ()  # each is a number of items, from the head of the shuffled file, under every seed
-    reserve: float = 0.0  # the last look's level is at least this share of the error
-    extensions: int = 0  # how often the run has gone beyond a plan, as by adding seeds
-
-
 @dataclass(frozen=True)
 class Look:
     """Where a condition stands in its run's plan: it has been asked so many `items`."""
 
-    plan: Plan
+    plan: LookPlan
     items: int
 
     @property
@@ -58,12 +48,12 @@ class Look:
         return Look(self.plan, next(later, math.ceil(_GROWTH * self.items)))
 
 
-ONE_LOOK = Look(Plan(), 0)
+ONE_LOOK = Look(LookPlan(), 0)
 
 
 def plan_looks(
     blocks: Iterable[int], margin: float, limit: int | None = None, stops_early: bool = False, extensions: int = 0
-) -> Plan:
+) -> LookPlan:
     """The plan for a test file whose blocks have these sizes, in one pass. `margin` is a share, like 0.05."""
     totals = list(itertools.accumulate(blocks))
     horizon = next((total for total in totals if total >= _HORIZON / margin**2), totals[-1])
@@ -82,11 +72,11 @@ def plan_looks(
     # Where the items are likely to run out, most comparisons end at the last look, so it keeps a narrower interval.
     may_run_out = end < DISAGREEMENT * _HORIZON / margin**2
     reserve = _RESERVE if may_run_out else 0.0
-    return Plan(looks=tuple(sorted({*looks, pause, end})), reserve=reserve, extensions=extensions)
+    return LookPlan(looks=tuple(sorted({*looks, pause, end})), reserve=reserve, extensions=extensions)
 
 
 @cache
-def _pocock_level(plan: Plan, alpha: float) -> float:
+def _pocock_level(plan: LookPlan, alpha: float) -> float:
     """The level for each look at which an interval misses at any of them with a chance of `alpha`."""
     from scipy.optimize import brentq
 

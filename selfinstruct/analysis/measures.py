@@ -40,6 +40,11 @@ def cut_off(response: Response) -> float:
     return response.completion.is_cut_off
 
 
+def lost_to_cap(response: Response) -> float:
+    """Whether it is wrong, and more tokens might have put it right. They do not help one that has run on."""
+    return not response.score.correct and response.completion.needs_room and not run_on(response)
+
+
 @dataclass(frozen=True, slots=True)
 class AnswerMeasures:
     accuracy: float | None

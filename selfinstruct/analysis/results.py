@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,14 +10,12 @@ from statistics import fmean
 from typing import Self
 
 from selfinstruct.analysis import measures
-from selfinstruct.analysis.comparisons import Comparison, Contrast, compare_together
-from selfinstruct.analysis.effects import pooled_effects
-from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
-from selfinstruct.analysis.looks import look_at
-from selfinstruct.analysis.scoreboard import Scoreboard, Tally
+from selfinstruct.analysis.comparisons import Comparison, Contrast, Difference, Tally, compare_together
+from selfinstruct.analysis.effects import RunDifferences, SliceRow, pooled_effects, slice_rows
+from selfinstruct.analysis.intervals import ALPHA, Spread, accuracy_interval
+from selfinstruct.analysis.looks import Look
+from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.analysis.scoring import Scorer
-from selfinstruct.analysis.slices import SliceRow, slice_rows
-from selfinstruct.analysis.spread import Spread
 from selfinstruct.core.errors import log
 from selfinstruct.core.manifest import Coverage, Level, Rule
 from selfinstruct.core.rows import DemoRow, Json, RunRecord, as_json
@@ -97,7 +96,7 @@ class Results:
 
         tried = self.board.answers.keys() | self._errors.keys()
         self.places = [place for place in itertools.product(manifest.targets, manifest.conditions) if place in tried]
-        comparisons = self._comparisons()
+        comparisons = compare_together(self.pairs, self.board.clusters, manifest.experiment.margin / 100, advise=True)
         self.summary = []
         for target, name in self.places:
             against_baseline = comparisons.pop((target, name, manifest.conditions[name].baseline or ""), None)
@@ -115,8 +114,8 @@ class Results:
 
     @cached_property
     def stopped_apart(self) -> bool:
-        """Whether conditions in blocks rest on different items, so that their accuracies cannot be subtracted."""
-        return bool(self.manifest.design) and len({row.n for row in self.summary}) > 1
+        """Whether conditions rest on different items, so that their accuracies cannot be subtracted."""
+        return len({row.n for row in self.summary}) > 1
 
     @cached_property
     def effects(self) -> list[Contrast]:
@@ -127,13 +126,36 @@ class Results:
         return slice_rows(self.record, self._answered_tallies(), self.board.clusters)
 
     def tally(self, place: Place) -> Tally:
-        """A place's right answers, with the share of the error at the look that it reached."""
+        """A place's right answers, with the look that it reached."""
         if place not in self._tallies:
-            looks = self.manifest.design.looks if self.manifest.design else []
             coverage = self.coverage(place)
-            share = looks[look_at(looks, coverage.draw)].share if looks and coverage else 1.0
-            self._tallies[place] = self.board.tally(place, share)
+            look = Look(self.manifest.plan, coverage.look if coverage else 0)
+            stops_early = bool(self.manifest.design and self.manifest.design.stops_early and coverage)
+            stopped_early = stops_early and look.items < len(self.record.items) and look.items_left > 0
+            tally = self.board.tally(place, look)
+            self._tallies[place] = replace(tally, pool_draws=self._pool_draws(place[1]), stopped_early=stopped_early)
         return self._tallies[place]
+
+    def differences(self) -> RunDifferences:
+        """Each condition against its baseline, for a joint report."""
+        differences = {}
+        for (target, name, other), sides in self.pairs.items():
+            if other == self.manifest.conditions[name].baseline and (
+                found := Difference.of(*sides, self.board.clusters)
+            ):
+                differences[target, name, other] = found
+        data = frozenset({self.manifest.data.demos.sha256, *(item.key for item in self.record.items)})
+        return RunDifferences(differences, data)
+
+    def _pool_draws(self, condition: str) -> float:
+        demos = self._demos.get(condition)
+        if not demos:
+            return math.inf
+        is_searched = self.manifest.search and condition == "searched"
+        if is_searched or not (self.manifest.conditions[condition].is_drawn or demos[0].item):
+            return 0
+        pool = (self.manifest.design and self.manifest.design.pool) or self.manifest.data.demos.rows
+        return pool / (1 + max(demo.position for demo in demos))
 
     def coverage(self, place: Place) -> Coverage | None:
         """How far a place got, in a run in blocks."""
@@ -143,8 +165,9 @@ class Results:
     def _answered_tallies(self) -> dict[Place, Tally]:
         return {place: self.tally(place) for place in self.places if self.board.answers.get(place)}
 
-    def _comparisons(self) -> dict[tuple[str, str, str], Comparison]:
-        """Every target's baselines and contrasts, by the target and the two conditions."""
+    @cached_property
+    def pairs(self) -> dict[tuple[str, str, str], tuple[Tally, Tally]]:
+        """The sides of every target's baselines and contrasts, by the target and the two conditions."""
         conditions = self.manifest.conditions
         baselines = [(name, condition.baseline) for name, condition in conditions.items() if condition.baseline]
         pairs = {}
@@ -152,7 +175,7 @@ class Results:
             for first, second in (*baselines, *self.manifest.contrasts):
                 if not self.manifest.skipped.keys() & {first, second}:
                     pairs[target, first, second] = self.tally((target, first)), self.tally((target, second))
-        return compare_together(pairs, self.board.clusters, self.manifest.experiment.margin / 100)
+        return pairs
 
     def _row(self, place: Place, comparison: Comparison | None) -> SummaryRow:
         target, name = place
@@ -169,7 +192,7 @@ class Results:
         clusters = self.board.clusters
         low, high = None, None
         if answers:
-            low, high = accuracy_interval(tally.headline, clusters, [tally.draws], ALPHA * tally.share)
+            low, high = accuracy_interval(tally.headline, clusters, [tally.draws], tally.look.level())
         return SummaryRow(
             target=target,
             condition=name,

@@ -2,22 +2,20 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from selfinstruct.analysis.comparisons import Comparison, Contrast, compare_together
+from selfinstruct.analysis.comparisons import Comparison, Contrast, Tally, compare_together
 from selfinstruct.analysis.results import Results
-from selfinstruct.analysis.scoreboard import Tally
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.rows import Json, as_json
 from selfinstruct.core.text import differences
 from selfinstruct.core.types import Place
-from selfinstruct.reports.findings import ONE_SEED, findings
-from selfinstruct.reports.notes import run_warnings
+from selfinstruct.reports.findings import findings
+from selfinstruct.reports.notes import differing_rationales, run_warnings
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
 from selfinstruct.reports.tables import Column, Document, table
 
@@ -32,6 +30,8 @@ class ComparedRow:
     comparison: Comparison
 
 
+NEARLY_ALL = 0.9  # of the items
+
 _COLUMNS: list[Column[ComparedRow]] = [
     CONDITION,
     ("first", lambda row: percent(row.first)),
@@ -40,7 +40,13 @@ _COLUMNS: list[Column[ComparedRow]] = [
 ]
 
 
-def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
+class Compared(Summary):
+    runs: tuple[Run, Run]
+    unpaired: list[str]
+    """What the runs could not be compared on."""
+
+
+def compare(first: str | Path | Run, second: str | Path | Run) -> Compared:
     """The second run minus the first, for each condition that both have, under the first's rule and margin."""
     run_a = report(first)
     a = run_a._results
@@ -61,9 +67,7 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
     clusters = [a.board.clusters[row] for row in items_a]
     rows = []
     for (place_a, place_b), comparison in compare_together(pairs, clusters, margin / 100).items():
-        scores_b, scores_a = (tally.headline for tally in pairs[place_a, place_b])
-        both = ~np.isnan(scores_a + scores_b)
-        means = float(scores_a[both].mean()), float(scores_b[both].mean())
+        means = comparison.baseline_accuracy_paired, comparison.accuracy_paired
         rows.append(ComparedRow(place_b[1], place_a[0], place_b[0], *means, comparison))
     if not rows:
         names_a, names_b = listed(a.manifest.conditions), listed(b.manifest.conditions)
@@ -72,8 +76,12 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
     document = _document(rows, margin)
     for name, results in (("First run", a), ("Second run", b)):
         document.warnings += [f"{name}: {warning}" for warning in run_warnings(results)]
+    document.warnings += [f"Warning: {gap}." for gap in _unpaired(a, b, rows)]
+    document.warnings += differing_rationales({"the first run": a, "the second": b})
+    paired = sorted({row.comparison.n_paired for row in rows})
+    items = counted(paired[-1], "item") if len(paired) == 1 else f"{paired[0]:,} to {paired[-1]:,} items"
     document.notes.append(
-        f"First: {run_a.path}. Second: {run_b.path}. Paired on {counted(len(items_a), 'item')} and "
+        f"First: {run_a.path}. Second: {run_b.path}. Paired on {items} and "
         f"{counted(len(seeds), 'seed')}, where both have a response; {a.rule} rule."
     )
     if not len(items_a) == len(a.record.items) == len(b.record.items):
@@ -83,9 +91,23 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Summary:
         )
     changes = [f"Differs: {change}" for change in differences(_described(a), _described(b))]
     document.notes += changes or ["Their settings agree."]
-    if len(seeds) == 1 and not (a.manifest.design and b.manifest.design):
-        document.findings.append(ONE_SEED)
-    return Summary([as_json(row) for row in rows], document)
+    result = Compared([as_json(row) for row in rows], document)
+    result.runs = run_a, run_b
+    result.unpaired = list(_unpaired(a, b, rows))
+    return result
+
+
+def _unpaired(a: Results, b: Results, rows: list[ComparedRow]) -> Iterator[str]:
+    """What a gate must not pass, since the runs were not compared on it."""
+    for which, results in (("first", a), ("second", b)):
+        compared = {(getattr(row, f"{which}_target"), row.condition) for row in rows}
+        for target, name in results.places if len(a.places) + len(b.places) > 2 else ():
+            if (target, name) not in compared:
+                yield f"{name!r} on {target}, of the {which} run, was compared with nothing in the other"
+    most = max(len(a.record.items), len(b.record.items))
+    for row in rows:
+        if row.comparison.verdict == "undecided" and row.comparison.n_paired < NEARLY_ALL * most:
+            yield f"{row.condition!r} is undecided on only {row.comparison.n_paired:,} of {most:,} items"
 
 
 def _document(rows: list[ComparedRow], margin: float) -> Document:
@@ -134,6 +156,7 @@ def _described(results: Results) -> Json:
     manifest = results.manifest
     described = manifest.settings.model_dump() | manifest.model_dump(include={"templates", "packages", "hardware"})
     described["seeds"] = results.seeds
+    described["answered as"] = sorted(results.record.served_models().values()) or None
     if len(described["target"]) == 1:
         (described["target"],) = described["target"].values()
     return described

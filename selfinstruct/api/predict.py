@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
+from selfinstruct.analysis.measures import costs_of
 from selfinstruct.api.data import sources_for
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import RunError, counted, log
+from selfinstruct.core.manifest import StoredModel
 from selfinstruct.core.rows import Json
 from selfinstruct.corpus.items import NewRows
 from selfinstruct.corpus.tables.writing import OutputTable
+from selfinstruct.experiment.model import Model
+from selfinstruct.reports.numbers import money
 from selfinstruct.runs.predicting import Predictor, servable
-from selfinstruct.runs.saved_prompt import check_same_model, pick_prompt, stored_target
+from selfinstruct.runs.saved_prompt import SavedPrompt, pick_prompt
+from selfinstruct.runs.saved_target import check_same_model, names_another_model, stored_target
 from selfinstruct.runs.study import Options, assigned, open_models, refuse_unknown
 
 if TYPE_CHECKING:
@@ -112,7 +117,12 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
     (model,) = file.experiment.target
     with open_models(file, cast(Options, options)) as models:
         check_same_model(record.manifest, chosen.response.target, models.backend(model), overrides)
-        log.info("Using %s.", chosen)
+        served = record.served_models().get(chosen.response.target)
+        if served and not (names_another_model(overrides) or "target.base_url" in overrides):
+            models.served.names[models.backend(model)] = served
+        models.served.advice = "Run the experiment again to measure it, or accept it with --set target.model=NAME."
+        models.served.verifies = names_another_model(overrides)
+        log.info("Using %s. %s", chosen, _estimate(chosen, model, rows.items))
         added = ["predicted", "response"]
         if prompt.decide != "text":
             added.append("confidence")
@@ -123,6 +133,17 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
             raise RunError(
                 f"{error}{advice} No file was written. The cache has the responses so far, and the command carries on."
             ) from error
+
+
+def _estimate(chosen: SavedPrompt, model: Model, items: int) -> str:
+    """What the rows will take, if they are like the run's items."""
+    responses = [row for row in chosen.record.responses if row.place == chosen.response.place]
+    pricing = StoredModel(**model.model_dump(include={"price", "batch"}, exclude_none=True))
+    costs = costs_of(responses, chosen.samples, pricing)
+    requests = items * chosen.samples
+    tokens = f" with about {requests * costs.prompt_tokens:,.0f} prompt tokens" if costs.prompt_tokens else ""
+    price = "" if costs.cost_per_1000 is None else f", costing about {money(costs.cost_per_1000 * items / 1000)}"
+    return f"That is {counted(requests, 'request')}{tokens}{price}, less any that are cached."
 
 
 def _files(source: Any) -> list[Path]:

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from selfinstruct.analysis.results import Results, summary_json
+from selfinstruct.api.plan import estimate, prompter_for
 from selfinstruct.api.summary import Summary, frame
-from selfinstruct.core.errors import InputError, require_extra
+from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.files import replacing, save_text
 from selfinstruct.core.manifest import Rule
 from selfinstruct.core.outputs import output_file, refuse_to_replace, save_output
@@ -17,9 +18,7 @@ from selfinstruct.reports.formats import notebook_html
 from selfinstruct.reports.notes import response_notes
 from selfinstruct.reports.tables import Document
 from selfinstruct.runs.blocks import design_of
-from selfinstruct.runs.design import Design
 from selfinstruct.runs.folder import RunFolder
-from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.recorder import Recorder
 from selfinstruct.runs.runner import run_design
@@ -148,38 +147,44 @@ def _summary_rows(results: Results) -> list[Json]:
 
 
 def run(
-    experiment: ExperimentSource, *, out: str | Path | None = None, overwrite: bool = False, **options: Unpack[Options]
+    experiment: ExperimentSource,
+    *,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    verify_model: bool = False,
+    **options: Unpack[Options],
 ) -> Run:
-    """Run an experiment, or carry it on. If some requests failed, the result's `complete` is False."""
+    """Run an experiment, or carry it on. If some requests failed, the result's `complete` is False.
+
+    With `verify_model` or `overwrite`, a server is asked which model answers before any cached response is used.
+    """
     with Study(load_with(experiment, options), options) as study:
         design = design_of(study)
         prompter = prompter_for(design)
         folder = _out_folder(out, study.experiment.name)
-        with Recorder(design, folder, prompter.compressor).opened(overwrite) as recorder:
+        with Recorder(design, folder, prompter.compressor).opened(overwrite, verify_model) as recorder:
             return Run(folder.path, run_design(study, design, prompter, recorder))
 
 
 def search(
-    experiment: ExperimentSource, *, out: str | Path | None = None, overwrite: bool = False, **options: Unpack[Options]
+    experiment: ExperimentSource,
+    *,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    verify_model: bool = False,
+    **options: Unpack[Options],
 ) -> Run:
     """Choose a prompt on the development split, then test it once. `manifest["search"]` has the rounds."""
     from selfinstruct.methods.search.finalists import with_finalists
-    from selfinstruct.methods.search.search import run_search
+    from selfinstruct.methods.search.search import check_searchable, run_search
 
     with Study(with_finalists(load_with(experiment, options)), options) as study:
         folder = _out_folder(out, f"{study.experiment.name}-search")
-        return Run(folder.path, run_search(study, design_of(study), folder, overwrite))
-
-
-def prompter_for(design: Design) -> Prompter:
-    """A prompter for the design's assignments, with compression only where a condition asks for it."""
-    study = design.study
-    if not any(variant.condition.compress for variant in study.variants):
-        return Prompter(study, design.assignments())
-    require_extra("local", "`compress`")
-    from selfinstruct.methods.compression.serving import CompressedConditions
-
-    return Prompter(study, design.assignments(), CompressedConditions(study))
+        design = design_of(study)
+        check_searchable(study)
+        for sentence in estimate(design, search=True).totals:
+            log.info("%s", sentence)
+        return Run(folder.path, run_search(study, design, folder, overwrite, verify_model))
 
 
 def _out_folder(out: str | Path | None, name: str) -> RunFolder:

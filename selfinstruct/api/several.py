@@ -1,21 +1,21 @@
 """`report` on several runs: one table, and their pooled effect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
-from selfinstruct.analysis.results import Results, summary_json
-from selfinstruct.analysis.several import pooled_over_runs
+from selfinstruct.analysis.effects import compare_runs
+from selfinstruct.analysis.results import Results, SummaryRow, summary_json
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.manifest import Rule
 from selfinstruct.core.rows import as_json
 from selfinstruct.reports.findings import findings
-from selfinstruct.reports.notes import run_warnings
-from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
+from selfinstruct.reports.notes import differing_rationales, run_warnings
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, PAIRED, SHARED_ITEMS, percent
 from selfinstruct.reports.tables import Column, Document, table
 
 if TYPE_CHECKING:
@@ -44,9 +44,16 @@ class SeveralRuns(Summary):
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = runs
         named = dict(zip(_names([run.path for run in runs]), (run._results for run in runs), strict=True))
-        self._effects = pooled_over_runs(list(named.values()))
-        rows = [{"run": name} | summary_json(row) for name, results in named.items() for row in results.summary]
-        super().__init__(rows, _document(named, self._effects))
+        margin = runs[0]._results.manifest.experiment.margin / 100
+        own, self._effects = compare_runs([results.differences() for results in named.values()], margin)
+        summaries = {}
+        for (name, results), contrasts in zip(named.items(), own, strict=True):
+            joint = {(each.target, each.condition): each.comparison for each in contrasts}
+            summaries[name] = [
+                replace(row, comparison=joint.get((row.target, row.condition))) for row in results.summary
+            ]
+        rows = [{"run": name} | summary_json(row) for name, summary in summaries.items() for row in summary]
+        super().__init__(rows, _document(named, summaries, self._effects))
 
     @property
     def effects(self) -> "pandas.DataFrame":
@@ -72,10 +79,12 @@ def _names(paths: Sequence[Path]) -> list[str]:
     return names if len(set(names)) == len(names) else [str(path) for path in paths]
 
 
-def _document(named: dict[str, Results], effects: Sequence[Contrast]) -> Document:
+def _document(
+    named: dict[str, Results], summaries: dict[str, list[SummaryRow]], effects: Sequence[Contrast]
+) -> Document:
     rows = []
     for name, results in named.items():
-        for row in results.summary:
+        for row in summaries[name]:
             run = f"{name}, {row.target}" if len(results.manifest.targets) > 1 else name
             rows.append(_Row(run, row.condition, row.accuracy, row.comparison))
     rows += [_Row("pooled", effect.condition, None, effect.comparison) for effect in effects]
@@ -88,5 +97,10 @@ def _document(named: dict[str, Results], effects: Sequence[Contrast]) -> Documen
     margin = next(iter(named.values())).manifest.experiment.margin
     sentences = [f"Over all runs: {sentence}" for sentence in findings(effects, margin)]
     warnings = [f"{name}: {warning}" for name, results in named.items() for warning in run_warnings(results)]
-    tables = [table(title, rows, _COLUMNS, text_columns=2, is_main=True)]
+    warnings += differing_rationales(named)
+    columns = list(_COLUMNS)
+    if any(results.stopped_apart for results in named.values()):
+        columns.insert(3, PAIRED)
+        notes.append(SHARED_ITEMS)
+    tables = [table(title, rows, columns, text_columns=2, is_main=True)]
     return Document("Several runs", tables, notes, sentences, warnings)

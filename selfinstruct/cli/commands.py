@@ -11,7 +11,8 @@ from typer import Argument, Option
 import selfinstruct
 from selfinstruct.cli import data, flags
 from selfinstruct.cli.flags import EXPERIMENT, GATE, RAY, TRUST
-from selfinstruct.cli.output import Gate, gated_rows, show, show_run
+from selfinstruct.cli.gate import Gate
+from selfinstruct.cli.output import show, show_run
 from selfinstruct.core.errors import InputError, log, suggest
 
 _TEXT_FORMATS = ("table", "md", "csv", "json", "latex")
@@ -58,7 +59,9 @@ def run(
 ) -> None:
     gate = Gate(fail_if, fail_under)
     command = selfinstruct.search if context.info_name == "search" else selfinstruct.run
-    show_run(command(experiment, **options), all_tables, gate)
+    result = command(experiment, verify_model=gate.is_set, **options)
+    show_run(result, all_tables)
+    gate.check(result)
 
 
 @app.command()
@@ -66,13 +69,14 @@ def run(
 def plan(
     experiment: flags.Experiment,
     prompts: Annotated[bool, Option("--prompts", help="Also print one prompt for each condition.")] = False,
+    search: Annotated[bool, Option("--search", help="Plan `search`, and not `run`.")] = False,
     format: flags.Format = "table",
     **options: Any,
 ) -> None:
     """Show what a run would send and cost. Calls no model."""
     from selfinstruct.reports.formats import without_escape_codes
 
-    result = selfinstruct.plan(experiment, **options)
+    result = selfinstruct.plan(experiment, search=search, **options)
     if prompts:
         for (name, condition), prompt in result.prompts.items():
             turns = [f"[{message['role']}]\n{message['content']}" for message in prompt.messages]
@@ -132,7 +136,7 @@ def report(
         save_output(out, result.render(format, table))
     else:
         sys.stdout.write(result.render(format, table))
-    gate.check(gated_rows(result), result.complete)
+    gate.check(result)
 
 
 @app.command()
@@ -144,8 +148,7 @@ def compare(
     gate = Gate(fail_if)
     result = selfinstruct.compare(first, second)
     show(result, format)
-    if gate.is_set:
-        gate.check(gated_rows(result), all(selfinstruct.report(run).complete for run in (first, second)))
+    gate.check(result)
 
 
 @app.command()
@@ -175,7 +178,7 @@ def predict(
     file: Annotated[str, Argument(help="A table with the task's inputs. It needs no labels.")],
     out: Annotated[Path, Option(metavar="FILE", help="It ends in .csv, .tsv, .xlsx, .jsonl or .parquet.")],
     condition: Annotated[
-        str | None, Option(metavar="NAME", help="By default a search's winner, or else the most accurate.")
+        str | None, Option(metavar="NAME", help="By default the cheapest that no other is shown to beat.")
     ] = None,
     target: flags.RunTarget = None,
     draw: Annotated[int | None, Option(metavar="N", help="The draw of demonstrations. By default the first.")] = None,

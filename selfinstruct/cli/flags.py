@@ -25,7 +25,7 @@ _FLAGS: dict[str, Any] = {
     ],
     "target": Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of the file's target.")],
     "helper": Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of the file's helper.")],
-    "limit": Annotated[int | None, Option(metavar="N", min=1, help="Use only N test items.")],
+    "limit": Annotated[int | None, Option(metavar="N", min=1, help="Use a random sample of N test items.")],
     "data_dir": DataDir,
     "cache_dir": CacheDir,
     "set": Annotated[

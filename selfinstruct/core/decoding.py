@@ -11,7 +11,7 @@ from typing import IO, cast
 
 import chardet
 
-from selfinstruct.core.errors import InputError, log
+from selfinstruct.core.errors import InputError, warn
 from selfinstruct.core.text import shortened
 
 # What today's programs save. Left to choose among DOS code pages too, chardet reads a lone "don’t" as "donít".
@@ -102,5 +102,5 @@ def encoding_of(content: bytes, path: Path, named: str | None = None) -> str:
         line = content.count(b"\n", 0, first.start()) + 1
         around = content[max(0, first.start() - 30) : first.end() + 30]
         sample = shortened(around.decode(encoding, errors="ignore"))
-        log.warning("%s is read as %s; line %d has %r. If that is garbled, %s", path, encoding, line, sample, _ADVICE)
+        warn(f"{path} is read as {encoding}; line {line} has {sample!r}. If that is garbled, {_ADVICE}")
     return encoding

@@ -3,12 +3,15 @@
 import difflib
 import importlib.util
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 log = logging.getLogger("selfinstruct")
 
 # The modules by which each of pyproject.toml's extras is known to be installed.
 _EXTRAS = {"local": ("torch", "transformers", "accelerate", "peft", "numba"), "vllm": ("vllm",), "ray": ("ray",)}
+_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class InputError(Exception):
@@ -17,6 +20,24 @@ class InputError(Exception):
 
 class RunError(Exception):
     """The run cannot go on. What was done is saved, and the same command resumes it."""
+
+
+def warn(message: str) -> None:
+    """Tell the user of something that bears on the results. A run stores it too, for every report."""
+    collected = _warnings.get()
+    if collected is None or message not in collected:
+        log.warning("%s", message)
+    if collected is not None:
+        collected.append(message)
+
+
+@contextmanager
+def collecting_warnings(into: list[str]) -> Iterator[None]:
+    token = _warnings.set(into)
+    try:
+        yield
+    finally:
+        _warnings.reset(token)
 
 
 def require_extra(extra: str, needed_by: str) -> None:

@@ -57,6 +57,7 @@ class PromptSettings(Stored):
     templates: list[str]
     phrasing: dict[str, str]
     generation: dict[str, Any]
+    more_room: bool = False  # a response that is cut off is asked for again, with a higher cap
     written: str | list[dict[str, str]] | None = _optional()
     decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
 
@@ -144,18 +145,20 @@ class PrefixCosts(Stored):
     cache_bytes: float
 
 
-class Look(Stored):
-    """A point at which a run may stop: after this `draw` and so many `items`, with this `share` of the error."""
+class LookPlan(BaseModel):
+    """When a run may look at its results. It is fixed at the start. With no `looks`, there is one, at the end."""
 
-    draw: int
-    items: int
-    share: float
+    model_config = ConfigDict(frozen=True)
+
+    looks: tuple[int, ...] = ()  # each is a number of items, from the head of the shuffled file, under every seed
+    reserve: float = 0.0  # the last look's level is at least this share of the error
+    extensions: int = 0  # how often the run has gone beyond a plan, as by adding seeds
 
 
 class Coverage(Stored):
-    """What one target was asked under one condition: so many `items` in so many `blocks`, up to this `draw`."""
+    """What one target was asked under one condition: so many `items` in so many `blocks`, to reach this `look`."""
 
-    draw: int
+    look: int
     items: int
     blocks: int
 
@@ -163,7 +166,8 @@ class Coverage(Stored):
 class BlocksNote(Stored):
     block: int
     pool: int | None  # its size, where it is capped
-    looks: list[Look]  # none, unless the run may stop early
+    stops_early: bool
+    paused: bool  # by `pause_after`, with comparisons still open
     reached: dict[str, dict[str, Coverage]]  # by target and condition
 
 
@@ -217,9 +221,10 @@ class Manifest(Stored):
     usage: UsageNote
     packages: dict[str, str]
     hardware: Hardware
-    warnings: list[str]  # about the experiment itself
+    warnings: list[str]  # about the experiment and its data
     helpers: list[HelperNote]
     responses: int  # the rows of responses.jsonl, by which a file that was cut short is known
+    plan: LookPlan
     design: BlocksNote | None = _optional()
     search: SearchNote | None = _optional()
     judge: JudgeNote | None = _optional()

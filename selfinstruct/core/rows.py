@@ -120,6 +120,10 @@ class RunRecord:
         rows: list[HelperRow | Response] = [*self.helper, *self.responses]
         return {row.key: row.completion for row in rows}
 
+    def served_models(self) -> dict[str, str]:
+        """For each target whose server gave one, the name under which it answered."""
+        return {row.target: row.completion.model for row in self.responses if row.completion.model}
+
     def retrieves(self, condition: str) -> bool:
         """Whether a condition has other demonstrations for each item."""
         return any(demo.item for demo in self.demos if demo.condition == condition)

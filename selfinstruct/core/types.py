@@ -1,5 +1,6 @@
 """The whole vocabulary, in the order in which data flows. Three things travel: a request, a response and its score."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -113,7 +114,11 @@ class Request:
     prompt: Prompt
     sampling: Sampling
     decision: Decision | None = None
+    more_room: bool = False  # if the response is cut off, it is asked for again with a higher cap
 
+
+_LOOP_CHARACTERS = 1000
+_LOOP_COMPRESSION = 0.15  # prose and working compress to a third of their size or more
 
 # "reasoning_length": hidden reasoning used up the token budget before any answer.
 FinishReason = Literal["stop", "length", "reasoning_length", "refusal"]
@@ -132,11 +137,20 @@ class Completion:
     cache_write_tokens: int | None = None  # prompt tokens that the provider charged for putting in its cache
     notes: tuple[str, ...] = ()  # how the request that was sent differs from the one that was asked for
     log_probabilities: dict[str, float] | None = None  # of each label of a decision, before they are normalised
+    model: str | None = None  # the name under which a server says it answered; "" if it gave none
     seconds: float | None = field(default=None, compare=False)  # of the call to an API that gave it
 
     @property
     def is_cut_off(self) -> bool:
         return self.finish_reason in ("length", "reasoning_length")
+
+    @property
+    def needs_room(self) -> bool:
+        """Whether more tokens might finish it. They do not help a text that has fallen into a loop."""
+        if not self.is_cut_off:
+            return False
+        ending = self.text[-_LOOP_CHARACTERS:].encode(errors="replace")
+        return len(zlib.compress(ending)) >= _LOOP_COMPRESSION * len(ending) or len(ending) < _LOOP_CHARACTERS / 4
 
 
 @dataclass(frozen=True, slots=True)

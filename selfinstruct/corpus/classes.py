@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
-from selfinstruct.core.errors import InputError, counted, listed, log
+from selfinstruct.core.errors import InputError, counted, listed, warn
 from selfinstruct.core.text import label_key
 from selfinstruct.corpus.tables.table import Table
 
@@ -53,7 +53,7 @@ def classes_in(table: Table, column: str, drop_labels: Collection[str] = ()) -> 
             f"{table.origin}: -1 in {column!r} may be a class or mean 'no label'. List the classes in `task.labels`."
         )
     for doubt in _doubts(classes, counts):
-        log.warning("%s: %s", table.origin, doubt)
+        warn(f"{table.origin}: {doubt}")
     return classes
 
 

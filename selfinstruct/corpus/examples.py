@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from selfinstruct.core.errors import InputError, log
+from selfinstruct.core.errors import InputError, warn
 from selfinstruct.core.text import name_key, shortened
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.classes import class_name, loose_key
@@ -70,7 +70,7 @@ class LabelledRows:
 
     def warn_of_drops(self) -> None:
         for drop in self.drops():
-            log.warning("%s: dropped %s.", self.table.origin, drop)
+            warn(f"{self.table.origin}: dropped {drop}.")
 
     def _read_all(self) -> None:
         for line, row in self.table.rows:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from selfinstruct.core.errors import InputError
+from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.locate import DataSources
@@ -57,6 +57,11 @@ class NewRows:
         self._name = name
         self._task = task
         table = self._open()
+        if table.unread_sheets:
+            raise InputError(
+                f"{table.origin}: beside the {table.format}, the rows of {listed(map(repr, table.unread_sheets))} "
+                "have these columns, and would get no label. Put all rows in one sheet, or each sheet in its own file."
+            )
         self.origin = table.origin
         self.unit = table.unit
         self.count = 0

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from selfinstruct.core.errors import InputError, counted, log
+from selfinstruct.core.errors import InputError, counted, warn
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.classes import classes_in
@@ -27,7 +27,7 @@ class Corpus:
     pool: list[Example]
     dev: list[Example]
     test: list[Example]  # the whole test split, whatever the limit
-    items: list[Example]  # its first `limit` rows
+    items: list[Example]  # a random sample of `limit` of them, in the file's order
     tested: set[str]  # the keys of `test`
     dropped: dict[str, dict[str, int]]  # source: cause: rows
 
@@ -59,20 +59,36 @@ def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: 
         dev = read(data.dev)
         test = read(data.test, data.slices)
     for name, how in leaking_inputs(task, test).items():
-        log.warning("The input %r %s, so a model may just copy it. If so, take it out of `task.inputs`.", name, how)
+        warn(f"The input {name!r} {how}, so a model may just copy it. If so, take it out of `task.inputs`.")
 
     tested = {example.key for example in test}
     held_out = tested | {example.key for example in dev}
     kept = [example for example in pool if example.key not in held_out]
     overlap = len(pool) - len(kept)
     if overlap:
-        log.warning("%s: left %s out of the pool, as they are test items too.", pool_source, counted(overlap, "row"))
+        warn(f"{pool_source}: left {counted(overlap, 'row')} out of the pool, as they are test items too.")
         dropped[pool_source]["also a test item"] = overlap
     untested = [example for example in dev if example.key not in tested]
     overlap = len(dev) - len(untested)
     if data.dev and overlap:
-        log.warning("%s: left out %s that are test items too.", data.dev, counted(overlap, "development row"))
-    return Corpus(task, kept, untested, test, test[: data.limit], tested, dropped)
+        warn(f"{data.dev}: left out {counted(overlap, 'development row')} that are test items too.")
+    return Corpus(task, kept, untested, test, _sample(test, data.limit), tested, dropped)
+
+
+def shuffled_clusters(items: Sequence[Example]) -> list[list[Example]]:
+    """The items by cluster, in an order that depends on their text alone. Any head of it is a fair sample."""
+    clusters = defaultdict(list)
+    for item in sorted(items, key=lambda item: (item.key, item.label)):
+        clusters[item.cluster].append(item)
+    return [clusters[name] for name in sorted(clusters, key=lambda name: stable_hash("sample", name))]
+
+
+def _sample(test: list[Example], limit: int | None) -> list[Example]:
+    if not limit:
+        return test
+    chosen = [item.id for cluster in shuffled_clusters(test) for item in cluster]
+    kept = set(chosen[:limit])
+    return [item for item in test if item.id in kept]
 
 
 def with_known_defaults(spec: TaskSpec, data: Data, sources: DataSources) -> tuple[TaskSpec, Data]:

@@ -33,7 +33,7 @@ class Data(Section):
     """One source to split, or a known set's name, in place of demos, dev and test."""
     split: Split = Split(dev=0.2, test=0.6)
     limit: PositiveInt | None = None
-    """Use the first N usable test items."""
+    """Use a random sample of N test items."""
     slices: Texts = Field(default_factory=list)
     """Columns of the test items. Results are also given for each of their values."""
     drop_labels: Texts = Field(default_factory=list)

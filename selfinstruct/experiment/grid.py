@@ -145,7 +145,7 @@ def _check_fits_blocks(variant: Variant, names: _Names) -> None:
     compress = variant.condition.compress
     path = ("conditions", variant.group, "compress")
     if compress and compress.method == "soft":
-        cause = "a soft prompt is trained for one prefix, and every block has its own. Use gist, or leave out `design`."
+        cause = "a soft prompt is trained for one prefix, and every block has its own. Use gist, or `design: crossed`."
         raise SettingError((*path, "method"), cause)
     if compress and compress.borrow and names.table[compress.borrow][0].condition.rationale == "helper":
         cause = "in blocks, a condition with a helper may lack some prefixes, so it cannot lend them. Name another."

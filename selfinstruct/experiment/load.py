@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from selfinstruct.core.decoding import read_text
-from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.core.errors import InputError, listed, log, suggest
 from selfinstruct.core.files import shipped
 from selfinstruct.experiment import yaml_file
 from selfinstruct.experiment.condition import Condition
@@ -19,7 +19,9 @@ from selfinstruct.experiment.grid import Grid, Variant, expand
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Experiment
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.experiment.validation import SettingError
+from selfinstruct.experiment.validation import SettingError, as_list
+
+_KEYS_OF_ONE_MODEL = ("name", "price", "revision", "format")
 
 ExperimentSource = str | Path | Mapping[str, Any]
 
@@ -146,6 +148,8 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
         raise InputError(f"{origin}: an experiment is a mapping with the keys `data`, `target` and `conditions`.")
     settings = document.value | {"name": document.value.get("name") or path.stem}
     for key, value in overrides.items():
+        if key in ("target", "helper"):
+            value = _with_file_settings(key, _plain(value), settings.get(key))
         _assign(settings, key, _plain(value))
     frames = _take_frames(settings)
     try:
@@ -171,6 +175,26 @@ def task_spec(task: str | Path | Mapping[str, Any]) -> TaskSpec:
     except ValidationError as error:
         fault = SettingError.first_of(error, ("task",))
         raise InputError(f"{'.'.join(map(str, fault.path))}: {fault.cause}") from error
+
+
+def _with_file_settings(role: str, given: Any, in_file: Any) -> Any:
+    """A model that is given by name keeps the file's settings that fit it. Those that are dropped are named."""
+    if isinstance(given, list):
+        return [_with_file_settings(role, each, in_file) for each in given]
+    new = Model.long_form(given)
+    old = [Model.long_form(each) for each in as_list(in_file)]
+    old = [each for each in old if isinstance(each, dict)]
+    if not (old and isinstance(new, dict)):
+        return given
+    same = [each for each in old if each.get("model") == new.get("model")]
+    replaced = (same or old)[0]
+    kept = {}
+    if isinstance(given, str) and replaced.get("backend", "auto") == new.get("backend", "auto"):
+        kept = {key: value for key, value in replaced.items() if same or key not in _KEYS_OF_ONE_MODEL}
+    dropped = [key for key in replaced if key not in kept | new and key not in ("backend", "name")]
+    if dropped:
+        log.warning("The %s that was given replaces the file's, so it runs without its %s.", role, listed(dropped))
+    return kept | new if kept else given
 
 
 def _find(source: str) -> Path:

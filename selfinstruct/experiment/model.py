@@ -190,10 +190,16 @@ _FOREIGN_KEYS = {
 
 class Generation(Section):
     max_tokens: PositiveInt = 256
+    """Left out: a response that is cut off is asked for again, with up to 16,384."""
     temperature: NonNegativeFloat = 0.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     stop: StopStrings | None = None
     """Left out: stop at the next example, in plain and Alpaca formats. [] for none."""
+
+    @property
+    def gives_more_room(self) -> bool:
+        """Not where the user set the cap, or asked for responses that run on until they reach it."""
+        return "max_tokens" not in self.model_fields_set and self.stop != []
 
     def overridden_by(self, other: "Generation") -> "Generation":
         return self.model_copy(update=other.model_dump(exclude_unset=True))

@@ -116,8 +116,8 @@ class Experiment(Section):
     ] = Field(default=[0])
     design: Annotated[
         BlockSpec | None, BeforeValidator(BlockSpec.long_form, json_schema_input_type=DesignName | BlockSpec | None)
-    ] = None
-    """blocks gives every few items a fresh draw of demonstrations. Left out, every seed meets every item."""
+    ] = BlockSpec()
+    """blocks gives every few items a fresh draw of demonstrations. With crossed, every seed meets every item."""
     margin: Annotated[float, Field(gt=0, le=100)] = 5
     """The points of accuracy that would matter. A difference that is shown to be smaller is `equivalent`."""
     baseline: Text | None = None

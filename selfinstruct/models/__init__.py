@@ -41,10 +41,9 @@ def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Bac
     return backend(model.model_copy(update={"backend": name}), permissions, cache_dir)
 
 
-def is_remote(model: Model) -> bool:
-    """Whether a model's backend says so. One that needs an extra is local, and is not imported to ask."""
-    is_known = model.backend in BACKENDS and model.backend not in _LOCAL
-    return is_known and bool(BACKENDS.resolve(model.backend).remote)
+def is_local(model: Model) -> bool:
+    """Whether it is known to run on this machine, without its backend being imported."""
+    return model.backend in (*_LOCAL, "auto")
 
 
 def _automatic() -> str:

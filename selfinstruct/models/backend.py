@@ -1,7 +1,7 @@
 """What a backend is: one required method, requests in and outcomes out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,6 +41,7 @@ class Backend(ABC):
         self.permissions = permissions
         self.cache_dir = cache_dir
         self.notes: list[str] = []  # for the manifest
+        self.on_timeout: Callable[[Request], None] | None = None  # a remote backend calls it: the server may charge
 
     @abstractmethod
     def generate(self, requests: Sequence[Request]) -> Iterable[Outcome]:

@@ -94,13 +94,15 @@ class Cache:
 
         return self._guarded(select) if keys else {}
 
-    def put(self, completions: Mapping[str, Completion]) -> None:
-        """Store completions, and commit them before returning. The first response to a request stays."""
+    def put(self, completions: Mapping[str, Completion], replace: bool = False) -> None:
+        """Store completions, and commit them before returning. The first response to a request stays, by default."""
         rows = [(key, _as_json(completion)) for key, completion in completions.items()]
 
         def insert(database: sqlite3.Connection) -> None:
             with database:
-                database.executemany("INSERT OR IGNORE INTO completions VALUES (?, ?)", rows)
+                database.executemany(
+                    f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO completions VALUES (?, ?)", rows
+                )
 
         self._guarded(insert)
 
@@ -180,7 +182,7 @@ def _from_json(row: bytes | None) -> Completion | None:
             return None
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         return None
-    texts = (completion.text, completion.finish_reason, completion.reasoning or "", *notes)
+    texts = (completion.text, completion.finish_reason, completion.reasoning or "", completion.model or "", *notes)
     return completion if all(isinstance(text, str) for text in texts) else None
 
 

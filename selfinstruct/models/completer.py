@@ -1,10 +1,11 @@
 """Get completions through the cache, with one model in memory at a time."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import GeneratorType
 from typing import Never, Self, TypeVar
@@ -15,13 +16,16 @@ from selfinstruct.core.errors import InputError, RunError, counted, log
 from selfinstruct.core.types import Completion, Failure, Request
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
-from selfinstruct.models import make_backend
+from selfinstruct.models import make_backend, room
 from selfinstruct.models.backend import Backend, Outcome, Permissions
 from selfinstruct.models.budget import Spending, without_absurd_counts
 from selfinstruct.models.cache import Cache, claiming, request_keys
+from selfinstruct.models.served import ServedModels
 from selfinstruct.models.workers import Cluster, Workers
 
 _LONGEST_PAUSE_SECONDS = 2  # between looks at what another run has stored
+
+_REFUSALS = ("rejected", "too long")
 
 Requests = Mapping[str, Request]  # by cache key
 B = TypeVar("B", bound=Backend)
@@ -53,6 +57,7 @@ class Completer:
         self.cluster = cluster
         self.cache = Cache(cache_dir)
         self.spending = Spending(budget)
+        self.served = ServedModels()
         self.usage = Usage()
         self._usages: dict[tuple[Backend, str], Usage] = defaultdict(Usage)
         self.bar: tqdm[Never] | None = None  # for a caller whose work takes many calls; else each has its own
@@ -60,15 +65,15 @@ class Completer:
         self._backends: dict[str, Backend] = {}
         self._deciders: set[Backend] = set()
         self._counted: set[str] = set()
+        self._stale: dict[str, Completion] = {}
+        self._shorter: dict[str, str] = {}  # the key of the try before each further one
+        self._restored_caps: dict[str, int] = {}
         self._loaded: tuple[Backend, Backend | Workers] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         self.unload()
         self.cache.close()
 
@@ -85,9 +90,9 @@ class Completer:
 
     def restore(self, completions: Mapping[str, Completion]) -> None:
         """Take in a run folder's responses. They outrank the cache's, and refill a cache that has lost them."""
-        self._remember(completions)
-        cached = self.cache.get(list(completions))
-        self.cache.put({key: completion for key, completion in completions.items() if key not in cached})
+        self.outcomes |= {key: without_absurd_counts(completion) for key, completion in completions.items()}
+        self._restored_caps = {room.first_key(key): room.cap_of(key) for key in completions if room.cap_of(key)}
+        self.cache.put(completions)
 
     def answer(
         self, model: Model, requests: Sequence[Request], places: Sequence[str], title: str
@@ -97,17 +102,29 @@ class Completer:
         by_key = dict(zip(keys, requests, strict=True))
         self.check(model, by_key, dict(zip(keys, places, strict=True)))
         self.complete(model, by_key, title)
-        return [self.outcomes[key] for key in keys]
+        return [self.outcomes[self.latest(model, key, by_key[key])[0]] for key in keys]
 
     def look_up(self, model: Model, requests: Sequence[Request]) -> list[str]:
-        """Each request's key. What the cache has for them goes into `outcomes`, and no model is called."""
+        """Each request's key. What the cache has for them goes into `outcomes`."""
         keys = request_keys(self.backend(model), requests)
         self._take_from_cache(model, dict(zip(keys, requests, strict=True)))
         return keys
 
-    def pending(self, requests: Requests) -> dict[str, Request]:
-        """Those that have no completion yet."""
-        return {key: request for key, request in requests.items() if not isinstance(self.outcomes.get(key), Completion)}
+    def latest(self, model: Model, key: str, request: Request) -> tuple[str, Request]:
+        """The try whose outcome counts: the request itself, or after a cut-off response, one with more room."""
+        restored = self._restored_caps.get(key, 0)
+        while request.more_room and (room.cap_of(key) < restored or room.wants_more(self.outcomes.get(key))):
+            further = room.roomier(self.backend(model), key, request)
+            if not further:
+                break
+            self._shorter[further[0]] = key
+            key, request = further
+            self._take_from_cache(model, {key: request})
+        return key, request
+
+    def pending(self, model: Model, requests: Requests) -> dict[str, Request]:
+        """The latest tries that have no completion yet."""
+        return self._unanswered(dict(self.latest(model, key, request) for key, request in requests.items()))
 
     def expect_decisions(self, model: Model) -> None:
         """Have it checked that this model gives probabilities, once any model is about to be paid."""
@@ -115,7 +132,7 @@ class Completer:
 
     def check(self, model: Model, requests: Requests, places: Mapping[str, str]) -> None:
         """Refuse what cannot run, before the model is loaded."""
-        pending = self.pending(requests)
+        pending = self.pending(model, requests)
         if not pending:
             return
         waiting = list(pending.values())
@@ -124,9 +141,10 @@ class Completer:
         overlong = backend.overlong(waiting)
         if overlong:
             worst = max(overlong, key=overlong.__getitem__)
+            place = places[room.first_key(list(pending)[worst])]
             raise InputError(
                 f"{model.title}: {counted(len(overlong), 'prompt')} will not fit its context of "
-                f"{backend.context_length():,} tokens. The longest, for {places[list(pending)[worst]]}, has "
+                f"{backend.context_length():,} tokens. The longest, for {place}, has "
                 f"{overlong[worst]:,} tokens, and its response may take {waiting[worst].sampling.max_tokens:,}. "
                 "Use fewer shots, a lower generation.max_tokens, or a model with a longer context."
             )
@@ -137,17 +155,22 @@ class Completer:
         backend.warn(waiting)
 
     def complete(self, model: Model, requests: Requests, title: str) -> None:
-        """Put each request's outcome in `outcomes` as it arrives, so that those stay whatever stops the rest.
+        """Put each request's outcome in `outcomes` as it arrives, so that those stay whatever stops the rest."""
+        tried: set[str] = set()
+        while waiting := {key: request for key, request in self.pending(model, requests).items() if key not in tried}:
+            if tried:
+                log.info("Asking again for %s that reached the token cap.", counted(len(waiting), "response"))
+            tried.update(waiting)
+            self._complete_once(model, waiting, title)
 
-        Requests that another run on this cache is sending are left to it, and sent here only if it gives them up.
-        """
-        waiting = self.pending(requests)
+    def _complete_once(self, model: Model, waiting: dict[str, Request], title: str) -> None:
+        """Requests that another run on this cache is sending are left to it, and sent only if it gives them up."""
         pause = 0.0
         while waiting:
             with claiming(self.cache_dir, waiting) as claimed:
                 # Only now is the cache's answer final: a run stores its responses before it gives up its claim.
                 self._take_from_cache(model, waiting)
-                waiting = self.pending(waiting)
+                waiting = self._unanswered(waiting)
                 own = {key: waiting.pop(key) for key in claimed if key in waiting}
                 if own:
                     self._complete_claimed(model, own, title)
@@ -171,10 +194,37 @@ class Completer:
             self._loaded[1].close()
             self._loaded = None
 
+    def _unanswered(self, requests: Requests) -> dict[str, Request]:
+        return {key: request for key, request in requests.items() if not isinstance(self.outcomes.get(key), Completion)}
+
     def _take_from_cache(self, model: Model, requests: Requests) -> None:
-        self._remember(self.cache.get(list(self.pending(requests))))
+        """A response of another model than the one that answers now is not taken."""
+        backend = self.backend(model)
+        found = self.cache.get(list(self._unanswered(requests)))
+        for key, request in requests.items():
+            completion = found.get(key) or self.outcomes.get(key)
+            if isinstance(completion, Completion) and self.served.must_ask(backend, completion):
+                self._ask_who_answers(model, request)
+        for key, completion in found.items():
+            if self.served.is_current(backend, completion):
+                self.outcomes[key] = without_absurd_counts(completion)
+            else:
+                self._stale[key] = completion
+                set_aside = self.cache.get([f"{key}@{self.served.names[backend]}"])
+                for earlier in set_aside.values():
+                    self.outcomes[key] = without_absurd_counts(earlier)
         for key, request in requests.items():
             self._account(model, key, request)
+
+    def _ask_who_answers(self, model: Model, request: Request) -> None:
+        """Send one request again, only to learn the name under which it is answered."""
+        direct = self.backend(model.model_copy(update={"batch": False}))
+        direct.check_access()
+        for _, outcome in _checked(direct.generate([request]), model):
+            if isinstance(outcome, Failure):
+                raise RunError(f"{model.title}: the request to see which model answers failed: {outcome.message}")
+            self.usage.add(outcome)
+            self.served.check(self.backend(model), outcome)
 
     def _complete_claimed(self, model: Model, requests: Requests, title: str) -> None:
         affordable = list(requests.items())
@@ -194,6 +244,8 @@ class Completer:
         backend = self.backend(model)
         engine = self._engine(backend)
         engine.load()
+        if backend.remote:
+            backend.on_timeout = lambda request: self._count_timeout(backend, request)
         usages = self.usage, self.usage_of(model, title)
         arrived = 0
         started = time.monotonic()
@@ -201,7 +253,12 @@ class Completer:
         try:
             with progress_bar(len(requests), title) if self.bar is None else nullcontext(self.bar) as bar:
                 for index, outcome in _checked(outcomes, model):
-                    self._store(model, *requests[index], outcome, usages)
+                    key, request = requests[index]
+                    self._store(backend, key, outcome)
+                    self._account(model, key, request)
+                    if isinstance(outcome, Completion):
+                        for usage in usages:
+                            usage.add(without_absurd_counts(outcome))
                     arrived += 1
                     bar.update()
                     if self.spending.exhausted and arrived < len(requests) and not backend.wind_down():
@@ -213,6 +270,12 @@ class Completer:
                 usage.seconds += time.monotonic() - started
         return arrived
 
+    def _count_timeout(self, backend: Backend, request: Request) -> None:
+        """The server may have generated the whole response, and charged for it."""
+        self.spending.add(backend.model, request, Completion("", completion_tokens=request.sampling.max_tokens))
+        if self.spending.exhausted:
+            backend.wind_down()
+
     def _engine(self, backend: Backend) -> Backend | Workers:
         """What generates for this backend: itself, or its replicas. Any other model leaves memory first."""
         if backend.remote:  # it has `concurrency` in place of workers
@@ -223,22 +286,23 @@ class Completer:
             self._loaded = backend, engine
         return self._loaded[1]
 
-    def _store(
-        self, model: Model, key: str, request: Request, outcome: Completion | Failure, usages: Iterable[Usage]
-    ) -> None:
+    def _store(self, backend: Backend, key: str, outcome: Completion | Failure) -> None:
         """Take in what the backend has just given."""
-        if isinstance(outcome, Completion):
-            outcome = without_absurd_counts(outcome)
-        self.outcomes[key] = outcome
-        self._account(model, key, request)
-        if isinstance(outcome, Completion):
+        if isinstance(outcome, Failure):
+            shorter = self.outcomes.get(self._shorter.get(key, ""))
+            if not (isinstance(shorter, Completion) and outcome.kind in _REFUSALS):
+                self.outcomes[key] = outcome
+                return
+            outcome = replace(shorter, notes=(*shorter.notes, room.REFUSED))
+        if not all(map(math.isfinite, (outcome.log_probabilities or {}).values())):
+            raise RunError(f"{backend.model.title}: its log-probabilities are not finite. Try another `dtype`.")
+        outcome = without_absurd_counts(outcome)
+        if stale := self._stale.pop(key, None):  # it is kept for the day when its model answers again
+            self.cache.put({f"{key}@{stale.model}": stale, key: outcome}, replace=True)
+        else:
             self.cache.put({key: outcome})
-            for usage in usages:
-                usage.add(outcome)
-
-    def _remember(self, completions: Mapping[str, Completion]) -> None:
-        for key, completion in completions.items():
-            self.outcomes[key] = without_absurd_counts(completion)
+        self.served.check(backend, outcome)
+        self.outcomes[key] = outcome
 
     def _account(self, model: Model, key: str, request: Request) -> None:
         """Count a completion toward the budget, and pass on its notes, whichever run first got it."""
@@ -246,7 +310,8 @@ class Completer:
         if key in self._counted or not isinstance(completion, Completion):
             return
         self._counted.add(key)
-        self.spending.add(model, request, completion)
+        if room.REFUSED not in completion.notes:  # a copy of the shorter response
+            self.spending.add(model, request, completion)
         for note in completion.notes:
             notes = self.backend(model).notes
             if note not in notes:

@@ -1,23 +1,24 @@
 """Ask each helper once for each demonstration, and again, in other words, where the text is unusable."""
 
-from collections import defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from selfinstruct.core.errors import counted, listed, log
-from selfinstruct.core.rows import HelperRow
+from selfinstruct.core.errors import counted, listed
+from selfinstruct.core.rows import HelperRow, grouped
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Completion, Example, Failure, Request
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.load import ExperimentFile
 from selfinstruct.experiment.model import Generation, Model
-from selfinstruct.models.backend import Backend
 from selfinstruct.models.completer import Completer
 from selfinstruct.prompting.helper_checks import check, is_solved
 from selfinstruct.prompting.layout import Layout
 from selfinstruct.prompting.template import PromptTemplate
 
 _MAX_TOKENS = {"one-sentence": 160, "detailed": 400}
+_PILOT = 12  # rationales, by which a hopeless helper is known
+_MOST_FAILURES_EACH = 9  # for each usable rationale
 _RETRY_TEMPERATURE = 0.7
 _SAMPLING_SEED = 0  # a demonstration has one rationale, whichever seed drew it
 
@@ -81,7 +82,7 @@ class RationaleJob:
                 fault=self.fault,
             )
         sampling = generation.sampling(_SAMPLING_SEED, layout.default_stop(self.example), sample)
-        return Request(layout.question(text), sampling)
+        return Request(layout.question(text), sampling, more_room=spec.helper.generation.gives_more_room)
 
 
 class RationaleWriter:
@@ -109,6 +110,13 @@ class RationaleWriter:
         """The keys of the examples that a helper was to solve, and did not."""
         return {job.example.key for job in self.failed if job.spec.solves and not job.request_failed}
 
+    @property
+    def hopeless(self) -> set[object]:
+        """The keys of the specs at which a helper nearly always fails, so that it is asked no more."""
+        usable = Counter(job.spec.key for job in self.jobs if job.rationale is not None)
+        unusable = Counter(job.spec.key for job in self.failed if not job.request_failed)
+        return {key for key, count in unusable.items() if count >= _PILOT + _MOST_FAILURES_EACH * usable[key]}
+
     def job(self, spec: HelperSpec, example: Example) -> RationaleJob:
         """The job for this rationale, which is queued if it is new."""
         key = spec.key, example.id
@@ -118,22 +126,32 @@ class RationaleWriter:
 
     def write(self, models: Completer, cached_only: bool = False) -> None:
         """Settle every waiting job."""
-        waiting = self.waiting
-        by_backend: dict[Backend, list[RationaleJob]] = defaultdict(list)
-        for job in waiting:
-            by_backend[models.backend(job.spec.helper)].append(job)
-        for jobs in by_backend.values():
-            self._write_with_one_helper(jobs, models, cached_only)
-        flawed = [job for job in waiting if job.fault and job.rationale is not None]
-        if flawed:
-            faults = listed(dict.fromkeys(job.fault for job in flawed))
-            log.warning("Accepted %s that failed a check (%s).", counted(len(flawed), "helper rationale"), faults)
+        for jobs in grouped(self.waiting, lambda job: models.backend(job.spec.helper)).values():
+            is_tried = any(job.rationale is not None for job in self.jobs if job.spec.key == jobs[0].spec.key)
+            pilot = len(jobs) if is_tried or cached_only or jobs[0].spec.helper.batch else _PILOT
+            for part in (jobs[:pilot], jobs[pilot:]):
+                hopeless = self.hopeless
+                if asked := [job for job in part if job.spec.key not in hopeless]:
+                    self._write_with_one_helper(asked, models, cached_only)
+            for job in jobs:
+                if job.rationale is None and not job.problem:
+                    job.fault = "not asked for"
+                    job.problem = "was not asked for, after so many others had failed"
+
+    def warnings(self) -> list[str]:
+        flawed = [job for job in self.jobs if job.fault and job.rationale is not None]
+        faults = listed(dict.fromkeys(job.fault for job in flawed))
+        return (
+            [f"Accepted {counted(len(flawed), 'helper rationale')} that failed a check ({faults})."] if flawed else []
+        )
 
     def failures(self) -> str:
         """The end of a sentence that names the rationales which were not written, with what to do."""
         failed = self.failed
         cases = "; ".join(f"that of {job.example.id} {job.problem}" for job in failed[:3])
         text = f"{counted(len(failed), 'helper rationale')}: {cases}."
+        if any(job.fault == "cut off" for job in failed):
+            text += " Raise helper.generation.max_tokens, or leave it out."
         if self.unsolved:
             text += " The helper solved too few of the pool. Use a stronger --helper, or raise helper_attempts."
         elif any(job.fault for job in failed):
@@ -155,7 +173,8 @@ class RationaleWriter:
             if not cached_only:
                 models.answer(helper, requests, [f"the rationale of {job.example.id}" for job in jobs], "helper")
             for job, request, key in zip(jobs, requests, keys, strict=True):
-                self._take(job, request, key, models.outcomes.get(key))
+                latest, _ = models.latest(helper, key, request)
+                self._take(job, request, latest, models.outcomes.get(latest))
             jobs = [job for job in jobs if job.rationale is None and not job.problem]
         for job in jobs:
             job.problem = f"was {job.fault} ({shortened(job.attempts[-1].completion.text, 90)!r})"

@@ -43,7 +43,9 @@ class FewShotPrompt:
             prompt = self.written.filled(item, self.layout.format == "chat")
         else:
             prompt = self.layout.prompt(self.prefix, item)
-        return Request(prompt, self._samplings[sample], self._decision(len(item.options)))
+        return Request(
+            prompt, self._samplings[sample], self._decision(len(item.options)), self.generation.gives_more_room
+        )
 
     def _decision(self, option_count: int) -> Decision | None:
         if self.decide == "text":
@@ -68,6 +70,7 @@ class FewShotPrompt:
             templates=self.layout.template.templates,
             phrasing={key: value for key, value in asdict(self.phrasing).items() if value},
             generation=self.generation.model_dump(),
+            more_room=self.generation.gives_more_room,
             written=self.written.content() if self.written else None,
             decide=self.decide,
         )
@@ -76,7 +79,10 @@ class FewShotPrompt:
     def load(cls, settings: PromptSettings, task: Task, demos: Sequence[Demonstration], seed: int) -> Self:
         layout = Layout(PromptTemplate(task, *settings.templates), settings.format, settings.demos_as)
         written = None if settings.written is None else UserPrompt.of(settings.written)
-        generation = Generation(**settings.generation)
+        stored = {
+            key: value for key, value in settings.generation.items() if key != "max_tokens" or not settings.more_room
+        }
+        generation = Generation(**stored)
         return cls(layout, Phrasing(**settings.phrasing), demos, generation, seed, written, settings.decide)
 
 

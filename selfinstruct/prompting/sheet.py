@@ -4,7 +4,7 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
-from selfinstruct.core.errors import InputError, log
+from selfinstruct.core.errors import InputError, warn
 from selfinstruct.core.files import replacing
 from selfinstruct.core.text import defused, undefused
 from selfinstruct.core.types import Example
@@ -48,9 +48,7 @@ class Sheet:
         by_id = self._by_id.get(example.id, [])
         by_text = self._by_text.get(content_key(example.inputs), [])
         if by_id and self._by_text and not by_text:
-            log.warning(
-                "%s: matched %s by id, though the text differs.", self.table.place(self.rows[by_id[0]][0]), example.id
-            )
+            warn(f"{self.table.place(self.rows[by_id[0]][0])}: matched {example.id} by id, though the text differs.")
         # An id whose row holds another item's text comes from another numbering, so the text wins.
         by_both = [index for index in by_id if index in by_text]
         return [self.rows[index] for index in by_both or by_text or by_id]

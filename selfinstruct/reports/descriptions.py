@@ -55,7 +55,8 @@ _SAID_ELSEWHERE = ("shots", "examples", "rationale", "helper", "baseline", "prom
 
 def run_setup(results: Results) -> list[tuple[str, str]]:
     manifest = results.manifest
-    targets = [_target(manifest, target) for target in manifest.targets]
+    served = {target: f", which answered as {name}" for target, name in results.record.served_models().items()}
+    targets = [_target(manifest, target) + served.get(target, "") for target in manifest.targets]
     facts = [
         ("Task", _task(results)),
         ("Data", _data(results)),
@@ -135,9 +136,10 @@ def _design(results: Results) -> str:
             return "One draw of demonstrations meets every item"
         return f"Each of {seeds} draws of demonstrations (seeds) meets every item"
     passes = f", in {seeds} passes (seeds)" if seeds > 1 else ""
-    stopping = ", until settled" if len(design.looks) > 1 else ""
+    stopping = ", until settled" if design.stops_early else ""
     size = counted(design.block, "item")
-    return f"Blocks of about {size}, each with its own draw of demonstrations{passes}{stopping}"
+    pool = f" from a pool capped at {counted(design.pool, 'row')}" if design.pool else ""
+    return f"Blocks of about {size}, each with its own draw of demonstrations{pool}{passes}{stopping}"
 
 
 def _without_folder(source: str) -> str:

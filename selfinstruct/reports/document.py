@@ -8,7 +8,7 @@ from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.reports.descriptions import condition_words, group_words, run_setup
 from selfinstruct.reports.findings import folded_members, run_findings
 from selfinstruct.reports.notes import run_notes, run_warnings
-from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, SHARED_ITEMS, number, percent
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, PAIRED, SHARED_ITEMS, number, percent
 from selfinstruct.reports.run_tables import accuracy_title, run_tables, search_tables
 from selfinstruct.reports.tables import Column, Document, TextTable, table
 
@@ -50,6 +50,7 @@ def _overview(results: Results) -> TextTable:
         ("against", lambda line: (line.baseline or "") if len(baselines) > 1 else ""),
         ("items", lambda line: number(line.row.n) if line.row and results.stopped_apart else ""),
         ("acc.", lambda line: percent(line.row.accuracy) if line.row else "pooled"),
+        *([PAIRED] if results.stopped_apart else []),
         *DIFFERENCE,
     ]
     title = f"{manifest.targets[0] if has_one_target else manifest.experiment.name}: "

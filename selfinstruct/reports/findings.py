@@ -9,12 +9,6 @@ from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
 from selfinstruct.reports.numbers import difference_sentence, money, percent, whole
 
-ONE_SEED = "With one seed, this holds for these demonstrations only."
-_ONE_BLOCK = "With one block, this holds for its demonstrations only."
-_SEED_LIMITED = (
-    "This run is limited by its few seeds more than by its items. `design: blocks` spends the same requests on many "
-    "draws of demonstrations, which usually gives far narrower intervals."
-)
 _MOST_UNDECIDED_NAMED = 6
 _MOST_ROWS_UNFOLDED = 8
 
@@ -35,9 +29,6 @@ def run_findings(results: Results, brief: bool = False) -> list[str]:
     sentences += findings([*named, *results.contrasts], manifest.experiment.margin, name_targets)
     sentences += _counted_verdicts([row for row in against_baselines if row.condition in folded])
     sentences += _costs_of_gains(results, name_targets)
-    compares = against_baselines or results.contrasts or results.effects
-    if compares and max(row.draws for row in results.summary) == 1:
-        sentences.append(_ONE_BLOCK if manifest.design else ONE_SEED)
     if not brief:
         sentences += _between_draws(results, name_targets)
     return sentences
@@ -78,8 +69,6 @@ def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = 
     sentences = [_where(row.target, name_targets) + difference_sentence(row, margin) for row in named]
     if len(undecided) > _MOST_UNDECIDED_NAMED:
         sentences.append(f"Also undecided: {counted(len(undecided) - _MOST_UNDECIDED_NAMED, 'more comparison')}.")
-    if any(row.comparison.more_seeds for row in undecided):
-        sentences.append(_SEED_LIMITED)
     return sentences
 
 

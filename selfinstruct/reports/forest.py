@@ -12,7 +12,7 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.core.text import shortened
 from selfinstruct.reports.document import Line, factor_lines, leading_lines, member_lines
 from selfinstruct.reports.formats import one_line
-from selfinstruct.reports.numbers import interval, percent, percent_range, points
+from selfinstruct.reports.numbers import interval, paired_accuracies, percent, percent_range, points, verdict
 
 INK = "#1c2330"
 GREY = "#565f6e"
@@ -136,7 +136,8 @@ class _Forest:
             self.axes.plot(ends, [self.y + _PADDING + _LEADING] * 3, marker=marker, markevery=[1], color=colour)
             difference = [(points(found.delta).replace("-", "−"), _BOLD), (interval(found).replace("-", "−"), _SMALL)]
             self._write(self.width - 0.75, difference, "right")
-            self._write(self.width, [(found.verdict, _BOLD | {"color": colour})], "right")
+            stop = [("early stop", _SMALL)] if verdict(found) != found.verdict else []
+            self._write(self.width, [(found.verdict, _BOLD | {"color": colour}), *stop], "right")
         elif line.condition in baselines:
             self._write(self.width, [("baseline", _SMALL)], "right")
         self.y += height
@@ -149,6 +150,8 @@ class _Forest:
         texts: list[_Text] = [(f"{percent(row.accuracy)}%", {}), (percent_range(row.ci_low, row.ci_high), _SMALL)]
         if self.results.stopped_apart:
             texts.append((f"{row.n:,} items", _SMALL))
+        if self.results.stopped_apart and row.comparison:
+            texts.append((f"both: {paired_accuracies(row.comparison)}", _SMALL))
         if row.published is not None:
             texts.append((f"publ. {row.published:g}", _SMALL))
         return texts

@@ -1,12 +1,16 @@
 """Notes on how a run went, and warnings that a reader needs before believing its tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
+from selfinstruct.analysis.comparisons import lacks_answers
+from selfinstruct.analysis.measures import unanswered
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.types import Place
+from selfinstruct.core.rows import text_key
+from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Place, Response
 from selfinstruct.reports.descriptions import place_name
 from selfinstruct.reports.numbers import money
 
@@ -16,13 +20,15 @@ _ONE_LABEL_SHARE = 0.9
 
 def run_notes(results: Results) -> list[str]:
     manifest = results.manifest
-    return [*_search(manifest), *_usage(manifest), *_helpers(manifest), *_blocks(manifest)]
+    return [*_search(manifest), *_usage(manifest), *_helpers(manifest)]
 
 
 def run_warnings(results: Results) -> list[str]:
     """What may make the table mislead. Even the shortest report has these."""
     return [
         *_gaps(results),
+        *_pause(results),
+        *_withheld_verdicts(results),
         *(f"Warning: {warning}" for warning in results.manifest.warnings),
         *_helper_warnings(results),
         *changed_requests(results),
@@ -70,21 +76,52 @@ def _helpers(manifest: Manifest) -> Iterator[str]:
         )
 
 
-def _blocks(manifest: Manifest) -> Iterator[str]:
-    design = manifest.design
-    if not design:
-        return
-    if len(design.looks) > 1:
+def _pause(results: Results) -> Iterator[str]:
+    design = results.manifest.design
+    if design and design.paused:
+        seen = max(coverage.look for own in design.reached.values() for coverage in own.values())
         yield (
-            f"A condition stops once its comparisons are settled. Intervals and p-values allow for all "
-            f"{len(design.looks)} looks; the differences of those that stopped early tend to be a little too large."
+            f"The run is paused, with comparisons still open after {seen:,} of {len(results.record.items):,} items. "
+            "Raise or remove `design.pause_after` to go on."
         )
-    if design.pool:
-        yield f"The pool is capped at {counted(design.pool, 'row')}, so the findings are about those demonstrations."
+
+
+def _withheld_verdicts(results: Results) -> Iterator[str]:
+    silent = set()
+    for (target, *names), sides in results.pairs.items():
+        if lacks_answers(*sides):
+            least = min(side.answered for side in sides)
+            silent |= {(target, name) for name, side in zip(names, sides, strict=True) if side.answered == least}
+    for place in filter(silent.__contains__, results.places):
+        lost = [answer for answer in results.board.answers[place] if unanswered(answer)]
+        name = place_name(results.manifest, *place)
+        yield (
+            f"Warning: {name} gave no answer in {len(lost):,} of {len(results.board.answers[place]):,} responses, so "
+            f"its comparisons have no verdict. {why_unanswered(lost, 'generation.max_tokens')}"
+        )
+
+
+def why_unanswered(responses: Sequence[Response], cap_key: str) -> str:
+    """The commonest cause for responses that hold no answer, and the key that mends it."""
+    completions = [response.completion for response in responses]
+    ending, _ = Counter(completion.finish_reason for completion in completions).most_common(1)[0]
+    example = shortened(next(each.text for each in completions if each.finish_reason == ending), 80)
+    if ending == "reasoning_length":
+        return f"Hidden reasoning used up the token cap. Raise `{cap_key}`, or leave it out."
+    if ending == "length":
+        return f"They were cut off, as in {example!r}. Raise `{cap_key}`, or leave it out."
+    if ending == "refusal":
+        return "The model or its provider refused them."
+    return f"One reads {example!r}. Check the model's `format`, or give `task.labels` the names that it uses."
 
 
 def _helper_warnings(results: Results) -> Iterator[str]:
     for work in results.manifest.helpers:
+        if work.usable < work.asked and not work.solves and not results.manifest.problems:
+            yield (
+                f"The helper {work.helper} failed on {work.asked - work.usable:,} of {work.asked:,} demonstrations, "
+                "which no comparison shows on either side."
+            )
         if work.solves:
             yield (
                 f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} it was asked. All conditions "
@@ -166,3 +203,16 @@ def _search_warnings(manifest: Manifest) -> Iterator[str]:
             f"Warning: {len(search.winners_tested)} different winners have now met the test split in this folder. "
             "If you keep the best of them, its test figures are flattered too."
         )
+
+
+def differing_rationales(runs: Mapping[str, Results]) -> Iterator[str]:
+    """Where runs show one demonstration under one condition's name, with other rationales. Settings do not say so."""
+    texts: dict[tuple[str, str], dict[str, set[str | None]]] = defaultdict(lambda: defaultdict(set))
+    for run, results in runs.items():
+        for demo in results.record.demos:
+            texts[demo.condition, text_key(demo, "")][run].add(demo.rationale)
+    differing = Counter(
+        name for (name, _), own in texts.items() if len(own) > 1 and not set.intersection(*own.values())
+    )
+    for name, count in differing.items():
+        yield f"Warning: in {name}, the rationales of {counted(count, 'demonstration')} differ between the runs."

@@ -6,7 +6,7 @@ from typing import Protocol
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.core.errors import counted
 
-SHARED_ITEMS = "A difference uses only the items that both sides have, so it may not be the gap between two accuracies."
+SHARED_ITEMS = 'A difference uses only the items that both sides have, and "both" gives their accuracies on those.'
 _MARKS = {"better": "*", "worse": "*", "equivalent": "=", "undecided": ""}
 
 
@@ -41,12 +41,16 @@ def money(amount: float | None) -> str:
     return f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.4f}"
 
 
-def p_text(value: float) -> str:
-    return "<.001" if value < 0.001 else f"{value:.3f}".removeprefix("0")
-
-
 def interval(found: Comparison) -> str:
     return f"{points(found.delta_low)}, {points(found.delta_high)}"
+
+
+def verdict(found: Comparison) -> str:
+    return f"{found.verdict} (early stop)" if found.stopped_early and found.verdict != "undecided" else found.verdict
+
+
+def paired_accuracies(found: Comparison) -> str:
+    return f"{percent(found.accuracy_paired)} vs {percent(found.baseline_accuracy_paired)}"
 
 
 class Compared(Protocol):
@@ -67,20 +71,15 @@ CONDITION: tuple[str, Callable[[Compared], str]] = ("condition", lambda row: row
 DIFFERENCE = [
     ("diff.", of_comparison(lambda found: points(found.delta))),
     ("95% CI", of_comparison(interval)),
-    ("corr. p", of_comparison(lambda found: p_text(found.p_value))),
-    ("verdict", of_comparison(lambda found: found.verdict)),
+    ("verdict", of_comparison(verdict)),
 ]
+PAIRED = ("both", of_comparison(paired_accuracies))
 
 
 def difference_legend(family: int, noun: str, margin: float) -> str:
     """How to read `DIFFERENCE`, where `family` comparisons were corrected together. `margin` is in points."""
-    equivalent = f"Equivalent means shown to lie within {number(margin)} points."
-    if family == 1:
-        return f"With one {noun}, p needs no correction. {equivalent}"
-    return (
-        f"Each 95% interval stands alone, while p and the verdict are corrected for the run's {counted(family, noun)}, "
-        f"so p can be far larger than its interval suggests. {equivalent}"
-    )
+    together = f"The 95% intervals hold together for the {counted(family, noun)}. " if family > 1 else ""
+    return f"{together}Equivalent means that an interval holds zero and lies within {number(margin)} points."
 
 
 def bracketed(found: Comparison | None) -> str:
@@ -90,46 +89,42 @@ def bracketed(found: Comparison | None) -> str:
 
 def bracketed_legend(against: str, margin: float) -> str:
     return (
-        f"In brackets is the difference in points against {against}: * marks one that is real (corrected p under .05), "
+        f"In brackets is the difference in points against {against}: * marks one that is real, "
         f"and = one shown to lie within {number(margin)} points. The rest are undecided."
     )
 
 
-def forest_legend(family: int, margin: float) -> str:
-    legend = (
-        f"A bar is the 95% interval of one difference in accuracy. The band is the margin: ±{number(margin)} points "
-        "would matter. Better and worse are real differences, equivalent is shown to lie within the margin, and "
-        "undecided is neither."
+def forest_legend(margin: float) -> str:
+    return (
+        f"A bar is a difference in accuracy with its 95% interval. The band is the margin: ±{number(margin)} points "
+        "would matter. A bar that misses zero is better or worse, one that lies within the band is equivalent, and "
+        "any other is undecided."
     )
-    if family > 1:
-        legend += " Verdicts are corrected for several comparisons, so a bar can miss zero and still be undecided."
-    return legend
 
 
 def difference_sentence(row: Contrast, margin: float) -> str:
     found = row.comparison
     within = f"within the margin of {number(margin)} points"
+    scope = ", for these demonstrations only" if found.about_these_demos else ""
+    if found.cap_may_decide:
+        scope += ", but responses that were cut off at the token cap could change that"
     if found.verdict == "equivalent":
-        return f"{row.condition} is equivalent to {row.baseline}: their difference is {within}."
+        return f"{row.condition} is equivalent to {row.baseline}{scope}: their difference is {within}."
     if found.verdict == "undecided":
-        return f"{row.condition} cannot be told from {row.baseline} at this size.{_ruled_out(found)}{_needed(found)}"
+        return f"{row.condition} cannot be told from {row.baseline} at this size{scope}.{_advice(found)}"
     verb = "beats" if found.verdict == "better" else "is worse than"
-    p = "< .001" if found.p_value < 0.001 else f"= {p_text(found.p_value)}"
-    small = f" The difference is real but small: it is {within}." if found.within_margin else ""
-    return f"{row.condition} {verb} {row.baseline} by {percent(abs(found.delta))} points (corrected p {p}).{small}"
+    sentence = f"{row.condition} {verb} {row.baseline} by {percent(abs(found.delta))} points{scope}."
+    if found.within_margin:
+        sentence += f" The difference is real but small: it is {within}."
+    if found.stopped_early:
+        sentence += f" It stopped early, at {counted(found.n_paired, 'item')}, which tends to overstate a difference."
+    return sentence
 
 
-def _ruled_out(found: Comparison) -> str:
-    limits = []
-    if found.ruled_out_below > -1:
-        limits.append(f"a loss of over {percent(abs(found.ruled_out_below))}")
-    if found.ruled_out_above < 1:
-        limits.append(f"a gain of over {percent(abs(found.ruled_out_above))}")
-    return f" Ruled out: {' and '.join(limits)} points." if limits else " Nothing is ruled out."
-
-
-def _needed(found: Comparison) -> str:
+def _advice(found: Comparison) -> str:
     if not found.more_items:
         return ""
-    seeds = f" and {counted(found.more_seeds, 'more seed')}" if found.more_seeds else ""
-    return f" About {counted(found.more_items, 'more item')}{seeds} would settle it."
+    needed = counted(found.more_items, "more item")
+    if found.more_items > (found.items_left or 0):
+        return f" It may take {needed} to settle, and the test split has only {found.items_left or 0:,} more."
+    return f" {needed} would almost certainly settle it: raise `limit`."

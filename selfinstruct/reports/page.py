@@ -56,10 +56,9 @@ def page(results: Results) -> str:
 
 
 def _forest_legend(results: Results) -> str:
-    family = max(family_size(results), len(results.effects))
-    if not family:
+    if not (family_size(results) or results.effects):
         return "No condition has a baseline with results, so there are no differences."
-    legend = forest_legend(family, results.manifest.experiment.margin)
+    legend = forest_legend(results.manifest.experiment.margin)
     return f"{legend} {SHARED_ITEMS}" if results.stopped_apart else legend
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from selfinstruct.analysis.comparisons import Contrast
-from selfinstruct.analysis.effects import ALL_TARGETS
+from selfinstruct.analysis.effects import ALL_TARGETS, SliceRow
 from selfinstruct.analysis.results import Results, SummaryRow
-from selfinstruct.analysis.slices import SliceRow
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports import numbers
 from selfinstruct.reports.descriptions import caption_context, group_words
@@ -90,6 +89,7 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
         ("items", lambda row: f"{row.n:,}" if results.stopped_apart else ""),
         ("acc.", lambda row: percent(row.accuracy)),
         ("95% CI", lambda row: numbers.percent_range(row.ci_low, row.ci_high)),
+        *([numbers.PAIRED] if results.stopped_apart else []),
         *DIFFERENCE,
         ("publ.", lambda row: "" if row.published is None else f"{row.published:g}"),
     ]
@@ -194,7 +194,7 @@ def _slices(results: Results, target: str, rows: Rows) -> Iterator[TextTable]:
 
 def family_size(results: Results) -> int:
     """How many comparisons of conditions were corrected together."""
-    return sum(row.comparison is not None for row in results.summary) + len(results.contrasts)
+    return len(results.pairs)
 
 
 def _baselines(results: Results, rows: Rows) -> str:

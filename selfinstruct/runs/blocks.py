@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from selfinstruct.analysis.looks import look_at, plan_looks
+from selfinstruct.analysis.comparisons import next_looks
+from selfinstruct.analysis.looks import Look, plan_looks
 from selfinstruct.analysis.scoreboard import Scoreboard
-from selfinstruct.analysis.stopping import Stopping
 from selfinstruct.core.errors import InputError, listed, log
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.manifest import BlocksNote, Coverage
 from selfinstruct.core.rows import Json, RunRecord
 from selfinstruct.core.types import Example, Place, Response
-from selfinstruct.corpus.load import fingerprint
+from selfinstruct.corpus.load import fingerprint, shuffled_clusters
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.schema import BlockSpec
 from selfinstruct.runs.design import Assignment, Crossed, Design, Draw
@@ -19,7 +19,7 @@ from selfinstruct.runs.study import Study
 
 Cluster = list[Example]
 
-_LOOKS_WRITTEN_AHEAD = 3
+_WRITTEN_AHEAD = 4  # times the items so far
 
 
 def design_of(study: Study) -> Design:
@@ -42,6 +42,10 @@ class Blocks(Design):
             for index, block in enumerate(deal(clusters, len(items), spec.block, seed)):
                 draws.append(Draw(position * numbers_in_a_pass + index, seed, stable_hash("block", seed, index), block))
         super().__init__(study, study.pool.capped(spec.pool) if spec.pool else study.pool, items, draws)
+        sizes = map(len, deal(clusters, len(study.corpus.test), spec.block, seed=0))
+        self.plan = plan_looks(sizes, study.experiment.margin / 100, len(items), self.stops_early)
+        self._looks: dict[Place, int] = {}  # of those that have not gone to the last
+        self._is_paused = False
 
     def settings(self) -> Json:
         test = fingerprint(self.study.corpus.test)  # every row has a say in the shuffle
@@ -55,9 +59,12 @@ class Blocks(Design):
         for (target, name), draws in by_place.items():
             numbers = {draw.number for draw in draws}
             items = sum(len(draw.items) for draw in draws)
-            reached[target][name] = Coverage(draw=max(numbers), items=items, blocks=len(numbers))
+            look = self._looks.get((target, name), self.last_look)
+            reached[target][name] = Coverage(look=look, items=items, blocks=len(numbers))
         pool = len(self.pool.examples) if self.spec.pool else None
-        return BlocksNote(block=self.spec.block, pool=pool, looks=list(self.looks), reached=reached)
+        return BlocksNote(
+            block=self.spec.block, pool=pool, stops_early=self.stops_early, paused=self._is_paused, reached=reached
+        )
 
     def _draw(self, condition: Condition, draw: Draw, without: Collection[str]) -> list[Example]:
         try:
@@ -71,36 +78,55 @@ class Blocks(Design):
 class Settling(Blocks):
     """Blocks in rounds, with early stopping: a condition stops once all of its comparisons have a verdict."""
 
+    stops_early = True
+
     def __init__(self, study: Study, spec: BlockSpec) -> None:
         super().__init__(study, spec)
-        self.looks = plan_looks({draw.number: len(draw.items) for draw in self.draws})
-        within = [look for look in self.looks if not spec.pause_after or look.items <= spec.pause_after]
-        self._last_look = max(0, len(within) - 1)
-        self._earlier_looks: dict[Place, int] = {}
+        ranks = {item.id: rank for rank, item in enumerate(self.items)}
+        # A look at n items takes in the blocks that begin among the first n.
+        self._starts = {draw.number: ranks[draw.items[0].id] for draw in self.draws}
         self._waiting: list[Assignment] = []
+        self._pairs: list[tuple[Place, Place]] = []
         self._round: Mapping[Place, int] = {}  # the look that each place of the latest round goes to
+
+    @property
+    def last_look(self) -> int:
+        return min([len(self.items), *self.plan.looks[-1:]])
 
     def carry_on(self, earlier: RunRecord) -> None:
         """Each place begins at the look that takes in all that it was asked before, so that no response is dropped."""
         super().carry_on(earlier)
-        numbers = {(draw.seed, item.id): draw.number for draw in self.draws for item in draw.items}
+        starts = {(draw.seed, item.id): self._starts[draw.number] for draw in self.draws for item in draw.items}
         reached = earlier.manifest.design.reached if earlier.manifest.design else {}
-        last = {(target, name): coverage.draw for target, own in reached.items() for name, coverage in own.items()}
+        for target, own in reached.items():
+            self._looks |= {(target, name): min(coverage.look, len(self.items)) for name, coverage in own.items()}
         for response in earlier.responses:
-            last[response.place] = max(last.get(response.place, 0), numbers[response.seed, response.id])
-        self._earlier_looks = {place: look_at(self.looks, draw) for place, draw in last.items()}
+            start = starts.get((response.seed, response.id), 0)
+            self._looks[response.place] = max(self._looks.get(response.place, 0), start + 1)
 
     def next_round(self, responses: Sequence[Response]) -> list[Assignment]:
-        self._round = self._next_looks(responses) if self._has_begun else self._first_looks()
-        self._has_begun = True
-        assignments = self._up_to(self._round)
-        handed_out = set(map(id, assignments))
-        self._waiting = [assignment for assignment in self._waiting if id(assignment) not in handed_out]
-        return assignments
+        """A look may add no block, as where a limit fell inside one, and then the next one follows."""
+        while looks := self._next_looks(responses) if self._has_begun else self._first_looks():
+            self._has_begun = True
+            self._round = looks
+            self._looks |= looks
+            assignments = self._up_to(looks)
+            handed_out = set(map(id, assignments))
+            self._waiting = [assignment for assignment in self._waiting if id(assignment) not in handed_out]
+            if assignments:
+                return assignments
+        return []
 
     def upcoming(self) -> list[Assignment]:
-        ahead = {place: min(look + _LOOKS_WRITTEN_AHEAD, self._last_look) for place, look in self._round.items()}
-        return self._up_to(ahead)
+        return self._up_to({place: min(_WRITTEN_AHEAD * look, self._pause) for place, look in self._round.items()})
+
+    @property
+    def _pause(self) -> int:
+        """The look at which this command ends at the latest."""
+        if not self.spec.pause_after:
+            return self.last_look
+        within = [look for look in self.plan.looks if look <= self.spec.pause_after] or self.plan.looks[:1]
+        return min([self.last_look, *within[-1:]])
 
     def _first_looks(self) -> dict[Place, int]:
         self._waiting = self.assignments()
@@ -108,44 +134,31 @@ class Settling(Blocks):
         grid = self.study.file.grid
         names = dict.fromkeys([*grid.baselines.items(), *grid.contrasts])
         all_pairs = [((target, a), (target, b)) for target in self.study.targets for a, b in names]
-        pairs = [(first, second) for first, second in all_pairs if first in places and second in places]
-        compared = {place for pair in pairs for place in pair}
+        self._pairs = [(first, second) for first, second in all_pairs if first in places and second in places]
+        compared = {place for pair in self._pairs for place in pair}
+        first = min([self._pause, *self.plan.looks[:1]])
         # With no comparison, there is nothing to stop for.
-        looks = {place: self._earlier_looks.get(place, 0) for place in places}
-        looks |= {place: max(look, self._last_look) for place, look in looks.items() if place not in compared}
-        self._stopping = Stopping(self.looks, pairs, self.study.experiment.margin / 100, looks)
-        return looks
+        looks = {place: first if place in compared else self._pause for place in places}
+        return {place: max(look, self._looks.get(place, 0)) for place, look in looks.items()}
 
     def _next_looks(self, responses: Sequence[Response]) -> dict[Place, int]:
         """One more look for a target's open comparisons. Targets take turns, so that each stays loaded."""
         board = Scoreboard(responses, self.items, self.study.experiment.seeds, self.study.scorer.rule)
-        undecided = self._stopping.still_open(self._stopping.compare(board.tally, board.clusters))
-        still_open = [pair for pair in undecided if self._stopping.look_of(pair) < self._last_look]
-        if undecided and not still_open:
-            self.warnings.append(
-                f"The run is paused, with comparisons still open after {self.looks[self._last_look].items:,} of "
-                f"{self.looks[-1].items:,} items. Raise or remove `design.pause_after` to go on."
-            )
-        if not still_open:
+        tallies = {place: board.tally(place, Look(self.plan, look)) for place, look in self._looks.items()}
+        margin = self.study.experiment.margin / 100
+        wanted = next_looks(tallies, self._pairs, board.clusters, margin, self._pause)
+        if not wanted:
+            self._is_paused = bool(next_looks(tallies, self._pairs, board.clusters, margin, self.last_look))
             return {}
-        (target, _), _ = still_open[0]
-        pairs = [(first, second) for first, second in still_open if first[0] == target]
-        seen = self.looks[max(map(self._stopping.look_of, pairs))].items
-        names = listed(f"{first} against {second}" for (_, first), (_, second) in pairs)
-        log.info("Still open on %s after %d of %d items: %s.", target, seen, self.looks[-1].items, names)
-        return self._stopping.advance(pairs)
+        target, _ = next(iter(wanted))
+        wanted = {place: look for place, look in wanted.items() if place[0] == target}
+        seen = max(self._looks[place] for place in wanted)
+        names = listed(name for _, name in wanted)
+        log.info("Still open on %s after %d of %d items: %s.", target, seen, self.last_look, names)
+        return wanted
 
     def _up_to(self, looks: Mapping[Place, int]) -> list[Assignment]:
-        last_draws = {place: self.looks[look].draw for place, look in looks.items()}
-        return [each for each in self._waiting if each.draw.number <= last_draws.get(each.place, -1)]
-
-
-def shuffled_clusters(items: Sequence[Example]) -> list[Cluster]:
-    """The items by cluster, in an order that depends on their text alone. Any head of it is a fair sample."""
-    clusters = defaultdict(list)
-    for item in sorted(items, key=lambda item: (item.key, item.label)):
-        clusters[item.cluster].append(item)
-    return [clusters[name] for name in sorted(clusters, key=lambda name: stable_hash("sample", name))]
+        return [each for each in self._waiting if self._starts[each.draw.number] < looks.get(each.place, 0)]
 
 
 def deal(clusters: Sequence[Cluster], limit: int, size: int, seed: int) -> list[list[Example]]:

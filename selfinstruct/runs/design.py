@@ -1,25 +1,18 @@
 """Who answers what. A design hands out assignments round by round, and sees the scores so far."""
 
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from scipy import special
-
-from selfinstruct.core.errors import InputError, listed, log
-from selfinstruct.core.manifest import BlocksNote, Look
-from selfinstruct.core.rows import Json, RunRecord
+from selfinstruct.core.errors import InputError, listed
+from selfinstruct.core.manifest import BlocksNote, LookPlan
+from selfinstruct.core.rows import Json, RunRecord, grouped
 from selfinstruct.core.types import Demonstration, Example, Place, Response
-from selfinstruct.corpus.load import Corpus
 from selfinstruct.experiment.condition import Chosen, Condition
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.retrieval import Retriever
 from selfinstruct.runs.study import Study
-
-_LOPSIDED_SHARE = 0.2  # of the items would have to change class
-_TOO_UNLIKELY = 0.001
 
 
 @dataclass(frozen=True)
@@ -56,9 +49,10 @@ Shown = tuple[Draw, list[Example]]  # some items, and the examples that they are
 
 
 class Design(ABC):
-    """Each condition meets the test items under draws of demonstrations: all in one round, unless it has `looks`."""
+    """Each condition meets the test items under draws of demonstrations: in one round, unless it `stops_early`."""
 
-    looks: Sequence[Look] = ()  # where it may stop early
+    plan = LookPlan()
+    stops_early = False
 
     def __init__(self, study: Study, pool: Pool, items: Sequence[Example], draws: Sequence[Draw]) -> None:
         self.study = study
@@ -66,10 +60,14 @@ class Design(ABC):
         self.items = items
         self.draws = draws
         self.fixed_demos: dict[str, Sequence[Demonstration]] = {}  # by condition, in the place of its draws
-        self.warnings: list[str] = []
         self._has_begun = False
         self._retrievers: dict[str | None, Retriever] = {}
         self._shown = {variant.name: self._choose(variant, draws) for variant in study.variants}
+
+    @property
+    def last_look(self) -> int:
+        """The most items that it may ask a condition about."""
+        return len(self.items)
 
     @abstractmethod
     def settings(self) -> Json | None:
@@ -110,27 +108,16 @@ class Design(ABC):
         return replace(assignment, examples=examples)
 
     def carry_on(self, earlier: RunRecord) -> None:
-        """Called before the first round, with the run that the folder holds."""
-        if earlier.manifest.keeps_draws:
-            self._keep_draws(earlier)
-
-    def _keep_draws(self, earlier: RunRecord) -> None:
-        """Show the stored demonstrations. A new condition shares those of any that draws as it does."""
-        drawing = {v.name: _drawing(v.condition) for v in self.study.variants if v.condition.choose == "random"}
-        rows = {example.id: example for example in self.study.corpus.pool}
-        demos = defaultdict(list)
-        for demo in earlier.demos:
-            demos[demo.condition, demo.draw].append(demo.id)
-        stored = {}
-        for response in earlier.responses:
-            ids = demos[response.condition, response.draw]
-            if response.condition in drawing and all(name in rows for name in ids):
-                stored[drawing[response.condition], response.seed, response.id] = ids
-        for name, how in drawing.items():
-            for draw, examples in self._shown[name]:
-                ids = next(filter(None, (stored.get((how, draw.seed, item.id)) for item in draw.items)), [])
-                if ids:
-                    examples[:] = [rows[name] for name in ids]
+        """Keep the plan of the run that the folder holds. Going beyond it takes a new one, with less error to spend."""
+        if not earlier.responses:
+            return
+        planned = earlier.manifest.plan
+        covered = max(planned.looks, default=len(earlier.items))
+        has_new_seeds = set(self.study.experiment.seeds) - set(earlier.manifest.experiment.seeds)
+        if has_new_seeds or not self.last_look <= covered <= len(self.study.corpus.test):
+            self.plan = self.plan.model_copy(update={"extensions": planned.extensions + 1})
+        else:
+            self.plan = planned
 
     def _choose(self, variant: Variant, draws: Sequence[Draw], without: Collection[str] = ()) -> list[Shown]:
         condition = variant.condition
@@ -167,38 +154,46 @@ class Design(ABC):
         return [rows[name] for name in ids]
 
 
-def _drawing(condition: Condition) -> tuple[object, ...]:
-    """All of a condition that its draws depend on."""
-    return condition.size, condition.examples is None, condition.order_seed
-
-
 class Crossed(Design):
     """The study's design: each seed draws demonstrations, and each draw meets every item."""
 
     def __init__(self, study: Study) -> None:
-        items = study.corpus.items
-        draws = [Draw(number, seed, seed, items) for number, seed in enumerate(study.experiment.seeds)]
-        super().__init__(study, study.pool, items, draws)
-        _warn_of_lopsided_head(study.corpus)
+        super().__init__(study, study.pool, study.corpus.items, _crossed_draws(study, study.corpus.items))
 
     def settings(self) -> None:
         return None
 
+    def carry_on(self, earlier: RunRecord) -> None:
+        if earlier.manifest.keeps_draws:
+            self._keep_items(earlier)
+            self._keep_draws(earlier)
+        super().carry_on(earlier)
 
-def _warn_of_lopsided_head(corpus: Corpus) -> None:
-    """`limit` takes the first items, whose labels in a sorted file are unlike the rest."""
-    size = len(corpus.items)
-    head = Counter(item.label for item in corpus.items)
-    usual = {label: count / len(corpus.test) for label, count in Counter(item.label for item in corpus.test).items()}
-    excess = sum(max(0, count / size - usual[label]) for label, count in head.items())
-    chances = {label: special.bdtrc(count - 1, size, usual[label]) for label, count in head.items()}
-    label = min(chances, key=chances.__getitem__)
-    if excess > _LOPSIDED_SHARE and chances[label] * len(usual) < _TOO_UNLIKELY:
-        log.warning(
-            "The test items seem to be sorted: %r is the label of %s of the first %s, and of %s of all. "
-            "Shuffle the file, or use `design: blocks`, in which `limit` takes a random sample.",
-            label,
-            f"{head[label] / size:.0%}",
-            f"{size:,}",
-            f"{usual[label]:.0%}",
-        )
+    def _keep_items(self, earlier: RunRecord) -> None:
+        """The stored items come first, as they need not be today's sample."""
+        stored = {item.id for item in earlier.items}
+        kept = [item for item in self.study.corpus.test if item.id in stored]
+        self.items = [*kept, *(item for item in self.items if item.id not in stored)][: len(self.items)]
+        self.draws = _crossed_draws(self.study, self.items)
+        self._shown = {variant.name: self._choose(variant, self.draws) for variant in self.study.variants}
+
+    def _keep_draws(self, earlier: RunRecord) -> None:
+        """Show the stored demonstrations. A new condition shares those of any that draws as it does."""
+        drawing = {v.name: _drawing(v.condition) for v in self.study.variants if v.condition.choose == "random"}
+        rows = {example.id: example for example in self.study.corpus.pool}
+        stored = {}
+        for (name, seed), demos in grouped(earlier.demos, lambda demo: (demo.condition, demo.seed)).items():
+            is_searched = earlier.manifest.search and name == "searched"
+            if name in drawing and not is_searched and all(demo.id in rows for demo in demos):
+                stored[drawing[name], seed] = [rows[demo.id] for demo in demos]
+        for name, how in drawing.items():
+            self._shown[name] = [(draw, stored.get((how, draw.seed), drawn)) for draw, drawn in self._shown[name]]
+
+
+def _crossed_draws(study: Study, items: Sequence[Example]) -> list[Draw]:
+    return [Draw(number, seed, seed, items) for number, seed in enumerate(study.experiment.seeds)]
+
+
+def _drawing(condition: Condition) -> tuple[object, ...]:
+    """All of a condition that its draws depend on."""
+    return condition.size, condition.examples is None, condition.order_seed

@@ -8,6 +8,8 @@ from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.model import Generation
 
 FORMAT_VERSION = 4
+_LAST_LOOK_SHARE = 0.5
+_PAUSED = "The run is paused"
 
 
 def lifted_manifest(stored: Json) -> Json:
@@ -25,8 +27,12 @@ def lifted_manifest(stored: Json) -> Json:
         manifest["prompts"] = _prompt_settings(stored["settings"])
     design = stored.get("design")
     manifest["keeps_draws"] = not design  # crossed runs were drawn by an algorithm that is gone
+    manifest["plan"] = {}
     if design:
         manifest["warnings"] = [*manifest["warnings"], *_blocks_left_out(design)]
+        manifest["plan"] = {"looks": [look["items"] for look in design["looks"]], "reserve": _LAST_LOOK_SHARE}
+        manifest["design"] = _lifted_blocks(design, manifest)
+        manifest["warnings"] = [warning for warning in manifest["warnings"] if not warning.startswith(_PAUSED)]
     return manifest
 
 
@@ -65,11 +71,28 @@ def _prompt_settings(settings: Json) -> Json:
     return {name: {key: prompt(target, own) for key, own in conditions} for name, target in settings["target"].items()}
 
 
+def _lifted_blocks(design: Json, manifest: Json) -> Json:
+    """A look was known by its last draw, and a pause only by its warning."""
+
+    def coverage(own: Json) -> Json:
+        later = (look["items"] for look in design["looks"] if own["draw"] <= look["draw"])
+        return {"look": next(later, manifest["data"]["test"]["rows"]), "items": own["items"], "blocks": own["blocks"]}
+
+    reached = design["reached"].items()
+    return {
+        "block": design["block"],
+        "pool": design["pool"],
+        "stops_early": bool(design["looks"]),
+        "paused": any(warning.startswith(_PAUSED) for warning in manifest["warnings"]),
+        "reached": {target: {name: coverage(own) for name, own in places.items()} for target, places in reached},
+    }
+
+
 def _blocks_left_out(design: Json) -> list[str]:
     """A block was left out where the helper failed on one of its demonstrations."""
     warnings = {}
     for reached in design["reached"].values():
         for name, own in reached.items():
-            if lost := own.pop("left_out", 0):
+            if lost := own["left_out"]:
                 warnings[name] = f"{name} lacks {lost} of {lost + own['blocks']} blocks, for want of helper rationales."
     return list(warnings.values())

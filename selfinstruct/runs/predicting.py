@@ -103,10 +103,11 @@ class Predictor:
         samples = self.chosen.samples
         requests = [prompt.request(item, sample) for item in items for sample in range(samples)]
         keys = self.models.look_up(self.model, requests)
-        fitting = self._without_overlong(self.models.pending(dict(zip(keys, requests, strict=True))))
+        fitting = self._without_overlong(dict(zip(keys, requests, strict=True)))
         self.models.check(self.model, fitting, dict.fromkeys(fitting, "a new row"))
         self.models.complete(self.model, fitting, "predict")
-        by_item = in_chunks([self.models.outcomes[key] for key in keys], samples)
+        latest = [self.models.latest(self.model, *asked)[0] for asked in zip(keys, requests, strict=True)]
+        by_item = in_chunks([self.models.outcomes[key] for key in latest], samples)
         for row in chunk:
             if row.item:
                 yield self._read(row, row.item, next(by_item))
@@ -116,12 +117,13 @@ class Predictor:
 
     def _without_overlong(self, requests: dict[str, Request]) -> dict[str, Request]:
         """A run refuses such an item, but here one long row must not keep the rest from their labels."""
-        keys = list(requests)
-        overlong = self.models.backend(self.model).overlong(list(requests.values())) if keys else {}
+        keys = [key for key in requests if key not in self.models.outcomes]
+        overlong = self.models.backend(self.model).overlong([requests[key] for key in keys]) if keys else {}
         for index, tokens in overlong.items():
             message = f"Its prompt of {tokens:,} tokens and a response do not fit the model's context."
             self.models.outcomes[keys[index]] = Failure("too long", message)
-        return {key: requests[key] for index, key in enumerate(keys) if index not in overlong}
+        too_long = {keys[index] for index in overlong}
+        return {key: request for key, request in requests.items() if key not in too_long}
 
     def _read(self, row: NewRow, item: Example, samples: Sequence[Completion | Failure]) -> Labelled:
         """A row's answer is the vote of its samples, of which there is usually one."""

@@ -42,18 +42,21 @@ class Recorder:
         self._sent = SentPrompts(None)
 
     @contextmanager
-    def opened(self, overwrite: bool) -> Iterator[Self]:
-        """Lock the folder, use the responses that it holds, and unless it is overwritten, carry its run on."""
-        self.folder.refuse_others_files(self.study.file.input_files())
+    def opened(self, overwrite: bool, verify_model: bool) -> Iterator[Self]:
+        """Lock the folder, and unless it is overwritten, carry its run on."""
+        study = self.study
+        self.folder.refuse_others_files(study.file.input_files())
         with self.folder.locked():
             self.found = found = self._read(overwrite)
-            if found:
-                self.study.models.restore(found.completions())
+            study.models.served.verifies = overwrite or verify_model
             if found and not overwrite:
-                self._refuse(changed_settings(found, self.settings, self.study.experiment.seeds, self.design.items))
+                self.design.carry_on(found)
+                self._refuse(changed_settings(found, self.settings, study.experiment.seeds, self.design.items))
+                study.models.restore(found.completions())
+                for target, name in found.served_models().items():
+                    study.models.served.names[study.models.backend(study.targets[target])] = name
                 self._earlier = found
                 self._sent = SentPrompts(found)
-                self.design.carry_on(found)
             yield self
 
     def add(self, assignments: Sequence[Assignment], cells: Sequence[Cell]) -> None:

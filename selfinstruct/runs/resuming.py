@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import Settings
-from selfinstruct.core.rows import Json, RunRecord
+from selfinstruct.core.rows import Json, RunRecord, grouped
 from selfinstruct.core.text import differences
 from selfinstruct.core.types import Example, Place
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.experiment.model import Model
+from selfinstruct.models.room import first_key
 from selfinstruct.prompting.template import shipped_hashes
 from selfinstruct.runs.design import Assignment
 from selfinstruct.runs.prompter import Cell
@@ -68,6 +69,9 @@ def changed_settings(
         unused = {"target": settings.target.keys() - targets, "conditions": settings.conditions.keys() - conditions}
         return settings.model_dump(exclude=unused)
 
+    if settings.design and not old.manifest.design:
+        yield "design: it is a crossed run. Set `design: crossed` to carry it on"
+        return
     yield from differences(in_use(old.manifest.settings), in_use(settings))
     dropped_seeds = sorted({response.seed for response in old.responses} - set(seeds))
     if dropped_seeds:
@@ -87,7 +91,9 @@ class SentPrompts:
         self._is_reworded = bool(earlier and earlier.manifest.templates != shipped_hashes())
         self._keys: dict[tuple[Place, int, str], list[str]] = defaultdict(list)  # by place, seed and item
         for response in responses:
-            self._keys[response.place, response.seed, response.id].append(response.key)
+            self._keys[response.place, response.seed, response.id].append(first_key(response.key))
+        self._draws = {(response.condition, response.seed, response.id): response.draw for response in responses}
+        self._demos = grouped(demos, lambda demo: (demo.condition, demo.draw))
         self._rationales = {(demo.condition, demo.seed, demo.id): demo.rationale for demo in demos}
 
     def changes(self, assignments: Sequence[Assignment], cells: Sequence[Cell]) -> list[str]:
@@ -97,9 +103,18 @@ class SentPrompts:
         for assignment in assignments:
             cell = built.get(id(assignment))
             keys = set(cell.keys) if cell else set()
-            if not keys.issuperset(self._keys_of(assignment)):
+            if not keys.issuperset(self._keys_of(assignment)) and not (cell and self._is_replaced(assignment)):
                 changed[assignment.variant.name] = self._cause(cell)
         return [f"conditions.{name}: {cause}" for name, cause in changed.items()]
+
+    def _is_replaced(self, assignment: Assignment) -> bool:
+        """Under equal settings, a draw shows other examples only where a helper that was added has failed on one."""
+        name = assignment.variant.name
+        first = assignment.draw.items[0].id
+        draw = self._draws.get((name, assignment.draw.seed, first), -1)
+        stored = [demo.id for demo in self._demos.get((name, draw), ()) if demo.item in (None, first)]
+        is_other = stored != [example.id for example in assignment.examples]
+        return assignment.demos is None and bool(stored) and is_other
 
     def _keys_of(self, assignment: Assignment) -> Iterator[str]:
         for item in assignment.draw.items:

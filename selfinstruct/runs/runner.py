@@ -1,36 +1,42 @@
 """The stages of a run, in a row: design → rationales → prompts → responses → scores → estimates."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
+from selfinstruct.analysis.measures import unanswered
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.rows import ErrorRow, Json, grouped, prefix_json
 from selfinstruct.core.types import Completion, Failure, Place, Request, Response
-from selfinstruct.prompting.helper import RationaleJob
-from selfinstruct.prompting.rationales import Helper
+from selfinstruct.reports.notes import why_unanswered
 from selfinstruct.runs.design import Assignment, Design
-from selfinstruct.runs.prompter import Cell, Prompter, check_sources
+from selfinstruct.runs.prompter import Cell, Prompter
+from selfinstruct.runs.rationales import write_rationales
 from selfinstruct.runs.recorder import Recorder
 from selfinstruct.runs.study import Study
 
-_MOST_REDRAWS = 20
+_PILOT_REQUESTS = 24
 
 
 def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recorder) -> Results:
     """Run a design into its recorder's folder. Whatever stops it, the responses so far are saved."""
     check_ahead(study, design, prompter)
+    unusable: dict[int, set[str]] = {}
     try:
         while assignments := design.next_round(recorder.responses()):
-            assignments = write_rationales(study, design, assignments)
+            assignments = write_rationales(study, design, assignments, unusable)
             cells = prompter.cells(assignments)
             check(study, cells)
+            is_first = not recorder.cells
             recorder.add(assignments, cells)
             try:
-                if not recorder.is_marked and study.models.pending(_requests(cells)):
+                if not recorder.is_marked and _has_pending(study, cells):
                     score(study, cells)
                     recorder.mark_running()
+                if is_first:
+                    pilot(study, cells)
                 answer(study, cells)
             finally:
                 score(study, cells)
@@ -50,32 +56,8 @@ def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recor
 
 def check_ahead(study: Study, design: Design, prompter: Prompter) -> None:
     """Pay for no rationale and no early round in a run whose targets cannot start, or cannot finish."""
-    if study.demonstrator.asks_a_model or design.looks:
+    if study.demonstrator.asks_a_model or design.stops_early:
         check(study, prompter.cells(design.assignments(), ready=False))
-
-
-def write_rationales(study: Study, design: Design, assignments: list[Assignment]) -> list[Assignment]:
-    """Have the helpers write. An example that one fails on gives way to the draw's next, in all conditions alike."""
-    writer = study.demonstrator.writer
-    helpers = {name: source for name, source in study.demonstrator.sources.items() if isinstance(source, Helper)}
-    if not helpers:
-        return assignments
-    unusable: dict[int, set[str]] = defaultdict(set)  # by draw
-    for redraws_left in reversed(range(_MOST_REDRAWS)):
-        jobs = [(each.draw.number, job) for each in assignments for job in _order(helpers, each)]
-        if _displaces_target(study):  # so it writes for several rounds at once
-            for each in design.upcoming():
-                _order(helpers, each)
-        writer.write(study.models)
-        for draw, job in jobs:
-            if job.problem and not job.request_failed:
-                unusable[draw].add(job.example.key)
-        redrawn = [_without(design, each, unusable[each.draw.number]) for each in assignments]
-        if redrawn == assignments or not redraws_left:
-            break
-        assignments = redrawn
-        check_sources(study, assignments)
-    return assignments
 
 
 def check(study: Study, cells: Sequence[Cell]) -> None:
@@ -85,6 +67,23 @@ def check(study: Study, cells: Sequence[Cell]) -> None:
         for cell in own:
             places |= dict.fromkeys(cell.keys, f"condition {cell.assignment}")
         study.models.check(study.targets[target], _requests(own), places)
+
+
+def pilot(study: Study, cells: Sequence[Cell]) -> None:
+    """Have each target answer a few items under every condition, and stop if none of the responses holds an answer."""
+    for target, own in grouped(cells, lambda cell: cell.assignment.target).items():
+        model = study.targets[target]
+        if model.batch or sum(len(cell.keys) for cell in own) <= 2 * _PILOT_REQUESTS:
+            continue
+        by_condition = grouped(own, lambda cell: cell.assignment.variant.name).values()
+        size = math.ceil(_PILOT_REQUESTS / len(by_condition))
+        trial = [part for each in by_condition for part in _first_requests(each, size)]
+        study.models.complete(model, _requests(trial), "pilot")
+        score(study, trial)
+        responses = [response for cell in trial for response in cell.responses]
+        if len(responses) >= _PILOT_REQUESTS and all(map(unanswered, responses)):
+            cause = why_unanswered(responses, _cap_key(study, trial[0].assignment))
+            raise RunError(f"{target} gave no answer in its first {len(responses)} responses. {cause}")
 
 
 def answer(study: Study, cells: Sequence[Cell]) -> None:
@@ -112,6 +111,7 @@ def score(study: Study, cells: Sequence[Cell]) -> None:
             item = draw.items[row]
             asked: Json = {"target": target, "condition": condition, "seed": draw.seed, "draw": draw.number}
             asked |= {"id": item.id, "sample": sample if is_vote else None}
+            key, _ = study.models.latest(study.targets[target], key, request)
             outcome = study.models.outcomes.get(key)
             if isinstance(outcome, Completion):
                 sent = {"key": key, "prefix": prefix_id(request.prompt.prefix), "suffix": request.prompt.suffix}
@@ -121,25 +121,25 @@ def score(study: Study, cells: Sequence[Cell]) -> None:
         cell.responses = study.scorer.scored(responses, draw.items)
 
 
-def _order(helpers: Mapping[str, Helper], assignment: Assignment) -> list[RationaleJob]:
-    """Queue an assignment's examples with its own helper, and with any that must solve what all conditions show."""
-    if assignment.demos is not None:
-        return []
-    asked = [helper for name, helper in helpers.items() if helper.solves or name == assignment.variant.name]
-    return [helper.context.writer.job(helper.spec, example) for helper in asked for example in assignment.examples]
+def _first_requests(cells: Sequence[Cell], count: int) -> Iterator[Cell]:
+    """Copies of the first cells, cut down to so many requests in all."""
+    for cell in cells:
+        if count > 0:
+            yield replace(cell, requests=cell.requests[:count], keys=cell.keys[:count])
+        count -= len(cell.keys)
 
 
-def _without(design: Design, assignment: Assignment, unusable: set[str]) -> Assignment:
-    shows_any = any(example.key in unusable for example in assignment.examples)
-    return design.redrawn(assignment, unusable) if shows_any else assignment
+def _cap_key(study: Study, assignment: Assignment) -> str:
+    """The key that sets an assignment's token cap."""
+    own = assignment.variant.condition.generation
+    if own and "max_tokens" in own.model_fields_set:
+        return f"conditions.{assignment.variant.group}.generation.max_tokens"
+    on_target = "max_tokens" in study.targets[assignment.target].generation.model_fields_set
+    return "target.generation.max_tokens" if on_target else "generation.max_tokens"
 
 
-def _displaces_target(study: Study) -> bool:
-    """Whether writing the queued rationales would take a target out of memory."""
-    helpers = {job.spec.key: job.spec.helper for job in study.demonstrator.writer.waiting}.values()
-    writing = {backend for backend in map(study.models.backend, helpers) if not backend.remote}
-    answering = {backend for backend in map(study.models.backend, study.targets.values()) if not backend.remote}
-    return bool(writing and answering and writing != answering)
+def _has_pending(study: Study, cells: Sequence[Cell]) -> bool:
+    return any(study.models.pending(study.targets[cell.assignment.target], _requests([cell])) for cell in cells)
 
 
 def _requests(cells: Sequence[Cell]) -> dict[str, Request]:

@@ -1,27 +1,21 @@
-"""A finished run's prompt and its target, taken from the run folder for `predict` and `export`."""
+"""A finished run's prompt, taken from the run folder for `predict` and `export`."""
 
-import json
-from collections.abc import Collection, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from statistics import fmean
 
-from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.comparisons import Difference
+from selfinstruct.analysis.intervals import ALPHA
+from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.analysis.scoring import task_of
-from selfinstruct.core.errors import InputError, log, suggest
-from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.rows import Json, RunRecord
-from selfinstruct.core.text import differences
+from selfinstruct.core.errors import InputError, suggest
+from selfinstruct.core.rows import RunRecord
 from selfinstruct.core.types import Demonstration, Prompt, Response
-from selfinstruct.experiment.load import ExperimentFile, load
-from selfinstruct.experiment.model import Model
-from selfinstruct.models.backend import Backend
+from selfinstruct.models.backend import prefix_characters
 from selfinstruct.prompting.prompt import FewShotPrompt
 from selfinstruct.prompting.user_prompt import as_template
 
-_PROMPT_KEYS = ("format", "demos_as", "generation")  # a model's keys that a stored prompt has already taken in
-_UNUSED: Json = {"data": {"source": "-"}, "conditions": {"-": {}}}  # keys that an experiment must have
-_KEY_BEHIND = {"endpoint": "base_url"}  # where a part of an identity is set under another name
+_MOST_CHALLENGERS = 10
 
 
 @dataclass(frozen=True)
@@ -70,20 +64,19 @@ class SavedPrompt:
 def pick_prompt(
     record: RunRecord, condition: str | None = None, target: str | None = None, choose: bool = False, **filters: object
 ) -> SavedPrompt:
-    """The named condition's prompt, or a search's winner, or if it may `choose`, the most accurate.
+    """The named condition's prompt, or if it may `choose`, the best value, or else a search's winner.
 
     `filters` name a seed, an item or a draw. Without any, the first draw is taken: the best one's lead is mostly luck.
     """
     if not record.responses:
         raise InputError("The run has no responses yet, so it has no prompt to use.")
     reason = ""
-    if record.manifest.search and not condition:
-        condition = "searched"
-        reason = ", the search's winner"
+    if record.manifest.search and not (condition or choose):
+        condition = _confirmed_winner(record)
     rows = _having(record.responses, "condition", condition)
     rows = _having(rows, "target", target)
-    if choose and len({row.place for row in rows}) > 1:
-        rows, reason = _most_accurate(record, rows)
+    if choose and (not condition or len({row.target for row in rows}) > 1):
+        rows, reason = _best_value(record, rows)
     for flag in ("condition", "target"):
         present = dict.fromkeys(getattr(row, flag) for row in rows)
         if len(present) > 1:
@@ -91,6 +84,14 @@ def pick_prompt(
     for flag, wanted in filters.items():
         rows = _having(rows, flag, wanted)
     return SavedPrompt(record, min(rows, key=lambda row: row.draw), reason)
+
+
+def _confirmed_winner(record: RunRecord) -> str:
+    results = Results.rescored(record)
+    winners = [row for row in results.summary if row.condition == "searched"]
+    if any(_is_beaten(results, row, results.summary) for row in winners):
+        raise InputError("The search's winner did worse than another prompt in its test. Name one with --condition.")
+    return "searched"
 
 
 def _having(rows: list[Response], flag: str, wanted: object) -> list[Response]:
@@ -105,18 +106,45 @@ def _having(rows: list[Response], flag: str, wanted: object) -> list[Response]:
     return matching
 
 
-def _most_accurate(record: RunRecord, rows: list[Response]) -> tuple[list[Response], str]:
-    """The rows of the best target and condition. One that cannot serve, or is spoiled on purpose, comes last."""
+def _best_value(record: RunRecord, rows: list[Response]) -> tuple[list[Response], str]:
+    """The rows of the cheapest target and condition that no other is shown to beat."""
     manifest = record.manifest
+    if manifest.status != "complete":
+        raise InputError("The run is not complete, so it cannot say which prompt is best. Carry it on, or name one.")
+    results = Results.rescored(record)
     places = {row.place for row in rows}
-    entrants = [row for row in Results.rescored(record).summary if (row.target, row.condition) in places]
+    entrants = [row for row in results.summary if (row.target, row.condition) in places]
     usable = [row for row in entrants if not obstacle(record, row.condition)]
     unspoiled = [row for row in usable if not manifest.settings.conditions[row.condition].corrupt]
-    field = unspoiled or usable or entrants
-    best = max(field, key=lambda row: row.accuracy or 0)
+    field = sorted(unspoiled or usable or entrants, key=lambda row: -(row.accuracy or 0))
+    contenders = [row for row in field if not _is_beaten(results, row, field[:_MOST_CHALLENGERS])] or field[:1]
+    best = min(contenders, key=lambda row: _expense(results, row, contenders))
     among = "" if len(field) == len(entrants) else " of those that are fit for use"
     reason = f", the most accurate{among} ({best.accuracy or 0:.1%})"
+    if len(contenders) > 1:
+        reason = f", the cheapest of {len(contenders)} that cannot be told apart ({best.accuracy or 0:.1%})"
     return [row for row in rows if row.place == (best.target, best.condition)], reason
+
+
+def _is_beaten(results: Results, row: SummaryRow, challengers: Sequence[SummaryRow]) -> bool:
+    """Each test stands alone, without the table's correction, since passing a loser over does no harm."""
+    own = results.tally((row.target, row.condition))
+    for other in challengers:
+        difference = Difference.of(results.tally((other.target, other.condition)), own, results.board.clusters)
+        is_ahead = (other.accuracy or 0) > (row.accuracy or 0)
+        if difference.spread.interval(ALPHA)[0] > 0 if difference else is_ahead:  # none: it gave no answers
+            return True
+    return False
+
+
+def _expense(results: Results, row: SummaryRow, rivals: Sequence[SummaryRow]) -> float:
+    """Money where all the rivals have a price, and else the characters that an item takes."""
+    if all(rival.costs.cost_per_1000 is not None for rival in rivals):
+        return row.costs.cost_per_1000 or 0
+    responses = results.board.samples[row.target, row.condition]
+    prefixes = results.record.prefixes
+    sizes = [prefix_characters(prefixes[each.prefix]) + len(each.suffix + each.completion.text) for each in responses]
+    return fmean(sizes) * results.manifest.conditions[row.condition].samples
 
 
 def obstacle(record: RunRecord, condition: str) -> str | None:
@@ -125,67 +153,3 @@ def obstacle(record: RunRecord, condition: str) -> str | None:
     if record.manifest.settings.conditions[condition].compress:
         return "it is compressed, and a run folder holds only the full prompt"
     return None
-
-
-def stored_target(manifest: Manifest, target: str, overrides: Mapping[str, Any], origin: Path) -> ExperimentFile:
-    """An experiment that has only this target and the run's budget, with the user's overrides."""
-    for key in overrides:
-        section, _, rest = key.partition(".")
-        if section not in ("target", "budget") or not rest or rest.startswith(_PROMPT_KEYS):
-            raise InputError(
-                f"--set {key}: the prompt is the run's own. Only how the model is reached and the budget can be "
-                "set, as in target.concurrency=32 or budget.money=20."
-            )
-    experiment = manifest.experiment.model_dump()
-    model = _without_defaults(experiment["target"][manifest.targets.index(target)])
-    if not _names_another_model(overrides):
-        model |= _pins(manifest.settings.target[target].identity) | {"name": target}
-    settings = _UNUSED | {"target": model, "budget": experiment.get("budget")}
-    try:
-        file = load(settings, overrides)
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from error
-    # A folder may come from anybody, so a host that it names needs consent.
-    typed = frozenset(value for value in overrides.values() if isinstance(value, str))
-    return replace(file, origin=str(origin), typed_by_user=typed)
-
-
-def check_same_model(manifest: Manifest, target: str, backend: Backend, overrides: Collection[str]) -> None:
-    """Refuse a model that is not the run's. Where the user asked for the difference, only say what it is."""
-    stored = manifest.settings.target[target].identity
-    now = json.loads(json.dumps(backend.identity()))  # as it would be stored
-    asked_for = {key.split(".")[1] for key in overrides}
-    if _names_another_model(overrides):
-        asked_for |= (stored | now).keys()  # but not `base_url`: data goes to no other server unasked
-    for key in stored | now:
-        change = "; ".join(differences(stored.get(key), now.get(key), key))
-        setting = _KEY_BEHIND.get(key, key)
-        if change and setting in asked_for:
-            log.warning("This is not the run's model (%s), so its accuracy may differ too.", change)
-        elif change:
-            raise InputError(
-                f"{target}: this is not the model that the run measured ({change}). "
-                f"Say which to use with --set target.{setting}=VALUE, or take another with --set target.model=NAME."
-            )
-
-
-def _names_another_model(overrides: Collection[str]) -> bool:
-    return "target.model" in overrides or "target.backend" in overrides
-
-
-def _without_defaults(stored: Json) -> Json:
-    """A manifest has every backend's defaults, and an experiment may set only those of its own."""
-    defaults = Model(model="-").model_dump(mode="json")
-    return {key: value for key, value in stored.items() if key == "model" or value != defaults.get(key)}
-
-
-def _pins(identity: Json) -> Json:
-    """What the run's machine chose for a local model: the engine, the folder or the commit, and the precision."""
-    if identity.get("backend") not in ("transformers", "vllm"):
-        return {}
-    pins = {"backend": identity["backend"], "model": identity["model"]}
-    if not Path(identity["model"]).is_absolute():  # a folder's revision is a hash of its files
-        pins["revision"] = identity["revision"]
-    if not identity.get("quantization"):
-        pins["dtype"] = identity["dtype"]
-    return pins

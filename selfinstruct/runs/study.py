@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypedDict
 from urllib.parse import urlsplit
 
 from selfinstruct.analysis.scoring import Scorer
-from selfinstruct.core.errors import InputError, listed, log, suggest
+from selfinstruct.core.errors import InputError, collecting_warnings, listed, suggest, warn
 from selfinstruct.core.files import cache_folder, data_folder
 from selfinstruct.corpus.load import fingerprint, load_corpus
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import RationaleColumn
 from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, load, parse_overrides
 from selfinstruct.experiment.model import Model
-from selfinstruct.models import is_remote
+from selfinstruct.models import is_local
 from selfinstruct.models.backend import Permissions
 from selfinstruct.models.completer import Completer
 from selfinstruct.models.workers import Cluster
@@ -52,7 +53,10 @@ class Study:
         self.variants = file.grid.variants
         cache_dir = cache_folder(options.get("cache_dir"))
         sources = DataSources(data_folder(options.get("data_dir")), cache_dir, file.locate, file.frames)
-        self.corpus = load_corpus(self.experiment.task, self.experiment.data, sources, self._rationale_columns())
+        self.warnings: list[str] = []
+        with collecting_warnings(self.warnings):
+            self.corpus = load_corpus(self.experiment.task, self.experiment.data, sources, self._rationale_columns())
+            self._warn_of_unshown_classes()
         self.task = self.corpus.task
         self.pool = Pool(self.corpus.pool, self.task.labels)
         self.templates = PromptTemplates(self.task, file.locate)
@@ -60,16 +64,15 @@ class Study:
         calibrated = {variant.name for variant in self.variants if variant.condition.decide == "calibrated"}
         self.scorer = Scorer(self.task, self.experiment.scoring, samples, calibrated)
         self._check()
-        self.warnings = self._warnings()
-        for warning in self.warnings:
-            log.warning("%s", warning)
 
     def __enter__(self) -> Self:
-        self.models = open_models(self.file, self.options)
+        self._open = ExitStack()
+        self.models = self._open.enter_context(open_models(self.file, self.options))
+        self._open.enter_context(collecting_warnings(self.warnings))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.models.close()
+        self._open.close()
 
     @cached_property
     def targets(self) -> dict[str, Model]:
@@ -109,17 +112,15 @@ class Study:
                     f"{self.file.origin}: data.slices: {column!r} has {values:,} values, and the limit is {MAX_SLICES}."
                 )
 
-    def _warnings(self) -> list[str]:
-        """What a reader of its results should know about the experiment itself."""
-        classes = len(self.task.labels)
+    def _warn_of_unshown_classes(self) -> None:
+        classes = len(self.corpus.task.labels)
         drawn = [variant for variant in self.variants if variant.condition.choose == "random"]
         few = [variant.name for variant in drawn if 0 < (variant.condition.examples or 0) < classes]
-        if not few:
-            return []
-        return [
-            f"A draw cannot show all {classes} classes in {listed(few)}, and a class that is not shown is seldom "
-            "answered. Use more `examples`, or `choose: similar`."
-        ]
+        if few:
+            warn(
+                f"A draw cannot show all {classes} classes in {listed(few)}, and a class that is not shown is seldom "
+                "answered. Use more `examples`, or `choose: similar`."
+            )
 
 
 def load_with(source: ExperimentSource, options: Options) -> ExperimentFile:
@@ -145,7 +146,9 @@ def open_models(file: ExperimentFile, options: Options) -> Completer:
     """The way to the experiment's models, within what the user allows."""
     permissions = Permissions(_allowed_hosts(file, options), options.get("trust_remote_code", False))
     budget = file.experiment.budget
-    unpriced = [model for model in file.models() if is_remote(model) and not model.price]
+    unpriced = [model for model in file.models() if not model.price]
+    if len(unpriced) < len(file.models()):  # beside a priced model, one that runs here is free
+        unpriced = [model for model in unpriced if not is_local(model)]
     if budget.money and unpriced:
         raise InputError(f"{file.origin}: budget.money needs a `price` for {unpriced[0].title}.")
     return Completer(cache_folder(options.get("cache_dir")), permissions, budget, _cluster(options))

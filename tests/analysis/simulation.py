@@ -11,7 +11,8 @@ from scipy import special
 
 from selfinstruct.analysis.comparisons import Tally, compare_together, next_looks
 from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
-from selfinstruct.analysis.looks import Look, Plan, plan_looks
+from selfinstruct.analysis.looks import Look, plan_looks
+from selfinstruct.core.manifest import LookPlan
 
 EASE, TASTE, SHARED_LUCK, OWN_LUCK, NOISE = 1.0, 0.5, 0.4, 0.15, 0.65
 TOTAL = np.sqrt(2 * EASE**2 + TASTE**2 + SHARED_LUCK**2 + OWN_LUCK**2 + NOISE**2)
@@ -142,7 +143,7 @@ class SpendingRun(Run):
         for total in list(itertools.accumulate(self.blocks))[7:]:
             if (1.5 * looks[-1] if looks else 64) <= total <= 0.8 * self.items:
                 looks.append(total)
-        self.plan = Plan(looks=(*looks, self.items))
+        self.plan = LookPlan(looks=(*looks, self.items))
         return super().go()
 
 

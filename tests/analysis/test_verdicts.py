@@ -5,14 +5,15 @@ from scipy import special
 from selfinstruct.analysis.comparisons import Difference, Tally, compare_together, next_looks
 from selfinstruct.analysis.effects import RunDifferences, compare_runs
 from selfinstruct.analysis.intervals import ALPHA, detectable_difference, paired_difference, pool_is_small
-from selfinstruct.analysis.looks import ONE_LOOK, Look, Plan, plan_looks
-from selfinstruct.analysis.summary import draw_spread
+from selfinstruct.analysis.looks import ONE_LOOK, Look, plan_looks
+from selfinstruct.analysis.results import draw_spread
+from selfinstruct.core.manifest import LookPlan
 from tests.analysis.simulation import MARGIN, Run, SpendingRun, block_sizes, runs
 
 
 @pytest.mark.parametrize(("looks", "constant"), [(1, 1.960), (2, 2.178), (5, 2.413), (20, 2.672)])
 def test_equal_steps_give_pococks_constants(looks, constant):
-    level = Look(Plan(looks=tuple(range(1, looks + 1))), 1).level()
+    level = Look(LookPlan(looks=tuple(range(1, looks + 1))), 1).level()
     assert -special.ndtri(level / 2) == pytest.approx(constant, abs=0.002)
 
 
@@ -53,7 +54,7 @@ def test_the_last_look_of_a_small_file_keeps_half_of_the_error():
 
 
 def test_all_extensions_together_stay_under_seven_per_cent():
-    assert sum(Look(Plan(extensions=count), 0).level() for count in range(20)) == pytest.approx(0.0667, abs=1e-4)
+    assert sum(Look(LookPlan(extensions=count), 0).level() for count in range(20)) == pytest.approx(0.0667, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,7 @@ def test_the_two_accuracies_are_on_the_paired_items():
 
 
 def test_only_undecided_pairs_go_on_and_only_within_the_limit():
-    look = Look(Plan(looks=(100, 200, 300)), 100)
+    look = Look(LookPlan(looks=(100, 200, 300)), 100)
     winner, baseline = sides(60, 10, 100, look)
     tallies = {"baseline": baseline, "winner": winner, "close": sides(12, 0, 100, look)[0]}
     pairs = [("winner", "baseline"), ("close", "baseline")]
@@ -157,9 +158,9 @@ def test_a_joint_report_is_one_table_and_only_unrelated_runs_narrow_it(data, nar
 
 
 def test_a_pool_is_small_below_one_draw_for_every_ten_items():
-    assert pool_is_small(pool=12, demonstrations=1, items=500)
-    assert not pool_is_small(pool=115, demonstrations=1, items=1000)
-    assert pool_is_small(pool=115, demonstrations=2, items=1000)
+    assert pool_is_small(12, items=500)
+    assert not pool_is_small(115, items=1000)
+    assert pool_is_small(115 / 2, items=1000)
 
 
 @pytest.mark.parametrize("crossed", [False, True])

@@ -29,6 +29,7 @@ class Table:
     unit: str = "line"
     class_names: dict[str, list[str]] = field(default_factory=dict)
     nested: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each dotted name, and the keys that lead to it
+    unread_sheets: list[str] = field(default_factory=list)  # a workbook's others that have the same columns
 
     def place(self, line: int) -> str:
         return f"{self.origin}, {self.unit} {line}"

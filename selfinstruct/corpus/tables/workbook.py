@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from selfinstruct.core.decoding import check_unpacked_size, read_bytes
-from selfinstruct.core.errors import InputError, log
+from selfinstruct.core.errors import InputError, warn
 from selfinstruct.corpus.tables.table import HEADER_SEARCH_ROWS, GridRow, Table, filled, from_grid, header_score
 
 SHEET_ROWS = 1_048_576
@@ -30,10 +30,12 @@ def read_workbook(path: Path, expected: Collection[str]) -> Table:
     fits = [_fit(path, sheet, expected) for sheet in sheets]
     best = max(fits)
     sheet = sheets[fits.index(best)]
-    as_good = [fit for fit in fits if fit[0] == best[0]]
-    if best[0] > 1 and len(as_good) > 1:
-        log.warning("%s: several sheets have these columns; only %r is read.", path, sheet.title)
-    return from_grid(str(path), f"xlsx, sheet {sheet.title!r}", _grid(path, sheet), expected, "row")
+    table = from_grid(str(path), f"xlsx, sheet {sheet.title!r}", _grid(path, sheet), expected, "row")
+    alike = [other.title for other, fit in zip(sheets, fits, strict=True) if fit[0] == best[0] and other is not sheet]
+    table.unread_sheets = alike if best[0] else []
+    if alike and best[0] > 1:
+        warn(f"{path}: several sheets have these columns; only {sheet.title!r} is read.")
+    return table
 
 
 def _sheets(path: Path) -> list[Any]:

@@ -13,7 +13,7 @@ from selfinstruct.models.local.base import LocalBackend
 from selfinstruct.prompting.prompt import FewShotPrompt
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.prompter import Cell, Prompter
-from selfinstruct.runs.runner import write_rationales
+from selfinstruct.runs.rationales import write_rationales
 from selfinstruct.runs.study import Study
 
 

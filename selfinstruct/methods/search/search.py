@@ -15,19 +15,19 @@ from selfinstruct.runs import runner
 from selfinstruct.runs.design import Assignment, Design, Draw
 from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.rationales import write_rationales
 from selfinstruct.runs.recorder import Recorder
 from selfinstruct.runs.study import Study
 
 
-def run_search(study: Study, test: Design, folder: RunFolder, overwrite: bool) -> Results:
+def run_search(study: Study, test: Design, folder: RunFolder, overwrite: bool, verify_model: bool) -> Results:
     """The last condition gets the winner's demonstrations. Nothing that chooses them is given a test item."""
-    _check_searchable(study)
     search = study.experiment.search
     development = in_fair_order(study.corpus.dev, bool(study.task.labels))
     settings = search.model_dump(exclude_defaults=True)
     settings |= {"seed": study.experiment.seeds[0], "dev": fingerprint(development)}
     prompter = Prompter(study, test.assignments())
-    with Recorder(test, folder, search=settings).opened(overwrite) as recorder:
+    with Recorder(test, folder, search=settings).opened(overwrite, verify_model) as recorder:
         runner.check_ahead(study, test, prompter)
         field, unusable = _field(study, test)
         race = Race(schedule(len(field), len(development), search.requests))
@@ -62,7 +62,7 @@ def _field(study: Study, test: Design) -> tuple[list[Entrant], int]:
     """The entrants, and how many of the helper's candidates were unusable."""
     search = study.experiment.search
     condition = study.variants[-1].condition
-    runner.write_rationales(study, test, test.upcoming())  # while the helper is loaded
+    write_rationales(study, test, test.upcoming())  # while the helper is loaded
     sets = [test.pool.draw(condition, study.experiment.seeds[0] + number) for number in range(search.sets)]
     spec = helper_spec(study.file, study.templates.of(condition), condition)
     candidates = write_candidates(spec, [example for drawn in sets for example in drawn], study)
@@ -103,7 +103,7 @@ def _described(entrant: Entrant) -> EntrantNote:
     return EntrantNote(set=entrant.set, order=entrant.order, ids=ids, candidates=list(entrant.candidates))
 
 
-def _check_searchable(study: Study) -> None:
+def check_searchable(study: Study) -> None:
     origin = study.file.origin
     search = study.experiment.search
     most = search.sets * search.orders * search.candidates

@@ -119,6 +119,8 @@ class OpenAI(Backend):
             try:
                 completion = parse_reply(reply, payload, self.model)
             except ApiError as error:
+                if error.kind == "timeout" and self.on_timeout:
+                    self.on_timeout(request)
                 if not self.builder.adapt(error, payload):
                     raise
             else:

@@ -89,7 +89,7 @@ class Endpoint:
 
     def _check_consent(self, permissions: Permissions) -> None:
         variables = list(dict.fromkeys([self.model.api_key_env, *self._further_variables]))
-        users_own = self.url in (self._users_url, _OPENAI_URL) and variables == [_USUAL_KEY]
+        users_own = self.url == self._users_url and variables == [_USUAL_KEY]
         if not (users_own or self.is_loopback or self.host in permissions.hosts):
             raise InputError(
                 f"{self.model.title}: the experiment would send your data, and any key in {' and '.join(variables)}, "

@@ -31,7 +31,7 @@ def parse_reply(reply: Any, sent: Payload, model: Model) -> Completion:
         if error.kind not in _FINISH_REASONS:
             raise
         log.debug("%s: %s", model.title, error.message)
-        return Completion("", _FINISH_REASONS[error.kind], notes=sent.notes)
+        return Completion("", _FINISH_REASONS[error.kind], notes=sent.notes, model="")
     notes = sent.notes + _server_notes(reply, request, model.server)
     counted = completion.prompt_tokens
     if model.check_truncation and counted and _seems_truncated(request.prompt, counted):
@@ -71,6 +71,7 @@ def _first_choice(reply: Any, request: Request) -> Completion:
         cached_tokens=_count(usage, "prompt_tokens_details", "cached_tokens"),
         reasoning=reasoning if isinstance(reasoning, str) else None,
         cache_write_tokens=written or _count(usage, "cache_creation_input_tokens") or None,
+        model=shortened(reply["model"], 200) if isinstance(reply.get("model"), str) else "",
     )
 
 

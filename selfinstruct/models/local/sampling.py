@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from selfinstruct.core.errors import RunError
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.models.local.jobs import Job
 
@@ -18,6 +19,8 @@ def sample(logits: torch.Tensor, places: Sequence[tuple[Job, int]]) -> list[int]
     # NumPy's argmax is vectorised, and torch's on a CPU is not.
     on_cpu = logits.device.type == "cpu" and logits.dtype == torch.float32
     tokens: list[int] = (logits.numpy() if on_cpu else logits).argmax(-1).tolist()
+    if not logits[range(len(tokens)), tokens].isfinite().all():  # argmax finds any NaN
+        raise RunError("The model's logits are not finite. Set `dtype` to float32 or bfloat16, or check its weights.")
     for row, (job, position) in enumerate(places):
         if job.sampling.temperature:
             tokens[row] = _draw(logits[row], job, position)

@@ -1,0 +1,61 @@
+"""The stage in which helpers write, and in which a demonstration that one fails on is replaced."""
+
+from collections.abc import Mapping
+
+from selfinstruct.prompting.helper import RationaleJob
+from selfinstruct.prompting.rationales import Helper
+from selfinstruct.runs.design import Assignment, Design
+from selfinstruct.runs.prompter import check_sources
+from selfinstruct.runs.study import Study
+
+MOST_REDRAWS = 20
+
+
+def write_rationales(
+    study: Study, design: Design, assignments: list[Assignment], unusable: dict[int, set[str]] | None = None
+) -> list[Assignment]:
+    """Have the helpers write. An example that one fails on gives way to the draw's next, in all conditions alike.
+
+    `unusable` has the keys of those examples for each draw, as far as earlier rounds found them.
+    """
+    writer = study.demonstrator.writer
+    helpers = {name: source for name, source in study.demonstrator.sources.items() if isinstance(source, Helper)}
+    unusable = {} if unusable is None else unusable
+    for _ in range(MOST_REDRAWS if helpers else 0):
+        drawn = [_without(design, each, unusable.get(each.draw.number, set())) for each in assignments]
+        jobs = [(each.draw.number, job) for each in drawn for job in _order(helpers, each)]
+        if _displaces_target(study):  # so it writes for several rounds at once
+            for each in design.upcoming():
+                _order(helpers, each)
+        writer.write(study.models)
+        if writer.hopeless:
+            break
+        failed = {(draw, job.example.key) for draw, job in jobs if job.problem and not job.request_failed}
+        new = [(draw, key) for draw, key in failed if key not in unusable.setdefault(draw, set())]
+        if not new:
+            check_sources(study, drawn)
+            return drawn
+        for draw, key in new:
+            unusable[draw].add(key)
+    return assignments
+
+
+def _order(helpers: Mapping[str, Helper], assignment: Assignment) -> list[RationaleJob]:
+    """Queue an assignment's examples with its own helper, and with any that must solve what all conditions show."""
+    if assignment.demos is not None:
+        return []
+    asked = [helper for name, helper in helpers.items() if helper.solves or name == assignment.variant.name]
+    return [helper.context.writer.job(helper.spec, example) for helper in asked for example in assignment.examples]
+
+
+def _without(design: Design, assignment: Assignment, unusable: set[str]) -> Assignment:
+    shows_any = any(example.key in unusable for example in assignment.examples)
+    return design.redrawn(assignment, unusable) if shows_any else assignment
+
+
+def _displaces_target(study: Study) -> bool:
+    """Whether writing the queued rationales would take a target out of memory."""
+    helpers = {job.spec.key: job.spec.helper for job in study.demonstrator.writer.waiting}.values()
+    writing = {backend for backend in map(study.models.backend, helpers) if not backend.remote}
+    answering = {backend for backend in map(study.models.backend, study.targets.values()) if not backend.remote}
+    return bool(writing and answering and writing != answering)
