@@ -64,7 +64,10 @@ def test_a_limit_samples_a_sorted_file(larger, design):
 
 @pytest.mark.parametrize("case", ["many draws", "one draw", "small pool", "fixed"])
 def test_a_finding_says_when_it_is_about_its_demonstrations(larger, server, case):
-    fixed = {"rationale": "dataset", "choose": {"ids": [selfinstruct.data("pool.csv").records[0]["id"]]}}
+    fixed = {
+        "rationale": "dataset",
+        "choose": {"ids": [selfinstruct.rationales(larger, sheet="ids.csv").summary.id[0]]},
+    }
     changes = {
         "one draw": {"design": "crossed"},
         "small pool": {"design.pool": 9},

@@ -62,10 +62,13 @@ def _field(study: Study, test: Design) -> tuple[list[Entrant], int]:
     """The entrants, and how many of the helper's candidates were unusable."""
     search = study.experiment.search
     condition = study.variants[-1].condition
-    write_rationales(study, test, test.upcoming())  # while the helper is loaded
-    sets = [test.pool.draw(condition, study.experiment.seeds[0] + number) for number in range(search.sets)]
+    (target,) = study.targets
+    seed = study.experiment.seeds[0]
+    draws = [Draw(-1 - number, seed, seed + number, items=()) for number in range(search.sets)]
+    drawn = [Assignment(target, study.variants[-1], draw, test.pool.draw(condition, draw.demo_seed)) for draw in draws]
+    sets = [assignment.examples for assignment in write_rationales(study, test, drawn)]
     spec = helper_spec(study.file, study.templates.of(condition), condition)
-    candidates = write_candidates(spec, [example for drawn in sets for example in drawn], study)
+    candidates = write_candidates(spec, [example for each in sets for example in each], study)
     field = entrants(sets, candidates, search)
     if not field:
         raise RunError(f"The search cannot start, for want of {study.demonstrator.writer.failures()}")
