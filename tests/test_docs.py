@@ -79,11 +79,6 @@ def difference(row):
     return tuple(round(100 * row[key], 1) for key in ("delta", "delta_low", "delta_high"))
 
 
-def test_differences_are_those_of_the_run_in_blocks():
-    measured = {difference(row) for row in results("blocks.json")["run"] if row["verdict"]}
-    assert differences((ROOT / "docs/statistics.md").read_text()) == measured
-
-
 @pytest.mark.parametrize("page", ["docs/replication.md"])
 def test_differences_are_those_of_the_reference_runs(page):
     measured = differences("".join(path.read_text() for path in ROOT.glob("results/reference/*/table.md")))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from selfinstruct.prompting.helper import RationaleJob
-from selfinstruct.prompting.rationales import Helper
+from selfinstruct.prompting.rationales import File, Helper
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.prompter import check_sources
 from selfinstruct.runs.study import Study
@@ -22,7 +22,8 @@ def write_rationales(
     helpers = {name: source for name, source in study.demonstrator.sources.items() if isinstance(source, Helper)}
     unusable = {} if unusable is None else unusable
     for _ in range(MOST_REDRAWS if helpers else 0):
-        drawn = [_without(design, each, unusable.get(each.draw.number, set())) for each in assignments]
+        unwritten = _not_in_sheets(study) if any(unusable.values()) else set()
+        drawn = [_without(design, each, unusable.get(each.draw.number, set()), unwritten) for each in assignments]
         jobs = [(each.draw.number, job) for each in drawn for job in _order(helpers, each)]
         if _displaces_target(study):  # so it writes for several rounds at once
             for each in design.upcoming():
@@ -48,9 +49,15 @@ def _order(helpers: Mapping[str, Helper], assignment: Assignment) -> list[Ration
     return [helper.context.writer.job(helper.spec, example) for helper in asked for example in assignment.examples]
 
 
-def _without(design: Design, assignment: Assignment, unusable: set[str]) -> Assignment:
+def _without(design: Design, assignment: Assignment, unusable: set[str], unwritten: set[str]) -> Assignment:
     shows_any = any(example.key in unusable for example in assignment.examples)
-    return design.redrawn(assignment, unusable) if shows_any else assignment
+    return design.redrawn(assignment, unusable | unwritten) if shows_any else assignment
+
+
+def _not_in_sheets(study: Study) -> set[str]:
+    """The keys of the pool's rows that cannot be a replacement, since a person has written no rationale for them."""
+    sheets = [source for source in study.demonstrator.sources.values() if isinstance(source, File)]
+    return {example.key for sheet in sheets for example in study.pool.examples if sheet.rationale(example) is None}
 
 
 def _displaces_target(study: Study) -> bool:

@@ -162,6 +162,16 @@ def test_a_helper_that_is_added_later_replaces_demonstrations_in_the_stored_cond
     assert set(run.demos.groupby(["draw", "position"]).id.nunique()) == {1}
 
 
+def test_a_replacement_is_a_row_that_a_person_s_sheet_has(larger, server):
+    sheet = selfinstruct.rationales(larger, sheet="mine.csv").summary.assign(rationale="Mine.")
+    sheet.to_csv("mine.csv")
+    server.answer = lambda body: "Sorry, no." if is_helper(body) and sheet.hypothesis[0] in text_of(body) else None
+    larger["conditions"] = {"mine": {"rationale": {"file": "mine.csv"}}, "helper": {"rationale": "helper"}}
+    run = selfinstruct.run(larger)
+    assert run.complete
+    assert set(run.demos.id) == set(sheet.id[1:])
+
+
 # The token cap
 
 
