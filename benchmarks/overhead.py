@@ -17,7 +17,7 @@ def draw(folder: str) -> dict[str, Any]:
     from selfinstruct.runs.study import Study
 
     started = time.perf_counter()
-    design_of(Study(load(experiment(folder, "openai:unused", seeds=[0, 1, 2])), {}))
+    design_of(Study(load(experiment(folder, "openai:unused", design="crossed", seeds=[0, 1, 2])), {}))
     return {"seconds": time.perf_counter() - started}
 
 

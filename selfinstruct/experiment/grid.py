@@ -54,9 +54,13 @@ def expand(experiment: Experiment) -> Grid:
         _check_lender(variant, names)
         if has_solver:
             _check_fits_solving(variant)
-        if experiment.design:
+        if experiment.design and ("design" in experiment.model_fields_set or not has_soft_prompt(variants)):
             _check_fits_blocks(variant, names)
     return Grid(variants, dict(_baselines(experiment, variants, names)), list(_contrasts(experiment, names)))
+
+
+def has_soft_prompt(variants: list[Variant]) -> bool:
+    return any(variant.condition.compress and variant.condition.compress.method == "soft" for variant in variants)
 
 
 def _axes(settings: dict[str, Any]) -> dict[str, list[Any]]:

@@ -15,7 +15,7 @@ from selfinstruct.core.errors import InputError, listed, log, suggest
 from selfinstruct.core.files import shipped
 from selfinstruct.experiment import yaml_file
 from selfinstruct.experiment.condition import Condition
-from selfinstruct.experiment.grid import Grid, Variant, expand
+from selfinstruct.experiment.grid import Grid, Variant, expand, has_soft_prompt
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Experiment
 from selfinstruct.experiment.task import TaskSpec
@@ -160,6 +160,8 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
         grid = expand(experiment)
     except SettingError as error:
         raise InputError(f"{_place(error.path, origin, document, overrides)}: {error.cause}") from error
+    if has_soft_prompt(grid.variants):  # it is trained for one prefix, so blocks cannot be its default
+        experiment = experiment.model_copy(update={"design": None})
     from_caller = [*overrides.values(), *([source] if isinstance(source, Mapping) else [])]
     typed_by_user = frozenset(text for _, text in _strings(_plain(from_caller)))
     folder = path.parent / Path(experiment.paths_from or ".").expanduser()
