@@ -69,7 +69,12 @@ def grid(folder: str) -> dict[str, Any]:
     selfinstruct.register_backend("babbler", Babbler)
     conditions = {"grid": {"shots": [1, 2, 3, 4, 5], "rationale": ["none", "dataset"]}}
     settings = experiment(
-        folder, "babbler:any", seeds=range(5), conditions=conditions, baseline="grid[shots=1,rationale=none]"
+        folder,
+        "babbler:any",
+        design="crossed",
+        seeds=range(5),
+        conditions=conditions,
+        baseline="grid[shots=1,rationale=none]",
     )
     run = selfinstruct.run(settings, out=f"{folder}/run", cache_dir=folder)
     return figures | {"seconds": time.perf_counter() - started, "requests": run.manifest["usage"]["requests"]}
