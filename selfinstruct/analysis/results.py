@@ -71,7 +71,7 @@ def summary_json(row: SummaryRow | SliceRow) -> Json:
     return flat
 
 
-def _draw_spread(tally: Tally, clusters: list[int]) -> DrawSpread | None:
+def draw_spread(tally: Tally, clusters: list[int]) -> DrawSpread | None:
     """It is known only from several draws that each met several clusters."""
     by_draw = Spread.of(tally.headline, clusters, [tally.draws]).by_draw
     if not by_draw or by_draw[0].weight < 1e-12:
@@ -212,7 +212,7 @@ class Results:
             missing=asked - len(samples) - self._errors[place],
             rationale_length=fmean([demo.shown_length for demo in demos] or [0]),
             costs=measures.costs_of(samples, condition.samples, model),
-            between_draws=_draw_spread(tally, clusters) if answers and condition.size and condition.is_drawn else None,
+            between_draws=draw_spread(tally, clusters) if answers and condition.size and condition.is_drawn else None,
             compressed=self._compressed(place),
             votes=measures.vote_measures(answers, samples) if condition.samples > 1 else None,
             probabilities=measures.probability_measures(answers),

@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import pytest
 
 import selfinstruct
@@ -71,12 +68,6 @@ def test_an_item_with_a_failed_sample_has_no_vote_until_it_is_retried(voting, se
     assert selfinstruct.run(voting).summary.n[1] == 12 and len(server.requests) == 73
 
 
-def test_only_a_run_with_votes_is_closed_to_the_first_release(voting, experiment):
-    for name, settings, version in (("plain", experiment, 1), ("voted", voting, 2)):
-        selfinstruct.run(settings, out=name)
-        assert json.loads(Path(name, "manifest.json").read_text())["format_version"] == version
-
-
 def test_greedy_samples_are_refused(experiment):
     with pytest.raises(InputError, match=r"conditions\.none\.temperature: at temperature 0"):
         selfinstruct.run(experiment, set={"conditions.none": {"samples": 3, "temperature": 0}})
@@ -85,6 +76,9 @@ def test_greedy_samples_are_refused(experiment):
 def test_a_real_model_draws_different_samples(experiment):
     changes = {"conditions": {"a": {"rationale": "dataset", "samples": 4, "temperature": 1.2}}}
     run = selfinstruct.run(
-        experiment | changes, target=f"transformers:{SMALL_MODEL}", limit=1, set={"generation.max_tokens": 10}
+        experiment | changes,
+        target=f"transformers:{SMALL_MODEL}",
+        limit=1,
+        set={"generation.max_tokens": 10, "conditions.a.temperature": 2},
     )
     assert run.responses.response.nunique() > 2

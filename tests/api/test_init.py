@@ -43,9 +43,9 @@ def test_from_a_spreadsheet_to_a_table_in_two_commands():
             [{"question": f"Way {n} now?", "A": "up", "B": "down", "answer": "AB"[n % 2]} for n in range(30)],
             "options:\n  - A\n  - B\n",
         ),
-        ([{"Text: all": f"Note {n} here", "kind": ["no", "null", "a: b", "#1"][n % 4]} for n in range(40)], "- 'null'"),
+        ([{"Text: all": f"Note {n} here", "kind": ["no", "null", "a: b", "#1"][n % 4]} for n in range(40)], '- "null"'),
         ([{"text": f"Note {n} here", "label": f"class {n % 25}"} for n in range(100)], "examples: 16"),
-        ([{"text": f"Note {n} here", "label": f"{n % 2}.0"} for n in range(30)], "labels:\n  - '0'\n  - '1'\n"),
+        ([{"text": f"Note {n} here", "label": f"{n % 2}.0"} for n in range(30)], 'labels:\n  - "0"\n  - "1"\n'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -195,7 +195,8 @@ def test_a_condition_that_the_folder_cannot_serve_is_refused(experiment):
 
 def test_a_prompt_that_would_come_out_otherwise_is_refused(experiment):
     selfinstruct.run(experiment | {"conditions": {"own": {"template": "{{ premise }}?"}}}, out="run")
-    edit_manifest(lambda manifest: manifest.pop("prompts"))
+    # As the first release stored it: without the template.
+    edit_manifest(lambda manifest: manifest["prompts"]["openai:scripted"]["own"].update(templates=[]))
     with pytest.raises(InputError, match="once more"):
         selfinstruct.predict("run", "test.csv")
 
@@ -282,7 +283,7 @@ def test_one_row_that_is_too_long_fails_alone(wordy):
 
 def test_memory_does_not_follow_the_responses(wordy, monkeypatch):
     monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 10)
-    monkeypatch.setattr("selfinstruct.analysis.grading.lru_cache", lambda maxsize: lru_cache(10))
+    monkeypatch.setattr("selfinstruct.analysis.scoring.lru_cache", lambda maxsize: lru_cache(10))
     peaks = []
     for count in (20, 20, 200):  # the first does the imports
         write_csv("new.csv", new_rows(count))

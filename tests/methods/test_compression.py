@@ -184,7 +184,7 @@ def test_an_artefact_that_does_not_match_is_refused_and_one_that_changed_is_noti
         selfinstruct.run(compressing, set={"target.format": "plain"}, out="plain")
     record, weights = artefacts.read_record(soft), artefacts.read_tensors(soft)
     artefacts.save(soft, {"embeddings": weights["embeddings"] + 1}, record)
-    with pytest.raises(InputError, match=r"conditions\.soft: its wording or artefact differs"):
+    with pytest.raises(InputError, match=r"conditions\.soft: its demonstrations, wording or artefact differ"):
         selfinstruct.run(compressing, limit=2)
     artefacts.save(soft, weights, json.loads(json.dumps(record).replace(record["model"]["revision"], "other")))
     with pytest.raises(InputError, match=r"trained for something else \(model\.revision"):

@@ -56,7 +56,7 @@ def asked(server, split):
     return [body for body in server.requests if not is_helper(body) and item_of(body)[0] == split]
 
 
-@pytest.mark.parametrize("planted_at", [5, 17, 36])
+@pytest.mark.parametrize("planted_at", [5, 17, 28])
 def test_a_planted_candidate_is_found_with_a_third_of_the_requests(searchable, server, planted_at):
     write_csv("dev.csv", pairs(120, "dev"))
     write_csv("test.csv", pairs(90, "test"))

@@ -1,10 +1,10 @@
 from pathlib import Path
 
 import pytest
-from selfinstruct.runs.stored_prompts import stored_prompt
 
 import selfinstruct
 from selfinstruct.runs.folder import RunFolder
+from selfinstruct.runs.saved_prompt import SavedPrompt
 
 
 @pytest.mark.parametrize("format", ["chat", "plain", "alpaca"])
@@ -16,7 +16,7 @@ def test_a_stored_prompt_gives_the_requests_that_were_sent(experiment, server, f
     Path("mine.jinja").unlink()
     items = {item.id: item.example() for item in record.items}
     for response in record.responses:
-        request = stored_prompt(record, response).request(items[response.id])
+        request = SavedPrompt(record, response).prompt().request(items[response.id])
         assert request.prompt == record.prompt_of(response)
         assert (request.sampling.temperature, request.sampling.seed) == (0.5, response.seed)
     assert len({response.prefix for response in record.responses}) == 2

@@ -41,7 +41,7 @@ def test_an_ablation_can_be_added_from_outside(experiment):
 
 PLUGIN = """
 import selfinstruct
-from selfinstruct.tasks.nli import Nli
+from selfinstruct.tasks.classification import Nli
 
 class Source(selfinstruct.RationaleSource):
     def rationale(self, example):

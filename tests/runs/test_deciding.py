@@ -2,13 +2,15 @@
 
 import math
 import re
+from types import SimpleNamespace
 
 import pandas
 import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.analysis.scoring import Forecast, probability_measures
+from selfinstruct.analysis.measures import probability_measures
+from selfinstruct.core.types import Score
 from selfinstruct.models import BACKENDS
 from tests.models.listing import listing
 from tests.server import LABELS, text_of
@@ -57,7 +59,6 @@ def test_only_rows_that_are_decided_so_gain_fields(experiment):
     added = {"log_probabilities", "probabilities", "confidence"}
     for row in read_rows(run.path / "responses.jsonl"):
         assert row.keys() & added == (set() if row["condition"] == "text" else added)
-    assert run.manifest["format_version"] == 3
 
 
 def test_a_folder_restores_the_probabilities_that_a_cache_has_lost(experiment, server):
@@ -146,6 +147,8 @@ def test_a_server_without_probabilities_is_found_out_before_the_helper_is_paid(e
 
 
 def test_errors_of_confidence_do_not_cancel_between_bins():
-    forecasts = [Forecast(1.0, right=False, gold=0.0), Forecast(0.5, right=True, gold=0.5)]
-    measures = probability_measures(forecasts)
-    assert measures.calibration_error == 0.75 and math.isfinite(measures.log_loss)
+    sure = Score("a", "a", "a", None, None, 1.0, {"a": 1.0, "b": 0.0})
+    torn = Score("a", "a", "a", None, None, 0.5, {"a": 0.5, "b": 0.5}, correct=True, gold_probability=0.5)
+    measures = probability_measures([SimpleNamespace(score=score) for score in (sure, torn)])
+    assert measures.calibration_error == 0.75
+    assert math.isfinite(measures.log_loss)

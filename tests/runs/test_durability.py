@@ -124,7 +124,7 @@ def test_a_failed_write_leaves_the_old_run_whole(experiment, monkeypatch):
             raise OSError(28, "No space left on device")
         write(path, lines)
 
-    monkeypatch.setattr("selfinstruct.core.directory.write_lines", failing)
+    monkeypatch.setattr("selfinstruct.runs.folder.write_lines", failing)
     with pytest.raises(selfinstruct.RunError, match="No space left"):
         selfinstruct.run(experiment)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before

@@ -9,7 +9,9 @@ import transformers
 import selfinstruct
 from selfinstruct import InputError, RunError
 from selfinstruct.core.types import Message, Prefix, Prompt
+from selfinstruct.experiment.model import Model
 from selfinstruct.models.local import attention, packed
+from tests.models.asking import ask, completer, request
 from tests.support import SMALL_MODEL, backend, pinned
 from tests.tiny_models import GROUPED, random_model, random_multimodal_model, requests, texts
 
@@ -218,3 +220,15 @@ def test_a_model_s_own_code_runs_only_when_asked_for(experiment, tmp_path):
     (folder / "own.py").write_text("raise SystemExit('the code ran')")
     with pytest.raises(InputError, match="--trust-remote-code"):
         selfinstruct.run(experiment, target=f"transformers:{folder}")
+
+
+@pytest.mark.parametrize("share_prefixes", [True, False])
+def test_logits_that_are_not_finite_are_an_error_and_are_never_cached(share_prefixes):
+    settings = {"backend": "transformers", "model": SMALL_MODEL, "share_prefixes": share_prefixes}
+    asked = [request("Hello", max_tokens=2)]
+    with completer() as models:
+        models.backend(Model(**settings)).load().model.norm.weight.data[0] = float("nan")
+        with pytest.raises(RunError, match="logits are not finite"):
+            models.answer(Model(**settings), asked, ["an item"], "test")
+    (sound,) = ask(settings, asked)
+    assert sound.text.strip()
