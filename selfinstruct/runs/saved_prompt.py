@@ -127,12 +127,16 @@ def _best_value(record: RunRecord, rows: list[Response]) -> tuple[list[Response]
 
 
 def _is_beaten(results: Results, row: SummaryRow, challengers: Sequence[SummaryRow]) -> bool:
-    """Each test stands alone, without the table's correction, since passing a loser over does no harm."""
+    """Whether another is shown to be better, or is far ahead on too few items to show it.
+
+    Each test stands alone, without the table's correction, since passing over an equal does little harm.
+    """
+    far = 2 * results.manifest.experiment.margin / 100
     own = results.tally((row.target, row.condition))
     for other in challengers:
         difference = Difference.of(results.tally((other.target, other.condition)), own, results.board.clusters)
-        is_ahead = (other.accuracy or 0) > (row.accuracy or 0)
-        if difference.spread.interval(ALPHA)[0] > 0 if difference else is_ahead:  # none: it gave no answers
+        lead = difference.spread.mean if difference else (other.accuracy or 0) - (row.accuracy or 0)
+        if lead > far or (difference and difference.spread.interval(ALPHA)[0] > 0):
             return True
     return False
 

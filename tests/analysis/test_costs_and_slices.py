@@ -12,6 +12,7 @@ from tests.support import pairs, write_csv
 
 
 def test_costs_follow_the_counts_with_a_vote_s_samples_and_the_helper_apart(experiment, server):
+    experiment["design"] = "crossed"
     priced = server.model(price={"input": 2, "output": 10})
     conditions = {"one": {"rationale": "helper"}, "vote": {"rationale": "helper", "samples": 3}}
     run = selfinstruct.run(experiment | {"target": priced, "helper": priced, "conditions": conditions})
@@ -51,17 +52,21 @@ def test_each_slice_has_its_own_accuracy_and_verdict(experiment, server):
 
 def test_runs_on_other_data_add_evidence_and_runs_on_the_same_do_not(experiment, server):
     server.answer = helps_where(lambda number: number in (0, 3, 6))
-    for name in "abcdef":
+    experiment["design"] = "crossed"
+    names = "abcdefghij"
+    for name in names:
         data = {
             "demos": write_csv(f"{name}p.csv", pairs(9, name)),
             "test": write_csv(f"{name}.csv", pairs(24, 2 * name)),
         }
         own = selfinstruct.run(experiment | {"data": data}, out=name).summary.iloc[1]
-    several = report_several(list("abcdef"))
+    several = report_several(list(names))
     pooled = several.effects.iloc[0]
     assert (own.verdict, pooled.verdict, pooled.delta) == ("undecided", "better", pytest.approx(own.delta))
-    assert list(several.summary.run) == sorted("abcdef" * 2) and "dataset beats none" in several.render("md")
+    assert list(several.summary.run) == sorted(names * 2)
+    assert "dataset beats none" in several.render("md")
     selfinstruct.run(experiment | {"data": data}, out="twin", set={"target.model": "other"})
-    assert report_several(["f", "twin"]).effects.delta_low[0] == pytest.approx(own.delta_low)
+    twins = report_several(["j", "twin"])
+    assert twins.effects.delta_low[0] == pytest.approx(twins.summary.delta_low[1])
     with pytest.raises(InputError, match="named twice"):
         report_several(["a", "./a"])

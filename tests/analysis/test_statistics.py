@@ -95,6 +95,7 @@ def test_the_edges():
 
 
 def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment, server):
+    experiment["design"] = "crossed"
     rows = pairs(60, "test")
     write_csv("test.csv", rows)
 
@@ -117,6 +118,5 @@ def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment,
     text = " ".join(run.render().split())
     assert "54 to 60 of 60 items" in text
     assert "over 90% of the answers are 'neutral' in none, dummy" in text
-    assert "dataset beats none by 66.7 points" in text
-    assert "dummy cannot be told from none at this size." in text
-    assert "With one seed, this holds for these demonstrations only." in text
+    assert "dataset beats none by 66.7 points, for these demonstrations only." in text
+    assert "dummy cannot be told from none at this size, for these demonstrations only." in text

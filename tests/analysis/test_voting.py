@@ -60,6 +60,7 @@ def test_each_sample_is_cached_on_its_own(voting, server):
 
 
 def test_an_item_with_a_failed_sample_has_no_vote_until_it_is_retried(voting, server):
+    voting["design"] = "crossed"
     usual, faults = server.answer, [error(400)]
     server.answer = lambda body: faults.pop() if "seed" in body and faults else usual(body)
     voting["target"]["concurrency"] = 1
@@ -74,11 +75,8 @@ def test_greedy_samples_are_refused(experiment):
 
 
 def test_a_real_model_draws_different_samples(experiment):
-    changes = {"conditions": {"a": {"rationale": "dataset", "samples": 4, "temperature": 1.2}}}
+    changes = {"conditions": {"a": {"rationale": "dataset", "samples": 4, "temperature": 2}}}
     run = selfinstruct.run(
-        experiment | changes,
-        target=f"transformers:{SMALL_MODEL}",
-        limit=1,
-        set={"generation.max_tokens": 10, "conditions.a.temperature": 2},
+        experiment | changes, target=f"transformers:{SMALL_MODEL}", limit=1, set={"generation.max_tokens": 10}
     )
     assert run.responses.response.nunique() > 2

@@ -11,6 +11,7 @@ import yaml
 import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.experiment.load import load
+from tests.server import is_helper
 from tests.support import ROOT, cli, pairs, write_csv
 
 
@@ -20,13 +21,14 @@ def only_an_api_key(server, monkeypatch, without_plots):
     server.answer = lambda body: "The words show it."
 
 
-def test_from_a_spreadsheet_to_a_table_in_two_commands():
+def test_from_a_spreadsheet_to_a_table_in_two_commands(server):
     shutil.copy(ROOT / "experiments" / "samples" / "tickets.csv", ".")
     assert cli("init", "tickets.csv", "--target", "openai:any").returncode == 0
     written = yaml.safe_load(Path("tickets.yaml").read_text())
     labels = ["account", "billing", "bug", "feature request", "how-to"]
     assert written["task"] == {"inputs": ["subject", "body"], "label": "queue", "labels": labels}
     jsonschema.validate(written, json.loads(Path("selfinstruct.schema.json").read_text()))
+    server.answer = lambda body: "The words show it." if is_helper(body) else "billing"
     done = cli("run", "tickets.yaml")
     assert done.returncode == 0
     assert "helper cannot be told from no-rationale" in done.stdout

@@ -8,6 +8,7 @@ from tests.support import pairs, write_csv
 
 
 def test_plan_counts_and_prices_without_calling(experiment, server):
+    experiment["design"] = "crossed"
     experiment["conditions"]["helper"] = {"rationale": "helper"}
     experiment["target"]["price"] = {"input": 2, "output": 10}
     selfinstruct.run(experiment, limit=4, set={"conditions.helper.rationale": "dummy"})

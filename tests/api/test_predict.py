@@ -44,6 +44,7 @@ def run(experiment, server):
     ids=["helper", "own wording", "vote", "own prompt"],
 )
 def test_on_the_test_items_it_sends_the_runs_own_requests(experiment, server, format, condition):
+    experiment["design"] = "crossed"
     Path("own.txt").write_text("Does {premise} imply {hypothesis}?")
     changes = {"target": server.model(format=format), "conditions": {"only": condition}, "seeds": [7]}
     run = selfinstruct.run(experiment | changes, out="run")
@@ -96,11 +97,11 @@ def test_the_most_accurate_unspoiled_condition_is_the_default(experiment, server
     assert "(75.0%), with draw 0 (seed 4)" in caplog.text
 
 
-def test_a_searchs_winner_is_the_default(experiment, server):
+def test_a_search_s_winner_gives_the_responses_that_it_was_tested_with(experiment, server):
     experiment["data"]["dev"] = write_csv("dev.csv", pairs(12, "dev"))
     experiment["conditions"] = {"helper": {"rationale": "helper"}}
     run = selfinstruct.search(experiment | {"search": {"candidates": 2, "sets": 2, "orders": 1}})
-    labelled = selfinstruct.predict(run, "test.csv")
+    labelled = selfinstruct.predict(run, run.items, condition="searched")
     assert list(labelled.response) == list(run.responses.query("condition == 'searched'").response)
 
 

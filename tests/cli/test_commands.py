@@ -32,6 +32,7 @@ def test_compare(experiment):
 
 
 def test_rationales(experiment, server):
+    experiment["design"] = "crossed"
     path = saved(experiment | {"conditions": {"helper": {"rationale": "helper"}}})
     assert "3 demonstrations" in command_line("rationales", path, "--sheet", "sheet.csv")
     assert server.requests == []

@@ -112,6 +112,7 @@ def test_the_unsearched_prompt_is_the_one_that_run_sends(searchable, server):
 
 
 def test_a_tie_keeps_the_unsearched_prompt_and_says_so(searchable, server):
+    searchable["design"] = "crossed"
     server.answer = lambda body: None if is_helper(body) else "The answer is neutral."
     done = cli("search", saved(searchable))
     assert done.returncode == 0 and "found nothing: no prompt beat" in done.stdout

@@ -86,11 +86,12 @@ def test_what_another_run_gives_up_is_sent_by_the_one_that_waited(server, caplog
 
 
 def test_a_killed_run_s_claims_lapse(server):
-    server.answer = lambda body: server.closing.wait() if text_of(body).endswith("002") else None
+    held = []
+    server.answer = lambda body: held.append(body) or server.closing.wait() if text_of(body).endswith("002") else None
     program = f"from tests.models.asking import *; ask({server.model(concurrency=1)}, numbered(4))"
     with subprocess.Popen([sys.executable, "-c", f"import sys; sys.path.insert(0, {str(ROOT)!r}); {program}"]) as other:
         try:
-            wait_until(lambda: len(server.requests) == 3)
+            wait_until(lambda: held)
             server.answer = lambda body: None
             models = completer()
             with ThreadPoolExecutor(1) as pool:

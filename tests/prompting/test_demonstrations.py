@@ -147,6 +147,7 @@ def sheet_rows():
 
 @pytest.mark.parametrize("matched_by", ["id", "text"])
 def test_a_sheet_is_written_filled_in_and_read_back(experiment, server, matched_by):
+    experiment["design"] = "crossed"
     write_csv("pool.csv", [row | {"premise": "=1+1 " + row["premise"]} for row in pairs(30, "pool")])
     experiment["conditions"]["mine"] = {"rationale": {"file": "mine.csv"}, "optional": True}
     for _ in ("missing", "blank"):

@@ -3,7 +3,7 @@ import pytest
 import selfinstruct
 from selfinstruct import Completion, Example
 from selfinstruct.prompting.helper_checks import check
-from tests.server import completion, is_helper, text_of
+from tests.server import is_helper, text_of
 from tests.support import cli, saved, task, write_csv
 
 EXAMPLE = Example("x", {"premise": "A poodle barks.", "hypothesis": "A dog barks."}, "entailment")
@@ -50,6 +50,7 @@ def test_faults(arguments, fault):
 
 @pytest.fixture
 def helped(experiment):
+    experiment["design"] = "crossed"
     experiment["conditions"] = {"none": {}, "helper": {"rationale": "helper", "shots": [1, 2]}}
     return experiment
 
@@ -65,7 +66,7 @@ def test_each_drawn_demonstration_is_asked_for_once_with_its_label(helped, serve
 
 
 def test_a_bad_rationale_is_asked_for_again_in_other_words(helped, server):
-    server.answer = lambda body: None if "attempt 3" in text_of(body) else completion(body, "It is", "length")
+    server.answer = lambda body: None if "attempt 3" in text_of(body) else "Sorry, no."
     assert set(selfinstruct.rationales(helped).summary.attempts) == {3}
     assert len({text_of(body) for body in server.requests}) == len(server.requests) == 18
 
@@ -78,7 +79,7 @@ def test_a_hopeless_helper_is_reported_and_can_be_accepted_as_it_is(helped, serv
     accepted = selfinstruct.run(helped, set=["helper_checks=false"])
     assert accepted.complete
     assert set(accepted.demos.rationale.dropna()) == {"Sorry, no."}
-    assert sum(map(is_helper, server.requests)) == 18
+    assert sum(map(is_helper, server.requests)) == 3 * 12  # the first six, and their replacements
 
 
 def test_conditions_choose_their_helper_detail_and_length(helped, server):

@@ -50,6 +50,7 @@ def test_a_prompt_file_is_sent_as_written_with_its_own_generation(experiment, se
 
 @pytest.mark.parametrize(("format", "name"), [("chat", "p.json"), ("plain", "p.txt"), ("alpaca", "p.txt")])
 def test_what_export_writes_gives_the_run_s_own_requests(experiment, server, format, name):
+    experiment["design"] = "crossed"
     experiment |= {"target": server.model(format=format), "task": {"system": "Mind {braces}."}}
     selfinstruct.export(selfinstruct.run(experiment), condition="dataset", out=name)
     run = selfinstruct.run(experiment, set={"conditions.again.prompt": name})

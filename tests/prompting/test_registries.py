@@ -28,6 +28,8 @@ def test_a_source_can_be_added_from_outside(experiment, server):
 
 
 def test_an_ablation_can_be_added_from_outside(experiment):
+    experiment["design"] = "crossed"
+
     def backwards(demos, task, seed):
         return [replace(demo, rationale=demo.rationale[::-1]) for demo in demos]
 

@@ -22,6 +22,7 @@ def run(tmp_path_factory):
             {"backend": "scripted", "model": "acme/stubborn", "name": "large", "price": price},
         ],
         "seeds": [0, 1],
+        "design": "crossed",
         "conditions": {"none": {}, "why": {"rationale": "dataset", "shots": [1, 2]}} | {name: {} for name in AWKWARD},
         "published": {"none": 46.48},
     }

@@ -52,7 +52,7 @@ def test_numbers_explain_themselves(run):
     text = words(run.render())
     assert "small is acme/learner (scripted, quantised to int8)" in text
     assert "Diff. is in points, against none." in text
-    assert "corrected for the run's 12 comparisons" in text
+    assert "hold together for the 12 comparisons" in text
     assert "Shots count for each class." in text
     assert "large: Other views of accuracy" in text
 
@@ -64,6 +64,7 @@ def test_a_gain_comes_with_its_price(run, small):
 
 
 def test_the_helper_is_paid_once(experiment):
+    experiment["design"] = "crossed"
     experiment["conditions"]["helper"] = {"rationale": "helper"}
     assert "wrote 3 usable rationales with 3 requests" in selfinstruct.run(experiment).render("md")
 

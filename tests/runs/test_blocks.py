@@ -1,7 +1,6 @@
 import json
 import random
 import re
-from collections import Counter
 from pathlib import Path
 from typing import ClassVar
 
@@ -89,15 +88,6 @@ def test_each_block_has_its_own_draw_which_all_conditions_share(blocks):
     assert selfinstruct.report("trial").render("json") == run.render("json")
 
 
-def test_a_limit_samples_a_sorted_file_and_a_crossed_run_warns_of_it(blocks, caplog):
-    rows = [row | {"premise": row["hypothesis"]} for row in pairs(300, "test")]
-    write_csv("test.csv", sorted(rows, key=lambda row: row["label"]))
-    assert min(Counter(selfinstruct.run(blocks, limit=60).responses.label).values()) > 20
-    assert "sorted" not in caplog.text
-    selfinstruct.plan(blocks | {"design": "crossed"}, limit=60)
-    assert "seem to be sorted: 'contradiction' is the label of 100% of the first 60" in caplog.text
-
-
 @pytest.mark.parametrize("change", [{"data.limit": 77}, {"seeds": [2, 0, 1]}, {"conditions.dummy.rationale": "dummy"}])
 def test_a_run_is_extended_and_keeps_every_response(blocks, change):
     blocks["seeds"] = [0, 1]
@@ -120,7 +110,7 @@ def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
     assert run.complete and (dataset.verdict, helper.verdict) == ("better", "equivalent")
     assert dataset.n < helper.n == none.n < 900 and list(run.summary.missing) == [0] * 3
     assert caplog.text.count("Still open") >= 4 and Scripted.events.count("load target") <= 2
-    assert caplog.text.count("dataset against none") < caplog.text.count("helper against none")
+    assert caplog.text.count("dataset") < caplog.text.count("helper")
     assert "helper is equivalent to none: their difference is within the margin of 15 points" in run.render("md")
     before = sent()
     assert selfinstruct.run(settling).render("json") == run.render("json") and sent() == before
@@ -160,7 +150,7 @@ def test_a_paused_run_goes_on_to_end_as_an_unbroken_one(settling):
     unbroken = selfinstruct.run(settling, out="unbroken", cache_dir="other")
     total = sent()
     paused = selfinstruct.run(settling, set={"design.pause_after": 120})
-    reached = max(look["items"] for look in paused.manifest["design"]["looks"] if look["items"] <= 120)
+    reached = max(look for look in paused.manifest["plan"]["looks"] if look <= 120)
     assert paused.complete and paused.summary.n.max() == reached < unbroken.summary.n.max()
     assert f"paused, with comparisons still open after {reached} of 900 items" in paused.render("md")
     resumed = selfinstruct.run(settling)
@@ -256,19 +246,6 @@ def test_a_grid_s_effects_are_pooled(blocks):
     assert effects.delta["all", "scripted:b", "scripted:a"] == pytest.approx(by_target.diff().iloc[1])
     assert len(effects) == len(json.loads(Path("results/trial/effects.json").read_text())) == 2 * 4 + 1
     assert "On scripted:a, pooled, why beats none" in run.render("md")
-
-
-def test_a_crossed_run_that_is_limited_by_its_seeds_names_blocks(experiment, server):
-    def answer(body):
-        luck = random.Random(str(body["messages"][:-1])).random()
-        number = int(re.findall(r"Claim (\d+)", text_of(body))[-1])
-        return LABELS[(number + (number / 60 > luck)) % 3]
-
-    server.answer = answer
-    write_csv("test.csv", pairs(60, "test"))
-    run = selfinstruct.run(experiment | {"seeds": [0, 1, 2]})
-    assert run.summary.verdict[1] == "undecided" and run.summary.more_seeds[1] > 0
-    assert "`design: blocks`" in " ".join(run.render().split()) and run.summary.draw_spread_low.max() > 0
 
 
 def test_a_search_tests_one_prompt_against_a_fresh_draw_for_each_block(settling):

@@ -60,7 +60,7 @@ def test_a_run_killed_in_mid_round_makes_the_same_decisions(experiment, server):
     experiment |= {"design": {"until": "settled"}, "margin": 25}
     clean = selfinstruct.run(experiment, out="clean", cache_dir="clean-cache")
     sent = len(server.requests)
-    assert 2 * clean.manifest["design"]["looks"][1]["items"] < sent < 800
+    assert 2 * clean.manifest["plan"]["looks"][1] < sent < 800
     with start(experiment) as run:
         wait_until(lambda: len(server.requests) >= 1.5 * sent)
         run.kill()
@@ -132,6 +132,7 @@ def test_a_failed_write_leaves_the_old_run_whole(experiment, monkeypatch):
 
 @pytest.mark.parametrize("damage", [lambda data: b"junk" * 99, lambda data: data[:4096] + b"\xff" * (len(data) - 4096)])
 def test_a_damaged_cache_is_set_aside_and_the_folder_is_enough(experiment, server, caplog, damage):
+    experiment["design"] = "crossed"
     experiment["conditions"]["helper"] = {"rationale": "helper"}
     first, cache = selfinstruct.run(experiment).responses, Path("cache/completions.sqlite")
     cache.write_bytes(damage(cache.read_bytes()))

@@ -14,7 +14,7 @@ from tests.support import cli, pairs, read_rows, saved, write_csv
 
 def test_the_run_folder_holds_what_the_contract_says(experiment, server):
     server.answer = lambda body: "The answer is neutral, not entailment" if "Because" in text_of(body) else "Hm."
-    done = cli("run", saved(experiment | {"seeds": [0, 1]}))
+    done = cli("run", saved(experiment | {"seeds": [0, 1], "design": "crossed"}))
     assert (done.returncode, "accuracy in %" in done.stdout, "48/48" in done.stderr) == (0, True, True)
     folder = Path("results/trial")
     none, dataset = json.loads((folder / "summary.json").read_text())
@@ -26,14 +26,9 @@ def test_the_run_folder_holds_what_the_contract_says(experiment, server):
         0,
         None,
     )
-    assert (
-        dataset["ci_low"]
-        < dataset["accuracy"]
-        == dataset["accuracy_last_word"]
-        == dataset["delta"]
-        == 1 / 3
-        < dataset["ci_high"]
-    )
+    assert dataset["ci_low"] < dataset["accuracy"] < dataset["ci_high"]
+    assert dataset["accuracy"] == dataset["accuracy_last_word"] == 1 / 3
+    assert dataset["delta"] is None  # its baseline gave no answer
     response = read_rows(folder / "responses.jsonl")[-1]
     assert (response["predicted"], response["predicted_last_word"], response["seed"]) == ("neutral", "entailment", 1)
     assert {"condition", "seed", "position", "id", "label", "shown_label", "rationale", "source"} <= set(

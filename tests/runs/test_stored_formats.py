@@ -37,19 +37,28 @@ def stored(request, monkeypatch):
     return json.loads(Path("run/summary.json").read_text())
 
 
-def agrees(run, summary):
-    """Whether every stored figure, intervals and p-values too, comes out again."""
-    return all(
-        row[key] == pytest.approx(value, abs=1e-8)
-        for row, stored in zip(json.loads(run.render("json")), summary, strict=True)
-        for key, value in stored.items()
-        if key != "rationale_length"  # the first release measured it before the template
-    )
+# The first release measured a rationale before the template, and advice now follows the plan of looks.
+MEASURED_OTHERWISE = {"rationale_length", "more_items", "more_seeds"}
 
 
 def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
-    assert agrees(selfinstruct.report("run"), stored)
-    assert agrees(selfinstruct.run("experiment.yaml", out="run"), stored)
+    opened = selfinstruct.report("run")
+    design = {} if "design" in opened.manifest else {"design": "crossed"}
+    for run in (opened, selfinstruct.run("experiment.yaml", out="run", set=design), selfinstruct.report("run")):
+        assert run.responses.equals(opened.responses)
+        for row, expected in zip(json.loads(run.render("json")), stored, strict=True):
+            kept = expected.keys() - MEASURED_OTHERWISE
+            assert {key: rounded(row[key]) for key in kept} == {key: rounded(expected[key]) for key in kept}
+
+
+def rounded(value):
+    return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 8))
+
+
+def test_an_old_crossed_run_says_how_it_is_carried_on():
+    shutil.copytree(STORED / "version-1", ".", dirs_exist_ok=True)
+    with pytest.raises(selfinstruct.InputError, match="Set `design: crossed` to carry it on"):
+        selfinstruct.run("experiment.yaml", out="run")
 
 
 def test_a_stored_run_s_prompt_is_exported(stored):
@@ -85,7 +94,9 @@ def test_a_condition_added_to_an_old_run_shares_its_demonstrations(monkeypatch):
     answers = lambda self, requests: enumerate([selfinstruct.Completion("neutral")] * len(requests))  # noqa: E731
     monkeypatch.setattr("selfinstruct.models.api.backend.OpenAI.generate", answers)
     before = selfinstruct.report("run").demos.query("condition == 'none'").id
-    run = selfinstruct.run("experiment.yaml", out="run", set={"conditions.dummy.rationale": "dummy"})
+    run = selfinstruct.run(
+        "experiment.yaml", out="run", set={"conditions.dummy.rationale": "dummy", "design": "crossed"}
+    )
     assert list(run.demos.query("condition == 'dummy'").id) == list(before)
 
 

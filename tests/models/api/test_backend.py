@@ -45,6 +45,7 @@ def test_the_default_stop_does_not_end_a_response_that_has_not_begun(experiment,
 
 
 def test_long_prefixes_are_marked_and_each_is_sent_once_before_the_rest(experiment, server):
+    experiment["design"] = "crossed"
     experiment["conditions"] = {"a": {"shots": 6, "reminder": "both", "rationale": ["none", "dataset"]}}
     answered, early = set(), []
 
@@ -105,6 +106,7 @@ def test_a_failed_call_is_an_error_and_the_next_run_retries_only_it(experiment, 
     ],
 )
 def test_a_paid_non_answer_is_kept_and_told_apart(experiment, server, make, finish_reason, counter):
+    experiment["design"] = "crossed"
     server.answer = on_first_item(make)
     run = selfinstruct.run(experiment)
     assert run.complete

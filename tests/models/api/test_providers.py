@@ -91,7 +91,7 @@ def test_hidden_thinking_and_cache_writes_count_toward_the_budget(server, usage,
 def test_an_absurd_token_count_is_unknown(server, count):
     server.answer = with_fields(usage={"prompt_tokens": count, "completion_tokens": count, "total_tokens": count})
     outcomes = ask(server.model(price={"input": 1, "output": 1}), numbered(2), completer(money=1))
-    assert outcomes == [Completion("neutral")] * 2
+    assert outcomes == [Completion("neutral", model="")] * 2
 
 
 @pytest.mark.parametrize("headers", [{"retry-after-ms": "nan"}, {"retry-after-ms": "inf"}, {"retry-after": "1e999"}])

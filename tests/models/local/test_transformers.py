@@ -11,7 +11,7 @@ from selfinstruct import InputError, RunError
 from selfinstruct.core.types import Message, Prefix, Prompt
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.local import attention, packed
-from tests.models.asking import ask, completer, request
+from tests.models.asking import ask, completer, numbered
 from tests.support import SMALL_MODEL, backend, pinned
 from tests.tiny_models import GROUPED, random_model, random_multimodal_model, requests, texts
 
@@ -225,7 +225,7 @@ def test_a_model_s_own_code_runs_only_when_asked_for(experiment, tmp_path):
 @pytest.mark.parametrize("share_prefixes", [True, False])
 def test_logits_that_are_not_finite_are_an_error_and_are_never_cached(share_prefixes):
     settings = {"backend": "transformers", "model": SMALL_MODEL, "share_prefixes": share_prefixes}
-    asked = [request("Hello", max_tokens=2)]
+    asked = numbered(1, max_tokens=2)
     with completer() as models:
         models.backend(Model(**settings)).load().model.norm.weight.data[0] = float("nan")
         with pytest.raises(RunError, match="logits are not finite"):
