@@ -28,6 +28,7 @@ class Demonstration:
     shown_label: str
     rationale: str | None
     source: str
+    intact: str | None = None  # the rationale before an ablation changed its words, which decides its frame
 
 
 class Message(NamedTuple):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -29,11 +30,21 @@ def unchanged(demos: list[Demonstration], task: Task, seed: int) -> list[Demonst
 
 
 def wrong_labels(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
-    changed = []
-    for demo in demos:
-        choices = task.wrong_labels(demo.example) or _others_labels(demo, demos, task)
+    """Every label wrong. Classes are dealt out again, so their counts stay, unless one holds over half the draw."""
+    waiting = Counter(demo.shown_label for demo in demos if task.labels or demo.example.options)
+    spare = waiting.copy()
+    changed = list(demos)
+    for dealt, position in enumerate(shuffle(len(demos), "wrong", seed)):
+        demo = demos[position]
+        wrong = task.wrong_labels(demo.example) or _others_labels(demo, demos, task)
+        free = [label for label in wrong for _ in range(spare[label])]
+        # Any later, these labels would be left with only their own demonstrations to go to.
+        urgent = [label for label in free if spare[label] + waiting[label] >= len(demos) - dealt]
+        choices = urgent or free or wrong
         label = choices[stable_hash("wrong", seed, demo.example.key) % len(choices)]
-        changed.append(replace(demo, shown_label=label))
+        spare[label] -= 1
+        waiting[demo.shown_label] -= 1
+        changed[position] = replace(demo, shown_label=label)
     return changed
 
 
@@ -86,7 +97,7 @@ def _words(demo: Demonstration) -> list[str]:
 
 
 def _with_words(demo: Demonstration, words: Sequence[str]) -> Demonstration:
-    return replace(demo, rationale=" ".join(words) or None)
+    return replace(demo, rationale=" ".join(words) or None, intact=demo.rationale)
 
 
 def _others_labels(demo: Demonstration, demos: Sequence[Demonstration], task: Task) -> list[str]:

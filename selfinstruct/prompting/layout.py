@@ -88,7 +88,7 @@ class Layout:
         """How many characters of a demonstration's rationale the template really shows."""
         if not demo.rationale:
             return 0
-        marked = self._response(replace(demo, rationale=_MARK), phrasing)
+        marked = self._response(replace(demo, rationale=_MARK, intact=demo.intact or demo.rationale), phrasing)
         if _MARK not in marked:
             return 0
         return max(0, len(self._response(demo, phrasing)) - len(marked.replace(_MARK, "")))
@@ -118,6 +118,5 @@ class Layout:
         return before, after + "\n"
 
     def _response(self, demo: Demonstration, phrasing: Phrasing) -> str:
-        return self.template.render(
-            "response", demo.example, label=demo.shown_label, rationale=demo.rationale, answer=phrasing.answer
-        )
+        shown = {"label": demo.shown_label, "rationale": demo.rationale, "intact": demo.intact or demo.rationale}
+        return self.template.render("response", demo.example, **shown, answer=phrasing.answer)

@@ -1,7 +1,6 @@
 """Render the named blocks of a task's Jinja template, or of the user's template on top of it."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,24 +14,20 @@ from selfinstruct.core.hashing import digest
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Example
 from selfinstruct.experiment.condition import Condition
+from selfinstruct.prompting.grammar import clause, is_clause, sentences
 from selfinstruct.prompting.sandbox import Sandbox
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
 
 _MAX_TEMPLATE_BYTES = 1_000_000
 _FILE_ENDINGS = (".jinja", ".jinja2", ".j2", ".txt")
-_CONNECTIVE = re.compile(r"^(?:(?:this|that|it)(?: is|'s) )?because\b[\s,:]*", re.IGNORECASE)
-_FIRST_WORD = re.compile(r"[A-Z][a-z]*\b")
-_COMMON = re.compile(
-    r"an?|the|this|that|these|those|there|it|its|he|she|they|we|you|his|her|their|my|our|one|two|three|four|five"
-    r"|some|someone|no|nobody|not|all|both|several|many|people|men|women|children|kids|if|in|on|at|while|when"
-)
 
 
 @cache
 def _environment() -> Sandbox:
     environment = Sandbox(jinja2.FileSystemLoader(shipped("prompts")))
-    environment.filters["clause"] = clause
+    environment.filters |= {"clause": clause, "sentences": sentences}
+    environment.tests["clause"] = is_clause
     return environment
 
 
@@ -103,21 +98,3 @@ def _extended(parent: jinja2.Template, source: str) -> jinja2.Template:
     name = f"_parent_{digest([source, id(parent)])[:12]}"  # each level needs a name of its own
     environment.globals[name] = parent
     return environment.metered(f"{{% extends {name} %}}{body}")
-
-
-def clause(rationale: str, inputs: Iterable[str] = ()) -> str:
-    """Fit a rationale into "Because ..., the answer is": one line, with no opening capital or closing full stop."""
-    text = " ".join(rationale.split())
-    text = _CONNECTIVE.sub("", text)
-    text = re.sub(r"\.(?=[\"”']$)", "", text.rstrip(" .,;:!。"))
-    first = _FIRST_WORD.match(text)
-    if first and not _is_name(first[0], " ".join(inputs), text):
-        text = text[0].lower() + text[1:]
-    return text
-
-
-def _is_name(word: str, item: str, rationale: str) -> bool:
-    """A word that the item has, and that is never written in lower case."""
-    if word == "I" or _COMMON.fullmatch(word.lower()):
-        return word == "I"
-    return bool(re.search(rf"\b{word}\b", item)) and not re.search(rf"\b{word.lower()}\b", f"{item} {rationale}")

@@ -88,6 +88,22 @@ def test_a_random_label_is_always_wrong_and_keeps_its_rationale(sizes, k, seed):
 
 
 @quick
+@given(st.lists(st.integers(0, 6), min_size=2, max_size=6), seeds)
+def test_random_labels_keep_the_class_counts_as_far_as_all_can_be_wrong(counts, seed):
+    demos = [Demonstration(e, e.label, None, "none") for e in examples(counts)]
+    after = corrupted(demos, "random-label", task(inputs=["text"], labels=labels(counts)), seed)
+    assert all(demo.shown_label != demo.example.label for demo in after)
+    lost = Counter(demo.shown_label for demo in demos) - Counter(demo.shown_label for demo in after)
+    assert lost.total() == max(0, 2 * max(counts) - sum(counts))
+
+
+def test_random_labels_are_no_mere_renaming_of_the_classes():
+    draws = (corrupt([6, 6, 6], 2, seed, "random-label")[1] for seed in range(40))
+    renamings = [len({(demo.example.label, demo.shown_label) for demo in demos}) == 3 for demos in draws]
+    assert sum(renamings) < 20
+
+
+@quick
 @given(st.integers(-50, 10**7))
 def test_a_wrong_number_is_never_the_right_one(number):
     wrong = task("math").wrong_labels(Example("", {}, str(number)))

@@ -1,13 +1,15 @@
+import re
 from pathlib import Path
 
 import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.core.types import Sampling
+from selfinstruct.core.types import Example, Sampling
 from selfinstruct.models.stopping import stop_position
-from selfinstruct.prompting.template import clause
-from tests.support import write_csv
+from selfinstruct.prompting.grammar import clause
+from selfinstruct.prompting.template import PromptTemplate
+from tests.support import read_rows, shared, task, write_csv
 
 ITEM = "Premise: {{ x }} runs.\nHypothesis: H."
 DEMO = "Premise: Ann naps.\nHypothesis: She rests."
@@ -96,6 +98,49 @@ def test_bad_templates(prompt, template, message):
 )
 def test_a_rationale_is_fitted_to_the_response_template(rationale, fitted):
     assert clause(rationale, ["Paris is large."]) == fitted
+
+
+def response_with(rationale, answer=None):
+    shown = {"label": "neutral", "rationale": rationale, "answer": answer}
+    return PromptTemplate(task("nli")).render("response", Example("", {"premise": "P."}, ""), **shown)
+
+
+@pytest.mark.parametrize(
+    "rationale",
+    [
+        "Just because she naps does not mean that she is ill.",
+        "Because she naps doesn't mean that she is ill.",
+        "Because she naps, she rests.",
+        "Since she naps she rests.",
+        "Ann naps. She may be ill.",
+        'It says "nap." She may be ill.',
+        "Ann naps, so she rests.",
+        "However, she may be ill.",
+        "Why would she be ill?",
+        "- Ann naps\n- She rests.",
+        "她在睡觉。她可能病了。",
+    ],
+)
+def test_a_rationale_that_is_no_clause_stands_by_itself(rationale):
+    assert response_with(rationale) == f"{rationale} So the answer is neutral."
+    assert response_with(rationale, "first") == f"The answer is neutral. {rationale}"
+
+
+def test_a_rationale_that_stands_by_itself_gets_a_capital_and_a_stop():
+    assert response_with("if she naps  she rests") == "If she naps she rests. So the answer is neutral."
+
+
+def test_no_esnli_explanation_breaks_the_frame():
+    responses = [response_with(row["explanation_1"]) for row in read_rows(shared("data/esnli/train.jsonl"))]
+    framed = [text for text in responses if text.endswith(", the answer is neutral.")]
+    broken = re.compile(r"(?i)^because (?:just|since|if|although)\b|.because\b|[.?!] ")
+    assert [text for text in framed if broken.search(text)] == []
+    assert len(framed) > 0.7 * len(responses)
+
+
+@pytest.mark.parametrize("corrupt", ["scrambled", "truncated"])
+def test_a_control_keeps_the_frame_of_its_rationale(prompt, corrupt):
+    assert prompt(corrupt=corrupt).messages[1]["content"].startswith("Because ")
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.types import Example
+from selfinstruct.prompting.grammar import clause
 from selfinstruct.prompting.helper_checks import without_answers
-from selfinstruct.prompting.template import PromptTemplate, clause
+from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.tasks.base import Task
 
 
