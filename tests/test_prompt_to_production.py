@@ -77,5 +77,5 @@ def test_the_page_leads_from_a_spreadsheet_to_labelled_rows(server, monkeypatch,
     Path("production.json").write_text(Path("production.json").read_text().replace("You route", "Guess. You route"))
     run, compare = (shlex.split(line)[1:] for line in re.findall(r"```sh\n(.*?)```", PAGE, re.S)[-1].splitlines())
     command_line(*run, exit_code=3)
-    assert "production is worse than the first run" in command_line(*compare, exit_code=3)
+    assert "“production” is worse than the first run" in command_line(*compare, exit_code=3)
     command_line("report", "results/ci", "--fail-if", "worse", "--fail-under", "50")

@@ -68,12 +68,12 @@ def run_setup(results: Results) -> list[tuple[str, str]]:
 
 
 def caption_context(results: Results, target: str = "") -> str:
-    """What was run in a few sentences, so that a caption stands alone."""
+    """What was run, in few enough words for a caption."""
     manifest = results.manifest
     models = "; ".join(_target(manifest, each) for each in ([target] if target else manifest.targets))
     helpers = _helpers(manifest)
     helped = f" Helper: {helpers}." if helpers else ""
-    return f"{_task(results)}; {_data(results)}. Model: {models}.{helped} {_design(results)}."
+    return f"{_test_items(results)}. Model: {models}.{helped}"
 
 
 def place_name(manifest: Manifest, target: str, condition: str) -> str:
@@ -120,12 +120,19 @@ def _task(results: Results) -> str:
 
 def _data(results: Results) -> str:
     manifest = results.manifest
+    pool = _source(manifest, "demos")
+    origin = f" of {_without_folder(pool)}" if pool and pool != _source(manifest, "test") else ""
+    return f"{_test_items(results)}, with demonstrations from {counted(manifest.data.demos.rows, 'other row')}{origin}"
+
+
+def _test_items(results: Results) -> str:
+    test = _source(results.manifest, "test")
+    return counted(len(results.record.items), "test item") + (f" from {_without_folder(test)}" if test else "")
+
+
+def _source(manifest: Manifest, split: str) -> str | None:
     sources = getattr(manifest.experiment, "data", {})
-    test = sources.get("test") or sources.get("source")
-    pool = sources.get("demos") or sources.get("source")
-    items = counted(len(results.record.items), "test item") + (f" from {_without_folder(test)}" if test else "")
-    origin = f" of {_without_folder(pool)}" if pool and pool != test else ""
-    return f"{items}, with demonstrations from {counted(manifest.data.demos.rows, 'other row')}{origin}"
+    return sources.get(split) or sources.get("source")
 
 
 def _design(results: Results) -> str:

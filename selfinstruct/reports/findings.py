@@ -7,7 +7,7 @@ from selfinstruct.analysis.comparisons import Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
-from selfinstruct.reports.numbers import difference_sentence, money, percent, whole
+from selfinstruct.reports.numbers import difference_sentence, money, named, percent, whole
 
 _MOST_UNDECIDED_NAMED = 6
 _MOST_ROWS_UNFOLDED = 8
@@ -22,11 +22,11 @@ def run_findings(results: Results, brief: bool = False) -> list[str]:
         if row.baseline and row.comparison
     ]
     folded = folded_members(results) if brief else set()
-    named = [row for row in against_baselines if row.condition not in folded]
+    shown = [row for row in against_baselines if row.condition not in folded]
     name_targets = len(manifest.targets) > 1
     sentences = [_search(results)] if manifest.search else []
     sentences += _pooled(results, name_targets, with_levels=not (brief and against_baselines))
-    sentences += findings([*named, *results.contrasts], manifest.experiment.margin, name_targets)
+    sentences += findings([*shown, *results.contrasts], manifest.experiment.margin, name_targets)
     sentences += _counted_verdicts([row for row in against_baselines if row.condition in folded])
     sentences += _costs_of_gains(results, name_targets)
     if not brief:
@@ -65,8 +65,8 @@ def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = 
     """A sentence for each verdict, the settled ones first. `margin` is in points."""
     settled = [row for row in contrasts if row.comparison.verdict != "undecided"]
     undecided = [row for row in contrasts if row.comparison.verdict == "undecided"]
-    named = [*settled, *undecided[:_MOST_UNDECIDED_NAMED]]
-    sentences = [_where(row.target, name_targets) + difference_sentence(row, margin) for row in named]
+    shown = [*settled, *undecided[:_MOST_UNDECIDED_NAMED]]
+    sentences = [_where(row.target, name_targets) + difference_sentence(row, margin) for row in shown]
     if len(undecided) > _MOST_UNDECIDED_NAMED:
         sentences.append(f"Also undecided: {counted(len(undecided) - _MOST_UNDECIDED_NAMED, 'more comparison')}.")
     return sentences
@@ -108,7 +108,7 @@ def _costs_of_gains(results: Results, name_targets: bool) -> Iterator[str]:
         costs = _costs(results, row, rows[target, row.baseline or ""])
         if costs:
             where = f" on {target}" if name_targets else ""
-            yield f"For its gain of {percent(gain)} points{where}, {row.condition} takes {', and '.join(costs)}."
+            yield f"For its gain of {percent(gain)} points{where}, {named(row.condition)} takes {', and '.join(costs)}."
 
 
 def _costs(results: Results, row: SummaryRow, baseline: SummaryRow) -> list[str]:
@@ -134,7 +134,7 @@ def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:
         if not (row and row.between_draws):
             continue
         spread = row.between_draws
-        lead = f"{_where(target, name_targets)}{row.condition}"
+        lead = f"{_where(target, name_targets)}{named(row.condition)}"
         if spread.draw_spread_low > 1e-6:  # above rounding error
             yield (
                 f"{lead} depends on its demonstrations: one draw's accuracy lies about {percent(spread.draw_spread)} "

@@ -1,7 +1,5 @@
 """The forest plot, as the page shows it and as it is saved: accuracies, differences from baselines, and verdicts."""
 
-import re
-import textwrap
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -11,7 +9,7 @@ from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.text import shortened
 from selfinstruct.reports.document import Line, factor_lines, leading_lines, member_lines
-from selfinstruct.reports.formats import one_line
+from selfinstruct.reports.formats import wrapped
 from selfinstruct.reports.numbers import interval, paired_accuracies, percent, percent_range, points, verdict
 
 INK = "#1c2330"
@@ -59,16 +57,9 @@ def draw_forest(figure: Figure, results: Results, width: float) -> Figure:
     return figure
 
 
-def wrapped(text: str, characters: int, lines: int) -> list[str]:
-    """The lines of a text. A name like `grid[a=1,b=2]` may also break after its bracket or a comma."""
-    marked = re.sub(r"[\[,](?=\D)", "\\g<0>\t", shortened(one_line(text), characters * lines))
-    broken = textwrap.wrap(marked, characters, expand_tabs=False, replace_whitespace=False)
-    return [line.replace("\t", "") for line in broken]
-
-
 def _paragraph(text: str, width: float, style: dict[str, Any]) -> list[_Text]:
-    characters_an_inch = 13 if style is _BOLD else 18
-    return [(line, style) for line in wrapped(text, int(width * characters_an_inch), 12)]
+    characters = int(width * (13 if style is _BOLD else 18))
+    return [(line, style) for line in wrapped(shortened(text, 12 * characters), characters)]
 
 
 class _Forest:

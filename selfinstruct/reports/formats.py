@@ -4,7 +4,8 @@ import csv
 import html
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -17,6 +18,7 @@ from selfinstruct.core.text import defused
 from selfinstruct.reports.tables import Document, TextTable
 
 WIDTH = 80
+_NARROWEST = 6
 
 
 def one_line(text: str) -> str:
@@ -28,9 +30,16 @@ def without_escape_codes(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
-def column_width(heading: str, cells: Sequence[str], length: Callable[[str], int]) -> int:
-    """The characters that a column needs if a long heading may wrap between its words."""
-    return max([min(length(heading), 8), *map(length, heading.split()), *map(length, cells)])
+def name_parts(name: str) -> list[str]:
+    """Where a name like `org/model` or `grid[a=1,b=2]` may break, so that it need not break inside a word."""
+    return re.split(r"(?<=[\[,=_/:])(?=[^\d\s])", name)
+
+
+def wrapped(text: str, characters: int) -> list[str]:
+    """The lines of a text, which may hold names."""
+    marked = "\t".join(name_parts(one_line(text)))
+    lines = textwrap.wrap(marked, characters, expand_tabs=False, replace_whitespace=False)
+    return [line.replace("\t", "") for line in lines]
 
 
 def terminal(document: Document) -> str:
@@ -56,15 +65,19 @@ def _terminal_table(table: TextTable) -> Table:
     columns = list(zip(table.header, *table.rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
     if sum(width + 2 for width in widths) > WIDTH:  # long headings then take two lines
-        widths = [column_width(heading, cells, cell_len) for heading, *cells in columns]
-    numbers_fit = sum(width + 2 for width in widths[table.text_columns :]) < WIDTH - 10
-    for index, (name, width) in enumerate(zip(table.header, widths, strict=True)):
-        is_text = index < table.text_columns
-        fixed = None if is_text or not numbers_fit else width
-        drawn.add_column(Text(one_line(name)), justify="left" if is_text else "right", overflow="fold", width=fixed)
+        widths = [max(map(cell_len, [heading[:8], *heading.split(), *cells])) for heading, *cells in columns]
+    while sum(width + 2 for width in widths) > WIDTH + 2 and max(widths) > _NARROWEST:  # and then the widest cells
+        widths[widths.index(max(widths))] -= 1
+    for index, name in enumerate(table.header):
+        side: Any = "left" if index < table.text_columns else "right"
+        drawn.add_column(_terminal_cell(name, widths[index]), justify=side, overflow="fold")
     for row in table.rows:
-        drawn.add_row(*(Text(one_line(cell)) for cell in row))
+        drawn.add_row(*map(_terminal_cell, row, widths))
     return drawn
+
+
+def _terminal_cell(text: str, width: int) -> Text:
+    return Text("\n".join(wrapped(text, width)) if len(text) > width else one_line(text))
 
 
 def markdown(document: Document) -> str:

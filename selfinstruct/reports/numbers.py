@@ -7,7 +7,13 @@ from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.core.errors import counted
 
 SHARED_ITEMS = 'A difference uses only the items that both sides have, and "both" gives their accuracies on those.'
+FIRST_RUN = "the first run"
 _MARKS = {"better": "*", "worse": "*", "equivalent": "=", "undecided": ""}
+
+
+def named(name: str) -> str:
+    """A name in a sentence, set off from its words. The page shows what is in these quotes as a name."""
+    return name if name == FIRST_RUN else f"“{name}”"
 
 
 def percent(value: float | None) -> str:
@@ -104,16 +110,17 @@ def forest_legend(margin: float) -> str:
 
 def difference_sentence(row: Contrast, margin: float) -> str:
     found = row.comparison
+    name, baseline = named(row.condition), named(row.baseline)
     within = f"within the margin of {number(margin)} points"
     scope = ", for these demonstrations only" if found.about_these_demos else ""
     if found.cap_may_decide:
         scope += ", but responses that were cut off at the token cap could change that"
     if found.verdict == "equivalent":
-        return f"{row.condition} is equivalent to {row.baseline}{scope}: their difference is {within}."
+        return f"{name} is equivalent to {baseline}{scope}: their difference is {within}."
     if found.verdict == "undecided":
-        return f"{row.condition} cannot be told from {row.baseline} at this size{scope}.{_advice(found)}"
+        return f"{name} cannot be told from {baseline} at this size{scope}.{_advice(found)}"
     verb = "beats" if found.verdict == "better" else "is worse than"
-    sentence = f"{row.condition} {verb} {row.baseline} by {percent(abs(found.delta))} points{scope}."
+    sentence = f"{name} {verb} {baseline} by {percent(abs(found.delta))} points{scope}."
     if found.within_margin:
         sentence += f" The difference is real but small: it is {within}."
     if found.stopped_early:

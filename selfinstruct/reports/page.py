@@ -1,11 +1,13 @@
 """report.html: one file that opens offline, with the data that its script shows."""
 
 import base64
+import bisect
 import gzip
 import hashlib
 import json
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,12 @@ from selfinstruct.core.types import Place, Response
 from selfinstruct.reports.document import run_document
 from selfinstruct.reports.findings import run_findings
 from selfinstruct.reports.forest import THEME
-from selfinstruct.reports.formats import markdown_table
+from selfinstruct.reports.formats import markdown_table, name_parts
 from selfinstruct.reports.latex import latex_table, table_labels
 from selfinstruct.reports.numbers import SHARED_ITEMS, forest_legend, number
 from selfinstruct.reports.plots import plots
 from selfinstruct.reports.run_tables import family_size
+from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -32,10 +35,12 @@ _MOST_CLASSES_IN_A_MATRIX = 8
 _MOST_CONFUSIONS = 6
 _BINS = 24
 _PACK_CHARACTERS = 500_000
+_TAIL = 40  # characters
+_WORD = re.compile(r"\w+|\S")
 _ENDINGS = {"length": "cut off", "reasoning_length": "cut off while reasoning", "refusal": "refused"}
 
 _environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, trim_blocks=True)
-_environment.filters |= {"number": number, "latex": latex_table, "markdown": markdown_table}
+_environment.filters |= {"number": number, "latex": latex_table, "markdown": markdown_table, "name_parts": name_parts}
 
 
 def page(results: Results) -> str:
@@ -44,10 +49,12 @@ def page(results: Results) -> str:
     return _environment.get_template("report.html").render(
         document=document,
         manifest=results.manifest,
+        rule=results.rule,
+        theme=THEME,
         headlines=run_findings(results, brief=True)[:_MOST_HEADLINES],
         forest_legend=_forest_legend(results),
         tables=list(zip(document.tables, table_labels(document), strict=True)),
-        plots={name: _themed(svg.decode()) for name, svg in plots(results, "svg", for_page=True).items()},
+        plots={name: svg[svg.index(b"<svg") :].decode() for name, svg in plots(results, "svg", for_page=True).items()},
         cards=_cards(results),
         packs=_packs(results),
         script=script,
@@ -60,13 +67,6 @@ def _forest_legend(results: Results) -> str:
         return "No condition has a baseline with results, so there are no differences."
     legend = forest_legend(results.manifest.experiment.margin)
     return f"{legend} {SHARED_ITEMS}" if results.stopped_apart else legend
-
-
-def _themed(svg: str) -> str:
-    """An inline plot whose colours follow the page's theme. Once it is saved, it has its own again."""
-    for name, colour in THEME.items():
-        svg = re.sub(rf"(fill|stroke): {colour}", rf"\1: var(--{name}, {colour})", svg)
-    return svg[svg.index("<svg") :]
 
 
 def _cards(results: Results) -> dict[Place, Json]:
@@ -161,18 +161,18 @@ def _texts(results: Results, item: ItemRow, answers: list[Response], samples: li
     numbers: dict[str, int] = {}
     responses = []
     for answer in answers:
-        shown = _passage(answer) | {"prefix": answer.prefix}
+        shown = _passage(results, item, answer) | {"prefix": answer.prefix}
         shown["suffix"] = numbers.setdefault(answer.suffix, len(numbers))
         shown["scores"] = _scores(results.record.judgement(answer)) or _probability(answer)
         if answer.vote:
             own = [each for each in samples if (each.place, each.seed) == (answer.place, answer.seed)]
-            shown["samples"] = [_passage(each) | {"answer": each.score.predicted} for each in own]
+            shown["samples"] = [_passage(results, item, each) | {"answer": each.score.predicted} for each in own]
         responses.append({key: value for key, value in shown.items() if value is not None})
     endings = [packed_suffix(suffix, item) for suffix in numbers]
     return {"inputs": _inputs(item), "responses": responses, "suffixes": endings}
 
 
-def _passage(response: Response) -> Json:
+def _passage(results: Results, item: ItemRow, response: Response) -> Json:
     """A response's text, with where its answer and its run-on stand in JavaScript's units."""
     completion = response.completion
     score = response.score
@@ -181,13 +181,34 @@ def _passage(response: Response) -> Json:
         return len(completion.text[:characters].encode("utf-16-le", "surrogatepass")) // 2
 
     passage: Json = {"text": completion.text}
-    if score.answer_span and score.predicted == score.predicted_stated:
-        passage["span"] = [offset(end) for end in score.answer_span]
+    span = score.answer_span
+    if results.rule == "last-word" and not score.probabilities:
+        span = _last_word_span(results.task, completion.text, item.options, score.predicted)
+    if span:
+        passage["span"] = [offset(end) for end in span]
     if score.run_on_at is not None:
         passage["runOn"] = offset(score.run_on_at)
     if completion.finish_reason in _ENDINGS:
         passage["ending"] = _ENDINGS[completion.finish_reason]
     return passage
+
+
+def _last_word_span(task: Task | None, text: str, options: Sequence[str], answer: str | None) -> tuple[int, int] | None:
+    """The last and shortest run of words in which the last-word rule reads this answer. A task does not say where."""
+    if task is None or answer is None:
+        return None
+
+    def reads_it(start: int, end: int) -> bool:
+        return task.last_word(text[start:end], options) == answer
+
+    # The ending is tried first, as the answer is nearly always there.
+    tail = next((at for at in (max(0, len(text) - _TAIL), 0) if reads_it(at, len(text))), None)
+    if tail is None:
+        return None
+    words = [word.span() for word in _WORD.finditer(text, tail)]
+    first = max(0, bisect.bisect(words, False, key=lambda word: not reads_it(word[0], len(text))) - 1)
+    start = words[first][0]
+    return start, next((end for _, end in words[first:] if reads_it(start, end)), len(text))
 
 
 def _scores(judged: JudgedRow | None) -> str | None:

@@ -16,8 +16,10 @@ from matplotlib.ticker import FixedLocator
 
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.manifest import Manifest
+from selfinstruct.core.text import shortened
 from selfinstruct.reports.descriptions import settings_of
-from selfinstruct.reports.forest import GREY, INK, PHONE_WIDTH, WIDTH, draw_forest, wrapped
+from selfinstruct.reports.forest import GREY, INK, PHONE_WIDTH, WIDTH, draw_forest
+from selfinstruct.reports.formats import wrapped
 
 _MOST_OVERLAID = 3
 _MOST_PANELS = 24
@@ -267,7 +269,7 @@ def _panels(figure: Figure, count: int, columns: int, share_x: bool = True) -> l
 
 
 def _label(text: str, width: int, lines: int = 1) -> str:
-    return "\n".join(wrapped(text, width, lines))
+    return "\n".join(wrapped(shortened(text, width * lines), width))
 
 
 def _accuracies(row: SummaryRow) -> list[float]:

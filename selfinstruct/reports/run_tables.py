@@ -9,13 +9,11 @@ from selfinstruct.analysis.effects import ALL_TARGETS, SliceRow
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports import numbers
-from selfinstruct.reports.descriptions import caption_context, group_words
+from selfinstruct.reports.descriptions import caption_context
 from selfinstruct.reports.measure_tables import Columns, Rows, measure_tables
 from selfinstruct.reports.notes import changed_requests
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
 from selfinstruct.reports.tables import Column, TextTable, table
-
-_MOST_CONDITIONS_IN_A_CAPTION = 8
 
 
 def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
@@ -46,17 +44,13 @@ def _captioned(results: Results, target: str, tables: list[TextTable]) -> Iterat
     about = [caption_context(results, target), *changed_requests(results)]
     if manifest.status != "complete":
         about.append("The run is incomplete.")
-    groups = dict.fromkeys(condition.group for condition in manifest.conditions.values())
-    conditions = []
-    if len(groups) <= _MOST_CONDITIONS_IN_A_CAPTION:
-        conditions = [f"{group}: {group_words(manifest, group)}." for group in groups]
     for each in tables:
         title = each.title
         if len(manifest.targets) > 1 and each.name != "accuracy":
             title = f"{target}: {title}"
         if manifest.search and each.is_main:
             title = f"Test. {title}"
-        yield replace(each, title=title, context=" ".join([*about, *conditions] if each.is_main else about))
+        yield replace(each, title=title, context=" ".join(about))
 
 
 def search_tables(results: Results) -> list[TextTable]:

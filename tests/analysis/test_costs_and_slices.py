@@ -64,7 +64,7 @@ def test_runs_on_other_data_add_evidence_and_runs_on_the_same_do_not(experiment,
     pooled = several.effects.iloc[0]
     assert (own.verdict, pooled.verdict, pooled.delta) == ("undecided", "better", pytest.approx(own.delta))
     assert list(several.summary.run) == sorted(names * 2)
-    assert "dataset beats none" in several.render("md")
+    assert "“dataset” beats “none”" in several.render("md")
     selfinstruct.run(experiment | {"data": data}, out="twin", set={"target.model": "other"})
     twins = report_several(["j", "twin"])
     assert twins.effects.delta_low[0] == pytest.approx(twins.summary.delta_low[1])

@@ -67,7 +67,7 @@ def test_a_planted_candidate_is_found_with_a_third_of_the_requests(searchable, s
     assert len(search["entrants"]) == 24 and len(asked(server, "dev")) == search["requests"] <= 24 * 120 / 3
     assert PLANTED in selfinstruct.export(run)
     assert "The search found a better prompt" in str(run)
-    assert "searched beats unsearched" in str(run) and "searched beats no-rationale" in str(run)
+    assert "“searched” beats “unsearched”" in str(run) and "“searched” beats “no-rationale”" in str(run)
 
 
 def test_with_nothing_planted_a_gain_is_seldom_claimed(searchable, server):
@@ -76,7 +76,7 @@ def test_with_nothing_planted_a_gain_is_seldom_claimed(searchable, server):
         server.answer = scripted(trial)
         run = selfinstruct.search(searchable, out=f"run{trial}", cache_dir=f"cache{trial}")
         leads += run.manifest["search"]["winner"] != 0
-        claims += "searched beats" in str(run) or "The search found nothing" not in str(run)
+        claims += "“searched” beats" in str(run) or "The search found nothing" not in str(run)
     assert leads >= 25 and claims <= 2
 
 

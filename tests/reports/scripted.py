@@ -10,6 +10,7 @@ AWKWARD = ["a_b & 5% $x$ #{~^\\}", "[red]x|y[/red]", "=1+1", "<img src=x onerror
 SCRIPT = "</script><script>document.title = 'broken'</script><!--"
 ITEMS = [row | {"genre": "news" if n < 18 else "fiction"} for n, row in enumerate(pairs(30, "{{ x }} <b>"))]
 LONG = "🙂 Musing. " * 400 + "Needle. " + "More musing. " * 400
+RAMBLING = "The answer is neutral.\n\nPremise: More 🙂.\nHypothesis: Less.\nResponse: The answer is Contradiction."
 
 
 class Scripted(selfinstruct.Backend):
@@ -33,6 +34,8 @@ class Scripted(selfinstruct.Backend):
     def text(self, number, rationales, sample):
         if self.model.model == "voter":
             return f"{SCRIPT} Musing {number}-{sample}. The answer is {LABELS[sample % 2]}."
+        if self.model.model == "rambler":
+            return RAMBLING
         if self.model.model == "acme/stubborn":
             return "contradiction"
         if not rationales:

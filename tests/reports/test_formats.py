@@ -37,12 +37,22 @@ def test_headings_take_two_lines_only_where_they_must():
     assert heading(6) == ["shared"] * 6
 
 
+def test_a_long_name_breaks_at_its_punctuation_in_the_terminal():
+    name = "grid[rationale=dataset,reminder=reiterate,detail=detailed,shots=16]"
+    table = TextTable("title", ["name", *["interval"] * 3], [[name, *["-10.0, +20.0"] * 3]])
+    lines = terminal(Document("", [table])).splitlines()[3:]
+    assert [line.split()[0] for line in lines] == [
+        "grid[rationale=dataset,reminder=",
+        "reiterate,detail=detailed,shots=16]",
+    ]
+
+
 def test_run_ends_with_one_table_its_verdicts_its_warnings_and_the_page(small):
     small["conditions"] |= {"zero-shot": {"shots": 0}}
     text = command_line("run", saved(small))
     assert len(text.splitlines()) <= 24
     assert len(re.findall("^─", text, re.MULTILINE)) == 1
-    assert "why beats none by 60.0 points" in text
+    assert "“why” beats “none” by 60.0 points" in text
     assert "Warning: over 90% of the answers are 'neutral'" in text
     assert text.endswith("results/trial/report.html\n")
     assert command_line("run", saved(small), "--all-tables").startswith(selfinstruct.report("trial").render())
@@ -59,7 +69,7 @@ def test_numbers_explain_themselves(run):
 
 def test_a_gain_comes_with_its_price(run, small):
     price = "takes 250 prompt tokens an item against 100, and a cost of 250.00 for 1,000 items against 100.00."
-    assert f"For its gain of 60.0 points on small, why[shots=1] {price}" in words(run.render())
+    assert f"For its gain of 60.0 points on small, “why[shots=1]” {price}" in words(run.render())
     assert r"| why\[shots=2\] | 93.3 | 400 | 10 | 400.00 |" in run.render("md", table="cost")
 
 
@@ -126,7 +136,7 @@ def test_latex_fits_a_plain_article(run, size):
     named = TextTable("names", ["a", "b", "c", *names], [[name] * 8 for name in names] * 6, text_columns=3)
     body = run.render("latex") + latex(Document("huge", [huge, named]))
     source = (
-        rf"\documentclass[{size}]{{article}}\usepackage{{booktabs,tabularx}}\begin{{document}}{body}\end{{document}}"
+        rf"\documentclass[{size}]{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
     )
     Path("paper.tex").write_text(source)
     done = subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "paper.tex"], input=b"", capture_output=True)
@@ -137,12 +147,12 @@ def test_latex_fits_a_plain_article(run, size):
     assert r"a\_b \& 5\% \$x\$" in source
 
 
-def test_latex_wraps_names_and_headings_and_repeats_names_in_each_part():
+def test_latex_keeps_a_wide_table_whole_and_wraps_its_headings():
     table = TextTable("t", ["name", *["prompt tokens"] * 9], [["run-2", *["-1.0"] * 9]])
     text = latex(Document("wide", [table]))
-    assert re.findall(r"X(r+)@", text) == ["rrrrrrr", "rr"]
+    assert text.count(r"\begin{table}") == 1
     assert text.count(r"}prompt\\tokens\end") == 9
-    assert text.count("run-2 & $-$1.0") == 2
+    assert "run-2" + " & $-$1.0" * 9 in text
 
 
 def test_a_chosen_table_pivots_the_grid_under_a_caption_that_stands_alone(run):
@@ -151,7 +161,9 @@ def test_a_chosen_table_pivots_the_grid_under_a_caption_that_stands_alone(run):
     assert r"condition & shots 1 & shots 2 \\" in text
     assert "why & 93.3 (+60.0{*}) & 93.3 (+60.0{*})" in text
     caption = re.search(r"\\caption.*", text)[0]
-    assert all(fact in caption for fact in ("30 test items from t.csv", "acme/learner", "against none", "2 draws"))
+    assert "30 test items from t.csv. Model: small is acme/learner" in caption
+    assert len(caption.split()) < 30
+    assert "against none" in text
     with pytest.raises(InputError, match="Did you mean 'grid'"):
         run.render("latex", table="gird")
 

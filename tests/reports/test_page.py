@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import selfinstruct
-from tests.reports.scripted import AWKWARD, ITEMS, LONG, SCRIPT
+from tests.reports.scripted import AWKWARD, ITEMS, LONG, RAMBLING, SCRIPT
 from tests.support import write_csv
 
 WIDE_AND_NARROW = pytest.mark.parametrize("width", [1280, 390])
@@ -62,7 +62,7 @@ def test_the_first_screen_says_what_was_run_and_what_it_found(visit):
     page = visit()
     for fact in ("Natural language inference", "30 test items from t.csv", "small is acme/learner", "int8", "2 draws"):
         expect(page.locator(".setup")).to_contain_text(fact)
-    expect(page.locator(".findings p").first).to_contain_text("On small, pooled, why beats none by 60.0 points")
+    expect(page.locator(".findings p").first).to_contain_text("On small, pooled, “why” beats “none” by 60.0 points")
     lines = forest(page).locator("text").all_text_contents()
     leading, members = " ".join(lines).split("The grid's conditions")
     first = " ".join(lines[lines.index("why") : lines.index("none")])
@@ -156,14 +156,64 @@ def test_a_long_response_shows_its_answer_and_a_match_and_loses_nothing(visit):
     assert passage.text_content().startswith(LONG)
 
 
-def test_search_covers_samples_and_no_hidden_id_and_a_tie_is_named(visit, small):
+def test_search_covers_samples_and_ids_and_a_tie_is_named(visit, small):
     run = selfinstruct.run(small | {"target": "scripted:voter", "conditions": {"vote": {"samples": 4}}})
     page = visit("text=musing 7-3", of=run)
     expect(page.locator("#items summary")).to_have_text("2 of 4 samples, tied with neutral; the first sampled wins")
     expect(page.locator(".sample .passage").last).to_have_text(f"{SCRIPT} Musing 7-3. The answer is neutral.")
     expect(page.locator(".sample").last).to_be_visible()
-    page.fill("#text", max(run.items.id, key=len))
+    page.fill("#text", run.items.id[4])
+    expect(page.locator("#items tbody th")).to_contain_text(f"id {run.items.id[4]}")
+    page.fill("#text", run.items.id[4][2:-2])
     expect(count(page)).to_have_text("No item to show")
+
+
+def test_under_last_word_the_scored_word_is_marked_inside_the_run_on(visit, small):
+    run = selfinstruct.run(small | {"target": "scripted:rambler", "scoring": "last-word"})
+    page = visit(of=run)
+    cell = page.locator("#items td").first
+    expect(cell.locator(".verdict")).to_contain_text("contradiction")
+    expect(cell.locator("mark")).to_have_text("Contradiction")
+    expect(cell.locator(".run-on mark")).to_have_count(1)
+    assert cell.locator(".passage").text_content() == RAMBLING
+    expect(page.locator("#cases .legend")).not_to_contain_text("not scored")
+    expect(visit().locator("#cases .legend")).to_contain_text("not scored")
+
+
+def test_with_several_seeds_responses_are_counted_as_on_the_cards(visit):
+    page = visit("condition=none&show=wrong")
+    expect(count(page)).to_have_text("1–20 of 20 items")
+    expect(page.locator("#responses")).to_have_text("· 40 responses")
+
+
+def test_a_section_link_takes_the_focus_and_back_returns_to_the_same_place(visit):
+    page = visit()
+    page.get_by_role("link", name="Every item").press("Enter")
+    page.keyboard.press("Tab")
+    expect(page.locator("#target")).to_be_focused()
+    link = page.get_by_role("link", name="Item 20")
+    link.scroll_into_view_if_needed()
+    before = link.bounding_box()
+    link.click()
+    expect(count(page)).to_have_text("1–1 of 1 item")
+    page.go_back()
+    expect(link).to_be_in_viewport()
+    assert link.bounding_box() == before
+
+
+def test_columns_out_of_sight_are_counted_and_the_baseline_is_labelled(visit):
+    page = visit("at=cases")
+    assert page.locator("#items thead small").all_inner_texts()[:2] == ["baseline · small", "small"]
+    hint = page.locator("#cases .more-columns")
+    expect(hint).to_have_text("3 more columns →")
+    page.locator("#cases .sheet").evaluate("(sheet) => sheet.scrollTo(9999, 0)")
+    expect(hint).to_have_text("")
+
+
+def test_print_marks_a_fold(visit):
+    page = visit("text=needle&condition=why[shots=1]&seed=0")
+    page.emulate_media(media="print")
+    expect(page.get_by_text("more characters").first).to_be_visible()
 
 
 def test_an_incomplete_run_says_so_first_and_shows_its_failures(visit, small):
@@ -187,7 +237,7 @@ def test_a_prompt_and_a_table_can_be_copied(visit, run):
     for name, format in (("LaTeX", "latex"), ("Markdown", "md")):
         page.locator("[data-name=accuracy]").last.get_by_text(f"Copy {name}").click()
         assert "large: accuracy" in clipboard(page)
-        assert clipboard(page) in run.render(format)
+        assert clipboard(page).partition("\n")[2] in run.render(format)
 
 
 @WIDE_AND_NARROW
@@ -198,6 +248,7 @@ def test_the_forest_that_is_saved_is_the_one_shown(visit, width):
     assert download.value.suggested_filename == "forest.svg"
     assert svg_texts(download.value.path()) == forest(page).locator("text").all_text_contents()
     assert "why[shots=2]" in svg_texts(download.value.path())
+    assert "var(" not in download.value.path().read_text()  # which other programs cannot read
 
 
 def test_the_forest_file_is_the_one_on_the_page(visit, run):

@@ -111,7 +111,7 @@ def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
     assert dataset.n < helper.n == none.n < 900 and list(run.summary.missing) == [0] * 3
     assert caplog.text.count("Still open") >= 4 and Scripted.events.count("load target") <= 2
     assert caplog.text.count("dataset") < caplog.text.count("helper")
-    assert "helper is equivalent to none: their difference is within the margin of 15 points" in run.render("md")
+    assert "“helper” is equivalent to “none”: their difference is within the margin of 15 points" in run.render("md")
     before = sent()
     assert selfinstruct.run(settling).render("json") == run.render("json") and sent() == before
 
@@ -245,7 +245,7 @@ def test_a_grid_s_effects_are_pooled(blocks):
     by_target = run.summary.groupby("target").accuracy.mean()
     assert effects.delta["all", "scripted:b", "scripted:a"] == pytest.approx(by_target.diff().iloc[1])
     assert len(effects) == len(json.loads(Path("results/trial/effects.json").read_text())) == 2 * 4 + 1
-    assert "On scripted:a, pooled, why beats none" in run.render("md")
+    assert "On scripted:a, pooled, “why” beats “none”" in run.render("md")
 
 
 def test_a_search_tests_one_prompt_against_a_fresh_draw_for_each_block(settling):

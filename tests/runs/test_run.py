@@ -111,7 +111,7 @@ def test_compare_pairs_runs_and_names_what_differs(experiment, server):
     assert list(comparison.summary.delta) == pytest.approx(list(1 - first.summary.accuracy))
     assert (
         'target.model: "scripted" → "oracle"' in comparison.render()
-        and "none beats the first run" in comparison.render()
+        and "“none” beats the first run" in comparison.render()
     )
     assert list(selfinstruct.compare("a", "a").summary.p_value) == [1, 1]
     partly = selfinstruct.compare("a", selfinstruct.run(experiment, out="c", limit=9))

@@ -8,7 +8,8 @@ function passage(response, query, tag = "div") {
   const node = element(tag, "passage");
   const unfold = () => node.replaceChildren(...markedParts(response, 0, response.text.length));
   let shownTo = 0;
-  const foldUpTo = (at) => at > shownTo && node.append(smallButton(`… ${counted(at - shownTo, "more character")}`, unfold));
+  const fold = (characters) => element("span", "fold", smallButton(`… ${counted(characters, "more character")}`, unfold));
+  const foldUpTo = (at) => at > shownTo && node.append(fold(at - shownTo));
   for (const [from, to] of unfoldedRanges(response, query)) {
     foldUpTo(from);
     node.append(...markedParts(response, from, to));
@@ -35,15 +36,16 @@ function unfoldedRanges({ text, span, runOn }, query) {
   return ranges;
 }
 
-function markedParts({ text, span, runOn }, from, to) {
-  const end = runOn ?? text.length;
-  const [markFrom, markTo] = span ?? [end, end];
-  const part = (start, stop) => text.slice(Math.max(start, from), Math.max(from, Math.min(stop, to)));
-  const before = from ? part(0, markFrom) : part(0, markFrom).trimStart();
-  const answer = part(markFrom, markTo);
-  const invented = part(Math.max(end, markTo), text.length);
-  const parts = [before, answer && element("mark", "", answer), part(markTo, end), invented && element("span", "run-on", invented)];
-  return parts.filter((each) => each);
+// Under the last-word rule, the answer may stand inside the run-on.
+function markedParts({ text, span = [], runOn = text.length }, from, to) {
+  const inner = [...span, runOn].filter((at) => from < at && at < to);
+  const edges = distinct([from, ...inner, to]).sort((a, b) => a - b);
+  return edges.slice(0, -1).map((start, at) => {
+    const words = text.slice(start, edges[at + 1]);
+    const shown = start ? words : words.trimStart();
+    const marked = span[0] <= start && start < span[1] ? element("mark", "", shown) : shown;
+    return start < runOn ? marked : element("span", "run-on", marked);
+  });
 }
 
 function highlightMatches(root, text) {

@@ -44,6 +44,21 @@ addEventListener("beforeprint", () => {
   addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)), { once: true });
 });
 
+// A table that is wider than its box says how many columns are out of sight.
+for (const box of all(":is(.scroll, .sheet):has(> table)")) {
+  const hint = element("p", "more-columns");
+  const update = () => {
+    const edge = box.getBoundingClientRect().right + 1;
+    const beyond = [...box.querySelectorAll("tr:first-child > th")].filter((cell) => cell.getBoundingClientRect().right > edge);
+    hint.textContent = beyond.length ? `${counted(beyond.length, "more column")} →` : "";
+    hint.classList.toggle("scrolls", box.scrollWidth > box.clientWidth + 1);
+  };
+  box.before(hint);
+  box.addEventListener("scroll", update);
+  const observer = new ResizeObserver(() => requestAnimationFrame(update));
+  for (const node of [box, box.querySelector("table")]) observer.observe(node);
+}
+
 // Fill the controls, tie them to the address, and show the view that it names.
 const loaded = Promise.all([pack("index"), pack("demos")]).then(([index, demos]) => {
   const run = readIndex(index);
@@ -72,10 +87,17 @@ async function showView() {
   await showItems(run);
 }
 
+function enter(section) {
+  section.scrollIntoView();
+  section.focus({ preventScroll: true });
+}
+
 async function arrive() {
+  const kept = history.state;
   await showView();
   const section = $(address().get("at"));
-  if (section?.matches("section")) section.scrollIntoView();
+  if (kept) scrollers().forEach((node, at) => node.scrollTo(...kept[at]));
+  else if (section?.matches("section")) enter(section);
 }
 
 for (const control of all("[data-key]")) {
@@ -104,7 +126,7 @@ for (const link of all("[data-at]")) {
   link.addEventListener("click", (event) => {
     event.preventDefault();
     history.pushState(null, "", addressWith({ at: link.dataset.at }));
-    $(link.dataset.at).scrollIntoView();
+    enter($(link.dataset.at));
   });
 }
 
@@ -114,6 +136,8 @@ $("theme").addEventListener("click", () => {
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
 });
-addEventListener("hashchange", arrive);
+history.scrollRestoration = "manual"; // the browser would restore it before the tables are filled
+for (const type of ["click", "input", "scrollend"]) document.addEventListener(type, keepPlace, { capture: true });
+addEventListener("popstate", arrive);
 addEventListener("pageshow", (event) => event.persisted && showView());
 arrive();

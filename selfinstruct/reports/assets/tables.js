@@ -73,26 +73,31 @@ function chosenColumns(run) {
   return { subjects, shown };
 }
 
-function rowFilter({ subjects, shown }) {
+// Gives the number of a row's responses that pass the filters.
+function responseCounter({ subjects, shown }) {
   const isRight = (row, column) => row.verdicts[column?.at]?.right === 1;
   const isWrong = (row, column) => row.verdicts[column?.at]?.right === 0;
   const answers = (row) => shown.filter((column) => row.verdicts[column.at]).map((column) => row.verdicts[column.at].answer);
-  const passes = {
-    "": (row) => shown.some((column) => row.verdicts[column.at] || row.errors[column.at]),
-    disagreement: (row) => distinct(answers(row)).length > 1,
-    fixed: (row) => subjects.some((column) => isRight(row, column) && isWrong(row, column.baseline)),
-    broken: (row) => subjects.some((column) => isWrong(row, column) && isRight(row, column.baseline)),
-    wrong: (row) => subjects.some((column) => isWrong(row, column)),
-    unanswered: (row) => subjects.some((column) => row.verdicts[column.at]?.answer === null),
-    failed: (row) => subjects.some((column) => row.errors[column.at]),
+  const [columns, passes] = {
+    "": [shown, (row, column) => row.verdicts[column.at] || row.errors[column.at]],
+    disagreement: [shown, (row, column) => row.verdicts[column.at] && distinct(answers(row)).length > 1],
+    fixed: [subjects, (row, column) => isRight(row, column) && isWrong(row, column.baseline)],
+    broken: [subjects, (row, column) => isWrong(row, column) && isRight(row, column.baseline)],
+    wrong: [subjects, isWrong],
+    unanswered: [subjects, (row, column) => row.verdicts[column.at]?.answer === null],
+    failed: [subjects, (row, column) => row.errors[column.at]],
   }[$("show").value];
   const seed = $("seed").value;
   const draw = $("draw").value;
-  return (row) => (!seed || String(row.seed) === seed) && (!draw || String(row.draw) === draw) && passes(row);
+  const isChosen = (row) => (!seed || String(row.seed) === seed) && (!draw || String(row.draw) === draw);
+  return (row) => (isChosen(row) ? columns.filter((column) => passes(row, column)).length : 0);
 }
 
+// An id is matched in whole words, since any short number occurs in some hash.
+const matchesId = (id, query) => new RegExp(`(?<![a-z0-9])${query.source}(?![a-z0-9])`, "i").test(id);
+
 function rowsWithMatch(item, rows, texts, columns, query) {
-  if (hasMatch([item.gold, ...texts.inputs.map(([, text]) => text)], query)) return rows;
+  if (matchesId(item.id, query) || hasMatch([item.gold, ...texts.inputs.map(([, text]) => text)], query)) return rows;
   const words = (row, column) => {
     const verdict = row.verdicts[column.at];
     return verdict ? responseWords(verdict, texts.responses[verdict.position]) : [row.errors[column.at]];
@@ -103,13 +108,13 @@ function rowsWithMatch(item, rows, texts, columns, query) {
 async function matchingItems(run, columns, query) {
   const only = address().get("item");
   const gold = $("label").value;
-  const passes = rowFilter(columns);
+  const passing = responseCounter(columns);
   const matches = [];
   for (const item of run.items) {
     if ((only && item.id !== only) || (gold && item.gold !== gold)) continue;
-    let rows = item.rows.filter(passes);
+    let rows = item.rows.filter(passing);
     if (query && rows.length) rows = rowsWithMatch(item, rows, await textsOf(item), columns.shown, query);
-    if (rows.length) matches.push({ item, rows });
+    if (rows.length) matches.push({ item, rows, responses: sum(rows.map(passing)) });
   }
   return matches;
 }
@@ -130,10 +135,18 @@ async function itemRows(run, { item, rows }, columns, query) {
   });
   const link = element("a", "", `Item ${item.number}`);
   link.href = addressWith({ item: item.id, page: "", at: "cases" });
-  const header = exampleHeader(element("p", "", link), texts.inputs, item.gold, query);
+  const header = exampleHeader(element("p", "", link, element("span", "quiet", ` · id ${item.id}`)), texts.inputs, item.gold, query);
   header.rowSpan = rows.length;
   drawn[0].prepend(header);
   return drawn;
+}
+
+function heading(run, column, shown) {
+  const compared = shown.filter((other) => other.baseline);
+  const own = compared.filter((other) => other.baseline === column).map((other) => other.name);
+  const isOnlyBaseline = compared.every((other) => other.baselineName === column.name);
+  const role = own.length && (isOnlyBaseline ? "baseline" : `baseline of ${own.join(", ")}`);
+  return [column.name, [role, run.targets.length > 1 && column.target].filter((part) => part).join(" · ")];
 }
 
 let latestRender = 0;
@@ -149,8 +162,9 @@ async function showItems(run) {
   const size = Math.min(ITEMS_ON_A_PAGE, Math.ceil(ROWS_ON_A_PAGE / ($("seed").value ? 1 : run.seeds.length)));
   const bodies = await Promise.all(paged("page", matches, size, "item").map((match) => itemRows(run, match, columns.shown, query)));
   if (render !== latestRender) return;
-  const headings = columns.shown.map((column) => [column.name, run.targets.length > 1 && column.target]);
-  fillTable("items", "Item", headings, bodies);
+  fillTable("items", "Item", columns.shown.map((column) => heading(run, column, columns.shown)), bodies);
+  const responses = sum(matches.map((match) => match.responses));
+  $("responses").value = run.seeds.length > 1 && responses ? `· ${counted(responses, "response")}` : "";
   highlightMatches($("items"), text);
   $("all-items").hidden = !address().get("item");
   $("items").ariaBusy = "false";

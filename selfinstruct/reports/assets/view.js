@@ -2,6 +2,7 @@
 const $ = (id) => document.getElementById(id);
 const all = (selector) => [...document.querySelectorAll(selector)];
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const sum = (values) => values.reduce((total, value) => total + value, 0);
 const distinct = (values) => [...new Set(values)];
 
 function element(tag, className, ...children) {
@@ -10,6 +11,9 @@ function element(tag, className, ...children) {
   node.append(...children.filter((child) => child));
   return node;
 }
+
+// A name may break after its punctuation, and so need not break inside a word.
+const breakable = (name) => name.split(/(?<=[[,=_/:])/).flatMap((part) => [part, element("wbr")]);
 
 function smallButton(text, onClick) {
   const button = element("button", "small", text);
@@ -42,9 +46,14 @@ function addressWith(changes) {
 }
 
 function go(changes, { replace = false } = {}) {
-  history[replace ? "replaceState" : "pushState"](null, "", addressWith(changes));
+  history[replace ? "replaceState" : "pushState"](place(), "", addressWith(changes));
   return showView();
 }
+
+// How far the page and its sheets are scrolled. Each step of the history keeps its own.
+const scrollers = () => [document.scrollingElement, ...all(".sheet")];
+const place = () => scrollers().map((node) => [node.scrollLeft, node.scrollTop]);
+const keepPlace = () => history.replaceState(place(), "");
 
 // `first` names the option that leaves the address empty.
 function fillSelect(id, values, first) {
@@ -72,7 +81,7 @@ function paged(key, entries, size, noun) {
 
 // Each heading is a name and a line beneath it. Each body is the rows of one item.
 function fillTable(id, corner, headings, bodies) {
-  const cells = headings.map(([name, beneath]) => element("th", "", name, beneath && element("small", "", beneath)));
+  const cells = headings.map(([name, beneath]) => element("th", "", ...breakable(name), beneath && element("small", "", beneath)));
   for (const row of bodies.flat()) {
     row.querySelectorAll("td").forEach((cell, at) => (cell.dataset.column = headings[at].filter((part) => part).join(" · ")));
   }
