@@ -23,7 +23,6 @@ from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.schema import json_schema
 from selfinstruct.experiment.yaml_file import dump
-from selfinstruct.models.local.hardware import choose_device
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.template import PromptTemplate
@@ -124,15 +123,12 @@ def _passes(corpus: Corpus) -> int:
     return min(_MOST_PASSES, math.ceil(_WANTED_RESPONSES / len(corpus.test)))
 
 
-def _local_model() -> str | dict[str, str]:
+def _local_model() -> dict[str, str]:
     try:
         require_extra("local", "To run, the default model")
     except InputError as missing:
         log.warning("%s\nOr name an API model as `helper` and `target`, such as openai:MODEL.", missing)
-    else:
-        if choose_device(None) == "cpu":
-            return {"backend": "transformers", "model": _LOCAL_MODEL, "quantization": "int8"}
-    return f"auto:{_LOCAL_MODEL}"
+    return {"backend": "auto", "model": _LOCAL_MODEL, "quantization": "auto"}
 
 
 def _yaml_entry(key: str, value: Any, indent: int = 2) -> str:

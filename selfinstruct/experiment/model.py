@@ -161,7 +161,7 @@ class LocalSettings(Section):
     max_model_len: PositiveInt | None = None
     chat_template_kwargs: FreeForm = Field(default_factory=dict)
     quantization: Text | None = None
-    """For transformers on a CPU: int8. For vLLM: any of its methods."""
+    """auto: int8 on a CPU, and none on a GPU. For transformers on a CPU: int8. For vLLM: any of its methods."""
     device: Text | None = None
     batch_size: PositiveInt | None = None
     share_prefixes: bool = True
@@ -180,7 +180,7 @@ StopStrings = Annotated[
 
 _API_KEYS = set(ApiSettings.model_fields) - {"concurrency", "timeout", "retries"}
 _LOCAL_KEYS = set(LocalSettings.model_fields)
-_FOREIGN_KEYS = {
+FOREIGN_KEYS = {
     "openai": _LOCAL_KEYS,
     "transformers": _API_KEYS | (_LOCAL_KEYS - TRANSFORMERS_KEYS),
     "vllm": _API_KEYS | (_LOCAL_KEYS - VLLM_KEYS),
@@ -231,7 +231,7 @@ class Model(ApiSettings, LocalSettings):
     """A helper or a target, with the settings of its backend."""
 
     backend: Text = "auto"
-    """vllm, transformers, openai, or auto: vLLM where it is installed and has a GPU, else transformers."""
+    """vllm, transformers, openai, or auto: vLLM where it has a GPU and can do what is asked, else transformers."""
     model: Text
     name: Text | None = None
     """Its name in tables. By default BACKEND:MODEL."""
@@ -251,7 +251,7 @@ class Model(ApiSettings, LocalSettings):
 
     @model_validator(mode="after")
     def _keys_fit_backend(self) -> Self:
-        foreign = sorted(self.model_fields_set & _FOREIGN_KEYS.get(self.backend, set()))
+        foreign = sorted(self.model_fields_set & FOREIGN_KEYS.get(self.backend, set()))
         if foreign:
             raise refusal(f"the {self.backend} backend has no such setting. Remove it.", foreign[0])
         return self

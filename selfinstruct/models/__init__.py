@@ -5,8 +5,10 @@ from pathlib import Path
 
 from selfinstruct.core.errors import InputError, require_extra, suggest
 from selfinstruct.core.registry import Registry
-from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.model import VLLM_OPTIONS, Model
 from selfinstruct.models.backend import Backend, Permissions
+from selfinstruct.models.local.checkpoint import Checkpoint
+from selfinstruct.models.local.hardware import choose_device
 
 BACKENDS = Registry(
     "selfinstruct.backends",
@@ -16,7 +18,6 @@ BACKENDS = Registry(
         "vllm": "selfinstruct.models.local.vllm:Vllm",
     },
 )
-_LOCAL = ("transformers", "vllm")
 _REACHED_THROUGH_OPENAI = {"azure", "anthropic", "gemini", "google", "openrouter", "ollama", "llama.cpp", "llamacpp"}
 
 
@@ -27,7 +28,10 @@ def register_backend(name: str, backend: type[Backend]) -> None:
 
 def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Backend:
     """The backend that a model's settings name."""
-    name = _automatic() if model.backend == "auto" else model.backend
+    if is_local(model):
+        require_extra("local", model.title)
+        model = _for_this_machine(model)
+    name = model.backend
     if name not in BACKENDS and name.lower() in _REACHED_THROUGH_OPENAI:
         raise InputError(
             f"{model.title}: {name} is reached through the openai backend, with a `base_url`. "
@@ -35,21 +39,34 @@ def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Bac
         )
     if name not in BACKENDS:
         raise InputError(f"{model.title}: there is no backend {name!r}. {suggest(name, [*BACKENDS, 'auto'])}")
-    if name in _LOCAL:
-        require_extra("local", model.title)
     backend: type[Backend] = BACKENDS.resolve(name)
-    return backend(model.model_copy(update={"backend": name}), permissions, cache_dir)
+    return backend(model, permissions, cache_dir)
 
 
 def is_local(model: Model) -> bool:
     """Whether it is known to run on this machine, without its backend being imported."""
-    return model.backend in (*_LOCAL, "auto")
+    return model.backend in ("transformers", "vllm", "auto")
 
 
-def _automatic() -> str:
-    """What `auto` means on this machine."""
-    if importlib.util.find_spec("vllm") is None:
-        return "transformers"
-    import torch
+def _for_this_machine(model: Model) -> Model:
+    """A local model's settings, with `backend: auto` and `quantization: auto` decided."""
+    if model.backend == "auto":
+        model = model.model_copy(update={"backend": "vllm" if _suits_vllm(model) else "transformers"})
+    if model.quantization == "auto":
+        allowed = model.backend == "transformers" and model.dtype == "auto" and model.share_prefixes
+        in_8_bits = allowed and choose_device(model.device) == "cpu"
+        chosen = {"quantization": "int8", "device": "cpu"} if in_8_bits else {"quantization": None}
+        model = model.model_copy(update=chosen)
+    return model
 
-    return "vllm" if torch.cuda.device_count() else "transformers"
+
+def _suits_vllm(model: Model) -> bool:
+    """Whether vLLM is installed, has a GPU, and can do what the settings ask."""
+    if not importlib.util.find_spec("vllm"):
+        return False
+    if model.device not in (None, "cuda", "cuda:0") or model.quantization == "int8":
+        return False
+    tunes_transformers = model.batch_size or not model.share_prefixes
+    if tunes_transformers and not model.model_fields_set & VLLM_OPTIONS:
+        return False
+    return choose_device(None) == "cuda" and not Checkpoint(model, remote_code=False).is_encoder_decoder

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 from selfinstruct.core.errors import InputError, RunError, log, require_extra
 from selfinstruct.core.types import Request
 from selfinstruct.models.backend import Backend, Outcome, by_prefix
+from selfinstruct.models.local.base import LocalBackend
 
 MOST_RESTARTS = 2
 _LARGEST_SHARD = 1024  # requests; a worker that dies redoes at most this many
@@ -114,7 +116,7 @@ class Workers:
         import ray
 
         if not ray.is_initialized():
-            local = {} if self.cluster.address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+            local = {} if self.cluster.address else self._local_options()
             on_termination = signal.getsignal(signal.SIGTERM)
             try:
                 ray.init(self.cluster.address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
@@ -131,6 +133,14 @@ class Workers:
             arguments = type(backend), backend.pinned_model(), backend.permissions, backend.cache_dir
             self.actors = [replica.remote(*arguments) for _ in range(self.cluster.workers)]
         return ray
+
+    def _local_options(self) -> dict[str, Any]:
+        """For a cluster of this machine alone. Ray would count Apple's GPU, and one that torch cannot use."""
+        options: dict[str, Any] = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        off_cuda = isinstance(self.backend, LocalBackend) and not self.backend.device.startswith("cuda")
+        if off_cuda or sys.platform == "darwin":
+            options["num_gpus"] = 0
+        return options
 
     def _resources(self, ray: Any) -> dict[str, float]:
         """The GPUs and cores that each worker asks Ray for."""

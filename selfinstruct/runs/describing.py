@@ -28,6 +28,7 @@ from selfinstruct.core.manifest import (
 from selfinstruct.core.rows import Json
 from selfinstruct.corpus.load import fingerprint
 from selfinstruct.experiment.grid import Variant
+from selfinstruct.models.local.hardware import usable_gpus
 from selfinstruct.prompting.helper import RationaleJob
 from selfinstruct.prompting.template import shipped_hashes
 from selfinstruct.runs.design import Design
@@ -82,7 +83,7 @@ def describe_run(design: Design, cells: Sequence[Cell], settings: Settings, earl
 
 def hardware() -> Hardware:
     torch = sys.modules.get("torch")  # an API run never imports it
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())] if torch else []
+    gpus = [torch.cuda.get_device_name(index) for index in usable_gpus()] if torch else []
     return Hardware(
         system=f"{platform.system()} {platform.machine()}",
         cores=os.cpu_count(),

@@ -11,7 +11,7 @@ from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import Json
 from selfinstruct.core.text import differences
 from selfinstruct.experiment.load import ExperimentFile, load
-from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.model import FOREIGN_KEYS, Model
 from selfinstruct.models.backend import Backend
 
 _PROMPT_KEYS = ("format", "demos_as", "generation")  # a model's keys that a stored prompt has already taken in
@@ -32,6 +32,8 @@ def stored_target(manifest: Manifest, target: str, overrides: Mapping[str, Any],
     model = _without_defaults(experiment["target"][manifest.targets.index(target)])
     if not names_another_model(overrides):
         model |= _pins(manifest.settings.target[target].identity) | {"name": target}
+        foreign = FOREIGN_KEYS.get(model.get("backend", "auto"), set())  # `auto` may have had the other engine's keys
+        model = {key: value for key, value in model.items() if key not in foreign}
     settings = _UNUSED | {"target": model, "budget": experiment.get("budget")}
     try:
         file = load(settings, overrides)
@@ -75,9 +77,11 @@ def _pins(identity: Json) -> Json:
     """What the run's machine chose for a local model: the engine, the folder or the commit, and the precision."""
     if identity.get("backend") not in ("transformers", "vllm"):
         return {}
-    pins = {"backend": identity["backend"], "model": identity["model"]}
+    pins = {"backend": identity["backend"], "model": identity["model"], "quantization": identity.get("quantization")}
     if not Path(identity["model"]).is_absolute():  # a folder's revision is a hash of its files
         pins["revision"] = identity["revision"]
     if not identity.get("quantization"):
         pins["dtype"] = identity["dtype"]
+    elif identity["backend"] == "transformers":
+        pins["device"] = "cpu"
     return pins

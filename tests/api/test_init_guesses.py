@@ -170,19 +170,10 @@ def test_a_known_set_keeps_its_own_splits():
     assert selfinstruct.plan("out.yaml", data_dir=shared("data"), limit=1).prompts
 
 
-@pytest.mark.parametrize(
-    ("device", "expected"),
-    [
-        ("cpu", {"backend": "transformers", "model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "quantization": "int8"}),
-        ("cuda", "auto:HuggingFaceTB/SmolLM2-1.7B-Instruct"),
-    ],
-)
-def test_the_local_default_is_in_8_bits_on_a_cpu(device, expected, monkeypatch):
-    monkeypatch.setattr("selfinstruct.api.init.choose_device", lambda asked: device)
-    path = selfinstruct.init(table(ROWS["ratings"][0]))
-    experiment = yaml.safe_load(path.read_text())
-    assert experiment["target"] == experiment["helper"] == expected
-    assert load(path).experiment.helper.quantization == ("int8" if device == "cpu" else None)
+def test_the_local_default_leaves_its_precision_to_the_machine_that_runs_it():
+    experiment = load(selfinstruct.init(table(ROWS["ratings"][0]))).experiment
+    assert experiment.target == [experiment.helper]
+    assert (experiment.helper.backend, experiment.helper.quantization) == ("auto", "auto")
 
 
 @pytest.mark.parametrize(("rows", "seeds", "limit"), [(50, 5, None), (250, 3, None), (1000, 1, None), (2000, 1, 1000)])

@@ -49,7 +49,7 @@ class KVCache:
         pairs = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
         if layer not in self.layers:
             self.layers[layer] = pairs.new_empty((self.capacity, *pairs.shape[1:]))
-        return self.layers[layer].index_copy_(0, slots, pairs)
+        return _put(self.layers[layer], slots, pairs)
 
     def gather(self, stored: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
         """The slots' keys and values, valid until the next call. Fresh memory would cost more than the copy."""
@@ -141,7 +141,7 @@ class PackedAttention:
             pairs = self.kv_cache.gather(stored, slots[None])
             shared, shared_weight = self._attend(_take(queries, places)[None], pairs, None, scale)
             share = torch.sigmoid(shared_weight - _take(weight, places)).unsqueeze(-1)
-            output.index_copy_(0, places, _take(output, places).lerp_(shared, share.to(output.dtype)))
+            _put(output, places, _take(output, places).lerp_(shared, share.to(output.dtype)))
         return output.flatten(1, 2)[None]
 
     def _attend(
@@ -154,6 +154,12 @@ class PackedAttention:
         results = attention(queries.transpose(1, 2).flatten(2, 3), keys, values, mask, scale)
         output, weight = (x.unflatten(2, (new, heads_to_a_key)).transpose(1, 2).flatten(0, 1) for x in results)
         return output, weight
+
+
+def _put(tensor: torch.Tensor, places: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    if tensor.is_mps:  # where `index_copy_` is reported to be very slow
+        return tensor.index_put_((places,), rows)
+    return tensor.index_copy_(0, places, rows)
 
 
 def _take(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:

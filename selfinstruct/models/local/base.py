@@ -18,6 +18,7 @@ from selfinstruct.models.local.label_probs import label_room
 
 _TOKENS_TO_THINK = 1024
 _CHAT_MARKUP_TOKENS = 1000  # more than any template adds, with 20 for each turn
+_OVERFLOW_IN_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
 
 
 class LocalBackend(Backend):
@@ -38,7 +39,10 @@ class LocalBackend(Backend):
     def dtype(self) -> str:
         if self.model.dtype != "auto":
             return self.model.dtype
-        return choose_dtype(self.device, self.checkpoint.rough_parameters)
+        chosen = choose_dtype(self.device, self.checkpoint.rough_parameters)
+        if chosen == "float16" and self.checkpoint.config.get("model_type") in _OVERFLOW_IN_FLOAT16:
+            return "float32"
+        return chosen
 
     @cached_property
     def encoder(self) -> Encoder:

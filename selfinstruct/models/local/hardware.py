@@ -1,11 +1,12 @@
 """Choose the device, number type and batch limits, and find how much memory is free."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
-from selfinstruct.core.errors import InputError
+from selfinstruct.core.errors import InputError, log
 
 _INT8_CACHE_BYTES = 700 * 2**20  # a soft limit, since whoever uses 8 bits is likely to be short of memory
 
@@ -13,11 +14,36 @@ _INT8_CACHE_BYTES = 700 * 2**20  # a soft limit, since whoever uses 8 bits is li
 def choose_device(asked: str | None) -> str:
     import torch
 
-    present = {"cuda": torch.cuda.device_count() > 0, "mps": torch.backends.mps.is_available(), "cpu": True}
-    if asked and not present.get(asked.partition(":")[0]):
-        usable = ", ".join(name for name, there in present.items() if there)
-        raise InputError(f"device: this machine has no {asked!r}. It has: {usable}.")
-    return asked or next(name for name, there in present.items() if there)
+    gpus = usable_gpus()
+    usable = ["cuda"] if 0 in gpus else []
+    usable += [f"cuda:{index}" for index in gpus]
+    usable += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if asked != "cpu" and torch.cuda.device_count() and not gpus:
+        log.warning("This build of torch cannot use the GPU. Update the driver, or install a build that fits both.")
+    if asked and asked.removesuffix(":0") not in usable:
+        raise InputError(f"device: this machine has no {asked!r} that torch can use. It has: {', '.join(usable)}.")
+    return asked or usable[0]
+
+
+def usable_gpus() -> list[int]:
+    """The CUDA devices that torch can run on. It also counts those whose driver or architecture it cannot use."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return []
+    return [index for index in range(torch.cuda.device_count()) if _has_kernels(index)]
+
+
+def _has_kernels(index: int) -> bool:
+    """A binary (sm) runs on later GPUs of its own generation, and PTX (compute) on any later GPU."""
+    import torch
+
+    capability = torch.cuda.get_device_capability(index)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    for form, major, minor in builds:
+        if (int(major), int(minor)) <= capability and (form == "compute" or int(major) == capability[0]):
+            return True
+    return not builds  # as in a build for AMD
 
 
 def choose_dtype(device: str, parameters: int) -> str:

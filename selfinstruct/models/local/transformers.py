@@ -225,7 +225,7 @@ def _int8_conflict(model: Model, device: str) -> str | None:
             "such as fp8, or set `device: cpu`."
         )
     if device != "cpu":
-        return "`quantization: int8` is for a CPU. Set `device: cpu`."
+        return "`quantization: int8` is for a CPU. Set `device: cpu`, or `quantization: auto` to use the GPU."
     if model.dtype not in ("auto", "float32"):
         return "`quantization: int8` chooses its own number types. Remove `dtype`."
     if not model.share_prefixes:

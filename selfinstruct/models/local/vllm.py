@@ -7,12 +7,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from multiprocessing import Pipe
 from typing import Any
 
 from selfinstruct.core.errors import InputError, RunError, log, require_extra
+from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Request
 from selfinstruct.experiment.model import VLLM_OPTIONS
 from selfinstruct.models.backend import Outcome
@@ -21,7 +22,13 @@ from selfinstruct.models.local.base import LocalBackend
 _JOBS_IN_ENGINE = 2048
 _JOBS_BESIDE_PROBES = 256  # a probe waits behind them all, and must find its response still in the prefix cache
 _CPU_BLOCK_TOKENS = 32  # only whole blocks are cached, and with its own 128 much of a prefix is computed again
-_UNSTABLE_IN_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # so vLLM refuses it
+_SECONDS_BETWEEN_NOTICES = 30
+_ENGINE_ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # it needs a compiler at start-up, and greedy or seeded requests never use it
+    "PYTHONUNBUFFERED": "1",
+}
 
 
 class Vllm(LocalBackend):
@@ -30,12 +37,6 @@ class Vllm(LocalBackend):
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | self.model.model_dump(include={"quantization", "kv_cache_dtype"}, exclude_none=True)
-
-    @cached_property
-    def dtype(self) -> str:
-        chosen = super().dtype
-        refused = chosen == "float16" and self.checkpoint.config.get("model_type") in _UNSTABLE_IN_FLOAT16
-        return "float32" if refused and self.model.dtype == "auto" else chosen
 
     def check_access(self) -> None:
         require_extra("vllm", self.model.title)
@@ -52,11 +53,13 @@ class Vllm(LocalBackend):
 
     def load(self) -> "_Engine":
         if not self._engine:
-            log.info("Starting vLLM with %s (%s).", self.model.model, self.dtype)
+            log.info("Starting vLLM with %s (%s). Its first start can take minutes.", self.model.model, self.dtype)
             _ = self.tokenizer  # a tokenizer that cannot be loaded is reported from here, with its cause
             self._engine = _Engine(self.model.title)
             self._engine.send((self._options(), self.pinned_model()))
-            self._engine.receive()
+            context = self._engine.started()
+            if context < (self.context_length() or 0):
+                self._note(f"vLLM has memory for a context of {context:,} tokens, of {self.context_length():,}")
         return self._engine
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
@@ -105,6 +108,7 @@ class _Engine:
     def __init__(self, title: str) -> None:
         self.title = title
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._logged = 0  # bytes of `output`
         self.pipe, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
@@ -113,7 +117,7 @@ class _Engine:
                 stdin=subprocess.DEVNULL,
                 stdout=self.output,
                 stderr=subprocess.STDOUT,
-                env={"VLLM_NO_USAGE_STATS": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn", **os.environ},
+                env=_ENGINE_ENVIRONMENT | dict(os.environ),
                 start_new_session=True,  # one group holds the engine and all its workers
             )
 
@@ -121,16 +125,38 @@ class _Engine:
         with contextlib.suppress(OSError):  # `receive` reports a dead engine
             self.pipe.send(message)
 
+    def started(self) -> int:
+        """Wait for the engine to be ready, and say meanwhile what it is doing. Returns its context length."""
+        began = last_notice = time.monotonic()
+        while self.process.poll() is None and not self.pipe.poll(1):
+            self._pass_on_log()
+            if time.monotonic() - last_notice > _SECONDS_BETWEEN_NOTICES:
+                last_notice = time.monotonic()
+                latest = self._output_from(0).decode(errors="replace").strip().rpartition("\n")[2]
+                log.info("vLLM is still starting, after %.0f s. %s", last_notice - began, shortened(latest, 160))
+        return int(self.receive())
+
     def receive(self) -> Any:
         with contextlib.suppress(EOFError, OSError):
             while self.process.poll() is None or self.pipe.poll():
+                self._pass_on_log()
                 if self.pipe.poll(1):
                     return self.pipe.recv()
-        self.output.seek(0)
-        lines = self.output.read().decode(errors="replace").splitlines()
-        log.debug("\n".join(lines))
+        self._pass_on_log()
+        lines = self._output_from(0).decode(errors="replace").splitlines()
         causes = [line for line in lines if "Error:" in line][:3] or lines[-3:]
         raise RunError("\n".join([f"{self.title}: the vLLM engine died (--debug shows its log).", *causes]))
+
+    def _pass_on_log(self) -> None:
+        whole_lines, newline, _ = self._output_from(self._logged).rpartition(b"\n")
+        self._logged += len(whole_lines + newline)
+        for line in whole_lines.decode(errors="replace").splitlines():
+            log.debug("%s", line)
+
+    def _output_from(self, start: int) -> bytes:
+        """The engine writes at this file's position, so reading must not move it."""
+        descriptor = self.output.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size - start, start)
 
     def stop(self) -> None:
         with contextlib.suppress(ProcessLookupError):

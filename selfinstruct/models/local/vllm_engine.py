@@ -151,7 +151,7 @@ def _serve(pipe: Connection) -> None:
     # Made anew, since a tokenizer with code of its own cannot be pickled.
     detokenizer = Detokenizer(Checkpoint(model, options["trust_remote_code"]))
     server = _Server(vllm.LLM(**options).llm_engine, detokenizer, pipe)
-    pipe.send("ready")
+    pipe.send(server.engine.model_config.max_model_len)
     while True:
         while not (server.jobs or server.probes) or not inbox.empty():
             for job in pickle.loads(inbox.get()):

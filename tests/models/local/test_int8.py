@@ -162,7 +162,7 @@ def test_it_is_in_the_cache_key_only_where_it_is_set(tiny):
     ],
 )
 def test_settings_that_it_cannot_go_with(tiny, settings, message, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr("selfinstruct.models.local.hardware.usable_gpus", lambda: [0])
     with pytest.raises(InputError, match=message):
         backend(tiny, **{"quantization": "int8", "device": "cpu"} | settings).identity()
 

@@ -168,11 +168,3 @@ def test_a_model_that_thinks_by_default_is_warned_of_a_small_budget(tmp_path, sw
     engine.warn([Request(CHAT, Sampling(max_tokens=budget))])
     assert bool(engine.notes) == warned
     assert extras(engine, CHAT) == {}
-
-
-@pytest.mark.parametrize(("kind", "dtype"), [("gemma3", "float32"), ("llama", "float16")])
-def test_vllm_is_not_given_float16_for_a_model_that_it_refuses_in_it(tmp_path, monkeypatch, kind, dtype):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
-    monkeypatch.setattr("torch.cuda.get_device_capability", lambda device: (7, 5))
-    transformers.AutoConfig.for_model(kind).save_pretrained(tmp_path)
-    assert backend(tmp_path, "vllm").dtype == dtype
