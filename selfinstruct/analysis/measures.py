@@ -89,6 +89,7 @@ class TextMeasures:
     cut_off: float | None
     cut_off_reasoning: float | None
     refused: float | None
+    invalid_json: float | None
 
 
 def text_measures(responses: Sequence[Response], passes: int = 1) -> TextMeasures:
@@ -101,6 +102,7 @@ def text_measures(responses: Sequence[Response], passes: int = 1) -> TextMeasure
         cut_off=_share(sum(map(cut_off, responses)), passes),
         cut_off_reasoning=_share(endings["reasoning_length"], passes),
         refused=_share(endings["refusal"], passes),
+        invalid_json=_share(sum(response.score.invalid_json for response in responses), passes),
     )
 
 

@@ -110,7 +110,7 @@ class Results:
         if scorer.task is None:
             kind = record.manifest.task["kind"]
             log.warning("The task %r is not registered here, so its stored predictions are used.", kind)
-        return cls(replace(record, responses=scorer.scored(record.responses, record.items)), scorer)
+        return cls(replace(record, responses=scorer.scored(record.responses, record.items, record.prefixes)), scorer)
 
     @cached_property
     def stopped_apart(self) -> bool:

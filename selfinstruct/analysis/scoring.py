@@ -2,22 +2,30 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from numbers import Real
 from statistics import fmean
 from typing import Self
 
+import numpy as np
+
+from selfinstruct.core.errors import InputError
 from selfinstruct.core.manifest import Manifest, Rule
 from selfinstruct.core.rows import ItemRow
-from selfinstruct.core.types import Completion, Example, Response, Score
+from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Completion, Example, Prefix, Response, Score
+from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import TASKS, make_task
+from selfinstruct.tasks.answers.spans import instructions_of
 from selfinstruct.tasks.base import Task
 
 ByLabel = Mapping[str, float]
 
 FEWEST_TO_CALIBRATE = 4  # the mean of fewer items says more of them than of their prompt
+_READ_BY = {"samples", "decide", "answer_field", "response_format"}  # the keys of a condition that scoring depends on
 
 
 def task_of(manifest: Manifest) -> Task | None:
@@ -29,23 +37,21 @@ def task_of(manifest: Manifest) -> Task | None:
 class Scorer:
     """Scores under one headline rule. Without a task, as when it is not registered, stored answers are used."""
 
-    def __init__(
-        self, task: Task | None, rule: Rule, samples: Mapping[str, int] | None = None, calibrated: Collection[str] = ()
-    ) -> None:
-        """`samples` has the size of each condition's vote. In the `calibrated` ones, each prompt loses its bias."""
+    def __init__(self, task: Task | None, rule: Rule, conditions: Mapping[str, Condition] | None = None) -> None:
         self.task = task
         self.rule = rule
-        self.samples = samples or {}
-        self.calibrated = calibrated
+        self.conditions = defaultdict(Condition, conditions or {})
         self._read = lru_cache(maxsize=10_000)(task.read_response) if task else None
 
     @classmethod
     def of(cls, manifest: Manifest, rule: Rule | None = None) -> Self:
-        samples = {name: condition.samples for name, condition in manifest.conditions.items()}
-        calibrated = {name for name, own in manifest.settings.conditions.items() if own.decide == "calibrated"}
-        return cls(task_of(manifest), rule or manifest.experiment.scoring, samples, calibrated)
+        stored = manifest.settings.conditions
+        conditions = {name: Condition.model_validate(own.model_dump(include=_READ_BY)) for name, own in stored.items()}
+        return cls(task_of(manifest), rule or manifest.experiment.scoring, conditions)
 
-    def scored(self, responses: Sequence[Response], items: Iterable[Example | ItemRow]) -> list[Response]:
+    def scored(
+        self, responses: Sequence[Response], items: Iterable[Example | ItemRow], prefixes: Mapping[str, Prefix]
+    ) -> list[Response]:
         """The responses, in their order, each with its `score` and any `vote`."""
         options = {item.id: item.options for item in items}
         biases = self.biases(responses)
@@ -54,32 +60,41 @@ class Scorer:
             score = response.score
             if self.task:
                 bias = biases.get((*response.place, response.draw))
-                score = self.read(response.completion, options[response.id], bias)
+                score = self.read(
+                    response.completion, options[response.id], bias, response.condition, prefixes[response.prefix]
+                )
             scored.append(replace(response, score=self.marked(score, response.label)))
         return self._with_votes(scored)
 
-    def read(self, completion: Completion, options: tuple[str, ...], bias: ByLabel | None = None) -> Score:
+    def read(
+        self, completion: Completion, options: tuple[str, ...], bias: ByLabel | None, condition: str, prefix: Prefix
+    ) -> Score:
         """A completion's answer. Where it has labels' probabilities they decide, less its prompt's `bias`."""
-        assert self._read, "a response that was never stored comes with its task"
-        score = self._read(completion.text, options, completion.finish_reason)
+        assert self.task and self._read, "a response that was never stored comes with its task"
+        field = self.conditions[condition].json_field(self.task.spec)
+        score = self._read(completion.text, options, completion.finish_reason, field, instructions_of(prefix))
         if not completion.log_probabilities:
             return replace(score, predicted=self._headline(score))
         probabilities = _softmax(completion.log_probabilities, bias or {})
         label = max(probabilities, key=probabilities.__getitem__)  # under both rules, as neither has text to read
-        return Score(label, label, label, score.answer_span, score.run_on_at, probabilities[label], probabilities)
+        decided = replace(score, predicted=label, predicted_stated=label, predicted_last_word=label)
+        return replace(decided, confidence=probabilities[label], probabilities=probabilities)
 
     def marked(self, score: Score, label: str) -> Score:
         """The score, held against the gold label."""
-        stated = self._is_right(score.predicted_stated, label)
-        last_word = self._is_right(score.predicted_last_word, label)
-        probabilities = (score.probabilities or {}).items()
+        probabilities = score.probabilities or {}
+        answers = dict.fromkeys((score.predicted_stated, score.predicted_last_word, *probabilities))
+        credit = {answer: self._credit(answer, label, score) for answer in answers}
+        stated = credit[score.predicted_stated]
+        last_word = credit[score.predicted_last_word]
         return replace(
             score,
             predicted=self._headline(score),
             correct=stated if self.rule == "stated" else last_word,
             correct_stated=stated,
             correct_last_word=last_word,
-            gold_probability=sum(share for answer, share in probabilities if self._is_right(answer, label)),
+            gold_probability=sum(share * credit[answer] for answer, share in probabilities.items()),
+            credit={answer: own for answer, own in credit.items() if answer and own != (answer == label)} or None,
         )
 
     def vote(self, scores: Sequence[Score]) -> Score:
@@ -94,6 +109,7 @@ class Scorer:
             predicted_stated=next(iter(stated), None),
             predicted_last_word=next(iter(last_word), None),
             confidence=max(counts, default=0) / len(scores),
+            credit={answer: own for score in scores for answer, own in (score.credit or {}).items()},
             tied=len(counts) > 1 and counts[0] == counts[1],
         )
 
@@ -104,7 +120,7 @@ class Scorer:
         """
         centred: dict[tuple[str, str, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for response in responses:
-            if response.condition in self.calibrated:
+            if self.conditions[response.condition].decide == "calibrated":
                 scores = response.completion.log_probabilities or {}
                 centre = fmean(scores.values() or [0])
                 for label, score in scores.items():
@@ -122,7 +138,7 @@ class Scorer:
                 by_item[response.place, response.seed, response.id].append(row)
         for rows in by_item.values():
             samples = sorted((responses[row] for row in rows), key=lambda response: response.sample or 0)
-            if len(samples) == self.samples[samples[0].condition]:
+            if len(samples) == self.conditions[samples[0].condition].samples:
                 vote = self.marked(self.vote([sample.score for sample in samples]), samples[0].label)
                 for row in rows:
                     responses[row] = replace(responses[row], vote=vote)
@@ -141,8 +157,21 @@ class Scorer:
     def _headline(self, score: Score) -> str | None:
         return score.predicted_stated if self.rule == "stated" else score.predicted_last_word
 
-    def _is_right(self, answer: str | None, label: str) -> bool:
-        return self.task.is_right(answer, label) if self.task else answer == label
+    def _credit(self, answer: str | None, label: str, stored: Score) -> float:
+        """What an answer scores. A truth value stays one, so that a column of them can select rows."""
+        if answer is None:
+            return False
+        if not self.task:
+            return (stored.credit or {}).get(answer, answer == label)
+        credit = self.task.is_right(answer, label)
+        if isinstance(credit, bool | np.bool_):
+            return bool(credit)
+        if not (isinstance(credit, Real) and 0 <= float(credit) <= 1):
+            raise InputError(
+                f"{type(self.task).__name__}.is_right gave {credit!r} for the answer {shortened(answer)!r} and the "
+                f"label {shortened(label)!r}. It must give True, False or a number from 0 to 1."
+            )
+        return float(credit)
 
 
 def _softmax(log_probabilities: ByLabel, bias: ByLabel) -> dict[str, float]:

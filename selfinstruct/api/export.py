@@ -1,5 +1,6 @@
 """`export`: a run's prompt, for use elsewhere."""
 
+import json
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +46,11 @@ def export(
     text = _written(prompt, format)
     which = f"draw {first.draw}" if record.manifest.design else f"seed {first.seed}"
     log.info("This is the prompt of %s with %s, for %s.", first.condition, which, first.target)
+    own = record.manifest.prompts.get(first.target, {}).get(first.condition)
+    if own and own.response_format:
+        log.info("Send it with this response_format: %s", json.dumps(own.response_format, ensure_ascii=False))
+    if own and "answer_field" in own.phrasing:
+        log.info("Its responses are JSON, with the answer in the field %r.", own.phrasing["answer_field"])
     if out:
         save_output(Path(out).expanduser(), text)
     return text

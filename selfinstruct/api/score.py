@@ -15,6 +15,9 @@ from selfinstruct.core.types import Response
 from selfinstruct.corpus.responses import ResponseFile
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.corpus.tables.writing import OutputTable, write_json_lines
+from selfinstruct.experiment.condition import Condition
+from selfinstruct.prompting.layout import Layout, Phrasing
+from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.reports.numbers import number, percent
 from selfinstruct.reports.tables import Document, TextTable
 
@@ -42,13 +45,14 @@ def score(
     task: TaskName = "nli",
     response: str | None = None,
     label: str | None = None,
+    answer_field: str | None = None,
     encoding: str | None = None,
     out: str | Path | None = None,
 ) -> ScoredFile:
     """Score the rows of a file or a DataFrame.
 
     `response` and `label` name its columns, where they are called otherwise. A column `finish_reason` is used too.
-    Without labels, the answers are read and counted.
+    With `answer_field`, the responses are JSON. Without labels, the answers are read and counted.
     """
     inputs = [Path(given).expanduser() for given in (source, task) if isinstance(given, str | Path)]
     file = OutputTable(out, inputs, fallback=write_json_lines) if out else None
@@ -56,12 +60,15 @@ def score(
     described = described_task(task)
     responses = ResponseFile(sources, name, described.spec, described.drop_labels, response or "response", label)
     table = responses.table
-    scorer = Scorer(responses.task, "stated")
+    scorer = Scorer(responses.task, "stated", {"": Condition(answer_field=answer_field or None)})
+    prefix = Layout(PromptTemplate(responses.task), "chat").prefix(Phrasing(), ())  # whose instruction may be retyped
     written = []
     scored = []
+    invalid_json = 0
     left_out: dict[str, list[int]] = defaultdict(list)
     for row in responses:
-        found = scorer.read(row.completion, row.options)
+        found = scorer.read(row.completion, row.options, None, "", prefix)
+        invalid_json += found.invalid_json and not row.has_failed
         written.append(row.cells | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
         if row.gold is None:
             left_out["no agreed label"].append(row.line)
@@ -78,7 +85,7 @@ def score(
         columns = dict.fromkeys(column for row in written for column in row if column not in _ADDED)
         file.write([*columns, *_ADDED], written)
     if not scored:
-        return _without_labels(name, written, table)
+        return _without_labels(name, written, table, invalid_json)
 
     measures = {"n": len(scored), **as_json(answer_measures(scored, bool(responses.task.labels)))}
     measures |= as_json(text_measures(scored))
@@ -87,7 +94,7 @@ def score(
     return result
 
 
-def _without_labels(name: str, rows: Rows, table: Table) -> ScoredFile:
+def _without_labels(name: str, rows: Rows, table: Table, invalid_json: int) -> ScoredFile:
     """How often each answer is given, where there is nothing to hold it against."""
     answers = Counter(row["predicted"] for row in rows)
     unanswered = answers.pop(None, 0)
@@ -96,12 +103,13 @@ def _without_labels(name: str, rows: Rows, table: Table) -> ScoredFile:
         "accuracy": None,
         "unanswered": unanswered,
         "unanswered_last_word": sum(row["predicted_last_word"] is None for row in rows),
+        "invalid_json": invalid_json,
     }
     counts = [[shortened(answer, 40), number(count)] for answer, count in answers.most_common(_MOST_ANSWERS_SHOWN)]
     title = f"{table.origin}: {counted(len(rows), 'response')}"
     shown = TextTable(title, ["stated answer", "rows"], [*counts, ["(unanswered)", number(unanswered)]])
     note = "No row has a label, so there is no accuracy. If the labels are there, name their column with `--label`."
-    result = ScoredFile([measures], Document(name, [shown], [note]))
+    result = ScoredFile([measures], Document(name, [shown], [note, *_invalid_json(measures)]))
     result._scored = rows
     return result
 
@@ -125,4 +133,8 @@ def _notes(measures: dict[str, Any], left_out: dict[str, list[int]], table: Tabl
     ]
     if measures["cut_off"]:
         notes.append(f"Cut off: {number(measures['cut_off'])}.")
-    return notes + [f"Not counted: {rows}." for rows in table.describe(left_out)]
+    return notes + _invalid_json(measures) + [f"Not counted: {rows}." for rows in table.describe(left_out)]
+
+
+def _invalid_json(measures: dict[str, Any]) -> list[str]:
+    return [f"Invalid JSON: {number(measures['invalid_json'])}."] if measures["invalid_json"] else []

@@ -60,10 +60,13 @@ def score(
     task: flags.Task = None,
     response: Annotated[str | None, Option(metavar="COLUMN", help="The column of responses.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
+    answer_field: Annotated[str | None, Option(metavar="NAME", help="The JSON field with the answer.")] = None,
     encoding: flags.Encoding = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its answers.")] = None,
     format: flags.Format = "table",
 ) -> None:
     """Score responses that were made anywhere, under both rules."""
-    scores = selfinstruct.score(file, task=task or "nli", response=response, label=label, encoding=encoding, out=out)
+    scores = selfinstruct.score(
+        file, task=task or "nli", response=response, label=label, answer_field=answer_field, encoding=encoding, out=out
+    )
     show(scores, format)

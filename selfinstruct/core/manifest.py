@@ -60,6 +60,7 @@ class PromptSettings(Stored):
     more_room: bool = False  # a response that is cut off is asked for again, with a higher cap
     written: str | list[dict[str, str]] | None = _optional()
     decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
+    response_format: dict[str, Any] | None = _optional()
 
 
 class ModelSettings(Stored):

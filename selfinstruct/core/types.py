@@ -116,6 +116,7 @@ class Request:
     sampling: Sampling
     decision: Decision | None = None
     more_room: bool = False  # if the response is cut off, it is asked for again with a higher cap
+    response_format: str | None = None  # the API's parameter, as JSON text
 
 
 _LOOP_CHARACTERS = 1000
@@ -188,9 +189,11 @@ class Score:
     run_on_at: int | None
     confidence: float | None = None  # the answer's probability, or its share of a vote
     probabilities: dict[str, float] | None = None
-    correct: bool = field(default=False, metadata=_DERIVED)
-    correct_stated: bool = field(default=False, metadata=_DERIVED)
-    correct_last_word: bool = field(default=False, metadata=_DERIVED)
+    invalid_json: bool = False
+    credit: dict[str, float] | None = None  # what the task gives an answer, where equality with the label does not say
+    correct: float = field(default=False, metadata=_DERIVED)  # a truth value, or a score from 0 to 1
+    correct_stated: float = field(default=False, metadata=_DERIVED)
+    correct_last_word: float = field(default=False, metadata=_DERIVED)
     gold_probability: float = field(default=0.0, metadata=_DERIVED)
     tied: bool = field(default=False, metadata=_DERIVED)
 

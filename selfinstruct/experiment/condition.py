@@ -16,10 +16,20 @@ from pydantic import (
 from selfinstruct.core.errors import suggest
 from selfinstruct.core.registry import Registry
 from selfinstruct.experiment.model import Generation, ModelOrName
-from selfinstruct.experiment.validation import Section, Text, Texts, refusal
+from selfinstruct.experiment.task import ANY_FIELD, TaskSpec
+from selfinstruct.experiment.validation import FreeForm, Section, Text, Texts, refusal
 
 _VOTING_TEMPERATURE = 0.7
-_KEYS_BESIDE_A_PROMPT = {"prompt", "generation", "samples", "temperature", "decide", "baseline"}
+_KEYS_BESIDE_A_PROMPT = {
+    "prompt",
+    "generation",
+    "samples",
+    "temperature",
+    "decide",
+    "baseline",
+    "answer_field",
+    "response_format",
+}
 
 # The values of `rationale` and `corrupt`.
 SOURCES = Registry(
@@ -110,6 +120,10 @@ class Condition(Section):
     """A system message, in place of the task's."""
     prompt: Text | None = None
     """A file of messages (.json) or text, sent as written, with placeholders such as {premise}."""
+    answer_field: Text | None = None
+    """Responses are JSON, with the answer in this field. Demonstrations are shown so."""
+    response_format: FreeForm | None = None
+    """Sent to an API target as it stands, such as {type: json_object}."""
     generation: Generation | None = None
     decide: Literal["text", "probability", "calibrated"] = "text"
     """Read the answer from the response's text, or take the likeliest label."""
@@ -141,6 +155,13 @@ class Condition(Section):
         if not isinstance(way, Chosen) and way not in ("random", "similar"):
             raise refusal(f"unknown way {way!r}. {suggest(str(way), ['random', 'similar', '{ids: [...]}'])}")
         return way
+
+    @field_validator("response_format")
+    @classmethod
+    def _has_a_type(cls, format: dict[str, Any] | None) -> dict[str, Any] | None:
+        if format is not None and not isinstance(format.get("type"), str):
+            raise refusal("give its `type`, as in {type: json_object}.")
+        return format
 
     @field_validator("corrupt")
     @classmethod
@@ -198,6 +219,11 @@ class Condition(Section):
     @property
     def solves(self) -> bool:
         return self.rationale == "helper" and self.helper_sees == "question" and self.size > 0
+
+    def json_field(self, task: TaskSpec) -> str | None:
+        """The field that holds the answer, where responses must be JSON."""
+        asks_for_json = self.response_format and self.response_format["type"].startswith("json")
+        return self.answer_field or task.answer_field or (ANY_FIELD if asks_for_json else None)
 
     def adjusted(self, generation: Generation) -> Generation:
         """The generation settings with this condition's own."""

@@ -98,6 +98,8 @@ def _level(condition: Condition, key: str) -> Level:
         return ":".join(map(str, value.model_dump(exclude_none=True).values()))
     if isinstance(value, Generation):
         return ":".join(f"{name} {own}" for name, own in value.model_dump(exclude_unset=True).items())
+    if isinstance(value, dict):  # a response format
+        return str(value.get("json_schema", {}).get("name", value["type"]))
     if isinstance(value, Chosen):
         value = value.embeddings or "+".join(value.ids or ())
     if isinstance(value, RationaleColumn):

@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from selfinstruct.experiment.validation import Section, Text, Texts, refusal
 
+ANY_FIELD = "*"  # as an `answer_field`: the response must be JSON, and its field for the answer is found
+
 
 def _labels_with_aliases(labels: Any) -> Any:
     if isinstance(labels, list):
@@ -45,6 +47,8 @@ class TaskSpec(Section):
     cluster: Text | None = None
     """A column whose equal values mark items that are not independent."""
     id: Text | None = None
+    answer_field: Text | None = None
+    """Responses are JSON, with the answer in this field."""
     instruction: Text | None = None
     system: Text | None = None
     """A system message for every condition that has no prompt file."""

@@ -35,6 +35,7 @@ class Backend(ABC):
     remote = False  # a remote model takes no memory here, runs beside a local one, and may cost money
     counts_exactly = False
     gives_probabilities = False  # whether it answers a request's `decision` with `log_probabilities`
+    takes_response_format = False  # whether it holds a response to its request's `response_format`
 
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         self.model = model

@@ -47,6 +47,8 @@ def request_keys(backend: Backend, requests: Iterable[Request]) -> list[str]:
         extras = backend.key_extras(request)
         if request.decision:
             extras = extras | {"decision": asdict(request.decision)}
+        if request.response_format:
+            extras = extras | {"response_format": request.response_format}
         if extras:
             key = digest([key, extras])
         keys.append(key[:_KEY_LENGTH])

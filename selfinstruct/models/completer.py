@@ -137,6 +137,11 @@ class Completer:
             return
         waiting = list(pending.values())
         backend = self.backend(model)
+        if not backend.takes_response_format and any(request.response_format for request in waiting):
+            raise InputError(
+                f"{model.title} cannot enforce `response_format`, which needs an API target. Serve the model with vLLM "
+                "or llama.cpp, or remove the key: `answer_field` alone asks for JSON in the prompt."
+            )
         backend.check_access()
         overlong = backend.overlong(waiting)
         if overlong:

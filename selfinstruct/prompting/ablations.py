@@ -102,7 +102,7 @@ def _with_words(demo: Demonstration, words: Sequence[str]) -> Demonstration:
 
 def _others_labels(demo: Demonstration, demos: Sequence[Demonstration], task: Task) -> list[str]:
     """Wrong labels for a task with open answers: those of the other demonstrations."""
-    labels = [other.shown_label for other in demos if not task.is_right(other.shown_label, demo.example.label)]
+    labels = [other.shown_label for other in demos if task.is_right(other.shown_label, demo.example.label) < 1]
     if not labels:
         raise InputError("random-label takes wrong answers from other demonstrations here, so it needs more of them.")
     return labels

@@ -45,7 +45,7 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
         return Checked(rationale, "a refusal")
     if completion.finish_reason != "stop" and not ran_on:
         return Checked(rationale, "cut off")
-    if argued and not task.is_right(argued.label, example.label):
+    if argued and task.is_right(argued.label, example.label) < 1:
         return Checked(rationale, "for another label")
     if _ONLY_PUNCTUATION.fullmatch(rationale):
         return Checked(rationale, "empty")
@@ -57,7 +57,7 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
 def is_solved(completion: Completion, example: Example, task: Task) -> bool:
     """Whether a helper that was not told the label reached it."""
     answer = task.read_response(completion.text, example.options, completion.finish_reason).predicted_stated
-    return answer is not None and task.is_right(answer, example.label)
+    return answer is not None and task.is_right(answer, example.label) == 1
 
 
 def without_answers(text: str, example: Example, task: Task) -> str:

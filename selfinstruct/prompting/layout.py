@@ -1,6 +1,7 @@
 """Lay out a prompt as plain text, as Alpaca or as a chat."""
 
 import itertools
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,7 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.core.types import Demonstration, Example, Message, Prefix, Prompt
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.model import Format
+from selfinstruct.experiment.task import ANY_FIELD
 from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.tasks.base import Task
 
@@ -23,11 +25,25 @@ class Phrasing:
     answer: str | None = None
     reminder: str = "none"
     system: str | None = None
+    answer_field: str | None = None
 
     @classmethod
     def of(cls, condition: Condition, task: Task) -> "Phrasing":
         system = task.spec.system if condition.system is None else condition.system
-        return cls(condition.instruction, condition.answer, condition.reminder, system)
+        name = condition.json_field(task.spec)
+        answer_field = "answer" if name == ANY_FIELD else name
+        return cls(condition.instruction, condition.answer, condition.reminder, system, answer_field)
+
+    def as_json(self, label: str, rationale: str | None) -> str | None:
+        """A demonstration's response, where responses are JSON."""
+        if not self.answer_field:
+            return None
+        *outer, name = self.answer_field.split(".")
+        answer: dict[str, object] = {name: label}
+        for key in reversed(outer):
+            answer = {key: answer}
+        reasoning = {"explanation" if "reasoning" in answer else "reasoning": rationale} if rationale else {}
+        return json.dumps(answer | reasoning if self.answer == "first" else reasoning | answer, ensure_ascii=False)
 
 
 @dataclass
@@ -64,6 +80,7 @@ class Layout:
             "instruction",
             instruction=phrasing.instruction,
             answer=phrasing.answer,
+            answer_field=phrasing.answer_field,
             summarize=phrasing.reminder in ("summarize", "both"),
         )
         repeated = phrasing.reminder in ("reiterate", "both")
@@ -119,4 +136,5 @@ class Layout:
 
     def _response(self, demo: Demonstration, phrasing: Phrasing) -> str:
         shown = {"label": demo.shown_label, "rationale": demo.rationale, "intact": demo.intact or demo.rationale}
-        return self.template.render("response", demo.example, **shown, answer=phrasing.answer)
+        as_json = phrasing.as_json(demo.shown_label, demo.rationale)
+        return self.template.render("response", demo.example, **shown, answer=phrasing.answer, as_json=as_json)

@@ -1,10 +1,11 @@
 """A few-shot prompt: all that decides what a target is asked about an item."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from os.path import commonprefix
-from typing import Self
+from typing import Any, Self
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.manifest import Decide, PromptSettings
@@ -26,6 +27,7 @@ class FewShotPrompt:
     seed: int = 0  # for sampling
     written: UserPrompt | None = None  # the user's own, in the place of the template and demonstrations
     decide: Decide = "text"
+    response_format: dict[str, Any] | None = None
     compression: Compression | None = None
     sent_prefix: Prefix | None = None  # a stored run's, which stays whatever becomes of the templates
     _samplings: dict[int, Sampling] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -43,15 +45,15 @@ class FewShotPrompt:
             prompt = self.written.filled(item, self.layout.format == "chat")
         else:
             prompt = self.layout.prompt(self.prefix, item)
-        return Request(
-            prompt, self._samplings[sample], self._decision(len(item.options)), self.generation.gives_more_room
-        )
+        decision = self._decision(len(item.options))
+        response_format = json.dumps(self.response_format) if self.response_format else None
+        return Request(prompt, self._samplings[sample], decision, self.generation.gives_more_room, response_format)
 
     def _decision(self, option_count: int) -> Decision | None:
         if self.decide == "text":
             return None
         if option_count not in self._decisions:
-            self._decisions[option_count] = decision_for(self.layout.template, option_count)
+            self._decisions[option_count] = decision_for(self.layout.template, self.phrasing, option_count)
         return self._decisions[option_count]
 
     def template(self, items: Sequence[Example]) -> Prompt | None:
@@ -73,6 +75,7 @@ class FewShotPrompt:
             more_room=self.generation.gives_more_room,
             written=self.written.content() if self.written else None,
             decide=self.decide,
+            response_format=self.response_format,
         )
 
     @classmethod
@@ -83,10 +86,11 @@ class FewShotPrompt:
             key: value for key, value in settings.generation.items() if key != "max_tokens" or not settings.more_room
         }
         generation = Generation(**stored)
-        return cls(layout, Phrasing(**settings.phrasing), demos, generation, seed, written, settings.decide)
+        phrasing = Phrasing(**settings.phrasing)
+        return cls(layout, phrasing, demos, generation, seed, written, settings.decide, settings.response_format)
 
 
-def decision_for(template: PromptTemplate, option_count: int) -> Decision:
+def decision_for(template: PromptTemplate, phrasing: Phrasing, option_count: int) -> Decision:
     """The labels whose probabilities decide an item's answer, and the text that leads up to them."""
     task = template.task
     labels = task.labels or tuple(LETTERS[:option_count])
@@ -96,7 +100,12 @@ def decision_for(template: PromptTemplate, option_count: int) -> Decision:
             "Use `decide: text`."
         )
     blank = Example("", dict.fromkeys(task.inputs, ""), "", options=("",) * option_count)
-    responses = [template.render("response", blank, label=label, rationale=None, answer=None) for label in labels]
+    responses = [
+        template.render(
+            "response", blank, label=label, rationale=None, answer=None, as_json=phrasing.as_json(label, None)
+        )
+        for label in labels
+    ]
     shared = commonprefix(responses)  # noqa: RUF071 (texts, not paths)
     lead = shared[: len(shared) - len(commonprefix(labels))]  # noqa: RUF071
     for label, response in zip(labels, responses, strict=True):

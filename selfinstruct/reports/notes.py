@@ -8,7 +8,7 @@ from selfinstruct.analysis.measures import unanswered
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.rows import text_key
+from selfinstruct.core.rows import grouped, text_key
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Place, Response
 from selfinstruct.reports.descriptions import place_name
@@ -33,6 +33,7 @@ def run_warnings(results: Results) -> list[str]:
         *_helper_warnings(results),
         *changed_requests(results),
         *_backend_notes(results),
+        *_invalid_json(results),
         *_odd_answers(results),
         *_judge_warnings(results),
         *_search_warnings(results.manifest),
@@ -112,6 +113,8 @@ def why_unanswered(responses: Sequence[Response], cap_key: str) -> str:
         return f"They were cut off, as in {example!r}. Raise `{cap_key}`, or leave it out."
     if ending == "refusal":
         return "The model or its provider refused them."
+    if all(response.score.invalid_json for response in responses):
+        return f"They are not valid JSON with the field that `answer_field` names. One reads {example!r}."
     return f"One reads {example!r}. Check the model's `format`, or give `task.labels` the names that it uses."
 
 
@@ -167,6 +170,16 @@ def _backend_notes(results: Results) -> Iterator[str]:
     said = response_notes(results)
     for model, notes in results.manifest.notes.items():
         yield from (f"Note on {model}: {note}" for note in notes if note not in said)
+
+
+def _invalid_json(results: Results) -> Iterator[str]:
+    for place, responses in grouped(results.record.responses, lambda response: response.place).items():
+        invalid = [response.completion.text for response in responses if response.score.invalid_json]
+        if invalid:
+            yield (
+                f"Warning: {place_name(results.manifest, *place)} gave invalid JSON, or none with its answer's field, "
+                f"in {len(invalid):,} of {counted(len(responses), 'response')}, such as {shortened(invalid[0], 80)!r}."
+            )
 
 
 def _odd_answers(results: Results) -> Iterator[str]:

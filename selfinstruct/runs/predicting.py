@@ -133,10 +133,12 @@ class Predictor:
             self.gaps.first_failure = self.gaps.first_failure or failures[0].message
             return Labelled(row)
         completions = [sample for sample in samples if isinstance(sample, Completion)]
-        scores = [self.scorer.read(completion, item.options, self.bias) for completion in completions]
+        first = self.chosen.response
+        prefix = self.chosen.record.prefixes[first.prefix]
+        scores = [self.scorer.read(each, item.options, self.bias, first.condition, prefix) for each in completions]
         answer = self.scorer.vote(scores).predicted
         winner = completions[[score.predicted for score in scores].index(answer)]
         if answer is None:
-            cause = "a response that was cut off" if winner.is_cut_off else "no answer in the response"
-            self.gaps.unanswered[cause].append(row.line)
+            cause = "invalid JSON" if scores[0].invalid_json else "no answer in the response"
+            self.gaps.unanswered["a response that was cut off" if winner.is_cut_off else cause].append(row.line)
         return Labelled(row, answer, winner.text, scores[0].confidence)

@@ -89,7 +89,11 @@ class Prompter:
         layout = self._layout(assignment.target, variant)
         phrasing = Phrasing.of(variant.condition, self.study.task)
         own = self._user_prompts.get(variant.name)
-        return FewShotPrompt(layout, phrasing, demos, generation, assignment.draw.seed, own, variant.condition.decide)
+        condition = variant.condition
+        seed = assignment.draw.seed
+        return FewShotPrompt(
+            layout, phrasing, demos, generation, seed, own, condition.decide, condition.response_format
+        )
 
     def _cell(self, assignment: Assignment, prompt: FewShotPrompt, ready: bool) -> Cell:
         condition = assignment.variant.condition
@@ -125,7 +129,7 @@ class Prompter:
         condition = assignments[0].variant.condition
         items = [item for assignment in assignments for item in assignment.draw.items]
         for option_count in {len(item.options) for item in items}:
-            decision_for(study.templates.of(condition), option_count)
+            decision_for(study.templates.of(condition), Phrasing.of(condition, study.task), option_count)
 
         model = study.targets[assignments[0].target]
         if not study.models.backend(model).gives_probabilities:

@@ -118,7 +118,8 @@ def score(study: Study, cells: Sequence[Cell]) -> None:
                 responses.append(Response(**(asked | sent), label=item.label, completion=outcome))
             elif isinstance(outcome, Failure):
                 cell.errors.append(ErrorRow(**asked, failure=outcome))
-        cell.responses = study.scorer.scored(responses, draw.items)
+        prefixes = {prefix_id(request.prompt.prefix): request.prompt.prefix for request in cell.requests}
+        cell.responses = study.scorer.scored(responses, draw.items, prefixes)
 
 
 def _first_requests(cells: Sequence[Cell], count: int) -> Iterator[Cell]:

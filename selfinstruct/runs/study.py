@@ -60,9 +60,8 @@ class Study:
         self.task = self.corpus.task
         self.pool = Pool(self.corpus.pool, self.task.labels)
         self.templates = PromptTemplates(self.task, file.locate)
-        samples = {variant.name: variant.condition.samples for variant in self.variants}
-        calibrated = {variant.name for variant in self.variants if variant.condition.decide == "calibrated"}
-        self.scorer = Scorer(self.task, self.experiment.scoring, samples, calibrated)
+        conditions = {variant.name: variant.condition for variant in self.variants}
+        self.scorer = Scorer(self.task, self.experiment.scoring, conditions)
         self._check()
 
     def __enter__(self) -> Self:

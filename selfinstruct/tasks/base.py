@@ -2,19 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import ClassVar
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Answer, Example, FinishReason, Score
-from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.experiment.task import ANY_FIELD, TaskSpec
+from selfinstruct.tasks.answers.json_fields import JsonObject, find_objects, masked
 from selfinstruct.tasks.answers.spans import (
-    RunOnFinder,
     after_thinking,
     closing_sentence,
     recap_start,
+    run_on_finder,
     without_open_thinking,
 )
 
@@ -34,6 +35,8 @@ class Task(ABC):
     }
     # Whether working is full of what looks like an answer. If so, a response that was cut off must state its own.
     has_working: ClassVar[bool] = False
+    # Whether a response in JSON is parsed though no `answer_field` is named. If not, `stated` gets it as text.
+    finds_json: ClassVar[bool] = False
     # The classes. Without any, a shot is one example.
     labels: tuple[str, ...] = ()
     # What a prompt says of each class, if anything.
@@ -63,8 +66,12 @@ class Task(ABC):
     def wrong_labels(self, example: Example) -> Sequence[str]:
         """What `corrupt: random-label` chooses from."""
 
-    def is_right(self, answer: str | None, label: str) -> bool:
-        """Whether an answer counts as this gold label. Nothing else compares the two."""
+    def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
+        """The answer in a text that is meant to hold nothing else, as a JSON field is."""
+        return self.stated(value, options)
+
+    def is_right(self, answer: str, label: str) -> bool | float:
+        """Whether an answer counts as this gold label, or how far, from 0 to 1. Nothing else compares the two."""
         return answer == label
 
     def same_answer(self, first: str, second: str) -> bool:
@@ -95,39 +102,76 @@ class Task(ABC):
         """Each input's heading in a prompt."""
         return {name: name[0].upper() + name[1:].replace("_", " ") for name in self.inputs}
 
-    @cached_property
-    def _run_on(self) -> RunOnFinder:
-        return RunOnFinder(list(self.headings.values()))
-
-    def own_span(self, response: str, options: Sequence[str] = ()) -> tuple[int, int, bool]:
+    def own_span(
+        self, response: str, options: Sequence[str] = (), instructions: tuple[str, ...] = ()
+    ) -> tuple[int, int, bool]:
         """Where the response speaks of this item, and whether a run-on ends it."""
 
         def has_answer(text: str) -> bool:
-            return self.stated(text, options, True) is not None
+            return "\0" in text or self.stated(text, options, True) is not None
 
         start, whole_end = after_thinking(response)
-        end = whole_end
-        for find_cut in (self._run_on.find, recap_start):
-            cut = find_cut(response[start:end], has_answer)
-            if cut is not None:
-                end = start + cut
-        return start, end, end < whole_end
+        text = response[start:whole_end]
+        text = masked(text, find_objects(text))
+        for find_cut in (run_on_finder(tuple(self.headings.values()), instructions).find, recap_start):
+            text = text[: find_cut(text, has_answer)]
+        return start, start + len(text), start + len(text) < whole_end
 
-    def read_response(self, response: str, options: Sequence[str] = (), finish_reason: FinishReason = "stop") -> Score:
-        """The answer that a raw response gives, under both rules. A `Scorer` says whether it is right."""
+    def read_response(
+        self,
+        response: str,
+        options: Sequence[str] = (),
+        finish_reason: FinishReason = "stop",
+        answer_field: str | None = None,
+        instructions: tuple[str, ...] = (),
+    ) -> Score:
+        """The answer that a raw response gives, under both rules. A `Scorer` says whether it is right.
+
+        With an `answer_field`, only valid JSON answers. `instructions` are how its prompt opened.
+        """
         cut_off = finish_reason != "stop"
         if cut_off:
             response = without_open_thinking(response)
-        start, end, ran_on = self.own_span(response, options)
+        start, end, ran_on = self.own_span(response, options, instructions)
         own = response[start:end]
-        unechoed = self._run_on.without_echo(own)
-        is_unfinished_working = cut_off and not ran_on and self.has_working
-        answer = self.stated(unechoed, options, is_unfinished_working)
-        if not answer and unechoed != own:  # the answer may share a line with the echo
-            answer = self.stated(own, options, True)
-        if not own.strip() and (closing := closing_sentence(response)) is not None:
+        objects = find_objects(own) if answer_field or self.finds_json else []
+        answers = self._json_answers(own, objects, options, answer_field)
+        is_invalid = any(each.stands_apart and not each.is_valid for each in objects)
+        if answer_field:
+            is_invalid = not answers and not any(each.is_valid and answer_field == ANY_FIELD for each in objects)
+        if answers or answer_field:
+            given = list(filter(None, answers))
+            answer = given[0] if len({each.label for each in given}) == 1 else None
+        elif not own.strip() and (closing := closing_sentence(response)) is not None:
             start = closing  # it never closed its thinking, but it may have ended in an answer
             answer = self.stated(response[closing:], options, True)
+        else:
+            prose = masked(own, objects)
+            is_unfinished_working = cut_off and not ran_on and self.has_working
+            answer = self._prose_answer(prose, options, instructions, is_unfinished_working or prose != own)
         stated = answer.label if answer else None
+        last_word = stated if answer_field else self.last_word(response, options)
         span = (start + answer.start, start + answer.end) if answer else None
-        return Score(stated, stated, self.last_word(response, options), span, end if ran_on else None)
+        return Score(stated, stated, last_word, span, end if ran_on else None, invalid_json=is_invalid)
+
+    def _prose_answer(
+        self, text: str, options: Sequence[str], instructions: tuple[str, ...], explicit_only: bool
+    ) -> Answer | None:
+        unechoed = run_on_finder(tuple(self.headings.values()), instructions).without_echo(text)
+        answer = self.stated(unechoed, options, explicit_only)
+        if not answer and unechoed != text:  # the answer may share a line with the echo
+            return self.stated(text, options, True)
+        return answer
+
+    def _json_answers(
+        self, text: str, objects: list[JsonObject], options: Sequence[str], name: str | None
+    ) -> list[Answer | None]:
+        """What each object that has a field for the answer gives there."""
+        read = partial(self.read_value, options=options)
+        answers = []
+        for each in objects:
+            field = each.named(name) if name and name != ANY_FIELD else each.answer_field(self.spec.label, read)
+            if field and (each.is_valid or not name):
+                answer = read(field.value)
+                answers.append(answer and Answer(answer.label, *each.span(field, text)))
+        return answers

@@ -20,6 +20,7 @@ _LETTERED = re.compile(r"(?:(?:option|choice) )?[(\[]?(?P<letter>[a-z])(?:[.):\]
 class Choice(Task):
     template = "choice.jinja"
     has_working = True
+    finds_json = True
 
     def read_label(self, text: str, options: Sequence[str]) -> str | None:
         letters = self._letters_of(text, dict(zip(LETTERS, options, strict=False)))
@@ -54,7 +55,7 @@ class Choice(Task):
     def shown_label(self, label: str) -> str:
         return label.partition("/")[0]
 
-    def is_right(self, answer: str | None, label: str) -> bool:
+    def is_right(self, answer: str, label: str) -> bool:
         return answer in label.split("/")
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:

@@ -25,6 +25,7 @@ def _lettered(names: _Names) -> dict[str, str]:
 
 
 class Classification(Task):
+    finds_json = True
     default_labels: ClassVar[_Names] = {}
     # Codes that only data files use, and forms that only responses use.
     codes: ClassVar[_Names] = {}
@@ -84,6 +85,12 @@ class Classification(Task):
         if not self.default_labels:  # a user's classes may be everyday words
             mentions = [mention for mention in mentions if is_class_name(text, mention)]
         return committed(text, claims(text, mentions), explicit_only)
+
+    def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
+        answer = self.stated(value, options)
+        if answer and re.search(r"\w_|_\w", value[: answer.start][-2:] + " " + value[answer.end :][:2]):
+            return None  # `card_arrival_delay` is a class that the model made up, and is not `card_arrival`
+        return answer
 
     def _stated_letter(self, text: str, explicit_only: bool) -> Answer | None:
         letter = stated_choice(text, dict.fromkeys(self._by_letter, ""), explicit_only)

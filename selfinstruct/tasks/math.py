@@ -45,6 +45,7 @@ _ASIDE = re.compile(r"(?<!\\)\([^()]*\)|(?:,? (?:because|since|if|when)|, which 
 class Math(Task):
     template = "math.jinja"
     has_working = True
+    finds_json = True
     default_inputs = ("question",)
     synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "question": ("problem",),
@@ -69,8 +70,8 @@ class Math(Task):
             )
         return evaluated(value)
 
-    def is_right(self, answer: str | None, label: str) -> bool:
-        return bool(answer and equal_in_value(label, answer))
+    def is_right(self, answer: str, label: str) -> bool:
+        return equal_in_value(label, answer)
 
     def same_answer(self, first: str, second: str) -> bool:
         # Both ways round, since math-verify is more lenient with an answer than with a gold label.
@@ -86,6 +87,14 @@ class Math(Task):
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
         answer = _stated_result(text, explicit_only)
         return answer and Answer(evaluated(answer.label), answer.start, answer.end)
+
+    def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
+        whole = canonical(value) if is_expression(value) and not boxes(value) else None
+        if whole:
+            return Answer(evaluated(whole), 0, len(value))
+        lead = "Final answer: "
+        answer = self.stated(lead + value, options)
+        return answer and Answer(answer.label, answer.start - len(lead), answer.end - len(lead))
 
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
         numbers = find_numbers(text)

@@ -62,6 +62,7 @@ def _listed(cell: str) -> list[str]:
 class FreeText(Task):
     template = "text.jinja"
     has_working = True
+    finds_json = True
     default_inputs = ("question",)
 
     def read_label(self, text: str, options: Sequence[str]) -> str | None:
@@ -75,8 +76,8 @@ class FreeText(Task):
     def shown_label(self, label: str) -> str:
         return references(label)[0]
 
-    def is_right(self, answer: str | None, label: str) -> bool:
-        return answer is not None and answer_key(answer) in map(answer_key, references(label))
+    def is_right(self, answer: str, label: str) -> bool:
+        return answer_key(answer) in map(answer_key, references(label))
 
     def same_answer(self, first: str, second: str) -> bool:
         return answer_key(first) == answer_key(second)
@@ -92,11 +93,12 @@ class FreeText(Task):
                 or _short_last_line(text)
                 or _short_opening(text)
             )
-        if span is None:
-            return None
-        start, end = span
-        phrase = answer_key(text[start:end])
-        return Answer(phrase, start, end) if phrase and not declines(text[start:end]) else None
+        return _answer(text, *span) if span else None
+
+    def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
+        """All of it, unless it is a sentence."""
+        span = _announced(value) or (value.endswith(".") and _predicate(value, 0, len(value)))
+        return _answer(value, *(span or (0, len(value))))
 
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
         """The last-word rule for free text: the last line, or what it announces."""
@@ -107,6 +109,11 @@ class FreeText(Task):
     def wrong_labels(self, example: Example) -> Sequence[str]:
         """None: only other examples' answers are plausible."""
         return ()
+
+
+def _answer(text: str, start: int, end: int) -> Answer | None:
+    phrase = answer_key(text[start:end])
+    return Answer(phrase, start, end) if phrase and not declines(text[start:end]) else None
 
 
 def _announced(text: str) -> tuple[int, int] | None:

@@ -31,6 +31,7 @@ class OpenAI(Backend):
 
     remote = True
     gives_probabilities = True
+    takes_response_format = True
 
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         super().__init__(model, permissions, cache_dir)

@@ -1,5 +1,6 @@
 """Build the bodies of requests, and adapt them to the parameters that a server rejects."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -91,6 +92,8 @@ class RequestBuilder:
         elif request.decision:
             body["logprobs"] = _TOP_LOGPROBS_OF_OPENAI_RAW if self.is_openai else _TOP_LOGPROBS
         body |= self.model.extra_body
+        if request.response_format:
+            body["response_format"] = json.loads(request.response_format)
         left_out = [name for name in body if name in dropped and not _is_needed(name, request)]
         kept = {name: value for name, value in body.items() if name not in left_out}
         return Payload(request, kept, has_breakpoint, notes=tuple(dropped[name] for name in left_out))
@@ -175,6 +178,8 @@ def _with_breakpoint(prompt: Prompt) -> dict[str, Any]:
 
 
 def _is_needed(name: str, request: Request) -> bool:
+    if name == "response_format":
+        return request.response_format is not None
     return request.decision is not None and name in _LOGPROB_PARAMETERS
 
 

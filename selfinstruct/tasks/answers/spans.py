@@ -6,6 +6,9 @@ A run-on is a next example that the model invents. A recap goes over the answers
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from selfinstruct.core.types import Prefix
 
 _OPENS = (
     r"(?i:<(?:seed:)?(?:think|thinking|thought)>|\[THINK\])|◁think▷|<\|channel>thought"
@@ -32,6 +35,8 @@ _LEAD_IN = re.compile(
     re.IGNORECASE,
 )
 _MOST_ECHOES = 4
+_RETYPED_WORDS = 6  # so many of an instruction's first words show that it is being typed again
+_FEWEST_RETYPED_WORDS = 3
 
 _GATHER = r"\b(?:combin|collect|gather|compil|summar|recap|put|list)\w*"
 _RECAP = re.compile(
@@ -106,15 +111,34 @@ def recap_start(text: str, has_answer: Callable[[str], bool]) -> int | None:
     return None
 
 
+def instructions_of(prefix: Prefix) -> tuple[str, ...]:
+    """The first words of a prompt's opening paragraphs: its system message and its instruction."""
+    asked = [turn.content for turn in prefix.turns[:2] if turn.role != "assistant"] + [prefix.text]
+    paragraphs = [paragraph for text in asked for paragraph in text.split("\n\n", 2)[:2]][:3]
+    lines = [paragraph.removeprefix("### Instruction:").strip().partition("\n")[0] for paragraph in paragraphs]
+    # A line with a heading is an item or a response's form, and a short one could be anyone's.
+    return tuple(
+        " ".join(line.split()[:_RETYPED_WORDS])[:60]
+        for line in lines
+        if not re.match(r"\W*\w+(?: \w+)?\W*[:：]", line)
+        and (len(line.split()) >= _FEWEST_RETYPED_WORDS or (len(line) > 8 and not line.isascii()))
+    )
+
+
 class RunOnFinder:
     """Tells an invented next example from an echo of this one."""
 
-    def __init__(self, headings: Sequence[str]) -> None:
+    def __init__(self, headings: Sequence[str], instructions: Sequence[str]) -> None:
         first = re.escape(headings[0])
         heading = (
             rf"(?:^[ \t>#*_\-\d.)]{{0,8}}(?i:{first})|(?<=[.!?。\"*] ){first}|(?<=[.!?。]){first})[*_ ]{{0,3}}\d?[:：]"
         )
-        self.boundary = re.compile(rf"(?:^|(?![a-z ]))(?:(?P<turn>{_NEW_TURN})|{heading}|^Q:)", re.MULTILINE)
+        retyped = "|".join(map(re.escape, instructions)) or "(?!)"
+        instruction = rf"(?:^[ \t>#*_]{{0,8}}|(?<=[.!?。] ))(?:{retyped})"
+        self.boundary = re.compile(
+            rf"(?:^|(?![a-z ]))(?:(?P<turn>{_NEW_TURN})|(?P<instruction>{instruction})|{heading}|^Q:)", re.MULTILINE
+        )
+        self.retyped = re.compile(rf"{instruction}.*\n?", re.MULTILINE)
         names = "|".join(map(re.escape, headings))
         self.echo = re.compile(rf"^[ \t>#*_\-]{{0,8}}(?:{names})[*_ ]{{0,3}}[:：].*\n", re.I | re.MULTILINE)
 
@@ -122,18 +146,21 @@ class RunOnFinder:
         """Where the first invented example starts."""
         boundaries = list(itertools.islice(self.boundary.finditer(text), _MOST_ECHOES + 1))
         for boundary in boundaries[:_MOST_ECHOES]:
-            before = text[: boundary.start()].strip()
+            before = self.retyped.sub("", text[: boundary.start()]).strip()
             if not before.strip("#*_:- ") or before.lower() == "response:":
                 continue
-            if has_answer(before):
+            if has_answer(text[: boundary.start()].strip()):
                 return boundary.start()
             if before.endswith(":") or (_LEAD_IN.match(before) and before[-1] in ".!*"):
                 continue
             whole_example = _CUE.search(text[boundary.end() :].partition("\n\n")[0])
-            if boundary["turn"] or whole_example or before.startswith("Because"):
+            if boundary["turn"] or boundary["instruction"] or whole_example or before.startswith("Because"):
                 return boundary.start()
         return boundaries[-1].start() if len(boundaries) > _MOST_ECHOES else None
 
     def without_echo(self, text: str) -> str:
         """Blank the lines that repeat the item, whose words are not the model's own."""
         return self.echo.sub(lambda line: " " * (len(line[0]) - 1) + "\n", text)
+
+
+run_on_finder = lru_cache(maxsize=256)(RunOnFinder)
