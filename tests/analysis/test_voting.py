@@ -3,7 +3,7 @@ import pytest
 import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.analysis.scoring import Scorer
-from selfinstruct.core.types import Completion, Score
+from selfinstruct.core.types import Completion, Prefix, Score
 from tests.server import LABELS, error, text_of
 from tests.support import SMALL_MODEL, task
 
@@ -27,7 +27,8 @@ def test_the_majority_wins_and_a_tie_goes_to_the_earliest(answers, vote, confide
 def test_equal_values_vote_together():
     scorer = Scorer(task("math"), "stated")
     texts = ["3", "3", "1/2", "0.5", r"\frac{2}{4}"]
-    voted = scorer.vote([scorer.read(Completion(f"The answer is {text}."), ()) for text in texts])
+    completions = [Completion(f"The answer is {text}.") for text in texts]
+    voted = scorer.vote([scorer.read(completion, (), None, "", Prefix(True)) for completion in completions])
     assert scorer.marked(voted, "0.5").correct
     assert voted.confidence == 3 / 5
 
