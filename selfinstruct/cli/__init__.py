@@ -4,8 +4,10 @@ import logging
 import os
 import signal
 import sys
+import traceback
 
 from selfinstruct.cli.commands import app
+from selfinstruct.cli.streams import set_encodings
 from selfinstruct.core.errors import InputError, RunError, log
 
 
@@ -32,7 +34,7 @@ def main() -> None:
     log.propagate = False
     for stopping in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stopping, signal.default_int_handler)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    set_encodings()
     if not debug:
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
@@ -42,10 +44,7 @@ def main() -> None:
             log.error("Interrupted. What was done is saved, and the same command carries on.")
         raise
     except Exception as error:
-        if debug:
-            import traceback
-
-            traceback.print_exc()
+        log.debug("%s", traceback.format_exc().rstrip())
         expected = isinstance(error, InputError | RunError | OSError)
         log.error("Error: %s", error if expected else f"{type(error).__name__}: {error} (--debug shows where)")
         sys.exit(2 if isinstance(error, InputError) else 1)

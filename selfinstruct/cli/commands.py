@@ -1,6 +1,7 @@
 """Thin commands over the public functions. Imports are late, so that `--help` is quick."""
 
 import sys
+from contextlib import redirect_stdout
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +14,7 @@ from selfinstruct.cli import data, flags
 from selfinstruct.cli.flags import EXPERIMENT, GATE, RAY, TRUST
 from selfinstruct.cli.gate import Gate
 from selfinstruct.cli.output import show, show_run
+from selfinstruct.cli.streams import PlainOutput, write_data
 from selfinstruct.core.errors import InputError, log, suggest
 
 _TEXT_FORMATS = ("table", "md", "csv", "json", "latex")
@@ -40,9 +42,10 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _before_any_command(
+    context: typer.Context,
     version: Annotated[bool, Option("--version", help="Show the version and exit.", callback=_show_version)] = False,
 ) -> None:
-    pass
+    context.with_resource(redirect_stdout(PlainOutput(sys.stdout)))
 
 
 @app.command("search", help="Find the best prompt on development items, and test it.")
@@ -74,14 +77,12 @@ def plan(
     **options: Any,
 ) -> None:
     """Show what a run would send and cost. Calls no model."""
-    from selfinstruct.reports.formats import without_escape_codes
-
     result = selfinstruct.plan(experiment, search=search, **options)
     if prompts:
         for (name, condition), prompt in result.prompts.items():
             turns = [f"[{message['role']}]\n{message['content']}" for message in prompt.messages]
             text = "\n".join(turns) if prompt.prefix.chat else prompt.text
-            print(without_escape_codes(f"=== {name}: {condition} ===\n{text}\n"))
+            print(f"=== {name}: {condition} ===\n{text}\n")
     show(result, format)
 
 
@@ -135,7 +136,7 @@ def report(
     elif out:
         save_output(out, result.render(format, table))
     else:
-        sys.stdout.write(result.render(format, table))
+        show(result, format, table)
     gate.check(result)
 
 
@@ -168,7 +169,7 @@ def export(
         run, condition=condition, target=target, seed=seed, draw=draw, item=item, format=chosen, out=out
     )
     if not out:
-        sys.stdout.write(text)
+        write_data(text)
 
 
 @app.command()
@@ -216,7 +217,7 @@ def schema() -> None:
     """Print the JSON Schema of experiment files."""
     from selfinstruct.core.files import json_text
 
-    sys.stdout.write(json_text(selfinstruct.json_schema()))
+    write_data(json_text(selfinstruct.json_schema()))
 
 
 @gist.command("train")

@@ -1,6 +1,5 @@
 """The commands that take a data file."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from typer import Argument, Option
 import selfinstruct
 from selfinstruct.cli import flags
 from selfinstruct.cli.output import show
+from selfinstruct.cli.streams import write_data
 
 
 def data(
@@ -23,10 +23,10 @@ def data(
     result = selfinstruct.data(source, task=task, encoding=encoding, data_dir=data_dir, cache_dir=cache_dir)
     from selfinstruct.core.files import json_lines
 
-    if jsonl:  # UTF-8 whatever the locale, as JSON must be
-        sys.stdout.buffer.writelines(line.encode(errors="backslashreplace") for line in json_lines(result.records))
+    if jsonl:
+        write_data("".join(json_lines(result.records)))
     else:
-        sys.stdout.write(result.render())
+        show(result)
 
 
 def init(

@@ -5,11 +5,13 @@ import sys
 import typer
 
 import selfinstruct
+from selfinstruct.cli.streams import write_data
 from selfinstruct.core.errors import log
 
 
-def show(result: "selfinstruct.Summary", format: str = "table") -> None:
-    sys.stdout.write(result.render(format))
+def show(result: "selfinstruct.Summary", format: str = "table", table: str | None = None) -> None:
+    write = write_data if format in ("csv", "json") else sys.stdout.write
+    write(result.render(format, table))
 
 
 def show_run(result: "selfinstruct.Run", all_tables: bool) -> None:

@@ -7,7 +7,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from selfinstruct.core.text import without_escape_codes
+
+
+def _spell_out_escape_codes(record: logging.LogRecord) -> bool:
+    """Messages quote files and servers, and end up on a terminal."""
+    record.msg = without_escape_codes(record.getMessage())
+    record.args = ()
+    return True
+
+
 log = logging.getLogger("selfinstruct")
+log.addFilter(_spell_out_escape_codes)
 
 # The modules by which each of pyproject.toml's extras is known to be installed.
 _EXTRAS = {"local": ("torch", "transformers", "accelerate", "peft", "numba"), "vllm": ("vllm",), "ray": ("ray",)}

@@ -13,6 +13,7 @@ from typing import Never, Self, TypeVar
 from tqdm import tqdm
 
 from selfinstruct.core.errors import InputError, RunError, counted, log
+from selfinstruct.core.text import without_escape_codes
 from selfinstruct.core.types import Completion, Failure, Request
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
@@ -325,7 +326,7 @@ class Completer:
 
 
 def progress_bar(requests: int, title: str) -> "tqdm[Never]":
-    return tqdm(total=requests, desc=title, unit="req", smoothing=0.05, mininterval=0.5)
+    return tqdm(total=requests, desc=without_escape_codes(title), unit="req", smoothing=0.05, mininterval=0.5)
 
 
 def _checked(outcomes: Iterable[Outcome], model: Model) -> Iterable[Outcome]:

@@ -25,11 +25,6 @@ def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+", " ", text)
 
 
-def without_escape_codes(text: str) -> str:
-    """Text for a terminal, with control characters spelled out. Line breaks and tabs stay."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
-
-
 def name_parts(name: str) -> list[str]:
     """Where a name like `org/model` or `grid[a=1,b=2]` may break, so that it need not break inside a word."""
     return re.split(r"(?<=[\[,=_/:])(?=[^\d\s])", name)

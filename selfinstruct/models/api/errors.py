@@ -32,12 +32,18 @@ _SPENT_ON_REASONING = re.compile(r"could not finish the message because max_toke
 _QUEUE_FULL = re.compile(r"enqueued token limit|token_limit_exceeded.*enqueued", re.I)
 _FEATURE_FORBIDDEN = re.compile(r"not allowed to request", re.I)
 _TOO_LONG = re.compile(r"context[_ ](?:length|size|window)|maximum context|prompt is too long|max_model_len", re.I)
+_NO_PROVIDER = re.compile(r"no endpoints found that (?:can handle|support)", re.I)  # OpenRouter's
+_WAIT = re.compile(r"(?:retry|try again) (?:in|after) (?:(\d{1,9})m)?(\d{1,9}(?:\.\d+)?) ?s", re.I)
 _NO_MODEL = re.compile(r"model_not_found|\bmodel\b.{0,120}(?:does not exist|not found)|(?:unknown|invalid) model", re.I)
 
 _FATAL = {
     "billing": "the account is out of credit or over its limit",
     "authentication": "the server did not accept the key",
     "unknown model": "the server knows no such model or path. Check the model's name and `base_url`",
+    "no provider": (
+        "no provider of this model takes every field of the request. Check `provider`, or leave a field out with "
+        "null in `extra_body`, as in {stop: null}"
+    ),
     "changed prompt": "the model would not get the prompt as it is written",
     "no probabilities": "the server gives no log-probabilities, which `decide` needs. Use `decide: text`",
 }
@@ -82,10 +88,13 @@ def from_status(status: int, body: Any, headers: Mapping[str, str]) -> ApiError:
     if status == 200 and isinstance(code, int) and 400 <= code < 600:  # OpenRouter's, after it has begun to reply
         status = code
     parameter = details.get("param")
+    further = str(details.get("details"))[:10_000]  # where Gemini has the wait, and the quotas that are used up
+    quotas = re.findall(r"'quotaId': '([^']*)'", further)
+    is_over_for_the_day = bool(quotas) and all("PerDay" in quota for quota in quotas)
     return ApiError(
-        _kind(status, f"{details.get('type')} {code}"[:200], message),
+        "billing" if is_over_for_the_day else _kind(status, f"{details.get('type')} {code}"[:200], message),
         f"HTTP {status}: {shortened(message, 400)}",
-        _retry_after(headers),
+        _retry_after(headers) or _stated_wait(message, further),
         parameter if isinstance(parameter, str) else None,
         code if isinstance(code, str) else "",
         status,
@@ -115,6 +124,8 @@ def _kind(status: int, codes: str, message: str) -> str:
         return "rejected" if _FEATURE_FORBIDDEN.search(message) else "authentication"
     if status == 413 or _TOO_LONG.search(said):
         return "too long"
+    if _NO_PROVIDER.search(message):
+        return "no provider"
     if status == 404 or (status < 500 and _NO_MODEL.search(said)):
         return "unknown model"
     return "server" if status >= 500 or status in (200, 408, 409) else "rejected"
@@ -134,3 +145,12 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     except (ValueError, OverflowError):
         return None
     return seconds if math.isfinite(seconds) else None
+
+
+def _stated_wait(message: str, details: str) -> float | None:
+    """The seconds that an error's body asks for."""
+    if delay := re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", details):
+        return float(delay[1]) + 1  # it is rounded down
+    if wait := _WAIT.search(message):
+        return 60 * int(wait[1] or 0) + float(wait[2])
+    return None

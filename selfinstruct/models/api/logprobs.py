@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,11 @@ from selfinstruct.models.api.errors import ApiError
 _LEAST_LIKELY = 1e-9
 _ESTIMATED = "the server lists too few tokens to tell every label's probability, so the unlikelier ones are estimated"
 _NO_PLACE = "a response that gives no label has no probabilities, since an API scores only its own words"
+
+# A byte-level vocabulary spells a printable byte as itself, and the others, in order, from U+0100 on: Ġ is a space.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE}
+_BYTE_OF |= {chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +34,7 @@ def with_probabilities(completion: Completion, logprobs: Any, decision: Decision
     if completion.finish_reason == "refusal" or not completion.text.strip():
         return completion
     try:
-        positions = _positions(logprobs)
+        positions = _positions(logprobs, completion.text)
     except (KeyError, TypeError, ValueError, AttributeError):
         positions = []
     if not positions:
@@ -48,7 +53,7 @@ def with_probabilities(completion: Completion, logprobs: Any, decision: Decision
     return replace(completion, log_probabilities=scores, notes=completion.notes + notes)
 
 
-def _positions(logprobs: Any) -> list[_Position]:
+def _positions(logprobs: Any, text: str) -> list[_Position]:
     """From the chat form or the older one of raw completions. Empty unless alternatives are listed."""
     if logprobs.get("content"):
         written = logprobs["content"]
@@ -58,11 +63,32 @@ def _positions(logprobs: Any) -> list[_Position]:
         alternatives = [_entries(listed.items()) for listed in logprobs["top_logprobs"]]
     if not any(alternatives):
         return []
+    # A server may decode the tokens that it wrote, and still list the others as its vocabulary spells them.
+    read_written = _token_reader(written, text)
+    read_listed = _token_reader([entry for others in alternatives for entry in others or []], text)
     positions = []
     for own, others in zip(written, alternatives, strict=True):
-        listed = {_bytes(entry): _probability(entry["logprob"]) for entry in [own, *reversed(others or [])]}
-        positions.append(_Position(_bytes(own), listed))
+        token = read_written(own)
+        listed = {token: _probability(own["logprob"])}
+        listed |= {read_listed(entry): _probability(entry["logprob"]) for entry in reversed(others or [])}
+        positions.append(_Position(token, listed))
     return positions
+
+
+def _token_reader(entries: Sequence[dict[str, Any]], text: str) -> Callable[[dict[str, Any]], bytes]:
+    """What gives a token's bytes. Marks of a vocabulary are undone, unless the response shows them to be text."""
+    marks = set(b"".join(map(_bytes, entries)).decode(errors="ignore")) - set(text)
+    if marks & {"Ġ", "Ċ"}:
+        return _from_byte_level
+    if "▁" in marks:
+        return lambda entry: _bytes(entry).replace("▁".encode(), b" ")
+    return _bytes
+
+
+def _from_byte_level(entry: dict[str, Any]) -> bytes:
+    spelt = _bytes(entry).decode(errors="replace")
+    is_byte_level = set(spelt) <= _BYTE_OF.keys()
+    return bytes(_BYTE_OF[character] for character in spelt) if is_byte_level else _bytes(entry)
 
 
 def _entries(pairs: Any) -> list[dict[str, Any]]:

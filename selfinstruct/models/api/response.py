@@ -17,6 +17,8 @@ from selfinstruct.models.stopping import stop_position
 # Errors that are really the provider's answer to one request.
 _FINISH_REASONS: dict[str, FinishReason] = {"blocked": "refusal", "spent on reasoning": "reasoning_length"}
 
+# Where in `usage` providers count them: OpenAI, DeepSeek, and some that host open models.
+_CACHED_TOKENS = (("prompt_tokens_details", "cached_tokens"), ("prompt_cache_hit_tokens",), ("cached_tokens",))
 _USUAL_CONTEXTS = [2**power for power in range(11, 19)]
 _FEWEST_TOKENS_LEFT = 1000  # by a server that halves the smallest usual context
 _CLOSING_MARK = re.compile(r"\w[^\w\s]+(?!\S)")  # punctuation that ends a word is a token of its own
@@ -63,12 +65,13 @@ def _first_choice(reply: Any, request: Request) -> Completion:
 
     usage = reply.get("usage")
     written = _count(usage, "prompt_tokens_details", "cache_write_tokens")
+    cached = [_count(usage, *keys) for keys in _CACHED_TOKENS]
     return Completion(
         text,
         reason,
         prompt_tokens=_count(usage, "prompt_tokens") or None,
         completion_tokens=_generated_tokens(usage),
-        cached_tokens=_count(usage, "prompt_tokens_details", "cached_tokens"),
+        cached_tokens=max((count for count in cached if count is not None), default=None),
         reasoning=reasoning if isinstance(reasoning, str) else None,
         cache_write_tokens=written or _count(usage, "cache_creation_input_tokens") or None,
         model=shortened(reply["model"], 200) if isinstance(reply.get("model"), str) else "",
