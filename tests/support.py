@@ -89,6 +89,30 @@ def command_line(*arguments, exit_code=0):
     return result.stdout
 
 
+_UNDER_A_CAP = """
+import resource, sys
+import selfinstruct
+
+resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+for case in sys.argv[2:]:
+    try:
+        exec(sys.argv[1])
+        print("It was not refused.")
+    except selfinstruct.InputError as error:
+        print(*str(error).splitlines())
+"""
+
+
+def under_a_cap(code, *cases):
+    """How the code refuses each `case`, in a process that has little memory and CPU time."""
+    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # each thread's buffers count as memory
+    command = [sys.executable, "-c", _UNDER_A_CAP, code, *cases]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | threads)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
 def wait_until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
