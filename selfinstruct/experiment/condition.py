@@ -30,6 +30,8 @@ _KEYS_BESIDE_A_PROMPT = {
     "answer_field",
     "response_format",
 }
+_KEYS_THAT_FILL_A_SLOT = {"shots", "examples", "choose"}
+_KEYS_AROUND_DEMONSTRATIONS = {"instruction", "reminder", "system", "compress"}
 
 # The values of `rationale` and `corrupt`.
 SOURCES = Registry(
@@ -119,7 +121,7 @@ class Condition(Section):
     system: str | None = None
     """A system message, in place of the task's."""
     prompt: Text | None = None
-    """A file of messages (.json) or text, sent as written, with placeholders such as {premise}."""
+    """A file of messages (.json) or text, sent as written, with placeholders such as {premise} and {demos}."""
     answer_field: Text | None = None
     """Responses are JSON, with the answer in this field. Demonstrations are shown so."""
     response_format: FreeForm | None = None
@@ -184,8 +186,11 @@ class Condition(Section):
 
     @model_validator(mode="after")
     def _no_key_without_effect(self) -> Self:
-        if self.prompt:
-            self._refuse_keys(Condition.model_fields.keys() - _KEYS_BESIDE_A_PROMPT, "a `prompt` is sent as written")
+        if self.fills_a_slot:
+            self._refuse_keys(_KEYS_AROUND_DEMONSTRATIONS, "a `prompt` is sent as written")
+        elif self.prompt:
+            because = "a `prompt` is sent as written, and without `examples` or `shots` it shows no demonstrations"
+            self._refuse_keys(Condition.model_fields.keys() - _KEYS_BESIDE_A_PROMPT, because)
         if self.fixed_ids:
             self._refuse_keys({"shots", "examples", "order_seed"}, "`ids` fixes the demonstrations")
         if self.retrieves:
@@ -207,6 +212,11 @@ class Condition(Section):
         given = sorted(self.model_fields_set & keys)
         if given:
             raise refusal(f"{because}, so this key cannot be used. Remove it.", given[0])
+
+    @property
+    def fills_a_slot(self) -> bool:
+        """Whether it has demonstrations for the {demos} of its own prompt."""
+        return bool(self.prompt and self.model_fields_set & _KEYS_THAT_FILL_A_SLOT)
 
     @property
     def fixed_ids(self) -> list[str] | None:
@@ -239,7 +249,7 @@ class Condition(Section):
     @property
     def size(self) -> int:
         """The k of k-shot, or the number of examples."""
-        if self.prompt:
+        if self.prompt and not self.fills_a_slot:
             return 0
         if self.fixed_ids:
             return len(self.fixed_ids)

@@ -60,6 +60,10 @@ class RationaleJob:
         """Whether it lacks a rationale for want of a response, so that the next run may get one."""
         return bool(self.problem) and not self.fault
 
+    @property
+    def is_unusable(self) -> bool:
+        return bool(self.problem and self.fault)
+
     def request(self, models: Completer) -> Request:
         spec = self.spec
         layout = Layout(spec.template, models.backend(spec.helper).format())
@@ -108,13 +112,13 @@ class RationaleWriter:
     @property
     def unsolved(self) -> set[str]:
         """The keys of the examples that a helper was to solve, and did not."""
-        return {job.example.key for job in self.failed if job.spec.solves and not job.request_failed}
+        return {job.example.key for job in self.jobs if job.spec.solves and job.is_unusable}
 
     @property
     def hopeless(self) -> set[object]:
         """The keys of the specs at which a helper nearly always fails, so that it is asked no more."""
         usable = Counter(job.spec.key for job in self.jobs if job.rationale is not None)
-        unusable = Counter(job.spec.key for job in self.failed if not job.request_failed)
+        unusable = Counter(job.spec.key for job in self.jobs if job.is_unusable)
         return {key for key, count in unusable.items() if count >= _PILOT + _MOST_FAILURES_EACH * usable[key]}
 
     def job(self, spec: HelperSpec, example: Example) -> RationaleJob:

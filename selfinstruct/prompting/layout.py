@@ -101,6 +101,12 @@ class Layout:
         opening = phrasing.system + _GAP if phrasing.system else ""
         return Prefix(False, (), opening + self._frame()[0] + text + leads[-1])
 
+    def slot(self, phrasing: Phrasing, demos: Sequence[Demonstration], bare: bool) -> str:
+        """The {demos} of a user's prompt. A `bare` label has no words of ours around it to go against theirs."""
+        cue = self.template.render("cue")
+        shown = [(self.template.render("item", demo.example), self._response(demo, phrasing, bare)) for demo in demos]
+        return _GAP.join(f"{item}\n{cue} {response}" for item, response in shown)
+
     def rationale_length(self, demo: Demonstration, phrasing: Phrasing) -> int:
         """How many characters of a demonstration's rationale the template really shows."""
         if not demo.rationale:
@@ -134,7 +140,9 @@ class Layout:
             raise InputError("template, block 'alpaca': it must hold {{ body }}.")
         return before, after + "\n"
 
-    def _response(self, demo: Demonstration, phrasing: Phrasing) -> str:
+    def _response(self, demo: Demonstration, phrasing: Phrasing, bare: bool = False) -> str:
         shown = {"label": demo.shown_label, "rationale": demo.rationale, "intact": demo.intact or demo.rationale}
         as_json = phrasing.as_json(demo.shown_label, demo.rationale)
+        if bare and not (as_json or demo.rationale):
+            as_json = demo.shown_label  # the block writes it as it stands
         return self.template.render("response", demo.example, **shown, answer=phrasing.answer, as_json=as_json)

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from selfinstruct.core.errors import InputError, counted
 from selfinstruct.core.hashing import stable_hash
@@ -19,16 +19,18 @@ class _Class:
         self.rows = sorted(rows, key=lambda row: (not row.rationale, row.key))
         self.with_rationale = sum(bool(row.rationale) for row in rows)
 
-    def sample(self, seed: int, count: int) -> list[Example]:
-        """The first rows of a Fisher-Yates shuffle. It stops there, so its cost does not grow with the pool."""
+    def shuffled(self, seed: int) -> Iterator[Example]:
+        """A lazy Fisher-Yates shuffle, so that the cost of a draw does not grow with the pool."""
         swapped: dict[int, int] = {}
-        rows = []
-        for rank in range(count):
+        for rank in range(len(self.rows)):
             end = self.with_rationale if rank < self.with_rationale else len(self.rows)
             position = rank + stable_hash("pick", seed, self.label, rank) % (end - rank)
-            rows.append(self.rows[swapped.get(position, position)])
+            yield self.rows[swapped.get(position, position)]
             swapped[position] = swapped.get(rank, rank)
-        return rows
+
+    def preferring(self, seed: int, without: Collection[str]) -> Iterator[Example]:
+        yield from (row for row in self.shuffled(seed) if row.key not in without)
+        yield from (row for row in self.shuffled(seed) if row.key in without)
 
 
 class Pool:
@@ -50,11 +52,7 @@ class Pool:
     def draw(self, condition: Condition, seed: int, without: Collection[str] = ()) -> list[Example]:
         """A condition's demonstrations. A row with a key in `without` gives way while its class has others."""
         labels = self._label_order(condition, seed)
-        rows = {}
-        for label, count in Counter(labels).items():
-            own = self._classes[label]
-            taken = own.sample(seed, min(len(own.rows), count + len(without)))
-            rows[label] = iter(sorted(taken, key=lambda row: row.key in without))
+        rows = {label: self._classes[label].preferring(seed, without) for label in set(labels)}
         return [next(rows[label]) for label in labels]
 
     def capped(self, size: int) -> "Pool":

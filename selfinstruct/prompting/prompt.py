@@ -25,7 +25,7 @@ class FewShotPrompt:
     demos: Sequence[Demonstration]
     generation: Generation
     seed: int = 0  # for sampling
-    written: UserPrompt | None = None  # the user's own, in the place of the template and demonstrations
+    written: UserPrompt | None = None  # the user's own, in the place of the template
     decide: Decide = "text"
     response_format: dict[str, Any] | None = None
     compression: Compression | None = None
@@ -38,11 +38,18 @@ class FewShotPrompt:
         """What stands before every item."""
         return self.sent_prefix or replace(self.layout.prefix(self.phrasing, self.demos), compression=self.compression)
 
+    @cached_property
+    def _own(self) -> UserPrompt | None:
+        """The user's prompt, with the demonstrations in any slot. A decision needs the words that lead to a label."""
+        if not (self.written and self.written.has_slot(self.layout.template.task.inputs)):
+            return self.written
+        return self.written.with_demos(self.layout.slot(self.phrasing, self.demos, bare=self.decide == "text"))
+
     def request(self, item: Example, sample: int = 0) -> Request:
         if sample not in self._samplings:
             self._samplings[sample] = self.generation.sampling(self.seed, self.layout.default_stop(item), sample)
-        if self.written:
-            prompt = self.written.filled(item, self.layout.format == "chat")
+        if self._own:
+            prompt = self._own.filled(item, self.layout.format == "chat")
         else:
             prompt = self.layout.prompt(self.prefix, item)
         decision = self._decision(len(item.options))
@@ -58,8 +65,8 @@ class FewShotPrompt:
 
     def template(self, items: Sequence[Example]) -> Prompt | None:
         """The prompt with `str.format` placeholders for an item's fields, if one equals it for all `items`."""
-        if self.written:
-            return self.written.template(self.layout.format == "chat")
+        if self._own:
+            return self._own.template(self.layout.format == "chat")
         examples = [placeholder_item(items[0]), *items]
         filled = [(example, self.request(example).prompt.suffix) for example in examples]
         return as_template(self.prefix, filled[:1], filled[1:])

@@ -23,31 +23,37 @@ class Retriever:
         self.pool = pool
         self.rows = sorted(pool.examples, key=lambda row: row.key)  # so that ties do not follow the file's order
         self._vectorizer = _Embedder(model) if model else _tf_idf()
-        self._labels = np.array([row.label for row in self.rows])
+        self._positions = {row.key: position for position, row in enumerate(self.rows)}
+        labels = np.array([row.label for row in self.rows])
+        self._classes = [np.flatnonzero(labels == label) for label in pool.labels]
         self._clusters = np.array([hash(row.cluster) for row in self.rows])
 
     @cached_property
     def _vectors(self) -> Any:
-        return self._vectorizer.fit_transform([_text(row) for row in self.rows])
+        """A column of length 1 for each row. It is made once, as items may come one at a time."""
+        columns = _normalized(self._vectorizer.fit_transform([_text(row) for row in self.rows])).T
+        return columns if isinstance(columns, np.ndarray) else columns.tocsr()
 
     def nearest(
         self, items: Sequence[Example], condition: Condition, without: Collection[str] = ()
     ) -> Iterator[list[Example]]:
         """Each item's demonstrations, with the most similar last. None is of its cluster, or has a key in `without`."""
-        from sklearn.metrics.pairwise import cosine_similarity
+        from sklearn.utils.extmath import safe_sparse_dot
 
         self.pool.total(condition)
         groups = [np.arange(len(self.rows))]
         if condition.examples is None and self.pool.labels:  # `shots` counts for each class
-            groups = [np.flatnonzero(self._labels == label) for label in self.pool.labels]
-        barred = np.array([row.key in without for row in self.rows])
+            groups = self._classes
+        barred = [self._positions[key] for key in without if key in self._positions]
         vectors = self._vectors
         step = max(1, _SIMILARITIES_AT_ONCE // len(self.rows))
         for start in range(0, len(items), step):
             some = items[start : start + step]
-            similarities = cosine_similarity(self._vectorizer.transform([_text(item) for item in some]), vectors)
+            asked = _normalized(self._vectorizer.transform([_text(item) for item in some]))
+            similarities = safe_sparse_dot(asked, vectors, dense_output=True)
             for item, row in zip(some, similarities, strict=True):
-                row[barred | (self._clusters == hash(item.cluster))] = -np.inf
+                row[barred] = -np.inf
+                row[self._clusters == hash(item.cluster)] = -np.inf
                 chosen = np.concatenate([_best(row, group, condition.size) for group in groups])
                 if np.isinf(row[chosen]).any():
                     raise InputError(f"the pool has too few rows to retrieve for {item.id}, outside its own cluster.")
@@ -58,6 +64,12 @@ def _best(similarities: NDArray[np.float64], among: NDArray[np.intp], count: int
     own = similarities[among]
     contenders = np.flatnonzero(own >= np.partition(own, -count)[-count])
     return among[contenders[np.argsort(-own[contenders], kind="stable")[:count]]]
+
+
+def _normalized(vectors: Any) -> Any:
+    from sklearn.preprocessing import normalize
+
+    return normalize(vectors)
 
 
 def _text(example: Example) -> str:

@@ -4,7 +4,8 @@ import json
 import re
 import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from selfinstruct.core.decoding import read_text
@@ -13,7 +14,9 @@ from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Example, Message, Prefix, Prompt
 from selfinstruct.tasks.choice import LETTERS
 
+SLOT = "demos"
 _MAX_BYTES = 1_000_000
+_MAX_PLACEHOLDERS = 100
 _ROLES = ("system", "developer", "user", "assistant")
 _BRACES = "Write a brace that is only text twice, as {{ or }}."
 
@@ -37,9 +40,13 @@ class UserPrompt:
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path}: not valid JSON: {error}.") from error
         try:
-            return cls.of(content)
+            prompt = cls.of(content)
+            count = len(prompt.placeholders)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
+        if count > _MAX_PLACEHOLDERS:
+            raise InputError(f"{path}: it has {count:,} placeholders, and the limit is {_MAX_PLACEHOLDERS}.")
+        return prompt
 
     @classmethod
     def of(cls, content: object) -> "UserPrompt":
@@ -53,6 +60,20 @@ class UserPrompt:
         if last.role != "user":
             raise InputError(f"its last message is the {last.role}'s, and must be the user's.")
         return cls(tuple(turns), last.content, is_text=False)
+
+    @property
+    def placeholders(self) -> list[str]:
+        texts = [*(turn.content for turn in self.turns), self.last]
+        return [name for text in texts for name in _parsed(text)[1::2]]
+
+    def has_slot(self, inputs: Sequence[str]) -> bool:
+        """Whether it takes demonstrations. An input may have the slot's name, and then keeps it."""
+        return SLOT in self.placeholders and SLOT not in inputs
+
+    def with_demos(self, demos: str) -> "UserPrompt":
+        """The prompt with this text in its slot."""
+        turns = tuple(Message(turn.role, _with_demos(turn.content, demos)) for turn in self.turns)
+        return replace(self, turns=turns, last=_with_demos(self.last, demos))
 
     def content(self) -> str | list[dict[str, str]]:
         """What `of` takes."""
@@ -88,24 +109,39 @@ def _message(number: int, message: object) -> Message:
     return Message(message["role"], message["content"])
 
 
-def _pieces(template: str, values: dict[str, str]) -> list[str]:
-    """A template's fixed text and the values of its placeholders, in turn. Nothing in a placeholder is evaluated."""
+@lru_cache(maxsize=64)
+def _parsed(template: str) -> tuple[str, ...]:
+    """A template's fixed text and what stands in its placeholders, in turn."""
+    pieces = []
+    fixed = []
     try:
-        parts = list(string.Formatter().parse(template))
+        for text, name, format, conversion in string.Formatter().parse(template):
+            fixed.append(text)
+            if name is not None:
+                pieces += ["".join(fixed), ":".join(filter(None, [name, conversion, format]))]
+                fixed = []
     except ValueError as error:
         raise InputError(f"its prompt has an unpaired brace. {_BRACES}") from error
-    pieces = [""]
-    for text, name, format, conversion in parts:
-        pieces[-1] += text
-        if name is None:
-            continue
-        if name not in values or format or conversion:
+    return (*pieces, "".join(fixed))
+
+
+def _pieces(template: str, values: dict[str, str]) -> list[str]:
+    """A template's fixed text and the values of its placeholders, in turn. Nothing in a placeholder is evaluated."""
+    pieces = list(_parsed(template))
+    for name in pieces[1::2]:
+        if name not in values:
             raise InputError(
                 f"its prompt has the placeholder {shortened(name, 30)!r}, which is not plainly one of "
                 f"{_names(values)}. A column must be in `task.inputs`. {_BRACES}"
             )
-        pieces += [values[name], ""]
+    pieces[1::2] = [values[name] for name in pieces[1::2]]
     return pieces
+
+
+def _with_demos(template: str, demos: str) -> str:
+    pieces = [_escaped(piece) for piece in _parsed(template)]
+    pieces[1::2] = [_escaped(demos) if name == SLOT else f"{{{name}}}" for name in pieces[1::2]]
+    return "".join(pieces)
 
 
 def _names(values: dict[str, str]) -> str:

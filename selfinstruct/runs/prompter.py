@@ -26,6 +26,7 @@ class Cell:
     prompt: FewShotPrompt
     requests: list[Request]
     keys: list[str]
+    is_provisional: bool = False  # it may yet get other demonstrations, so nothing is paid for it
     responses: list[Response] = field(default_factory=list)
     errors: list[ErrorRow] = field(default_factory=list)
 
@@ -48,6 +49,16 @@ def check_sources(study: Study, assignments: Sequence[Assignment]) -> None:
             study.demonstrator.check(own[0].variant, [each.examples for each in own])
 
 
+def _user_prompt(study: Study, file: str, variant: Variant) -> UserPrompt:
+    prompt = UserPrompt.read(study.file.locate(file))
+    has_slot = prompt.has_slot(study.task.inputs)
+    if has_slot and not variant.condition.fills_a_slot:
+        raise InputError(f"{file} has a {{demos}} slot. Say how many it takes, with `examples` or `shots`.")
+    if variant.condition.size and not has_slot:
+        raise InputError(f"{file} has no {{demos}} slot for its demonstrations. Write one where they should stand.")
+    return prompt
+
+
 class Prompter:
     def __init__(self, study: Study, assignments: Sequence[Assignment], compressor: Compressor | None = None) -> None:
         """Building one checks all these assignments, so that bad input is refused before any model is asked."""
@@ -59,7 +70,7 @@ class Prompter:
         for variant in study.variants:
             if variant.condition.prompt:
                 with study.file.errors_at(variant):
-                    self._user_prompts[variant.name] = UserPrompt.read(study.file.locate(variant.condition.prompt))
+                    self._user_prompts[variant.name] = _user_prompt(study, variant.condition.prompt, variant)
         check_sources(study, assignments)
         for own in grouped(assignments, lambda each: each.place).values():
             if own[0].variant.condition.decide != "text":
@@ -103,7 +114,10 @@ class Prompter:
         samples = range(condition.samples)
         requests = [prompt.request(item, sample) for sample in samples for item in assignment.draw.items]
         keys = self.study.models.look_up(self.study.targets[assignment.target], requests)
-        return Cell(assignment, prompt, requests, keys)
+        is_provisional = (
+            ready and assignment.demos is None and self.study.demonstrator.await_solver(assignment.examples)
+        )
+        return Cell(assignment, prompt, requests, keys, is_provisional)
 
     def _lent(self, lender: str | None, borrower: Assignment, ready: bool) -> FewShotPrompt | None:
         if not lender:

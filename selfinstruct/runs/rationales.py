@@ -1,14 +1,16 @@
 """The stage in which helpers write, and in which a demonstration that one fails on is replaced."""
 
 from collections.abc import Mapping
+from functools import cache
 
+from selfinstruct.core.rows import grouped
 from selfinstruct.prompting.helper import RationaleJob
 from selfinstruct.prompting.rationales import File, Helper
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.prompter import check_sources
 from selfinstruct.runs.study import Study
 
-MOST_REDRAWS = 20
+MOST_REDRAWS = 20  # for each demonstration, on average
 
 
 def write_rationales(
@@ -21,24 +23,35 @@ def write_rationales(
     writer = study.demonstrator.writer
     helpers = {name: source for name, source in study.demonstrator.sources.items() if isinstance(source, Helper)}
     unusable = {} if unusable is None else unusable
-    for _ in range(MOST_REDRAWS if helpers else 0):
-        unwritten = _not_in_sheets(study) if any(unusable.values()) else set()
-        drawn = [_without(design, each, unusable.get(each.draw.number, set()), unwritten) for each in assignments]
-        jobs = [(each.draw.number, job) for each in drawn for job in _order(helpers, each)]
+    if not helpers:
+        return assignments
+    unwritten = cache(lambda: _not_in_sheets(study))
+    drawn = list(assignments)
+    open_draws = grouped(range(len(drawn)), lambda position: drawn[position].draw.number)
+    shown = {(each.draw.number, example.key) for each in assignments for example in each.examples}
+    redraws_left = (MOST_REDRAWS - 1) * len(shown)
+    while open_draws:
+        jobs = []
+        for draw, positions in open_draws.items():
+            barred = unusable.setdefault(draw, set())
+            for position in positions:
+                if any(example.key in barred for example in drawn[position].examples):
+                    drawn[position] = design.redrawn(drawn[position], barred | unwritten())
+                jobs += [(draw, job) for job in _order(helpers, drawn[position])]
         if _displaces_target(study):  # so it writes for several rounds at once
             for each in design.upcoming():
                 _order(helpers, each)
         writer.write(study.models)
-        if writer.hopeless:
-            break
-        failed = {(draw, job.example.key) for draw, job in jobs if job.problem and not job.request_failed}
-        new = [(draw, key) for draw, key in failed if key not in unusable.setdefault(draw, set())]
-        if not new:
-            check_sources(study, drawn)
-            return drawn
+        failed = {(draw, job.example.key) for draw, job in jobs if job.is_unusable}
+        new = [(draw, key) for draw, key in sorted(failed) if key not in unusable[draw]]
+        redraws_left -= len(new)
+        if writer.hopeless or redraws_left < 0:
+            return assignments
         for draw, key in new:
             unusable[draw].add(key)
-    return assignments
+        open_draws = {draw: open_draws[draw] for draw, _ in new}
+    check_sources(study, drawn)
+    return drawn
 
 
 def _order(helpers: Mapping[str, Helper], assignment: Assignment) -> list[RationaleJob]:
@@ -47,11 +60,6 @@ def _order(helpers: Mapping[str, Helper], assignment: Assignment) -> list[Ration
         return []
     asked = [helper for name, helper in helpers.items() if helper.solves or name == assignment.variant.name]
     return [helper.context.writer.job(helper.spec, example) for helper in asked for example in assignment.examples]
-
-
-def _without(design: Design, assignment: Assignment, unusable: set[str], unwritten: set[str]) -> Assignment:
-    shows_any = any(example.key in unusable for example in assignment.examples)
-    return design.redrawn(assignment, unusable | unwritten) if shows_any else assignment
 
 
 def _not_in_sheets(study: Study) -> set[str]:

@@ -51,6 +51,8 @@ def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recor
     study.models.unload()
     if not study.models.usage.requests and not any(cell.errors for cell in recorder.cells):
         log.info("All %s are in the cache.", counted(len(recorder.responses()), "response"))
+    if any(cell.is_provisional for cell in recorder.cells):
+        return recorder.save("incomplete", "A draw waits in all conditions until the helper has tried to solve it.")
     return recorder.save("complete")
 
 
@@ -144,4 +146,5 @@ def _has_pending(study: Study, cells: Sequence[Cell]) -> bool:
 
 
 def _requests(cells: Sequence[Cell]) -> dict[str, Request]:
-    return {key: request for cell in cells for key, request in zip(cell.keys, cell.requests, strict=True)}
+    final = [cell for cell in cells if not cell.is_provisional]
+    return {key: request for cell in final for key, request in zip(cell.keys, cell.requests, strict=True)}

@@ -1,5 +1,6 @@
 import re
 import sys
+from collections import Counter
 
 import pytest
 
@@ -7,9 +8,11 @@ import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.corpus.examples import content_key
 from selfinstruct.experiment.condition import Condition
+from selfinstruct.models import BACKENDS
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.retrieval import Retriever
-from tests.server import LABELS, is_helper, text_of
+from selfinstruct.runs.rationales import write_rationales
+from tests.server import LABELS, error, is_helper, text_of
 from tests.support import pairs, read_rows, shared, write_csv
 
 TOPICS = {"card": "my card was swallowed", "rate": "what is the exchange rate", "pin": "I forgot the secret number"}
@@ -129,6 +132,80 @@ def test_what_a_helper_cannot_solve_is_replaced_in_all_conditions(experiment, se
     assert helper["solves"]
     assert demos.id.nunique() == helper["usable"] < helper["asked"]
     assert f"solved {helper['usable']} of the {helper['asked']} it was asked" in run.render("md")
+
+
+@pytest.mark.parametrize("design", ["crossed", {"block": 3}, {"block": 3, "until": "settled"}], ids=str)
+@pytest.mark.parametrize("solved", [True, False], ids=["solved", "unsolved"])
+def test_after_one_failed_request_to_a_solver_the_same_command_finishes_the_run(experiment, server, design, solved):
+    experiment |= {"design": design, "helper": server.model(retries=0)}
+    experiment["conditions"] |= {"solved": {"rationale": "helper", "helper_sees": "question"}}
+    server.answer = solver
+    clean = selfinstruct.run(experiment, out="clean", cache_dir="other")
+    paid = len(server.requests)
+    failing = next(row["prompt"] for row in read_rows("clean/helper.jsonl") if (row["fault"] is None) == solved)
+    server.requests.clear()
+
+    server.answer = lambda body: error(500) if text_of(body) == failing else solver(body)
+    assert not selfinstruct.run(experiment).complete
+    failures = sum(text_of(body) == failing for body in server.requests)
+    server.answer = solver
+    resumed = selfinstruct.run(experiment)
+    assert resumed.complete
+    assert resumed.responses.equals(clean.responses)
+    assert len(server.requests) == paid + failures
+
+
+class Solver(selfinstruct.Backend):
+    """It solves one claim in as many as its name says."""
+
+    def generate(self, requests):
+        for index, request in enumerate(requests):
+            number = int(re.findall(r"Claim (\d+)", request.prompt.text)[-1])
+            is_right = number // 3 % int(self.model.model) == 0
+            yield index, selfinstruct.Completion(f"It shows. The answer is {LABELS[(number + (not is_right)) % 3]}.")
+
+
+@pytest.fixture
+def solving(experiment, monkeypatch):
+    monkeypatch.setitem(BACKENDS, "solver", Solver)
+
+    def run(items, pool, one_in=2, **condition):
+        write_csv("pool.csv", pairs(pool, "pool"))
+        write_csv("test.csv", pairs(items, "test"))
+        conditions = {"solved": {"rationale": "helper", "helper_sees": "question", **condition}}
+        models = {"target": "solver:1", "helper": f"solver:{one_in}", "helper_attempts": 1}
+        return selfinstruct.run(
+            experiment | models | {"conditions": conditions, "design": {"block": 1}}, overwrite=True
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("choose", ["random", "similar"])
+def test_replacing_what_a_helper_cannot_solve_takes_work_in_step_with_the_items(solving, monkeypatch, choose):
+    lines = Counter()
+
+    def count(frame, event, argument):
+        if "selfinstruct" in frame.f_globals.get("__name__", ""):
+            lines[items] += event == "line"
+            return count
+
+    def traced(*arguments):
+        before = sys.gettrace()
+        sys.settrace(count)
+        try:
+            return write_rationales(*arguments)
+        finally:
+            sys.settrace(before)
+
+    monkeypatch.setattr("selfinstruct.runs.runner.write_rationales", traced)
+    for items in (20, 200):
+        assert solving(items, pool=10 * items, choose=choose).complete
+    assert 0 < lines[200] < 13 * lines[20]
+
+
+def test_a_draw_may_need_many_more_replacements_than_most(solving):
+    assert solving(150, pool=900, one_in=5).complete
 
 
 def test_a_helper_that_solves_nothing_is_reported(experiment, server):

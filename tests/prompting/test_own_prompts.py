@@ -6,7 +6,7 @@ import pytest
 import selfinstruct
 from selfinstruct import InputError
 from tests.server import is_helper, text_of
-from tests.support import pairs, write_csv
+from tests.support import pairs, saved, under_a_cap, write_csv
 
 MESSAGES = [
     {"role": "system", "content": 'Reply as {{"label": ...}}.'},
@@ -67,6 +67,8 @@ def test_what_export_writes_gives_the_run_s_own_requests(experiment, server, for
         ("p.txt", "{premise.__class__}", "not plainly one of"),
         ("p.txt", "{premise:>999999999}", "not plainly one of"),
         ("p.txt", "Hello.", "no placeholder"),
+        ("p.txt", "{demos} {premise}", "Say how many it takes"),
+        ("p.txt", "{premise}" * 101, "101 placeholders, and the limit is 100"),
         ("p.json", "[", r"p\.json: not valid JSON"),
         ("p.json", "[1]", "message 1 must have"),
         ("p.json", json.dumps(MESSAGES[:3]), "must be the user's"),
@@ -81,10 +83,62 @@ def test_a_bad_prompt_file_is_refused_by_name(experiment, server, name, content,
 
 def test_keys_that_a_prompt_file_would_ignore_are_refused(experiment, server):
     Path("p.json").write_text(json.dumps(MESSAGES))
-    with pytest.raises(InputError, match=r"mine\.shots: a `prompt` is sent as written"):
+    with pytest.raises(InputError, match=r"mine\.rationale: a `prompt` is sent as written"):
+        selfinstruct.plan(experiment, set={"conditions.mine": {"prompt": "p.json", "rationale": "dataset"}})
+    with pytest.raises(InputError, match=r"mine\.system: a `prompt` is sent as written"):
+        selfinstruct.plan(experiment, set={"conditions.mine": {"prompt": "p.json", "shots": 2, "system": "Hi."}})
+    with pytest.raises(InputError, match=r"condition mine: p\.json has no \{demos\} slot"):
         selfinstruct.plan(experiment, set={"conditions.mine": {"prompt": "p.json", "shots": 2}})
     with pytest.raises(InputError, match="the target takes raw text"):
         selfinstruct.plan(experiment, set={"conditions.mine.prompt": "p.json", "target.format": "plain"})
+
+
+SLOTTED = [{"role": "system", "content": "As in {{these}}:\n{demos}"}, {"role": "user", "content": "{hypothesis}"}]
+
+
+@pytest.mark.parametrize(
+    ("condition", "response"),
+    [
+        ({}, "entailment"),
+        ({"rationale": "dataset"}, "Because ground 0 supports it, the answer is entailment."),
+        ({"answer_field": "relation"}, '{"relation": "entailment"}'),
+    ],
+)
+def test_a_slot_takes_the_demonstrations_as_text(experiment, server, condition, response):
+    write_csv("pool.csv", [pairs(1, "{premise}")[0]])
+    Path("p.json").write_text(json.dumps(SLOTTED))
+    run = selfinstruct.run(experiment | {"conditions": {"mine": {"prompt": "p.json", "examples": 1, **condition}}})
+    demo = f"Premise: The {{premise}} scene 0 is set.\nHypothesis: Claim 0 is made.\nResponse: {response}"
+    assert {body["messages"][0]["content"] for body in server.requests} == {f"As in {{these}}:\n{demo}"}
+    assert json.loads(selfinstruct.export(run))[0]["content"].format() == f"As in {{these}}:\n{demo}"
+
+
+def test_a_slot_shows_the_same_draws_as_other_conditions_and_may_be_empty(experiment):
+    Path("p.json").write_text(json.dumps(SLOTTED))
+    run = selfinstruct.run(experiment, set={"conditions.mine": {"prompt": "p.json", "shots": [0, 1]}})
+    shown = run.demos.groupby("condition").id.agg(list)
+    assert shown["mine[shots=1]"] == shown["none"]
+    empty = run.responses.query("condition == 'mine[shots=0]'").index[0]
+    assert run.prompt(empty).messages[0]["content"] == "As in {these}:\n"
+
+
+def test_an_input_that_is_named_demos_keeps_its_placeholder(experiment, server):
+    data = {"source": write_csv("all.csv", [{"demos": f"Song {n}", "label": "ab"[n % 2]} for n in range(10)])}
+    Path("p.txt").write_text("{demos}")
+    conditions = {"mine": {"prompt": "p.txt"}}
+    selfinstruct.run(experiment | {"task": {"inputs": ["demos"]}, "data": data, "conditions": conditions})
+    assert {text_of(body)[:4] for body in server.requests} == {"Song"}
+
+
+def test_a_prompt_file_cannot_use_up_time_or_memory(experiment):
+    Path("fields.txt").write_text("{premise}" * 110_000)
+    Path("braces.txt").write_text("{{" * 490_000 + "{nothing}")
+    path = saved(experiment)
+    refusals = under_a_cap(
+        f"selfinstruct.plan({path!r}, set='conditions.a.prompt=' + case)", "fields.txt", "braces.txt"
+    )
+    assert "110,000 placeholders" in refusals[0]
+    assert "placeholder 'nothing'" in refusals[1]
 
 
 def test_a_search_keeps_the_experiment_s_baseline(experiment):
