@@ -7,11 +7,12 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
 from selfinstruct.core.errors import RunError, counted, log, refuse_newer
@@ -20,6 +21,7 @@ from selfinstruct.core.types import Completion, Prefix, Request, Sampling
 from selfinstruct.models.backend import Backend
 
 FORMAT_VERSION = 2
+LOCK_SECONDS = 60  # a running process holds a lock for a moment only
 _KEY_LENGTH = 32
 _KEYS_IN_A_QUERY = 500
 _FIELDS = [field.name for field in fields(Completion)]
@@ -126,8 +128,8 @@ class Cache:
 
     def _open(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path.with_suffix(".lock")):  # two runs must not both create it
-            self._database = database = sqlite3.connect(self.path, timeout=60)
+        with FileLock(self.path.with_suffix(".lock"), LOCK_SECONDS):  # two runs must not both create it
+            self._database = database = sqlite3.connect(self.path, timeout=LOCK_SECONDS)
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 self.close()
@@ -189,12 +191,25 @@ def _from_json(row: bytes | None) -> Completion | None:
 
 
 def unwritable(path: Path, error: Exception) -> RunError:
-    return RunError(f"{path}: {error}. Free some space, or choose another --cache-dir.")
+    if not (isinstance(error, Timeout) or "is locked" in str(error)):
+        return RunError(f"{path}: {error}. Free some space, or choose another --cache-dir.")
+    suspended = _suspended_with(Path(error.lock_file) if isinstance(error, Timeout) else path)
+    holder = f"process {suspended}, which is suspended" if suspended else "another run"
+    return RunError(f"{path} is locked by {holder}. Let it go on or end it, or choose another --cache-dir.")
+
+
+def _suspended_with(file: Path) -> int | None:
+    """The id of a process that has this file open and is suspended, as by Ctrl-Z."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.status() == psutil.STATUS_STOPPED and any(file.samefile(f.path) for f in process.open_files()):
+                return process.pid
+    return None
 
 
 @contextmanager
 def claiming(cache_dir: Path, keys: Iterable[str]) -> Iterator[list[str]]:
-    """Claim those of `keys` that no living run has claimed, until the block ends. Yields them.
+    """Claim those of `keys` that no running process has claimed, until the block ends. Yields them.
 
     A claim is a file of keys beside a lock that its run holds. The system drops the lock when the process ends,
     however it ends, and the claim lapses with it.
@@ -204,7 +219,7 @@ def claiming(cache_dir: Path, keys: Iterable[str]) -> Iterator[list[str]]:
     with ExitStack() as cleanup:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(cache_dir / "claims.lock"):
+            with FileLock(cache_dir / "claims.lock", LOCK_SECONDS):
                 taken = _claimed_keys(folder)
                 free = [key for key in keys if key not in taken]
                 cleanup.callback(_remove_claim, own)
@@ -216,14 +231,16 @@ def claiming(cache_dir: Path, keys: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _claimed_keys(folder: Path) -> set[str]:
-    """The keys of living runs. The claims of dead ones are cleared away."""
+    """The keys of running processes. The claims of dead ones are cleared away, and suspended ones' passed over."""
     keys: set[str] = set()
     for claim in folder.glob("*.keys"):
         try:
-            if _is_held(claim):
-                keys.update(claim.read_text(errors="replace").split())
-            else:
+            if not _is_held(claim):
                 _remove_claim(claim)
+            elif suspended := _suspended_with(claim.with_suffix(".lock")):
+                log.warning("Process %d, a run on this cache, is suspended. This run does not wait for it.", suspended)
+            else:
+                keys.update(claim.read_text(errors="replace").split())
         except FileNotFoundError:  # its run has just finished with it
             continue
     return keys

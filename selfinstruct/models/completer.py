@@ -25,7 +25,7 @@ from selfinstruct.models.served import ServedModels
 from selfinstruct.models.workers import Cluster, Workers
 
 _LONGEST_PAUSE_SECONDS = 2  # between looks at what another run has stored
-
+_MOST_FIRST_FAILURES = 24  # after which a model that has answered nothing gets no more requests
 _REFUSALS = ("rejected", "too long")
 
 Requests = Mapping[str, Request]  # by cache key
@@ -65,6 +65,8 @@ class Completer:
         self.outcomes: dict[str, Completion | Failure] = {}  # by cache key
         self._backends: dict[str, Backend] = {}
         self._deciders: set[Backend] = set()
+        self._working: set[tuple[Backend, str]] = set()  # each backend and title that has had a completion
+        self._failures = 0  # among the requests that are being completed
         self._counted: set[str] = set()
         self._stale: dict[str, Completion] = {}
         self._shorter: dict[str, str] = {}  # the key of the try before each further one
@@ -162,6 +164,10 @@ class Completer:
 
     def complete(self, model: Model, requests: Requests, title: str) -> None:
         """Put each request's outcome in `outcomes` as it arrives, so that those stay whatever stops the rest."""
+        known = [self.outcomes.get(key) for key in requests]
+        self._failures = sum(isinstance(outcome, Failure) for outcome in known)
+        if any(isinstance(outcome, Completion) for outcome in known):
+            self._working.add((self.backend(model), title))
         tried: set[str] = set()
         while waiting := {key: request for key, request in self.pending(model, requests).items() if key not in tried}:
             if tried:
@@ -265,6 +271,7 @@ class Completer:
                     if isinstance(outcome, Completion):
                         for usage in usages:
                             usage.add(without_absurd_counts(outcome))
+                    self._stop_if_all_fail(backend, title, outcome)
                     arrived += 1
                     bar.update()
                     if self.spending.exhausted and arrived < len(requests) and not backend.wind_down():
@@ -275,6 +282,17 @@ class Completer:
             for usage in usages:
                 usage.seconds += time.monotonic() - started
         return arrived
+
+    def _stop_if_all_fail(self, backend: Backend, title: str, outcome: Completion | Failure) -> None:
+        """A batch is paid for already, and is collected whatever its first replies are."""
+        work = backend, title
+        if isinstance(outcome, Completion):
+            self._working.add(work)
+            return
+        self._failures += 1
+        if self._failures > _MOST_FIRST_FAILURES and work not in self._working and not backend.model.batch:
+            cause = f"its first {self._failures} requests all failed ({outcome.message})"
+            raise RunError(f"{backend.model.title}: {cause}.")
 
     def _count_timeout(self, backend: Backend, request: Request) -> None:
         """The server may have generated the whole response, and charged for it."""

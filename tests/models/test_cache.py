@@ -1,14 +1,16 @@
+import signal
 import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
-from selfinstruct import Completion
+from selfinstruct import Completion, RunError
 from selfinstruct.models.cache import FORMAT_VERSION, Cache
 from tests.models.asking import ask, completer, numbered
 from tests.server import error, text_of
@@ -105,12 +107,51 @@ def test_a_killed_run_s_claims_lapse(server):
     assert (sent_meanwhile, models.usage.requests) == (["004"], 3)
 
 
+@contextmanager
+def suspended(program, is_ready):
+    """The id of another process, which is stopped as by Ctrl-Z once it has come far enough."""
+    with subprocess.Popen([sys.executable, "-c", f"import sys; sys.path.insert(0, {str(ROOT)!r}); {program}"]) as other:
+        try:
+            wait_until(is_ready)
+            other.send_signal(signal.SIGSTOP)
+            wait_until(lambda: psutil.Process(other.pid).status() == psutil.STATUS_STOPPED)
+            yield other.pid
+        finally:
+            other.kill()
+
+
+def test_a_suspended_run_is_named_and_not_waited_for(server, caplog):
+    server.answer = lambda body: server.closing.wait() if len(server.requests) == 1 else None
+    program = f"from tests.models.asking import *; ask({server.model(concurrency=1)}, numbered(4))"
+    with ThreadPoolExecutor(1) as pool, suspended(program, lambda: server.requests) as pid:
+        outcomes = pool.submit(ask, server.model(), numbered(4)).result(120)
+    assert [outcome.finish_reason for outcome in outcomes] == ["stop"] * 4
+    assert f"Process {pid}, a run on this cache, is suspended" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "locking",
+    [
+        "held = filelock.FileLock('cache/claims.lock'); held.acquire()",
+        "held = filelock.FileLock('cache/completions.lock'); held.acquire()",
+        "held = sqlite3.connect('cache/completions.sqlite'); held.execute('BEGIN IMMEDIATE')",
+    ],
+    ids=["claims", "opening", "writing"],
+)
+def test_a_run_that_is_suspended_while_it_holds_a_lock_is_named(server, monkeypatch, locking):
+    ask(server.model(), numbered(1))
+    monkeypatch.setattr("selfinstruct.models.cache.LOCK_SECONDS", 0.1)
+    program = f"import filelock, sqlite3, time; {locking}; open('ready', 'w'); time.sleep(600)"
+    with suspended(program, Path("ready").exists) as pid, pytest.raises(RunError, match=f"by process {pid}, which is"):
+        ask(server.model(), numbered(2))
+
+
 def test_a_call_s_time_is_cached_with_its_response_and_a_batch_has_none(server):
     server.latency = 0.05
     (first,) = ask(server.model(), numbered(1))
     assert first.seconds >= 0.05
     assert ask(server.model(), numbered(1))[0].seconds == first.seconds
-    assert ask(server.model(model="other", batch=True), numbered(1))[0].seconds is None
+    assert ask(server.model(model="other", batch=True), numbered(2))[1].seconds is None
 
 
 def load_dump(script):

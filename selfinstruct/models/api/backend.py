@@ -14,7 +14,7 @@ from selfinstruct.models.api.dispatch import Dispatcher
 from selfinstruct.models.api.endpoint import Endpoint
 from selfinstruct.models.api.errors import ApiError
 from selfinstruct.models.api.request import RequestBuilder, api_path
-from selfinstruct.models.api.response import parse_reply
+from selfinstruct.models.api.response import detect_server, parse_reply
 from selfinstruct.models.backend import Backend, Outcome, Permissions, by_prefix
 from selfinstruct.models.stopping import has_begun
 
@@ -77,7 +77,7 @@ class OpenAI(Backend):
         try:
             with connect(self.endpoint, self.permissions) as client:
                 if self.model.batch:
-                    yield from BatchRunner(client, self.builder, receipts, requests).run()
+                    yield from BatchRunner(client, self.builder, receipts, requests).run(self._post)
                 elif receipts.exist():  # `batch` was turned off while one was pending
                     pending = BatchRunner(client, self.builder, receipts, requests).already_paid_for()
                     yield from self._directly(client, requests, pending)
@@ -112,11 +112,13 @@ class OpenAI(Backend):
         return replace(second, finish_reason="stop") if second.finish_reason == "reasoning_length" else second
 
     async def _post(self, client: "Client", request: Request, with_stop: bool) -> Completion:
-        while True:  # each turn takes something out of the payload for good
+        while True:  # each turn changes the payload for good
             payload = self.builder.build(request, with_stop, self.builder.dropped)
             started = time.monotonic()
             reply = await client.post(api_path(request), payload.body)
             seconds = round(time.monotonic() - started, 4)
+            if self.builder.recognise(detect_server(reply), payload):
+                continue
             try:
                 completion = parse_reply(reply, payload, self.model)
             except ApiError as error:

@@ -17,6 +17,7 @@ _MOST_STOPS = 4
 _CACHEABLE_CHARACTERS = 4000  # providers cache from 1,024 tokens on
 _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _NEVER_NAMED = {"model", "messages", "prompt", "prompt_cache_key", "prompt_cache_options"}
+_PER_PROMPT = {"messages", "prompt", "seed", "prompt_cache_key"}
 _LOGPROB_PARAMETERS = {"logprobs", "top_logprobs"}
 _TOP_LOGPROBS = 20
 _TOP_LOGPROBS_OF_OPENAI_RAW = 5
@@ -45,6 +46,12 @@ class Payload:
     body: dict[str, Any]
     has_breakpoint: bool  # for the provider's prompt cache
     notes: tuple[str, ...]  # on what was left out
+    server: str | None  # whose own sampling defaults it turns off
+
+    @property
+    def settings(self) -> str:
+        """The body, but for what differs from one prompt to the next. A server takes or rejects all such alike."""
+        return json.dumps({name: None if name in _PER_PROMPT else value for name, value in self.body.items()})
 
 
 def api_path(request: Request) -> str:
@@ -60,11 +67,14 @@ class RequestBuilder:
         usual_field = "max_completion_tokens" if self.is_openai else "max_tokens"
         self.max_tokens_field: str = self.model.max_tokens_field or usual_field
         self.dropped: dict[str, str] = {}  # a note for each parameter that requests go without
+        self.server: str | None = self.model.server  # or the one that a reply has shown it to be
+        self.accepted: set[str] = set()  # the settings of the payloads that were answered
         self._notes = notes
         self._renamed = False
         self._takes_breakpoints: bool | None = None
         self._breakpoint_failures = 0
         self._rejected_with_breakpoint: dict[Request, ApiError] = {}
+        self._rejected_with_temperature: dict[Request, ApiError] = {}
 
     def uses_breakpoint(self, prefix: Prefix) -> bool:
         """Whether the end of this prefix is marked for the provider's prompt cache."""
@@ -84,32 +94,49 @@ class RequestBuilder:
             body[self.max_tokens_field] = request.sampling.max_tokens
         else:
             body |= {"prompt": prompt.text, "max_tokens": request.sampling.max_tokens}
-        if self.model.server:
-            body |= {_REPETITION_PENALTY[self.model.server]: 1, **_NEUTRAL_SAMPLING}
+        body |= self._neutral_sampling
         body |= _sampling_fields(request, with_stop)
         if request.decision and prompt.prefix.chat:
             body |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
         elif request.decision:
             body["logprobs"] = _TOP_LOGPROBS_OF_OPENAI_RAW if self.is_openai else _TOP_LOGPROBS
-        body |= self.model.extra_body
+        body = {name: value for name, value in (body | self.model.extra_body).items() if value is not None}
         if request.response_format:
             body["response_format"] = json.loads(request.response_format)
+        if rejection := self._rejected_with_temperature.get(request):
+            dropped = {"temperature": _explained("requests go without temperature", rejection), **dropped}
         left_out = [name for name in body if name in dropped and not _is_needed(name, request)]
         kept = {name: value for name, value in body.items() if name not in left_out}
-        return Payload(request, kept, has_breakpoint, notes=tuple(dropped[name] for name in left_out))
+        return Payload(request, kept, has_breakpoint, tuple(dropped[name] for name in left_out), self.server)
+
+    @property
+    def _neutral_sampling(self) -> dict[str, int]:
+        return {_REPETITION_PENALTY[self.server]: 1, **_NEUTRAL_SAMPLING} if self.server else {}
+
+    def recognise(self, server: str | None, sent: Payload) -> bool:
+        """Learn who wrote a reply. True if its own sampling defaults were still on, so that it must be asked again."""
+        if sent.server or server not in _REPETITION_PENALTY:
+            return False
+        self.server = server
+        return True
 
     def adapt(self, error: ApiError, sent: Payload) -> bool:
         """Learn from a rejection. True if the request is worth sending again, as its payload has lost something."""
+        if error.kind == "no provider" and "temperature" in sent.body:
+            # It names no field. This is the usual one, but only this request goes without until that is shown.
+            self._rejected_with_temperature[sent.request] = error
+            return True
         if error.kind != "rejected":
             return False
-        name = _blamed_parameter(error, sent)
+        name = blamed_parameter(error, sent)
         if name is None:
             if sent.has_breakpoint and "prompt_cache" in f"{error.parameter} {error.message}":
                 self._stop_breakpoints(error)
             elif sent.has_breakpoint:  # the cause may lie elsewhere, so only this request goes without
                 self._rejected_with_breakpoint[sent.request] = error
             return sent.has_breakpoint
-        if _is_needed(name, sent.request) or not _is_unsupported(error, name, sent.body[name]):
+        is_unasked = not self.model.server and (name, sent.body[name]) in self._neutral_sampling.items()
+        if _is_needed(name, sent.request) or not (is_unasked or _is_unsupported(error, name, sent.body[name])):
             return False
         if name in _OTHER_CAP:  # never dropped, since it is what bounds the cost
             return self._rename_max_tokens(error, name, sent)
@@ -118,7 +145,11 @@ class RequestBuilder:
         return True
 
     def succeeded(self, sent: Payload) -> None:
-        """Learn from a success whether the server takes cache breakpoints."""
+        """Learn from a success whether the server takes a temperature, and cache breakpoints."""
+        self.accepted.add(sent.settings)
+        rejection = self._rejected_with_temperature.pop(sent.request, None)
+        if rejection and "temperature" not in self.dropped:
+            self.dropped["temperature"] = self._note("requests go without temperature", rejection)
         rejection = self._rejected_with_breakpoint.pop(sent.request, None)
         if self._takes_breakpoints is not None:
             return
@@ -144,11 +175,15 @@ class RequestBuilder:
         return name != self.max_tokens_field
 
     def _note(self, change: str, error: ApiError) -> str:
-        note = f"{change}, since the server said: {error.message}"
+        note = _explained(change, error)
         if note not in self._notes:
             self._notes.append(note)
             log.warning("%s: %s", self.model.title, note)
         return note
+
+
+def _explained(change: str, error: ApiError) -> str:
+    return f"{change}, since the server said: {error.message}"
 
 
 def _sampling_fields(request: Request, with_stop: bool) -> dict[str, Any]:
@@ -183,7 +218,7 @@ def _is_needed(name: str, request: Request) -> bool:
     return request.decision is not None and name in _LOGPROB_PARAMETERS
 
 
-def _blamed_parameter(error: ApiError, sent: Payload) -> str | None:
+def blamed_parameter(error: ApiError, sent: Payload) -> str | None:
     """The parameter that an error names, or else the first that its message mentions."""
     names = sent.body.keys() - _NEVER_NAMED
     if error.parameter in names:

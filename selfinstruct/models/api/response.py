@@ -34,7 +34,7 @@ def parse_reply(reply: Any, sent: Payload, model: Model) -> Completion:
             raise
         log.debug("%s: %s", model.title, error.message)
         return Completion("", _FINISH_REASONS[error.kind], notes=sent.notes, model="")
-    notes = sent.notes + _server_notes(reply, request, model.server)
+    notes = sent.notes + _ollama_notes(request) if detect_server(reply) == "ollama" else sent.notes
     counted = completion.prompt_tokens
     if model.check_truncation and counted and _seems_truncated(request.prompt, counted):
         raise ApiError(
@@ -114,23 +114,17 @@ def _count(value: Any, *keys: str) -> int | None:
     return int(value) if is_token_count(value) else None
 
 
-def _server_notes(reply: dict[str, Any], request: Request, declared: str | None) -> tuple[str, ...]:
-    """Notes on a response whose server may have sampled in its own way. An ApiError if it changed the prompt."""
-    server = _detect_server(reply)
-    if server == "ollama" and not request.prompt.prefix.chat:
+def _ollama_notes(request: Request) -> tuple[str, ...]:
+    """No request can turn off Ollama's sampling defaults. An ApiError if it changed the prompt too."""
+    if not request.prompt.prefix.chat:
         raise ApiError("changed prompt", "Ollama wraps a raw completion in the chat template. Use `format: chat`")
-    if server == "ollama":
-        return ("Ollama takes top_k and the repetition penalty from its Modelfile, not from the experiment",)
-    if server is None or declared:
-        return ()
-    # llama.cpp's defaults only narrow what is sampled from. vLLM's can include a penalty, which changes greedy text.
-    if server == "llama.cpp" and request.sampling.temperature == 0:
-        return ()
-    return (f"{server} may have used sampling defaults of its own, such as top_k. `server: {server}` turns them off",)
+    return ("Ollama takes top_k and the repetition penalty from its Modelfile, not from the experiment",)
 
 
-def _detect_server(reply: dict[str, Any]) -> str | None:
+def detect_server(reply: Any) -> str | None:
     """The program that wrote a reply, by the fields that it adds."""
+    if not isinstance(reply, dict):
+        return None
     fingerprint = str(reply.get("system_fingerprint"))
     if fingerprint == "fp_ollama":
         return "ollama"

@@ -88,17 +88,18 @@ def test_the_recipe_runs_an_experiment(experiment, recipe, form):
     assert not run.manifest["notes"]
 
 
-def test_sampling_is_from_the_whole_vocabulary_only_when_the_server_is_named(recipe):
+def test_sampling_is_from_the_whole_vocabulary_whether_or_not_the_server_is_named(recipe):
     requests = numbered(2, max_tokens=100, temperature=1.0, seed=0)
     named = ask(recipe, requests)
     unnamed = ask(recipe | {"server": None}, requests)
+    with_its_defaults = ask(recipe | {"extra_body": {"top_k": None}}, requests)
 
     def variety(completions):
         return len({word for completion in completions for word in completion.text.split()})
 
-    assert variety(unnamed) <= 40 < variety(named)
-    assert named[0].notes == ()
-    assert "`server: llama.cpp`" in unnamed[0].notes[0]
+    assert variety(with_its_defaults) <= 40 < variety(named)
+    assert [completion.text for completion in unnamed] == [completion.text for completion in named]
+    assert named[0].notes == unnamed[0].notes == ()
 
 
 def test_a_prompt_past_the_context_is_an_error_and_is_not_cut(recipe):

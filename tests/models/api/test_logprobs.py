@@ -97,3 +97,28 @@ def test_a_server_that_stops_giving_them_stops_the_run(server):
     server.answer = lambda body: listing(body, "Four") if len(server.requests) == 1 else None
     with pytest.raises(RunError, match="gives no log-probabilities"):
         ask(server.model(), [deciding()])
+
+
+@pytest.mark.parametrize("own_too", [False, True])
+@pytest.mark.parametrize(
+    "spellings", [{" ": "Ġ", "\n": "Ċ", "é": "Ã©"}, {" ": "▁"}], ids=["byte-level", "SentencePiece"]
+)
+def test_tokens_may_be_listed_as_the_vocabulary_spells_them(server, spellings, own_too):
+    def answer(body):
+        reply = listing(body, "Café", "\n", *LEAD, {" égal": 0.6, " pire": 0.3, " a": 0.001})
+        for own in reply["choices"][0]["logprobs"]["content"]:
+            for entry in own["top_logprobs"] + [own] * own_too:
+                entry["token"] = entry["token"].translate(str.maketrans(spellings))
+                entry["bytes"] = list(entry["token"].encode())
+        return reply
+
+    server.answer = answer
+    (completion,) = ask(server.model(), [deciding(("égal", "pire"))])
+    assert probabilities(completion) == pytest.approx([0.6, 0.3])
+    assert completion.notes == ()
+
+
+def test_a_letter_that_looks_like_a_vocabulary_s_mark_stays_a_letter(server):
+    server.answer = lambda body: listing(body, *LEAD, " ", {"Ġunju": 0.6, "Mejju": 0.3})
+    (completion,) = ask(server.model(), [deciding(("Ġunju", "Mejju"))])
+    assert probabilities(completion) == pytest.approx([0.6, 0.3])

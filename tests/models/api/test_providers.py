@@ -2,13 +2,17 @@
 
 import pytest
 
+import selfinstruct
 from selfinstruct import Completion, InputError, RunError
 from selfinstruct.core.types import Message, Prefix
+from selfinstruct.models.api.errors import from_status
 from tests.models.asking import ask, completer, numbered, request
 from tests.server import Reply, completion, error, text_of
-from tests.support import backend
+from tests.support import backend, pairs, write_csv
 
 FLAGGED = 'A model requires moderation on OpenAI. Your input was flagged for "violence".'
+NO_ENDPOINTS = error(404, "No endpoints found that can handle the requested parameters.", code=404)
+VLLM = {"system_fingerprint": "vllm-0.32.0-0a1b2c3d"}
 
 
 def gemini(status, message):
@@ -76,6 +80,8 @@ def test_a_budget_spent_on_reasoning_is_a_response_and_is_counted(server, reply)
         ({"total_tokens": 110}, {}, 100 + 10 * 10),
         ({"total_tokens": 610}, {}, 100 + 510 * 10),
         ({"prompt_tokens_details": {"cache_write_tokens": 80}}, {}, 20 + 80 * 1.25 + 10 * 10),
+        ({"prompt_cache_hit_tokens": 90}, {"cached_input": 1e5}, 10 + 90 * 0.1 + 10 * 10),
+        ({"cached_tokens": 90}, {"cached_input": 1e5}, 10 + 90 * 0.1 + 10 * 10),
         ({"cache_creation_input_tokens": 80}, {"cache_write": 2e6}, 20 + 80 * 2 + 10 * 10),
     ],
 )
@@ -130,13 +136,82 @@ def test_ollama_s_raw_completions_are_refused_and_its_chats_noted(server):
     assert "Modelfile" in ask(server.model(), numbered(1))[0].notes[0]
 
 
-def test_vllm_is_told_to_ignore_the_checkpoint_s_sampling_or_the_responses_say_that_it_was_not(server):
-    server.answer = with_fields(system_fingerprint="vllm-0.32.0-0a1b2c3d")
-    requests = numbered(1, temperature=0.5, top_p=0.9, seed=1)
-    assert "`server: vllm`" in ask(server.model(), requests)[0].notes[0]
-    assert ask(server.model(server="vllm", extra_body={"min_p": 0.1}), requests)[0].notes == ()
-    _, told = server.requests
+@pytest.mark.parametrize(("named", "sent"), [("vllm", 3), (None, 4)])
+def test_vllm_is_told_to_ignore_the_checkpoint_s_sampling(server, named, sent):
+    server.answer = lambda body: completion(body, f"top_k {body.get('top_k')}") | VLLM
+    model = server.model(server=named, extra_body={"min_p": 0.1}, concurrency=1)
+    outcomes = ask(model, numbered(3, temperature=0.5, top_p=0.9, seed=1))
+    assert {(outcome.text, outcome.notes) for outcome in outcomes} == {("top_k 0", ())}
+    assert len(server.requests) == sent
+    told = server.requests[-1]
     assert [told[name] for name in ("top_p", "top_k", "min_p", "repetition_penalty")] == [0.9, 0, 0.1, 1]
+
+
+def test_a_neutral_value_that_a_recognised_server_rejects_is_left_out(server):
+    rejection = error(400, "top_k must be -1 (disable), or at least 1, got 0.")
+    server.answer = lambda body: rejection if "top_k" in body else completion(body, "neutral") | VLLM
+    (outcome,) = ask(server.model(), numbered(1))
+    assert "without top_k" in outcome.notes[0]
+
+
+def test_openrouter_reaches_a_model_that_takes_no_temperature(server):
+    server.answer = lambda body: NO_ENDPOINTS if "temperature" in body else None
+    outcomes = ask(server.model(concurrency=1), numbered(3))
+    assert [outcome.notes[0].partition(",")[0] for outcome in outcomes] == ["requests go without temperature"] * 3
+    assert len(server.requests) == 4
+
+
+def test_where_another_field_has_no_provider_the_advice_is_to_leave_it_out(server):
+    server.answer = lambda body: NO_ENDPOINTS if "stop" in body else None
+    requests = numbered(2, stop=("END",))
+    with pytest.raises(RunError, match="leave a field out with null in `extra_body`"):
+        ask(server.model(), requests)
+    assert [outcome.notes for outcome in ask(server.model(extra_body={"stop": None}), requests)] == [(), ()]
+    assert server.requests[-1].keys() == {"model", "messages", "max_tokens", "temperature"}
+
+
+def quota(name, message="You exceeded your current quota, please check your plan and billing details."):
+    details = [{"violations": [{"quotaId": name}]}, {"retryDelay": "37s"}]
+    return [{"error": {"code": 429, "message": message, "status": "RESOURCE_EXHAUSTED", "details": details}}]
+
+
+@pytest.mark.parametrize(
+    ("body", "wait"),
+    [
+        (quota("GenerateRequestsPerMinutePerProjectPerModel"), 38),
+        ({"error": {"message": "Rate limit reached. Please try again in 1m7.5s."}}, 67.5),
+        ({"error": {"message": "Over the rate limit. Please retry after 20 seconds."}}, 20),
+        ({"error": {"message": "Please try again in 20ms.", "details": {"retryDelay": "soon"}}}, None),
+    ],
+)
+def test_a_wait_may_be_in_the_error_s_body(body, wait):
+    throttled = from_status(429, body, {})
+    assert (throttled.kind, throttled.retry_after) == ("throttled", wait)
+
+
+def test_a_quota_that_is_used_up_for_the_day_stops_the_run(server):
+    server.answer = lambda body: Reply(quota("GenerateRequestsPerDayPerProjectPerModel"), 429)
+    with pytest.raises(RunError, match="over its limit"):
+        ask(server.model(), numbered(1))
+
+
+@pytest.mark.parametrize(
+    "reply", [error(400, "temperature and top_p cannot both be specified."), error(400, code="context_length_exceeded")]
+)
+def test_the_same_rejection_for_every_request_stops_the_run_early(experiment, server, reply):
+    write_csv("test.csv", pairs(200, "test"))
+    server.answer = lambda body: reply
+    run = selfinstruct.run(experiment)
+    assert f"all failed (HTTP 400: {reply.body['error']['message']})" in run.manifest["problems"][0]
+    assert len(server.requests) <= 24 + 8
+
+
+def test_a_condition_that_is_rejected_does_not_stop_the_others_nor_a_rerun(experiment, server):
+    write_csv("test.csv", pairs(60, "test"))
+    server.answer = lambda body: error(400) if "supports it" in text_of(body) else None
+    for _ in range(2):
+        run = selfinstruct.run(experiment | {"design": "crossed"})
+        assert (len(run.responses), len(run.errors), run.manifest["problems"]) == (60, 60, [])
 
 
 @pytest.mark.parametrize("name", ["ollama", "anthropic", "gemini", "azure", "openrouter", "llama.cpp"])

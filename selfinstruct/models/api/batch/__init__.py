@@ -3,25 +3,27 @@
 import copy
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from typing import Any
 
 from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.types import Completion, Request
+from selfinstruct.core.types import Completion, Failure, Request
 from selfinstruct.models.api.batch.api import create_batch, fetch_results, find_batch, upload
 from selfinstruct.models.api.batch.receipts import Receipt, Receipts
 from selfinstruct.models.api.client import Client
 from selfinstruct.models.api.errors import ApiError
-from selfinstruct.models.api.request import Payload, RequestBuilder, api_path
+from selfinstruct.models.api.request import Payload, RequestBuilder, api_path, blamed_parameter
 from selfinstruct.models.api.response import parse_reply
 from selfinstruct.models.backend import Outcome, by_prefix
 
 _MOST_REQUESTS = 50_000
 _MOST_BYTES = 190_000_000
 _NO_SUCH_PATH = (404, 405)
+
+Post = Callable[[Client, Request, bool], Awaitable[Completion]]  # sends a request directly, with its stop or without
 
 
 class BatchRunner:
@@ -41,13 +43,13 @@ class BatchRunner:
         self._part_size: int | None = None  # set once the provider's queue has turned a batch away
         self._turned_away = 0  # the size of the largest batch that this round found no room for
 
-    def run(self) -> Iterator[Outcome]:
+    def run(self, post: Post) -> Iterator[Outcome]:
         """Every request's outcome. Each round settles some, adapts their payloads, or halves the next batch."""
         earlier = self._earlier_receipts()
+        yield from self._try_directly(self._not_in(earlier), post)
         while self._waiting:
             self._sent_with = copy.copy(self.builder)  # the builder goes on adapting while the replies are read
-            submitted = {custom_id for receipt in earlier for custom_id in receipt.ids}
-            new = self._submit([custom_id for custom_id in self._waiting if custom_id not in submitted])
+            new = self._submit(self._not_in(earlier))
             fatal_error = None
             for receipt in (*earlier, *new):
                 for custom_id, reply in self._collect(receipt, is_new=receipt in new):
@@ -75,6 +77,33 @@ class BatchRunner:
                 with suppress(ApiError):
                     completion = parse_reply(reply, self._payload(custom_id, receipt.dropped), self.client.model)
                     yield self._waiting.pop(custom_id), completion
+
+    def _not_in(self, receipts: list[Receipt]) -> list[str]:
+        submitted = {custom_id for receipt in receipts for custom_id in receipt.ids}
+        return [custom_id for custom_id in self._waiting if custom_id not in submitted]
+
+    def _try_directly(self, custom_ids: list[str], post: Post) -> Iterator[Outcome]:
+        """Send one request of each kind ahead, since a batch takes a day to say which parameters it rejects."""
+        failures: dict[str, Failure | None] = {}  # by settings; None where they may not be the cause
+        for custom_id in custom_ids:
+            payload = self._payload(custom_id, self.builder.dropped)
+            settings = payload.settings
+            if settings in self.builder.accepted:
+                continue
+            if settings not in failures:
+                try:
+                    completion = self.client.call(post, payload.request, not payload.request.sampling.patient_stop)
+                except ApiError as error:
+                    if error.fatal:
+                        raise
+                    # Another failure may be this item's own, or that of a deployment which takes only batches.
+                    is_named = error.parameter in self.client.model.extra_body or blamed_parameter(error, payload)
+                    failures[settings] = error.failure() if error.kind == "rejected" and is_named else None
+                else:
+                    yield self._waiting.pop(custom_id), completion
+                    continue
+            if failure := failures[settings]:
+                yield self._waiting.pop(custom_id), failure
 
     def _payload(self, custom_id: str, dropped: Mapping[str, str]) -> Payload:
         request = self.requests[self._waiting[custom_id]]
@@ -171,7 +200,8 @@ class BatchRunner:
 def _custom_id(request: Request) -> str:
     """A request's id in a batch. Receipts hold it, so every run and release must give the same."""
     decision = [astuple(request.decision)] if request.decision else []
-    return digest([request.prompt.messages, astuple(request.sampling), *decision])[:32]
+    response_format = [request.response_format] if request.response_format else []
+    return digest([request.prompt.messages, astuple(request.sampling), *decision, *response_format])[:32]
 
 
 def _explained(error: ApiError) -> RunError:

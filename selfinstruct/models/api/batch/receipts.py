@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from selfinstruct.core.errors import RunError
 from selfinstruct.core.files import save_text
 from selfinstruct.core.hashing import digest
-from selfinstruct.models.cache import unwritable
+from selfinstruct.models.cache import LOCK_SECONDS, unwritable
 
 FORMAT_VERSION = 1
 
@@ -34,7 +34,7 @@ class Receipts:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._lock = FileLock(folder / "receipts.lock")
+        self._lock = FileLock(folder / "receipts.lock", LOCK_SECONDS)
 
     def exist(self) -> bool:
         return any(self.folder.glob("*.json"))
