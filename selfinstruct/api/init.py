@@ -1,5 +1,6 @@
 """`init`: from a data file to an experiment that runs as it stands."""
 
+import json
 import math
 import os
 import re
@@ -12,7 +13,7 @@ from typing import Any
 import jinja2
 
 from selfinstruct.api.data import sources_for
-from selfinstruct.core.errors import InputError, listed, log, require_extra
+from selfinstruct.core.errors import InputError, collecting_warnings, listed, log, require_extra
 from selfinstruct.core.files import json_text, save_text
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.types import Demonstration
@@ -20,16 +21,19 @@ from selfinstruct.corpus.guess.task import LIKELY_COLUMNS, Guess, guess_task
 from selfinstruct.corpus.load import Corpus, load_corpus
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import Condition
-from selfinstruct.experiment.data import Data
+from selfinstruct.experiment.data import Data, Split
 from selfinstruct.experiment.schema import json_schema
 from selfinstruct.experiment.yaml_file import dump
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.prompting.user_prompt import UserPrompt
 
 _TEMPLATE = Path(__file__).with_name("init.yaml.jinja")
 _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _MOST_CLASSES_FOR_SHOTS = 10
+_RETRIEVED = 8
+_RETRIEVAL_SPLIT = Split(demos=0.5, dev=0.1, test=0.4)  # a larger pool has nearer neighbours
 _FIRST_LIMIT = 1000  # a run that settles sooner stops sooner
 _WANTED_RESPONSES = 400  # for each condition
 _MOST_PASSES = 5
@@ -44,22 +48,37 @@ def init(
     out: str | Path | None = None,
     label: str | None = None,
     inputs: Sequence[str] | None = None,
+    options: Sequence[str] | None = None,
+    prompt: str | Path | None = None,
     encoding: str | None = None,
     data_dir: str | Path | None = None,
     cache_dir: str | Path | None = None,
 ) -> Path:
-    """Write the experiment, with the JSON Schema beside it for editors, and return its path."""
+    """Write the experiment, with the JSON Schema beside it for editors, and return its path.
+
+    `label`, `inputs` and `options` name columns. `prompt` is a file of the user's, which becomes the baseline.
+    """
     sources, name = sources_for(source, data_dir, cache_dir, encoding)
     stem = re.sub(r"[^\w-]+", "-", Path(name).name.split(".")[0]).strip("-") or "experiment"
     path = Path(out or f"{stem}.yaml").expanduser()
     if os.path.lexists(path):
         raise InputError(f"{path}: it already exists. Choose another name with --out.")
 
-    guess = _guess(sources, name, label, inputs)
-    corpus = load_corpus(guess.task, Data(source=name, drop_labels=guess.drop_labels, encoding=encoding), sources)
-    condition = _first_condition(corpus)
-    prompt = _first_prompt(corpus, condition)
+    guess = _guess(sources, name, label, inputs, options)
     known = sources.known(name)
+    has_own_splits = known and known.demos and ":" not in name
+    data = Data(source=name, drop_labels=guess.drop_labels, encoding=encoding)
+    with collecting_warnings([]):  # each is said once, though the data may be read twice
+        corpus = load_corpus(guess.task, data, sources)
+        retrieves = len(corpus.task.labels) > _MOST_CLASSES_FOR_SHOTS
+        if retrieves and not has_own_splits:
+            data = data.model_copy(update={"split": _RETRIEVAL_SPLIT})
+            corpus = load_corpus(guess.task, data, sources)
+    condition = Condition(examples=0) if retrieves else _first_condition(corpus)
+    shown = _first_prompt(corpus, condition)
+    if prompt:
+        prompt = Path(prompt).expanduser()
+        UserPrompt.read(prompt).filled(corpus.test[0], chat=True)  # to refuse a wrong placeholder now
     aliases = corpus.task.spec.labels or {}
     schema = json_text(json_schema())
     schema_path = _schema_path(path, schema)
@@ -71,11 +90,13 @@ def init(
         guess=guess,
         corpus=corpus,
         labels=aliases if any(aliases.values()) else list(corpus.task.labels),
-        source=Path(os.path.relpath(name, path.parent)).as_posix() if Path(name).is_file() else name,
+        source=_seen_from(path, name) if Path(name).is_file() else name,
+        prompt=prompt and json.dumps(_seen_from(path, prompt), ensure_ascii=False),
         encoding=encoding,
-        has_own_splits=known and known.demos and ":" not in name,
+        split=None if has_own_splits else data.split,
         limit=_FIRST_LIMIT,
-        seeds=list(range(_passes(corpus))),
+        seeds=[0] if retrieves else list(range(_passes(corpus))),  # another pass would retrieve the same rows
+        retrieved=retrieves and min(_RETRIEVED, len({example.cluster for example in corpus.pool})),
         model=target or _local_model(),
         size="shots: 1" if condition.examples is None else f"examples: {condition.examples}",
         has_rationales=all(example.rationale for example in corpus.pool),
@@ -83,19 +104,30 @@ def init(
     save_text(path, text)
     if not os.path.lexists(schema_path):
         save_text(schema_path, schema)
-    log.info("A prompt without rationales will read:\n\n%s\n", prompt)
+    log.info("A prompt without rationales will read:\n\n%s\n", shown)
     _say_what_was_chosen(guess, corpus)
     return path
 
 
-def _guess(sources: DataSources, name: str, label: str | None, inputs: Sequence[str] | None) -> Guess:
+def _guess(
+    sources: DataSources, name: str, label: str | None, inputs: Sequence[str] | None, options: Sequence[str] | None
+) -> Guess:
+    named = [*filter(None, [label]), *(inputs or ()), *(options or ())]
     known = sources.known(name)
-    if known and not label and not inputs:
+    if known and not named:
         return Guess(known.spec)
     if known and ":" not in name:
         name = f"{name}:{known.test}"
-    expected = [*LIKELY_COLUMNS, *filter(None, [label]), *(inputs or ())]
-    return guess_task(sources.open(name, expected), label, inputs)
+    return guess_task(sources.open(name, [*LIKELY_COLUMNS, *named]), label, inputs, options)
+
+
+def _seen_from(experiment: Path, file: str | Path) -> str:
+    try:
+        return Path(
+            os.path.relpath(Path(file).parent.resolve() / Path(file).name, experiment.parent.resolve())
+        ).as_posix()
+    except ValueError:  # Windows has no relative path to another drive
+        return Path(file).absolute().as_posix()
 
 
 def _schema_path(experiment: Path, schema: str) -> Path:
@@ -108,14 +140,13 @@ def _schema_path(experiment: Path, schema: str) -> Path:
 
 
 def _first_condition(corpus: Corpus) -> Condition:
-    """One demonstration of each class where they are few and all in the pool, and otherwise a total."""
+    """One demonstration of each class where all are in the pool, and otherwise a total."""
     labels = corpus.task.labels
     pool = {example.key: example for example in corpus.pool}.values()
     in_pool = Counter(example.label for example in pool)
-    if 0 < len(labels) <= _MOST_CLASSES_FOR_SHOTS and all(in_pool[name] for name in labels):
+    if labels and all(in_pool[name] for name in labels):
         return Condition(shots=1)
-    wanted = max(4, min(len(labels), 16))
-    return Condition(examples=min(len(pool), wanted))
+    return Condition(examples=min(len(pool), max(4, len(labels))))
 
 
 def _passes(corpus: Corpus) -> int:

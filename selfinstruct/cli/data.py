@@ -37,6 +37,10 @@ def init(
     inputs: Annotated[
         list[str] | None, Option("--input", metavar="COLUMN", help="A column to read. Repeatable.")
     ] = None,
+    options: Annotated[
+        list[str] | None, Option("--option", metavar="COLUMN", help="A column of options. Repeatable.")
+    ] = None,
+    prompt: Annotated[Path | None, Option(metavar="FILE", help="Your own prompt, as the baseline.")] = None,
     encoding: flags.Encoding = None,
     data_dir: flags.DataDir = None,
     cache_dir: flags.CacheDir = None,
@@ -48,6 +52,8 @@ def init(
         out=out,
         label=label,
         inputs=inputs,
+        options=options,
+        prompt=prompt,
         encoding=encoding,
         data_dir=data_dir,
         cache_dir=cache_dir,

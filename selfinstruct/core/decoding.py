@@ -43,20 +43,20 @@ def read_bytes(path: Path) -> bytes:
     """The whole content, unless it unpacks to more than a table plausibly would."""
     with open_bytes(path) as file:
         is_packed = isinstance(file, gzip.GzipFile)
-        content = file.read(_most_unpacked_bytes(path) + 1 if is_packed else -1)
+        content = file.read(most_unpacked_bytes(path) + 1 if is_packed else -1)
     check_unpacked_size(len(content), path)
     return content
 
 
 def check_unpacked_size(size: int, path: Path) -> None:
-    if size > _most_unpacked_bytes(path):
+    if size > most_unpacked_bytes(path):
         raise InputError(
             f"{path}: it unpacks to over {_MOST_GROWTH} times its size, which is the limit. "
             "If it really is a table, save it as plain CSV or JSON Lines."
         )
 
 
-def _most_unpacked_bytes(path: Path) -> int:
+def most_unpacked_bytes(path: Path) -> int:
     return max(_MOST_GROWTH * path.stat().st_size, _HARMLESS_BYTES)
 
 

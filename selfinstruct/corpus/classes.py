@@ -7,14 +7,19 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from selfinstruct.core.errors import InputError, counted, listed, warn
-from selfinstruct.core.text import label_key
-from selfinstruct.corpus.tables.table import Table
+from selfinstruct.core.text import label_key, shortened
+from selfinstruct.corpus.tables.nested import list_in
+from selfinstruct.corpus.tables.table import Table, cell_text
 
 MAX_INFERRED_LABELS = 500
 _PLACEHOLDER = re.compile(r"tb[dc]|to ?do|\?+|unlabell?ed|not labell?ed|#n/a|#ref|#value")
 # Not + or #, and not the dot in 1.5: C, C++ and C# are three classes.
 _OUTER_PUNCTUATION = re.compile(r"^[\"'“‘(\[\s]+|(?<![.,;:!?。\"'”’)\]\s])[.,;:!?。\"'”’)\]\s]+$")
 _INNER_PUNCTUATION = re.compile(r"(?<=[^\W\d])[\s.,;:/_‐-―-]+(?=[^\W\d])")
+_ASSERTION = re.compile(r"(?:i?contains|equals|starts-with):(?P<answer>.*)|[a-z-]+(?:\(.*\))?:.*|is-\w+", re.DOTALL)
+_SEPARATOR = re.compile(r"[;|\n]|[^\d\s],[^\d\s]|^\[[\d\s]*\d\s+\d[\d\s]*\]$")  # a;b, a,b and NumPy's [0 3]
+_COMMA = re.compile(r"[，、]|,(?!\d{3}\b)")  # not that of 1,000
+_JOINER = re.compile(rf"{_COMMA.pattern}|[/+&]| and ")
 
 
 @lru_cache(maxsize=4096)
@@ -29,10 +34,44 @@ def is_placeholder(label: str) -> bool:
     return bool(_PLACEHOLDER.fullmatch(loose_key(label)))
 
 
-def class_name(table: Table, column: str, cell: str) -> str:
-    """The data set's own name for an integer code."""
+def sole_item(cell: str) -> str:
+    """What a list of one value holds, such as 86 for `[86.0]`. Any other cell is left as it is."""
+    items = list_in(cell)
+    if not items or any(isinstance(item, list | dict) for item in items):
+        return cell
+    texts = list(map(cell_text, items))
+    return texts[0] if len(set(map(label_key, texts))) == 1 and (len(texts) == 1 or isinstance(items[0], str)) else cell
+
+
+def label_text(table: Table, column: str, cell: str) -> str:
+    """The label that a cell holds: out of its list or promptfoo assertion, and by the data set's own name for it."""
+    label = sole_item(cell)
+    if column == "__expected" and (assertion := _ASSERTION.fullmatch(label)):
+        if assertion["answer"] is None:
+            raise InputError(
+                f"{table.origin}: {shortened(label, 40)!r} in {column!r} is a test, and names no right answer. "
+                "Write the answer alone, or after equals: or contains:."
+            )
+        label = assertion["answer"].strip()
     names = table.class_names.get(column, ())
-    return names[int(cell)] if names and cell.isdecimal() and int(cell) < len(names) else cell
+    return names[int(label)] if names and label.isdecimal() and int(label) < len(names) else label
+
+
+def check_one_label_each(table: Table, column: str, labels: Collection[str]) -> None:
+    """Refuse labels that are lists, such as `joy;anger`. Each combination would pass for a class."""
+    whole = set(map(label_key, labels))
+    uses = Counter(part for label in whole for part in {part.strip() for part in _COMMA.split(label)})
+    for label in labels:
+        joined = {label_key(part) for part in _JOINER.split(label)} - {""}
+        by_commas = {part.strip() for part in _COMMA.split(label_key(label))}
+        joins_classes = len(joined) > 1 and joined <= whole
+        joins_tags = len(by_commas) > 1 and all(uses[part] > 1 for part in by_commas)
+        if joins_classes or joins_tags or _SEPARATOR.search(label) or len(list_in(label) or ()) > 1:
+            raise InputError(
+                f"{table.origin}: {column!r} holds several labels in a row, such as {shortened(label, 40)!r}, and an "
+                "item has one. Keep one in each row, or name another column. If that is one class, list the classes "
+                "in `task.labels`."
+            )
 
 
 def classes_in(table: Table, column: str, drop_labels: Collection[str] = ()) -> dict[str, list[str]]:
@@ -40,8 +79,9 @@ def classes_in(table: Table, column: str, drop_labels: Collection[str] = ()) -> 
     unwanted = set(map(loose_key, drop_labels))
     if column in table.class_names:
         return {name: [] for name in table.class_names[column] if loose_key(name) not in unwanted}
-    cells = Counter(table.text(line, row, column) for line, row in table.rows)
+    cells = Counter(label_text(table, column, table.text(line, row, column)) for line, row in table.rows)
     counts = {cell: count for cell, count in cells.items() if cell != column and loose_key(cell) not in unwanted}
+    check_one_label_each(table, column, counts)
     classes = grouped_spellings(counts)
     if not 2 <= len(classes) <= MAX_INFERRED_LABELS:
         raise InputError(

@@ -1,6 +1,8 @@
 """A table's rows as a task's examples. No row is dropped without being counted."""
 
 import hashlib
+import itertools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,13 +11,17 @@ from typing import Any
 from selfinstruct.core.errors import InputError, warn
 from selfinstruct.core.text import name_key, shortened
 from selfinstruct.core.types import Example
-from selfinstruct.corpus.classes import class_name, loose_key
+from selfinstruct.corpus.classes import label_text, loose_key, sole_item
 from selfinstruct.corpus.items import ItemReader, UnusableRow
 from selfinstruct.corpus.options import Options
+from selfinstruct.corpus.tables.nested import list_in
 from selfinstruct.corpus.tables.table import Table, cell_text
 from selfinstruct.tasks.base import Task
 
 ID_COLUMNS = ("id", "uid", "pairID")
+_ROWS_TO_FIND_LATEX = 200
+_LATEX_COMMAND = re.compile(r"\\[a-z]{2}")
+_PLAIN_ONLY_IN_LATEX = re.compile(r"[a-zA-Z]|-?\d+(?:,\d{1,2})+")  # a symbol, or a list that may be a decimal comma
 _NO_LABELS = (
     "A file without labels, such as a benchmark's hidden test split, cannot be scored. "
     "If the labels are there, name them in `task.label`."
@@ -89,10 +95,13 @@ class LabelledRows:
         cell = text(line, row, self.label)
         if cell == self.label and self._is_header(inputs):
             raise UnusableRow("the header again")
-        self._check_wanted(class_name(self.table, self.label, cell))
+        cell = "" if self.table.value(row, self.label) == [] else sole_item(cell)
+        self._check_wanted(label_text(self.table, self.label, cell))
         inputs, options = self.items.with_options(line, row, inputs)
-        label = self._read_label(line, self._lettered(cell, options), options.texts)
+        label = options.right
         if label is None:
+            label = self._read_label(line, self._lettered(cell, options), options.texts)
+        if not label:
             raise UnusableRow("no agreed label")
         self._check_wanted(label)
         key = content_key(inputs, options.texts)
@@ -144,22 +153,32 @@ def _sentence(text: str) -> str:
     return text + "." if text[-1].isalnum() else text
 
 
+def _holds_latex(table: Table, column: str) -> bool:
+    head = list(itertools.islice(table.rows, _ROWS_TO_FIND_LATEX))
+    table.rows = itertools.chain(head, table.rows)
+    return any(_LATEX_COMMAND.search(table.text(line, row, column)) for line, row in head)
+
+
 def label_reader(
     table: Table, task: Task, column: str, drop_labels: Collection[str] = ()
 ) -> Callable[[int, str, Sequence[str]], str | None]:
     """A function from a line, its cell and its options to the label, which is None for an unlabelled row."""
     known: dict[str, str | None] = {}
     unwanted = set(map(loose_key, drop_labels))
+    is_latex = task.spec.kind == "math" and _holds_latex(table, column)
 
     def read(line: int, cell: str, options: Sequence[str]) -> str | None:
         if cell in known:
             return known[cell]
-        name = class_name(table, column, cell)
+        name = label_text(table, column, cell)
+        if is_latex and _PLAIN_ONLY_IN_LATEX.fullmatch(name):
+            name = f"\\boxed{{{name.replace(',', ', ')}}}"
         try:
             label = None if unwanted and loose_key(name) in unwanted else task.read_label(name, options)
         except ValueError as error:
+            cause = "It lists several labels, and an item has one." if list_in(name) else error
             raise InputError(
-                f"{table.place(line)}: unknown label {shortened(name)!r} in {column!r}. {error} "
+                f"{table.place(line)}: unknown label {shortened(name)!r} in {column!r}. {cause} "
                 "To leave out such rows, list it in `data.drop_labels`."
             ) from error
         if task.labels:

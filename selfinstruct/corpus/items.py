@@ -9,6 +9,7 @@ from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.corpus.options import OptionReader, Options
+from selfinstruct.corpus.tables.nested import readable
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.tasks.base import Task
 
@@ -23,17 +24,26 @@ class ItemReader:
         self.columns = {name: table.require(task.column_names(name)) for name in task.inputs}
         self._has_enough = all if task.default_inputs else any  # a built-in task needs each of its inputs
         self._options = OptionReader(table, task)
+        self._label = name_key(task.spec.label or "")
+        self._instruction = task.spec.instruction
 
     def inputs(self, line: int, row: dict[str, Any]) -> dict[str, str]:
-        """The input cells as they stand."""
-        inputs = {name: self.table.text(line, row, column) for name, column in self.columns.items()}
+        """The input cells as text."""
+        inputs = {name: self._text(line, row, column) for name, column in self.columns.items()}
         if not self._has_enough(inputs.values()):
             raise UnusableRow("a blank input")
         return inputs
 
+    def _text(self, line: int, row: dict[str, Any], column: str) -> str:
+        text = self.table.text(line, row, column)
+        if not text.startswith("["):
+            return text
+        reply_is_label = self._label == name_key(f"{column}.assistant")
+        return "" if self.table.value(row, column) == [] else readable(text, reply_is_label, self._instruction)
+
     def with_options(self, line: int, row: dict[str, Any], inputs: dict[str, str]) -> tuple[dict[str, str], Options]:
         """The inputs as a prompt shows them, and the options that follow."""
-        question, options = self._options.read(line, row)
+        question, options = self._options.read(line, row, inputs)
         if self._options.columns and not options.texts:
             raise UnusableRow("no lettered options in the question")
         return inputs | question, options

@@ -12,6 +12,7 @@ from selfinstruct.tasks.choice import LETTERS
 from selfinstruct.tasks.text import references
 
 STATES_THE_ANSWER = "states the answer"
+HOLDS_THE_ANSWER = "holds the answer in many rows"
 _NAMED_AS_A_SOLUTION = "is named as a solution"
 _SAMPLE_ROWS = 300
 _FEWEST_ROWS = 4
@@ -34,7 +35,7 @@ def leak(kind: str, column: str, texts: Sequence[str], examples: Sequence[Exampl
         if _excess(cases, _states) >= 0.3:
             return STATES_THE_ANSWER
         if _excess(cases, _mentions) >= _most_mentions(kind, column, bool(examples[0].options)):
-            return "holds the answer in many rows"
+            return HOLDS_THE_ANSWER
         if _decides_the_label(cases):
             return "has one value for each answer"
     return _NAMED_AS_A_SOLUTION if rationale_rank(column) is not None else None

@@ -35,7 +35,7 @@ class Corpus:
 def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: Collection[str] = ()) -> Corpus:
     spec, data = with_known_defaults(spec, data, sources)
     sources = replace(sources, encoding=data.encoding)
-    pool_source = data.source or data.demos or ""
+    pool_source = data.source or data.demos or data.test or ""
     task = resolve_task(spec, sources, pool_source, data.drop_labels)
     dropped: dict[str, dict[str, int]] = {}
 

@@ -3,10 +3,11 @@
 import re
 
 ANSWER_NAMES = (
-    *("label", "gold_label", "answer", "answerKey", "target", "correct", "correct_answer", "correct_option"),
+    *("label", "gold_label", "answer", "answerKey", "stance", "target", "correct", "correct_answer", "correct_option"),
     *("final_answer", "gold", "ground_truth", "answers.text", "answer.aliases", "answers", "labels", "result"),
+    *("targets", "ideal", "expected", "expected_output", "annotations.result.value.choices"),
 )
-CLASS_NAMES = ("class", "category", "intent", "sentiment", "queue")
+CLASS_NAMES = ("class", "category", "intent", "sentiment", "polarity", "queue")
 OPTION_NAMES = ("options", "choices", "endings", "question.choices")
 CLUSTER_NAMES = ("cluster", "group", "group_id", "thread", "thread_id", "conversation_id", "document_id")
 
@@ -15,10 +16,13 @@ _PASSAGE_WORDS = {"passage", "context", "ctx", "article", "story", "paragraph", 
 _MESSAGE_WORDS = {"subject", "title", "message", "premise", "hypothesis"}
 _RATIONALE_WORDS = (
     *("rationale", "explanation", "reasoning", "solution", "cot", "justification"),
-    *("facts", "equation", "decomposition"),
+    *("facts", "equation", "equations", "decomposition"),
 )
+# What a question may be about, though it is a single word and has few values.
+_OBJECT_WORDS = {"aspect", "target", "entity", "term", "word", "claim", "facts", "answer", "response", "option"}
+_ID_WORDS = {"id", "uid", "qid", "uuid", "guid"}
 _BOOKKEEPING = re.compile(
-    r"(?:.*[ _.-])?(?:id|uid|qid|idx|index|no|number|date|time|url|email|at)\.?|unnamed.*|", re.IGNORECASE
+    r"(?:.*[ _.-])?(?:idx|index|no|number|date|time|url|email|at)\.?|unnamed.*|__(?!expected).*", re.IGNORECASE
 )
 
 
@@ -36,7 +40,7 @@ def is_question(name: str) -> bool:
 
 def is_passage(name: str) -> bool:
     words = words_of(name)
-    return len(words) == 1 and words[0] in _PASSAGE_WORDS
+    return len(words) == 1 and words[0].removesuffix("s") in _PASSAGE_WORDS
 
 
 def is_main_text(name: str) -> bool:
@@ -44,8 +48,26 @@ def is_main_text(name: str) -> bool:
     return is_question(name) or is_passage(name) or name.lower() in _MESSAGE_WORDS
 
 
+def is_instruction(name: str) -> bool:
+    return words_of(name.rpartition(".")[2]) in (["instruction"], ["system"], ["system", "prompt"], ["task", "prefix"])
+
+
+def is_object(name: str) -> bool:
+    return bool(_OBJECT_WORDS & set(words_of(name)[-1:]))
+
+
+def is_wrong_answer(name: str) -> bool:
+    return "".join(words_of(name)[:1]) in ("incorrect", "wrong", "distractor", "distractors")
+
+
+def is_id(name: str) -> bool:
+    """Such as `Ticket ID`, `id_string`, `Case No.` or `Ticket #`."""
+    words = words_of(name)
+    return bool(_ID_WORDS & set(words)) or words[-1:] == ["no"] or words[1:] == ["number"] or name.endswith("#")
+
+
 def is_bookkeeping(name: str) -> bool:
-    return bool(_BOOKKEEPING.fullmatch(name))
+    return is_id(name) or bool(_BOOKKEEPING.fullmatch(name))
 
 
 def rationale_rank(name: str) -> int | None:

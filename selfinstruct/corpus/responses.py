@@ -73,8 +73,8 @@ class ResponseFile:
             completion = Completion(text, _FINISH_REASONS.get(ending.lower(), "stop"))
             _, listed = option_reader.read(line, row) if option_reader else ({}, Options())
             options = listed.texts or any_letter
-            gold = None
-            if read_label and self._label:
+            gold = listed.right or None
+            if read_label and self._label and listed.right is None:
                 gold = read_label(line, table.text(line, row, self._label), options)
             # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
             has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"

@@ -53,8 +53,8 @@ class Data(Section):
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         apart = self.demos or self.dev or self.test
-        if (self.source and apart) or not (self.source or (self.demos and self.test)):
-            raise refusal("give either `source`, or both `demos` and `test`.")
+        if (self.source and apart) or not (self.source or self.test):
+            raise refusal("give either `source`, or `test` with any `demos`.")
         if apart and "split" in self.model_fields_set:
             raise refusal("a split needs `source`.", "split")
         return self

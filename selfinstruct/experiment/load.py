@@ -162,6 +162,7 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
         except ValidationError as error:
             raise SettingError.first_of(error) from error
         grid = expand(experiment)
+        _check_pool(experiment, grid)
     except SettingError as error:
         raise InputError(f"{_place(error.path, origin, document, overrides)}: {error.cause}") from error
     if has_soft_prompt(grid.variants):  # it is trained for one prefix, so blocks cannot be its default
@@ -170,6 +171,12 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
     typed_by_user = frozenset(text for _, text in _strings(_plain(from_caller)))
     folder = path.parent / Path(experiment.paths_from or ".").expanduser()
     return ExperimentFile(experiment, grid, settings, origin, folder.resolve(), typed_by_user, frames)
+
+
+def _check_pool(experiment: Experiment, grid: Grid) -> None:
+    showing = [variant.name for variant in grid.variants if variant.condition.size]
+    if showing and not (experiment.data.source or experiment.data.demos):
+        raise SettingError(("data",), f"name the `demos` that {showing[0]} shows, or give it `examples: 0`.")
 
 
 def task_spec(task: str | Path | Mapping[str, Any]) -> TaskSpec:

@@ -120,6 +120,8 @@ def _task(results: Results) -> str:
 
 def _data(results: Results) -> str:
     manifest = results.manifest
+    if not manifest.data.demos.rows:
+        return _test_items(results)
     pool = _source(manifest, "demos")
     origin = f" of {_without_folder(pool)}" if pool and pool != _source(manifest, "test") else ""
     return f"{_test_items(results)}, with demonstrations from {counted(manifest.data.demos.rows, 'other row')}{origin}"

@@ -21,6 +21,7 @@ from selfinstruct.tasks.answers.stated import Claim, Force, claims, committed
 from selfinstruct.tasks.base import Task
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+_IN_LATEX = re.compile(r"-?\\\$.+|.+\\%|[\dA-F]+_\{?\d+\}?")  # \$41, 10\% and 52_8
 
 _MARKER = re.compile(r"(?:#### ?|(?:^|\n)A: ?)[ $€£*]{0,4}\Z")
 _BOLD = re.compile(r"\*\*[ $€£]{0,2}\Z")
@@ -61,7 +62,7 @@ class Math(Task):
         if boxed:
             answer = answer[slice(*boxed[-1])]
         value = parse_number(answer)
-        if value is None and (boxed or is_expression(answer)):
+        if value is None and (boxed or is_expression(answer) or _IN_LATEX.fullmatch(answer)):
             value = canonical(answer)
         if value is None:
             raise ValueError(

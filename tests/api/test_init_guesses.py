@@ -42,7 +42,6 @@ def choice(inputs, label, options, **more):
         ("cases/files/category_beside_answer.jsonl", choice(["question"], "answer", ["options"])),
         ("cases/files/letter_or_digit_keys.jsonl", choice(["question"], "answerKey", ["choices"], first_option=None)),
         ("cases/files/nli_label_text.csv", {"kind": "nli", "label": "label_text"}),
-        ("data/strategyqa/dev.json", {"inputs": ["question"], "rationale": "facts"}),
         ("data/svamp/SVAMP.json", {"kind": "math", "inputs": ["Body", "Question"], "rationale": "Equation"}),
         ("data/aqua/test.json", choice(["question"], "correct", ["options"], rationale="rationale")),
         ("data/bbh/bbh/word_sorting.json", {"kind": "text", "inputs": ["input"]}),
@@ -54,6 +53,13 @@ def choice(inputs, label, options, **more):
 def test_published_layouts(name, expected):
     task = written(shared(name))["task"]
     assert {key: task.get(key) for key in expected} == expected
+
+
+def test_facts_may_be_premises_or_reasons_so_it_asks():
+    source = shared("data/strategyqa/dev.json")
+    with pytest.raises(InputError, match=r"'facts'.* may be part of the question"):
+        written(source)
+    assert written(source, inputs=["question"])["task"]["rationale"] == "facts"
 
 
 ROWS = {
@@ -135,7 +141,7 @@ def test_the_cells_decide(kind):
     ("row", "message"),
     [
         (lambda n: {"text": f"Note {n} here", "team": TOPICS[n % 3], "urgent": n % 2}, "could be in team, urgent"),
-        (lambda n: {"text": f"Note {n} here", "labels": TOPICS[: n % 3 + 1]}, "several values in a row"),
+        (lambda n: {"text": f"Note {n} here", "labels": TOPICS[: n % 3 + 1]}, "several labels in a row"),
         (lambda n: {"question": f"Why {n}?", "answer": f"Reason {n} goes on and on " * 9}, "too long"),
         (lambda n: {"question": f"Half of {2 * n + 1}?", "answer": f"{n},5"}, "line 1: unknown label '0,5'"),
         (lambda n: {"question": f"Way {n}?", "options": ["a b", "c", "d"], "label": n % 2 + 1}, "from 0 or from 1"),
@@ -151,7 +157,7 @@ def test_it_asks_where_it_cannot_tell(row, message):
 def test_it_shows_a_prompt_and_names_what_it_left(caplog):
     caplog.set_level(logging.INFO, "selfinstruct")
     labels = [*TOPICS, "bug.", "TBD", "billing"]
-    source = table(lambda n: {"question": f"Why\x1b[2J {n}?", "answer": labels[n % 6], "aside": f"Seen on day {n}."})
+    source = table(lambda n: {"question": f"Why\x1b[2J {n}?", "answer": labels[n % 6], "aside": "xy"[n % 4 // 2]})
     experiment = written(source)
     assert experiment["task"]["labels"] == {"access": [], "billing": [], "bug": ["bug."]}
     assert experiment["data"]["drop_labels"] == ["TBD"]

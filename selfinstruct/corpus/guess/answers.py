@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from selfinstruct.core.errors import InputError, listed, log
-from selfinstruct.core.text import name_key
-from selfinstruct.corpus.classes import MAX_INFERRED_LABELS, loose_key
+from selfinstruct.core.text import name_key, parsed
+from selfinstruct.corpus.classes import MAX_INFERRED_LABELS, check_one_label_each, loose_key
 from selfinstruct.corpus.guess.choices import columns_that_name_an_option, columns_that_number_an_option
 from selfinstruct.corpus.guess.sample import NEARLY_ALL, Sample, share
 from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, rationale_rank, words_of
+from selfinstruct.corpus.tables.nested import list_in
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.answers.numbers import parse_number
@@ -18,6 +19,7 @@ from selfinstruct.tasks.base import Task
 MATH = make_task(TaskSpec(kind="math"))
 _MOST_WORDS_IN_AN_ANSWER = 25
 _FORMULA = re.compile(r"\\(?:[dt]?frac|sqrt|pi|left|text|circ|cdot|times|infty|begin)|\w\^[\d{]")
+_GROUPED_BY_DOTS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _ASKS_FOR_A_NUMBER = re.compile(r"\bhow (?:many|much|long|far|old)\b|\b(?:calculate|compute)\b|\d ?[+*×÷=]|= *$", re.I)
 
 
@@ -26,26 +28,35 @@ def answer_column(sample: Sample, options: Sequence[str], inputs: Collection[str
     table = sample.table
     free = [column for column in sample.content_columns() if column not in (*options, *inputs)]
     fitting = columns_that_name_an_option(sample, options) if options else []
-    found = (table.find([name]) for name in ANSWER_NAMES)
+    found = (table.find([name]) for name in (*ANSWER_NAMES, *(f"{chat}.assistant" for chat in sample.chats)))
     named = [column for column in found if column in free]
     for column in (*named, *free):
         if column in fitting:
             return column
+    rivals = [column for column in free if name_key(column) in CLASS_NAMES and name_key(column) != "category"]
+    if named and name_key(named[0]) == "target" and rivals:  # the target may be what the class is about
+        return _the_only(sample, [named[0], *rivals], may_assume)
     if named:
         return class_names_beside(sample, named[0])
     numbering = columns_that_number_an_option(sample, options) if options else []
     if len(numbering) == 1:
         return numbering[0]
     few_valued = [column for column in free if _has_few_values(sample, column)]
-    candidates = _named_like_answers(free) or few_valued
+    codes = [column for column in sample.cells if _is_named_as_class(column) and _has_few_values(sample, column)]
+    outputs = [column for column in free if _is_an_output(sample, column)]
+    candidates = _named_like_answers(free) or [*few_valued, *outputs] or codes
     has_solutions = any("solution" in words_of(column) for column in free)
-    if not candidates or (has_solutions and candidates == few_valued and not may_assume):
+    if not candidates or (has_solutions and candidates == few_valued and not outputs and not may_assume):
         raise InputError(
             f"{table.origin}: no column looks like labels. Name one of {listed(sample.cells, 30)} with --label."
         )
+    return _the_only(sample, candidates, may_assume)
+
+
+def _the_only(sample: Sample, candidates: Sequence[str], may_assume: bool) -> str:
     candidates = list(dict.fromkeys(class_names_beside(sample, column) for column in candidates))
     if len(candidates) > 1:
-        doubt = f"{table.origin}: the labels could be in {listed(candidates)}."
+        doubt = f"{sample.table.origin}: the labels could be in {listed(candidates)}."
         if not may_assume:
             raise InputError(f"{doubt} Name the column with --label.")
         log.warning("%s Taking the last; --task names another.", doubt)
@@ -73,6 +84,12 @@ def _named_like_answers(columns: Sequence[str]) -> list[str]:
     return answers or [column for column in columns if name_key(column) in CLASS_NAMES]
 
 
+def _is_an_output(sample: Sample, column: str) -> bool:
+    """Named as what a model writes, which may be the right answer or a model's own. Or a solution that is a number."""
+    is_result = {"solution", "solutions"} & set(words_of(column)) and share(sample.filled[column], _number) >= 0.5
+    return bool(is_result) or name_key(column) in ("output", "completion")
+
+
 def _has_few_values(sample: Sample, column: str) -> bool:
     most = min(MAX_INFERRED_LABELS, len(sample.filled[column]) / 2)
     is_short = sample.usual_words(column) <= 12 and not sample.is_structure(column)
@@ -82,15 +99,11 @@ def _has_few_values(sample: Sample, column: str) -> bool:
 def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequence[str]) -> str:
     """`math`, `classification` or `text`, for answers that are not options."""
     origin = sample.table.origin
-    if label in sample.table.class_names:
-        return "classification"
-    if sample.is_structure(label):
-        if _is_named_as_class(label) or label in sample.parents:
-            raise InputError(
-                f"{origin}: {label!r} holds several values in a row, and an item has one label. "
-                f"Name one of {listed(sample.content_columns(), 30)} with --label."
-            )
+    if _holds_references(sample, label, answers):
         return "text"
+    if label in sample.table.class_names:
+        check_one_label_each(sample.table, label, list(filter(list_in, answers)))
+        return "classification"
     numbers = list(filter(None, map(_number, answers)))
     if len(numbers) >= NEARLY_ALL * len(answers):
         asked_for = any(share(sample.filled[column], _ASKS_FOR_A_NUMBER.search) > 0.5 for column in inputs)
@@ -105,7 +118,36 @@ def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequ
             f"{origin}: the answers in {label!r} are too long to be matched exactly. "
             "Name a column of classes, numbers or short answers with --label."
         )
+    joined = [text for text in answers if ";" in text or "|" in text]
+    if _is_named_as_class(label) or len(joined) > len(answers) / 10:
+        check_one_label_each(sample.table, label, [*joined, *answers])
     return "text"
+
+
+def _holds_references(sample: Sample, label: str, answers: Sequence[str]) -> bool:
+    """Whether a row lists several wordings of one answer. Several answers, and records, are refused."""
+    records = [value for value in map(parsed, answers) if isinstance(value, dict) and value]
+    if len(records) > len(answers) / 2 and not all(isinstance(record.get("text"), list) for record in records):
+        raise InputError(
+            f"{sample.table.origin}: {label!r} holds several values in a row, and an item has one label. "
+            f"Name one of {listed(sample.content_columns(), 30)} with --label."
+        )
+    is_listed = share((sample.table.text(line, row, label) for line, row in sample.rows), list_in) > 0.8
+    lists = {text: items for text in answers if (items := list_in(text))} if is_listed else {}
+    alone = set(answers) - lists.keys()
+    are_words = all(isinstance(item, str) for items in lists.values() for item in items)
+    if alone and not are_words:
+        check_one_label_each(sample.table, label, lists)
+    if lists and are_words and _are_classes([item for text in answers for item in lists.get(text, [text])], label):
+        check_one_label_each(sample.table, label, [text for text, items in lists.items() if set(items) <= alone])
+    return not _is_named_as_class(label) and (bool(lists) or len(records) > len(answers) / 2)
+
+
+def may_group_thousands(sample: Sample, label: str) -> str | None:
+    """A label such as 16.250, if no other shows that the dot is a decimal point. A stored number needs no guess."""
+    cells = (sample.table.value(row, label) for _, row in sample.rows)
+    dotted = [cell.strip() for cell in cells if isinstance(cell, str) and re.fullmatch(r"\s*-?\d*\.\d+\s*", cell)]
+    return dotted[0] if dotted and all(map(_GROUPED_BY_DOTS.fullmatch, dotted)) else None
 
 
 def _number(answer: str) -> str | None:

@@ -1,5 +1,6 @@
 """Where a table keeps its options, if it is multiple choice."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,27 +9,54 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import name_key
 from selfinstruct.corpus.classes import loose_key
 from selfinstruct.corpus.guess.sample import NEARLY_ALL, Sample
-from selfinstruct.corpus.names import ANSWER_NAMES, OPTION_NAMES
+from selfinstruct.corpus.names import ANSWER_NAMES, OPTION_NAMES, is_wrong_answer, words_of
 from selfinstruct.corpus.options import Options, options_in_cells, split_question
+from selfinstruct.corpus.tables.nested import SCORED_OPTIONS, list_in
 from selfinstruct.tasks.choice import LETTERS
 
 _ROWS_TO_PARSE = 200
+_SEVERAL_LETTERS = re.compile(r"[A-Z](?:[ ,;|]*[A-Z])+")
 _OPTION_STEMS = ("", "option", "opt", "op", "choice", "answer", "ans", "ending", "sol", "alternative")
 
 
-def option_columns(sample: Sample) -> list[str]:
+def self_labelled_options(sample: Sample, label: str | None) -> list[str]:
+    """Options whose first column is the label too: one of scores, or the right answer beside wrong ones."""
+    table = sample.table
+    scored = table.find(SCORED_OPTIONS)
+    if scored and label in (None, scored):
+        return [scored]
+    right = label or table.find(["correct_answer", "right_answer", *ANSWER_NAMES])
+    wrong = [column for column in sample.content_columns() if is_wrong_answer(column) and column != right]
+    for column in wrong:
+        is_a_flag = set(map(loose_key, sample.filled[column])) <= {"0", "1", "true", "false"}
+        is_an_unread_list = words_of(column)[-1].endswith("s") and not sample.is_structure(column)
+        if is_a_flag or (is_an_unread_list and len(wrong) == 1):
+            return []
+    return [right, *wrong] if right and wrong and not table.find(OPTION_NAMES) else []
+
+
+def option_columns(sample: Sample, label: str | None) -> list[str]:
     """One column that lists the options, or a column for each, or none."""
     named = sample.table.find(OPTION_NAMES)
     if named:
         return [named]
     for stem, family in _numbered_families(sample).items():
-        if stem in _OPTION_STEMS or columns_that_name_an_option(sample, family, by_text=True):
+        is_named_so = stem in _OPTION_STEMS and not family[0].isdecimal()
+        is_counted = not stem and columns_that_number_an_option(sample, family)
+        if is_named_so or is_counted or columns_that_name_an_option(sample, family, by_text=True):
             return family
-    for column in sample.content_columns():
-        if sample.is_structure(column) and "answer" not in column.lower():
-            named_by = columns_that_name_an_option(sample, [column], by_text=True)
-            if sample.table.find(ANSWER_NAMES) in named_by:
-                return [column]
+    label = label or sample.table.find(ANSWER_NAMES)
+    if not label:
+        return []
+    labels = sample.cells[label]
+    others = [column for column in sample.cells if column != label]
+    lists = [[column] for column in others if sample.is_structure(column) and column in sample.table.columns]
+    agreement = {column: sum(map(str.__eq__, sample.cells[column], labels)) / len(labels) for column in others}
+    right_by_turns = [column for column in others if 0.05 < agreement[column] < NEARLY_ALL and sample.filled[column]]
+    for columns in (*lists, right_by_turns):
+        is_references = len(columns) == 1 and "answer" in columns[0].lower()
+        if columns and not is_references and _names_an_option(labels, _options(sample, columns), by_text=True):
+            return columns
     return []
 
 
@@ -67,7 +95,7 @@ def columns_that_name_an_option(sample: Sample, columns: Sequence[str], by_text:
 def columns_that_number_an_option(sample: Sample, columns: Sequence[str]) -> list[str]:
     """Those whose values are exactly the options' numbers, from 0 or from 1."""
     most = max(len(each.texts) for each in _options(sample, columns))
-    numberings = [{str(number) for number in range(first, first + most)} for first in (0, 1)]
+    numberings = [{str(number) for number in range(first, first + most)} for first in (0, 1) if most]
     return [column for column, texts in sample.filled.items() if column not in columns and set(texts) in numberings]
 
 
@@ -82,7 +110,7 @@ def _numbered_families(sample: Sample) -> dict[str, list[str]]:
     for stem, found in members.items():
         marks = sorted(mark for mark, _ in found)
         counts_up = all(ord(second) == ord(first) + 1 for first, second in pairwise(marks))
-        if len(marks) > 1 and counts_up and marks[0] in ("a01" if stem else "a"):
+        if len(marks) > 1 and counts_up and marks[0] in "a01":
             families[stem] = [column for _, column in sorted(found)]
     return families
 
@@ -99,5 +127,9 @@ def _names_an_option(labels: Sequence[str], options: Sequence[Options], by_text:
         names = own.texts if by_text else (*own.texts, *own.keys, *LETTERS[: len(own.texts)])
         are_votes = by_text and len(set(own.texts)) < len(own.texts)  # raters' labels repeat, and options do not
         if label:
-            fits.append(len(own.texts) > 1 and not are_votes and loose_key(label) in map(loose_key, names))
+            # Several letters fit too, so that reading the file refuses them.
+            parts = list_in(label) or (re.findall("[A-Z]", label) if _SEVERAL_LETTERS.fullmatch(label) else [label])
+            known = set(map(loose_key, names))
+            is_named = loose_key(label) in known or {loose_key(str(part)) for part in parts} <= known
+            fits.append(len(own.texts) > 1 and not are_votes and is_named)
     return bool(fits) and sum(fits) >= NEARLY_ALL * len(fits)

@@ -9,14 +9,16 @@ from dataclasses import replace
 
 from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.text import shortened
-from selfinstruct.corpus.classes import grouped_spellings
+from selfinstruct.corpus.classes import grouped_spellings, sole_item
 from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, is_bookkeeping, is_main_text
+from selfinstruct.corpus.tables.nested import WORDY, chat_in, readable
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.tasks.answers.numbers import parse_number
 
 NEARLY_ALL = 0.9  # of the rows: a few odd ones are mistakes, which reading the file will point out
 _SAMPLE_ROWS = 5000
-_WORDY = re.compile(r"[^\W\d]\S{0,40}\s|\s[^\W\d]|[^\W\x00-\u024f]{2}")
+_FEWEST_WORDS_IN_A_TEXT = 6
+_CODE = re.compile(r"[^\W\d]+[ #]+\d+|(?=\S*\d)(?=\S*[A-Za-z])[A-Za-z\d_./:#-]+|\S+@\S+")  # Case 7, val_0, a@b.org
 _STRUCTURE = re.compile(r"""\[\s*[\[\]{"']|\{\s*["'}]""")
 
 
@@ -32,12 +34,19 @@ class Sample:
         self.rows = list(itertools.islice(table.rows, _SAMPLE_ROWS))
         if not self.rows:
             raise InputError(f"{table.origin}: there are no rows below the header.")
-        self.parents = {".".join(path[:-1]) for path in table.nested.values()}  # columns that only hold fields
         self.cells = {column: self._column(column) for column in _in_file_order(table)}
+        self.chats = [column for column, texts in self.cells.items() if share(texts, chat_in) >= NEARLY_ALL]
+        for column in self.chats:
+            systems = self.cells.get(f"{column}.system", [""] * len(self.rows))
+            self.cells[column] = list(map(readable, self.cells[column], [True] * len(systems), systems))
+        # The columns that only hold fields.
+        self.parents = {".".join(path[:-1]) for path in table.nested.values()} - set(self.chats)
         self.filled = {column: [text for text in texts if text] for column, texts in self.cells.items()}
 
     def _column(self, column: str) -> list[str]:
-        return [self.table.text(line, row, column) for line, row in self.rows]
+        table = self.table
+        cells = ("" if table.value(row, column) == [] else table.text(line, row, column) for line, row in self.rows)
+        return list(map(sole_item, cells))
 
     def as_table(self) -> Table:
         return replace(self.table, rows=iter(self.rows))
@@ -45,7 +54,21 @@ class Sample:
     def content_columns(self) -> list[str]:
         """Those that could play a part in a task."""
         columns = [column for column, texts in self.filled.items() if texts and column not in self.parents]
-        return [column for column in columns if not is_bookkeeping(column)]
+        return [column for column in columns if not is_bookkeeping(column) or self.is_long(column)]
+
+    def is_long(self, column: str) -> bool:
+        """Whether it holds sentences, as `email` may."""
+        return self.usual_words(column) >= _FEWEST_WORDS_IN_A_TEXT and self.is_prose(column)
+
+    def is_system_message(self, column: str) -> bool:
+        return column.endswith(".system") and column.removesuffix(".system") in self.chats
+
+    def is_constant(self, column: str) -> bool:
+        return len(set(self.cells[column])) == 1 < len(self.rows)
+
+    def holds_codes(self, column: str) -> bool:
+        """Whether its cells are ids, whatever its name."""
+        return share(self.filled[column], lambda text: len(text) < 80 and _CODE.fullmatch(text)) >= NEARLY_ALL
 
     def classes(self, column: str) -> list[str]:
         return list(grouped_spellings(Counter(self.filled[column])))
@@ -58,7 +81,7 @@ class Sample:
         """Whether it is mostly words, and too varied to be a category."""
         texts = self.filled[column]
         is_varied = len(set(texts)) > min(20, len(texts) / 3) or self.usual_words(column) > 12
-        return is_varied and share(texts, _WORDY.search) > 1 / 3
+        return is_varied and share(texts, WORDY.search) > 1 / 3
 
     def usual_words(self, column: str) -> float:
         return statistics.median([len(text.split()) for text in self.filled[column]] or [0])

@@ -1,30 +1,30 @@
 """Guess the task that a table sets: its kind, and the columns of its inputs, label and rationale."""
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from selfinstruct.core.errors import InputError, listed
-from selfinstruct.corpus.classes import is_placeholder, loose_key
-from selfinstruct.corpus.examples import LabelledRows, expected_columns
-from selfinstruct.corpus.guess.answers import MATH, answer_column, answer_kind, class_names_beside, is_label_of
-from selfinstruct.corpus.guess.choices import first_option, option_columns, question_with_options
-from selfinstruct.corpus.guess.sample import Sample, share
-from selfinstruct.corpus.leakage import STATES_THE_ANSWER, leak
-from selfinstruct.corpus.names import (
-    ANSWER_NAMES,
-    CLASS_NAMES,
-    CLUSTER_NAMES,
-    is_main_text,
-    is_passage,
-    is_question,
-    rationale_rank,
+from selfinstruct.core.errors import InputError, listed, log
+from selfinstruct.corpus.classes import is_placeholder, label_text, loose_key
+from selfinstruct.corpus.examples import ID_COLUMNS, LabelledRows, expected_columns
+from selfinstruct.corpus.guess.answers import (
+    MATH,
+    answer_column,
+    answer_kind,
+    class_names_beside,
+    is_label_of,
+    may_group_thousands,
 )
+from selfinstruct.corpus.guess.choices import first_option, option_columns, question_with_options, self_labelled_options
+from selfinstruct.corpus.guess.inputs import doubtful_columns, input_columns, instruction_column, readable_columns
+from selfinstruct.corpus.guess.sample import NEARLY_ALL, Sample, share
+from selfinstruct.corpus.leakage import STATES_THE_ANSWER, leak
+from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, CLUSTER_NAMES, is_id, rationale_rank
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
 
 _NLI = make_task(TaskSpec(kind="nli"))
-_FEWEST_WORDS_IN_A_PASSAGE = 12
 _YES_AND_NO = {"yes": ["true"], "no": ["false"]}
 
 LIKELY_COLUMNS = [*expected_columns(_NLI), *expected_columns(MATH), *ANSWER_NAMES, *CLASS_NAMES]
@@ -39,15 +39,31 @@ class Guess:
 
 
 def guess_task(
-    table: Table, label: str | None = None, inputs: Sequence[str] | None = None, may_assume: bool = False
+    table: Table,
+    label: str | None = None,
+    inputs: Sequence[str] | None = None,
+    options: Sequence[str] | None = None,
+    may_assume: bool = False,
 ) -> Guess:
-    """Guess from the table's first rows. A `label` or `inputs` that the user names is taken as it is."""
+    """Guess from the table's first rows. The columns that the user names are taken as they are.
+
+    A doubt is an error that names the flag which settles it. If it `may_assume`, a doubt is a warning.
+    """
+
+    def ask(doubt: str, advice: str) -> None:
+        if not may_assume:
+            raise InputError(f"{table.origin}: {doubt} {advice}")
+        log.warning("%s: %s", table.origin, doubt)
+
     sample = Sample(table)
     if not label:
         sample.check_header()
-    label = table.require([label]) if label else None
+    named_label = label = table.require([label]) if label else None
     named_inputs = [table.require([name]) for name in inputs or ()]
-    options = option_columns(sample)
+    options = [table.require([name]) for name in options or ()]
+    if not options and (options := self_labelled_options(sample, label)):
+        label = options[0]
+    options = options or option_columns(sample, label)
     nli = None if named_inputs or options else _as_nli(sample, label)
     if nli:
         return nli
@@ -56,19 +72,37 @@ def guess_task(
     cluster = table.find(CLUSTER_NAMES)
     cluster = None if cluster == label else cluster
     free = _other_columns(sample, [label, *options, *named_inputs, *filter(None, [cluster])])
-    readable = named_inputs or _readable_columns(sample, free)
+    instructing = instruction_column(sample, [column for column in sample.filled if column not in named_inputs])
+    free = [column for column in free if column != instructing and not sample.is_system_message(column)]
+    readable = named_inputs or readable_columns(sample, free, may_assume)
     drop_labels = _placeholders(sample, label)
     draft = _answer_spec(sample, label, readable, options, drop_labels)
+    if draft.kind == "math" and (number := may_group_thousands(sample, label)):
+        doubt = f"{number} in {label!r} is read as a decimal, and may mean {number.replace('.', '')}."
+        if named_label:
+            log.warning("%s: %s", table.origin, doubt)
+        else:
+            ask(doubt, "Write thousands without dots. If they are decimals, name the column with --label.")
 
-    leaks = _leaks(sample, draft, free, drop_labels)
+    leaks = _leaks(sample, draft, [column for column in free if column not in sample.chats], drop_labels)
     harmless = [column for column in readable if column not in leaks or draft.options == [column]]
-    chosen = named_inputs or _needed_inputs(sample, harmless or readable[:1], label)
+    chosen = named_inputs or input_columns(sample, harmless or readable[:1])
     if not options and draft.options and draft.options[0] not in chosen:
         chosen += draft.options
     rest = [column for column in free if column not in chosen]
     leaks = {column: how for column, how in leaks.items() if column in rest}
     rationale = _rationale_column(sample, leaks, rest)
-    task = draft.model_copy(update={"inputs": chosen, "rationale": rationale, "cluster": cluster})
+    doubtful = [] if named_inputs else doubtful_columns(sample, rest, [*chosen, *options], label, leaks)
+    if doubtful:
+        flags = " ".join(f"--input {shlex.quote(column)}" for column in chosen)
+        ask(
+            f"{listed(map(repr, doubtful), 30)} may be part of the question, beside {listed(map(repr, chosen))}.",
+            f"Name every column that the model reads: {flags}, and any others. "
+            f"Name columns of options with --option, and the labels with --label if they are not in {label!r}.",
+        )
+    instruction = sample.cells[instructing][0] if instructing else None
+    parts = {"rationale": rationale, "cluster": cluster, "id": _id_column(sample), "instruction": instruction}
+    task = draft.model_copy(update={"inputs": chosen, **parts})
     if task.kind == "math" and not named_inputs and chosen == [table.find(MATH.column_names("question"))]:
         task = task.model_copy(update={"inputs": None})
     return Guess(task, drop_labels, leaks, [column for column in rest if column not in (*leaks, rationale)])
@@ -76,8 +110,21 @@ def guess_task(
 
 def _other_columns(sample: Sample, taken: Sequence[str]) -> list[str]:
     """The columns that are neither taken nor part of a record whose fields go together with a taken one."""
-    inside = tuple(f"{column}." for column in taken)
-    return [column for column in sample.content_columns() if column not in taken and not column.startswith(inside)]
+    inside = tuple(f"{column}." for column in taken if column not in sample.chats)
+    if taken[0].startswith("annotations.result."):  # Label Studio's record of who labelled what, and when
+        return [column for column in sample.content_columns() if column.startswith("data.") and column not in taken]
+    others = [column for column in sample.content_columns() if column not in taken and not column.startswith(inside)]
+    replies = {f"{chat}.assistant" for chat in sample.chats if sample.filled[chat]}  # which the chat itself shows
+    return [column for column in others if column not in replies]
+
+
+def _id_column(sample: Sample) -> str | None:
+    """A column such as `Ticket ID`, unless there is one that is found without being named."""
+    if sample.table.find(ID_COLUMNS):
+        return None
+    ids = {column: len(set(texts)) for column, texts in sample.filled.items() if is_id(column)}
+    best = max(ids, key=ids.__getitem__, default=None)
+    return best if best and ids[best] >= NEARLY_ALL * len(sample.rows) else None
 
 
 def _placeholders(sample: Sample, label: str) -> list[str]:
@@ -87,6 +134,8 @@ def _placeholders(sample: Sample, label: str) -> list[str]:
 
 def _answer_spec(sample: Sample, label: str, inputs: list[str], options: list[str], dropped: list[str]) -> TaskSpec:
     """The task as far as its answers decide it."""
+    if label in options:
+        return TaskSpec(inputs=inputs, label=label, options=options)
     if options:
         first = first_option(sample, label, options)
         return TaskSpec(inputs=inputs, label=label, options=options, first_option=first)
@@ -94,7 +143,8 @@ def _answer_spec(sample: Sample, label: str, inputs: list[str], options: list[st
     if question:
         return TaskSpec(inputs=inputs, label=label, options=[question])
     not_answers = {"-", loose_key(label), *map(loose_key, dropped)}
-    given = [text for text in sample.filled[label] if loose_key(text) not in not_answers]
+    texts = [label_text(sample.table, label, cell) for cell in sample.filled[label]]
+    given = [text for text in texts if loose_key(text) not in not_answers]
     kind = answer_kind(sample, label, given, inputs) if given else "classification"
     are_truth_values = set(map(loose_key, given)) == {"true", "false"}
     are_questions = any(share(sample.filled[column], lambda text: text.endswith("?")) > 0.5 for column in inputs)
@@ -118,59 +168,14 @@ def _leaks(sample: Sample, draft: TaskSpec, columns: Sequence[str], drop_labels:
     return found
 
 
-def _readable_columns(sample: Sample, free: Collection[str]) -> list[str]:
-    """Those of the `free` columns that hold text to read."""
-    plain = [column for column in free if not sample.is_structure(column) or is_passage(column)]
-    chosen = [column for column in plain if is_question(column) or sample.is_prose(column)]
-    if not chosen and len(plain) == 1:
-        chosen = plain
-    if not chosen:
-        columns = listed(sample.cells)
-        raise InputError(f"{sample.table.origin}: no column looks like text. Name one of {columns} with --input.")
-    return chosen
-
-
-def _needed_inputs(sample: Sample, columns: Sequence[str], label: str) -> list[str]:
-    """The columns without repeats. Beside a question only its passage is needed, and it comes first."""
-    columns = [column for column in columns if not _repeats_another(sample, column, columns)]
-    questions = [column for column in columns if is_question(column)]
-    if not questions:
-        return columns
-    passages = [column for column in columns if column not in questions and _is_passage_for(sample, column, label)]
-    return passages + questions
-
-
 def _rationale_column(sample: Sample, leaks: Mapping[str, str], free: Collection[str]) -> str | None:
     """The column that is most surely a rationale, by its name or by stating the answer."""
     written = [column for column in free if sample.usual_words(column) >= 3]
     ranks = {column: rank for column in written if (rank := rationale_rank(column)) is not None}
     if ranks:
-        return min(ranks, key=ranks.__getitem__)
+        return min(ranks, key=lambda column: (ranks[column], len(column)))
     stating = [column for column, how in leaks.items() if how == STATES_THE_ANSWER and column in written]
     return max(stating, key=sample.usual_words, default=None)
-
-
-def _is_passage_for(sample: Sample, column: str, label: str) -> bool:
-    """Whole sentences that stand before the answer. What follows the answer was likely written after it."""
-    if is_main_text(column):
-        return True
-    order = list(sample.cells)
-    question = next(filter(is_question, order))
-    follows_the_answer = order.index(question) < order.index(label) < order.index(column)
-    ends_as_a_sentence = share(sample.filled[column], lambda text: text[-1] in '.?!"”。') > 0.5
-    is_long = sample.usual_words(column) >= _FEWEST_WORDS_IN_A_PASSAGE
-    return not follows_the_answer and (ends_as_a_sentence or is_long)
-
-
-def _repeats_another(sample: Sample, column: str, columns: Sequence[str]) -> bool:
-    """Whether each of its cells is part of a longer column's, or equal to an earlier one's."""
-    own = sample.cells[column]
-    for other in columns:
-        cells = sample.cells[other]
-        is_first_copy = cells == own and columns.index(column) <= columns.index(other)
-        if not is_first_copy and all(part in whole for part, whole in zip(own, cells, strict=True)):
-            return True
-    return False
 
 
 def _as_nli(sample: Sample, label: str | None) -> Guess | None:
@@ -184,7 +189,7 @@ def _as_nli(sample: Sample, label: str | None) -> Guess | None:
         return None
     if not found and table.find([*ANSWER_NAMES, *CLASS_NAMES]):
         return None
-    task = TaskSpec(kind="nli", label=label or (None if found == usual else found))
+    task = TaskSpec(kind="nli", label=label or (None if found == usual else found), id=_id_column(sample))
     if not found:
         return Guess(task)
     used = [table.find(_NLI.column_names(role)) for role in (*_NLI.inputs, "rationale")]

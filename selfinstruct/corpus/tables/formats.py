@@ -1,32 +1,35 @@
-"""Open a file as a table, whatever its name says of its format. Parquet and frames are read here too."""
+"""Open a file as a table, whatever its name says of its format. Frames are read here too."""
 
-import io
 import itertools
-import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from selfinstruct.core.decoding import check_unpacked_size, encoding_of, open_bytes, open_text, read_bytes
+from selfinstruct.core.decoding import encoding_of, open_bytes, open_text, read_bytes
 from selfinstruct.core.errors import InputError
 from selfinstruct.corpus.tables.delimited import read_delimited
 from selfinstruct.corpus.tables.json_rows import read_json
-from selfinstruct.corpus.tables.table import Row, Table, unique_names
+from selfinstruct.corpus.tables.nested import MOST_FIELDS, field_paths
+from selfinstruct.corpus.tables.table import Table, class_names_of, unique_names
 from selfinstruct.corpus.tables.workbook import read_workbook
 
 _NESTED_SEARCH_ROWS = 200
-_MOST_LEVELS = 4
-_MOST_FIELDS = 500  # a mapping with more is data, not a record
 
 
 def read_table(path: Path, expected: Collection[str] = (), encoding: str | None = None) -> Table:
     """`expected` column names help to find the separator, the sheet and the header. `encoding` overrules detection."""
+    return _with_nested_fields(_read_file(path, expected, encoding))
+
+
+def _read_file(path: Path, expected: Collection[str], encoding: str | None) -> Table:
     with open_bytes(path) as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        return _with_nested_fields(_read_parquet(path))
+        from selfinstruct.corpus.tables.parquet import read_parquet  # pyarrow is slow to import
+
+        return read_parquet(path)
     if magic == b"PK\x03\x04":
         return read_workbook(path, expected)
     if magic == b"\xd0\xcf\x11\xe0":
@@ -37,7 +40,7 @@ def read_table(path: Path, expected: Collection[str] = (), encoding: str | None 
     starts_as_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head)
     is_damaged_json = ".json" in path.name and '{"' in head.replace(" ", "")
     if starts_as_json or is_damaged_json:
-        return _with_nested_fields(read_json(path, encoding))
+        return read_json(path, encoding)
     return read_delimited(path, encoding, expected)
 
 
@@ -51,7 +54,7 @@ def _read_dataset(dataset: Any, origin: str) -> Table:
     if isinstance(dataset, dict):
         raise InputError(f"{origin}: pass one split of the data set: {', '.join(dataset)}.")
     rows = enumerate(dataset.with_format(None), start=1)
-    return Table(origin, "Dataset", dataset.column_names, rows, "row", _class_names(dataset.features.to_dict()))
+    return Table(origin, "Dataset", dataset.column_names, rows, "row", class_names_of(dataset.features.to_dict()))
 
 
 def _read_data_frame(frame: Any, origin: str) -> Table:
@@ -65,52 +68,13 @@ def _read_data_frame(frame: Any, origin: str) -> Table:
     return Table(origin, "DataFrame", columns, enumerate(records, start=1), "row")
 
 
-def _read_parquet(path: Path) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
-    def refusal(error: Exception) -> InputError:
-        return InputError(f"{path}: the Parquet file is damaged ({error}).")
-
-    try:
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(read_bytes(path)))
-    except (pyarrow.ArrowException, OSError) as error:
-        raise refusal(error) from error
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    check_unpacked_size(sum(group.total_byte_size for group in groups), path)
-
-    def rows() -> Iterator[Row]:
-        try:
-            records = (record for batch in file.iter_batches(8192) for record in batch.to_pylist())
-            yield from enumerate(records, start=1)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise refusal(error) from error
-
-    schema = file.schema_arrow
-    info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-    return Table(str(path), "Parquet", schema.names, rows(), "row", _class_names(info.get("features", {})))
-
-
-def _class_names(features: dict[str, Any]) -> dict[str, list[str]]:
-    return {name: kind["names"] for name, kind in features.items() if isinstance(kind, dict) and "names" in kind}
-
-
 def _with_nested_fields(table: Table) -> Table:
     """Add the nested fields of the first rows as columns, named with dots: `question.stem`."""
     head = list(itertools.islice(table.rows, _NESTED_SEARCH_ROWS))
     paths: dict[str, tuple[str, ...]] = {}
     for _, row in head:
-        paths.update((".".join(path), path) for path in _paths(row, ()) if len(path) > 1)
-        if len(paths) > _MOST_FIELDS:
+        paths.update((".".join(path), path) for path in field_paths(row) if len(path) > 1)
+        if len(paths) > MOST_FIELDS:
             break
     nested = {name: path for name, path in paths.items() if name not in table.columns}
     return replace(table, rows=itertools.chain(head, table.rows), nested=nested)
-
-
-def _paths(value: Any, above: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    if not isinstance(value, dict) or len(above) == _MOST_LEVELS or len(value) > _MOST_FIELDS:
-        return
-    for key, item in value.items():
-        path = (*above, str(key))
-        yield path
-        yield from _paths(item, path)

@@ -96,7 +96,8 @@ def _unwrapped(document: Any) -> list[Any]:
         return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
     nested = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(nested) == 1:
-        return nested[0]
+        prefix = {"task_prefix": document["task_prefix"]} if document.get("task_prefix") else {}  # BIG-bench's
+        return [prefix | record if isinstance(record, dict) else record for record in nested[0]]
     if values and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):

@@ -10,6 +10,7 @@ from typing import Any
 
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.text import name_key, shortened
+from selfinstruct.corpus.tables.nested import field_of
 
 MAX_FIELD_CHARACTERS = 1_000_000
 HEADER_SEARCH_ROWS = 50
@@ -69,7 +70,7 @@ class Table:
             return row.get(column)
         value: Any = row
         for key in self.nested[column]:
-            value = value.get(key) if isinstance(value, dict) else None
+            value = field_of(value, key)
         return value
 
     def text(self, line: int, row: dict[str, Any], column: str) -> str:
@@ -90,6 +91,12 @@ def cell_text(value: Any) -> str:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return str(value)
+
+
+def class_names_of(features: dict[str, Any]) -> dict[str, list[str]]:
+    """From a Hugging Face data set's features. A column may hold one class, or a list of them."""
+    kinds = {name: kind.get("feature", kind) for name, kind in features.items() if isinstance(kind, dict)}
+    return {name: kind["names"] for name, kind in kinds.items() if "names" in kind}
 
 
 def header_score(cells: Sequence[Any], expected: Collection[str]) -> int:

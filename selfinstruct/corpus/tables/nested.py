@@ -1,0 +1,94 @@
+"""Cells that hold more than a text: records, lists and chats."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from selfinstruct.core.text import parsed
+from selfinstruct.core.types import Message
+
+MOST_FIELDS = 500  # a mapping with more is data, not a record
+SCORED_OPTIONS = ("target_scores", "mc1_targets")  # mappings whose keys are options, and not fields
+WORDY = re.compile(r"[^\W\d]\S{0,40}\s|\s[^\W\d]|[^\W\x00-\u024f]{2}")
+_MOST_LEVELS = 4
+_ROLES = {"developer": "system", "human": "user", "gpt": "assistant"}
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_BETWEEN_RECORDS = re.compile(r"(?<=\})\s+(?=\{')")
+_NUMPY_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+\]")
+
+
+def list_in(cell: Any) -> list[Any] | None:
+    """The list that a cell is, or holds as JSON, Python or NumPy writes it."""
+    if isinstance(cell, str) and cell.startswith("["):
+        if _NUMPY_STRINGS.fullmatch(cell):  # NumPy prints no commas
+            cell = f"[{','.join(_STRING.findall(cell))}]"
+        cell = parsed(cell) or parsed(_BETWEEN_RECORDS.sub(",", cell))
+    return cell if isinstance(cell, list) else None
+
+
+def chat_in(cell: Any) -> list[Message]:
+    """The turns of a chat in OpenAI's or ShareGPT's layout. Any other cell has none."""
+    turns = []
+    for turn in list_in(cell) or ():
+        if not isinstance(turn, dict):
+            return []
+        role = turn.get("role") or turn.get("from")
+        content = turn.get("content") or turn.get("value", "")
+        parts = content if isinstance(content, list) else [content]
+        texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+        if not all(isinstance(text, str) for text in (role, *texts)) or not turn.keys() & {"content", "value"}:
+            return []
+        role = str(role).removeprefix("example_")
+        turns.append(Message(_ROLES.get(role, role), "\n".join(map(str, texts)).strip()))
+    return turns
+
+
+def _chat_fields(turns: list[Message]) -> dict[str, str]:
+    """A system message that opens a chat, and a reply that ends it."""
+    opening = {"system": turns[0].content} if len(turns) > 1 and turns[0].role == "system" else {}
+    return opening | ({"assistant": turns[-1].content} if turns[-1].role == "assistant" else {})
+
+
+def field_of(cell: Any, key: str) -> Any:
+    """A field of a record or a chat. That of a list is the list of its records' fields."""
+    if isinstance(cell, dict):
+        return cell.get(key)
+    if turns := chat_in(cell):
+        return _chat_fields(turns).get(key)
+    if not isinstance(cell, list):
+        return None
+    found = [record.get(key) for record in cell if isinstance(record, dict)]
+    items = [item for value in found for item in (value if isinstance(value, list) else [value])]
+    return [item for item in items if item is not None] or None
+
+
+def field_paths(cell: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The keys that lead to each of a cell's fields."""
+    if len(above) == _MOST_LEVELS or (above and above[-1] in SCORED_OPTIONS):
+        return
+    if turns := chat_in(cell):
+        yield from ((*above, key) for key in _chat_fields(turns))
+        return
+    for record in cell if isinstance(cell, list) else [cell]:
+        is_a_turn = record is not cell and isinstance(record, dict) and "role" in record  # with more than text in it
+        if isinstance(record, dict) and len(record) <= MOST_FIELDS and not is_a_turn:
+            for key, value in record.items():
+                yield (*above, str(key))
+                yield from field_paths(value, (*above, str(key)))
+
+
+def readable(cell: str, without_reply: bool = False, instruction: str | None = None) -> str:
+    """A chat or a list of passages as text. A chat does not repeat the `instruction` as its system message."""
+    items = list_in(cell)
+    if not items:
+        return cell
+    if turns := chat_in(items):
+        if without_reply and turns[-1].role == "assistant":
+            turns.pop()
+        turns = [turn for turn in turns if turn != Message("system", instruction or "")]
+        if len(turns) == 1:
+            return turns[0].content
+        return "\n".join(f"{turn.role.capitalize()}: {turn.content}" for turn in turns)
+    if all(isinstance(item, str) for item in items) and any(map(WORDY.search, items)):
+        return "\n\n".join(filter(None, map(str.strip, items)))
+    return cell
