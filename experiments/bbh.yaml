@@ -7,5 +7,7 @@ target: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
 baseline: no-rationale
 conditions:
   no-rationale: {examples: 3, rationale: none}
+  asked:        {examples: 0, answer: last}
   worked:       {examples: 3, rationale: dataset}
   helper:       {examples: 3, rationale: helper, detail: detailed}
+contrasts: [[worked, asked]]

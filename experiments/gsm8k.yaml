@@ -1,3 +1,4 @@
+# `asked` shows nothing and merely asks for reasoning. With no `max_tokens`, a response that is cut off gets more room.
 name: gsm8k
 description: Do rationales matter more where a task takes several steps? On GSM8K.
 task: math
@@ -7,6 +8,8 @@ target: auto:HuggingFaceTB/SmolLM2-1.7B-Instruct
 baseline: no-rationale
 conditions:
   no-rationale: {shots: 4, rationale: none}
+  asked:        {examples: 0, answer: last}
   worked:       {shots: 4, rationale: dataset}
   helper:       {shots: 4, rationale: helper, detail: detailed}
   wrong-labels: {shots: 4, rationale: dataset, corrupt: random-label, baseline: worked}
+contrasts: [[worked, asked]]

@@ -1,5 +1,5 @@
 # A helper that is told the answer can argue backwards from it; one that must find the answer cannot.
-# The two controls keep a rationale's words and spoil its reasoning.
+# `asked` merely asks for reasoning. The other two controls keep a rationale's words and spoil its reasoning.
 name: sources
 description: Whose rationales are best, and is it their reasoning that helps? On GSM8K.
 task: math
@@ -11,9 +11,10 @@ margin: 8
 baseline: no-rationale
 conditions:
   no-rationale: {shots: 4, rationale: none}
+  asked:        {examples: 0, answer: last}
   worked:       {shots: 4, rationale: dataset}
   told:         {shots: 4, rationale: helper, detail: detailed}
   solved:       {shots: 4, rationale: helper, detail: detailed, helper_sees: question}
   scrambled:    {shots: 4, rationale: dataset, corrupt: scrambled, baseline: worked}
   truncated:    {shots: 4, rationale: dataset, corrupt: truncated, baseline: worked}
-contrasts: [[solved, told]]
+contrasts: [[solved, told], [worked, asked]]

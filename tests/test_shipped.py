@@ -18,7 +18,7 @@ BRIEF = {"generation.max_tokens": 6, "helper.generation.max_tokens": 8, "helper_
 
 
 @pytest.mark.parametrize(
-    ("name", "conditions"), [("table1", 6), ("table2", 2), ("table3", 4), ("table5", 4), ("controls", 7), ("gsm8k", 4)]
+    ("name", "conditions"), [("table1", 6), ("table2", 2), ("table3", 4), ("table5", 4), ("controls", 7), ("gsm8k", 5)]
 )
 def test_on_a_local_model(name, conditions, without_plots):
     run = selfinstruct.run(name, target=SMALL, helper=SMALL, limit=2, data_dir=shared("data"), set=BRIEF)
@@ -36,7 +36,7 @@ def test_bbh_on_a_local_model(without_plots):
     assert (run.responses.completion_tokens > 0).all()
 
 
-def test_sources_shows_six_prompts_for_each_item(server, without_plots):
+def test_sources_shows_seven_prompts_for_each_item(server, without_plots):
     pool = selfinstruct.data("gsm8k:train", task="math", data_dir=shared("data")).examples
     gold = dict(zip(pool.question, pool.label, strict=True))
 
@@ -47,8 +47,8 @@ def test_sources_shows_six_prompts_for_each_item(server, without_plots):
     server.answer = solve
     run = selfinstruct.run("sources", target=server.model(), helper=server.model(), limit=2, data_dir=shared("data"))
     assert run.complete
-    assert len(run.responses) == 12
-    assert run.responses.prefix.nunique() == 6
+    assert len(run.responses) == 14
+    assert run.responses.prefix.nunique() == 7
 
 
 @pytest.mark.parametrize(("name", "flag"), [("table1", "--helper openai:MODEL"), ("table4", "--target openai:MODEL")])

@@ -65,7 +65,7 @@ def test_the_shipped_experiment_takes_any_bbh_task(name, server, without_plots):
     models = {"target": server.model(), "helper": server.model()}
     run = selfinstruct.run("bbh", limit=2, data_dir=shared("data"), set=settings, **models)
     assert run.complete
-    assert len(run.responses) == 6
+    assert len(run.responses) == 8
 
 
 def test_one_set_s_file_is_not_taken_for_another_s():
