@@ -21,8 +21,10 @@ test-quick:
 test-vllm: .venv-vllm/installed
 	$(VLLM_CPU) VLLM_CPU_KVCACHE_SPACE=1 .venv-vllm/bin/pytest -m vllm tests/models/local $(ARGS)
 
-test-gpu: .venv/installed
-	.venv/bin/pytest -rs -s tests/models/local/test_gpu.py $(ARGS)
+# It installs and downloads nothing, as a machine with a GPU often has no network.
+test-gpu:
+	HF_HUB_OFFLINE=1 $(firstword $(wildcard .venv/bin/python) $(PYTHON)) -m pytest -rs -s -m '' \
+		tests/models/local/test_gpu.py $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+import urllib.request
 from pathlib import Path
 
 import psutil
@@ -119,6 +120,14 @@ def wait_until(condition, seconds=180):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return value
+
+
+def is_up(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/health"):
+            return True
+    except OSError:
+        return False
 
 
 def all_ended(processes):

@@ -2,6 +2,7 @@
 
 import itertools
 
+import tokenizers
 import torch
 import transformers
 
@@ -36,9 +37,17 @@ def texts(engine, asked):
     return [outcomes[index].text for index in range(len(asked))]
 
 
-def random_model(folder, kind, shape):
+def own_tokenizer():
+    """One that needs no download. It knows the words of these prompts, and spells out any other text."""
+    special = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "mask_token": "<mask>"}
+    trained = tokenizers.ByteLevelBPETokenizer()
+    trained.train_from_iterator([DEMOS, *ITEMS], min_frequency=1, special_tokens=list(special.values()))
+    return transformers.TokenizersBackend(tokenizer_object=tokenizers.Tokenizer.from_str(trained.to_str()), **special)
+
+
+def random_model(folder, kind, shape, tokenizer=None):
     torch.manual_seed(0)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL, revision=pinned(SMALL_MODEL))
+    tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(SMALL_MODEL, revision=pinned(SMALL_MODEL))
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), bos_token_id=1, eos_token_id=2, **shape)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import sqlite3
-import subprocess
+import signal
 import sys
 from pathlib import Path
 
@@ -13,9 +12,10 @@ import pytest
 import selfinstruct
 from selfinstruct import InputError, Request
 from selfinstruct.core.types import Prefix, Prompt, Sampling
+from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.models.workers import Cluster, Workers, shards
 from tests.server import usual_answer
-from tests.support import COMMAND, ROOT, SMALL_MODEL, all_ended, backend, pairs, saved, wait_until, write_csv
+from tests.support import ROOT, SMALL_MODEL, all_ended, backend, pairs, wait_until, write_csv
 
 
 @pytest.mark.parametrize(("cells", "expected"), [(4, [2, 2]), (1, [1, 1])])
@@ -32,38 +32,35 @@ def test_without_ray_the_extra_is_named(monkeypatch):
         Workers(backend("m", "openai"), Cluster(2)).load()
 
 
-def stored():
-    with (
-        contextlib.suppress(sqlite3.Error),
-        contextlib.closing(sqlite3.connect("file:cache/completions.sqlite?mode=ro", uri=True)) as db,
-    ):
-        return db.execute("SELECT count(*) FROM completions").fetchone()[0]
+class DiesOnce(Transformers):
+    """The first replica to get to its second response is killed. Each notes its process."""
+
+    def generate(self, requests):
+        (self.cache_dir / f"{os.getpid()}.replica").touch()
+        for number, outcome in enumerate(super().generate(requests)):
+            if number == 1:
+                with contextlib.suppress(FileExistsError):
+                    (self.cache_dir / "killed").touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
+            yield outcome
 
 
-def titled(title, processes):
-    found = []
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            found += [process] if title in " ".join(process.cmdline()) else []
-    return found
-
-
-def test_two_workers_equal_one_process_though_one_is_killed(experiment):
+def test_two_workers_equal_one_process_though_one_is_killed(experiment, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setitem(selfinstruct.models.BACKENDS, "dies-once", DiesOnce)
     experiment["target"] = {"backend": "transformers", "model": SMALL_MODEL, "batch_size": 2}
     experiment["generation"] = {"max_tokens": 10}
-    alone = selfinstruct.run(experiment, out="alone", cache_dir="other").responses
+    alone = selfinstruct.run(experiment, limit=4, out="alone", cache_dir="other").responses
 
-    with subprocess.Popen([*COMMAND, "run", saved(experiment), "--workers", "2"]) as run:
-        wait_until(lambda: stored() or run.poll() is not None)
-        family = psutil.Process(run.pid).children(recursive=True)
-        assert len(titled("ray::_Replica", family)) == 2
-        busy = wait_until(lambda: titled("ray::_Replica.generate", family))
-        assert stored() < 12
-        busy[0].kill()
-    assert run.returncode == 0
+    before = set(psutil.Process().children(recursive=True))
+    shared = selfinstruct.run(experiment, limit=4, set={"target.backend": "dies-once"}, workers=2)
+    assert shared.complete
     columns = ["condition", "id", "response", "finish_reason", "completion_tokens"]
-    assert selfinstruct.report("trial").responses[columns].equals(alone[columns])
-    wait_until(lambda: all_ended(family), seconds=60)
+    assert shared.responses[columns].equals(alone[columns])
+    replicas = {int(path.stem) for path in Path("cache").glob("*.replica")}
+    assert len(replicas) == 3
+    wait_until(lambda: all_ended(process for process in psutil.process_iter() if process.pid in replicas))
+    wait_until(lambda: all_ended(set(psutil.Process().children(recursive=True)) - before))
 
 
 class Doomed(selfinstruct.Backend):

@@ -4,7 +4,6 @@ import re
 import shutil
 import socket
 import subprocess
-import urllib.request
 from dataclasses import replace
 
 import gguf
@@ -15,7 +14,7 @@ import selfinstruct
 from selfinstruct.core.types import Decision, Prefix
 from selfinstruct.experiment.yaml_file import parse
 from tests.models.asking import ask, numbered, request
-from tests.support import ROOT, need, wait_until
+from tests.support import ROOT, is_up, need, wait_until
 
 WIDTH = 64
 WORDS = ["neutral", *(f"word{number}" for number in range(200))]
@@ -49,14 +48,6 @@ def write_model(path):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-
-
-def is_up(url):
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/health"):
-            return True
-    except OSError:
-        return False
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,13 @@
 
 import json
 import os
+import re
 import shutil
+import signal
+import socket
 import subprocess
+import sys
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -14,10 +19,24 @@ import transformers
 import selfinstruct
 from selfinstruct import RunError
 from selfinstruct.core.types import Prefix, Prompt
+from selfinstruct.experiment.yaml_file import parse
 from selfinstruct.models.backend import Permissions
+from tests.models.asking import ask
 from tests.server import Server
-from tests.support import COMMAND, SMALL_MODEL, all_ended, backend, cli, read_rows, saved, shared, wait_until
-from tests.tiny_models import GROUPED, random_model, random_multimodal_model, requests, texts
+from tests.support import (
+    COMMAND,
+    ROOT,
+    SMALL_MODEL,
+    all_ended,
+    backend,
+    cli,
+    is_up,
+    read_rows,
+    saved,
+    shared,
+    wait_until,
+)
+from tests.tiny_models import GROUPED, own_tokenizer, random_model, random_multimodal_model, requests, texts
 
 pytestmark = pytest.mark.vllm
 ENGINE = {"dtype": "float32", "enforce_eager": True}
@@ -132,3 +151,68 @@ def test_no_engine_outlives_a_killed_run(experiment):
         family = psutil.Process(run.pid).children(recursive=True)
         run.kill()
     wait_until(lambda: all_ended(family), seconds=30)
+
+
+def test_a_context_that_memory_has_shrunk_is_noted_and_no_sampler_is_compiled(tmp_path, monkeypatch):
+    monkeypatch.delenv("VLLM_USE_FLASHINFER_SAMPLER", raising=False)
+    shape = GROUPED | {"head_dim": 64, "num_hidden_layers": 16, "max_position_embeddings": 2**17}  # 2 GB of cache
+    engine = backend(random_model(tmp_path / "model", "llama", shape, own_tokenizer()), "vllm", **ENGINE)
+    try:
+        environment = psutil.Process(engine.load().process.pid).environ()
+    finally:
+        engine.close()
+    assert re.fullmatch(r"vLLM has memory for a context of 6\d,\d+ tokens, of 131,072", engine.notes[0])
+    assert environment["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """The recipe in docs/models.md, with a tiny model whose checkpoint has sampling defaults."""
+    folder = tmp_path_factory.mktemp("served")
+    tokenizer = own_tokenizer()
+    tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+    model = random_model(folder / "model", "llama", GROUPED | {"head_dim": 64}, tokenizer)
+    defaults = {"do_sample": True, "top_k": 1, "repetition_penalty": 5.0, "eos_token_id": 2}
+    (model / "generation_config.json").write_text(json.dumps(defaults))
+    # The command looks up the version of the distribution `vllm`, and the CPU build has another name.
+    (folder / "vllm.dist-info").mkdir()
+    (folder / "vllm.dist-info/METADATA").write_text("Name: vllm\nVersion: 0.32.0+cpu\n")
+
+    section = (ROOT / "docs/models.md").read_text().partition("### vllm serve")[2]
+    target = parse(re.search(r"```yaml\n(.*?)```", section, re.S)[1], "docs").value["target"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    command = [Path(sys.executable).with_name("vllm"), "serve", model, "--host", "127.0.0.1", "--port", port]
+    command += ["--dtype", "float32", "--enforce-eager"]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(folder)}, start_new_session=True) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or is_up(f"http://127.0.0.1:{port}"), seconds=600)
+            yield target | {"model": str(model), "base_url": target["base_url"].replace("8000", port)}
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("form", ["chat", "plain"])
+def test_vllm_serve_runs_an_experiment(experiment, served, form):
+    run = selfinstruct.run(experiment, target=served | {"format": form, "generation": {"max_tokens": 4}}, limit=3)
+    assert run.complete
+    assert len(run.responses) == 6
+    assert not run.manifest["notes"]
+
+
+def test_vllm_serve_is_recognised_and_its_checkpoint_s_sampling_is_turned_off(served):
+    asked = requests(max_tokens=24)
+
+    def served_texts(asked, **settings):
+        return [completion.text for completion in ask(served | settings, asked)]
+
+    expected = texts(backend(served["model"], dtype="float32"), asked)
+    assert served_texts(asked, server=None) == expected
+    assert served_texts(asked, extra_body={"repetition_penalty": None}) != expected
+    sampled = requests(max_tokens=24, temperature=1.0, seed=0)
+    assert served_texts(sampled, extra_body={"top_k": None}) == expected != served_texts(sampled, server=None)
+
+
+def test_vllm_serve_refuses_a_prompt_past_its_context(served):
+    (failure,) = ask(served, [replace(requests()[0], prompt=Prompt(Prefix(True), "A cat naps. " * 1000))])
+    assert failure.kind == "too long"
