@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from selfinstruct.core.errors import InputError
+from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.core.files import cache_folder, replacing, save_text, write_lines
 from selfinstruct.core.hashing import digest
 
@@ -36,8 +36,11 @@ def refuse_to_replace(path: Path, inputs: Iterable[Path] = ()) -> None:
 def output_file(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """Yield a draft's path. If the block succeeds, the draft becomes `path` in one step."""
     refuse_to_replace(path, inputs)
-    with replacing(path) as draft:
-        yield draft
+    try:
+        with replacing(path) as draft:
+            yield draft
+    except OSError as error:  # a full disk's names no file, and any other names the draft
+        raise RunError(f"{path}: cannot be written: {error.strerror or error}.") from error
     with contextlib.suppress(OSError):  # without its receipt, the file is only kept from being replaced
         save_text(_receipt(path), _checksum(path))
 

@@ -59,6 +59,22 @@ class DemoRow:
 
 
 @dataclass(frozen=True, slots=True)
+class PoolRow:
+    """A row that may be retrieved. Under a condition's name it has its rationale, or None if it can get none."""
+
+    id: str
+    inputs: dict[str, str]
+    options: tuple[str, ...]
+    label: str
+    cluster: str
+    key: str
+    rationales: dict[str, str | None] | None = None
+
+    def example(self) -> Example:
+        return Example(self.id, self.inputs, self.label, cluster=self.cluster, options=self.options, key=self.key)
+
+
+@dataclass(frozen=True, slots=True)
 class HelperRow:
     """One of the helper's attempts at a rationale."""
 

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ from pydantic import ValidationError
 from selfinstruct.core.decoding import read_text
 from selfinstruct.core.errors import InputError, listed, log, suggest
 from selfinstruct.core.files import shipped
+from selfinstruct.core.hashing import digest
+from selfinstruct.core.text import shortened
 from selfinstruct.experiment import yaml_file
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.grid import Grid, Variant, expand, has_soft_prompt
@@ -26,7 +28,9 @@ _KEYS_OF_ONE_MODEL = ("name", "price", "revision", "format")
 ExperimentSource = str | Path | Mapping[str, Any]
 
 HEADING = "# Written by selfinstruct with every save of this run. Edit a copy.\n"
-_PATH_KEYS = {"demos", "dev", "test", "source", "file", "template", "prompt"}
+COPIES = "experiment-files"  # in a run folder: the sheets, templates and prompt files that its experiment names
+_COPIED_KEYS = {"file", "template", "prompt"}
+_PATH_KEYS = {"demos", "dev", "test", "source", *_COPIED_KEYS}
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class ExperimentFile:
     folder: Path
     typed_by_user: frozenset[str]  # values that came from the caller, not from the file
     frames: Mapping[str, Any]  # DataFrames and Datasets, by the name that stands for them
+    run_folder: Path | None = None  # where the file lies, if a run wrote it
 
     def locate(self, written: str) -> Path:
         """A path in a file is relative to it; one on the command line, to the working directory."""
@@ -47,6 +52,11 @@ class ExperimentFile:
         beside = self.folder / path
         if written in self.typed_by_user and (path.exists() or not beside.exists()):
             return path
+        if self.run_folder:  # it may have been moved, so the data may now lie in it, beside it, or here
+            copy = self.run_folder / COPIES / _name_of_copy(written)
+            places = [copy, beside, self.run_folder / path, self.run_folder.parent / path, path]
+            # A template may be its own text, which as a path is too long for Path.exists.
+            beside = next(filter(os.path.exists, places), beside)
         # Nobody keeps their own sheets among the installed experiments.
         return path if self.folder == shipped("experiments").resolve() and not beside.exists() else beside
 
@@ -87,6 +97,11 @@ class ExperimentFile:
         """Every file that it names."""
         return [self.locate(text) for key, text in _strings(self.settings) if self._names_file(key, text)]
 
+    def copies(self, but: Collection[str] = ()) -> dict[str, bytes]:
+        """What a run folder keeps of the files that it names, by their names there."""
+        named = [text for key, text in _strings(self.settings) if key in _COPIED_KEYS and self._names_file(key, text)]
+        return {_name_of_copy(text): self.locate(text).read_bytes() for text in named if text not in but}
+
     def rerun_text(self, run_folder: Path) -> str:
         """The experiment.yaml of a run folder. Paths stay as written, and `paths_from` says where they start."""
         settings = self._with_typed_paths_resolved(self.settings)
@@ -106,15 +121,20 @@ class ExperimentFile:
         return key in _PATH_KEYS and isinstance(value, str) and os.path.isfile(self.locate(value))  # noqa: PTH113
 
     def _with_typed_paths_resolved(self, value: Any, key: str = "") -> Any:
-        """A copy in which a path that the user typed is absolute, if it starts elsewhere than the file's own."""
+        """A copy in which a path to data is absolute, if it starts elsewhere than the file's own."""
         if isinstance(value, dict):
             return {name: self._with_typed_paths_resolved(inner, name) for name, inner in value.items()}
         if isinstance(value, list):
             return [self._with_typed_paths_resolved(inner, key) for inner in value]
-        if self._names_file(key, value):
+        if key not in _COPIED_KEYS and self._names_file(key, value):
             found = self.locate(value).resolve()
             return value if found == (self.folder / value).resolve() else str(found)
         return value
+
+
+def _name_of_copy(written: str) -> str:
+    name = Path(written).name
+    return name if name == written else f"{digest(written)[:8]}-{name}"
 
 
 def _no_model_named(role: str) -> str:
@@ -140,6 +160,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
 
 def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -> ExperimentFile:
     overrides = overrides or {}
+    run_folder = None
     if isinstance(source, Mapping):
         path = Path("experiment")
         origin = "the experiment"
@@ -147,11 +168,15 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
     else:
         origin = str(source)
         path = _find(origin)
-        document = yaml_file.parse(read_text(path, yaml_file.MAX_BYTES), origin)
+        text = read_text(path, yaml_file.MAX_BYTES)
+        document = yaml_file.parse(text, origin)
+        run_folder = path.parent.resolve() if text.startswith(HEADING.strip()) else None
     if not isinstance(document.value, dict):
         raise InputError(f"{origin}: an experiment is a mapping with the keys `data`, `target` and `conditions`.")
     settings = document.value | {"name": document.value.get("name") or path.stem}
     for key, value in overrides.items():
+        if key.count(".") >= yaml_file.MAX_DEPTH:
+            raise InputError(f"--set {shortened(key, 40)}: nested over {yaml_file.MAX_DEPTH} levels deep.")
         if key in ("target", "helper"):
             value = _with_file_settings(key, _plain(value), settings.get(key))
         _assign(settings, key, _plain(value))
@@ -170,7 +195,7 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
     from_caller = [*overrides.values(), *([source] if isinstance(source, Mapping) else [])]
     typed_by_user = frozenset(text for _, text in _strings(_plain(from_caller)))
     folder = path.parent / Path(experiment.paths_from or ".").expanduser()
-    return ExperimentFile(experiment, grid, settings, origin, folder.resolve(), typed_by_user, frames)
+    return ExperimentFile(experiment, grid, settings, origin, folder.resolve(), typed_by_user, frames, run_folder)
 
 
 def _check_pool(experiment: Experiment, grid: Grid) -> None:
@@ -220,12 +245,14 @@ def _find(source: str) -> Path:
     return names[source]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
     """A copy made of dicts and lists, which overrides may change."""
+    if depth > 2 * yaml_file.MAX_DEPTH:
+        raise InputError(f"A setting is nested over {yaml_file.MAX_DEPTH} levels deep.")
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [_plain(item, depth + 1) for item in value]
     return str(value) if isinstance(value, Path) else value
 
 

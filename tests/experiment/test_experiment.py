@@ -11,7 +11,7 @@ import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.experiment.load import load, parse_overrides, shipped_experiments
 from selfinstruct.experiment.yaml_file import dump, parse, typed
-from tests.support import ROOT
+from tests.support import ROOT, under_a_cap
 
 BASE = "data: {demos: a.csv, test: b.csv}\ntarget: openai:m\n"
 
@@ -154,3 +154,16 @@ def test_dumped_values_read_back(value):
 def test_a_dump_is_readable_and_keeps_what_was_unquoted():
     text = "name: Proszę\nshots: 2\nrate: 1e3\nstop:\n- no\n- 'no'\n"
     assert dump(parse(text, "e.yaml").value) == text
+
+
+def test_deeply_nested_overrides_are_refused_quickly():
+    nested = "functools.reduce(lambda inner, _: {'a': inner}, range(3000), 1)"
+    cases = [
+        "'target.extra_body' + '.a' * 3000 + '=1'",
+        "'target.extra_body=' + '[' * 3000 + ']' * 3000",
+        "'target.extra_body=' + '{a: ' * 3000",
+        "'target.extra_body=' + '- ' * 3000",
+        f"{{'target.extra_body': {nested}}}",
+    ]
+    refusals = under_a_cap("import functools; selfinstruct.plan('table2', set=eval(case))", *cases)
+    assert ["nested over 30 levels deep" in refusal for refusal in refusals] == [True] * len(cases)

@@ -9,7 +9,9 @@ import math
 import pickle
 import re
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -48,13 +50,23 @@ class OutputTable:
         self._write = writer
         refuse_to_replace(self.path, inputs)
 
+    def check(self, columns: Sequence[str], rows: Iterable[Record]) -> None:
+        """Refuse rows that the format cannot hold, before anything is paid to add to them."""
+        if self._write is _write_workbook:
+            with self._naming_misfits():
+                deque(_sheet_rows(columns, rows), maxlen=0)
+
     def write(self, columns: Sequence[str], rows: Iterable[Record]) -> None:
         """Write the rows as they come. The file appears only once it is whole."""
         self._remove_dead_drafts()
+        with self._naming_misfits(), output_file(self.path) as draft:
+            draft.touch()  # a folder that cannot be written is found before the first row is made
+            self._write(draft, columns, rows)
+
+    @contextmanager
+    def _naming_misfits(self) -> Iterator[None]:
         try:
-            with output_file(self.path) as draft:
-                draft.touch()  # a folder that cannot be written is found before the first row is made
-                self._write(draft, columns, rows)
+            yield
         except _DoesNotFit as error:
             raise InputError(f"--out {self.path}: {error}. Choose another ending, such as .csv.") from error
 
@@ -101,26 +113,36 @@ def _write_workbook(path: Path, columns: Sequence[str], rows: Iterable[Record]) 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
 
+    def text_cell(text: str) -> Any:
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = "s"  # whatever it starts with, it is no formula
+        return cell
+
+    try:
+        for values in _sheet_rows(columns, rows):
+            sheet.append([text_cell(value) if isinstance(value, str) else value for value in values])
+    except BaseException:
+        sheet.close()
+        raise
+    book.save(path)
+
+
+def _sheet_rows(columns: Sequence[str], rows: Iterable[Record]) -> Iterator[list[Any]]:
+    """The header and each row, in values that a sheet holds."""
+
     def cell(value: Any, number: int, column: str) -> Any:
         if _sheet_holds(value):
             return value
         text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", _as_text(value))
         if len(text) > _SHEET_CELL_CHARACTERS:
             raise _DoesNotFit(f"row {number}, {column!r}: a cell holds only {_SHEET_CELL_CHARACTERS:,} characters")
-        written = WriteOnlyCell(sheet, text)
-        written.data_type = "s"  # whatever it starts with, it is no formula
-        return written
+        return text
 
     header = {column: column for column in columns}
-    try:
-        for number, row in enumerate(itertools.chain([header], rows), start=1):
-            if number > SHEET_ROWS:
-                raise _DoesNotFit(f"a sheet holds only {SHEET_ROWS:,} rows")
-            sheet.append([cell(row.get(column), number, column) for column in columns])
-    except BaseException:
-        sheet.close()
-        raise
-    book.save(path)
+    for number, row in enumerate(itertools.chain([header], rows), start=1):
+        if number > SHEET_ROWS:
+            raise _DoesNotFit(f"a sheet holds only {SHEET_ROWS:,} rows")
+        yield [cell(row.get(column), number, column) for column in columns]
 
 
 def _sheet_holds(value: Any) -> bool:
