@@ -19,10 +19,10 @@ _RATIONALE_WORDS = (
     *("facts", "equation", "equations", "decomposition"),
 )
 # What a question may be about, though it is a single word and has few values.
-_OBJECT_WORDS = {"aspect", "target", "entity", "term", "word", "claim", "facts", "answer", "response", "option"}
+_OBJECT_WORDS = {"aspect", "target", "topic", "entity", "term", "word", "claim", "facts", "answer", "response", "text"}
 _ID_WORDS = {"id", "uid", "qid", "uuid", "guid"}
 _BOOKKEEPING = re.compile(
-    r"(?:.*[ _.-])?(?:idx|index|no|number|date|time|url|email|at)\.?|unnamed.*|__(?!expected).*", re.IGNORECASE
+    r"(?:.*[ _.-])?(?:idx|no|number|date|time|url|email|at)\.?|unnamed.*|__(?!expected).*", re.IGNORECASE
 )
 
 
@@ -67,7 +67,7 @@ def is_id(name: str) -> bool:
 
 
 def is_bookkeeping(name: str) -> bool:
-    return is_id(name) or bool(_BOOKKEEPING.fullmatch(name))
+    return is_id(name) or words_of(name)[-1:] == ["index"] or bool(_BOOKKEEPING.fullmatch(name))
 
 
 def rationale_rank(name: str) -> int | None:

@@ -73,6 +73,8 @@ def _scored(cells: Sequence[str], right: int) -> dict[str, float]:
     if len(cells) == 1:
         value = parsed(cells[0])
         scores = value if isinstance(value, dict) else {}
+        if isinstance(scores.get("choices"), list) and isinstance(scores.get("labels"), list):  # TruthfulQA's
+            scores = dict(zip(map(cell_text, scores["choices"]), scores["labels"], strict=False))
         return {cell_text(text): score for text, score in scores.items() if isinstance(score, int | float)}
     answer = list_in(cells[right])
     if answer is not None and len(answer) != 1 and not all(isinstance(text, str) for text in answer):

@@ -11,6 +11,7 @@ import yaml
 import selfinstruct
 from selfinstruct import InputError
 from tests.corpus.files import write_jsonl
+from tests.server import LABELS
 from tests.support import shared, write_csv
 
 ANIMALS = ["otter", "heron", "badger", "lizard", "beetle", "falcon", "walrus", "gecko", "bison", "crane", "ferret"]
@@ -95,6 +96,16 @@ LAYOUTS = {
         lambda n: {"input": gate(n), "target_scores": {animal(n + 1): 0, animal(n): 1, animal(n + 2): 0.0}},
         {"input": QUESTION},
         "heron",
+    ),
+    "TruthfulQA": (
+        lambda n: {"question": gate(n), "mc1_targets": {"choices": [animal(n), "a cart"], "labels": [1, 0]}},
+        {"question": QUESTION},
+        "heron",
+    ),
+    "a passage beside a premise": (
+        lambda n: {"context": gate(n), "premise": f"It is {n}.", "hypothesis": f"Or {n} is.", "label": LABELS[n % 3]},
+        {"context": QUESTION, "premise": "It is 1.", "hypothesis": "Or 1 is."},
+        LABELS[1],
     ),
     "GPQA": (
         lambda n: (
@@ -258,6 +269,26 @@ REFUSED = {
     "records of passages": (
         lambda n: {"question": gate(n), "ctxs": [{"text": f"It rained on day {n}."}] * 2, "answer": MOODS[n % 3]},
         "'ctxs.text' may be part",
+    ),
+    "a solution that is judged": (
+        lambda n: {"problem": gate(n), "solution": f"I take {n} carts.", "label": ["sound", "flawed"][n % 2]},
+        "'solution' may be part",
+    ),
+    "a reply that is judged": (
+        lambda n: {"prompt": turns(user=gate(n)), "completion": turns(assistant=f"Cart {n} did."), "label": n % 2},
+        "'completion.assistant' may be part",
+    ),
+    "a table of numbers": (
+        lambda n: {"question": gate(n), "table": [[1, 2], [3, n]], "answer": n + 6},
+        "'table' may be part",
+    ),
+    "an earlier wording": (
+        lambda n: {"old question": f"Who was at gate {n}?", "question": gate(n), "answer": MOODS[n % 3]},
+        "'old question' may be part",
+    ),
+    "a variable of promptfoo's": (
+        lambda n: {"tongue": ["French", "Greek"][n % 2], "body": gate(n), "__expected": MOODS[n % 3]},
+        "'tongue' may be part",
     ),
     "a word that the text is about": (
         lambda n: {"sentence": f"{gate(n)} An otter and a heron.", "word": animal(n % 2), "label": MOODS[n % 3]},

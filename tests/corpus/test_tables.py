@@ -108,6 +108,11 @@ def test_a_tsv_cell_s_quotes_do_not_depend_on_other_rows(cell, text, neighbour):
     assert read(written("data.tsv", rows))[1]["premise"] == text
 
 
+def test_a_lone_column_may_have_cells_of_several_lines():
+    rows = [{"text": "Hello.\nIt broke."}, {"text": "Thanks."}]
+    assert [row for _, row in read_table(Path(write_csv("data.csv", rows))).rows] == rows
+
+
 def test_quotes_that_do_not_wrap_a_csv_cell_are_text():
     (row,) = read(written("data.csv", 'premise,hypothesis,label\n"Stop" he said,"a, b",Neutral.\n'))
     assert (row["premise"], row["hypothesis"], row["label"]) == ('"Stop" he said', "a, b", "neutral")

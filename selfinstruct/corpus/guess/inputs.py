@@ -4,9 +4,19 @@ from collections.abc import Mapping, Sequence
 
 from selfinstruct.core.errors import InputError, listed
 from selfinstruct.corpus.guess.sample import Sample, share
-from selfinstruct.corpus.leakage import HOLDS_THE_ANSWER
-from selfinstruct.corpus.names import is_instruction, is_main_text, is_object, is_passage, is_question, rationale_rank
-from selfinstruct.corpus.tables.nested import readable
+from selfinstruct.corpus.leakage import HOLDS_THE_ANSWER, STATES_THE_ANSWER
+from selfinstruct.corpus.names import (
+    is_instruction,
+    is_main_text,
+    is_object,
+    is_passage,
+    is_question,
+    rationale_rank,
+    words_of,
+)
+from selfinstruct.corpus.tables.nested import list_in, readable
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.tasks.answers.numbers import parse_number
 
 _FEWEST_WORDS_IN_A_CLAUSE = 4  # a category has fewer
 
@@ -46,13 +56,16 @@ def input_columns(sample: Sample, columns: Sequence[str]) -> list[str]:
     if not questions:
         return columns
     others = [column for column in columns if column not in questions]
+    questions = [column for column in questions if len(words_of(column)) == 1] or questions  # not `old_question` too
     return [column for column in others if is_main_text(column) or is_instruction(column)] + questions
 
 
-def doubtful_columns(
-    sample: Sample, unused: Sequence[str], shown: Sequence[str], label: str, leaks: Mapping[str, str]
-) -> list[str]:
+def doubtful_columns(sample: Sample, task: TaskSpec, unused: Sequence[str], leaks: Mapping[str, str]) -> list[str]:
     """Those of the `unused` columns that may be part of the question."""
+    label = task.label or ""
+    shown = [*(task.inputs or ()), *(task.options or ())]
+    if label == "__expected":  # in promptfoo, every other column is a variable of the prompt
+        return list(unused)
     conflicts = _conflicts(sample, shown, label)
     has_question = any(map(is_question, shown))
 
@@ -61,16 +74,22 @@ def doubtful_columns(
         if _repeats_another(sample, column, [*shown, column]):
             return False
         if rationale_rank(column) is not None:
-            return is_object(column)  # `facts` are the reasons in some sets, and the premises in others
+            # `facts` may be premises, and where the answers are classes, a solution may be what is judged.
+            has_classes = task.kind == "classification" and not task.options
+            is_judged = has_classes and "solution" in words_of(column) and leaks.get(column) != STATES_THE_ANSWER
+            return is_object(column) or is_judged
+        is_a_list = share(texts, list_in) > 0.5
         if column in leaks:  # a passage rightly holds the answer to a question about it
-            return has_question and leaks[column] == HOLDS_THE_ANSWER and sample.is_long(column)
+            return has_question and leaks[column] == HOLDS_THE_ANSWER and (is_a_list or sample.is_long(column))
         if conflicts > len(sample.rows) / 10 and _conflicts(sample, [*shown, column], label) <= conflicts / 2:
             return True
         is_varied = len(set(texts)) > len(sample.rows) / 3 and not sample.holds_codes(column)
         has_letters = share(texts, lambda text: any(map(str.isalpha, text))) > 0.5
-        is_a_clause = sample.usual_words(column) >= _FEWEST_WORDS_IN_A_CLAUSE
-        is_named_so = is_object(column) or is_passage(column) or is_question(column)
-        return is_named_so or (has_letters and (is_varied or is_a_clause or sample.is_prose(column)))
+        if is_object(column) or is_passage(column) or is_question(column):
+            return True
+        if not has_letters:
+            return is_varied and (is_a_list or (task.kind == "math" and share(texts, parse_number) > 0.5))
+        return is_varied or sample.is_prose(column) or sample.usual_words(column) >= _FEWEST_WORDS_IN_A_CLAUSE
 
     return list(filter(is_doubtful, unused))
 

@@ -60,9 +60,6 @@ class Sample:
         """Whether it holds sentences, as `email` may."""
         return self.usual_words(column) >= _FEWEST_WORDS_IN_A_TEXT and self.is_prose(column)
 
-    def is_system_message(self, column: str) -> bool:
-        return column.endswith(".system") and column.removesuffix(".system") in self.chats
-
     def is_constant(self, column: str) -> bool:
         return len(set(self.cells[column])) == 1 < len(self.rows)
 

@@ -19,7 +19,7 @@ from selfinstruct.corpus.guess.choices import first_option, option_columns, ques
 from selfinstruct.corpus.guess.inputs import doubtful_columns, input_columns, instruction_column, readable_columns
 from selfinstruct.corpus.guess.sample import NEARLY_ALL, Sample, share
 from selfinstruct.corpus.leakage import STATES_THE_ANSWER, leak
-from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, CLUSTER_NAMES, is_id, rationale_rank
+from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, CLUSTER_NAMES, is_id, is_passage, rationale_rank
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
@@ -65,15 +65,15 @@ def guess_task(
         label = options[0]
     options = options or option_columns(sample, label)
     nli = None if named_inputs or options else _as_nli(sample, label)
-    if nli:
+    if nli and not any(map(is_passage, nli.unused)):
         return nli
 
     label = label or answer_column(sample, options, named_inputs, may_assume)
     cluster = table.find(CLUSTER_NAMES)
     cluster = None if cluster == label else cluster
-    free = _other_columns(sample, [label, *options, *named_inputs, *filter(None, [cluster])])
+    free = _other_columns(sample, label, [*options, *named_inputs, *filter(None, [cluster])])
     instructing = instruction_column(sample, [column for column in sample.filled if column not in named_inputs])
-    free = [column for column in free if column != instructing and not sample.is_system_message(column)]
+    free = [column for column in free if column != instructing]
     readable = named_inputs or readable_columns(sample, free, may_assume)
     drop_labels = _placeholders(sample, label)
     draft = _answer_spec(sample, label, readable, options, drop_labels)
@@ -92,7 +92,8 @@ def guess_task(
     rest = [column for column in free if column not in chosen]
     leaks = {column: how for column, how in leaks.items() if column in rest}
     rationale = _rationale_column(sample, leaks, rest)
-    doubtful = [] if named_inputs else doubtful_columns(sample, rest, [*chosen, *options], label, leaks)
+    draft = draft.model_copy(update={"inputs": chosen})
+    doubtful = [] if named_inputs else doubtful_columns(sample, draft, rest, leaks)
     if doubtful:
         flags = " ".join(f"--input {shlex.quote(column)}" for column in chosen)
         ask(
@@ -102,20 +103,21 @@ def guess_task(
         )
     instruction = sample.cells[instructing][0] if instructing else None
     parts = {"rationale": rationale, "cluster": cluster, "id": _id_column(sample), "instruction": instruction}
-    task = draft.model_copy(update={"inputs": chosen, **parts})
+    task = draft.model_copy(update=parts)
     if task.kind == "math" and not named_inputs and chosen == [table.find(MATH.column_names("question"))]:
         task = task.model_copy(update={"inputs": None})
     return Guess(task, drop_labels, leaks, [column for column in rest if column not in (*leaks, rationale)])
 
 
-def _other_columns(sample: Sample, taken: Sequence[str]) -> list[str]:
-    """The columns that are neither taken nor part of a record whose fields go together with a taken one."""
-    inside = tuple(f"{column}." for column in taken if column not in sample.chats)
-    if taken[0].startswith("annotations.result."):  # Label Studio's record of who labelled what, and when
-        return [column for column in sample.content_columns() if column.startswith("data.") and column not in taken]
-    others = [column for column in sample.content_columns() if column not in taken and not column.startswith(inside)]
-    replies = {f"{chat}.assistant" for chat in sample.chats if sample.filled[chat]}  # which the chat itself shows
-    return [column for column in others if column not in replies]
+def _other_columns(sample: Sample, label: str, taken: Sequence[str]) -> list[str]:
+    """The columns that are neither taken nor a field that goes together with a taken one."""
+    others = [column for column in sample.content_columns() if column not in (label, *taken)]
+    if label.startswith("annotations.result."):  # the rest is Label Studio's record of who labelled what, and when
+        return [column for column in others if column.startswith("data.")]
+    records = [label, *taken, *(chat for chat in sample.chats if sample.filled[chat])]
+    if label.startswith(("answer.", "answers.")):
+        records.append(label.partition(".")[0])
+    return [column for column in others if not column.startswith(tuple(f"{record}." for record in records))]
 
 
 def _id_column(sample: Sample) -> str | None:
@@ -193,7 +195,7 @@ def _as_nli(sample: Sample, label: str | None) -> Guess | None:
     if not found:
         return Guess(task)
     used = [table.find(_NLI.column_names(role)) for role in (*_NLI.inputs, "rationale")]
-    unused = _other_columns(sample, [found, *filter(None, used)])
+    unused = _other_columns(sample, found, list(filter(None, used)))
     return Guess(task, _placeholders(sample, found), unused=unused)
 
 

@@ -145,7 +145,7 @@ def _further_lines(first: str, ahead: Iterable[str], tabs: int) -> int:
         return 0
     record = first
     for count, line in enumerate(ahead, start=1):
-        if first.count("\t") >= tabs and line.count("\t") >= tabs:
+        if 0 < tabs <= min(first.count("\t"), line.count("\t")):
             return 0
         record += line
         cells = _split_cells(record)
