@@ -11,5 +11,5 @@ conditions:
   1-shot: {shots: 1, rationale: dataset}
   2-shot: {shots: 2, rationale: dataset}
 published:
-  1-shot: {accuracy: 40.3, length: 283.4, unanswered: 24.7}
-  2-shot: {accuracy: 40.6, length: 339.9, unanswered: 40.3}
+  1-shot: {accuracy: 40.3, length: 283.4, unanswered: 24.7, items: 500}
+  2-shot: {accuracy: 40.6, length: 339.9, unanswered: 40.3, items: 500}

@@ -13,7 +13,7 @@ conditions:
   reiterate: {shots: 2, rationale: dataset, reminder: reiterate}
   both:      {shots: 2, rationale: dataset, reminder: both}
 published:
-  2-shot:    {accuracy: 40.6, length: 339.9, unanswered: 40.3}
-  summarize: {accuracy: 44.2, length: 332.4, unanswered: 16.3}
+  2-shot:    {accuracy: 40.6, length: 339.9, unanswered: 40.3, items: 500}
+  summarize: {accuracy: 44.2, length: 332.4, unanswered: 16.3, items: 500}
   # The study's table calls this row "reiterate", and its text says that it combines both reminders.
-  both:      {accuracy: 46.3, length: 274.8, unanswered: 17.0}
+  both:      {accuracy: 46.3, length: 274.8, unanswered: 17.0, items: 500}

@@ -13,7 +13,7 @@ conditions:
   random-label: {shots: 2, rationale: dataset, corrupt: random-label}
   random-both:  {shots: 2, rationale: dataset, corrupt: random-rationale-and-label}
 published:
-  2-shot:       {accuracy: 40.6, length: 339.9, unanswered: 40.3}
-  dummy:        {accuracy: 42.2, length: 191.9, unanswered: 1.3}
-  random-label: {accuracy: 40.0, length: 285.9, unanswered: 49.7}
-  random-both:  {accuracy: 29.9, length: 360.6, unanswered: 70.7}
+  2-shot:       {accuracy: 40.6, length: 339.9, unanswered: 40.3, items: 500}
+  dummy:        {accuracy: 42.2, length: 191.9, unanswered: 1.3, items: 500}
+  random-label: {accuracy: 40.0, length: 285.9, unanswered: 49.7, items: 500}
+  random-both:  {accuracy: 29.9, length: 360.6, unanswered: 70.7, items: 500}

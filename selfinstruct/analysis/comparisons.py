@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from selfinstruct.analysis.intervals import ALPHA, Draws, Scores, Spread, paired_difference, pool_is_small
 from selfinstruct.analysis.looks import ONE_LOOK, Look
+from selfinstruct.analysis.macro_f1 import NO_CLASS, Classes, macro_f1_scores
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 Key = TypeVar("Key")
@@ -19,7 +21,7 @@ _ADVISED_WIDTH = 0.9  # of the margin, which leaves room for a variance that was
 
 @dataclass(frozen=True)
 class Tally:
-    """Which answers of one target and condition are right: under the headline rule, and under the other."""
+    """One target and condition's scores, whose mean is its measure: under the headline rule, and under the other."""
 
     headline: Scores
     other: Scores
@@ -29,10 +31,30 @@ class Tally:
     answered: float = 1.0  # the share of responses that hold an answer
     pool_draws: float = math.inf  # how many draws its pool would fill: 0 for fixed demonstrations, inf for none
     stopped_early: bool = False
+    classes: Classes | None = None  # for macro F1, each cell's gold class, its answer under each rule, and if uncut
+
+    @property
+    def value(self) -> float | None:
+        return None if np.isnan(self.headline).all() else float(np.nanmean(self.headline))
+
+    @property
+    def items(self) -> int:
+        return int((~np.isnan(self.headline)).any(axis=1).sum())
+
+    @property
+    def responses(self) -> int:
+        return int((~np.isnan(self.headline)).sum())
+
+    @staticmethod
+    def shared(tallies: Sequence["Tally"]) -> list["Tally"]:
+        """Each on the answers that all of them have."""
+        in_all = ~np.isnan(np.sum([tally.headline for tally in tallies], axis=0))
+        return [tally.within(in_all) for tally in tallies]
 
     @classmethod
     def mean(cls, tallies: Sequence["Tally"]) -> "Tally":
         """Several of one run as one, on the answers that all of them have."""
+        tallies = cls.shared(tallies)
         headline = np.mean([tally.headline for tally in tallies], axis=0)
         other = np.mean([tally.other for tally in tallies], axis=0)
         earliest = min((tally.look for tally in tallies), key=lambda look: look.items)
@@ -49,13 +71,26 @@ class Tally:
 
     def only(self, rows: Sequence[int]) -> "Tally":
         """The tally as if no other items had been answered."""
-        kept = np.full((len(self.headline), 1), np.nan)
-        kept[rows] = 1
-        return replace(self, headline=self.headline * kept, other=self.other * kept)
+        kept = np.zeros(self.headline.shape, dtype=bool)
+        kept[rows] = True
+        return self.within(kept)
+
+    def within(self, kept: NDArray[np.bool_]) -> "Tally":
+        if self.classes is not None:
+            return self.as_macro_f1(np.where(kept[..., None], self.classes, NO_CLASS))
+        return replace(self, headline=np.where(kept, self.headline, np.nan), other=np.where(kept, self.other, np.nan))
+
+    def as_macro_f1(self, classes: Classes) -> "Tally":
+        """A response's share in macro F1 depends on the others, so it is worked out anew for each set of them."""
+        gold, *answers = np.moveaxis(classes, -1, 0)
+        headline, other, uncut = (macro_f1_scores(gold, given) for given in answers)
+        return replace(self, headline=headline, other=other, cut_off=np.nan_to_num(uncut - headline), classes=classes)
 
     def part(self, rows: Sequence[int], columns: Sequence[int]) -> "Tally":
         """The tally of these items and seeds, in this order."""
         cells = np.ix_(rows, columns)
+        if self.classes is not None:
+            return replace(self, draws=self.draws[cells]).as_macro_f1(self.classes[cells])
         cut_off = np.broadcast_to(self.cut_off, self.headline.shape)[cells]
         return replace(
             self, headline=self.headline[cells], other=self.other[cells], draws=self.draws[cells], cut_off=cut_off
@@ -64,7 +99,7 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """One side's accuracy minus the other's, on the responses that both have. The fields are JSON columns."""
+    """One side's measure minus the other's, on the responses that both have. The fields are JSON columns."""
 
     delta: float
     delta_low: float
@@ -112,7 +147,8 @@ class Difference:
         """None where the two share no item, or give too few answers for accuracy to mean anything."""
         if lacks_answers(first, second):
             return None
-        paired = ~np.isnan(first.headline - second.headline)
+        first, second = Tally.shared([first, second])
+        paired = ~np.isnan(first.headline)
         drawn_alike = np.array_equal(first.draws[paired], second.draws[paired])
         drawings = [first.draws] if drawn_alike else [first.draws, second.draws]
         spread = paired_difference(first.headline, second.headline, clusters, drawings)
@@ -199,7 +235,12 @@ def compare_together(
 
 
 def next_looks(
-    tallies: Mapping[Key, Tally], pairs: Sequence[tuple[Key, Key]], clusters: Sequence[int], margin: float, limit: int
+    tallies: Mapping[Key, Tally],
+    pairs: Sequence[tuple[Key, Key]],
+    clusters: Sequence[int],
+    margin: float,
+    limit: int,
+    table_size: int | None = None,
 ) -> dict[Key, int]:
     """Early stopping: who goes on, and to how many items. Each undecided pair gets one more look, within `limit`.
 
@@ -210,8 +251,11 @@ def next_looks(
         look = min(tallies[first].look, tallies[second].look, key=lambda look: look.items)
         if not look.items_left or look.items >= limit:
             continue
-        difference = Difference.of(tallies[first], tallies[second], clusters)
-        if difference and verdict_of(*difference.spread.interval(look.level(len(pairs))), margin) == "undecided":
+        if lacks_answers(tallies[first], tallies[second]):
+            continue
+        difference = Difference.of(tallies[first], tallies[second], clusters)  # None until a recall's class comes up
+        level = look.level(table_size or len(pairs))
+        if not difference or verdict_of(*difference.spread.interval(level), margin) == "undecided":
             items = min(look.next().items, limit)
             for side in (first, second):
                 if items > wanted.get(side, tallies[side].look.items):

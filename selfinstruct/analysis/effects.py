@@ -1,4 +1,4 @@
-"""Tables beside a run's own: pooled effects, slices of the items, and several runs together."""
+"""Tables beside a run's own: pooled effects, how they differ between targets, slices, and several runs."""
 
 import itertools
 import math
@@ -7,15 +7,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-import numpy as np
-
-from selfinstruct.analysis.comparisons import Comparison, Contrast, Difference, Tally, compare_together
+from selfinstruct.analysis.comparisons import (
+    Comparison,
+    Contrast,
+    Difference,
+    Tally,
+    compare_together,
+    lacks_answers,
+    verdict_of,
+)
 from selfinstruct.analysis.intervals import ALPHA, BetweenDraws, Spread, accuracy_interval, t_quantile
 from selfinstruct.core.manifest import ConditionNote, Manifest
 from selfinstruct.core.rows import RunRecord
 from selfinstruct.core.types import Place
 
 ALL_TARGETS = "all"
+_SIZES = {"better": "larger", "worse": "smaller"}
 _MOST_LEVELS_PAIRED = 10  # a factor with more has each level set against its first
 
 Conditions = Mapping[str, ConditionNote]
@@ -24,21 +31,12 @@ Question = tuple[str, str, list[tuple[str, str]]]  # two names, and the pairs of
 
 def pooled_effects(manifest: Manifest, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[Contrast]:
     """Each grid against its baselines, each factor's levels against each other, and target against target."""
-    conditions = manifest.conditions
-    grids: dict[str, dict[str, ConditionNote]] = defaultdict(dict)
-    for name, condition in conditions.items():
-        if condition.factors:
-            grids[condition.group][name] = condition
-    questions: list[Question] = []
-    for grid, members in grids.items():
-        questions += [*_against_baselines(grid, members, conditions), *_between_levels(grid, members)]
-
     pooled: dict[tuple[str, str, str], list[tuple[Place, Place]]] = {}
     for target in manifest.targets:
-        for first, second, names in questions:
+        for first, second, names in _grid_questions(manifest.conditions):
             pooled[target, first, second] = [((target, a), (target, b)) for a, b in names]
     for earlier, later in itertools.combinations(manifest.targets, 2):
-        pooled[ALL_TARGETS, later, earlier] = [((later, name), (earlier, name)) for name in conditions]
+        pooled[ALL_TARGETS, later, earlier] = [((later, name), (earlier, name)) for name in manifest.conditions]
 
     pairs = {}
     for key, places in pooled.items():
@@ -47,6 +45,66 @@ def pooled_effects(manifest: Manifest, tallies: Mapping[Place, Tally], clusters:
             pairs[key] = Tally.mean([a for a, _ in answered]), Tally.mean([b for _, b in answered])
     comparisons = compare_together(pairs, clusters, manifest.experiment.margin / 100)
     return [Contrast(*key, comparison) for key, comparison in comparisons.items()]
+
+
+@dataclass(frozen=True, slots=True)
+class Interaction:
+    """The effect of `condition` against `baseline` on `target`, minus the same on `other_target`."""
+
+    condition: str
+    baseline: str
+    target: str
+    other_target: str
+    n: int
+    effect: float
+    other_effect: float
+    delta: float
+    delta_low: float
+    delta_high: float
+    verdict: str  # larger, smaller, equivalent or undecided
+
+
+def interactions(manifest: Manifest, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[Interaction]:
+    """Whether each comparison and pooled effect differs between targets. All are corrected as one table."""
+    questions = {(a, b): [(a, b)] for a, b in manifest.compared}
+    questions |= {(a, b): names for a, b, names in _grid_questions(manifest.conditions)}
+    differences = {}
+    for (earlier, later), (question, names) in itertools.product(
+        itertools.combinations(manifest.targets, 2), questions.items()
+    ):
+        places = [[(target, name) for pair in names for name in pair] for target in (later, earlier)]
+        if all(place in tallies for own in places for place in own):
+            sides = Tally.shared([tallies[place] for own in places for place in own])
+            effects = _effect(sides[: 2 * len(names)]), _effect(sides[2 * len(names) :])
+            differences[*question, later, earlier] = Difference.of(*effects, clusters)
+
+    rows = []
+    for key, difference in differences.items():
+        if difference:
+            spread = difference.spread
+            low, high = spread.interval(difference.level(len(differences)), bound=2)
+            verdict = verdict_of(low, high, manifest.experiment.margin / 100)
+            both = difference.baseline_accuracy + spread.mean, difference.baseline_accuracy
+            rows.append(Interaction(*key, spread.items, *both, spread.mean, low, high, _SIZES.get(verdict, verdict)))
+    return rows
+
+
+def _effect(sides: Sequence[Tally]) -> Tally:
+    """The difference on each item, where `sides` has each pair's condition and then its baseline."""
+    first, second = Tally.mean(sides[::2]), Tally.mean(sides[1::2])
+    scores = first.headline - second.headline
+    look = min(first.look, second.look, key=lambda look: look.items)
+    return Tally(scores, scores, first.draws, look, answered=0 if lacks_answers(first, second) else 1)
+
+
+def _grid_questions(conditions: Conditions) -> Iterator[Question]:
+    grids: dict[str, dict[str, ConditionNote]] = defaultdict(dict)
+    for name, condition in conditions.items():
+        if condition.factors:
+            grids[condition.group][name] = condition
+    for grid, members in grids.items():
+        yield from _against_baselines(grid, members, conditions)
+        yield from _between_levels(grid, members)
 
 
 def _against_baselines(grid: str, members: Conditions, conditions: Conditions) -> Iterator[Question]:
@@ -101,12 +159,10 @@ def slice_rows(record: RunRecord, tallies: Mapping[Place, Tally], clusters: Sequ
 
     rows = []
     for (name, place), part in parts.items():
-        items = int((~np.isnan(part.headline)).any(axis=1).sum())
-        if items:
-            accuracy = float(np.nanmean(part.headline))
+        if part.value is not None:
             interval = accuracy_interval(part.headline, clusters, [part.draws], part.look.level())
             against = baselines[place[1]], comparisons.get((name, place))
-            rows.append(SliceRow(*name, *place, items, accuracy, *interval, *against))
+            rows.append(SliceRow(*name, *place, part.items, part.value, *interval, *against))
     return rows
 
 

@@ -91,10 +91,10 @@ class Spread:
             square += t_draw * max(0.0, t_draw * part.variance - min(t_draw, t_cluster) * part.interaction)
         return math.sqrt(square)
 
-    def interval(self, alpha: float) -> tuple[float, float]:
-        """The interval of a difference, which lies between -1 and 1."""
+    def interval(self, alpha: float, bound: float = 1.0) -> tuple[float, float]:
+        """The interval of a difference, which cannot be larger than `bound`."""
         half_width = self.half_width(alpha)
-        return max(-1.0, self.mean - half_width), min(1.0, self.mean + half_width)
+        return max(-bound, self.mean - half_width), min(bound, self.mean + half_width)
 
     def p_value(self) -> float:
         """The level at which the interval just reaches zero, so that the two always agree."""
@@ -121,7 +121,7 @@ def accuracy_interval(
     spread = Spread.of(scores, clusters, drawings)
     if spread.clusters < 2:
         return 0.0, 1.0
-    p = spread.mean
+    p = round(spread.mean, 12)  # the jackknife's rounding must not take it beyond 0 or 1
     half_width = spread.half_width(alpha)
     size = float(spread.clusters)
     if half_width > 1e-12:

@@ -7,14 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.manifest import PrefixCosts, StoredModel
-from selfinstruct.core.rows import DemoRow, RunRecord
-from selfinstruct.core.types import Completion, Response
+from selfinstruct.core.rows import DemoRow, ItemRow, RunRecord, grouped
+from selfinstruct.core.types import Completion, Example, Response
 from selfinstruct.experiment.model import Price
 from selfinstruct.models.budget import cost
 
 # A response's value. `Scoreboard.scores` lays any of them out for the paired interval.
 Measure = Callable[[Response], float]
+
+RECALL = "recall:"
 
 _CALIBRATION_BINS = 10
 _LEAST_LIKELY = 1e-15
@@ -41,8 +44,48 @@ def cut_off(response: Response) -> float:
 
 
 def lost_to_cap(response: Response) -> float:
-    """Whether it is wrong, and more tokens might have put it right. They do not help one that has run on."""
-    return not response.score.correct and response.completion.needs_room and not run_on(response)
+    """What more tokens might have added to its score. They do not help one that has run on."""
+    return 1 - correct(response) if response.completion.needs_room and not run_on(response) else 0
+
+
+# These are more or less, and not better or worse.
+OF_TEXTS: dict[str, Measure] = {"length": length, "unanswered": unanswered, "run-on": run_on, "cut-off": cut_off}
+
+
+def check_measure(measure: str, classes: Sequence[str], items: Iterable[Example | ItemRow], place: str) -> None:
+    """Refuse a headline measure that these items cannot have."""
+    if measure == "accuracy":
+        return
+    if measure != "macro-f1" and not measure.startswith(RECALL):
+        known = ["accuracy", "macro-f1", f"{RECALL}CLASS"]
+        raise InputError(f"{place}: there is no measure {measure!r}. {suggest(measure, known)}")
+    if not classes:
+        raise InputError(f"{place}: {measure} needs classes, and this task has none. Use accuracy.")
+    name = measure.removeprefix(RECALL)
+    if name != measure and name not in classes:
+        raise InputError(f"{place}: there is no class {name!r}. {suggest(name, classes)}")
+    if name != measure and all(item.label != name for item in items):
+        raise InputError(f"{place}: no test item has the class {name!r}, so it has no recall.")
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """Of the `responses` to items of the class `label`, so many are `right`."""
+
+    target: str
+    condition: str
+    label: str
+    right: float
+    responses: int
+    recall: float
+
+
+def recalls(answers: Sequence[Response]) -> list[Recall]:
+    rows = []
+    for label, own in sorted(grouped(answers, lambda answer: answer.label).items()):
+        right = sum(map(correct, own))
+        rows.append(Recall(*own[0].place, label, right, len(own), right / len(own)))
+    return rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,20 +106,20 @@ def answer_measures(answers: Sequence[Response], has_classes: bool, seeds: int =
     """How often the answers are right, where an unanswered response is wrong. Counts are means over seeds."""
     scores = [answer.score for answer in answers]
     gold = Counter(answer.label for answer in answers)
-    hits = Counter(answer.label for answer in answers if answer.score.correct)
+    by_class = recalls(answers) if has_classes else []
     given = Counter(score.predicted for score in scores if score.predicted is not None)
-    f1 = [2 * hits[label] / (gold[label] + given[label]) for label in gold]
+    f1 = [2 * row.right / (row.responses + given[row.label]) for row in by_class]
     commonest = given.most_common(None if has_classes else 3)  # open-ended answers are too many to list
     return AnswerMeasures(
         accuracy=mean(map(correct, answers)),
         accuracy_stated=mean(score.correct_stated for score in scores),
         accuracy_last_word=mean(score.correct_last_word for score in scores),
-        accuracy_answered=_share(hits.total(), given.total()),
+        accuracy_answered=_share(sum(map(correct, answers)), given.total()),
         majority_baseline=_share(max(gold.values(), default=0), len(answers)),
-        macro_f1=mean(f1) if has_classes else None,
+        macro_f1=mean(f1),
         unanswered=_share(sum(map(unanswered, answers)), seeds),
         unanswered_last_word=_share(sum(score.predicted_last_word is None for score in scores), seeds),
-        recall={label: hits[label] / gold[label] for label in sorted(gold)} if has_classes else {},
+        recall={row.label: row.recall for row in by_class},
         predicted_share={label: count / given.total() for label, count in commonest},
     )
 
@@ -152,8 +195,8 @@ def vote_measures(votes: Sequence[Response], samples: Sequence[Response]) -> Vot
     return VoteMeasures(
         accuracy_one_sample=mean(correct(sample) for sample in samples if sample.vote),
         confidence=mean(score.confidence for score in scores),
-        confidence_right=mean(score.confidence for score in scores if score.correct),
-        confidence_wrong=mean(score.confidence for score in scores if not score.correct),
+        confidence_right=mean(score.confidence for score in scores if score.correct == 1),
+        confidence_wrong=mean(score.confidence for score in scores if score.correct < 1),
         tied=mean(score.tied for score in scores),
     )
 

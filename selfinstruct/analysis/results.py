@@ -10,10 +10,21 @@ from statistics import fmean
 from typing import Self
 
 from selfinstruct.analysis import measures
+from selfinstruct.analysis.best import Best, contests
 from selfinstruct.analysis.comparisons import Comparison, Contrast, Difference, Tally, compare_together
-from selfinstruct.analysis.effects import RunDifferences, SliceRow, pooled_effects, slice_rows
+from selfinstruct.analysis.effects import (
+    Interaction,
+    RunDifferences,
+    SliceRow,
+    interactions,
+    pooled_effects,
+    slice_rows,
+)
 from selfinstruct.analysis.intervals import ALPHA, Spread, accuracy_interval
 from selfinstruct.analysis.looks import Look
+from selfinstruct.analysis.measure_rows import MeasureRow, measure_rows
+from selfinstruct.analysis.measures import CompressionMeasures, Recall
+from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
 from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.analysis.scoring import Scorer
 from selfinstruct.core.errors import log
@@ -42,6 +53,10 @@ class SummaryRow:
     accuracy: float | None
     ci_low: float | None
     ci_high: float | None
+    measure: str
+    value: float | None
+    value_low: float | None
+    value_high: float | None
     baseline: str | None
     comparison: Comparison | None
     published: float | None
@@ -52,7 +67,7 @@ class SummaryRow:
     rationale_length: float
     costs: measures.Costs
     between_draws: DrawSpread | None = None
-    compressed: measures.CompressionMeasures | None = None
+    compressed: CompressionMeasures | None = None
     votes: measures.VoteMeasures | None = None
     probabilities: measures.ProbabilityMeasures | None = None
     judged: measures.JudgedMeasures | None = None
@@ -80,15 +95,17 @@ def draw_spread(tally: Tally, clusters: list[int]) -> DrawSpread | None:
 
 
 class Results:
-    def __init__(self, record: RunRecord, scorer: Scorer) -> None:
-        """The record's responses have this scorer's scores."""
+    def __init__(self, record: RunRecord, scorer: Scorer, measure: str | None = None) -> None:
+        """The record's responses have this scorer's scores. `measure` takes the place of the run's own."""
         self.record = record
         self.manifest = manifest = record.manifest
         self.rule = scorer.rule
         self.task = scorer.task
+        self.measure = measure or manifest.experiment.measure
+        self.margin = manifest.experiment.margin / 100
         self.seeds = manifest.experiment.seeds
         self.board = Scoreboard(record.responses, record.items, self.seeds, self.rule)
-        self._tallies: dict[Place, Tally] = {}
+        self._tallies: dict[tuple[Place, str], Tally] = {}
         self._errors = Counter(error.place for error in record.errors)
         self._demos: dict[str, list[DemoRow]] = defaultdict(list)
         for demo in record.demos:
@@ -96,7 +113,8 @@ class Results:
 
         tried = self.board.answers.keys() | self._errors.keys()
         self.places = [place for place in itertools.product(manifest.targets, manifest.conditions) if place in tried]
-        comparisons = compare_together(self.pairs, self.board.clusters, manifest.experiment.margin / 100, advise=True)
+        comparisons = compare_together(self.pairs, self.board.clusters, self.margin, advise=True)
+        self.comparisons = dict(comparisons)
         self.summary = []
         for target, name in self.places:
             against_baseline = comparisons.pop((target, name, manifest.conditions[name].baseline or ""), None)
@@ -104,13 +122,17 @@ class Results:
         self.contrasts = [Contrast(*names, comparison) for names, comparison in comparisons.items()]
 
     @classmethod
-    def rescored(cls, record: RunRecord, rule: Rule | None = None) -> Self:
+    def rescored(cls, record: RunRecord, rule: Rule | None = None, measure: str | None = None) -> Self:
         """The results of a stored run, by today's scorer."""
+        if measure is not None:
+            measures.check_measure(measure, record.manifest.labels, record.items, "--measure")
         scorer = Scorer.of(record.manifest, rule)
         if scorer.task is None:
             kind = record.manifest.task["kind"]
             log.warning("The task %r is not registered here, so its stored predictions are used.", kind)
-        return cls(replace(record, responses=scorer.scored(record.responses, record.items, record.prefixes)), scorer)
+        return cls(
+            replace(record, responses=scorer.scored(record.responses, record.items, record.prefixes)), scorer, measure
+        )
 
     @cached_property
     def stopped_apart(self) -> bool:
@@ -122,28 +144,71 @@ class Results:
         return pooled_effects(self.manifest, self._answered_tallies(), self.board.clusters)
 
     @cached_property
-    def slices(self) -> list[SliceRow]:
-        return slice_rows(self.record, self._answered_tallies(), self.board.clusters)
+    def interactions(self) -> list[Interaction]:
+        return interactions(self.manifest, self._answered_tallies(), self.board.clusters)
 
-    def tally(self, place: Place) -> Tally:
-        """A place's right answers, with the look that it reached."""
-        if place not in self._tallies:
+    @cached_property
+    def best(self) -> list[Best]:
+        """One for each target on which any contender has answered."""
+        conditions = self.manifest.conditions
+        names = [name for name in conditions if conditions[name].competes and name not in self.manifest.skipped]
+        tallies = {place: self.tally(place) for place in itertools.product(self.manifest.targets, names)}
+        pairs = [((target, first), (target, second)) for target, first, second in self.pairs]
+        found = (contest.best() for contest in contests(tallies, pairs, self.board.clusters, self.margin))
+        return list(filter(None, found))
+
+    @cached_property
+    def measures(self) -> list[MeasureRow]:
+        names = [self.measure, "accuracy", *(["macro-f1"] if self.manifest.labels else []), *measures.OF_TEXTS]
+        baselines = {(row.target, row.condition): row.baseline for row in self.summary}
+        headline = {(row.target, row.condition): row.comparison for row in self.summary}
+        unique = list(dict.fromkeys(names))
+        return list(measure_rows(self.tally, unique, baselines, headline, self.board.clusters, self.margin))
+
+    @cached_property
+    def recalls(self) -> list[Recall]:
+        places = self.places if self.manifest.labels else []
+        return [row for place in places for row in measures.recalls(self.board.answers.get(place, []))]
+
+    @cached_property
+    def reasoning(self) -> list[ReasoningRow]:
+        samples = {place: self.board.samples[place] for place in self.places if self.board.samples.get(place)}
+        return list(reasoning_rows(self.record, samples, self.task)) if self.task else []
+
+    @cached_property
+    def beyond_asking(self) -> list[Contrast]:
+        """Each condition that shows rationales, against the control that shows nothing and asks for reasoning."""
+        conditions = self.manifest.conditions
+        settings = self.manifest.settings.conditions
+        competing = [name for name in conditions if conditions[name].competes]
+        asked = [name for name in conditions if settings[name].asks and not conditions[name].size][:1]
+        showing = [name for name in competing if settings[name].rationale and conditions[name].size]
+        keys = list(itertools.product(self.manifest.targets, showing, asked))
+        pairs = {key: (self.tally((key[0], key[1])), self.tally((key[0], key[2]))) for key in keys}
+        found = compare_together(pairs, self.board.clusters, self.margin)
+        # A pair that the run's table has keeps its interval.
+        return [Contrast(*key, self.comparisons.get(key, comparison)) for key, comparison in found.items()]
+
+    @cached_property
+    def slices(self) -> list[SliceRow]:
+        return slice_rows(self.record, self._answered_tallies("accuracy"), self.board.clusters)
+
+    def tally(self, place: Place, measure: str | None = None) -> Tally:
+        """A place's scores, by default on the headline measure, with the look that it reached."""
+        key = place, measure or self.measure
+        if key not in self._tallies:
             coverage = self.coverage(place)
             look = Look(self.manifest.plan, coverage.look if coverage else 0)
             stops_early = bool(self.manifest.design and self.manifest.design.stops_early and coverage)
             stopped_early = stops_early and look.items < len(self.record.items) and look.items_left > 0
-            tally = self.board.tally(place, look)
-            self._tallies[place] = replace(tally, pool_draws=self._pool_draws(place[1]), stopped_early=stopped_early)
-        return self._tallies[place]
+            tally = self.board.tally(place, look, key[1])
+            self._tallies[key] = replace(tally, pool_draws=self._pool_draws(place[1]), stopped_early=stopped_early)
+        return self._tallies[key]
 
     def differences(self) -> RunDifferences:
-        """Each condition against its baseline, for a joint report."""
-        differences = {}
-        for (target, name, other), sides in self.pairs.items():
-            if other == self.manifest.conditions[name].baseline and (
-                found := Difference.of(*sides, self.board.clusters)
-            ):
-                differences[target, name, other] = found
+        """Each condition against its baseline, and the contrasts, for a joint report."""
+        found = {names: Difference.of(*sides, self.board.clusters) for names, sides in self.pairs.items()}
+        differences = {names: difference for names, difference in found.items() if difference}
         data = frozenset({self.manifest.data.demos.sha256, *(item.key for item in self.record.items)})
         return RunDifferences(differences, data)
 
@@ -162,20 +227,17 @@ class Results:
         design = self.manifest.design
         return design.reached.get(place[0], {}).get(place[1]) if design else None
 
-    def _answered_tallies(self) -> dict[Place, Tally]:
-        return {place: self.tally(place) for place in self.places if self.board.answers.get(place)}
+    def _answered_tallies(self, measure: str | None = None) -> dict[Place, Tally]:
+        return {place: self.tally(place, measure) for place in self.places if self.board.answers.get(place)}
 
     @cached_property
     def pairs(self) -> dict[tuple[str, str, str], tuple[Tally, Tally]]:
         """The sides of every target's baselines and contrasts, by the target and the two conditions."""
-        conditions = self.manifest.conditions
-        baselines = [(name, condition.baseline) for name, condition in conditions.items() if condition.baseline]
-        pairs = {}
-        for target in self.manifest.targets:
-            for first, second in (*baselines, *self.manifest.contrasts):
-                if not self.manifest.skipped.keys() & {first, second}:
-                    pairs[target, first, second] = self.tally((target, first)), self.tally((target, second))
-        return pairs
+        return {
+            (target, first, second): (self.tally((target, first)), self.tally((target, second)))
+            for target in self.manifest.targets
+            for first, second in self.manifest.compared
+        }
 
     def _row(self, place: Place, comparison: Comparison | None) -> SummaryRow:
         target, name = place
@@ -188,11 +250,10 @@ class Results:
         coverage = self.coverage(place)
         asked = (coverage.items if coverage else len(self.record.items) * len(self.seeds)) * condition.samples
         answered = measures.answer_measures(answers, bool(self.manifest.labels), seeds)
-        tally = self.tally(place)
+        tally = self.tally(place, "accuracy")
         clusters = self.board.clusters
-        low, high = None, None
-        if answers:
-            low, high = accuracy_interval(tally.headline, clusters, [tally.draws], tally.look.level())
+        low, high = self._interval(tally)
+        value_low, value_high = self._interval(self.tally(place))
         return SummaryRow(
             target=target,
             condition=name,
@@ -203,6 +264,10 @@ class Results:
             accuracy=answered.accuracy,
             ci_low=low,
             ci_high=high,
+            measure=self.measure,
+            value=self.tally(place).value,
+            value_low=value_low,
+            value_high=value_high,
             baseline=condition.baseline,
             comparison=comparison,
             published=(condition.published or {}).get("accuracy"),
@@ -219,7 +284,12 @@ class Results:
             judged=measures.judged_measures(self.record, samples, demos) if self.manifest.judge else None,
         )
 
-    def _compressed(self, place: Place) -> measures.CompressionMeasures | None:
+    def _interval(self, tally: Tally) -> tuple[float, float] | tuple[None, None]:
+        if tally.value is None:
+            return None, None
+        return accuracy_interval(tally.headline, self.board.clusters, [tally.draws], tally.look.level())
+
+    def _compressed(self, place: Place) -> CompressionMeasures | None:
         """Only a run that compresses some prefix has these."""
         target, name = place
         costs = self.manifest.costs.get(target, {}).get(name)

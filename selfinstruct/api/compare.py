@@ -5,19 +5,26 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast, Tally, compare_together
+from selfinstruct.analysis.measures import RECALL
 from selfinstruct.analysis.results import Results
+from selfinstruct.api import changes
 from selfinstruct.api.run import Run, report
-from selfinstruct.api.summary import Summary
+from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.rows import Json, as_json
 from selfinstruct.core.text import differences
 from selfinstruct.core.types import Place
+from selfinstruct.corpus.tables.writing import OutputTable
 from selfinstruct.reports.findings import findings
 from selfinstruct.reports.notes import differing_rationales, run_warnings
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
 from selfinstruct.reports.tables import Column, Document, table
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True)
@@ -44,13 +51,25 @@ class Compared(Summary):
     runs: tuple[Run, Run]
     unpaired: list[str]
     """What the runs could not be compared on."""
+    _moved: list[changes.MovedClass]
+
+    @property
+    def classes(self) -> "pandas.DataFrame":
+        """The classes whose recall changed, with each run's right answers."""
+        return frame([as_json(row) for row in self._moved])
 
 
-def compare(first: str | Path | Run, second: str | Path | Run) -> Compared:
-    """The second run minus the first, for each condition that both have, under the first's rule and margin."""
-    run_a = report(first)
+def compare(
+    first: str | Path | Run, second: str | Path | Run, *, measure: str | None = None, out: str | Path | None = None
+) -> Compared:
+    """The second run minus the first, for each condition that both have, under the first's rule, measure and margin.
+
+    `out` is a table file, which gets the items whose answer changed.
+    """
+    output = OutputTable(out) if out else None
+    run_a = report(first, measure=measure)
     a = run_a._results
-    run_b = report(second, scoring=a.rule)
+    run_b = report(second, scoring=a.rule, measure=a.measure)
     b = run_b._results
     items_a, items_b = _shared_items(a, b)
     if not items_a:
@@ -60,10 +79,14 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Compared:
         raise InputError(f"The runs share no seed ({listed(a.seeds)} against {listed(b.seeds)}), so nothing pairs.")
 
     margin = a.manifest.experiment.margin
-    pairs = {}
-    for place_a, place_b in _pairs(a, b):
-        tally_a = _aligned(a, place_a, items_a, seeds)
-        pairs[place_a, place_b] = _aligned(b, place_b, items_b, seeds), tally_a
+
+    def tallies(measure: str) -> dict[tuple[Place, Place], tuple[Tally, Tally]]:
+        return {
+            (old, new): (_aligned(b, new, measure, items_b, seeds), _aligned(a, old, measure, items_a, seeds))
+            for old, new in _pairs(a, b)
+        }
+
+    pairs = tallies(a.measure)
     clusters = [a.board.clusters[row] for row in items_a]
     rows = []
     for (place_a, place_b), comparison in compare_together(pairs, clusters, margin / 100).items():
@@ -73,7 +96,16 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Compared:
         names_a, names_b = listed(a.manifest.conditions), listed(b.manifest.conditions)
         raise InputError(f"The runs share no answered condition: {names_a} against {names_b}.")
 
-    document = _document(rows, margin)
+    labels = [a.record.items[row].label for row in items_a] if a.manifest.labels else []
+    moved = changes.moved_classes(tallies("accuracy"), labels, clusters, margin / 100)
+    document = _document(rows, a.measure, margin)
+    changes.describe_classes(document, moved, len(pairs) * len(set(labels)), margin)
+    if output:
+        ids = {a.record.items[old].id: b.record.items[new].id for old, new in zip(items_a, items_b, strict=True)}
+        changed = [row for places in pairs for row in changes.changed_answers(a, b, places, ids)]
+        inputs = map(changes.input_column, b.record.items[0].inputs)
+        output.write([*changes.CHANGE_COLUMNS, *inputs, *changes.RESPONSE_COLUMNS], changed)
+        document.notes.append(f"{output.path} has the {counted(len(changed), 'answer')} that changed.")
     for name, results in (("First run", a), ("Second run", b)):
         document.warnings += [f"{name}: {warning}" for warning in run_warnings(results)]
     document.warnings += [f"Warning: {gap}." for gap in _unpaired(a, b, rows)]
@@ -89,9 +121,10 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Compared:
             f"They share {counted(len(items_a), 'item')}, of the first's {len(a.record.items):,} and the second's "
             f"{len(b.record.items):,}. The others are left out."
         )
-    changes = [f"Differs: {change}" for change in differences(_described(a), _described(b))]
-    document.notes += changes or ["Their settings agree."]
+    differing = [f"Differs: {change}" for change in differences(_described(a), _described(b))]
+    document.notes += differing or ["Their settings agree."]
     result = Compared([as_json(row) for row in rows], document)
+    result._moved = moved
     result.runs = run_a, run_b
     result.unpaired = list(_unpaired(a, b, rows))
     return result
@@ -104,26 +137,32 @@ def _unpaired(a: Results, b: Results, rows: list[ComparedRow]) -> Iterator[str]:
         for target, name in results.places if len(a.places) + len(b.places) > 2 else ():
             if (target, name) not in compared:
                 yield f"{name!r} on {target}, of the {which} run, was compared with nothing in the other"
-    most = max(len(a.record.items), len(b.record.items))
+    most = max(_measured_items(a), _measured_items(b))
     for row in rows:
         if row.comparison.verdict == "undecided" and row.comparison.n_paired < NEARLY_ALL * most:
             yield f"{row.condition!r} is undecided on only {row.comparison.n_paired:,} of {most:,} items"
 
 
-def _document(rows: list[ComparedRow], margin: float) -> Document:
+def _measured_items(results: Results) -> int:
+    """A recall rests on its class's items alone."""
+    is_recall = results.measure.startswith(RECALL)
+    return sum(not is_recall or RECALL + item.label == results.measure for item in results.record.items)
+
+
+def _document(rows: list[ComparedRow], measure: str, margin: float) -> Document:
     by_targets = defaultdict(list)
     for row in rows:
         by_targets[" → ".join(dict.fromkeys([row.first_target, row.second_target]))].append(row)
     document = Document("Comparison", [])
     for title, own in by_targets.items():
-        document.tables.append(table(f"{title}: accuracy in %", own, _COLUMNS))
+        document.tables.append(table(f"{title}: {measure} in %", own, _COLUMNS))
         contrasts = [Contrast(title, row.condition, "the first run", row.comparison) for row in own]
         document.findings += findings(contrasts, margin, name_targets=len(by_targets) > 1)
     return document
 
 
-def _aligned(results: Results, place: Place, items: list[int], seeds: list[int]) -> Tally:
-    return results.tally(place).part(items, [results.seeds.index(seed) for seed in seeds])
+def _aligned(results: Results, place: Place, measure: str, items: list[int], seeds: list[int]) -> Tally:
+    return results.tally(place, measure).part(items, [results.seeds.index(seed) for seed in seeds])
 
 
 def _shared_items(a: Results, b: Results) -> tuple[list[int], list[int]]:

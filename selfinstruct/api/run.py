@@ -57,6 +57,30 @@ class Run(Summary):
         return frame([as_json(row) for row in self._results.effects])
 
     @property
+    def interactions(self) -> "pandas.DataFrame":
+        """Whether each effect differs between targets."""
+        return frame([as_json(row) for row in self._results.interactions])
+
+    @property
+    def best(self) -> "pandas.DataFrame":
+        """For each target, the leading `condition`, whether it is `settled`, and those that are `ruled_out`."""
+        return frame([best.json() for best in self._results.best])
+
+    @property
+    def measures(self) -> "pandas.DataFrame":
+        """Accuracy, macro F1, length, unanswered, run-on and cut-off, each against the baseline."""
+        return frame([as_json(row) for row in self._results.measures])
+
+    @property
+    def recalls(self) -> "pandas.DataFrame":
+        return frame([as_json(row) for row in self._results.recalls])
+
+    @property
+    def reasoning(self) -> "pandas.DataFrame":
+        """How much of the reasoning is copied from the item, and whose wording it takes."""
+        return frame([as_json(row) for row in self._results.reasoning])
+
+    @property
     def responses(self) -> "pandas.DataFrame":
         """Each stored response, with whether it is `correct` and with its condition's factors."""
         results = self._results
@@ -184,7 +208,7 @@ def search(
         check_searchable(study)
         for sentence in estimate(design, search=True).totals:
             log.info("%s", sentence)
-        return Run(folder.path, run_search(study, design, folder, overwrite, verify_model))
+        return Run(folder.path, run_search(prompter_for(design), design, folder, overwrite, verify_model))
 
 
 def _out_folder(out: str | Path | None, name: str) -> RunFolder:
@@ -192,22 +216,29 @@ def _out_folder(out: str | Path | None, name: str) -> RunFolder:
 
 
 @overload
-def report(run: str | Path | Run, *, scoring: Rule | None = None) -> Run: ...
+def report(run: str | Path | Run, *, scoring: Rule | None = None, measure: str | None = None) -> Run: ...
 @overload
 def report(
-    run: str | Path | Run, second: str | Path | Run, /, *others: str | Path | Run, scoring: Rule | None = None
+    run: str | Path | Run,
+    second: str | Path | Run,
+    /,
+    *others: str | Path | Run,
+    scoring: Rule | None = None,
+    measure: str | None = None,
 ) -> "SeveralRuns": ...
-def report(run: str | Path | Run, *others: str | Path | Run, scoring: Rule | None = None) -> "Run | SeveralRuns":
+def report(
+    run: str | Path | Run, *others: str | Path | Run, scoring: Rule | None = None, measure: str | None = None
+) -> "Run | SeveralRuns":
     """Score a run folder's responses again, with no model and no data set. Several runs give one table."""
     if others:
         from selfinstruct.api.several import report_several
 
-        return report_several([run, *others], scoring)
+        return report_several([run, *others], scoring, measure)
     if scoring not in (None, "stated", "last-word"):
         raise InputError(f"--scoring {scoring}: choose stated or last-word.")
     folder = find_folder(run)
     try:
-        return Run(folder.path, Results.rescored(folder.read(), scoring))
+        return Run(folder.path, Results.rescored(folder.read(), scoring, measure))
     except KeyError as error:
         raise DamagedFolder(
             f"{folder.path}: its files do not agree about {error}. Run the experiment again."

@@ -65,8 +65,11 @@ class SeveralRuns(Summary):
         return all(run.complete for run in self.runs)
 
 
-def report_several(runs: Sequence[str | Path | Run], scoring: Rule | None = None) -> SeveralRuns:
-    reports = [report(run, scoring=scoring) for run in runs]
+def report_several(
+    runs: Sequence[str | Path | Run], scoring: Rule | None = None, measure: str | None = None
+) -> SeveralRuns:
+    first = report(runs[0], scoring=scoring, measure=measure)
+    reports = [first, *(report(run, scoring=scoring, measure=first._results.measure) for run in runs[1:])]
     paths = [run.path.resolve() for run in reports]
     repeated = [path for path in paths if paths.count(path) > 1]
     if repeated:

@@ -103,7 +103,7 @@ def rationales(
 
 
 @app.command()
-@flags.shared(*GATE)
+@flags.shared("measure", *GATE)
 def report(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="A run folder, or several for one table.")],
     format: Annotated[
@@ -113,6 +113,7 @@ def report(
     scoring: Annotated[str | None, Option(metavar="RULE", help="The headline rule: stated or last-word.")] = None,
     out: Annotated[Path | None, Option(metavar="PATH", help="The file to write, or the folder for plots.")] = None,
     *,
+    measure: str | None,
     fail_if: list[str] | None,
     fail_under: float | None,
 ) -> None:
@@ -127,7 +128,7 @@ def report(
         cause = "--table" if table else "several runs"
         raise InputError(f"--format {format} cannot go with {cause}. Choose table, md or latex.")
     rule: Any = scoring  # `report` checks it
-    result: Any = selfinstruct.report(*runs, scoring=rule)
+    result: Any = selfinstruct.report(*runs, measure=measure, scoring=rule)
     if format == "html":
         log.info("Wrote %s.", result.save_html(out))
     elif format in _PLOT_FORMATS:
@@ -141,13 +142,19 @@ def report(
 
 
 @app.command()
-@flags.shared("fail_if")
+@flags.shared("measure", "fail_if")
 def compare(
-    first: flags.RunFolder, second: flags.RunFolder, format: flags.Format = "table", *, fail_if: list[str] | None
+    first: flags.RunFolder,
+    second: flags.RunFolder,
+    format: flags.Format = "table",
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write the items whose answer changed.")] = None,
+    *,
+    measure: str | None,
+    fail_if: list[str] | None,
 ) -> None:
     """Pair two runs' items: the second minus the first."""
     gate = Gate(fail_if)
-    result = selfinstruct.compare(first, second)
+    result = selfinstruct.compare(first, second, measure=measure, out=out)
     show(result, format)
     gate.check(result)
 

@@ -39,6 +39,9 @@ _FLAGS: dict[str, Any] = {
     "workers": Annotated[int | None, Option(metavar="N", min=1, help="Run local models on N Ray workers.")],
     "ray_address": Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster.")],
     "all_tables": Annotated[bool, Option("--all-tables", help="Print every table, as `report` does.")],
+    "measure": Annotated[
+        str | None, Option(metavar="NAME", help="accuracy, macro-f1 or recall:CLASS, in place of the run's own.")
+    ],
     "fail_if": Annotated[
         list[str] | None,
         Option(
@@ -46,7 +49,7 @@ _FLAGS: dict[str, Any] = {
         ),
     ],
     "fail_under": Annotated[
-        float | None, Option(metavar="PERCENT", help="Exit 3 if any condition's accuracy is lower.")
+        float | None, Option(metavar="PERCENT", help="Exit 3 if any condition's accuracy, or other measure, is lower.")
     ],
 }
 EXPERIMENT = ("target", "helper", "limit", "data_dir", "cache_dir", "set")

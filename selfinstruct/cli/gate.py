@@ -70,9 +70,10 @@ class Gate:
         if row.get("verdict") in self.verdicts:
             baseline = repr(row["baseline"]) if row.get("baseline") else "the first run"
             yield f"{name} is {row['verdict']} against {baseline} (--fail-if)"
-        accuracy = row.get("accuracy")
-        if self.least_percent is not None and accuracy is not None and round(100 * accuracy, 9) < self.least_percent:
-            yield f"{name} has an accuracy of {accuracy:.2%}, under {self.least_percent:g}% (--fail-under)"
+        value = row.get("value")
+        if self.least_percent is not None and value is not None and round(100 * value, 9) < self.least_percent:
+            measure = "an accuracy" if row["measure"] == "accuracy" else f"a {row['measure']}"
+            yield f"{name} has {measure} of {value:.2%}, under {self.least_percent:g}% (--fail-under)"
 
     def _untested(self, results: "Results") -> Iterator[str]:
         """The conditions for which the flags' question has no answer."""
@@ -82,12 +83,18 @@ class Gate:
         for (target, first, second), sides in results.pairs.items():
             if self.verdicts and lacks_answers(*sides):
                 yield f"{first!r} against {second!r} on {target} has no verdict, for want of answers (--fail-if)"
+            found = results.comparisons.get((target, first, second))
+            if self.verdicts and found and found.verdict == "undecided" and found.stopped_early:
+                yield (
+                    f"{first!r} against {second!r} on {target} was left undecided once the best was known. "
+                    "Use --set design.until=settled (--fail-if)"
+                )
         for row in results.summary:
             place = row.target, row.condition
             name = f"{row.condition!r} on {row.target}"
             if self.verdicts and place not in compared and len(results.manifest.conditions) > 1:
                 yield f"{name} is compared with nothing. Give it a `baseline` (--fail-if)"
-            is_doubtful = self.least_percent and 100 * (row.ci_low or 0) < self.least_percent
+            is_doubtful = self.least_percent and 100 * (row.value_low or 0) < self.least_percent
             if is_doubtful and results.tally(place).stopped_early:
                 yield (
                     f"{name} stopped early, and its {row.n:,} items do not show that it reaches "

@@ -33,6 +33,7 @@ class StoredExperiment(Stored):
     description: str = ""
     scoring: Rule
     seeds: list[int]
+    measure: str = "accuracy"
     margin: float
     target: list[StoredModel]
 
@@ -46,6 +47,7 @@ class ConditionNote(Stored):
     family: str  # shared by conditions that differ in size alone
     full: str | None = None  # the condition that sends a compressed one's prompts in full
     baseline: str | None
+    competes: bool = True  # for the best
     published: dict[str, float] | None
 
 
@@ -78,10 +80,17 @@ class ModelSettings(Stored):
 class ConditionSettings(Stored):
     """A condition's keys that differ from the defaults. Those that are read back are named here."""
 
+    rationale: str | dict[str, str] | None = _optional()
+    answer: str | None = _optional()
     corrupt: str | None = _optional()
     compress: dict[str, Any] | None = _optional()
     decide: Decide | None = _optional()
     helper: ModelSettings | None = _optional()
+
+    @property
+    def asks(self) -> bool:
+        """Whether the prompt asks for reasoning."""
+        return self.answer in ("last", "first")
 
 
 class Settings(Stored):
@@ -182,7 +191,8 @@ class EntrantNote(Stored):
 class RoundNote(Stored):
     entrants: int
     items: int
-    right: list[tuple[int, int]]  # each entrant with its right answers, best first
+    right: list[tuple[int, float]]  # each entrant with its right answers, best first
+    values: list[float] | None = _optional()  # in the same order, of a measure other than accuracy
 
 
 class SearchNote(Stored):
@@ -232,6 +242,12 @@ class Manifest(Stored):
     costs: dict[str, dict[str, PrefixCosts]]  # by target and condition
     prompts: dict[str, dict[str, PromptSettings]]  # likewise
     keeps_draws: bool = False  # an earlier release drew its demonstrations, so they are taken from demos.jsonl
+
+    @property
+    def compared(self) -> list[tuple[str, str]]:
+        """Each condition with its baseline, and then the contrasts."""
+        baselines = [(name, condition.baseline) for name, condition in self.conditions.items() if condition.baseline]
+        return [pair for pair in dict.fromkeys([*baselines, *self.contrasts]) if self.skipped.keys().isdisjoint(pair)]
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -36,6 +36,7 @@ class Grid:
     variants: list[Variant]
     baselines: dict[str, str]
     contrasts: list[tuple[str, str]]
+    contenders: list[str]
 
 
 def expand(experiment: Experiment) -> Grid:
@@ -56,7 +57,8 @@ def expand(experiment: Experiment) -> Grid:
             _check_fits_solving(variant)
         if experiment.design and ("design" in experiment.model_fields_set or not has_soft_prompt(variants)):
             _check_fits_blocks(variant, names)
-    return Grid(variants, dict(_baselines(experiment, variants, names)), list(_contrasts(experiment, names)))
+    baselines = dict(_baselines(experiment, variants, names))
+    return Grid(variants, baselines, list(_contrasts(experiment, names)), _contenders(experiment, variants, names))
 
 
 def has_soft_prompt(variants: list[Variant]) -> bool:
@@ -181,6 +183,13 @@ def _baselines(experiment: Experiment, variants: list[Variant], names: _Names) -
             raise _unmatched(variant, own, names, path)
         if partner and partner is not variant:
             yield variant.name, partner.name
+
+
+def _contenders(experiment: Experiment, variants: list[Variant], names: _Names) -> list[str]:
+    if not experiment.rank:
+        return [each.name for each in variants if each.condition.corrupt == "none" and not each.condition.compress]
+    ranked = {each.name for index, name in enumerate(experiment.rank) for each in names.members(name, ("rank", index))}
+    return [each.name for each in variants if each.name in ranked]
 
 
 def _contrasts(experiment: Experiment, names: _Names) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.model import Generation, ModelOrName
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.experiment.validation import Section, Text, as_list, refusal
+from selfinstruct.experiment.validation import Section, Text, Texts, as_list, refusal
 
 DesignName = Literal["blocks", "crossed"]
 
@@ -18,10 +18,10 @@ DesignName = Literal["blocks", "crossed"]
 class BlockSpec(Section):
     block: PositiveInt = 8
     """About how many test items share one draw of demonstrations."""
-    until: Literal["end", "settled"] = "end"
-    """settled stops each condition once all of its comparisons have a verdict."""
+    until: Literal["end", "settled", "best"] = "end"
+    """settled stops each condition once its comparisons have verdicts. best drops the beaten, until one is named."""
     pause_after: PositiveInt | None = None
-    """With `until: settled`, pause at the last look within this many items. Raise it later to go on."""
+    """With `until: settled` or `best`, pause at the last look within this many items. Raise it later to go on."""
     pool: PositiveInt | None = None
     """Draw only from this many rows of the pool, so that fewer rationales are needed."""
 
@@ -35,8 +35,8 @@ class BlockSpec(Section):
 
     @model_validator(mode="after")
     def _pauses_at_a_look(self) -> Self:
-        if self.pause_after and self.until != "settled":
-            raise refusal("only a run with `until: settled` can pause.", "pause_after")
+        if self.pause_after and self.until == "end":
+            raise refusal("only a run with `until: settled` or `best` can pause.", "pause_after")
         return self
 
 
@@ -45,6 +45,8 @@ class Published(Section):
     """In per cent."""
     length: NonNegativeFloat | None = None
     unanswered: NonNegativeFloat | None = None
+    items: PositiveInt | None = None
+    """Of which `unanswered` is a count."""
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -79,11 +81,11 @@ class Training(Section):
 
 class Search(Section):
     condition: Text | None = None
-    """The condition to improve. By default the first with `rationale: helper`."""
+    """The condition to improve. By default the first with `rationale: helper`, or else the first that draws."""
     candidates: Annotated[int, Field(ge=1, le=32)] = 4
     """Rationales for each demonstration. The first is the one that `run` uses."""
     sets: Annotated[int, Field(ge=1, le=32)] = 3
-    """Draws of demonstrations."""
+    """Draws of demonstrations. 12 by default where no helper writes candidates."""
     orders: Annotated[int, Field(ge=1, le=32)] = 2
     """Orders of each draw."""
     requests: PositiveInt = 1500
@@ -118,8 +120,12 @@ class Experiment(Section):
         BlockSpec | None, BeforeValidator(BlockSpec.long_form, json_schema_input_type=DesignName | BlockSpec | None)
     ] = BlockSpec()
     """blocks gives every few items a fresh draw of demonstrations. With crossed, every seed meets every item."""
+    measure: Text = "accuracy"
+    """What verdicts, stopping and the ranking go by: accuracy, macro-f1 or recall:CLASS."""
+    rank: Annotated[Texts, Field(min_length=1)] | None = None
+    """Who competes for the best. By default every condition without `corrupt` or `compress`."""
     margin: Annotated[float, Field(gt=0, le=100)] = 5
-    """The points of accuracy that would matter. A difference that is shown to be smaller is `equivalent`."""
+    """The points of the measure that would matter. A difference that is shown to be smaller is `equivalent`."""
     baseline: Text | None = None
     """By default the first condition."""
     conditions: Annotated[dict[Text, dict[str, Any] | None], Field(min_length=1)]

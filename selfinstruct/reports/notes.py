@@ -93,7 +93,7 @@ def _withheld_verdicts(results: Results) -> Iterator[str]:
         if lacks_answers(*sides):
             least = min(side.answered for side in sides)
             silent |= {(target, name) for name, side in zip(names, sides, strict=True) if side.answered == least}
-    for place in filter(silent.__contains__, results.places):
+    for place in (place for place in results.places if place in silent and results.board.answers.get(place)):
         lost = [answer for answer in results.board.answers[place] if unanswered(answer)]
         name = place_name(results.manifest, *place)
         yield (

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from selfinstruct.analysis.best import looks_toward_best
 from selfinstruct.analysis.comparisons import next_looks
 from selfinstruct.analysis.looks import Look, plan_looks
 from selfinstruct.analysis.scoreboard import Scoreboard
@@ -27,7 +28,7 @@ def design_of(study: Study) -> Design:
     spec = study.experiment.design
     if not spec:
         return Crossed(study)
-    return Settling(study, spec) if spec.until == "settled" else Blocks(study, spec)
+    return Blocks(study, spec) if spec.until == "end" else Settling(study, spec)
 
 
 class Blocks(Design):
@@ -76,7 +77,7 @@ class Blocks(Design):
 
 
 class Settling(Blocks):
-    """Blocks in rounds, with early stopping: a condition stops once all of its comparisons have a verdict."""
+    """Blocks in rounds, with early stopping: a condition stops once its comparisons, or the best, are settled."""
 
     stops_early = True
 
@@ -87,6 +88,7 @@ class Settling(Blocks):
         self._starts = {draw.number: ranks[draw.items[0].id] for draw in self.draws}
         self._waiting: list[Assignment] = []
         self._pairs: list[tuple[Place, Place]] = []
+        self._contenders: set[str] = set()  # where it is a best that is sought
         self._round: Mapping[Place, int] = {}  # the look that each place of the latest round goes to
 
     @property
@@ -135,7 +137,11 @@ class Settling(Blocks):
         names = dict.fromkeys([*grid.baselines.items(), *grid.contrasts])
         all_pairs = [((target, a), (target, b)) for target in self.study.targets for a, b in names]
         self._pairs = [(first, second) for first, second in all_pairs if first in places and second in places]
+        contenders = {name for _, name in places} & set(grid.contenders)
+        if self.spec.until == "best" and len(contenders) > 1:
+            self._contenders = contenders
         compared = {place for pair in self._pairs for place in pair}
+        compared |= {place for place in places if place[1] in self._contenders}
         first = min([self._pause, *self.plan.looks[:1]])
         # With no comparison, there is nothing to stop for.
         looks = {place: first if place in compared else self._pause for place in places}
@@ -143,12 +149,20 @@ class Settling(Blocks):
 
     def _next_looks(self, responses: Sequence[Response]) -> dict[Place, int]:
         """One more look for a target's open comparisons. Targets take turns, so that each stays loaded."""
-        board = Scoreboard(responses, self.items, self.study.experiment.seeds, self.study.scorer.rule)
-        tallies = {place: board.tally(place, Look(self.plan, look)) for place, look in self._looks.items()}
-        margin = self.study.experiment.margin / 100
-        wanted = next_looks(tallies, self._pairs, board.clusters, margin, self._pause)
+        experiment = self.study.experiment
+        board = Scoreboard(responses, self.items, experiment.seeds, self.study.scorer.rule)
+        looks = {place: Look(self.plan, items) for place, items in self._looks.items()}
+        tallies = {place: board.tally(place, look, experiment.measure) for place, look in looks.items()}
+        margin = experiment.margin / 100
+
+        def within(limit: int) -> dict[Place, int]:
+            if self._contenders:
+                return looks_toward_best(tallies, self._contenders, self._pairs, board.clusters, margin, limit)
+            return next_looks(tallies, self._pairs, board.clusters, margin, limit)
+
+        wanted = within(self._pause)
         if not wanted:
-            self._is_paused = bool(next_looks(tallies, self._pairs, board.clusters, margin, self.last_look))
+            self._is_paused = bool(within(self.last_look))
             return {}
         target, _ = next(iter(wanted))
         wanted = {place: look for place, look in wanted.items() if place[0] == target}

@@ -106,6 +106,7 @@ def _condition(study: Study, variant: Variant) -> ConditionNote:
         family=digest([all_but_size, condition.examples is None])[:12],
         full=_uncompressed(study, variant) if condition.compress else None,
         baseline=study.file.grid.baselines.get(variant.name),
+        competes=variant.name in study.file.grid.contenders,
         published=figures.model_dump(exclude_none=True) if figures else None,
     )
 

@@ -17,7 +17,7 @@ from selfinstruct.runs.reading import MANIFEST, read_record
 
 EXPERIMENT = "experiment.yaml"
 _ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged")
-_TABLES = ("summary", "contrasts", "effects", "slices")
+_TABLES = ("summary", "contrasts", "effects", "slices", "best", "measures")
 _NAMES = (MANIFEST, *(f"{name}.jsonl" for name in _ROWS), *(f"{name}.json" for name in _TABLES), "report.html")
 
 
@@ -116,7 +116,7 @@ class RunFolder:
         is_run = '"format_version"' in manifest and '"problems"' in manifest
         if not (is_run or (self.exists and "selfinstruct" in _head(self.path / "report.html"))):
             return False
-        if path.name in ("effects.json", "slices.json"):  # not every run folder has these
+        if path.name in ("effects.json", "slices.json", "best.json", "measures.json"):  # not every run folder has these
             return _is_table_of_ours(path)
         return True
 
@@ -130,7 +130,8 @@ def _head(path: Path) -> str:
 
 def _is_table_of_ours(path: Path) -> bool:
     try:
-        return all({"target", "condition", "verdict"} <= row.keys() for row in json.loads(path.read_bytes()))
+        keys = {"target", "condition", "settled" if path.name == "best.json" else "verdict"}
+        return all(keys <= row.keys() for row in json.loads(path.read_bytes()))
     except (OSError, ValueError, AttributeError, TypeError):
         return False
 

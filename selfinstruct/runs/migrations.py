@@ -19,7 +19,8 @@ def lifted_manifest(stored: Json) -> Json:
     manifest["format_version"] = FORMAT_VERSION
     manifest["experiment"] = {"margin": 5} | stored["experiment"]
     manifest["conditions"] = {
-        name: {"samples": 1, "is_drawn": True} | own for name, own in stored["conditions"].items()
+        name: {"samples": 1, "is_drawn": True, "competes": _competes(stored["settings"]["conditions"][name])} | own
+        for name, own in stored["conditions"].items()
     }
     if "responses" not in stored:
         manifest["responses"] = _responses_written(manifest)
@@ -43,6 +44,10 @@ def lifted_row(row: Json, seeds: list[int]) -> Json:
     if "rationale" in row and "shown_length" not in row:
         row["shown_length"] = len(row["rationale"] or "")
     return row
+
+
+def _competes(settings: Json) -> bool:
+    return not settings.keys() & {"corrupt", "compress"}
 
 
 def _responses_written(manifest: Json) -> int:

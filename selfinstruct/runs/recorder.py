@@ -151,6 +151,8 @@ def save_results(folder: RunFolder, results: Results, experiment: str | None = N
         "summary.json": json_text([summary_json(row) for row in results.summary]),
         "contrasts.json": json_text([as_json(row) for row in results.contrasts]),
         "effects.json": json_text([as_json(row) for row in results.effects]),
+        "best.json": json_text([best.json() for best in results.best]),
+        "measures.json": json_text([as_json(row) for row in results.measures]),
         "report.html": page(results),
     }
     if results.slices or (folder.path / "slices.json").exists():

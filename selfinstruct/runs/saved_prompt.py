@@ -116,13 +116,14 @@ def _best_value(record: RunRecord, rows: list[Response]) -> tuple[list[Response]
     entrants = [row for row in results.summary if (row.target, row.condition) in places]
     usable = [row for row in entrants if not obstacle(record, row.condition)]
     unspoiled = [row for row in usable if not manifest.settings.conditions[row.condition].corrupt]
-    field = sorted(unspoiled or usable or entrants, key=lambda row: -(row.accuracy or 0))
+    field = sorted(unspoiled or usable or entrants, key=lambda row: -(row.value or 0))
     contenders = [row for row in field if not _is_beaten(results, row, field[:_MOST_CHALLENGERS])] or field[:1]
     best = min(contenders, key=lambda row: _expense(results, row, contenders))
     among = "" if len(field) == len(entrants) else " of those that are fit for use"
-    reason = f", the most accurate{among} ({best.accuracy or 0:.1%})"
+    top = "most accurate" if results.measure == "accuracy" else f"highest in {results.measure}"
+    reason = f", the {top}{among} ({best.value or 0:.1%})"
     if len(contenders) > 1:
-        reason = f", the cheapest of {len(contenders)} that cannot be told apart ({best.accuracy or 0:.1%})"
+        reason = f", the cheapest of {len(contenders)} that cannot be told apart ({best.value or 0:.1%})"
     return [row for row in rows if row.place == (best.target, best.condition)], reason
 
 
@@ -135,7 +136,7 @@ def _is_beaten(results: Results, row: SummaryRow, challengers: Sequence[SummaryR
     own = results.tally((row.target, row.condition))
     for other in challengers:
         difference = Difference.of(results.tally((other.target, other.condition)), own, results.board.clusters)
-        lead = difference.spread.mean if difference else (other.accuracy or 0) - (row.accuracy or 0)
+        lead = difference.spread.mean if difference else (other.value or 0) - (row.value or 0)
         if lead > far or (difference and difference.spread.interval(ALPHA)[0] > 0):
             return True
     return False

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self, TypedDict
 from urllib.parse import urlsplit
 
+from selfinstruct.analysis.measures import check_measure
 from selfinstruct.analysis.scoring import Scorer
 from selfinstruct.core.errors import InputError, collecting_warnings, listed, suggest, warn
 from selfinstruct.core.files import cache_folder, data_folder
@@ -97,6 +98,7 @@ class Study:
             with self.file.errors_at(variant):
                 self.templates.of(variant.condition).render("item", self.corpus.items[0])
         experiment = self.experiment
+        check_measure(experiment.measure, self.task.labels, self.corpus.items, f"{self.file.origin}: measure")
         samples = sum(variant.condition.samples for variant in self.variants)
         requests = max(1, len(experiment.target)) * samples * len(experiment.seeds) * len(self.corpus.items)
         if requests > MAX_REQUESTS:

@@ -5,10 +5,12 @@ disagree on 23% of them, their difference varies by 5 points between draws, and 
 """
 
 import itertools
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
+from selfinstruct.analysis.best import contests, looks_toward_best
 from selfinstruct.analysis.comparisons import Tally, compare_together, next_looks
 from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
 from selfinstruct.analysis.looks import Look, plan_looks
@@ -20,6 +22,7 @@ BASE_ACCURACY = 0.55
 MISSING = 0.03
 CLUSTER, BLOCK = 3, 9
 MARGIN = 0.05
+TABLE_1 = [-0.062, -0.059, 0.042, 0.099, -0.199, 0.012]  # the study's, against no rationales
 
 
 def block_sizes(items, block=BLOCK):
@@ -76,12 +79,15 @@ class Run:
         self.plan = self.plan or plan_looks(self.blocks, MARGIN, limit, self.stops_early)
         first = min(self.plan.looks[0], limit) if self.stops_early else limit
         self.reached = {number: max(first, items) for number, items in self.reached.items()}
-        while self.stops_early and (wanted := next_looks(self._tallies(), self.pairs, self.clusters, MARGIN, limit)):
+        while self.stops_early and (wanted := self._next_looks(limit)):
             self.reached |= wanted
         tallies = self._tallies()
         sides = {number: (tallies[number], tallies[0]) for number, _ in self.pairs}
         self.reports.append(list(compare_together(sides, self.clusters, MARGIN, advise=True).values()))
         return self
+
+    def _next_looks(self, limit):
+        return next_looks(self._tallies(), self.pairs, self.clusters, MARGIN, limit)
 
     def follow_advice(self):
         while advised := [found.more_items for found in self.reports[-1] if found.more_items]:
@@ -127,6 +133,46 @@ class Run:
         return low <= BASE_ACCURACY <= high
 
 
+class AllPairsRun(Run):
+    """The way to a best without a ranking: settle every pair."""
+
+    def _next_looks(self, limit):
+        return next_looks(self._tallies(), list(itertools.combinations(self.reached, 2)), self.clusters, MARGIN, limit)
+
+
+class BestRun(Run):
+    """All conditions compete. A place is ("", number)."""
+
+    def _by_place(self):
+        tallies = {("", number): tally for number, tally in self._tallies().items()}
+        return tallies, [(("", first), ("", second)) for first, second in self.pairs]
+
+    def _next_looks(self, limit):
+        tallies, pairs = self._by_place()
+        wanted = looks_toward_best(tallies, self.reached, pairs, self.clusters, MARGIN, limit)
+        return {number: items for (_, number), items in wanted.items()}
+
+    @cached_property
+    def best(self):
+        (contest,) = contests(*self._by_place(), self.clusters, MARGIN)
+        return contest.best()
+
+    def _shortfall(self, number):
+        return max(0, *self.gains) - (0, *self.gains)[number]
+
+    @property
+    def named(self):
+        return self.best.settled
+
+    @property
+    def named_wrongly(self):
+        return self.best.settled and self._shortfall(self.best.condition) >= MARGIN
+
+    @property
+    def dropped_a_best(self):
+        return any(self._shortfall(number) == 0 for number in self.best.ruled_out)
+
+
 class SpendingLook(Look):
     def level(self, comparisons=1):
         early_looks = len(self.plan.looks) - 1
@@ -155,5 +201,5 @@ def is_false(found, gain):
 
 def runs(trials, items, gains, kind=Run, **settings):
     """Seeded runs that have not started. Equal arguments give equal data, whatever the kind."""
-    rng = np.random.default_rng([items, *(round(1000 * gain) for gain in gains)])
+    rng = np.random.default_rng([items, *(round(1000 * gain) % 1000 for gain in gains)])
     return (kind(rng, items, gains, **settings) for _ in range(trials))

@@ -171,8 +171,10 @@ def test_a_helper_that_repeats_itself_leaves_one_prompt(searchable, server):
         ({"search.requests": 5}, "6 prompts need at least 18"),
         ({"search": {"candidates": 1, "sets": 1, "orders": 1}}, "nothing to choose from"),
         ({"search.condition": "helpr"}, "Did you mean 'helper'"),
-        ({"search.condition": "none"}, "shows no helper rationales"),
-        ({"conditions.helper.samples": 3}, "needs a condition with `rationale: helper`"),
+        ({"search.condition": "none", "conditions.none.shots": 0}, "shows no demonstrations"),
+        ({"search.condition": "none", "conditions.none.choose": "similar"}, "does not draw its demonstrations"),
+        ({"conditions": {"none": {"shots": 0}}}, "needs a condition with drawn demonstrations"),
+        ({"conditions.helper.samples": 5}, "6 prompts need at least 90"),
         ({"target": ["openai:a", "openai:b"]}, "one target"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The prompts that compete: sets of demonstrations × orders × the helper's candidate rationales."""
+"""The prompts that compete: sets of demonstrations × orders × any helper's candidate rationales."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from selfinstruct.experiment.schema import Search
 from selfinstruct.prompting.helper import HelperSpec
 from selfinstruct.runs.study import Study
 
-# For each demonstration's id, its usable candidates by their numbers.
-Candidates = Mapping[str, Mapping[int, Demonstration]]
+# A demonstration's usable candidates, by their numbers.
+Candidates = Mapping[int, Demonstration]
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Entrant:
     demos: tuple[Demonstration, ...]
 
 
-def write_candidates(usual: HelperSpec, examples: Sequence[Example], study: Study) -> Candidates:
-    """The usable candidates. The first is the rationale that `run` uses, and the others are sampled."""
+def write_candidates(usual: HelperSpec, examples: Sequence[Example], study: Study) -> Mapping[str, Candidates]:
+    """Each example's usable candidates. The first is the rationale that `run` uses, and the others are sampled."""
     search = study.experiment.search
     writer = study.demonstrator.writer
     generation = usual.helper.generation.overridden_by(Generation(temperature=search.temperature))
@@ -45,23 +45,23 @@ def write_candidates(usual: HelperSpec, examples: Sequence[Example], study: Stud
     return usable
 
 
-def entrants(sets: Sequence[Sequence[Example]], candidates: Candidates, search: Search) -> list[Entrant]:
+def entrants(sets: Sequence[Sequence[Candidates]], search: Search) -> list[Entrant]:
     """The first is the unsearched prompt. One that repeats another's text is left out."""
     distinct: dict[object, Entrant] = {}
     for number, drawn in enumerate(sets):
-        if all(candidates[example.id] for example in drawn):
-            for entrant in _of_set(number, drawn, candidates, search):
+        if drawn and all(drawn):
+            for entrant in _of_set(number, drawn, search):
                 distinct.setdefault(tuple((demo.example.id, demo.rationale) for demo in entrant.demos), entrant)
     return list(distinct.values())
 
 
-def _of_set(number: int, drawn: Sequence[Example], candidates: Candidates, search: Search) -> Iterator[Entrant]:
+def _of_set(number: int, drawn: Sequence[Candidates], search: Search) -> Iterator[Entrant]:
     """A set's entrants. Each order uses every candidate once, and combines them in another way."""
     for order, places in enumerate(_orders(len(drawn), search.orders, number)):
         for first in range(search.candidates):
             chosen = []
             for place in places:
-                usable = list(candidates[drawn[place].id].items())
+                usable = list(drawn[place].items())
                 chosen.append(usable[(first + order * place) % len(usable)])
             yield Entrant(number, order, *zip(*chosen, strict=True))
 

@@ -23,7 +23,7 @@ class Race:
 
     def __init__(self, rounds: Sequence[Round]) -> None:
         self.rounds = rounds
-        self.standings: list[dict[int, int]] = []  # each round's entrants, best first, with their right answers
+        self.standings: list[dict[int, float]] = []  # each round's entrants, best first, with their scores
 
     @property
     def is_over(self) -> bool:
@@ -37,21 +37,15 @@ class Race:
     def items_seen(self) -> int:
         return self.rounds[len(self.standings) - 1].items if self.standings else 0
 
-    @property
-    def winner(self) -> int:
-        return next(iter(self.standings[-1]))
-
     def field(self) -> list[int]:
         """The entrants of the coming round."""
         ranked = self.standings[-1] if self.standings else range(self.round.entrants)
         challengers = [entrant for entrant in ranked if entrant != UNSEARCHED]
         return [UNSEARCHED, *challengers[: self.round.entrants - 1]]
 
-    def finish_round(self, right: Mapping[int, int]) -> None:
-        """`right` has each entrant's right answers on the round's new items."""
-        before = self.standings[-1] if self.standings else {}
-        totals = {entrant: before.get(entrant, 0) + right[entrant] for entrant in self.field()}
-        self.standings.append(dict(sorted(totals.items(), key=lambda total: (-total[1], total[0]))))
+    def finish_round(self, scores: Mapping[int, float]) -> None:
+        """`scores` has each entrant's measure on all the items that it has seen."""
+        self.standings.append(dict(sorted(scores.items(), key=lambda score: (-score[1], score[0]))))
 
 
 def smallest_budget(entrants: int) -> int:

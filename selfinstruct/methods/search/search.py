@@ -1,58 +1,66 @@
 """The search: rounds of successive halving on the development split, and then one test of the winner."""
 
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Sequence
 
+from selfinstruct.analysis.looks import ONE_LOOK
+from selfinstruct.analysis.measures import RECALL, check_measure
 from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.core.errors import InputError, RunError, counted, log
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import EntrantNote, RoundNote, SearchNote
-from selfinstruct.core.types import Example
+from selfinstruct.core.types import Example, Response
 from selfinstruct.corpus.load import fingerprint
-from selfinstruct.methods.search.entrants import Entrant, entrants, write_candidates
+from selfinstruct.methods.search.entrants import Candidates, Entrant, entrants, write_candidates
 from selfinstruct.methods.search.halving import Race, in_fair_order, schedule, smallest_budget
 from selfinstruct.prompting.helper import helper_spec
 from selfinstruct.runs import runner
 from selfinstruct.runs.design import Assignment, Design, Draw
 from selfinstruct.runs.folder import RunFolder
-from selfinstruct.runs.prompter import Prompter
+from selfinstruct.runs.prompter import Cell, Prompter, check_sources
 from selfinstruct.runs.rationales import write_rationales
 from selfinstruct.runs.recorder import Recorder
 from selfinstruct.runs.study import Study
 
 
-def run_search(study: Study, test: Design, folder: RunFolder, overwrite: bool, verify_model: bool) -> Results:
+def run_search(prompter: Prompter, test: Design, folder: RunFolder, overwrite: bool, verify_model: bool) -> Results:
     """The last condition gets the winner's demonstrations. Nothing that chooses them is given a test item."""
+    study = test.study
     search = study.experiment.search
     development = in_fair_order(study.corpus.dev, bool(study.task.labels))
-    settings = search.model_dump(exclude_defaults=True)
+    measure = study.experiment.measure
+    check_measure(measure, study.task.labels, development, f"{study.file.origin}: measure, on the development split")
+    if measure.startswith(RECALL):  # no other item bears on it
+        development = [item for item in development if RECALL + item.label == measure]
+    settings = search.model_dump(exclude_defaults=True) | study.experiment.model_dump(
+        include={"measure"}, exclude_defaults=True
+    )
     settings |= {"seed": study.experiment.seeds[0], "dev": fingerprint(development)}
-    prompter = Prompter(study, test.assignments())
-    with Recorder(test, folder, search=settings).opened(overwrite, verify_model) as recorder:
+    with Recorder(test, folder, prompter.compressor, settings).opened(overwrite, verify_model) as recorder:
         runner.check_ahead(study, test, prompter)
         field, unusable = _field(study, test)
-        race = Race(schedule(len(field), len(development), search.requests))
-        log.info("%s compete in %s.", counted(len(field), "prompt"), counted(len(race.rounds), "round"))
-        while not race.is_over:
-            items = development[race.items_seen : race.round.items]
-            race.finish_round(_right_answers(study, prompter, {n: field[n] for n in race.field()}, items))
+        described = [_described(entrant) for entrant in field]
+        found = recorder.found
+        earlier = found.manifest.search if found else None
+        is_same = found and found.manifest.settings == recorder.settings and not overwrite
+        if earlier and is_same and earlier.entrants == described:
+            rounds = earlier.rounds  # the folder has the outcome, even where the cache is gone
+        else:
+            rounds = _race(prompter, field, development)
 
-        winner = field[race.winner]
-        test.fixed_demos[study.variants[-1].name] = winner.demos
-        earlier = recorder.found.manifest.search if recorder.found else None
-        tested = [*(earlier.winners_tested if earlier else ()), _fingerprint(winner)]
-        rounds = [
-            RoundNote(entrants=round.entrants, items=round.items, right=list(right.items()))
-            for round, right in zip(race.rounds, race.standings, strict=True)
-        ]
+        winner = rounds[-1].right[0][0]
+        test.fixed_demos[study.variants[-1].name] = field[winner].demos
+        tested = [*(earlier.winners_tested if earlier else ()), _fingerprint(field[winner])]
         items_seen = {entrant: round.items for round in rounds for entrant, _ in round.right}
         recorder.search = SearchNote(
-            winner=race.winner,
+            winner=winner,
             winners_tested=list(dict.fromkeys(tested)),
             budget=search.requests,
-            requests=sum(items_seen.values()),
+            requests=sum(items_seen.values()) * study.variants[-1].condition.samples,
             development_items=len(development),
             unusable_candidates=unusable,
-            entrants=[_described(entrant) for entrant in field],
+            entrants=described,
             rounds=rounds,
         )
         return runner.run_design(study, test, prompter, recorder)
@@ -61,28 +69,62 @@ def run_search(study: Study, test: Design, folder: RunFolder, overwrite: bool, v
 def _field(study: Study, test: Design) -> tuple[list[Entrant], int]:
     """The entrants, and how many of the helper's candidates were unusable."""
     search = study.experiment.search
-    condition = study.variants[-1].condition
+    variant = study.variants[-1]
+    condition = variant.condition
     (target,) = study.targets
     seed = study.experiment.seeds[0]
     draws = [Draw(-1 - number, seed, seed + number, items=()) for number in range(search.sets)]
-    drawn = [Assignment(target, study.variants[-1], draw, test.pool.draw(condition, draw.demo_seed)) for draw in draws]
-    sets = [assignment.examples for assignment in write_rationales(study, test, drawn)]
-    spec = helper_spec(study.file, study.templates.of(condition), condition)
-    candidates = write_candidates(spec, [example for each in sets for example in each], study)
-    field = entrants(sets, candidates, search)
+    drawn = [Assignment(target, variant, draw, test.pool.draw(condition, draw.demo_seed)) for draw in draws]
+    check_sources(study, drawn)
+    drawn = write_rationales(study, test, drawn)
+    sets: list[list[Candidates]]
+    if search.candidates > 1:
+        spec = helper_spec(study.file, study.templates.of(condition), condition)
+        candidates = write_candidates(spec, [example for each in drawn for example in each.examples], study)
+        sets = [[candidates[example.id] for example in each.examples] for each in drawn]
+        unusable = sum(search.candidates - len(usable) for usable in candidates.values())
+    else:
+        shown = [study.demonstrator.demonstrations(variant, each.examples, each.draw.demo_seed) for each in drawn]
+        if any(job.request_failed for job in study.demonstrator.writer.jobs):  # the next try might give another winner
+            shown = []
+        sets = [[{0: demo} for demo in demos or ()] for demos in shown]
+        unusable = 0
+    field = entrants(sets, search)
     if not field:
         raise RunError(f"The search cannot start, for want of {study.demonstrator.writer.failures()}")
-    return field, sum(search.candidates - len(usable) for usable in candidates.values())
+    return field, unusable
 
 
-def _right_answers(study: Study, prompter: Prompter, field: dict[int, Entrant], items: list[Example]) -> dict[int, int]:
-    """How many of these development items each entrant gets right."""
+def _race(prompter: Prompter, field: Sequence[Entrant], development: Sequence[Example]) -> list[RoundNote]:
+    study = prompter.study
+    measure = study.experiment.measure
+    budget = study.experiment.search.requests // study.variants[-1].condition.samples
+    race = Race(schedule(len(field), len(development), budget))
+    log.info("%s compete in %s.", counted(len(field), "prompt"), counted(len(race.rounds), "round"))
+    responses: dict[int, list[Response]] = defaultdict(list)
+    notes = []
+    while not race.is_over:
+        items = race.round.items
+        competing = {number: field[number] for number in race.field()}
+        for cell in _tried(prompter, competing, development[race.items_seen : items]):
+            responses[cell.assignment.draw.number] += cell.responses
+        race.finish_round({number: _value(study, responses[number], development, measure) for number in competing})
+        standing = race.standings[-1]
+        right = [(n, round(items * _value(study, responses[n], development, "accuracy"), 6)) for n in standing]
+        values = None if measure == "accuracy" else list(standing.values())
+        notes.append(RoundNote(entrants=len(competing), items=items, right=right, values=values))
+    return notes
+
+
+def _tried(prompter: Prompter, field: dict[int, Entrant], items: Sequence[Example]) -> list[Cell]:
+    """Each entrant's responses to these development items, in a cell whose draw has the entrant's number."""
+    study = prompter.study
     (target,) = study.targets
     seed = study.experiment.seeds[0]
-    trials = []
-    for number, entrant in field.items():
-        variant = replace(study.variants[-1], name=f"entrant {number}")
-        trials.append(Assignment(target, variant, Draw(number, seed, seed, items), examples=(), demos=entrant.demos))
+    trials = [
+        Assignment(target, study.variants[-1], Draw(number, seed, seed, items), examples=(), demos=entrant.demos)
+        for number, entrant in field.items()
+    ]
     cells = prompter.cells(trials)
     runner.check(study, cells)
     runner.answer(study, cells)
@@ -94,7 +136,13 @@ def _right_answers(study: Study, prompter: Prompter, field: dict[int, Entrant], 
             f"{errors[0].failure.message.rstrip('.')}. A failure must not decide the search, so it has "
             "stopped. The same command retries; if an item always fails, take it out of the development split."
         )
-    return {cell.assignment.draw.number: sum(response.score.correct for response in cell.responses) for cell in cells}
+    return cells
+
+
+def _value(study: Study, responses: Sequence[Response], items: Sequence[Example], measure: str) -> float:
+    """Rounded, so that equal entrants tie."""
+    board = Scoreboard(responses, items, study.experiment.seeds[:1], study.scorer.rule)
+    return round(board.tally(responses[0].place, ONE_LOOK, measure).value or 0, 12)
 
 
 def _fingerprint(entrant: Entrant) -> str:
@@ -115,10 +163,13 @@ def check_searchable(study: Study) -> None:
             f"{origin}: a search needs development items that are not test items. Name them in `data.dev`, "
             "or give `dev` a share of `data.split`."
         )
+    if "searched" in study.demonstrator.skipped:
+        raise InputError(f"{origin}: a search needs the rationales of {study.demonstrator.skipped['searched']}.")
     if most == 1:
         raise InputError(f"{origin}: search: one candidate, one set and one order leave nothing to choose from.")
-    if search.requests < smallest_budget(most):
+    least = smallest_budget(most) * study.variants[-1].condition.samples
+    if search.requests < least:
         raise InputError(
-            f"{origin}: search.requests: {counted(most, 'prompt')} need at least {smallest_budget(most):,}. "
+            f"{origin}: search.requests: {counted(most, 'prompt')} need at least {least:,}. "
             "Raise it, or lower `candidates`, `sets` or `orders`."
         )
