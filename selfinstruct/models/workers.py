@@ -113,6 +113,7 @@ class Workers:
         """Start Ray and the replicas, unless they are running. Returns the `ray` module."""
         require_extra("ray", "--workers")
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        os.environ.setdefault("RAY_worker_niceness", "0")  # at Ray's own 15, a busy machine starves the replicas
         import ray
 
         if not ray.is_initialized():

@@ -33,10 +33,10 @@ def test_without_ray_the_extra_is_named(monkeypatch):
 
 
 class DiesOnce(Transformers):
-    """The first replica to get to its second response is killed. Each notes its process."""
+    """The first replica to get to its second response is killed. Each notes its process and its priority."""
 
     def generate(self, requests):
-        (self.cache_dir / f"{os.getpid()}.replica").touch()
+        (self.cache_dir / f"{os.getpid()}.replica").write_text(str(os.nice(0)))
         for number, outcome in enumerate(super().generate(requests)):
             if number == 1:
                 with contextlib.suppress(FileExistsError):
@@ -59,6 +59,7 @@ def test_two_workers_equal_one_process_though_one_is_killed(experiment, monkeypa
     assert shared.responses[columns].equals(alone[columns])
     replicas = {int(path.stem) for path in Path("cache").glob("*.replica")}
     assert len(replicas) == 3
+    assert {path.read_text() for path in Path("cache").glob("*.replica")} == {str(os.nice(0))}
     wait_until(lambda: all_ended(process for process in psutil.process_iter() if process.pid in replicas))
     wait_until(lambda: all_ended(set(psutil.Process().children(recursive=True)) - before))
 
@@ -97,7 +98,7 @@ def test_the_same_workers_serve_every_round_of_blocks(experiment, tmp_path, monk
     loads = tmp_path / "loads"
     experiment |= {"design": {"until": "settled"}, "target": f"counting:{loads}"}
     shared = selfinstruct.run(experiment, workers=2)
-    assert len(set(loads.read_text().split())) <= 2 < len(shared.manifest["design"]["looks"])
+    assert len(set(loads.read_text().split())) <= 2 < len(shared.manifest["plan"]["looks"])
     alone = selfinstruct.run(experiment, out="alone", cache_dir="other")
     assert len(shared.responses) == 400
     assert shared.responses.equals(alone.responses)
