@@ -15,16 +15,17 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.core.manifest import Manifest, Rule
 from selfinstruct.core.rows import ItemRow
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Completion, Example, Prefix, Response, Score
+from selfinstruct.core.types import Completion, Example, Place, Prefix, Response, Score
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import TASKS, make_task
-from selfinstruct.tasks.answers.spans import instructions_of
-from selfinstruct.tasks.base import Task
+from selfinstruct.tasks.answers.spans import instructions_of, only_closes_thinking
+from selfinstruct.tasks.base import Context, Task
 
 ByLabel = Mapping[str, float]
 
 FEWEST_TO_CALIBRATE = 4  # the mean of fewer items says more of them than of their prompt
+_QUESTION_OPENING = 200  # characters
 _READ_BY = {"samples", "decide", "answer_field", "response_format"}  # the keys of a condition that scoring depends on
 
 
@@ -41,6 +42,7 @@ class Scorer:
         self.task = task
         self.rule = rule
         self.conditions = defaultdict(Condition, conditions or {})
+        self._opens_thinking: set[str] = set()  # the targets whose server's template does
         self._read = lru_cache(maxsize=10_000)(task.read_response) if task else None
 
     @classmethod
@@ -53,26 +55,40 @@ class Scorer:
         self, responses: Sequence[Response], items: Iterable[Example | ItemRow], prefixes: Mapping[str, Prefix]
     ) -> list[Response]:
         """The responses, in their order, each with its `score` and any `vote`."""
-        options = {item.id: item.options for item in items}
+        by_id = {item.id: item for item in items}
         biases = self.biases(responses)
+        for response in responses:
+            self.observe(response.target, response.completion)
         scored = []
         for response in responses:
             score = response.score
             if self.task:
                 bias = biases.get((*response.place, response.draw))
                 score = self.read(
-                    response.completion, options[response.id], bias, response.condition, prefixes[response.prefix]
+                    response.completion, by_id[response.id], bias, response.place, prefixes[response.prefix]
                 )
             scored.append(replace(response, score=self.marked(score, response.label)))
         return self._with_votes(scored)
 
+    def observe(self, target: str, completion: Completion) -> None:
+        """Learn whether a target thinks without opening a tag. Then a response that never closes one is thinking."""
+        if only_closes_thinking(completion.text):
+            self._opens_thinking.add(target)
+
     def read(
-        self, completion: Completion, options: tuple[str, ...], bias: ByLabel | None, condition: str, prefix: Prefix
+        self, completion: Completion, item: Example | ItemRow, bias: ByLabel | None, place: Place, prefix: Prefix
     ) -> Score:
         """A completion's answer. Where it has labels' probabilities they decide, less its prompt's `bias`."""
         assert self.task and self._read, "a response that was never stored comes with its task"
-        field = self.conditions[condition].json_field(self.task.spec)
-        score = self._read(completion.text, options, completion.finish_reason, field, instructions_of(prefix))
+        target, condition = place
+        question = next(iter(item.inputs.values()), "")[:_QUESTION_OPENING]
+        context = Context(
+            self.conditions[condition].json_field(self.task.spec),
+            instructions_of(prefix),
+            question if question in completion.text else "",  # so that equal responses are read once
+            target in self._opens_thinking,
+        )
+        score = self._read(completion.text, item.options, completion.finish_reason, context)
         if not completion.log_probabilities:
             return replace(score, predicted=self._headline(score))
         probabilities = _softmax(completion.log_probabilities, bias or {})

@@ -66,8 +66,11 @@ def score(
     scored = []
     invalid_json = 0
     left_out: dict[str, list[int]] = defaultdict(list)
-    for row in responses:
-        found = scorer.read(row.completion, row.options, None, "", prefix)
+    rows = list(responses)
+    for row in rows:
+        scorer.observe("", row.completion)
+    for row in rows:
+        found = scorer.read(row.completion, row.item, None, ("", ""), prefix)
         invalid_json += found.invalid_json and not row.has_failed
         written.append(row.cells | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
         if row.gold is None:

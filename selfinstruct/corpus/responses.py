@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.rows import Json
-from selfinstruct.core.types import Completion, FinishReason
+from selfinstruct.core.types import Completion, Example, FinishReason
 from selfinstruct.corpus.examples import label_reader
 from selfinstruct.corpus.load import resolve_task
 from selfinstruct.corpus.locate import DataSources
@@ -31,7 +31,7 @@ class ResponseRow:
     line: int
     cells: Json
     completion: Completion
-    options: tuple[str, ...]
+    item: Example  # its options, and its first input where the file has that
     gold: str | None
     has_failed: bool
 
@@ -63,6 +63,7 @@ class ResponseFile:
     def __iter__(self) -> Iterator[ResponseRow]:
         table = self.table
         ending_column = table.find(["finish_reason"])
+        input_column = table.find(self.task.column_names(self.task.inputs[0]))
         option_reader = self._option_reader()
         any_letter = tuple(LETTERS if self.task.spec.options else ())
         read_label = label_reader(table, self.task, self._label, self._drop_labels) if self._label else None
@@ -78,7 +79,8 @@ class ResponseFile:
                 gold = read_label(line, table.text(line, row, self._label), options)
             # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
             has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"
-            yield ResponseRow(line, row, completion, options, gold, has_failed)
+            inputs = {input_column: table.text(line, row, input_column)} if input_column else {}
+            yield ResponseRow(line, row, completion, Example("", inputs, "", options=options), gold, has_failed)
 
     def _option_reader(self) -> OptionReader | None:
         names = self.task.spec.options

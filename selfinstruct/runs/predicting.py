@@ -83,6 +83,8 @@ class Predictor:
         # Calibration is as it was in the run. New rows have no say, so one row will do.
         first = chosen.response
         self.bias = self.scorer.biases(chosen.record.responses).get((*first.place, first.draw))
+        for response in chosen.record.responses:
+            self.scorer.observe(response.target, response.completion)
         self.gaps = Gaps()
 
     def label(self, rows: NewRows) -> Iterator[Labelled]:
@@ -135,7 +137,7 @@ class Predictor:
         completions = [sample for sample in samples if isinstance(sample, Completion)]
         first = self.chosen.response
         prefix = self.chosen.record.prefixes[first.prefix]
-        scores = [self.scorer.read(each, item.options, self.bias, first.condition, prefix) for each in completions]
+        scores = [self.scorer.read(each, item, self.bias, first.place, prefix) for each in completions]
         answer = self.scorer.vote(scores).predicted
         winner = completions[[score.predicted for score in scores].index(answer)]
         if answer is None:

@@ -2,25 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from types import MappingProxyType
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Answer, Example, FinishReason, Score
 from selfinstruct.experiment.task import ANY_FIELD, TaskSpec
 from selfinstruct.tasks.answers.json_fields import JsonObject, find_objects, masked
+from selfinstruct.tasks.answers.marks import last_mark
+from selfinstruct.tasks.answers.sentences import narrowed
 from selfinstruct.tasks.answers.spans import (
     after_thinking,
     closing_sentence,
     recap_start,
     run_on_finder,
-    without_open_thinking,
+    without_cut_thinking,
 )
 
 # What data sets write where nobody labelled a row, or the labellers did not agree.
 NO_LABEL = frozenset({"", "-", "-1", "-1.0", "hidden"})
+
+
+class Context(NamedTuple):
+    """What is known of the request that a response answers."""
+
+    answer_field: str | None = None  # with one, only valid JSON answers
+    instructions: tuple[str, ...] = ()  # how the prompt opens, which a run-on may type again
+    question: str = ""  # how the item's first input opens
+    opens_thinking: bool = False  # the server's template opens a thinking block, so responses only close it
+
+
+_NO_CONTEXT = Context()
 
 
 class Task(ABC):
@@ -35,8 +49,8 @@ class Task(ABC):
     }
     # Whether working is full of what looks like an answer. If so, a response that was cut off must state its own.
     has_working: ClassVar[bool] = False
-    # Whether a response in JSON is parsed though no `answer_field` is named. If not, `stated` gets it as text.
-    finds_json: ClassVar[bool] = False
+    # Whether JSON, a box, a tag or a heading is read by itself. If not, `stated` gets the whole text as it stands.
+    explicit_first: ClassVar[bool] = False
     # The classes. Without any, a shot is one example.
     labels: tuple[str, ...] = ()
     # What a prompt says of each class, if anything.
@@ -65,6 +79,10 @@ class Task(ABC):
     @abstractmethod
     def wrong_labels(self, example: Example) -> Sequence[str]:
         """What `corrupt: random-label` chooses from."""
+
+    def normalised(self, text: str) -> str:
+        """A response in the spelling that `stated` reads. Every character keeps its place."""
+        return narrowed(text) if self.explicit_first else text
 
     def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
         """The answer in a text that is meant to hold nothing else, as a JSON field is."""
@@ -103,17 +121,19 @@ class Task(ABC):
         return {name: name[0].upper() + name[1:].replace("_", " ") for name in self.inputs}
 
     def own_span(
-        self, response: str, options: Sequence[str] = (), instructions: tuple[str, ...] = ()
+        self, response: str, options: Sequence[str] = (), context: Context = _NO_CONTEXT
     ) -> tuple[int, int, bool]:
         """Where the response speaks of this item, and whether a run-on ends it."""
 
         def has_answer(text: str) -> bool:
-            return "\0" in text or self.stated(text, options, True) is not None
+            return "\0" in text or self._marked_or_stated(self.normalised(text), options, True) is not None
 
+        finder = run_on_finder(tuple(self.headings.values()), context.instructions)
         start, whole_end = after_thinking(response)
+        start += finder.item_start(response[start:whole_end], context.question)
         text = response[start:whole_end]
         text = masked(text, find_objects(text))
-        for find_cut in (run_on_finder(tuple(self.headings.values()), instructions).find, recap_start):
+        for find_cut in (finder.find, recap_start):
             text = text[: find_cut(text, has_answer)]
         return start, start + len(text), start + len(text) < whole_end
 
@@ -122,52 +142,43 @@ class Task(ABC):
         response: str,
         options: Sequence[str] = (),
         finish_reason: FinishReason = "stop",
-        answer_field: str | None = None,
-        instructions: tuple[str, ...] = (),
+        context: Context = _NO_CONTEXT,
     ) -> Score:
-        """The answer that a raw response gives, under both rules. A `Scorer` says whether it is right.
-
-        With an `answer_field`, only valid JSON answers. `instructions` are how its prompt opened.
-        """
+        """The answer that a raw response gives, under both rules. A `Scorer` says whether it is right."""
         cut_off = finish_reason != "stop"
         if cut_off:
-            response = without_open_thinking(response)
-        start, end, ran_on = self.own_span(response, options, instructions)
+            response = without_cut_thinking(response, context.opens_thinking)
+        start, end, ran_on = self.own_span(response, options, context)
         own = response[start:end]
-        objects = find_objects(own) if answer_field or self.finds_json else []
-        answers = self._json_answers(own, objects, options, answer_field)
+        field = context.answer_field
+        objects = find_objects(own) if field or self.explicit_first else []
+        answers = self._json_answers(own, objects, options, field)
         is_invalid = any(each.stands_apart and not each.is_valid for each in objects)
-        if answer_field:
-            is_invalid = not answers and not any(each.is_valid and answer_field == ANY_FIELD for each in objects)
-        if answers or answer_field:
+        if field:
+            is_invalid = not answers and not any(each.is_valid and field == ANY_FIELD for each in objects)
+        if answers or field:
             given = list(filter(None, answers))
             answer = given[0] if len({each.label for each in given}) == 1 else None
         elif not own.strip() and (closing := closing_sentence(response)) is not None:
             start = closing  # it never closed its thinking, but it may have ended in an answer
-            answer = self.stated(response[closing:], options, True)
+            answer = self._prose_answer(response[closing:], options, True)
         else:
             prose = masked(own, objects)
             is_unfinished_working = cut_off and not ran_on and self.has_working
-            answer = self._prose_answer(prose, options, instructions, is_unfinished_working or prose != own)
+            answer = self._prose_answer(prose, options, is_unfinished_working or prose != own)
         stated = answer.label if answer else None
-        last_word = stated if answer_field else self.last_word(response, options)
+        last_word = stated if field else self.last_word(response, options)
         span = (start + answer.start, start + answer.end) if answer else None
         return Score(stated, stated, last_word, span, end if ran_on else None, invalid_json=is_invalid)
-
-    def _prose_answer(
-        self, text: str, options: Sequence[str], instructions: tuple[str, ...], explicit_only: bool
-    ) -> Answer | None:
-        unechoed = run_on_finder(tuple(self.headings.values()), instructions).without_echo(text)
-        answer = self.stated(unechoed, options, explicit_only)
-        if not answer and unechoed != text:  # the answer may share a line with the echo
-            return self.stated(text, options, True)
-        return answer
 
     def _json_answers(
         self, text: str, objects: list[JsonObject], options: Sequence[str], name: str | None
     ) -> list[Answer | None]:
         """What each object that has a field for the answer gives there."""
-        read = partial(self.read_value, options=options)
+
+        def read(value: str) -> Answer | None:
+            return self.read_value(self.normalised(value), options)
+
         answers = []
         for each in objects:
             field = each.named(name) if name and name != ANY_FIELD else each.answer_field(self.spec.label, read)
@@ -175,3 +186,34 @@ class Task(ABC):
                 answer = read(field.value)
                 answers.append(answer and Answer(answer.label, *each.span(field, text)))
         return answers
+
+    def _prose_answer(self, text: str, options: Sequence[str], explicit_only: bool) -> Answer | None:
+        text = self.normalised(text)
+        unechoed = run_on_finder(tuple(self.headings.values()), ()).without_echo(text)
+        answer = self._marked_or_stated(unechoed, options, explicit_only)
+        if not answer and unechoed != text:  # the answer may share a line with the echo
+            return self._marked_or_stated(text, options, True)
+        return answer
+
+    def _marked_or_stated(self, text: str, options: Sequence[str], explicit_only: bool) -> Answer | None:
+        """What is marked as the answer is read by itself. Only without such a mark is the prose weighed."""
+        mark = last_mark(text) if self.explicit_first else None
+        if mark is None:
+            return self.stated(text, options, explicit_only)
+        value = text[mark.start : mark.end]
+        if mark.kind == "tag":
+            answer = self.read_value(value, options)
+        else:
+            answer = self._framed(r"\boxed{%s}" if mark.kind == "box" else "Final answer: %s", value, options)
+        answer = answer and Answer(answer.label, mark.start + answer.start, mark.start + answer.end)
+        if answer and (mark.kind != "heading" or mark.holds_only(answer, text)):
+            return answer
+        if mark.kind == "tag" or (mark.kind == "final" and mark.is_brief(text)):
+            return None
+        return self.stated(text, options, explicit_only or mark.kind == "box")
+
+    def _framed(self, frame: str, value: str, options: Sequence[str]) -> Answer | None:
+        """The answer that a value gives in a frame such as "Final answer: %s", and its span in the value."""
+        answer = self.stated(frame % value, options)
+        offset = frame.index("%s")
+        return answer and Answer(answer.label, max(0, answer.start - offset), answer.end - offset)

@@ -20,7 +20,7 @@ _LETTERED = re.compile(r"(?:(?:option|choice) )?[(\[]?(?P<letter>[a-z])(?:[.):\]
 class Choice(Task):
     template = "choice.jinja"
     has_working = True
-    finds_json = True
+    explicit_first = True
 
     def read_label(self, text: str, options: Sequence[str]) -> str | None:
         letters = self._letters_of(text, dict(zip(LETTERS, options, strict=False)))

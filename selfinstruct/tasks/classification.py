@@ -10,10 +10,19 @@ from selfinstruct.core.types import Answer, Example
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks.answers.choices import find_letters, stated_choice
 from selfinstruct.tasks.answers.labels import LabelFinder, is_class_name, last_word
-from selfinstruct.tasks.answers.stated import claims, committed
+from selfinstruct.tasks.answers.stated import claims, committed, without_overlaps
 from selfinstruct.tasks.base import NO_LABEL, Task
 
 _Names = Mapping[str, Sequence[str]]
+
+# What responses say for the classes of a question that has two answers.
+_TRUTH_VALUES = ({"true": "yes", "false": "no"}, {"yes": "true", "no": "false"})
+_NEGATOR = re.compile(r"(?:not|non|no) (?=.)")
+_DENIAL = re.compile(
+    r"(?:\bnot|\bnon|n['’]t)(?: (?:an?|be|to|like|as|considered|look|seem|appear|really|actually)){0,4}"
+    r"[ -][*\"]{0,2}\Z",
+    re.IGNORECASE,
+)
 
 
 def _lettered(names: _Names) -> dict[str, str]:
@@ -25,7 +34,7 @@ def _lettered(names: _Names) -> dict[str, str]:
 
 
 class Classification(Task):
-    finds_json = True
+    explicit_first = True
     default_labels: ClassVar[_Names] = {}
     # Codes that only data files use, and forms that only responses use.
     codes: ClassVar[_Names] = {}
@@ -53,6 +62,12 @@ class Classification(Task):
         self._find_names = LabelFinder(names)
         self._find_forms = LabelFinder({key: [*names[key], *self.inflections.get(key, ())] for key in names})
         self._by_letter = _lettered(names)
+        keys = {label_key(label): label for label in self.labels}
+        other_words = next((words for words in _TRUTH_VALUES if words.keys() == keys.keys()), {})
+        unused = {keys[key]: [word] for key, word in other_words.items() if word not in self._by_key}
+        self._find_other_words = LabelFinder(unused)
+        negated = {_NEGATOR.sub("", key, 1): label for key, label in keys.items() if _NEGATOR.match(key)}
+        self._opposites = {keys[key]: label for key, label in negated.items() if key in keys and len(keys) == 2}
 
     def _described(self, descriptions: Mapping[str, str]) -> dict[str, str]:
         """The descriptions under the classes' own spellings, each on one line."""
@@ -81,10 +96,21 @@ class Classification(Task):
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
         if self._by_letter:
             return self._stated_letter(text, explicit_only)
-        mentions = self._find_forms(text)
+        other_words = set(self._find_other_words(text))
+        mentions = without_overlaps([*self._find_forms(text), *other_words])
         if not self.default_labels:  # a user's classes may be everyday words
-            mentions = [mention for mention in mentions if is_class_name(text, mention)]
-        return committed(text, claims(text, mentions), explicit_only)
+            mentions = [self._with_any_denial(text, mention) for mention in mentions if is_class_name(text, mention)]
+        found = claims(text, mentions)
+        # "Yes" stands for True only where it is said more firmly than any class's own name.
+        firmest = max((each.force for each in found if not (each.denied or each.answer in other_words)), default=-1)
+        counted = [each for each in found if each.answer not in other_words or each.force > firmest or each.hedged]
+        return committed(text, counted, explicit_only)
+
+    def _with_any_denial(self, text: str, mention: Answer) -> Answer:
+        """With the classes `spam` and `not spam`, "not a spam message" names the second."""
+        opposite = self._opposites.get(mention.label)
+        denial = _DENIAL.search(text, max(0, mention.start - 40), mention.start) if opposite else None
+        return Answer(opposite, denial.start(), mention.end) if opposite and denial else mention
 
     def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
         answer = self.stated(value, options)

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from selfinstruct.core.types import Answer, Example
 from selfinstruct.tasks.answers.expressions import canonical, equal_in_value, evaluated, find_values, is_expression
-from selfinstruct.tasks.answers.numbers import find_numbers, parse_number
+from selfinstruct.tasks.answers.numbers import find_numbers, in_english_notation, parse_number
 from selfinstruct.tasks.answers.sentences import (
     Announcement,
     announcements,
@@ -41,12 +41,24 @@ _PREPOSITION = re.compile(
 _OF = re.compile(rf"\b(?:of|with|at|by|to){_ABOUT}", re.IGNORECASE)
 _PREMISE = re.compile(r"\W*(?:(?:so|thus|therefore),? )?(?:since|if|because|given|with|after|when|as)\b.*?, ", re.I)
 _ASIDE = re.compile(r"(?<!\\)\([^()]*\)|(?:,? (?:because|since|if|when)|, which is)\b.*")
+_CONFIDENCE = re.compile(
+    r"\b(?:confidence|certainty)(?: level| score)?[*:= ]{1,6}(?:is )?[\d.]+(?:/\d+)?"
+    r"|\b[\d.]{1,5} ?% (?:sure|certain|confiden)",
+    re.IGNORECASE,
+)
+# What follows a sentence's subject, as in "48 has 10 divisors" or "5 pens cost $10".
+_IS_SUBJECT = re.compile(
+    r"\$? (?:has|contains|equals|gives|leaves|divided by|times|plus|minus|mod\w*|squared|can be)\b"
+    r"|%? of \$?\d[\d.,]* is\b"
+    r"|(?: [a-z]+){0,2} (?:costs?|weighs?|takes?|equals?|is equal to) \$?\d| is \$?\d"
+)
+_SURELY_A_DECIMAL = re.compile(r"-?(?:0,\d+|\d+,[2-9]0|\d+,0\d)")
 
 
 class Math(Task):
     template = "math.jinja"
     has_working = True
-    finds_json = True
+    explicit_first = True
     default_inputs = ("question",)
     synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "question": ("problem",),
@@ -87,15 +99,17 @@ class Math(Task):
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
         answer = _stated_result(text, explicit_only)
+        if answer and _SURELY_A_DECIMAL.fullmatch(answer.label):
+            return Answer(parse_number(answer.label.replace(",", ".")) or answer.label, answer.start, answer.end)
         return answer and Answer(evaluated(answer.label), answer.start, answer.end)
 
+    def normalised(self, text: str) -> str:
+        text = _CONFIDENCE.sub(lambda found: " " * len(found[0]), super().normalised(text))
+        return in_english_notation(text)
+
     def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
-        whole = canonical(value) if is_expression(value) and not boxes(value) else None
-        if whole:
-            return Answer(evaluated(whole), 0, len(value))
-        lead = "Final answer: "
-        answer = self.stated(lead + value, options)
-        return answer and Answer(answer.label, answer.start - len(lead), answer.end - len(lead))
+        is_formula = is_expression(value) and not boxes(value)
+        return self._framed(r"\boxed{%s}" if is_formula else "Final answer: %s", value, options)
 
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
         numbers = find_numbers(text)
@@ -115,7 +129,7 @@ def _stated_result(text: str, explicit_only: bool) -> Answer | None:
     """The last answer statement; else the last bold number; else the main number of the last sentence with one."""
     announced = announcements(text)
     values = find_values(text, announced)
-    found = claims(text, values)
+    found = claims(text, _without_subject(text, values, announced))
     statements = [claim for claim in found if claim.force == Force.STATEMENT]
     marked = [value for value in values if _stands_after(_MARKER, value, text)]
     last_statement = statements[-1].answer.start if statements else -1
@@ -136,7 +150,7 @@ def _stated_result(text: str, explicit_only: bool) -> Answer | None:
         return _worked_out(text, statement, values)
     if any(not statement.denied for statement in statements):  # it hedged, or took its answer back
         return None
-    if len(values) == 1 and _stands_alone(values[0], text):
+    if values and _opens_alone(values[0], text) and not (explicit_only and len(values) > 1):
         return values[0]
     return None if explicit_only else _unannounced_value(text, found)
 
@@ -158,8 +172,20 @@ def _unannounced_value(text: str, found: list[Claim]) -> Answer | None:
     return (plain or main)[-1]
 
 
-def _stands_alone(value: Answer, text: str) -> bool:
-    return not has_words(text, 0, value.start) and not has_words(text, value.end)
+def _opens_alone(value: Answer, text: str) -> bool:
+    """Whether a value is all of the text, or its first line and then explained."""
+    line, _, rest = text[value.end :].partition("\n")
+    is_explained = re.match(r"[\s*#]*(?:Explanation|Reason|Because|Check|Work|Step|Here)", rest)
+    return not has_words(text, 0, value.start) and not has_words(line) and bool(is_explained or not has_words(rest))
+
+
+def _without_subject(text: str, values: list[Answer], announced: list[Announcement]) -> list[Answer]:
+    """Leave out a number that opens the answer's sentence only to be spoken of."""
+    if not (announced and announced[-1].is_final):
+        return values
+    inside = [value for value in values if announced[-1].start <= value.start < announced[-1].end]
+    is_subject = len(inside) > 1 and _IS_SUBJECT.match(text, inside[0].end)
+    return [value for value in values if value != inside[0]] if is_subject else values
 
 
 def _follows(lead: re.Pattern[str], value: Answer, text: str) -> bool:

@@ -62,7 +62,7 @@ def _listed(cell: str) -> list[str]:
 class FreeText(Task):
     template = "text.jinja"
     has_working = True
-    finds_json = True
+    explicit_first = True
     default_inputs = ("question",)
 
     def read_label(self, text: str, options: Sequence[str]) -> str | None:

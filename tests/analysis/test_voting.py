@@ -3,7 +3,7 @@ import pytest
 import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.analysis.scoring import Scorer
-from selfinstruct.core.types import Completion, Prefix, Score
+from selfinstruct.core.types import Completion, Example, Prefix, Score
 from tests.server import LABELS, error, text_of
 from tests.support import SMALL_MODEL, task
 
@@ -28,7 +28,8 @@ def test_equal_values_vote_together():
     scorer = Scorer(task("math"), "stated")
     texts = ["3", "3", "1/2", "0.5", r"\frac{2}{4}"]
     completions = [Completion(f"The answer is {text}.") for text in texts]
-    voted = scorer.vote([scorer.read(completion, (), None, "", Prefix(True)) for completion in completions])
+    item = Example("", {}, "")
+    voted = scorer.vote([scorer.read(completion, item, None, ("", ""), Prefix(True)) for completion in completions])
     assert scorer.marked(voted, "0.5").correct
     assert voted.confidence == 3 / 5
 

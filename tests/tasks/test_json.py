@@ -5,6 +5,7 @@ import pandas
 import pytest
 
 import selfinstruct
+from selfinstruct.tasks.base import Context
 from tests.server import LABELS, error, text_of
 from tests.support import command_line, pairs, read_rows, saved, task, write_csv
 from tests.tasks.helpers import stated
@@ -53,7 +54,7 @@ def test_only_the_field_that_holds_the_answer_is_read(response, answer):
 )
 def test_broken_json_is_counted_and_answers_only_where_none_was_required(response, answer):
     found = INTENTS.read_response(response)
-    required = INTENTS.read_response(response, answer_field="intent")
+    required = INTENTS.read_response(response, context=Context("intent"))
     assert (found.predicted_stated, found.invalid_json) == (answer, True)
     assert (required.predicted_stated, required.predicted_last_word, required.invalid_json) == (None, None, True)
 
@@ -69,7 +70,7 @@ def test_broken_json_is_counted_and_answers_only_where_none_was_required(respons
     ],
 )
 def test_a_named_field_decides_under_both_rules(name, response, answer, is_invalid):
-    score = INTENTS.read_response(response, answer_field=name)
+    score = INTENTS.read_response(response, context=Context(name))
     assert (score.predicted_stated, score.predicted_last_word, score.invalid_json) == (answer, answer, is_invalid)
     assert answer is None or response[slice(*score.answer_span)] == answer
 

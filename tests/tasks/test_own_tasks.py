@@ -1,3 +1,5 @@
+import re
+
 import pandas
 import pytest
 
@@ -5,6 +7,7 @@ import selfinstruct
 from selfinstruct.models import BACKENDS
 from selfinstruct.tasks import TASKS
 from tests.server import is_helper, text_of
+from tests.support import ROOT
 
 OWN_TASKS = {
     "labels that contain one another": (
@@ -97,3 +100,35 @@ def test_a_task_and_a_backend_can_be_added_from_outside(experiment, monkeypatch)
             {"task": "shout", "data": {"source": words}, "target": "upper:any", "conditions": {"a": {}}}
         )
     assert run.summary.accuracy[0] == selfinstruct.report(run.path).summary.accuracy[0] == 1
+
+
+def documented_task():
+    """The class that the manual gives as its example."""
+    code = re.search(r"```python\n(class Keywords.*?)\n\n\n", (ROOT / "docs/scoring.md").read_text(), re.DOTALL)[1]
+    names = {"selfinstruct": selfinstruct}
+    exec(code, names)
+    return names["Keywords"]
+
+
+def keywords_experiment(experiment, server, **condition):
+    server.answer = lambda body: "The answer is red."
+    rows = pandas.DataFrame({"text": [f"Note {n}" for n in range(8)], "label": ["red", "red a b c"] * 4})
+    data = {"demos": pandas.DataFrame({"text": ["Pool"], "label": ["blue"]}), "test": rows}
+    return experiment | {"task": "keywords", "data": data, "conditions": {"a": condition}}
+
+
+@pytest.mark.parametrize("samples", [1, 3])
+def test_scores_between_0_and_1_are_averaged_even_where_the_task_is_unknown(experiment, server, monkeypatch, samples):
+    with monkeypatch.context() as temporary:
+        temporary.setitem(TASKS, "keywords", documented_task())
+        run = selfinstruct.run(keywords_experiment(experiment, server, samples=samples))
+    assert set(run.responses.correct) == {0.25, 1}
+    for result in (run, selfinstruct.report(run.path)):
+        assert result.summary.accuracy[0] == result.summary.accuracy_answered[0] == 0.625
+
+
+@pytest.mark.parametrize("score", [1.5, -1, float("nan"), None, "yes"])
+def test_a_score_outside_0_and_1_is_an_error(experiment, server, monkeypatch, score):
+    monkeypatch.setitem(TASKS, "keywords", type("Wild", (documented_task(),), {"is_right": lambda *_: score}))
+    with pytest.raises(selfinstruct.InputError, match=r"Wild\.is_right gave .* a number from 0 to 1"):
+        selfinstruct.run(keywords_experiment(experiment, server))

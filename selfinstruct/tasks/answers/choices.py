@@ -17,6 +17,7 @@ from selfinstruct.tasks.answers.sentences import (
     ends_in_full_stop,
     has_words,
     last_sentence_start,
+    narrowed,
     sentence_end,
 )
 from selfinstruct.tasks.answers.stated import Claim, Force, claims, committed, without_overlaps
@@ -29,7 +30,7 @@ _CLOSES_CLAUSE = re.compile(
 )
 _NONE_OF_THEM = re.compile(
     r"[\W_]*(?:none\b|neither\b|n/a\b|no (?:option|answer|choice)"
-    r"|not (?:among|listed|in the|one of|given|provided|an option))",
+    r"|not (?:among|listed|in the|one of|given|provided|an option)|(?-i:[A-J]{2,5})(?:\W*\Z|。))",
     re.IGNORECASE,
 )
 _ONLY_A_HEADING = re.compile(r"\W*final answer\W*the answer is\W*", re.IGNORECASE)
@@ -57,9 +58,18 @@ _AFTER_A_SIGN = re.compile(r"(?:\d ?[+×*/÷^] ?|\d [-x] |\d[.,]|-)\$?\Z")
 _GOES_ON = re.compile(r"[.,]\d")
 _EDGE = re.compile(LETTER)
 
+# Options' letters in other scripts. Those that look Latin are taken to be, as the prompt's options were.
+_OTHER_SCRIPTS = {"A": "АаΑأاঅए", "B": "ВБбΒبবब", "C": "СсΓجড", "D": "ДГгΔدঢ", "E": "ЕΕ"}
+_AS_LATIN = {other: latin for latin, others in _OTHER_SCRIPTS.items() for other in others}
+_FOREIGN_LETTER = re.compile(
+    rf"(?:\A|[:{{—–-]|answer is)[\s*(]{{0,5}}([{''.join(_AS_LATIN)}])(?=[*}}]*(?:[.)\n]|\s*\Z))"
+)
+
 
 def stated_choice(text: str, options: Mapping[str, str], explicit_only: bool) -> Answer | None:
     """`options` gives each letter's text, which is empty where it is not known."""
+    if not text.isascii() and not any(option in _AS_LATIN for option in options.values()):
+        text = _FOREIGN_LETTER.sub(lambda found: found[0][:-1] + _AS_LATIN[found[1]], text)
     reader = _Response(text, options)
     answer = committed(text, reader.counted_claims(), explicit_only)
     return answer if answer and answer.label in options else None
@@ -265,7 +275,7 @@ def _find_option_texts(text: str, options: Mapping[str, str]) -> list[Answer]:
 
 
 def _lowered(text: str) -> str:
-    return text.replace("İ", "I").replace("’", "'").lower()  # the one capital whose small form is longer
+    return narrowed(text).replace("İ", "I").replace("’", "'").lower()  # the one capital whose small form is longer
 
 
 def _places(text: str, wanted: str) -> Iterator[int]:

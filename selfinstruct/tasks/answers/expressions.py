@@ -17,7 +17,8 @@ _RESPELLINGS = [
     (re.compile(pattern), plain)
     for pattern, plain in (
         (r"\\?[$€£%]|\\[()\[\]]|\\(?:left|right|displaystyle)(?![a-z])|\*\*(?!\d)|\A\*\*|\^ ?\{?\\circ\}?|°", ""),
-        (rf"(?<=\d)(?!,\d{{3}}[)\]]){GROUP_MARK}(?=\d{{3}}(?!\d))", ""),
+        (rf"(?<=\d)(?<!\b0)(?!,\d{{3}}[)\]]){GROUP_MARK}(?=\d{{3}}(?!\d))", ""),
+        (r"(?<=\d)\{,\}(?=\d)", "."),
         (r"(?<!\\)\\[,;:! ]|\\quad|~", " "),
         (rf"(?<=[\d}})π]|(?<=\\p)i) *(?:{_UNIT_IN_WORDS})+\Z", ""),
         (r"(?<=\d)(?: ?[mgshL]| [A-Za-z])(?:/[a-z])?(?:\^\d)? *\Z(?<![xyzni])", ""),  # a unit of one letter
@@ -60,6 +61,7 @@ _FORMULA = re.compile(
 _SYMBOLIC = re.compile(rf"{_SYMBOL}|[\^²³]")
 _DELIMITED = re.compile(r"\$\$?([^$]{1,200})\$(?!\d)|\\[(\[](.{1,200}?)\\[)\]]", re.DOTALL)
 _SUM = re.compile(r"\$?[\d.,]+(?:(?: ?[+*/×÷] ?| [-x] )\$?[\d.,]+)+")
+BARE_LIST = re.compile(r"-?\d+(?:,-?\d+)+")
 _OPENING_MARKS = re.compile(r"[*_\"' ]*")
 _WORD = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2}")
 
@@ -105,15 +107,20 @@ def equal_in_value(gold: str, answer: str) -> bool:
         return True
     if parse_number(gold) and parse_number(answer):
         return parse_number(gold) == parse_number(answer)
-    if ("=" in gold) != ("=" in answer):  # math-verify would take 1 for x + y = 1
+    if parse_number(gold) and BARE_LIST.fullmatch(answer):  # so its comma was a decimal point
+        return parse_number(gold) == parse_number(answer.replace(",", "."))
+    if "=" in gold and "=" not in answer:  # math-verify would take 1 for x + y = 1
         return False
+    if "=" in answer and "=" not in gold:  # p + q = 13 gives its value
+        return "," not in answer and equal_in_value(gold, canonical(answer.rpartition("=")[2]) or "")
     return max(len(gold), len(answer)) <= _LONGEST and equivalent(gold, answer)
 
 
 def _last_side(formula: str) -> str:
-    """The last side of "x = 5" or "3 + 4 = 7". An equation such as "x + y = 1" stays whole."""
+    """The last side of "x = 5", "3 + 4 = 7" or a chain. "x + y = 1" stays whole, as it may be the answer itself."""
     first, *others = [side.strip() for side in formula.split("=")]
-    if others and "," not in formula and (first.isalpha() or not re.search("[a-z]", _COMMAND.sub("", first))):
+    is_worked_out = len(others) > 1 or first.isalpha() or not re.search("[a-z]", _COMMAND.sub("", first))
+    if others and "," not in formula and is_worked_out:
         return others[-1]
     return formula
 
@@ -158,4 +165,4 @@ def _announced_formula(text: str, start: int, end: int) -> tuple[int, int] | Non
     rest = text[start:end]
     if end - start > _LONGEST or "\\boxed" in rest:
         return None
-    return (start, end) if is_expression(rest) or _SUM.fullmatch(rest) else None
+    return (start, end) if is_expression(rest) or _SUM.fullmatch(rest) or BARE_LIST.fullmatch(rest) else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from selfinstruct.core.text import JOINT
 from selfinstruct.core.types import Answer
-from selfinstruct.tasks.answers.sentences import has_words
+from selfinstruct.tasks.answers.sentences import has_words, narrowed
 
 # Scripts that put no space between words, or join particles to them, have no word edges to respect.
 LETTER = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff]"
@@ -57,9 +57,10 @@ class LabelFinder:
 
     def __init__(self, names: Mapping[str, Iterable[str]]) -> None:
         pairs = {
-            (unicodedata.normalize(form, name), label)
+            (unicodedata.normalize(form, spelling), label)
             for label, spellings in names.items()
             for name in spellings
+            for spelling in (name, narrowed(name))
             for form in ("NFC", "NFD")
         }
         ordered = sorted(pairs, key=lambda pair: (-len(pair[0]), pair))
@@ -90,6 +91,8 @@ def is_class_name(text: str, mention: Answer) -> bool:
     is_set_off = before.endswith(_SET_OFF) and not text.startswith(" ", mention.end)
     if is_capitalised or is_set_off or "_" in word:
         return True
+    if word.lower() in ("true", "false") and text.startswith(" that ", mention.end):
+        return False  # "it is true that" speaks of something else
     goes_on = _GOES_ON.match(text, mention.end)
     if _PREDICATE.search(before) and not goes_on:
         return True

@@ -1,15 +1,23 @@
 """The structure of a response: its sentences, those that announce an answer, and its Markdown and LaTeX."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 _LONGEST = 600
 # Only the last announcements can decide, and reading no more keeps the time linear.
 _MOST_ANNOUNCEMENTS = 6
 
-_ABBREVIATION = r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs))(?<!\b(?:Mrs|Rev|Gen|Inc))(?<!\b[a-z]\.[a-z])"
+_BEFORE_A_NAME = "[A-Z] Mr Ms Dr St Mt Ft Jr Sr Lt Co v vs Mrs Rev Gen Gov Sen Col Sgt Inc Ltd Ave Prof Capt Bros Corp"
+_BEFORE_A_NUMBER = "No no Nr Op Ch Rs ca pp p c Nos Vol vol Fig Art Sec Jan Feb Aug Oct Nov Dec Sept approx"
+_ABBREVIATION = (
+    "".join(rf"(?<!\b{word})" for word in _BEFORE_A_NAME.split())
+    + r"(?<!\b[a-z]\.[a-z])(?:(?!\. ?\d)|"
+    + "".join(rf"(?<!\b{word})" for word in _BEFORE_A_NUMBER.split())
+    + ")"
+)
 _OPENER = r"(?:The|This|That|These|It|Its|He|She|They|We|In|So|There|Option|Because)\b"
-_END = re.compile(rf"\n|。|(?:[!?]|{_ABBREVIATION}\.)(?=[*_\"'”’)]{{0,3}}(?:\s|\Z))|\.(?= {_OPENER}|\s*\Z)")
+_END = re.compile(rf"\n|。|(?:[!?]|(?=\.){_ABBREVIATION}\.)(?=[*_\"'”’)]{{0,3}}(?:\s|\Z))|\.(?= {_OPENER}|\s*\Z)")
 _MARKS = r"[*_\"']{0,3}"
 _LEAD = re.compile(
     rf"(?:(?<![a-z])answer|\b(?:correct|right|best) (?:option|choice)){_MARKS}"
@@ -37,7 +45,7 @@ _REFUSAL = re.compile(
 _MARKUP = re.compile(
     r"(?![a-zA-Z ])(?:\\(?:text\w{0,4}|math\w{2,4}|[()\[\]])"
     r"|<(?!(?:final_)?answer|label)/?[a-zA-Z_]{1,12}/?>"
-    r"|[*_`#$\"“”„«»「」{}\[\]()~]"
+    r"|[*_`#$\"“”„«»「」【】{}\[\]()~]"
     r"|(?<!\w)['‘’]|['‘’](?!\w))"
 )
 _CONTENT = r"[^{}]{0,200}+"
@@ -45,6 +53,12 @@ for _ in range(4):  # levels of braces inside braces
     _CONTENT = rf"(?:[^{{}}]|\{{{_CONTENT}\}}){{0,200}}+"
 BRACES = rf"\{{{_CONTENT}\}}"
 _BOX = re.compile(rf"\\(?:boxed|fbox) ?\{{({_CONTENT})\}}")
+
+# Letters and digits that are wide, circled or mathematical, with the wide signs of numbers and headings.
+_VARIANTS = [*range(0xFF10, 0xFF5B), *range(0x24B6, 0x24EA), *range(0x1D400, 0x1D6A4), *range(0x1D7CE, 0x1D800)]
+_NARROW = {code: unicodedata.normalize("NFKC", chr(code)) for code in _VARIANTS if chr(code) not in "；？"}
+_NARROW |= str.maketrans("（）．－／％＄٫٬\u3000", "().-/%$., ")
+_WIDE_COMMA = re.compile("(?<=[０-９])，(?=[０-９]{3})")
 
 
 class Announcement(NamedTuple):
@@ -101,6 +115,11 @@ def has_words(text: str, start: int = 0, end: int | None = None) -> bool:
 def declines(text: str) -> bool:
     """Whether the text says that no answer can be given."""
     return bool(_REFUSAL.search(text))
+
+
+def narrowed(text: str) -> str:
+    """With ordinary letters and digits for wide ones and the like, and every offset kept."""
+    return text if text.isascii() else _WIDE_COMMA.sub(",", text).translate(_NARROW)
 
 
 def without_markup(text: str) -> str:

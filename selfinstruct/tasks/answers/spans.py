@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from selfinstruct.core.types import Prefix
+from selfinstruct.tasks.answers.sentences import has_words
 
 _OPENS = (
     r"(?i:<(?:seed:)?(?:think|thinking|thought)>|\[THINK\])|◁think▷|<\|channel>thought"
@@ -21,12 +22,18 @@ _CLOSES = (
     r"|assistantfinal"
 )
 _TAG = re.compile(rf"(?:\A|(?=[<\[◁a]))(?:{_OPENS}|(?P<closes>{_CLOSES}))")
-_END_OF_TURN = re.compile(r"<\|(?:return|end|im_end|eot_id)\|>\s*\Z")
+_END_OF_TURN = re.compile(r"<\|(?:return|end|im_end|eot_id)\|>\s*\Z|(?:</s>|<end_of_turn>|<eo[as]>)\s*\Z")
 _LAST_SENTENCE = re.compile(r".*(?:[.!?。]\W{0,3}\n|[^A-Z][.!?。] )\s*(?=\w|\W+\w)", re.DOTALL)
 _DOUBT = re.compile(r"\b(?:perhaps|maybe|might|could|possibly|guess|but|wait|hmm+|let me|let['’]s|if)\b|\?", re.I)
 _LONGEST_CLOSING = 300
+_THINKING_ALOUD = re.compile(
+    r"\A\s*(?:(?:Okay|Alright), (?:so|let|I|the user|we)\b|嗯)|(?:^|[.!?] )(?:Hmm+\b|(?:But w|W)ait[,.!])", re.MULTILINE
+)
 
 _NEW_TURN = r"^[ \t]*#{2,4} ?(?:Instruction|Input)\b|<\|(?:im_start|user|endoftext)\|>|\[INST\]|^(?:User|Human|USER):"
+_QUESTION = (
+    r"^Q:|^[ *#【]{0,5}(?:问题|题目|問題|質問|질문|문제|Frage|Pregunta|Pergunta|Domanda|Вопрос) ?\d{0,2}[*]{0,2}[:：】]"
+)
 # An invented example has its response's heading right below its fields.
 _CUE = re.compile(r"\bResponse[*_ ]{0,3}:|^[*_ ]{0,3}(?i:(?:\w+ )?answer|label|reasonings?|rationale)[*_ ]{0,3}:", re.M)
 _LEAD_IN = re.compile(
@@ -43,10 +50,14 @@ _RECAP = re.compile(
     rf"{_GATHER}(?: \w+){{0,2}} (?:all|every|each|the|our|these)(?: \w+){{0,3}} answers\b"
     rf"|{_GATHER} (?:every|each) answer\b"
     r"|\banswers (?:to|for|of|from) (?:\w+ ){0,3}(?:questions|examples|problems)\b"
+    r"|\b(?:earlier|previous|preceding|other) (?:questions|examples|problems)\W{0,3}:"
+    r"|(?<=\n)\W{0,3}(?:Q|Question )?1[.):]\W{1,4}(?:the )?answer\b.{0,60}\n+\W{0,3}(?:Q|Question )?2[.):]"
     r"|(?:总结|汇总|综合|整合)[^\n。]{0,12}(?:答案|问题)",
     re.IGNORECASE,
 )
-_IN_EVERY_RECAP = ("nswers", "very answer", "ach answer", "答案", "问题")  # quicker to rule out than the pattern
+_IN_EVERY_RECAP = re.compile(
+    r"nswers|very answer|ach answer|答案|问题|(?:ions|ples|lems)\W{0,3}:|\n.{0,12}2[.):]"
+)  # quick
 _SUM = re.compile(r"[^\n]{0,100}\n{0,2}[^\n]{0,100}\d ?[+=]")
 _SENTENCE_END = re.compile(r".*(?:\n|[.!?。] )", re.DOTALL)
 _MOST_RECAPS = 2
@@ -79,6 +90,19 @@ def without_open_thinking(text: str) -> str:
     return text[: tag.start()] if tag else text
 
 
+def only_closes_thinking(text: str) -> bool:
+    """Whether the text closes a thinking block that it did not open, which a server's template then did."""
+    first = _TAG.search(text)
+    return bool(first and first["closes"])
+
+
+def without_cut_thinking(text: str, was_opened: bool) -> str:
+    """What stands of a text that was cut off. Without a tag, all is thinking if that `was_opened`, or it reads so."""
+    if _TAG.search(text):
+        return without_open_thinking(text)
+    return "" if was_opened or _THINKING_ALOUD.search(text) else text
+
+
 def closing_sentence(text: str) -> int | None:
     """Where the last sentence of a thinking block that never closed starts, unless it is in doubt."""
     tag = _open_tag(text)
@@ -101,7 +125,7 @@ def _open_tag(text: str) -> re.Match[str] | None:
 
 def recap_start(text: str, has_answer: Callable[[str], bool]) -> int | None:
     """The sentence in which a response that has answered turns to the answers of all the questions."""
-    if not any(word in text for word in _IN_EVERY_RECAP):
+    if not _IN_EVERY_RECAP.search(text):
         return None
     for recap in itertools.islice(_RECAP.finditer(text), _MOST_RECAPS):
         earlier = _SENTENCE_END.match(text, 0, recap.start())
@@ -136,7 +160,8 @@ class RunOnFinder:
         retyped = "|".join(map(re.escape, instructions)) or "(?!)"
         instruction = rf"(?:^[ \t>#*_]{{0,8}}|(?<=[.!?。] ))(?:{retyped})"
         self.boundary = re.compile(
-            rf"(?:^|(?![a-z ]))(?:(?P<turn>{_NEW_TURN})|(?P<instruction>{instruction})|{heading}|^Q:)", re.MULTILINE
+            rf"(?:^|(?![a-z ]))(?:(?P<turn>{_NEW_TURN})|(?P<instruction>{instruction})|{heading}|{_QUESTION})",
+            re.MULTILINE,
         )
         self.retyped = re.compile(rf"{instruction}.*\n?", re.MULTILINE)
         names = "|".join(map(re.escape, headings))
@@ -157,6 +182,13 @@ class RunOnFinder:
             if boundary["turn"] or boundary["instruction"] or whole_example or before.startswith("Because"):
                 return boundary.start()
         return boundaries[-1].start() if len(boundaries) > _MOST_ECHOES else None
+
+    def item_start(self, text: str, question: str) -> int:
+        """Where a response that opens by reciting other examples turns to its own `question`."""
+        own = text.find(question)
+        earlier = list(self.boundary.finditer(text, 0, own)) if own > 0 else []
+        recites = len(earlier) > 1 and not has_words(text, 0, earlier[0].start())
+        return earlier[-1].start() if recites and not has_words(text, earlier[-1].end(), own) else 0
 
     def without_echo(self, text: str) -> str:
         """Blank the lines that repeat the item, whose words are not the model's own."""

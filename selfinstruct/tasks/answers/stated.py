@@ -15,8 +15,9 @@ from selfinstruct.tasks.answers.sentences import without_markup
 _BEFORE = 100  # characters of context
 _AFTER = 40
 _ALTERNATIVE = re.compile(
-    r"\s*(?:[/|]|,?\s*(?:or|and/or|vs\.?|versus|或者?)(?:\s+(?:maybe|perhaps|possibly|an?|it is|it could be))*"
-    r"|and|,\s*(?:maybe|perhaps|possibly)|\n\s*(?:[-•]|\w[.)]|\d))\s*"
+    r"\s*(?:[/|]|,?\s*(?:or|and/or|vs\.?|versus|或者?|oder|ou|o|или|または|か|또는)"
+    r"(?:\s+(?:maybe|perhaps|possibly|an?|it is|it could be))*"
+    r"|and|[&和与及、と와과и]|und|et|y|,\s*(?:maybe|perhaps|possibly)|\n\s*(?:[-•]|\w[.)]|\d))\s*"
 )
 _COMMA = re.compile(r"\s*[,\n]\s*(?:and\s+)?")
 _GLOSS = re.compile(r" \([^()]+\)")
@@ -34,7 +35,8 @@ _NOUN = (
     r"|(?:correct|right|best|closest|final) (?:option|choice|match|answer choice|answer option))"
 )
 _STATEMENT = re.compile(
-    rf"(?:{_NOUN}{_ABOUT} ?(?:{_IS} ?[:,-]?|[:：=>–—-]{{1,2}}|\n)|\\boxed|答案[是为為]?[:：]?|答えは)\s*[-•>]?{_FILLER}"
+    rf"(?:{_NOUN}{_ABOUT} ?(?:{_IS} ?[:,-]?|[:：=>–—-]{{1,2}}|\n)|\\boxed"
+    rf"|答案(?:应该|应)?[是为為]?[:：]?|(?:答え|正解)は|(?:정답|답)은)\s*[-•>]?{_FILLER}"
 )
 _CONCLUSION = re.compile(
     rf"(?:\b(?:it|this|that|they|there|relation(?:ship)?|pair|hypothesis|statements?|result|category|class|sentiment)"

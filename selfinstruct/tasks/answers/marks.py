@@ -1,0 +1,84 @@
+"""An answer that a response marks as such: in a box, between tags, or under a heading. Prose does not overrule it."""
+
+import re
+from typing import Literal, NamedTuple
+
+from selfinstruct.core.types import Answer
+from selfinstruct.tasks.answers.sentences import boxes, has_words, sentence_end
+
+_TAGGED = re.compile(
+    r"(?:<(?P<tag>(?:final[_ -]?)?answer|label|solution|final)>|\[(?P<name>answer)\](?=[^\[]{1,200}\[/)"
+    r"|<\|begin_of_box\|>|\[\[ ## (?:(?:final_)?answer|label|prediction) ## \]\])"
+    r"\s*+(?P<value>.{1,200}?)\s*+(?:</(?P=tag)>|\[/(?P=name)\]|<\|end_of_box\|>|\[\[ ## )",
+    re.IGNORECASE | re.DOTALL,
+)
+_ANSWER = (
+    r"answer|label|antwort|r[ée]ponse|respuesta|resposta|risposta|antwoord|odpowiedź|svar|cevap|yanıt|jawaban|jibu"
+    r"|đáp án|ответ|відповідь|απάντηση"
+    r"|ال[إا]جابة|الجواب|پاسخ|תשובה|उत्तर|উত্তর|คำตอบ|答案|答え?|解答|回答|正解|정답|답변?"
+)
+_FINAL = r"final[ea]?|endgültige|итоговый|окончательный|النهائية|最终的?|最終的?な?|최종"
+_RIGHT = r"correcte?|correcta|correta|corretta|richtige|правильный|الصحيحة|正确的?|正確的?"
+_HEADING = re.compile(
+    rf"(?:^|(?<=[.!?] )|(?<=。)|(?=【))[ \t>*_]{{0,6}}(?:#{{1,4}} [*_]{{0,2}})?(?P<bracket>[【\[](?:\[ ## )?)?"
+    rf"(?:(?:(?P<final>{_FINAL})|{_RIGHT})[ _]?)?(?:{_ANSWER})(?: (?:(?P<final_after>{_FINAL})|{_RIGHT}))?"
+    r"(?(bracket)(?:】|(?: ## \])?\])[*_]{0,2}(?: ?:)?|[*_]{0,2}(?: ?:|(?=[ \t]*\n)))(?:[*_]{1,2}(?=\s))?\s{0,20}"
+    r"|^#### ?(?=[-$€£]{0,2}\d[\d,.]*\s*$)",  # as in GSM8K
+    re.IGNORECASE | re.MULTILINE,
+)
+_END_TOKEN = re.compile(r"<(?:eo\w|/\w+)>")
+# After a heading: working, a list, or a sentence that announces the answer itself.
+_NO_VALUE = re.compile(r"\W*(?:\d\d?[.)]\** \S|(?:let|sure|first|step|to|we|i)['’ ,]|the(?: answer\b|\s*\Z))", re.I)
+_LISTED = re.compile(r"[.\s]*\n[ \t]*(?:[-•*]|\(?\w[.)]) ")
+_JOINED = re.compile(r"\}(?:[\s$,]|\\[()]|\\quad|\\text\{|\})*(?:,|\bor|\band)(?:[\s$}]|\\[()]|\\quad|\w ?=)*\\\w+ ?\{")
+_CORRECTION = re.compile(
+    r"(?:^|[.!?。,] ?)[\s*_]{0,4}(?:(?:but|no|oh),? )?(?:wait|actually|hmm+|oops|sorry|correction"
+    r"|on (?:second|reflection)|i (?:mean|made|was wrong)|(?:that|this)(?: is|['’]s) (?:wrong|incorrect)"
+    r"|等等|更正|不对)|\bfinal answer\b[^.\n]",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SET_OFF = re.compile(r"[*_\"'$}\])]*(?:[.,;:)]| [(–—-]| (?:because|since)\b)")
+_FEW_WORDS = 4
+
+
+class Mark(NamedTuple):
+    """The span of what is marked. Working may follow a plain `heading`, but not a `final` one."""
+
+    start: int
+    end: int
+    kind: Literal["box", "tag", "final", "heading"]
+
+    def is_brief(self, text: str) -> bool:
+        return len(text[self.start : self.end].split()) < _FEW_WORDS
+
+    def holds_only(self, answer: Answer, text: str) -> bool:
+        """Whether the answer opens it, and no sentence goes on from there."""
+        opens = not has_words(re.sub("(?i)option|choice", "", text[self.start : answer.start]))
+        is_short = len(text[answer.start : answer.end].split()) <= _FEW_WORDS
+        return opens and is_short and (self.is_brief(text) or bool(_SET_OFF.match(text, answer.end)))
+
+
+def last_mark(text: str) -> Mark | None:
+    """The last mark, unless the response goes on to correct itself."""
+    boxed = boxes(text)
+    marks = [Mark(*span, "box") for span in boxed[-1:]]
+    marks += [Mark(*tagged.span("value"), "tag") for tagged in _TAGGED.finditer(text)][-1:]
+    marks += [_headed(text, heading) for heading in list(_HEADING.finditer(text))[-1:]]
+    mark = max(marks, key=lambda mark: mark.start, default=None)
+    if mark is None or _CORRECTION.search(text, mark.end):
+        return None
+    if mark.kind == "box":
+        is_joined = len(boxed) > 1 and _JOINED.fullmatch(text, boxed[-2][1], mark.start)
+        is_one_of_several = is_joined and text[slice(*boxed[-2])] != text[mark.start : mark.end]
+        return Mark(mark.end, mark.end, "tag") if is_one_of_several else mark  # an empty tag answers nothing
+    if mark.kind == "tag":
+        return mark
+    is_other = _NO_VALUE.match(text, mark.start) or _LISTED.match(text, mark.end)
+    return None if is_other or mark.start == mark.end else mark
+
+
+def _headed(text: str, heading: re.Match[str]) -> Mark:
+    end = sentence_end(text, heading.end())
+    token = _END_TOKEN.search(text, heading.end(), end)
+    is_final = heading["final"] or heading["final_after"] or heading["bracket"] or not has_words(text, end)
+    return Mark(heading.end(), token.start() if token else end, "final" if is_final else "heading")
