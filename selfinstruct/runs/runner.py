@@ -106,7 +106,7 @@ def score(study: Study, cells: Sequence[Cell]) -> None:
         target, condition = cell.assignment.place
         draw = cell.assignment.draw
         is_vote = cell.assignment.variant.condition.samples > 1
-        responses = []
+        cell.responses = []
         cell.errors = []
         for position, (request, key) in enumerate(zip(cell.requests, cell.keys, strict=True)):
             sample, row = divmod(position, len(draw.items))
@@ -117,11 +117,13 @@ def score(study: Study, cells: Sequence[Cell]) -> None:
             outcome = study.models.outcomes.get(key)
             if isinstance(outcome, Completion):
                 sent = {"key": key, "prefix": prefix_id(request.prompt.prefix), "suffix": request.prompt.suffix}
-                responses.append(Response(**(asked | sent), label=item.label, completion=outcome))
+                cell.responses.append(Response(**(asked | sent), label=item.label, completion=outcome))
+                study.scorer.observe(target, outcome)
             elif isinstance(outcome, Failure):
                 cell.errors.append(ErrorRow(**asked, failure=outcome))
+    for cell in cells:
         prefixes = {prefix_id(request.prompt.prefix): request.prompt.prefix for request in cell.requests}
-        cell.responses = study.scorer.scored(responses, draw.items, prefixes)
+        cell.responses = study.scorer.scored(cell.responses, cell.assignment.draw.items, prefixes)
 
 
 def _first_requests(cells: Sequence[Cell], count: int) -> Iterator[Cell]:

@@ -6,6 +6,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct.tasks.base import Context
+from tests.models.listing import listing
 from tests.server import LABELS, error, text_of
 from tests.support import command_line, pairs, read_rows, saved, task, write_csv
 from tests.tasks.helpers import stated
@@ -185,3 +186,9 @@ def test_demonstrations_are_json_in_every_kind_of_task(experiment, server, kind)
     shown = json.loads(run.prompt(0).messages[1]["content"])
     assert list(shown.items()) == [("out", {"value": shown["out"]["value"]}), ("reasoning", 'A "b".')]
     assert set(run.responses.predicted) == {"1"}
+
+
+def test_probabilities_are_taken_inside_the_field(experiment, server):
+    server.answer = lambda body: listing(body, '{"relation": "', {"neutral": 0.75, "entailment": 0.25}, '"}')
+    run = selfinstruct.run(experiment | {"conditions": {"a": {"answer_field": "relation", "decide": "probability"}}})
+    assert list(run.responses.confidence) == pytest.approx([0.75] * 12, abs=1e-3)

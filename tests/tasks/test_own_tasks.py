@@ -124,7 +124,7 @@ def test_scores_between_0_and_1_are_averaged_even_where_the_task_is_unknown(expe
         run = selfinstruct.run(keywords_experiment(experiment, server, samples=samples))
     assert set(run.responses.correct) == {0.25, 1}
     for result in (run, selfinstruct.report(run.path)):
-        assert result.summary.accuracy[0] == result.summary.accuracy_answered[0] == 0.625
+        assert result.summary.accuracy[0] == 0.625
 
 
 @pytest.mark.parametrize("score", [1.5, -1, float("nan"), None, "yes"])

@@ -18,9 +18,7 @@ _KEY = r"""["'“](?P<key>[^"'“”\n]{1,60})["'”]\s*:\s*"""
 _OPENING = re.compile(rf"\{{\s*{_KEY}")
 _SET_APART = re.compile(r"(?:^|(?<!answer):|```\w*|>)[ \t\[]*\Z", re.MULTILINE | re.IGNORECASE)
 # A key and a whole value, in an object that the parser refuses.
-_PAIR = re.compile(
-    rf"""{_KEY}(?:["'“](?P<text>.{{0,2000}}?)["'”]|(?P<bare>[\w.+-]+))(?=\s*(?:,\s*["'“]|,?\s*[}}\n]))"""
-)
+_PAIR = re.compile(rf"""{_KEY}(?:["'“](?P<text>.{{0,200}}?)["'”]|(?P<bare>[\w.+-]+))(?=\s*(?:,\s*["'“]|,?\s*[}}\n]))""")
 _LATEX_AS_ESCAPE = re.compile(r"[\b\f\t](?=[a-z])")  # "\frac" and "\boxed" are valid JSON, for other characters
 
 # Names as `name_key` spells them, the surest first.

@@ -57,7 +57,7 @@ _BOX = re.compile(rf"\\(?:boxed|fbox) ?\{{({_CONTENT})\}}")
 # Letters and digits that are wide, circled or mathematical, with the wide signs of numbers and headings.
 _VARIANTS = [*range(0xFF10, 0xFF5B), *range(0x24B6, 0x24EA), *range(0x1D400, 0x1D6A4), *range(0x1D7CE, 0x1D800)]
 _NARROW = {code: unicodedata.normalize("NFKC", chr(code)) for code in _VARIANTS if chr(code) not in "；？"}
-_NARROW |= str.maketrans("（）．－／％＄٫٬\u3000", "().-/%$., ")
+_NARROW |= dict(zip(map(ord, "（）．－／％＄٫٬\u3000"), "().-/%$., ", strict=True))
 _WIDE_COMMA = re.compile("(?<=[０-９])，(?=[０-９]{3})")
 
 

@@ -106,3 +106,14 @@ def test_labels_have_the_probabilities_that_the_weights_give(recipe, chat):
     (completion,) = ask(recipe, [replace(request("An item", Prefix(chat), max_tokens=1), decision=decision)])
     assert completion.log_probabilities == pytest.approx({word: expected[word] for word in decision.labels}, abs=1e-4)
     assert completion.notes == ()
+
+
+def test_a_response_format_holds_the_model_to_its_schema(experiment, recipe):
+    schema = {"type": "object", "properties": {"relation": {"enum": ["entailment"]}}, "required": ["relation"]}
+    schema["additionalProperties"] = False
+    held = {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}}
+    conditions = {"asked": {"answer_field": "relation"}, "held": {"answer_field": "relation", **held}}
+    target = recipe | {"generation": {"max_tokens": 400}}  # the schema allows for much white space
+    run = selfinstruct.run(experiment | {"conditions": conditions}, target=target, limit=2)
+    assert list(run.summary.invalid_json) == [2, 0]
+    assert list(run.responses.predicted[2:]) == ["entailment"] * 2
