@@ -175,7 +175,7 @@ def _unannounced_value(text: str, found: list[Claim]) -> Answer | None:
 def _opens_alone(value: Answer, text: str) -> bool:
     """Whether a value is all of the text, or its first line and then explained."""
     line, _, rest = text[value.end :].partition("\n")
-    is_explained = re.match(r"[\s*#]*(?:Explanation|Reason|Because|Check|Work|Step|Here)", rest)
+    is_explained = re.match(r"[\s*#]*(?:Explanation|Reason|Because|Here|\w+[*]{0,2}:)", rest)
     return not has_words(text, 0, value.start) and not has_words(line) and bool(is_explained or not has_words(rest))
 
 

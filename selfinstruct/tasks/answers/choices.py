@@ -34,7 +34,7 @@ _NONE_OF_THEM = re.compile(
     re.IGNORECASE,
 )
 _ONLY_A_HEADING = re.compile(r"\W*final answer\W*the answer is\W*", re.IGNORECASE)
-_SECOND_CHOICE = re.compile(r"[.) ]*[,\n] ?\(?(?P<letter>[A-Z])\b(?P<rest>.*)")
+_SECOND_CHOICE = re.compile(r"[.) ]*[,，\n] ?\(?(?P<letter>[A-Z])\b(?P<rest>.*)")
 _FEW_WORDS_LEFT = re.compile(r"\S{0,20}+(?: \S{1,20}+){0,3}\s{0,20}")
 _ONLY_A_UNIT = re.compile(r"(?: (?!(?:and|so|or|but|which|then|the|in|to|of|for|is|we)\b)[a-z]{1,12})?\s{0,20}")
 _SHORT = 40  # characters

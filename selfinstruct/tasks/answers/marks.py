@@ -28,7 +28,7 @@ _HEADING = re.compile(
 )
 _END_TOKEN = re.compile(r"<(?:eo\w|/\w+)>")
 # After a heading: working, a list, or a sentence that announces the answer itself.
-_NO_VALUE = re.compile(r"\W*(?:\d\d?[.)]\** \S|(?:let|sure|first|step|to|we|i)['’ ,]|the(?: answer\b|\s*\Z))", re.I)
+_NO_VALUE = re.compile(r"\W*(?:\d\d?[.)]\** \S|(?:let|sure|first|step|we)['’ ,]|the(?: answer\b|\s*\Z))", re.I)
 _LISTED = re.compile(r"[.\s]*\n[ \t]*(?:[-•*]|\(?\w[.)]) ")
 _JOINED = re.compile(r"\}(?:[\s$,]|\\[()]|\\quad|\\text\{|\})*(?:,|\bor|\band)(?:[\s$}]|\\[()]|\\quad|\w ?=)*\\\w+ ?\{")
 _CORRECTION = re.compile(
@@ -55,7 +55,8 @@ class Mark(NamedTuple):
         """Whether the answer opens it, and no sentence goes on from there."""
         opens = not has_words(re.sub("(?i)option|choice", "", text[self.start : answer.start]))
         is_short = len(text[answer.start : answer.end].split()) <= _FEW_WORDS
-        return opens and is_short and (self.is_brief(text) or bool(_SET_OFF.match(text, answer.end)))
+        closes = self.is_brief(text) or answer.end >= self.end or _SET_OFF.match(text, answer.end)
+        return opens and is_short and bool(closes)
 
 
 def last_mark(text: str) -> Mark | None:

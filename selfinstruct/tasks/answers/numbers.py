@@ -10,11 +10,11 @@ from selfinstruct.core.types import Answer
 _MOST_DIGITS = 60
 _SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _OTHER_SCALES = {
-    r" (?:Tausend|mil(?! mill)|mille|тыс\w{0,4})|k": 10**3,
+    r" (?:Tausend|mil(?! mill)|mille|тыс\w{0,4})|k|K": 10**3,
     r" lakhs?": 10**5,
-    r" (?:Million(?:en)?|millions|Mio|mill[oó]n(?:es)?|milh[ãõ]\w+|milion[ei]|млн|миллион\w{0,2})": 10**6,
+    r" (?:Million(?:en)?|millions|Mio|mill[oó]n(?:es)?|milh[ãõ]\w+|milion[ei]|млн|миллион\w{0,2})|M": 10**6,
     r" crores?": 10**7,
-    r" (?:Milliarden?|milliards?|Mrd|mil millones|млрд)|bn": 10**9,
+    r" (?:Milliarden?|milliards?|Mrd|mil millones|млрд)|bn|B": 10**9,
 }
 _ANY_SCALE = {f" {word}": size for word, size in _SCALES.items()} | _OTHER_SCALES
 _MYRIADS = dict(zip("十百千万萬亿億兆백천만억", (10**n for n in (1, 2, 3, 4, 4, 8, 8, 12, 2, 3, 4, 8)), strict=True))
@@ -34,7 +34,7 @@ _DECIMAL_COMMA = r"(?:,|\{,\})\d++(?!,\d|[)\]])"
 _DIGITS = (
     rf"[1-9]\d{{0,2}}(?:(?:\.\d{{3}}){{2,}}+(?!\.?\d)|\.\d{{3}}(?=,\d\d?\b| ?(?:€|[Ee]uro)))(?:{_DECIMAL_COMMA})?"
     rf"|\d\d?(?:,\d\d){{1,8}},\d{{3}}(?!\d)(?:\.\d++)?"  # in lakhs
-    rf"|(?!0)\d{{1,3}}(?:(?:{GROUP_MARK}| )\d{{3}}(?!\d|-[a-z]|/))++(?:\.\d++|{_DECIMAL_COMMA})?"
+    rf"|(?!0)\d{{1,3}}(?:(?:{GROUP_MARK}| )\d{{3}}(?!\d|-[a-z]))++(?:\.\d++|{_DECIMAL_COMMA})?"
     rf"|(?<![(\[])(?<!\d,)\d++{_DECIMAL_COMMA}"
     r"|\d++(?:\.\d++)?|(?<![\w.])\.\d++"
 )
@@ -150,12 +150,15 @@ def _decimal(match: re.Match[str]) -> Fraction:
     value = Fraction(Decimal(digits)) / int(match["over"] or 1)
     if match["part"]:
         value += Fraction(int(match["part"]), int(match["parts"]))
-    scale = (
-        next((size for word, size in _ANY_SCALE.items() if re.fullmatch(word, match["scale"])), 1)
-        if match["scale"]
-        else 1
-    )
-    return value * Fraction(10) ** int(match["exponent"] or 0) * scale
+    return value * Fraction(10) ** int(match["exponent"] or 0) * _scale(match)
+
+
+def _scale(match: re.Match[str]) -> int:
+    word = match["scale"]
+    is_money = match.string.endswith(("$", "€", "£"), 0, match.start("digits"))
+    if not word or (word in "KMB" and not is_money):  # as 300K is a temperature
+        return 1
+    return next(size for pattern, size in _ANY_SCALE.items() if re.fullmatch(pattern, word))
 
 
 def _in_myriads(text: str) -> Fraction:

@@ -18,6 +18,7 @@ _ABBREVIATION = (
 )
 _OPENER = r"(?:The|This|That|These|It|Its|He|She|They|We|In|So|There|Option|Because)\b"
 _END = re.compile(rf"\n|。|(?:[!?]|(?=\.){_ABBREVIATION}\.)(?=[*_\"'”’)]{{0,3}}(?:\s|\Z))|\.(?= {_OPENER}|\s*\Z)")
+_END_OF_A_NAME = re.compile(rf"(?<=[a-z])[.!] (?!{_OPENER})[A-Z\d]\w+$", re.MULTILINE)  # as in "Yahoo! Japan"
 _MARKS = r"[*_\"']{0,3}"
 _LEAD = re.compile(
     rf"(?:(?<![a-z])answer|\b(?:correct|right|best) (?:option|choice)){_MARKS}"
@@ -44,7 +45,7 @@ _REFUSAL = re.compile(
 
 _MARKUP = re.compile(
     r"(?![a-zA-Z ])(?:\\(?:text\w{0,4}|math\w{2,4}|[()\[\]])"
-    r"|<(?!(?:final_)?answer|label)/?[a-zA-Z_]{1,12}/?>"
+    r"|<(?!(?:final_)?answer|label|intent|category|class>|sentiment)/?[a-zA-Z_]{1,12}/?>"
     r"|[*_`#$\"“”„«»「」【】{}\[\]()~]"
     r"|(?<!\w)['‘’]|['‘’](?!\w))"
 )
@@ -87,6 +88,8 @@ def announcements(text: str) -> list[Announcement]:
 def sentence_end(text: str, start: int) -> int:
     limit = min(len(text), start + _LONGEST)
     end = _END.search(text, start, limit)
+    if end and (ending := _END_OF_A_NAME.match(text, end.start())):
+        return ending.end()
     return end.start() if end else limit
 
 

@@ -36,6 +36,7 @@ _NOUN = (
 )
 _STATEMENT = re.compile(
     rf"(?:{_NOUN}{_ABOUT} ?(?:{_IS} ?[:,-]?|[:：=>–—-]{{1,2}}|\n)|\\boxed"
+    r"|\b(?:intent|category|class|sentiment) ?[:：>]"
     rf"|答案(?:应该|应)?[是为為]?[:：]?|(?:答え|正解)は|(?:정답|답)은)\s*[-•>]?{_FILLER}"
 )
 _CONCLUSION = re.compile(
