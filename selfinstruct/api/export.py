@@ -49,8 +49,9 @@ def export(
     own = record.manifest.prompts.get(first.target, {}).get(first.condition)
     if own and own.response_format:
         log.info("Send it with this response_format: %s", json.dumps(own.response_format, ensure_ascii=False))
-    if own and "answer_field" in own.phrasing:
-        log.info("Its responses are JSON, with the answer in the field %r.", own.phrasing["answer_field"])
+    keys = record.manifest.task | record.manifest.settings.conditions[first.condition].model_dump()
+    if "answer_field" in keys:
+        log.info("Its responses are JSON, with the answer in the field %r.", keys["answer_field"])
     if out:
         save_output(Path(out).expanduser(), text)
     return text

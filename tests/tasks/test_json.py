@@ -129,6 +129,7 @@ def test_a_json_condition_from_its_requests_to_new_rows(experiment, server, capl
     with caplog.at_level(logging.INFO, "selfinstruct"):
         assert '{{\\"reasoning\\": ' in selfinstruct.export(run)
     assert 'response_format: {"type": "json_object"}' in caplog.text
+    assert "the field 'relation'" in caplog.text
 
     server.requests.clear()
     printed = command_line("predict", run.path, write_csv("new.csv", pairs(3, "new")), "--out", "out.jsonl")

@@ -124,7 +124,14 @@ def test_scores_between_0_and_1_are_averaged_even_where_the_task_is_unknown(expe
         run = selfinstruct.run(keywords_experiment(experiment, server, samples=samples))
     assert set(run.responses.correct) == {0.25, 1}
     for result in (run, selfinstruct.report(run.path)):
-        assert result.summary.accuracy[0] == 0.625
+        assert result.summary.accuracy[0] == result.summary.accuracy_answered[0] == 0.625
+
+
+def test_a_difference_is_one_of_mean_scores(experiment, server, monkeypatch):
+    monkeypatch.setitem(TASKS, "keywords", documented_task())
+    experiment = keywords_experiment(experiment, server) | {"conditions": {"a": {}, "b": {"system": "Say more."}}}
+    server.answer = lambda body: "The answer is red a." if "Say more." in text_of(body) else "The answer is red."
+    assert selfinstruct.run(experiment).summary.delta[1] == pytest.approx(0.5 - 0.625)
 
 
 @pytest.mark.parametrize("score", [1.5, -1, float("nan"), None, "yes"])
