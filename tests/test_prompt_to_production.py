@@ -1,6 +1,7 @@
 """docs/from-prompt-to-production.md, followed from top to bottom."""
 
 import csv
+import json
 import re
 import shlex
 from pathlib import Path
@@ -8,7 +9,6 @@ from pathlib import Path
 import openpyxl
 import pandas
 
-from tests.server import is_helper
 from tests.support import ROOT, command_line, write_csv
 
 PAGE = (ROOT / "docs" / "from-prompt-to-production.md").read_text()
@@ -16,29 +16,36 @@ with (ROOT / "experiments" / "samples" / "tickets.csv").open(encoding="utf-8-sig
     TICKETS = list(csv.DictReader(file))
 
 
-def write_files():
-    """The sample tickets as a person keeps them, and a few of them without labels."""
+def write_workbook(name, queues):
+    """The sample tickets as a person keeps them."""
     book = openpyxl.Workbook()
-    for cells in (["Support export, March"], [], ["subject", "body", "queue", "agent"]):
+    for cells in (["Support export, March"], [], ["Ticket ID", "subject", "body", "queue", "agent"]):
         book.active.append(cells)
-    for number, ticket in enumerate(TICKETS):
-        queue = f" {ticket['queue'].upper()}" if number % 9 == 8 else ticket["queue"]
-        book.active.append([ticket["subject"], ticket["body"], queue, "Ann" if number % 2 else None])
+    for number, (ticket, queue) in enumerate(zip(TICKETS, queues, strict=True)):
+        typed = f" {queue.upper()}" if number % 9 == 8 else queue
+        book.active.append([ticket["id"], ticket["subject"], ticket["body"], typed, "Ann" if number % 2 else None])
         if number == 20:
             book.active.append([])
-    book.active.append(["Hello", "Not sorted yet.", "TBD"])
-    book.save("tickets.xlsx")
-    new = [{"No": f"00{n}", "Subject": row["subject"], "Body": row["body"]} for n, row in enumerate(TICKETS[:6])]
+    book.active.append(["T999", "Hello", "Not sorted yet.", "TBD"])
+    book.save(name)
+
+
+def write_files():
+    """The spreadsheet has some billing tickets under account."""
+    queues = [ticket["queue"] for ticket in TICKETS]
+    write_workbook("corrected.xlsx", queues)
+    write_workbook("tickets.xlsx", [q.replace("billing", "account") if n < 20 else q for n, q in enumerate(queues)])
+    new = [{"No": f"00{n}", "Subject": f"Re: {t['subject']}", "Body": t["body"]} for n, t in enumerate(TICKETS[:6])]
     write_csv("new.csv", new, "utf-8-sig")
 
 
 def follow(run_command):
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.S):
+    for before, language, block in re.findall(r"(.*?)```(\w+)\n(.*?)```", PAGE, re.S):
         if language == "sh":
             for line in block.splitlines():
                 run_command(*shlex.split(line)[1:])
         elif language == "json":
-            Path("production.json").write_text(block)
+            Path(re.findall(r"`(\w+\.json)`", before)[-1]).write_text(block)
         elif language == "yaml":
             kept = Path("tickets.yaml").read_text().partition("\nbaseline:")[0]
             Path("tickets.yaml").write_text(f"{kept}\n{block}")
@@ -47,35 +54,47 @@ def follow(run_command):
 
 
 def answer(body):
-    """A model that knows the tickets, but under the production prompt never says how-to."""
-    if is_helper(body):
-        return "The customer's words show what is wanted."
-    last = body["messages"][-1]["content"]
-    queue = next(ticket["queue"] for ticket in TICKETS if ticket["body"] in last)
-    if "Reply with one of" in body["messages"][0]["content"]:
-        return queue.replace("how-to", "bug")
-    return f"The answer is {queue}."
+    """A model that knows the tickets, but says how-to only when it is shown examples."""
+    *demos, item = body["messages"][-1]["content"].split("\n\n")
+    queue = next(ticket["queue"] for ticket in TICKETS if ticket["body"] in item)
+    return json.dumps({"queue": queue if demos else queue.replace("how-to", "bug"), "reason": "It is not billing."})
 
 
-def test_the_page_leads_from_a_spreadsheet_to_labelled_rows(server, monkeypatch, without_plots):
+def test_the_page_leads_from_a_spreadsheet_to_labelled_rows_and_a_gate(server, monkeypatch, without_plots):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     server.answer = answer
     write_files()
-    # The gate fails, rightly: the production prompt is under its floor.
-    follow(lambda *arguments: command_line(*arguments, exit_code=3 if "--fail-under" in arguments else 0))
+    requests = {}
 
-    queues = [ticket["queue"] for ticket in TICKETS[:6]]
+    def run_command(*arguments):
+        before = len(server.requests)
+        # The gate fails, rightly: the production prompt is under its floor.
+        command_line(*arguments, exit_code=3 if "--fail-under" in arguments else 0)
+        requests[arguments[0]] = server.requests[before:]
+
+    follow(run_command)
+    assert [body for body in server.requests if body["response_format"] != {"type": "json_object"}] == []
+    assert [len(requests[command]) for command in ("plan", "report", "predict")] == [0, 0, 6]
+    shown = [body["messages"][-1]["content"].count('Response: {"queue": "') for body in requests["predict"]]
+    assert shown == [8] * 6
+
+    def accuracy(*flags):
+        rows = json.loads(command_line("report", "results/tickets", "--format", "json", *flags))
+        return {row["condition"]: row["accuracy"] for row in rows}
+
+    assert accuracy()["production"] < accuracy()["retrieved"] < 1
+    assert accuracy("--labels", "corrected.xlsx")["retrieved"] == 1
+
     labelled = pandas.read_excel("labelled.xlsx", dtype=str)
     assert list(labelled) == ["No", "Subject", "Body", "predicted", "response"]
     assert list(labelled.No) == [f"00{number}" for number in range(6)]
-    assert list(labelled.predicted) == queues and "how-to" in queues
-    assert list(pandas.read_csv("before.csv").predicted) == [queue.replace("how-to", "bug") for queue in queues]
-    assert "production" in command_line("report", "results/tickets-search")
+    assert list(labelled.predicted) == [ticket["queue"] for ticket in TICKETS[:6]]
 
     # The production prompt, which is the baseline, is edited for the worse.
-    server.answer = lambda body: "billing" if "Guess" in body["messages"][0]["content"] else answer(body)
+    server.answer = lambda body: '{"queue": "billing"}' if "Guess" in body["messages"][0]["content"] else answer(body)
     Path("production.json").write_text(Path("production.json").read_text().replace("You route", "Guess. You route"))
     run, compare = (shlex.split(line)[1:] for line in re.findall(r"```sh\n(.*?)```", PAGE, re.S)[-1].splitlines())
     command_line(*run, exit_code=3)
     assert "“production” is worse than the first run" in command_line(*compare, exit_code=3)
-    command_line("report", "results/ci", "--fail-if", "worse", "--fail-under", "50")
+    assert set(pandas.read_csv("changed.csv").condition) == {"production"}
+    command_line("report", "results/ci", "--fail-if", "worse")  # a run by itself cannot see that its baseline fell

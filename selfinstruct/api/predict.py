@@ -17,6 +17,7 @@ from selfinstruct.corpus.tables.writing import OutputTable
 from selfinstruct.experiment.model import Model
 from selfinstruct.reports.numbers import money
 from selfinstruct.runs.predicting import Predictor, servable
+from selfinstruct.runs.saved_pool import SavedRetrieval
 from selfinstruct.runs.saved_prompt import SavedPrompt, pick_prompt
 from selfinstruct.runs.saved_target import check_same_model, names_another_model, stored_target
 from selfinstruct.runs.study import Options, assigned, open_models, refuse_unknown
@@ -50,7 +51,7 @@ def predict(
     import pandas
 
     file = OutputTable(out, _files(source)) if out else None
-    with _opened(run, source, options) as job, closing(job.records()) as stream:
+    with _opened(run, source, file, options) as job, closing(job.records()) as stream:
         records = list(stream)
     if file:
         file.write(job.columns, records)
@@ -71,7 +72,7 @@ def predict(
 def predict_into(run: Path, source: str, out: Path, **options: Unpack[PredictOptions]) -> "Job":
     """`predict` for the command line: each row goes to the file, and none stays in memory."""
     file = OutputTable(out, _files(source))
-    with _opened(run, source, options) as job, closing(job.records()) as stream:
+    with _opened(run, source, file, options) as job, closing(job.records()) as stream:
         file.write(job.columns, stream)
     return job
 
@@ -103,7 +104,7 @@ class Job:
 
 
 @contextmanager
-def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iterator[Job]:
+def _opened(run: str | Path | Run, source: Any, out: OutputTable | None, options: PredictOptions) -> Iterator[Job]:
     """Check the prompt, the rows and the model, all before the first request."""
     refuse_unknown(options, PredictOptions.__optional_keys__)
     folder = find_folder(run)
@@ -112,12 +113,23 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
     prompt = servable(chosen)
     sources, name = sources_for(source, None, options.get("cache_dir"), options.get("encoding"))
     rows = NewRows(sources, name, prompt.layout.template.task)
+    if out:
+        out.check(rows.columns, (row.cells for row in rows))
     overrides = assigned(options.get("set"))
-    file = stored_target(record.manifest, chosen.response.target, overrides, folder.path)
+    manifest = record.manifest
+    target, condition = chosen.response.place
+    file = stored_target(manifest, target, condition, overrides, folder.path)
     (model,) = file.experiment.target
+    helper = file.experiment.helper
+    retrieval = None
+    if record.retrieves(condition):
+        retrieval = SavedRetrieval(manifest, condition, folder.pool(manifest), prompt, helper)
     with open_models(file, cast(Options, options)) as models:
-        check_same_model(record.manifest, chosen.response.target, models.backend(model), overrides)
-        served = record.served_models().get(chosen.response.target)
+        check_same_model("target", manifest.settings.target[target], models.backend(model), overrides)
+        if helper and (measured := manifest.settings.conditions[condition].helper):
+            check_same_model("helper", measured, models.backend(helper), overrides)
+            log.info("%s is also asked, for each retrieved row that has no rationale yet.", helper.title)
+        served = record.served_models().get(target)
         if served and not (names_another_model(overrides) or "target.base_url" in overrides):
             models.served.names[models.backend(model)] = served
         models.served.advice = "Run the experiment again to measure it, or accept it with --set target.model=NAME."
@@ -127,7 +139,7 @@ def _opened(run: str | Path | Run, source: Any, options: PredictOptions) -> Iter
         if prompt.decide != "text":
             added.append("confidence")
         try:
-            yield Job(rows, Predictor(chosen, model, models), added, _renamed(rows, added))
+            yield Job(rows, Predictor(chosen, model, models, retrieval), added, _renamed(rows, added))
         except RunError as error:
             advice = " Here that is --set budget.tokens=N or budget.money=N." if "`budget`" in str(error) else ""
             raise RunError(

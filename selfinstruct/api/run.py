@@ -21,6 +21,7 @@ from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.recorder import Recorder
+from selfinstruct.runs.relabelling import relabelled
 from selfinstruct.runs.runner import run_design
 from selfinstruct.runs.study import Options, Study, load_with
 
@@ -216,7 +217,9 @@ def _out_folder(out: str | Path | None, name: str) -> RunFolder:
 
 
 @overload
-def report(run: str | Path | Run, *, scoring: Rule | None = None, measure: str | None = None) -> Run: ...
+def report(
+    run: str | Path | Run, *, scoring: Rule | None = None, measure: str | None = None, labels: str | Path | None = None
+) -> Run: ...
 @overload
 def report(
     run: str | Path | Run,
@@ -225,20 +228,29 @@ def report(
     *others: str | Path | Run,
     scoring: Rule | None = None,
     measure: str | None = None,
+    labels: str | Path | None = None,
 ) -> "SeveralRuns": ...
 def report(
-    run: str | Path | Run, *others: str | Path | Run, scoring: Rule | None = None, measure: str | None = None
+    run: str | Path | Run,
+    *others: str | Path | Run,
+    scoring: Rule | None = None,
+    measure: str | None = None,
+    labels: str | Path | None = None,
 ) -> "Run | SeveralRuns":
-    """Score a run folder's responses again, with no model and no data set. Several runs give one table."""
+    """Score a run folder's responses again, with no model and no data set. Several runs give one table.
+
+    `labels` names a file of corrected labels, which are joined on `id`.
+    """
     if others:
         from selfinstruct.api.several import report_several
 
-        return report_several([run, *others], scoring, measure)
+        return report_several([run, *others], scoring, measure, labels)
     if scoring not in (None, "stated", "last-word"):
         raise InputError(f"--scoring {scoring}: choose stated or last-word.")
     folder = find_folder(run)
     try:
-        return Run(folder.path, Results.rescored(folder.read(), scoring, measure))
+        record = relabelled(folder.read(), Path(labels).expanduser()) if labels else folder.read()
+        return Run(folder.path, Results.rescored(record, scoring, measure))
     except KeyError as error:
         raise DamagedFolder(
             f"{folder.path}: its files do not agree about {error}. Run the experiment again."

@@ -66,10 +66,16 @@ class SeveralRuns(Summary):
 
 
 def report_several(
-    runs: Sequence[str | Path | Run], scoring: Rule | None = None, measure: str | None = None
+    runs: Sequence[str | Path | Run],
+    scoring: Rule | None = None,
+    measure: str | None = None,
+    labels: str | Path | None = None,
 ) -> SeveralRuns:
-    first = report(runs[0], scoring=scoring, measure=measure)
-    reports = [first, *(report(run, scoring=scoring, measure=first._results.measure) for run in runs[1:])]
+    first = report(runs[0], scoring=scoring, measure=measure, labels=labels)
+    reports = [
+        first,
+        *(report(run, scoring=scoring, measure=first._results.measure, labels=labels) for run in runs[1:]),
+    ]
     paths = [run.path.resolve() for run in reports]
     repeated = [path for path in paths if paths.count(path) > 1]
     if repeated:

@@ -111,6 +111,7 @@ def report(
     ] = "table",
     table: Annotated[str | None, Option(metavar="NAME", help="This table alone, such as accuracy or grid.")] = None,
     scoring: Annotated[str | None, Option(metavar="RULE", help="The headline rule: stated or last-word.")] = None,
+    labels: Annotated[Path | None, Option(metavar="FILE", help="Corrected labels, joined on `id`.")] = None,
     out: Annotated[Path | None, Option(metavar="PATH", help="The file to write, or the folder for plots.")] = None,
     *,
     measure: str | None,
@@ -128,7 +129,7 @@ def report(
         cause = "--table" if table else "several runs"
         raise InputError(f"--format {format} cannot go with {cause}. Choose table, md or latex.")
     rule: Any = scoring  # `report` checks it
-    result: Any = selfinstruct.report(*runs, measure=measure, scoring=rule)
+    result: Any = selfinstruct.report(*runs, measure=measure, scoring=rule, labels=labels)
     if format == "html":
         log.info("Wrote %s.", result.save_html(out))
     elif format in _PLOT_FORMATS:

@@ -212,6 +212,18 @@ class JudgeNote(Stored):
     ratings: int
 
 
+class Retrieval(Stored):
+    """The models that a condition needs to retrieve for new rows."""
+
+    embeddings: str | None
+    helper: dict[str, Any] | None
+
+
+class PoolNote(Stored):
+    rows: int  # of retrieval.jsonl
+    conditions: dict[str, Retrieval]
+
+
 class Manifest(Stored):
     format_version: int
     status: Status
@@ -239,6 +251,7 @@ class Manifest(Stored):
     design: BlocksNote | None = _optional()
     search: SearchNote | None = _optional()
     judge: JudgeNote | None = _optional()
+    pool: PoolNote | None = _optional()
     costs: dict[str, dict[str, PrefixCosts]]  # by target and condition
     prompts: dict[str, dict[str, PromptSettings]]  # likewise
     keeps_draws: bool = False  # an earlier release drew its demonstrations, so they are taken from demos.jsonl

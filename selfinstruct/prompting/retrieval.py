@@ -54,6 +54,7 @@ class Retriever:
             for item, row in zip(some, similarities, strict=True):
                 row[barred] = -np.inf
                 row[self._clusters == hash(item.cluster)] = -np.inf
+                row[self._positions.get(item.key, [])] = -np.inf  # a new row may be one of the pool's
                 chosen = np.concatenate([_best(row, group, condition.size) for group in groups])
                 if np.isinf(row[chosen]).any():
                     raise InputError(f"the pool has too few rows to retrieve for {item.id}, outside its own cluster.")

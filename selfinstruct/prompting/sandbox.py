@@ -62,7 +62,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             raise _too_large()
         return super().call_binop(context, operator, left, right)
 
-    def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # Jinja wraps `str.format`
         owner = getattr(method, "__self__", None)
         if isinstance(owner, str | bytes):

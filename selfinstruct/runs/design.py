@@ -119,6 +119,12 @@ class Design(ABC):
         else:
             self.plan = planned
 
+    def embedding_model(self, condition: Condition) -> str | None:
+        """The name or the folder of the model that a condition retrieves with, if it names one."""
+        model = condition.choose.embeddings if isinstance(condition.choose, Chosen) else None
+        folder = self.study.file.locate(model or "")
+        return str(folder.resolve()) if model and folder.is_dir() else model
+
     def _choose(self, variant: Variant, draws: Sequence[Draw], without: Collection[str] = ()) -> list[Shown]:
         condition = variant.condition
         with self.study.file.errors_at(variant):
@@ -134,10 +140,9 @@ class Design(ABC):
 
     def _retrieve(self, condition: Condition, draws: Sequence[Draw], without: Collection[str]) -> list[Shown]:
         """Each item has its own examples, and keeps its draw's number, by which it is paired."""
-        model = condition.choose.embeddings if isinstance(condition.choose, Chosen) else None
+        model = self.embedding_model(condition)
         if model not in self._retrievers:
-            folder = self.study.file.locate(model or "")
-            self._retrievers[model] = Retriever(self.pool, str(folder) if model and folder.is_dir() else model)
+            self._retrievers[model] = Retriever(self.pool, model)
         items = {item.id: item for draw in draws for item in draw.items}
         found = self._retrievers[model].nearest(list(items.values()), condition, without)
         nearest = dict(zip(items, found, strict=True))

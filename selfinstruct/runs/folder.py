@@ -4,21 +4,41 @@ import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
 
 from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.core.files import json_lines, json_text, replacing, write_lines
+from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.outputs import refuse_input
-from selfinstruct.core.rows import Json, RunRecord, as_json, demo_rows, packed_suffix, prefix_json, response_rows
-from selfinstruct.experiment.load import HEADING
-from selfinstruct.runs.reading import MANIFEST, read_record
+from selfinstruct.core.rows import (
+    Json,
+    PoolRow,
+    RunRecord,
+    as_json,
+    demo_rows,
+    packed_suffix,
+    prefix_json,
+    response_rows,
+)
+from selfinstruct.experiment.load import COPIES, HEADING
+from selfinstruct.runs.reading import MANIFEST, POOL, read_pool, read_record
 
 EXPERIMENT = "experiment.yaml"
-_ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged")
+_ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged", "retrieval")
 _TABLES = ("summary", "contrasts", "effects", "slices", "best", "measures")
 _NAMES = (MANIFEST, *(f"{name}.jsonl" for name in _ROWS), *(f"{name}.json" for name in _TABLES), "report.html")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a run keeps so that it can be used, and run again, wherever its folder is."""
+
+    pool: Iterable[PoolRow]
+    experiment: str | None  # None where it is run from the folder's own
+    copies: Mapping[str, bytes]
 
 
 class RunFolder:
@@ -42,7 +62,7 @@ class RunFolder:
 
     def refuse_others_files(self, inputs: Sequence[Path]) -> None:
         """Refuse a folder in which a run would replace its own input, or a file that no run wrote."""
-        present = [self.path / name for name in _NAMES if (self.path / name).exists()]
+        present = [self.path / name for name in (*_NAMES, COPIES) if (self.path / name).exists()]
         for path in present:
             refuse_input(path, inputs)
         foreign = [path for path in present if not self._is_own(path)]
@@ -72,8 +92,11 @@ class RunFolder:
         self.require_run()
         return read_record(self.path, self.file)
 
-    def write(self, record: RunRecord, rendered: Mapping[str, str], experiment: str | None = None) -> None:
-        """Store a record, with the files that were `rendered` from it and the text of an `experiment` to run again."""
+    def pool(self, manifest: Manifest) -> list[PoolRow]:
+        return read_pool(self.path, self.file, manifest.pool.rows) if manifest.pool else []
+
+    def write(self, record: RunRecord, rendered: Mapping[str, str], inputs: Inputs | None = None) -> None:
+        """Store a record, with the files that were `rendered` from it. Without `inputs`, the folder's own stay."""
         files: dict[str, Iterable[str]] = {
             MANIFEST: [json_text(record.manifest.model_dump())],
             "items.jsonl": json_lines(map(as_json, record.items)),
@@ -87,14 +110,24 @@ class RunFolder:
         if record.manifest.judge:
             files["judged.jsonl"] = json_lines(map(as_json, record.judged))
         is_users_own = (self.path / EXPERIMENT).exists() and not _head(self.path / EXPERIMENT).startswith(HEADING)
-        if experiment and not is_users_own:
-            files[EXPERIMENT] = [experiment]
+        copies = None
+        if inputs and inputs.experiment and not is_users_own:
+            files[EXPERIMENT] = [inputs.experiment]
+            copies = inputs.copies
+        if inputs and record.manifest.pool:
+            files[POOL] = json_lines(map(as_json, inputs.pool))
         try:
             with replacing(self._committed) as draft:
                 draft.mkdir()
                 for name, lines in files.items():
                     write_lines(draft / name, lines)
+                if copies or (copies is not None and (self.path / COPIES).exists()):
+                    (draft / COPIES).mkdir()
+                    for name, content in copies.items():
+                        (draft / COPIES / name).write_bytes(content)
             self._tidy()
+            if not record.manifest.pool:
+                (self.path / POOL).unlink(missing_ok=True)
         except OSError as error:
             raise RunError(f"{self.path}: cannot be written: {error.strerror}. The cache has the responses.") from error
 
@@ -107,6 +140,8 @@ class RunFolder:
         if (self._committed / MANIFEST).exists():
             (self.path / MANIFEST).unlink(missing_ok=True)
         for file in sorted(self._committed.iterdir(), key=lambda file: file.name == MANIFEST):
+            if file.is_dir():
+                shutil.rmtree(self.path / file.name, ignore_errors=True)
             file.replace(self.path / file.name)
         self._committed.rmdir()
 

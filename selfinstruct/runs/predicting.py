@@ -2,20 +2,25 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from selfinstruct.analysis.scoring import Scorer
 from selfinstruct.core.errors import InputError, counted, listed
-from selfinstruct.core.text import shortened
+from selfinstruct.core.text import name_key, shortened
 from selfinstruct.core.types import Completion, Example, Failure, Request
+from selfinstruct.corpus.examples import content_key
 from selfinstruct.corpus.items import NewRow, NewRows
+from selfinstruct.corpus.tables.table import cell_text
 from selfinstruct.corpus.tables.writing import in_chunks
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.completer import Completer, progress_bar
 from selfinstruct.prompting.prompt import FewShotPrompt
+from selfinstruct.runs.saved_pool import SavedRetrieval
 from selfinstruct.runs.saved_prompt import SavedPrompt, obstacle
 from selfinstruct.tasks import TASKS
+from selfinstruct.tasks.base import Task
 
 _CHUNK_REQUESTS = 2000
 _BATCH_CHUNK_REQUESTS = 50_000  # the most that one batch takes; each may keep the next waiting for a day
@@ -75,7 +80,8 @@ def servable(chosen: SavedPrompt) -> FewShotPrompt:
 
 
 class Predictor:
-    def __init__(self, chosen: SavedPrompt, model: Model, models: Completer) -> None:
+    def __init__(self, chosen: SavedPrompt, model: Model, models: Completer, retrieval: SavedRetrieval | None) -> None:
+        self.retrieval = retrieval
         self.chosen = chosen
         self.model = model
         self.models = models
@@ -103,12 +109,18 @@ class Predictor:
     def _label_chunk(self, chunk: Sequence[NewRow], items: Sequence[Example]) -> Iterator[Labelled]:
         prompt = servable(self.chosen)
         samples = self.chosen.samples
-        requests = [prompt.request(item, sample) for item in items for sample in range(samples)]
+        prompts = [prompt] * len(items)
+        if self.retrieval:
+            task = prompt.layout.template.task
+            clustered = [_clustered(row.item, row.cells, task) for row in chunk if row.item]
+            prompts = [replace(prompt, demos=demos) for demos in self.retrieval.demonstrations(clustered, self.models)]
+        asked = zip(prompts, items, strict=True)
+        requests = [own.request(item, sample) for own, item in asked for sample in range(samples)]
         keys = self.models.look_up(self.model, requests)
         fitting = self._without_overlong(dict(zip(keys, requests, strict=True)))
         self.models.check(self.model, fitting, dict.fromkeys(fitting, "a new row"))
         self.models.complete(self.model, fitting, "predict")
-        latest = [self.models.latest(self.model, *asked)[0] for asked in zip(keys, requests, strict=True)]
+        latest = [self.models.latest(self.model, *each)[0] for each in zip(keys, requests, strict=True)]
         by_item = in_chunks([self.models.outcomes[key] for key in latest], samples)
         for row in chunk:
             if row.item:
@@ -144,3 +156,13 @@ class Predictor:
             cause = "invalid JSON" if scores[0].invalid_json else "no answer in the response"
             self.gaps.unanswered["a response that was cut off" if winner.is_cut_off else cause].append(row.line)
         return Labelled(row, answer, winner.text, scores[0].confidence)
+
+
+def _clustered(item: Example, cells: Mapping[str, Any], task: Task) -> Example:
+    """The item with its key and cluster, so that as in the run, it retrieves neither itself nor its kin."""
+    key = content_key(item.inputs, item.options)
+    cluster = task.cluster_of(item.inputs)
+    if task.spec.cluster:
+        names = set(map(name_key, task.column_names(task.spec.cluster)))
+        cluster = next((cell_text(cell) for column, cell in cells.items() if name_key(column) in names), None)
+    return replace(item, key=key, cluster=cluster or key)

@@ -10,12 +10,23 @@ from pydantic import TypeAdapter, ValidationError
 
 from selfinstruct.core.errors import InputError, refuse_newer
 from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.rows import DemoRow, ErrorRow, HelperRow, ItemRow, Json, JudgedRow, RunRecord, prefix_from
+from selfinstruct.core.rows import (
+    DemoRow,
+    ErrorRow,
+    HelperRow,
+    ItemRow,
+    Json,
+    JudgedRow,
+    PoolRow,
+    RunRecord,
+    prefix_from,
+)
 from selfinstruct.core.types import Prefix, Response
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.runs.migrations import FORMAT_VERSION, lifted_manifest, lifted_row
 
 MANIFEST = "manifest.json"
+POOL = "retrieval.jsonl"
 _REBUILD = "Run the experiment with --overwrite to rebuild the folder from the cache."
 
 T = TypeVar("T")
@@ -35,26 +46,57 @@ def read_record(folder: Path, locate: Callable[[str], Path]) -> RunRecord:
             raise InputError(f"{folder}: a run saved this folder while it was being read. Try again.")
 
 
-class _Reader:
-    def __init__(self, folder: Path, locate: Callable[[str], Path], manifest: bytes) -> None:
+def read_pool(folder: Path, locate: Callable[[str], Path], rows: int) -> list[PoolRow]:
+    """The pool, which was written with so many rows. It may be large, so a record does not hold it."""
+    pool = _Lines(folder, locate).rows(POOL, _typed(PoolRow))
+    if len(pool) != rows:
+        raise DamagedFolder(f"{folder / POOL}: it has {len(pool):,} of its {rows:,} rows. {_REBUILD}")
+    return pool
+
+
+class _Lines:
+    def __init__(self, folder: Path, locate: Callable[[str], Path]) -> None:
         self.folder = folder
         self.locate = locate
+
+    def rows(self, name: str, read: Callable[[Json], T], may_be_cut: bool = False) -> list[T]:
+        rows = []
+        try:
+            with self.locate(name).open("rb") as file:
+                for number, line in enumerate(file, start=1):
+                    is_cut = may_be_cut and not line.endswith(b"\n") and not _is_json(line)
+                    if line.strip() and not is_cut:
+                        rows.append(self._parsed(f"{name}, line {number}", line, read))
+        except OSError as error:
+            raise DamagedFolder(f"{self.folder / name}: {error.strerror}. {_REBUILD}") from error
+        return rows
+
+    def _parsed(self, place: str, text: bytes, read: Callable[[Json], T]) -> T:
+        try:
+            return read(dict(json.loads(text)))
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise DamagedFolder(f"{self.folder / place}: it is damaged{_at(error)}. {_REBUILD}") from error
+
+
+class _Reader(_Lines):
+    def __init__(self, folder: Path, locate: Callable[[str], Path], manifest: bytes) -> None:
+        super().__init__(folder, locate)
         self.manifest = self._parsed(MANIFEST, manifest, self._manifest)
-        self.items = {item.id: item for item in self._rows("items.jsonl", _typed(ItemRow))}
-        self.prefixes = dict(self._rows("prompts.jsonl", _prefix))
+        self.items = {item.id: item for item in self.rows("items.jsonl", _typed(ItemRow))}
+        self.prefixes = dict(self.rows("prompts.jsonl", _prefix))
 
     def record(self) -> RunRecord:
-        responses = self._rows("responses.jsonl", self._about_an_item(Response), may_be_cut=True)
+        responses = self.rows("responses.jsonl", self._about_an_item(Response), may_be_cut=True)
         read_demo = _typed(DemoRow)
         return RunRecord(
             manifest=self._with_any_loss(len(responses)),
             items=list(self.items.values()),
-            demos=self._rows("demos.jsonl", lambda row: read_demo(lifted_row(row, self.manifest.experiment.seeds))),
+            demos=self.rows("demos.jsonl", lambda row: read_demo(lifted_row(row, self.manifest.experiment.seeds))),
             prefixes=self.prefixes,
-            helper=self._rows("helper.jsonl", _typed(HelperRow)),
+            helper=self.rows("helper.jsonl", _typed(HelperRow)),
             responses=responses,
-            errors=self._rows("errors.jsonl", self._about_an_item(ErrorRow)),
-            judged=self._rows("judged.jsonl", _typed(JudgedRow)) if self.manifest.judge else [],
+            errors=self.rows("errors.jsonl", self._about_an_item(ErrorRow)),
+            judged=self.rows("judged.jsonl", _typed(JudgedRow)) if self.manifest.judge else [],
         )
 
     def _manifest(self, stored: Json) -> Manifest:
@@ -95,24 +137,6 @@ class _Reader:
             return manifest
         problem = f"responses.jsonl was cut short: it has {responses:,} of its {written:,} rows."
         return manifest.model_copy(update={"status": "incomplete", "problems": [*manifest.problems, problem]})
-
-    def _rows(self, name: str, read: Callable[[Json], T], may_be_cut: bool = False) -> list[T]:
-        rows = []
-        try:
-            with self.locate(name).open("rb") as file:
-                for number, line in enumerate(file, start=1):
-                    is_cut = may_be_cut and not line.endswith(b"\n") and not _is_json(line)
-                    if line.strip() and not is_cut:
-                        rows.append(self._parsed(f"{name}, line {number}", line, read))
-        except OSError as error:
-            raise DamagedFolder(f"{self.folder / name}: {error.strerror}. {_REBUILD}") from error
-        return rows
-
-    def _parsed(self, place: str, text: bytes, read: Callable[[Json], T]) -> T:
-        try:
-            return read(dict(json.loads(text)))
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise DamagedFolder(f"{self.folder / place}: it is damaged{_at(error)}. {_REBUILD}") from error
 
 
 def _typed(kind: type[T]) -> Callable[[Json], T]:

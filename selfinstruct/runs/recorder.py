@@ -15,10 +15,11 @@ from selfinstruct.core.rows import DemoRow, ItemRow, Json, RunRecord, as_json, g
 from selfinstruct.core.types import Response
 from selfinstruct.runs.describing import describe_run
 from selfinstruct.runs.design import Assignment, Design
-from selfinstruct.runs.folder import EXPERIMENT, RunFolder
+from selfinstruct.runs.folder import EXPERIMENT, Inputs, RunFolder
 from selfinstruct.runs.prompter import Cell, Compressor
 from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.resuming import SentPrompts, changed_settings, decisive_settings
+from selfinstruct.runs.saved_pool import KeptPool
 
 _MOST_CHANGES_NAMED = 12
 
@@ -40,6 +41,8 @@ class Recorder:
         self._earlier: RunRecord | None = None  # the same, if it is carried on
         self._left_out: list[Assignment] = []  # for want of a helper's rationale
         self._sent = SentPrompts(None)
+        self._pool = KeptPool(design)
+        self._copies = self.study.file.copies(but=self.study.demonstrator.skipped.values())  # as they were read
 
     @contextmanager
     def opened(self, overwrite: bool, verify_model: bool) -> Iterator[Self]:
@@ -88,7 +91,7 @@ class Recorder:
         prefixes = dict.fromkeys(request.prompt.prefix for cell in cells for request in cell.requests)
         attempts = [*study.demonstrator.writer.rows(), *(earlier.helper if earlier else ())]
         record = RunRecord(
-            manifest=manifest.model_copy(update=known),
+            manifest=manifest.model_copy(update=known | {"pool": self._pool.note}),
             items=[ItemRow.of(item, study.experiment.data.slices) for item in self.design.items],
             demos=_demo_rows(cells),
             prefixes={prefix_json(prefix)["prefix"]: prefix for prefix in prefixes},
@@ -99,7 +102,8 @@ class Recorder:
         )
         is_rerun = Path(study.file.origin).resolve() == (self.folder.path / EXPERIMENT).resolve()
         results = Results(record, study.scorer)
-        save_results(self.folder, results, None if is_rerun else study.file.rerun_text(self.folder.path))
+        experiment = None if is_rerun else study.file.rerun_text(self.folder.path)
+        save_results(self.folder, results, Inputs(self._pool.rows(), experiment, self._copies))
         return results
 
     def _in_table_order(self) -> list[Cell]:
@@ -143,7 +147,7 @@ class Recorder:
             )
 
 
-def save_results(folder: RunFolder, results: Results, experiment: str | None = None) -> None:
+def save_results(folder: RunFolder, results: Results, inputs: Inputs | None = None) -> None:
     """Store a scored run, together with the tables and the page that are made from it."""
     from selfinstruct.reports.page import page
 
@@ -157,7 +161,7 @@ def save_results(folder: RunFolder, results: Results, experiment: str | None = N
     }
     if results.slices or (folder.path / "slices.json").exists():
         rendered["slices.json"] = json_text([summary_json(row) for row in results.slices])
-    folder.write(results.record, rendered, experiment)
+    folder.write(results.record, rendered, inputs)
 
 
 def _demo_rows(cells: Sequence[Cell]) -> list[DemoRow]:

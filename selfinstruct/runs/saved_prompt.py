@@ -38,10 +38,13 @@ class SavedPrompt:
         if not task:
             return None
         rows = [demo for demo in record.demos if (demo.condition, demo.draw) == (response.condition, response.draw)]
+        rows = [demo for demo in rows if demo.item in (None, response.id)]
         demos = [Demonstration(row.example(), row.shown_label, row.rationale, row.source) for row in rows]
         settings = record.manifest.prompts[response.target][response.condition]
         sent = record.prompt_of(response)
-        prompt = replace(FewShotPrompt.load(settings, task, demos, response.seed), sent_prefix=sent.prefix)
+        prompt = FewShotPrompt.load(settings, task, demos, response.seed)
+        if not record.retrieves(response.condition):
+            prompt = replace(prompt, sent_prefix=sent.prefix)
         item = record.items_by_id[response.id].example()
         return prompt if prompt.request(item).prompt.messages == sent.messages else None
 
@@ -153,8 +156,11 @@ def _expense(results: Results, row: SummaryRow, rivals: Sequence[SummaryRow]) ->
 
 
 def obstacle(record: RunRecord, condition: str) -> str | None:
-    if record.retrieves(condition):
-        return "it picks demonstrations for each item from the pool, which a run folder does not hold"
+    pool = record.manifest.pool
+    if record.retrieves(condition) and not pool:
+        return "it retrieves from a pool that this folder lacks until its experiment is run once more"
+    if record.retrieves(condition) and pool and condition not in pool.conditions:
+        return "the rows that it retrieves get their rationales from a model that a run folder cannot reach"
     if record.manifest.settings.conditions[condition].compress:
         return "it is compressed, and a run folder holds only the full prompt"
     return None

@@ -1,4 +1,4 @@
-"""A finished run's target, opened again from its folder."""
+"""A finished run's models, opened again from its folder."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from selfinstruct.core.errors import InputError, log
-from selfinstruct.core.manifest import Manifest
+from selfinstruct.core.manifest import Manifest, ModelSettings
 from selfinstruct.core.rows import Json
 from selfinstruct.core.text import differences
 from selfinstruct.experiment.load import ExperimentFile, load
@@ -19,22 +19,28 @@ _UNUSED: Json = {"data": {"source": "-"}, "conditions": {"-": {}}}  # keys that 
 _KEY_BEHIND = {"endpoint": "base_url"}  # where a part of an identity is set under another name
 
 
-def stored_target(manifest: Manifest, target: str, overrides: Mapping[str, Any], origin: Path) -> ExperimentFile:
-    """An experiment that has only this target and the run's budget, with the user's overrides."""
+def stored_target(
+    manifest: Manifest, target: str, condition: str, overrides: Mapping[str, Any], origin: Path
+) -> ExperimentFile:
+    """An experiment that has only this target, any helper that retrieval needs, and the budget, with overrides."""
+    experiment = manifest.experiment.model_dump()
+    model = _without_defaults(experiment["target"][manifest.targets.index(target)])
+    if not names_another_model(overrides):
+        model = _pinned(model, manifest.settings.target[target]) | {"name": target}
+    models = {"target": model}
+    retrieval = manifest.pool and manifest.pool.conditions.get(condition)
+    measured = manifest.settings.conditions[condition].helper
+    if retrieval and retrieval.helper and measured:
+        is_other = names_another_model(overrides, "helper")
+        models["helper"] = retrieval.helper if is_other else _pinned(retrieval.helper, measured)
     for key in overrides:
         section, _, rest = key.partition(".")
-        if section not in ("target", "budget") or not rest or rest.startswith(_PROMPT_KEYS):
+        if section not in (*models, "budget") or not rest or rest.startswith(_PROMPT_KEYS):
             raise InputError(
                 f"--set {key}: the prompt is the run's own. Only how the model is reached and the budget can be "
                 "set, as in target.concurrency=32 or budget.money=20."
             )
-    experiment = manifest.experiment.model_dump()
-    model = _without_defaults(experiment["target"][manifest.targets.index(target)])
-    if not names_another_model(overrides):
-        model |= _pins(manifest.settings.target[target].identity) | {"name": target}
-        foreign = FOREIGN_KEYS.get(model.get("backend", "auto"), set())  # `auto` may have had the other engine's keys
-        model = {key: value for key, value in model.items() if key not in foreign}
-    settings = _UNUSED | {"target": model, "budget": experiment.get("budget")}
+    settings = _UNUSED | models | {"budget": experiment.get("budget")}
     try:
         file = load(settings, overrides)
     except InputError as error:
@@ -44,12 +50,12 @@ def stored_target(manifest: Manifest, target: str, overrides: Mapping[str, Any],
     return replace(file, origin=str(origin), typed_by_user=typed)
 
 
-def check_same_model(manifest: Manifest, target: str, backend: Backend, overrides: Collection[str]) -> None:
+def check_same_model(role: str, measured: ModelSettings, backend: Backend, overrides: Collection[str]) -> None:
     """Refuse a model that is not the run's. Where the user asked for the difference, only say what it is."""
-    stored = manifest.settings.target[target].identity
+    stored = measured.identity
     now = json.loads(json.dumps(backend.identity()))  # as it would be stored
-    asked_for = {key.split(".")[1] for key in overrides}
-    if names_another_model(overrides):
+    asked_for = {key.split(".")[1] for key in overrides if key.startswith(f"{role}.")}
+    if names_another_model(overrides, role):
         asked_for |= (stored | now).keys()  # but not `base_url`: data goes to no other server unasked
     for key in stored | now:
         change = "; ".join(differences(stored.get(key), now.get(key), key))
@@ -58,19 +64,25 @@ def check_same_model(manifest: Manifest, target: str, backend: Backend, override
             log.warning("This is not the run's model (%s), so its accuracy may differ too.", change)
         elif change:
             raise InputError(
-                f"{target}: this is not the model that the run measured ({change}). "
-                f"Say which to use with --set target.{setting}=VALUE, or take another with --set target.model=NAME."
+                f"{backend.model.title}: this is not the model that the run measured ({change}). "
+                f"Say which to use with --set {role}.{setting}=VALUE, or take another with --set {role}.model=NAME."
             )
 
 
-def names_another_model(overrides: Collection[str]) -> bool:
-    return "target.model" in overrides or "target.backend" in overrides
+def names_another_model(overrides: Collection[str], role: str = "target") -> bool:
+    return f"{role}.model" in overrides or f"{role}.backend" in overrides
 
 
 def _without_defaults(stored: Json) -> Json:
     """A manifest has every backend's defaults, and an experiment may set only those of its own."""
     defaults = Model(model="-").model_dump(mode="json")
     return {key: value for key, value in stored.items() if key == "model" or value != defaults.get(key)}
+
+
+def _pinned(model: Json, measured: ModelSettings) -> Json:
+    model = model | _pins(measured.identity)
+    foreign = FOREIGN_KEYS.get(model.get("backend", "auto"), set())  # `auto` may have had the other engine's keys
+    return {key: value for key, value in model.items() if key not in foreign}
 
 
 def _pins(identity: Json) -> Json:

@@ -1,5 +1,8 @@
 import json
+import random
+import resource
 import shutil
+import signal
 import sqlite3
 import subprocess
 import tracemalloc
@@ -13,8 +16,8 @@ import pytest
 import selfinstruct
 from selfinstruct import Backend, Completion, InputError, RunError
 from selfinstruct.models import BACKENDS
-from tests.server import LABELS, Server, completion, error, text_of
-from tests.support import COMMAND, ROOT, command_line, pairs, read_rows, wait_until, write_csv
+from tests.server import LABELS, Server, completion, error, is_helper, text_of
+from tests.support import COMMAND, ROOT, cli, command_line, pairs, read_rows, wait_until, write_csv
 
 
 def new_rows(count):
@@ -40,16 +43,21 @@ def run(experiment, server):
         {"rationale": "dataset", "corrupt": "random-label", "template": "{{ premise }} | {{ hypothesis }}"},
         {"samples": 3, "system": "Be brief.", "generation": {"max_tokens": 9}},
         {"prompt": "own.txt"},
+        {"prompt": "slot.txt", "shots": 1, "rationale": "dataset"},
+        {"prompt": "slot.txt", "examples": 4, "choose": "similar", "answer_field": "relation"},
+        {"shots": 1, "choose": "similar", "rationale": "dataset", "samples": 2},
+        {"examples": 2, "choose": "similar", "rationale": "helper"},
     ],
-    ids=["helper", "own wording", "vote", "own prompt"],
+    ids=["helper", "own wording", "vote", "own prompt", "slot", "retrieved slot", "retrieved", "retrieved and helped"],
 )
 def test_on_the_test_items_it_sends_the_runs_own_requests(experiment, server, format, condition):
     experiment["design"] = "crossed"
     Path("own.txt").write_text("Does {premise} imply {hypothesis}?")
+    Path("slot.txt").write_text("{demos}\n\nDoes {premise} imply {hypothesis}?")
     changes = {"target": server.model(format=format), "conditions": {"only": condition}, "seeds": [7]}
     run = selfinstruct.run(experiment | changes, out="run")
-    Path("pool.csv").unlink()
-    Path("own.txt").unlink()
+    for name in ("pool.csv", "own.txt", "slot.txt"):
+        Path(name).unlink()
     asked = {json.dumps(body, sort_keys=True) for body in server.requests if "Correct answer:" not in text_of(body)}
     server.requests.clear()
 
@@ -188,10 +196,99 @@ def test_a_condition_that_the_folder_cannot_serve_is_refused(experiment):
     experiment["conditions"]["nearest"] = {"choose": "similar"}
     selfinstruct.run(experiment, out="run")
     edit_manifest(lambda manifest: manifest["settings"]["conditions"]["dataset"].update(compress={"method": "cut"}))
-    for condition, reason in (("nearest", "from the pool"), ("dataset", "compressed")):
+    edit_manifest(lambda manifest: manifest.pop("pool"))  # as an earlier release stored it
+    for condition, reason in (("nearest", "run once more"), ("dataset", "compressed")):
         with pytest.raises(InputError, match=reason):
             selfinstruct.predict("run", "test.csv", condition=condition)
     assert selfinstruct.predict("run", "test.csv").attrs["condition"] == "none"
+
+
+@pytest.fixture
+def retrieving(experiment, server):
+    """Runs one condition that shows the nearest row, and gives what a new row like the pool's `claim` is shown."""
+
+    def run(**condition):
+        selfinstruct.run(
+            experiment | {"conditions": {"a": {"examples": 1, "choose": "similar", **condition}}}, out="run"
+        )
+        Path("pool.csv").unlink()
+
+        def shown(claim, premise="A scene.", **options):
+            server.requests.clear()
+            row = {"premise": premise, "hypothesis": f"Claim {claim} is made."}
+            selfinstruct.predict("run", pandas.DataFrame([row]), **options)
+            return text_of(server.requests[-1]).rpartition("Premise:")[0]
+
+        return shown
+
+    return run
+
+
+def test_a_new_row_retrieves_from_the_whole_pool_but_never_itself(retrieving):
+    shown = retrieving(rationale="dataset")
+    assert "Claim 28 is made.\nBecause ground 28 supports it" in shown(28)
+    assert "scene 9" not in shown(28, premise="The pool scene 9 is set.")
+
+
+def test_a_row_without_a_rationale_gives_way(retrieving):
+    write_csv("pool.csv", [row | {"rationale": ""} if "28" in row["hypothesis"] else row for row in pairs(30, "pool")])
+    text = retrieving(rationale="dataset")(28)
+    assert "Claim 28" not in text
+    assert "Because ground" in text
+
+
+def test_the_helper_writes_for_rows_that_the_run_never_retrieved(experiment, retrieving, server):
+    experiment["helper"] = server.model(retries=0)
+    shown = retrieving(rationale="helper")
+    assert "Claim 28 is made.\nBecause reason" in shown(28)
+    assert [is_helper(body) for body in server.requests] == [True, False]
+
+    server.answer = lambda body: "Sorry, no." if is_helper(body) and "Claim 27" in text_of(body) else None
+    assert "Claim 27" not in shown(27)
+
+    server.answer = lambda body: error(500) if is_helper(body) else None
+    with pytest.raises(RunError, match=r"without 1 helper rationale.*carries on"):
+        shown(26)
+    with Server() as other:
+        assert "Claim 26" in shown(26, set={"helper.base_url": other.url})
+
+
+def test_a_pool_that_was_cut_short_is_refused(retrieving):
+    shown = retrieving()
+    Path("run/retrieval.jsonl").write_text(
+        "".join(Path("run/retrieval.jsonl").read_text().splitlines(keepends=True)[:20])
+    )
+    with pytest.raises(InputError, match=r"retrieval\.jsonl: it has 20 of its 30 rows"):
+        shown(28)
+
+
+def test_a_run_that_retrieves_nothing_keeps_no_pool(experiment):
+    selfinstruct.run(experiment | {"conditions": {"a": {"choose": "similar"}}}, out="run")
+    selfinstruct.run(experiment, out="run", overwrite=True)
+    assert not Path("run/retrieval.jsonl").exists()
+
+
+def test_a_cell_that_a_workbook_cannot_hold_is_refused_before_any_request(run, server):
+    write_csv("new.csv", [*new_rows(3), new_rows(1)[0] | {"note": "x" * 40_000}])
+    with pytest.raises(InputError, match=r"out\.xlsx: row 5, 'note': a cell holds only"):
+        selfinstruct.predict(run, "new.csv", out="out.xlsx")
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.parquet"])
+def test_on_a_full_disk_it_names_the_file_and_keeps_the_responses(run, server, name):
+    def small_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+
+    noise = random.Random(0)
+    write_csv("new.csv", [row | {"note": noise.randbytes(15_000).hex()} for row in new_rows(3) * 15])
+    done = cli("predict", "run", "new.csv", "--out", name, preexec_fn=small_disk)
+    assert done.returncode == 1
+    assert f"Error: {name}: cannot be written" in done.stderr
+    assert "Traceback" not in done.stderr
+    command_line("predict", "run", "new.csv", "--out", name)
+    assert len(server.requests) == 3
 
 
 def test_a_prompt_that_would_come_out_otherwise_is_refused(experiment):

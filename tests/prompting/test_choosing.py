@@ -189,6 +189,7 @@ def test_replacing_what_a_helper_cannot_solve_takes_work_in_step_with_the_items(
         if "selfinstruct" in frame.f_globals.get("__name__", ""):
             lines[items] += event == "line"
             return count
+        return None
 
     def traced(*arguments):
         before = sys.gettrace()

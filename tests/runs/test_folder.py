@@ -139,6 +139,56 @@ def test_the_folder_s_experiment_runs_again_as_it_stands(experiment, server, mon
     assert selfinstruct.run(path, out=path.parent).complete and len(server.requests) == 20
 
 
+@pytest.fixture
+def with_files(experiment):
+    """A run whose experiment names a sheet, a template and two prompt files of one name. Only its data is left."""
+    for folder in ("study/old", "study/new"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "p.txt").write_text(f"{folder}: {{hypothesis}}")
+    Path("study/mine.jinja").write_text("{{ premise }} | {{ hypothesis }}")
+    write_csv("typed.csv", [row | {"rationale": "I wrote this."} for row in pairs(30, "pool")], "utf-16")
+    shutil.move("pool.csv", "study")
+    shutil.move("test.csv", "study")
+    experiment["conditions"] = {"own": {"prompt": ["old/p.txt", "new/p.txt"]}, "mine": {"template": "mine.jinja"}}
+    typed = {"conditions.mine.rationale": {"file": "typed.csv"}}
+    run = selfinstruct.run(saved(experiment, "study/e.yaml"), set=typed, out="study/results/run")
+    for name in ("study/old/p.txt", "study/new/p.txt", "study/mine.jinja", "typed.csv", "study/e.yaml"):
+        Path(name).unlink()
+    return run
+
+
+@pytest.mark.parametrize("data", ["far/away/run", "far/away", "."])
+def test_a_folder_that_was_moved_runs_again_given_its_data(with_files, server, data):
+    Path("far/away").mkdir(parents=True)
+    shutil.move(with_files.path, "far/away")
+    with pytest.raises(InputError, match=r"pool\.csv"):
+        selfinstruct.run("far/away/run/experiment.yaml")
+    for name in ("pool.csv", "test.csv"):
+        shutil.move(f"study/{name}", data)
+    server.requests.clear()
+    for out in ("far/away/run", "again"):
+        assert selfinstruct.run("far/away/run/experiment.yaml", out=out).responses.equals(with_files.responses)
+    shutil.rmtree("far/away/run/experiment-files")
+    assert selfinstruct.run("again/experiment.yaml", out="third").responses.equals(with_files.responses)
+    assert server.requests == []
+
+
+def test_the_folder_s_experiment_takes_its_own_copies_unless_a_file_is_typed(with_files):
+    Path("study/old/p.txt").write_text("Edited: {premise}")
+    path = with_files.path / "experiment.yaml"
+    assert selfinstruct.run(path, out="again").responses.equals(with_files.responses)
+    typed = selfinstruct.run(path, out="typed", set={"conditions.own.prompt": "study/old/p.txt"})
+    assert typed.prompt(0).text.startswith("Edited")
+
+
+def test_a_sheet_that_is_still_blank_is_not_copied(experiment):
+    experiment["conditions"]["mine"] = {"rationale": {"file": "mine.csv"}, "optional": True}
+    selfinstruct.rationales(experiment, sheet="mine.csv")
+    selfinstruct.run(experiment, out="run")
+    write_csv("mine.csv", pairs(30, "pool"))
+    assert "mine" in set(selfinstruct.run("run/experiment.yaml", out="run").summary.condition)
+
+
 def test_a_run_of_absurd_size_is_refused_before_anything_is_built(experiment):
     write_csv("test.csv", pairs(9824, "test"))
     with pytest.raises(InputError, match="98,240,000 requests, and the limit is 5,000,000"):
