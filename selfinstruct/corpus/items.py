@@ -9,7 +9,7 @@ from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.corpus.options import OptionReader, Options
-from selfinstruct.corpus.tables.nested import readable
+from selfinstruct.corpus.tables.nested import chat_in, is_chat, readable
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.tasks.base import Task
 
@@ -38,6 +38,8 @@ class ItemReader:
         text = self.table.text(line, row, column)
         if not text.startswith("["):
             return text
+        if is_chat(text) and not chat_in(text):
+            raise UnusableRow("a chat that holds more than text")
         reply_is_label = self._label == name_key(f"{column}.assistant")
         return "" if self.table.value(row, column) == [] else readable(text, reply_is_label, self._instruction)
 

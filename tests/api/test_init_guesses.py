@@ -185,7 +185,7 @@ def test_the_local_default_leaves_its_precision_to_the_machine_that_runs_it():
 @pytest.mark.parametrize(("rows", "seeds", "limit"), [(50, 5, None), (250, 3, None), (1000, 1, None), (2000, 1, 1000)])
 def test_a_small_file_gets_more_passes_and_a_large_one_a_limit(rows, seeds, limit):
     experiment = written(table(ROWS["ratings"][0], rows))
-    assert experiment["design"] == {"until": "settled"}
+    assert experiment["design"] == {"until": "best"}
     assert (experiment["seeds"], experiment["data"].get("limit")) == (list(range(seeds)), limit)
 
 

@@ -210,6 +210,14 @@ def test_what_every_row_is_told_becomes_the_instruction():
     assert task["instruction"] == "Think of gates."
 
 
+def test_an_odd_turn_is_never_shown_as_json():
+    chats = [[{"role": "system"}, {"role": "User ", "content": QUESTION}], turns(user=[{"type": "image_url"}])]
+    source = write_jsonl("data.jsonl", [{"input": chat, "label": "joy"} for chat in chats])
+    reading = selfinstruct.data(source, task={"inputs": ["input"], "labels": MOODS})
+    assert [example["input"] for example in reading.records] == [QUESTION]
+    assert reading.dropped == {"a chat that holds more than text": [2]}
+
+
 def test_a_right_answer_that_stands_first_is_shuffled_evenly():
     def row(n):
         return {"question": gate(n), "answer": f"cart {n}", **{f"wrong {k}": f"van {n} {k}" for k in (1, 2, 3)}}

@@ -11,7 +11,8 @@ MOST_FIELDS = 500  # a mapping with more is data, not a record
 SCORED_OPTIONS = ("target_scores", "mc1_targets")  # mappings whose keys are options, and not fields
 WORDY = re.compile(r"[^\W\d]\S{0,40}\s|\s[^\W\d]|[^\W\x00-\u024f]{2}")
 _MOST_LEVELS = 4
-_ROLES = {"developer": "system", "human": "user", "gpt": "assistant"}
+_ROLES = ("system", "user", "assistant", "tool")
+_ROLE_ALIASES = {"developer": "system", "human": "user", "gpt": "assistant", "function": "tool"}
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _BETWEEN_RECORDS = re.compile(r"(?<=\})\s+(?=\{')")
 _NUMPY_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+\]")
@@ -26,20 +27,30 @@ def list_in(cell: Any) -> list[Any] | None:
     return cell if isinstance(cell, list) else None
 
 
+def is_chat(cell: Any) -> bool:
+    """Whether it is a list of turns, in OpenAI's or ShareGPT's layout."""
+    turns = list_in(cell) or [None]
+    return all(isinstance(turn, dict) and _role(turn) in _ROLES for turn in turns)
+
+
+def _role(turn: dict[str, Any]) -> str:
+    role = str(turn.get("role") or turn.get("from")).strip().lower()
+    return _ROLE_ALIASES.get(role, role)
+
+
 def chat_in(cell: Any) -> list[Message]:
-    """The turns of a chat in OpenAI's or ShareGPT's layout. Any other cell has none."""
+    """The turns of a chat that holds only text. Any other cell has none."""
+    records = list_in(cell) or []
+    if not is_chat(records):
+        return []
     turns = []
-    for turn in list_in(cell) or ():
-        if not isinstance(turn, dict):
-            return []
-        role = turn.get("role") or turn.get("from")
-        content = turn.get("content") or turn.get("value", "")
+    for record in records:
+        content = record.get("content") or record.get("value") or ""
         parts = content if isinstance(content, list) else [content]
         texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-        if not all(isinstance(text, str) for text in (role, *texts)) or not turn.keys() & {"content", "value"}:
+        if None in texts:
             return []
-        role = str(role).removeprefix("example_")
-        turns.append(Message(_ROLES.get(role, role), "\n".join(map(str, texts)).strip()))
+        turns.append(Message(_role(record), "\n".join(map(str, texts)).strip()))
     return turns
 
 
@@ -66,12 +77,12 @@ def field_paths(cell: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, .
     """The keys that lead to each of a cell's fields."""
     if len(above) == _MOST_LEVELS or (above and above[-1] in SCORED_OPTIONS):
         return
-    if turns := chat_in(cell):
-        yield from ((*above, key) for key in _chat_fields(turns))
+    if is_chat(cell):
+        turns = chat_in(cell)
+        yield from ((*above, key) for key in (_chat_fields(turns) if turns else ()))
         return
     for record in cell if isinstance(cell, list) else [cell]:
-        is_a_turn = record is not cell and isinstance(record, dict) and "role" in record  # with more than text in it
-        if isinstance(record, dict) and len(record) <= MOST_FIELDS and not is_a_turn:
+        if isinstance(record, dict) and len(record) <= MOST_FIELDS:
             for key, value in record.items():
                 yield (*above, str(key))
                 yield from field_paths(value, (*above, str(key)))
@@ -85,7 +96,7 @@ def readable(cell: str, without_reply: bool = False, instruction: str | None = N
     if turns := chat_in(items):
         if without_reply and turns[-1].role == "assistant":
             turns.pop()
-        turns = [turn for turn in turns if turn != Message("system", instruction or "")]
+        turns = [turn for turn in turns if turn.content and turn != Message("system", instruction or "")]
         if len(turns) == 1:
             return turns[0].content
         return "\n".join(f"{turn.role.capitalize()}: {turn.content}" for turn in turns)
