@@ -38,7 +38,6 @@ _FIRST_LIMIT = 1000  # a run that settles sooner stops sooner
 _WANTED_RESPONSES = 400  # for each condition
 _MOST_PASSES = 5
 _MOST_PROMPT_CHARACTERS = 4000
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def init(
@@ -168,7 +167,7 @@ def _yaml_entry(key: str, value: Any, indent: int = 2) -> str:
 
 
 def _first_prompt(corpus: Corpus, condition: Condition) -> str:
-    """The baseline's prompt for one item, as plain text that is safe to print."""
+    """The baseline's prompt for one item, as plain text."""
     task = corpus.task
     drawn = Pool(corpus.pool, task.labels).draw(condition, 0)
     demos = [Demonstration(example, task.shown_label(example.label), None, "none") for example in drawn]
@@ -177,7 +176,7 @@ def _first_prompt(corpus: Corpus, condition: Condition) -> str:
     if len(text) > _MOST_PROMPT_CHARACTERS:
         half = _MOST_PROMPT_CHARACTERS // 2
         text = f"{text[:half]}\n[...]\n{text[-half:]}"
-    return _CONTROL.sub("\ufffd", text)
+    return text
 
 
 def _say_what_was_chosen(guess: Guess, corpus: Corpus) -> None:
