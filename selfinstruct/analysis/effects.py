@@ -175,19 +175,26 @@ class RunDifferences:
 
 
 def compare_runs(runs: Sequence[RunDifferences], margin: float) -> tuple[list[list[Contrast]], list[Contrast]]:
-    """Each run's rows, and a pooled effect for each pair of names that recurs. All are corrected as one table."""
-    by_names = defaultdict(list)
+    """Each run's rows, and the pooled effects of what recurs. All are corrected as one table.
+
+    A pair of names is pooled for each target. Only where no target has it twice is it pooled over all of them.
+    """
+    found = defaultdict(list)
     for run in runs:
-        for (_, condition, baseline), difference in run.differences.items():
-            by_names[condition, baseline].append((difference, run.data))
-    recurring = {names: own for names, own in by_names.items() if len(own) > 1}
+        for names, difference in run.differences.items():
+            found[names].append((difference, run.data))
+    pooled_apart = {names[1:] for names, own in found.items() if len(own) > 1}
+    for names in [names for names in found if names[1:] not in pooled_apart]:
+        own = found.pop(names)
+        found[ALL_TARGETS, *names[1:]] += own
+    recurring = {names: own for names, own in found.items() if len(own) > 1}
     count = sum(len(run.differences) for run in runs) + len(recurring)
 
     rows = []
     for run in runs:
         rows.append([Contrast(*names, each.comparison(count, margin)) for names, each in run.differences.items()])
     pooled = {names: _pooled(_related(own), count) for names, own in recurring.items()}
-    return rows, [Contrast(ALL_TARGETS, *names, each.comparison(count, margin)) for names, each in pooled.items()]
+    return rows, [Contrast(*names, each.comparison(count, margin)) for names, each in pooled.items()]
 
 
 def _pooled(groups: Sequence[Sequence[Difference]], comparisons: int) -> Difference:

@@ -54,6 +54,7 @@ class SummaryRow:
     ci_low: float | None
     ci_high: float | None
     measure: str
+    items: int = dataclasses.field(metadata={"derived": True})  # that the value rests on: for a recall, its class's
     value: float | None
     value_low: float | None
     value_high: float | None
@@ -265,6 +266,7 @@ class Results:
             ci_low=low,
             ci_high=high,
             measure=self.measure,
+            items=self.tally(place).items,
             value=self.tally(place).value,
             value_low=value_low,
             value_high=value_high,

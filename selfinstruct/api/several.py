@@ -1,41 +1,23 @@
-"""`report` on several runs: one table, and their pooled effect."""
+"""`report` on several runs: their comparisons as one table, and their pooled effects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import compare_runs
-from selfinstruct.analysis.results import Results, SummaryRow, summary_json
+from selfinstruct.analysis.results import summary_json
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.manifest import Rule
+from selfinstruct.core.outputs import output_file, save_output
 from selfinstruct.core.rows import as_json
-from selfinstruct.reports.findings import findings
-from selfinstruct.reports.notes import differing_rationales, run_warnings
-from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, PAIRED, SHARED_ITEMS, percent
-from selfinstruct.reports.tables import Column, Document, table
+from selfinstruct.reports.several import Joint, joint_document
 
 if TYPE_CHECKING:
     import pandas
-
-
-@dataclass(frozen=True)
-class _Row:
-    run: str
-    condition: str
-    accuracy: float | None
-    comparison: Comparison | None
-
-
-_COLUMNS: list[Column[_Row]] = [
-    ("run", lambda row: row.run),
-    CONDITION,
-    ("acc.", lambda row: percent(row.accuracy)),
-    *DIFFERENCE,
-]
+    from matplotlib.figure import Figure
 
 
 class SeveralRuns(Summary):
@@ -44,25 +26,53 @@ class SeveralRuns(Summary):
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = runs
         named = dict(zip(_names([run.path for run in runs]), (run._results for run in runs), strict=True))
-        margin = runs[0]._results.manifest.experiment.margin / 100
-        own, self._effects = compare_runs([results.differences() for results in named.values()], margin)
-        summaries = {}
-        for (name, results), contrasts in zip(named.items(), own, strict=True):
-            joint = {(each.target, each.condition): each.comparison for each in contrasts}
-            summaries[name] = [
-                replace(row, comparison=joint.get((row.target, row.condition))) for row in results.summary
-            ]
-        rows = [{"run": name} | summary_json(row) for name, summary in summaries.items() for row in summary]
-        super().__init__(rows, _document(named, summaries, self._effects))
+        own, self._effects = compare_runs(
+            [results.differences() for results in named.values()], runs[0]._results.margin
+        )
+        self._joint = Joint(named, dict(zip(named, own, strict=True)), self._effects)
+        rows = []
+        self._contrasts = []
+        for name, contrasts in self._joint.comparisons.items():
+            found = {(each.target, each.condition, each.baseline): each for each in contrasts}
+            for row in named[name].summary:
+                joint = found.pop((row.target, row.condition, row.baseline or ""), None)
+                rows.append({"run": name} | summary_json(replace(row, comparison=joint.comparison if joint else None)))
+            self._contrasts += [{"run": name} | as_json(each) for each in found.values()]
+        super().__init__(rows, joint_document(self._joint))
+
+    @property
+    def contrasts(self) -> "pandas.DataFrame":
+        return frame(self._contrasts)
 
     @property
     def effects(self) -> "pandas.DataFrame":
-        """Each condition against its baseline, pooled over the runs."""
+        """Each comparison that recurs, pooled over the runs for each target."""
         return frame([as_json(row) for row in self._effects])
 
     @property
     def complete(self) -> bool:
         return all(run.complete for run in self.runs)
+
+    def plots(self) -> dict[str, "Figure"]:
+        """A matplotlib figure, `forest`, with a row for each run and a column for each target."""
+        from selfinstruct.reports.plots import figures
+
+        return figures(self._joint)
+
+    def save_html(self, path: str | Path | None = None) -> Path:
+        from selfinstruct.reports.page import joint_page
+
+        path = Path(path or "runs.html").expanduser()
+        save_output(path, joint_page(self._joint))
+        return path
+
+    def save_plots(self, format: str = "png", folder: str | Path | None = None) -> list[Path]:
+        from selfinstruct.reports.plots import plots
+
+        path = Path(folder or ".").expanduser() / f"forest.{format}"
+        with output_file(path) as draft:
+            draft.write_bytes(plots(self._joint, format)["forest"])
+        return [path]
 
 
 def report_several(
@@ -86,30 +96,3 @@ def report_several(
 def _names(paths: Sequence[Path]) -> list[str]:
     names = [path.resolve().name for path in paths]
     return names if len(set(names)) == len(names) else [str(path) for path in paths]
-
-
-def _document(
-    named: dict[str, Results], summaries: dict[str, list[SummaryRow]], effects: Sequence[Contrast]
-) -> Document:
-    rows = []
-    for name, results in named.items():
-        for row in summaries[name]:
-            run = f"{name}, {row.target}" if len(results.manifest.targets) > 1 else name
-            rows.append(_Row(run, row.condition, row.accuracy, row.comparison))
-    rows += [_Row("pooled", effect.condition, None, effect.comparison) for effect in effects]
-    rules = " and ".join(dict.fromkeys(results.rule for results in named.values()))
-    title = f"Accuracy in %, and the difference from each run's baseline ({rules} rule)"
-    notes = ["A pooled difference is the mean of the runs' own. It speaks for these tasks and models, not for others."]
-    if not effects:
-        notes = ["Nothing is pooled, since no two runs set a condition of one name against a baseline of one name."]
-    notes += [f"{name} is not complete." for name, results in named.items() if results.manifest.status != "complete"]
-    margin = next(iter(named.values())).manifest.experiment.margin
-    sentences = [f"Over all runs: {sentence}" for sentence in findings(effects, margin)]
-    warnings = [f"{name}: {warning}" for name, results in named.items() for warning in run_warnings(results)]
-    warnings += differing_rationales(named)
-    columns = list(_COLUMNS)
-    if any(results.stopped_apart for results in named.values()):
-        columns.insert(3, PAIRED)
-        notes.append(SHARED_ITEMS)
-    tables = [table(title, rows, columns, text_columns=2, is_main=True)]
-    return Document("Several runs", tables, notes, sentences, warnings)

@@ -125,9 +125,8 @@ def report(
     formats = (*_TEXT_FORMATS, "html", *_PLOT_FORMATS)
     if format not in formats:
         raise InputError(f"--format {format}: there is no such format. {suggest(format, formats)}")
-    if format not in _TEXT_FORMATS and (table or len(runs) > 1):
-        cause = "--table" if table else "several runs"
-        raise InputError(f"--format {format} cannot go with {cause}. Choose table, md or latex.")
+    if format not in _TEXT_FORMATS and table:
+        raise InputError(f"--format {format} cannot go with --table. Choose table, md or latex.")
     rule: Any = scoring  # `report` checks it
     result: Any = selfinstruct.report(*runs, measure=measure, scoring=rule, labels=labels)
     if format == "html":

@@ -48,7 +48,6 @@ _PATTERNS = {
     "samples": "a vote of {} samples",
     "temperature": "at temperature {}",
 }
-_ANY_SIZE = "demonstrations"
 _DEFAULTS = ("none", "one-sentence", "random", "label", "text")
 _SAID_ELSEWHERE = ("shots", "examples", "rationale", "helper", "baseline", "prompt")
 
@@ -74,6 +73,15 @@ def caption_context(results: Results, target: str = "") -> str:
     helpers = _helpers(manifest)
     helped = f" Helper: {helpers}." if helpers else ""
     return f"{_test_items(results)}. Model: {models}.{helped}"
+
+
+def stops_at_best(manifest: Manifest) -> bool:
+    design = getattr(manifest.experiment, "design", None)
+    return isinstance(design, dict) and design.get("until") == "best"
+
+
+def task_and_items(results: Results) -> str:
+    return f"{_task(results)}. {_test_items(results)}"
 
 
 def place_name(manifest: Manifest, target: str, condition: str) -> str:
@@ -123,6 +131,8 @@ def _data(results: Results) -> str:
     if not manifest.data.demos.rows:
         return _test_items(results)
     pool = _source(manifest, "demos")
+    if not manifest.data.demos.rows:
+        return _test_items(results)
     origin = f" of {_without_folder(pool)}" if pool and pool != _source(manifest, "test") else ""
     return f"{_test_items(results)}, with demonstrations from {counted(manifest.data.demos.rows, 'other row')}{origin}"
 
@@ -145,7 +155,9 @@ def _design(results: Results) -> str:
             return "One draw of demonstrations meets every item"
         return f"Each of {seeds} draws of demonstrations (seeds) meets every item"
     passes = f", in {seeds} passes (seeds)" if seeds > 1 else ""
-    stopping = ", until settled" if design.stops_early else ""
+    stopping = ""
+    if design.stops_early:
+        stopping = ", until the best is named" if stops_at_best(results.manifest) else ", until settled"
     size = counted(design.block, "item")
     pool = f" from a pool capped at {counted(design.pool, 'row')}" if design.pool else ""
     return f"Blocks of about {size}, each with its own draw of demonstrations{pool}{passes}{stopping}"
@@ -158,44 +170,25 @@ def _without_folder(source: str) -> str:
 
 def condition_words(manifest: Manifest, name: str) -> str:
     """One condition, as a sentence without its full stop."""
-    settings = settings_of(manifest, name)
     if manifest.search and name in _SEARCH:
-        return f"{_SEARCH[name]}: {_in_words(manifest, settings)}"
-    return _capitalised(_in_words(manifest, settings))
-
-
-def group_words(manifest: Manifest, group: str) -> str:
-    """A condition, or a grid by what its members share and how they differ."""
-    members = {name: about for name, about in manifest.conditions.items() if about.group == group}
-    first = next(iter(members))
-    factors = members[first].factors
-    if not factors:
-        return condition_words(manifest, first)
-    shared = {key: value for key, value in settings_of(manifest, first).items() if key not in factors}
-    varied = []
-    for factor in factors:
-        levels = dict.fromkeys(str(about.factors[factor]) for about in members.values())
-        for_each = " for each class" if factor == "shots" and manifest.labels else ""
-        varied.append(f"{factor} ({', '.join(levels)}{for_each})")
-    words = _in_words(manifest, shared, has_one_source="rationale" not in factors)
-    link = " that differ in " if words == _ANY_SIZE else "; its members differ in "
-    return _capitalised(words + link + " and ".join(varied))
+        return f"{_SEARCH[name]}: {_in_words(manifest, name)}"
+    return _capitalised(_in_words(manifest, name))
 
 
 def settings_of(manifest: Manifest, name: str) -> Json:
     return manifest.settings.conditions[name].model_dump()
 
 
-def _in_words(manifest: Manifest, settings: Json, has_one_source: bool = True) -> str:
+def _in_words(manifest: Manifest, name: str) -> str:
+    settings = settings_of(manifest, name)
+    size = manifest.conditions[name].size
+    demos = f"{_size(manifest, settings)}, {_rationale(settings.get('rationale', 'none'))}"
     if settings.get("prompt"):
-        opening = "a prompt from a file, sent as written"
-    elif settings.get("examples", settings.get("shots")) == 0:
+        opening = f"a prompt from a file; in its slot {demos}" if size else "a prompt from a file, sent as written"
+    elif not size:
         opening = "the instruction alone, with no demonstrations"
-    elif has_one_source:
-        size = _size(manifest, settings)
-        opening = f"{size}{'' if size == _ANY_SIZE else ','} {_rationale(settings.get('rationale', 'none'))}"
     else:
-        opening = _size(manifest, settings)
+        opening = demos
     return "; ".join(filter(None, [opening, *_further(settings)]))
 
 
@@ -203,7 +196,7 @@ def _size(manifest: Manifest, settings: Json) -> str:
     if "examples" in settings:
         return counted(settings["examples"], "demonstration")
     if "shots" not in settings:
-        return _ANY_SIZE
+        return "demonstrations"
     is_fixed = isinstance(settings.get("choose"), dict) and settings["choose"].get("ids")
     return counted(settings["shots"], "demonstration") + (" for each class" if manifest.labels and not is_fixed else "")
 

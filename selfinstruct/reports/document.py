@@ -1,16 +1,21 @@
-"""A run's report, whole or short, and the comparisons that lead it in the terminal and in the forest plot."""
+"""A run's report, whole or short, and the lines that lead it in the terminal and in the forest plot."""
 
 from dataclasses import dataclass
 
-from selfinstruct.analysis.comparisons import Comparison, Contrast
+from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
-from selfinstruct.reports.descriptions import condition_words, group_words, run_setup
-from selfinstruct.reports.findings import folded_members, run_findings
+from selfinstruct.core.errors import counted
+from selfinstruct.reports.descriptions import condition_words, run_setup
+from selfinstruct.reports.findings import run_findings, search_finding
+from selfinstruct.reports.headlines import best_headlines, standing_words
 from selfinstruct.reports.notes import run_notes, run_warnings
-from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, PAIRED, SHARED_ITEMS, number, percent
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, named, number, percent
 from selfinstruct.reports.run_tables import accuracy_title, run_tables, search_tables
-from selfinstruct.reports.tables import Column, Document, TextTable, table
+from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table
+
+_MOST_UNFOLDED = 8  # conditions of one target
+_LEADING_MEMBERS = 5
 
 
 @dataclass(frozen=True)
@@ -23,46 +28,65 @@ class Line:
     baseline: str | None
     comparison: Comparison | None
     row: SummaryRow | None = None
+    standing: str = ""
 
 
 def run_document(results: Results, factor_columns: bool = True) -> Document:
-    name = results.manifest.experiment.name
-    tables = run_tables(results, factor_columns)
-    return Document(name, tables, run_notes(results), run_findings(results), run_warnings(results), run_setup(results))
+    document = _opened(results, run_tables(results, factor_columns), run_findings(results))
+    document.notes = run_notes(results)
+    document.setup = run_setup(results)
+    return document
 
 
 def short_document(results: Results) -> Document:
-    """One table of the leading comparisons, their verdicts, and the warnings."""
-    name = results.manifest.experiment.name
+    """The best, one table of the leading comparisons, their verdicts, and the warnings."""
     tables = search_tables(results)
     if results.summary:
         tables.append(_overview(results))
-    return Document(name, tables, findings=run_findings(results, brief=True), warnings=run_warnings(results))
+    return _opened(results, tables, run_findings(results, brief=True))
+
+
+def _opened(results: Results, tables: list[TextTable], findings: list[str]) -> Document:
+    """Where nothing competes, a report opens with its first finding, or else with its one figure."""
+    headlines = [Headline(search_finding(results))] if results.manifest.search else []
+    headlines += best_headlines(results)
+    if not headlines and findings and (results.comparisons or results.effects):
+        headlines = [Headline(findings.pop(0))]
+    row = next((row for row in results.summary if row.value is not None), None)
+    if not headlines and row:
+        value = f"{percent(row.value)}% {measure_name(row.measure)} on {counted(row.items, 'item')}"
+        headlines = [Headline(f"{named(row.condition)} has {value}, and no comparison has a verdict.")]
+    name = results.manifest.experiment.name
+    return Document(name, tables, findings=findings, warnings=run_warnings(results), headlines=headlines)
 
 
 def _overview(results: Results) -> TextTable:
     manifest = results.manifest
-    lines = leading_lines(results)
+    lines, folded = condition_lines(results)
     baselines = {line.baseline for line in lines if line.comparison}
     has_one_target = len(manifest.targets) == 1
     columns: list[Column[Line]] = [
         CONDITION,
+        ("standing", lambda line: line.standing.replace("within the margin", "in margin")),
         ("against", lambda line: (line.baseline or "") if len(baselines) > 1 else ""),
-        ("items", lambda line: number(line.row.n) if line.row and results.stopped_apart else ""),
-        ("acc.", lambda line: percent(line.row.accuracy) if line.row else "pooled"),
-        *([PAIRED] if results.stopped_apart else []),
+        ("items", lambda line: number(line.row.items) if line.row and results.stopped_apart else ""),
+        (measure_heading(results.measure), lambda line: percent(line.row.value) if line.row else ""),
         *DIFFERENCE,
     ]
     title = f"{manifest.targets[0] if has_one_target else manifest.experiment.name}: "
     title += accuracy_title(results, results.summary)
-    overview = table(f"Test. {title}" if manifest.search else title, lines, columns, 1 + (len(baselines) > 1))
+    overview = table(f"Test. {title}" if manifest.search else title, lines, columns, 3)
     if not has_one_target:
         overview.rows = _under_targets(lines, overview.rows)
+    legend = []
     if baselines:
         against = f" against {baselines.pop()}" if len(baselines) == 1 else ""
-        overview.legend = f"Diff. is in points{against}; the margin is {number(manifest.experiment.margin)}."
-        if results.stopped_apart:
-            overview.legend += f" {SHARED_ITEMS}"
+        legend.append(f"Diff. is in points{against}; the margin is {number(manifest.experiment.margin)}.")
+    if results.stopped_apart:
+        legend.append("A difference uses only the items that both sides have.")
+    if folded:
+        legend.append(f"`selfinstruct report` has {counted(len(folded), 'more row')}.")
+    overview.legend = " ".join(legend)
     return overview
 
 
@@ -73,68 +97,39 @@ def _under_targets(lines: list[Line], rows: list[list[str]]) -> list[list[str]]:
     for line, row in zip(lines, rows, strict=True):
         if line.target != target:
             target = line.target
-            grouped.append(["targets" if target == ALL_TARGETS else target, *[""] * (len(row) - 1)])
+            grouped.append([target, *[""] * (len(row) - 1)])
         grouped.append([f"  {row[0]}", *row[1:]])
     return grouped
 
 
-def leading_lines(results: Results) -> list[Line]:
-    """For each target its grids and its other conditions; then target against target."""
-    folded = folded_members(results)
-    grids = _grids(results)
-    lines = []
+def condition_lines(results: Results) -> tuple[list[Line], list[Line]]:
+    """Each target's conditions, the best first. A large grid's lesser members are in the second list."""
+    bests = {best.target: best for best in results.best if len(best.ranking) > 1}
+    leading: list[Line] = []
+    folded: list[Line] = []
     for target in results.manifest.targets:
-        effects = [row for row in results.effects if row.target == target]
-        rows = [row for row in results.summary if row.target == target and row.condition not in folded]
-        lines += [_pooled(row, _grid_words(results, row)) for row in effects if row.condition in grids]
-        lines += [_line(results, row) for row in rows]
-        if not _pools_against_a_baseline(results):
-            lines += [line for line in _levels(results) if line.target == target]
-    return lines + [_pooled(row, "Over all conditions") for row in results.effects if row.target == ALL_TARGETS]
+        standings = standing_words(bests[target]) if target in bests else {}
+        rows = {row.condition: row for row in results.summary if row.target == target}
+        order = [name for name in standings | rows if name in rows]
+        for place, name in enumerate(order):
+            row = rows[name]
+            words = condition_words(results.manifest, name)
+            line = Line(target, name, words, row.baseline, row.comparison, row, standings.get(name, ""))
+            is_folded = row.factors and row.baseline and len(rows) > _MOST_UNFOLDED and place >= _LEADING_MEMBERS
+            (folded if is_folded else leading).append(line)
+    return leading, folded
+
+
+def target_lines(results: Results) -> list[Line]:
+    rows = [row for row in results.effects if row.target == ALL_TARGETS]
+    return [Line(row.target, row.condition, "Over all conditions", row.baseline, row.comparison) for row in rows]
 
 
 def factor_lines(results: Results) -> list[Line]:
-    """The effects of a large grid's factors, unless they lead."""
-    return _levels(results) if _pools_against_a_baseline(results) else []
-
-
-def member_lines(results: Results) -> list[Line]:
-    """The conditions that the leading lines leave out."""
-    folded = folded_members(results)
-    return [_line(results, row) for row in results.summary if row.condition in folded]
-
-
-def _line(results: Results, row: SummaryRow) -> Line:
-    words = condition_words(results.manifest, row.condition)
-    return Line(row.target, row.condition, words, row.baseline, row.comparison, row)
-
-
-def _pooled(row: Contrast, words: str) -> Line:
-    return Line(row.target, row.condition, words, row.baseline, row.comparison)
-
-
-def _grids(results: Results) -> set[str]:
-    return {condition.group for condition in results.manifest.conditions.values() if condition.factors}
-
-
-def _pools_against_a_baseline(results: Results) -> bool:
-    return bool(_grids(results) & {row.condition for row in results.effects})
-
-
-def _grid_words(results: Results, row: Contrast) -> str:
-    """A baseline that is a grid has no line of its own, so it is described here."""
-    words = group_words(results.manifest, row.condition)
-    if row.baseline in _grids(results) - {row.condition}:
-        words += f". Its baseline, {row.baseline}: {group_words(results.manifest, row.baseline)}"
-    return words
-
-
-def _levels(results: Results) -> list[Line]:
-    """In a large grid, each level against its factor's first. A level is named like `grid[shots=2]`."""
-    if not folded_members(results):
-        return []
-    grids = _grids(results)
-    effects = [row for row in results.effects if row.target != ALL_TARGETS and row.condition not in grids]
+    """Where a grid has several factors, each level against its factor's first. It is named like `grid[shots=2]`."""
+    conditions = results.manifest.conditions
+    whole = {*conditions, *(condition.group for condition in conditions.values())}
+    effects = [row for row in results.effects if row.target != ALL_TARGETS and row.condition not in whole]
     later = {row.condition for row in effects}
     lines = []
     for row in effects:

@@ -1,48 +1,65 @@
 """What the table says, in plain sentences."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from selfinstruct.analysis.comparisons import Contrast
+from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
-from selfinstruct.reports.numbers import difference_sentence, money, named, percent, whole
+from selfinstruct.core.rows import grouped
+from selfinstruct.reports.descriptions import stops_at_best
+from selfinstruct.reports.numbers import difference_sentence, measure_name, money, named, percent, points, whole
 
 _MOST_UNDECIDED_NAMED = 6
-_MOST_ROWS_UNFOLDED = 8
+_MOST_ROWS_NAMED = 8
 
 
 def run_findings(results: Results, brief: bool = False) -> list[str]:
-    """What a run found, the broadest first. In `brief`, a large grid's members are counted and not named."""
+    """What a run found besides its best. In `brief`, a long table speaks for itself, but for its leaders."""
     manifest = results.manifest
-    against_baselines = [
+    name_targets = len(manifest.targets) > 1
+    rows = results.summary
+    if brief and len(rows) > _MOST_ROWS_NAMED:
+        leaders = {(best.target, best.condition) for best in results.best}
+        rows = [row for row in rows if (row.target, row.condition) in leaders]
+    compared = [
         Contrast(row.target, row.condition, row.baseline, row.comparison)
-        for row in results.summary
+        for row in rows
         if row.baseline and row.comparison
     ]
-    folded = folded_members(results) if brief else set()
-    shown = [row for row in against_baselines if row.condition not in folded]
-    name_targets = len(manifest.targets) > 1
-    sentences = [_search(results)] if manifest.search else []
-    sentences += _pooled(results, name_targets, with_levels=not (brief and against_baselines))
-    sentences += findings([*shown, *results.contrasts], manifest.experiment.margin, name_targets)
-    sentences += _counted_verdicts([row for row in against_baselines if row.condition in folded])
+    compared += results.contrasts
+    if stops_at_best(manifest) and any(len(best.ranking) > 1 for best in results.best):
+        # Such a run does not go on for the sake of one comparison, so a higher limit is no advice.
+        compared = [replace(row, comparison=replace(row.comparison, more_items=None)) for row in compared]
+    sentences = findings(compared, manifest.experiment.margin, name_targets)
+    sentences += _between_targets(results, compared if brief else None)
     sentences += _costs_of_gains(results, name_targets)
     if not brief:
+        sentences += _pooled(results, name_targets)
+        sentences += _other_measures(results, name_targets)
         sentences += _between_draws(results, name_targets)
     return sentences
 
 
-def folded_members(results: Results) -> set[str]:
-    """The members of grids, where there are too many to lead with and pooled effects can speak for them."""
-    pools_a_grid = any(row.target != ALL_TARGETS for row in results.effects)
-    if len(results.summary) <= _MOST_ROWS_UNFOLDED or not pools_a_grid:
-        return set()
-    return {name for name, condition in results.manifest.conditions.items() if condition.factors}
+def mixed_grids(results: Results, *targets: str) -> set[str]:
+    """The grids whose members are shown to differ. Their mean may hide one that fails behind one that works."""
+    conditions = results.manifest.conditions
+    grids = {condition.group for condition in conditions.values() if condition.factors}
+    real = [row for row in results.effects if row.target in targets and row.comparison.verdict in ("better", "worse")]
+    mixed = {grid for grid in grids if any(row.condition.startswith(f"{grid}[") for row in real)}
+    members = [row for row in results.summary if row.target in targets and row.factors and row.comparison]
+    for (_, grid), own in grouped(members, lambda row: (row.target, conditions[row.condition].group)).items():
+        if disagree([row.comparison for row in own if row.comparison]):
+            mixed.add(grid)
+    return mixed
 
 
-def _search(results: Results) -> str:
+def disagree(found: Sequence[Comparison]) -> bool:
+    return max(each.delta_low for each in found) > min(each.delta_high for each in found)
+
+
+def search_finding(results: Results) -> str:
     search = results.manifest.search
     if not (search and search.winner):
         return "The search found nothing: no prompt beat the unsearched one on the development split."
@@ -54,43 +71,61 @@ def _search(results: Results) -> str:
     return "The search found nothing: its winner's lead on the development split was not confirmed on the test split."
 
 
-def _counted_verdicts(members: Sequence[Contrast]) -> Iterator[str]:
-    verdicts = Counter(row.comparison.verdict for row in members)
-    if verdicts:
-        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
-        yield f"Taken one by one, the grid's {counted(len(members), 'comparison')} come out as {counts}."
-
-
-def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = False) -> list[str]:
+def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = False, lead: str = "") -> list[str]:
     """A sentence for each verdict, the settled ones first. `margin` is in points."""
     settled = [row for row in contrasts if row.comparison.verdict != "undecided"]
     undecided = [row for row in contrasts if row.comparison.verdict == "undecided"]
     shown = [*settled, *undecided[:_MOST_UNDECIDED_NAMED]]
-    sentences = [_where(row.target, name_targets) + difference_sentence(row, margin) for row in shown]
+    sentences = [_where(row.target, name_targets) + lead + difference_sentence(row, margin) for row in shown]
     if len(undecided) > _MOST_UNDECIDED_NAMED:
         sentences.append(f"Also undecided: {counted(len(undecided) - _MOST_UNDECIDED_NAMED, 'more comparison')}.")
     return sentences
 
 
-def _pooled(results: Results, name_targets: bool, with_levels: bool) -> Iterator[str]:
-    """A factor's levels come last, and only where they are settled and pool more than one pair."""
-    conditions = results.manifest.conditions
-    margin = results.manifest.experiment.margin
-    grids = {condition.group for condition in conditions.values()}
-    between_targets = [row for row in results.effects if row.target == ALL_TARGETS]
-    within = [row for row in results.effects if row.target != ALL_TARGETS]
-    overall = [row for row in within if row.condition in grids]
-    levels = [row for row in within if row.condition not in grids and row.condition not in conditions]
-    settled = [row for row in levels if with_levels and row.comparison.verdict != "undecided"]
-    for row in (*overall, *settled):
-        lead = f"On {row.target}, pooled" if name_targets else "Pooled"
-        yield f"{lead}, {difference_sentence(row, margin)}"
-    for row in between_targets:
-        yield f"Over all conditions, {difference_sentence(row, margin)}"
+def _between_targets(results: Results, only: Sequence[Contrast] | None) -> Iterator[str]:
+    """Which target is better, and which effects are shown to differ between them."""
+    for effect in results.effects:
+        if effect.target == ALL_TARGETS:
+            yield f"Over all conditions, {difference_sentence(effect, results.manifest.experiment.margin)}"
+    pairs = results.manifest.compared if only is None else [(row.condition, row.baseline) for row in only]
+    differing = [row for row in results.interactions if row.verdict in ("larger", "smaller")]
+    for row in differing:
+        if (row.condition, row.baseline) in pairs:
+            yield (
+                f"The effect of {named(row.condition)} against {named(row.baseline)} depends on the target: "
+                f"{points(row.other_effect)} points on {named(row.other_target)}, and {points(row.effect)} on "
+                f"{named(row.target)}, on {counted(row.n, 'item')}."
+            )
+    if results.interactions and not differing:
+        yield "No effect is shown to differ between the targets."
+
+
+def _pooled(results: Results, name_targets: bool) -> Iterator[str]:
+    """The settled effects of whole grids, and of levels that pool more than one pair."""
+    for target in results.manifest.targets:
+        unsaid = mixed_grids(results, target) | results.manifest.conditions.keys()
+        for row in results.effects:
+            if row.target == target and row.condition not in unsaid and row.comparison.verdict != "undecided":
+                lead = f"On {named(target)}, pooled" if name_targets else "Pooled"
+                yield f"{lead}, {difference_sentence(row, results.manifest.experiment.margin)}"
+
+
+def _other_measures(results: Results, name_targets: bool) -> Iterator[str]:
+    """The real differences in how responses end."""
+    real = [row for row in results.measures if row.verdict in ("more", "less") and row.measure != "length"]
+    for (target, name, baseline), own in grouped(real, lambda row: (row.target, row.condition, row.baseline)).items():
+        amounts = [
+            f"{'more' if row.verdict == 'more' else 'fewer'} {row.measure} responses "
+            f"({points(row.delta)} points, to {percent(row.value)}% of {row.responses:,})"
+            for row in own
+        ]
+        yield f"{_where(target, name_targets)}{named(name)} has {' and '.join(amounts)} than {named(baseline or '')}."
 
 
 def _where(target: str, name_targets: bool) -> str:
-    return f"On {target}, " if name_targets else ""
+    if not name_targets:
+        return ""
+    return "On all targets, " if target == ALL_TARGETS else f"On {named(target)}, "
 
 
 def _costs_of_gains(results: Results, name_targets: bool) -> Iterator[str]:
@@ -107,7 +142,7 @@ def _costs_of_gains(results: Results, name_targets: bool) -> Iterator[str]:
         gain, row = max(gains, key=lambda pair: pair[0])
         costs = _costs(results, row, rows[target, row.baseline or ""])
         if costs:
-            where = f" on {target}" if name_targets else ""
+            where = f" on {named(target)}" if name_targets else ""
             yield f"For its gain of {percent(gain)} points{where}, {named(row.condition)} takes {', and '.join(costs)}."
 
 
@@ -129,6 +164,7 @@ def _costs(results: Results, row: SummaryRow, baseline: SummaryRow) -> list[str]
 
 def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:
     """How much one prompt's luck matters, for each target's first condition that has demonstrations."""
+    measure = measure_name(results.measure)
     for target in results.manifest.targets:
         row = next((row for row in results.summary if row.target == target and row.between_draws), None)
         if not (row and row.between_draws):
@@ -137,12 +173,12 @@ def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:
         lead = f"{_where(target, name_targets)}{named(row.condition)}"
         if spread.draw_spread_low > 1e-6:  # above rounding error
             yield (
-                f"{lead} depends on its demonstrations: one draw's accuracy lies about {percent(spread.draw_spread)} "
-                f"points from the mean ({percent(spread.draw_spread_low)} to {percent(spread.draw_spread_high)}), "
-                "so a search may pay."
+                f"{lead} depends on its demonstrations: one draw's {measure} lies about "
+                f"{percent(spread.draw_spread)} points from the mean ({percent(spread.draw_spread_low)} to "
+                f"{percent(spread.draw_spread_high)}), so a search may pay."
             )
         elif spread.draw_spread_high < 0.5:
             yield (
-                f"{lead} is not shown to depend on its demonstrations: one draw's accuracy may lie up to about "
+                f"{lead} is not shown to depend on its demonstrations: one draw's {measure} may lie up to about "
                 f"{percent(spread.draw_spread_high)} points from the mean."
             )

@@ -5,12 +5,26 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
+from selfinstruct.core.errors import counted
 from selfinstruct.core.text import shortened
-from selfinstruct.reports.document import Line, factor_lines, leading_lines, member_lines
+from selfinstruct.reports.document import Line, condition_lines, factor_lines, target_lines
 from selfinstruct.reports.formats import wrapped
-from selfinstruct.reports.numbers import interval, paired_accuracies, percent, percent_range, points, verdict
+from selfinstruct.reports.numbers import (
+    interval,
+    measure_heading,
+    measure_name,
+    paired_accuracies,
+    percent,
+    percent_range,
+    points,
+    published,
+    verdict,
+)
+from selfinstruct.reports.run_tables import accuracy_title
+from selfinstruct.reports.several import POOLED, Joint
 
 INK = "#1c2330"
 GREY = "#565f6e"
@@ -22,6 +36,7 @@ THEME = {  # the light colours of report.css, by their names there
     "wrong": "#b02c20",
     "accent": "#1f5ab4",
 }
+_STANDINGS = {"best": THEME["right"], "within the margin": THEME["right"], "leads": THEME["accent"]}
 _COLOURS = {"better": THEME["right"], "worse": THEME["wrong"], "equivalent": THEME["accent"], "undecided": GREY}
 _BOLD = {"weight": "bold", "size": 7.5}
 _SMALL = {"color": GREY, "size": 7}
@@ -39,21 +54,46 @@ _Text = tuple[str, dict[str, Any]]  # a line of text, and its style
 
 def draw_forest(figure: Figure, results: Results, width: float) -> Figure:
     shots = " Shots count for each class." if results.manifest.labels else ""
+    leading, folded = condition_lines(results)
     sections = {
-        "": leading_lines(results),
+        "": leading,
+        "Model against model": target_lines(results),
         f"The grid's factors: each level against the first, averaged over the others.{shots}": factor_lines(results),
-        "The grid's conditions": member_lines(results),
+        "The grid's other conditions": folded,
     }
-    forest = _Forest(figure, results, width, [line for lines in sections.values() for line in lines])
+    compared = [line.comparison for lines in sections.values() for line in lines if line.comparison]
+    forest = _Forest(figure, results, width, compared)
     room = _MOST_ROWS
+    forest.caption(accuracy_title(results, results.summary))
     for title, lines in sections.items():
         if lines and room > 0:
             forest.section(title, lines[:room])
         room -= len(lines)
     if room < 0:
         forest.title(f"The tables have {-room:,} more.")
-    figure.set_size_inches(width, forest.y + _PADDING)
-    forest.axes.set(xlim=(-_PADDING, width + _PADDING), ylim=(forest.y + _PADDING, 0))
+    forest.finish(figure)
+    return figure
+
+
+def draw_runs(figure: Figure, joint: Joint, width: float) -> Figure:
+    """A row of panels for each run and one for their pooled effects, with a column for each target."""
+    rows = [*joint.comparisons.items(), (POOLED, joint.effects)]
+    forest = _Forest(figure, joint.first, width, [row.comparison for _, own in rows for row in own])
+    forest.caption(f"differences in points of {measure_name(joint.first.measure)}, with 95% intervals")
+    targets = [target for target in joint.targets if any(row.target == target for _, own in rows for row in own)]
+    across = 2 if width == WIDTH else 1
+    for first in range(0, len(targets), across):
+        for run, own in rows:
+            top = bottom = forest.y
+            for column, target in enumerate(targets[first : first + across]):
+                forest.y = top
+                if panel := [row for row in own if row.target == target]:
+                    x = column * (WIDTH - PHONE_WIDTH)
+                    where = "all targets" if target == ALL_TARGETS else target
+                    forest.panel(f"{run}, on {where}", panel, x, "D" if own is joint.effects else "o")
+                bottom = max(bottom, forest.y)
+            forest.y = bottom
+    forest.finish(figure)
     return figure
 
 
@@ -65,17 +105,29 @@ def _paragraph(text: str, width: float, style: dict[str, Any]) -> list[_Text]:
 class _Forest:
     """Draws rows downwards from `y`, with all their bars on one scale."""
 
-    def __init__(self, figure: Figure, results: Results, width: float, lines: list[Line]) -> None:
+    def __init__(self, figure: Figure, results: Results, width: float, compared: list[Comparison]) -> None:
         self.axes = figure.add_axes((0, 0, 1, 1))
         self.axes.set_axis_off()
         self.results = results
-        self.width = width
-        self.left = _NAME_WIDTH if width == WIDTH else 0  # where the numbers start
+        self.full_width = width
+        self.width = width  # of the panel that is being drawn, which starts at `x`
+        self.x = 0.0
         self.y = 0.0
         self.margin = results.manifest.experiment.margin
-        compared = [line.comparison for line in lines if line.comparison]
         self.low = min([-self.margin, *(100 * found.delta_low for found in compared)]) - 0.5
         self.high = max([self.margin, *(100 * found.delta_high for found in compared)]) + 0.5
+
+    @property
+    def left(self) -> float:
+        """Where the numbers start."""
+        return _NAME_WIDTH if self.width == WIDTH else 0
+
+    def finish(self, figure: Figure) -> None:
+        figure.set_size_inches(self.full_width, self.y + _PADDING)
+        self.axes.set(xlim=(-_PADDING, self.full_width + _PADDING), ylim=(self.y + _PADDING, 0))
+
+    def caption(self, text: str) -> None:
+        self.y += self._write(0, _paragraph(text[0].upper() + text[1:], self.width, _SMALL))
 
     def title(self, text: str) -> None:
         self.y += 2 * _PADDING
@@ -85,67 +137,96 @@ class _Forest:
         baselines = {line.baseline for line in lines if line.comparison}
         if title:
             self.title(title)
-        self._heading(baselines)
+        self._heading(baselines, measure_heading(self.results.measure))
         target = None
         for line in lines:
-            if line.target != target and len(self.results.manifest.targets) > 1:
+            if line.target not in (target, ALL_TARGETS) and len(self.results.manifest.targets) > 1:
                 target = line.target
-                self.title("Model against model" if target == ALL_TARGETS else f"On {target}")
+                self.title(f"On {target}")
                 self._rule(THEME["line"])
             self._row(line, baselines)
 
-    def _heading(self, baselines: set[str | None]) -> None:
+    def panel(self, title: str, rows: list[Contrast], x: float, marker: str) -> None:
+        """Comparisons alone, in a narrow column."""
+        self.x = x
+        self.width = PHONE_WIDTH
+        self.title(title)
+        self._ticks()
+        self.y += _LEADING + _PADDING
+        self._rule(GREY)
+        for row in rows:
+            name = f"{row.condition} against {row.baseline}"
+            self.y += self._write(0, _paragraph(name, self.width, _SMALL | {"color": INK}))
+            self._write(0, [(counted(row.comparison.n_paired, "item"), _SMALL)])
+            self._band(2 * _LEADING + _PADDING)
+            self._bar(row.comparison, marker)
+            self.y += 2 * _LEADING + _PADDING
+            self._rule(THEME["line"])
+
+    def _heading(self, baselines: set[str | None], measure: str) -> None:
         if baselines:
             unit = f"Points against {next(iter(baselines))}" if len(baselines) == 1 else "Difference, points"
             self.y += self._write(self._x(self.low), _paragraph(unit, 2.5, _SMALL))
-            for tick in MaxNLocator(4, integer=True).tick_values(self.low, self.high):
-                if self.low <= tick <= self.high:
-                    self._write(self._x(tick), [(f"{tick:+.0f}".replace("-", "−") if tick else "0", _SMALL)], "center")
-            self._write(self.width - 0.75, [("95% CI", _SMALL)], "right")
-            self._write(self.width, [("Verdict", _SMALL)], "right")
-        self.y += self._write(self.left, [("Accuracy", _SMALL)])
+            self._ticks()
+        self.y += self._write(self.left, [(measure, _SMALL)])
         self._rule(GREY)
+
+    def _ticks(self) -> None:
+        for tick in MaxNLocator(4, integer=True).tick_values(self.low, self.high):
+            if self.low <= tick <= self.high:
+                self._write(self._x(tick), [(f"{tick:+.0f}".replace("-", "−") if tick else "0", _SMALL)], "center")
+        self._write(self.width - 0.75, [("95% CI", _SMALL)], "right")
+        self._write(self.width, [("verdict", _SMALL)], "right")
 
     def _row(self, line: Line, baselines: set[str | None]) -> None:
         found = line.comparison
         name = _paragraph(line.condition, self.left or self.width, _BOLD)
         against = f"Against {line.baseline}. " if found and len(baselines) > 1 else ""
+        if line.standing:
+            name.append((line.standing, _SMALL | {"color": _STANDINGS.get(line.standing, GREY), "style": "italic"}))
         name += _paragraph(against + line.description, self.left or self.width, _SMALL)
         height = self._write(0, name)
         if not self.left:
             self.y += height
             height = 0
-        height = max(height, 2 * _LEADING + _PADDING, self._write(self.left, self._accuracy(line)))
+        height = max(height, 2 * _LEADING + _PADDING, self._write(self.left, self._figures(line)))
         if baselines:
-            span = [self.y, self.y + height + _PADDING]
-            self.axes.fill_betweenx(span, self._x(-self.margin), self._x(self.margin), color=THEME["line"], linewidth=0)
-            self.axes.plot([self._x(0)] * 2, span, color=GREY, linewidth=0.6)
+            self._band(height)
         if found:
-            colour = _COLOURS[found.verdict]
-            ends = [self._x(100 * share) for share in (found.delta_low, found.delta, found.delta_high)]
-            marker = "o" if line.row else "D"
-            self.axes.plot(ends, [self.y + _PADDING + _LEADING] * 3, marker=marker, markevery=[1], color=colour)
-            difference = [(points(found.delta).replace("-", "−"), _BOLD), (interval(found).replace("-", "−"), _SMALL)]
-            self._write(self.width - 0.75, difference, "right")
-            stop = [("early stop", _SMALL)] if verdict(found) != found.verdict else []
-            self._write(self.width, [(found.verdict, _BOLD | {"color": colour}), *stop], "right")
+            self._bar(found, "o" if line.row else "D")
         elif line.condition in baselines:
             self._write(self.width, [("baseline", _SMALL)], "right")
         self.y += height
         self._rule(THEME["line"])
 
-    def _accuracy(self, line: Line) -> list[_Text]:
+    def _band(self, height: float) -> None:
+        span = [self.y, self.y + height + _PADDING]
+        left, zero, right = (self.x + self._x(at) for at in (-self.margin, 0, self.margin))
+        self.axes.fill_betweenx(span, left, right, color=THEME["line"], linewidth=0)
+        self.axes.plot([zero] * 2, span, color=GREY, linewidth=0.6)
+
+    def _bar(self, found: Comparison, marker: str) -> None:
+        colour = _COLOURS[found.verdict]
+        ends = [self.x + self._x(100 * share) for share in (found.delta_low, found.delta, found.delta_high)]
+        self.axes.plot(ends, [self.y + _PADDING + _LEADING] * 3, marker=marker, markevery=[1], color=colour)
+        difference = [(points(found.delta).replace("-", "−"), _BOLD), (interval(found).replace("-", "−"), _SMALL)]
+        self._write(self.width - 0.75, difference, "right")
+        stop = [("early stop", _SMALL)] if verdict(found) != found.verdict else []
+        self._write(self.width, [(found.verdict, _BOLD | {"color": colour}), *stop], "right")
+
+    def _figures(self, line: Line) -> list[_Text]:
         row = line.row
-        if row is None or row.accuracy is None:
-            return [("no result" if row else "pooled", _SMALL)]
-        texts: list[_Text] = [(f"{percent(row.accuracy)}%", {}), (percent_range(row.ci_low, row.ci_high), _SMALL)]
-        if self.results.stopped_apart:
-            texts.append((f"{row.n:,} items", _SMALL))
-        if self.results.stopped_apart and row.comparison:
-            texts.append((f"both: {paired_accuracies(row.comparison)}", _SMALL))
-        if row.published is not None:
-            texts.append((f"publ. {row.published:g}", _SMALL))
-        return texts
+        found = line.comparison
+        if row is None and found:
+            return [("pooled", _SMALL), (counted(found.n_paired, "item"), _SMALL)]
+        if row is None or row.value is None:
+            return [("no result", _SMALL)]
+        small = [percent_range(row.value_low, row.value_high), counted(row.items, "item")]
+        if self.results.stopped_apart and found:
+            small += ["both:", paired_accuracies(found)]
+        if published(row):
+            small.append(f"publ. {published(row)}")
+        return [(f"{percent(row.value)}%", {}), *((text, _SMALL) for text in small)]
 
     def _x(self, difference: float) -> float:
         """Where a difference in points lies, between the accuracies on the left and the numbers on the right."""
@@ -156,9 +237,10 @@ class _Forest:
     def _write(self, x: float, texts: list[_Text], align: str = "left") -> float:
         """Write these lines below `y`, and give their height."""
         for position, (text, style) in enumerate(texts):
-            self.axes.text(x, self.y + _PADDING + (position + 0.75) * _LEADING, text, ha=align, **style)
+            y = self.y + _PADDING + (position + 0.75) * _LEADING
+            self.axes.text(self.x + x, y, text, ha=align, **style)
         return _PADDING + len(texts) * _LEADING
 
     def _rule(self, colour: str) -> None:
         self.y += _PADDING
-        self.axes.plot([0, self.width], [self.y] * 2, color=colour, linewidth=0.6)
+        self.axes.plot([self.x, self.x + self.width], [self.y] * 2, color=colour, linewidth=0.6)

@@ -4,7 +4,6 @@ import csv
 import html
 import io
 import re
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,6 @@ from selfinstruct.core.text import defused
 from selfinstruct.reports.tables import Document, TextTable
 
 WIDTH = 80
-_NARROWEST = 6
 
 
 def one_line(text: str) -> str:
@@ -30,11 +28,21 @@ def name_parts(name: str) -> list[str]:
     return re.split(r"(?<=[\[,=_/:])(?=[^\d\s])", name)
 
 
+def _pieces(text: str) -> list[str]:
+    """The parts between which a line may break, each with the spaces after it."""
+    return [piece for part in name_parts(text) for piece in re.split(r"(?<= )(?=\S)|(?<=\w-)(?=\w)", part)]
+
+
 def wrapped(text: str, characters: int) -> list[str]:
-    """The lines of a text, which may hold names."""
-    marked = "\t".join(name_parts(one_line(text)))
-    lines = textwrap.wrap(marked, characters, expand_tabs=False, replace_whitespace=False)
-    return [line.replace("\t", "") for line in lines]
+    """The lines of a text, which may hold names. Only a word that is longer than a line is broken."""
+    lines = [""]
+    for piece in _pieces(one_line(text)):
+        if lines[-1].strip() and len(lines[-1] + piece.rstrip()) > characters:
+            lines.append("")
+        lines[-1] += piece
+        while len(lines[-1].rstrip()) > characters:
+            lines[-1:] = lines[-1][:characters], lines[-1][characters:]
+    return [line.rstrip() for line in lines if line.strip()]
 
 
 def terminal(document: Document) -> str:
@@ -45,6 +53,8 @@ def terminal(document: Document) -> str:
         if sentences:
             console.print(*(Text(one_line(sentence)) for sentence in sentences), "", sep="\n")
 
+    for headline in document.headlines:
+        paragraph(list(filter(None, headline)))
     paragraph([f"{heading}: {text}" for heading, text in document.setup])
     for table in document.tables:
         legend = [Text(one_line(table.legend))] if table.legend else []
@@ -61,8 +71,8 @@ def _terminal_table(table: TextTable) -> Table:
     widths = [max(map(cell_len, column)) for column in columns]
     if sum(width + 2 for width in widths) > WIDTH:  # long headings then take two lines
         widths = [max(map(cell_len, [heading[:8], *heading.split(), *cells])) for heading, *cells in columns]
-    while sum(width + 2 for width in widths) > WIDTH + 2 and max(widths) > _NARROWEST:  # and then the widest cells
-        widths[widths.index(max(widths))] -= 1
+    if sum(width + 2 for width in widths) > WIDTH + 2:  # and then the cells
+        widths = _narrowed(columns, widths)
     for index, name in enumerate(table.header):
         side: Any = "left" if index < table.text_columns else "right"
         drawn.add_column(_terminal_cell(name, widths[index]), justify=side, overflow="fold")
@@ -71,14 +81,28 @@ def _terminal_table(table: TextTable) -> Table:
     return drawn
 
 
+def _narrowed(columns: Sequence[Sequence[str]], widths: Sequence[int]) -> list[int]:
+    """The widest column gives way first, and a word is broken only when nothing else can be."""
+    longest = [max(cell_len(piece.strip()) for cell in column for piece in _pieces(cell)) for column in columns]
+    widths = list(widths)
+    while sum(width + 2 for width in widths) > WIDTH + 2 and max(widths) > 1:
+        at = max(range(len(widths)), key=lambda at: (widths[at] > longest[at], widths[at]))
+        cells = (_terminal_cell(cell, widths[at] - 1).plain for cell in columns[at])
+        widths[at] = min(widths[at] - 1, max(map(cell_len, "\n".join(cells).split("\n"))))
+    return widths
+
+
 def _terminal_cell(text: str, width: int) -> Text:
-    return Text("\n".join(wrapped(text, width)) if len(text) > width else one_line(text))
+    """A row that is indented under a heading stays so where it wraps."""
+    indent = "  " if text.startswith("  ") and width > 2 else ""
+    return Text("\n".join(indent + line for line in wrapped(text.lstrip(), width - len(indent))))
 
 
 def markdown(document: Document) -> str:
     setup = "\n".join(f"- **{_markdown_text(heading)}:** {_markdown_text(text)}" for heading, text in document.setup)
     sentences = "\n".join(f"- {_markdown_text(sentence)}" for sentence in document.sentences)
-    blocks = [f"# {_markdown_text(document.title)}", setup, *map(markdown_table, document.tables), sentences]
+    opening = map(_markdown_text, document.opening)
+    blocks = [f"# {_markdown_text(document.title)}", *opening, setup, *map(markdown_table, document.tables), sentences]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -98,9 +122,17 @@ def _markdown_text(text: str) -> str:
 
 def notebook_html(document: Document) -> str:
     """Plain HTML, which takes the notebook's own style."""
-    parts = [*map(_html_table, document.tables), *(f"<p>{_html_text(text)}</p>" for text in document.sentences)]
+    parts = [
+        *map(_paragraph, document.opening),
+        *map(_html_table, document.tables),
+        *map(_paragraph, document.sentences),
+    ]
     # These classes keep a notebook from setting what stands between two dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{_html_text(text)}</p>"
 
 
 def _html_table(table: TextTable) -> str:

@@ -31,7 +31,7 @@ _ESCAPES = str.maketrans(
 
 
 def latex(document: Document) -> str:
-    lines = [_PACKAGES]
+    lines = [_PACKAGES, *(f"% {one_line(text)}" for text in document.opening)]
     floats = itertools.chain.from_iterable(map(_floats, document.tables, table_labels(document)))
     for position, text in enumerate(floats):
         if position and position % _MOST_WAITING_FLOATS == 0:
@@ -126,7 +126,7 @@ def _breakable(text: str) -> str:
     """Escaped text in which a long name may break: at its punctuation, and failing that anywhere."""
     words = []
     for word in one_line(text).split():
-        pieces = []
+        pieces: list[str] = []
         for part in name_parts(word) if len(word) > _LONGEST_WORD else [word]:
             pieces += re.findall(".{1,4}", part) if len(part) > _LONGEST_WORD + 4 else [part]
         words.append(r"\allowbreak{}".join(map(_escaped, pieces)))

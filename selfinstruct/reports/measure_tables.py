@@ -1,14 +1,14 @@
 """The tables of what lies behind one target's accuracies: costs, scoring, responses, classes and each method's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from selfinstruct.analysis.measure_rows import MeasureRow
+from selfinstruct.analysis.measures import Recall
+from selfinstruct.analysis.reasoning import ReasoningRow
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.reports import numbers
-from selfinstruct.reports.numbers import CONDITION, number, percent, two_decimals, whole
+from selfinstruct.reports.numbers import CONDITION, in_unit, measure_name, number, percent, rate, two_decimals, whole
 from selfinstruct.reports.tables import Column, TextTable, table
-
-_MOST_LABEL_COLUMNS = 4
-_MOST_LABEL_ROWS = 60
 
 Rows = Sequence[SummaryRow]
 Columns = list[Column[SummaryRow]]
@@ -17,11 +17,14 @@ Columns = list[Column[SummaryRow]]
 def measure_tables(results: Results, rows: Rows) -> list[TextTable]:
     """A table that does not apply to these rows is empty."""
     return [
+        _why(results, rows[0].target),
         _cost(rows),
+        _study(results, rows),
+        _measures(results, rows[0].target),
         _scoring(results, rows),
         _between_draws(rows),
         _responses(results, rows),
-        _classes(results.manifest.labels, rows),
+        _classes(results, rows),
         _compression(rows),
         _votes(rows),
         _probabilities(rows),
@@ -74,35 +77,114 @@ def _between_draws(rows: Rows) -> TextTable:
         ("s.d.", lambda name: percent(spreads[name].draw_spread)),
         ("95% CI", lambda name: numbers.percent_range(spreads[name].draw_spread_low, spreads[name].draw_spread_high)),
     ]
-    title = "How far one draw's accuracy lies from the mean, in points"
+    title = f"How far one draw's {measure_name(rows[0].measure)} lies from the mean, in points"
     legend = "A draw is one choice of demonstrations. The standard deviation leaves out the noise of its items."
     return table(title, list(spreads), columns, is_main=False, name="draws", legend=legend)
 
 
-def _responses(results: Results, rows: Rows) -> TextTable:
-    published = {name: condition.published or {} for name, condition in results.manifest.conditions.items()}
+def _measured(results: Results, rows: Rows) -> dict[tuple[str, str], MeasureRow]:
+    return {(row.condition, row.measure): row for row in results.measures if row.target == rows[0].target}
 
-    def in_brackets(row: SummaryRow, key: str) -> str:
-        figure = published[row.condition].get(key)
-        return "" if figure is None else f" ({figure:g})"
+
+def _study(results: Results, rows: Rows) -> TextTable:
+    """The three columns that the study reports, each beside any published figure."""
+    measured = _measured(results, rows)
+
+    def ours(measure: str) -> Callable[[SummaryRow], str]:
+        shown = whole if measure == "length" else percent
+        return lambda row: shown((own := measured[row.condition, measure]).value) + numbers.bracketed(own, measure)
+
+    def published(measure: str) -> Callable[[SummaryRow], str]:
+        return lambda row: _published(results.manifest.conditions[row.condition].published or {}, measure)
+
+    columns: Columns = [CONDITION, ("items", lambda row: f"{row.n:,}")]
+    for measure, heading in {"accuracy": "accuracy, %", "length": "length", "unanswered": "unanswered, %"}.items():
+        columns += [(heading, ours(measure)), ("publ.", published(measure))]
+    legend = ["Length is in characters. Unanswered is a share of the responses, and counts as wrong."]
+    if any(row.comparison for row in rows):
+        legend.append(numbers.bracketed_legend("the baseline", results.manifest.experiment.margin))
+    if any(row.published is not None for row in rows):
+        legend.append("Publ. is the published figure.")
+    title = f"Accuracy, length and unanswered responses ({results.rule} rule)"
+    return table(title, [row for row in rows if row.n], columns, is_main=False, name="study", legend=" ".join(legend))
+
+
+def _published(figures: dict[str, float], measure: str) -> str:
+    figure = figures.get(measure)
+    if figure is None or measure != "unanswered":
+        return "" if figure is None else f"{figure:g}"
+    items = figures.get("items")
+    return rate(figure / items, int(items)) if items else f"{figure:g} responses"
+
+
+def _measures(results: Results, target: str) -> TextTable:
+    own = [row for row in results.measures if row.target == target]
+    occurring = dict.fromkeys(row.measure for row in own if row.value or row.measure == results.measure)
+    rows = [row for measure in occurring for row in own if row.measure == measure]
+
+    def value(row: MeasureRow) -> str:
+        if row.measure == "length":
+            return number(row.value)
+        return percent(row.value) if row.measure == "macro-f1" else rate(row.value, row.responses)
+
+    def interval(row: MeasureRow) -> str:
+        return ", ".join(filter(None, (in_unit(row.measure, end) for end in (row.delta_low, row.delta_high))))
+
+    columns: list[Column[MeasureRow]] = [
+        ("measure", lambda row: measure_name(row.measure)),
+        ("condition", lambda row: row.condition),
+        ("value", value),
+        ("diff.", lambda row: in_unit(row.measure, row.delta)),
+        ("95% CI", interval),
+        ("verdict", lambda row: row.verdict or ""),
+    ]
+    legend = (
+        "Length is in characters, and all else in % of the responses. Diff. is against the baseline, on the items "
+        "that both have. A measure that is zero throughout is left out."
+    )
+    return table("Every measure", rows, columns, 2, is_main=False, name="measures", legend=legend)
+
+
+def _responses(results: Results, rows: Rows) -> TextTable:
+    measured = _measured(results, rows)
+
+    def share(measure: str) -> Callable[[SummaryRow], str]:
+        return lambda row: rate(own.value, own.responses) if (own := measured.get((row.condition, measure))) else ""
 
     columns: Columns = [
         CONDITION,
-        ("length", lambda row: whole(row.texts.length) + in_brackets(row, "length")),
-        ("unanswered", lambda row: number(row.answers.unanswered) + in_brackets(row, "unanswered")),
-        ("run-on", lambda row: number(row.texts.run_on)),
-        ("cut off", lambda row: number(row.texts.cut_off)),
+        ("length", lambda row: whole(row.texts.length)),
+        *((f"{measure}, %", share(measure)) for measure in ("unanswered", "run-on", "cut-off")),
         ("refused", lambda row: number(row.texts.refused or None)),
         ("errors", lambda row: number(row.errors or None)),
         ("rationale length", lambda row: whole(row.rationale_length)),
     ]
-    brackets = "; published in brackets" if any(figures.get("length") for figures in published.values()) else ""
-    title = f"Responses (lengths in characters, counts for one seed{brackets})"
     legend = (
-        "An unanswered response gives no answer that can be read, and counts as wrong. A run-on goes on to invent "
-        "another item. One that is cut off met the limit on tokens. Rationale length is that of the demonstrations'."
+        "Lengths are in characters. An unanswered response gives no answer that can be read, and counts as wrong. A "
+        "run-on goes on to invent another item. One that is cut off met the limit on tokens. Rationale length is that "
+        "of the demonstrations'."
     )
-    return table(title, rows, columns, is_main=False, name="responses", legend=legend)
+    return table("Responses", rows, columns, is_main=False, name="responses", legend=legend)
+
+
+def _why(results: Results, target: str) -> TextTable:
+    rows = [row for row in results.reasoning if row.target == target]
+    columns: list[Column[ReasoningRow]] = [
+        ("condition", lambda row: row.condition),
+        ("any reasoning", lambda row: rate(row.with_reasoning, row.n)),
+        ("demos copy", lambda row: percent(row.demos_copied)),
+        ("responses copy", lambda row: percent(row.copied)),
+        ("like own", lambda row: percent(row.like_own)),
+        ("like others", lambda row: percent(row.like_others)),
+    ]
+    legend = (
+        "Copy is the share of the reasoning's words that are taken from the item, three or more in a row. Like own is "
+        "how closely responses follow the wording of their own demonstrations' rationales, and like others that of the "
+        "other sources' rationales in the same draw: the overlap in pairs of words, from 0 to 100."
+    )
+    has_reasoning = any(row.with_reasoning or row.demos_copied is not None for row in rows)
+    title = "Why: what the reasoning is made of, in %"
+    return table(title, rows if has_reasoning else [], columns, name="why", legend=legend)
 
 
 def _compression(rows: Rows) -> TextTable:
@@ -115,10 +197,11 @@ def _compression(rows: Rows) -> TextTable:
         ("agrees with full, %", lambda name: percent(measured[name].agreement)),
         ("ms an item", lambda name: _milliseconds(measured[name].seconds_per_item)),
     ]
-    title = "Compression (a full prompt's prefix is also computed only once)"
+    title = "Compression"
     legend = (
-        "The prefix is all that stands before the item. Ratio is its tokens in full over those kept. Agrees with full "
-        "is the share of answers that are those given to the uncompressed prompt."
+        "The prefix is all that stands before the item, and is computed only once even in full. Ratio is its tokens in "
+        "full over those kept. Agrees with full is the share of answers that are those given to the "
+        "uncompressed prompt."
     )
     return table(title, list(measured), columns, name="compression", legend=legend)
 
@@ -138,8 +221,11 @@ def _votes(rows: Rows) -> TextTable:
         ("when wrong", lambda row: percent(votes[row.condition].confidence_wrong)),
         ("tied", lambda row: percent(votes[row.condition].tied)),
     ]
-    title = "Votes, in % (confidence is the share of samples behind the answer)"
-    legend = "One sample and vote are accuracies. A tie goes to the answer that was sampled first."
+    title = "Votes, in %"
+    legend = (
+        "One sample and vote are accuracies. Confidence is the share of samples behind the answer. A tie goes to the "
+        "answer that was sampled first."
+    )
     return table(title, [row for row in rows if row.votes], columns, name="votes", legend=legend)
 
 
@@ -158,21 +244,17 @@ def _probabilities(rows: Rows) -> TextTable:
     return table("Probabilities", list(measured), columns, name="probabilities", legend=legend)
 
 
-def _classes(labels: Sequence[str], rows: Rows) -> TextTable:
-    def cell(row: SummaryRow, label: str) -> str:
-        recall = percent(row.answers.recall.get(label)) or "-"
-        return f"{recall} / {percent(row.answers.predicted_share.get(label, 0))}"
-
-    title = "Classes: recall / share of answers, in %"
+def _classes(results: Results, rows: Rows) -> TextTable:
+    shares = {row.condition: row.answers.predicted_share for row in rows}
+    recalls = sorted((row for row in results.recalls if row.target == rows[0].target), key=lambda row: row.label)
+    columns: list[Column[Recall]] = [
+        ("class", lambda row: row.label),
+        ("condition", lambda row: row.condition),
+        ("recall", lambda row: rate(row.recall, row.responses)),
+        ("share of answers", lambda row: percent(shares[row.condition].get(row.label, 0))),
+    ]
     legend = "Recall is the accuracy on the items of that class. The share is how often the class was the answer."
-    if 0 < len(labels) <= _MOST_LABEL_COLUMNS:
-        wide = [[row.condition, *(cell(row, label) for label in labels)] for row in rows]
-        return TextTable(title, ["condition", *labels], wide, is_main=False, name="classes", legend=legend)
-    long = [[row.condition, label, cell(row, label)] for row in rows for label in labels]
-    shown = long if len(long) <= _MOST_LABEL_ROWS else []
-    return TextTable(
-        title, ["condition", "class", "recall / share"], shown, 2, is_main=False, name="classes", legend=legend
-    )
+    return table("Classes, in %", recalls, columns, 2, is_main=False, name="classes", legend=legend)
 
 
 def _judged(rows: Rows) -> list[TextTable]:

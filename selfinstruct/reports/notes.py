@@ -11,7 +11,7 @@ from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import grouped, text_key
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Place, Response
-from selfinstruct.reports.descriptions import place_name
+from selfinstruct.reports.descriptions import place_name, stops_at_best
 from selfinstruct.reports.numbers import money
 
 UNRATED = "This judge had no ratings, so its quality is fit × masked, and has not been checked against people."
@@ -35,6 +35,7 @@ def run_warnings(results: Results) -> list[str]:
         *_backend_notes(results),
         *_invalid_json(results),
         *_odd_answers(results),
+        *_asked_in_vain(results),
         *_judge_warnings(results),
         *_search_warnings(results.manifest),
     ]
@@ -81,8 +82,9 @@ def _pause(results: Results) -> Iterator[str]:
     design = results.manifest.design
     if design and design.paused:
         seen = max(coverage.look for own in design.reached.values() for coverage in own.values())
+        question = "the best" if stops_at_best(results.manifest) else "comparisons"
         yield (
-            f"The run is paused, with comparisons still open after {seen:,} of {len(results.record.items):,} items. "
+            f"The run is paused, with {question} still open after {seen:,} of {len(results.record.items):,} items. "
             "Raise or remove `design.pause_after` to go on."
         )
 
@@ -193,6 +195,17 @@ def _odd_answers(results: Results) -> Iterator[str]:
             yield f"Warning: in {name}, hidden reasoning left no tokens for some answers. Raise generation.max_tokens."
     for label, names in one_label.items():
         yield f"Warning: over {_ONE_LABEL_SHARE:.0%} of the answers are {label!r} in {listed(names)}."
+
+
+def _asked_in_vain(results: Results) -> Iterator[str]:
+    for row in results.reasoning:
+        if row.asked_in_vain:
+            has_demos = results.manifest.conditions[row.condition].size and row.demos_copied is None
+            cause = " The model copies its demonstrations, which have answers only." if has_demos else ""
+            yield (
+                f"Warning: {place_name(results.manifest, row.target, row.condition)} asks for reasoning, but only "
+                f"{row.with_reasoning:.0%} of {counted(row.n, 'response')} have any.{cause}"
+            )
 
 
 def _judge_warnings(results: Results) -> Iterator[str]:

@@ -1,19 +1,50 @@
 """How numbers are written. All text about a difference is made here: its cells, its legend and its sentence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from selfinstruct.analysis.best import Best
 from selfinstruct.analysis.comparisons import Comparison, Contrast
+from selfinstruct.analysis.effects import Interaction
+from selfinstruct.analysis.measure_rows import MeasureRow
+from selfinstruct.analysis.measures import RECALL
+from selfinstruct.analysis.results import SummaryRow
 from selfinstruct.core.errors import counted
 
-SHARED_ITEMS = 'A difference uses only the items that both sides have, and "both" gives their accuracies on those.'
+SHARED_ITEMS = 'A difference uses only the items that both sides have, and "both" gives their figures on those.'
 FIRST_RUN = "the first run"
-_MARKS = {"better": "*", "worse": "*", "equivalent": "=", "undecided": ""}
+_MOST_NAMES = 4
+_MARKS = {"better": "*", "worse": "*", "more": "*", "less": "*", "equivalent": "=", "undecided": ""}
 
 
 def named(name: str) -> str:
     """A name in a sentence, set off from its words. The page shows what is in these quotes as a name."""
     return name if name == FIRST_RUN else f"“{name}”"
+
+
+def names(several: Sequence[str], link: str = "and") -> str:
+    shown = list(map(named, several))
+    if len(shown) > _MOST_NAMES:
+        shown[_MOST_NAMES - 1 :] = [f"{len(shown) - _MOST_NAMES + 1:,} others"]
+    return f" {link} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def measure_name(measure: str) -> str:
+    return measure.replace(RECALL, "recall of ", 1) if measure.startswith(RECALL) else measure.replace("-f1", " F1")
+
+
+def measure_heading(measure: str) -> str:
+    return {"accuracy": "acc.", "macro-f1": "macro F1"}.get(measure, "recall")
+
+
+def rate(share: float, total: int) -> str:
+    """A percentage with its count and its denominator."""
+    return f"{percent(share)} ({number(share * total)}/{total:,})"
+
+
+def in_unit(measure: str, difference: float | None) -> str:
+    """Lengths differ by characters, and all else by points."""
+    return f"{difference:+,.1f}" if measure == "length" and difference is not None else points(difference)
 
 
 def percent(value: float | None) -> str:
@@ -47,7 +78,12 @@ def money(amount: float | None) -> str:
     return f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.4f}"
 
 
-def interval(found: Comparison) -> str:
+def published(row: SummaryRow) -> str:
+    """It is an accuracy, so it stands beside no other measure."""
+    return f"{row.published:g}" if row.published is not None and row.measure == "accuracy" else ""
+
+
+def interval(found: Comparison | Interaction) -> str:
     return f"{points(found.delta_low)}, {points(found.delta_high)}"
 
 
@@ -79,6 +115,7 @@ DIFFERENCE = [
     ("95% CI", of_comparison(interval)),
     ("verdict", of_comparison(verdict)),
 ]
+PAIRED_ITEMS = ("items", of_comparison(lambda found: f"{found.n_paired:,}"))
 PAIRED = ("both", of_comparison(paired_accuracies))
 
 
@@ -88,43 +125,49 @@ def difference_legend(family: int, noun: str, margin: float) -> str:
     return f"{together}Equivalent means that an interval holds zero and lies within {number(margin)} points."
 
 
-def bracketed(found: Comparison | None) -> str:
-    """A difference and its verdict, short enough to follow an accuracy in one cell."""
-    return f" ({points(found.delta)}{_MARKS[found.verdict]})" if found else ""
+def bracketed(found: Comparison | MeasureRow | None, measure: str = "") -> str:
+    """A difference and its verdict, short enough to follow a figure in one cell."""
+    return f" ({in_unit(measure, found.delta)}{_MARKS[found.verdict]})" if found and found.verdict else ""
 
 
 def bracketed_legend(against: str, margin: float) -> str:
     return (
-        f"In brackets is the difference in points against {against}: * marks one that is real, "
+        f"In brackets is the difference against {against}: * marks one that is real, "
         f"and = one shown to lie within {number(margin)} points. The rest are undecided."
     )
 
 
-def forest_legend(margin: float) -> str:
+def forest_legend(measure: str, margin: float) -> str:
     return (
-        f"A bar is a difference in accuracy with its 95% interval. The band is the margin: ±{number(margin)} points "
-        "would matter. A bar that misses zero is better or worse, one that lies within the band is equivalent, and "
-        "any other is undecided."
+        f"A bar is a difference in {measure_name(measure)} with its 95% interval. The band is the margin: "
+        f"±{number(margin)} points would matter. A bar that misses zero is better or worse, one that lies within the "
+        "band is equivalent, and any other is undecided."
     )
+
+
+def scope(*found: Comparison | Best) -> str:
+    """What limits a verdict, to end its sentence."""
+    text = ", for these demonstrations only" if any(each.about_these_demos for each in found) else ""
+    if any(each.cap_may_decide for each in found):
+        text += ", but responses that were cut off at the token cap could change that"
+    return text
 
 
 def difference_sentence(row: Contrast, margin: float) -> str:
     found = row.comparison
     name, baseline = named(row.condition), named(row.baseline)
     within = f"within the margin of {number(margin)} points"
-    scope = ", for these demonstrations only" if found.about_these_demos else ""
-    if found.cap_may_decide:
-        scope += ", but responses that were cut off at the token cap could change that"
+    end = f" on {counted(found.n_paired, 'item')}{scope(found)}"
     if found.verdict == "equivalent":
-        return f"{name} is equivalent to {baseline}{scope}: their difference is {within}."
+        return f"{name} is equivalent to {baseline}{end}: their difference is {within}."
     if found.verdict == "undecided":
-        return f"{name} cannot be told from {baseline} at this size{scope}.{_advice(found)}"
+        return f"{name} cannot be told from {baseline}{end}.{_advice(found)}"
     verb = "beats" if found.verdict == "better" else "is worse than"
-    sentence = f"{name} {verb} {baseline} by {percent(abs(found.delta))} points{scope}."
+    sentence = f"{name} {verb} {baseline} by {percent(abs(found.delta))} points{end}."
     if found.within_margin:
         sentence += f" The difference is real but small: it is {within}."
     if found.stopped_early:
-        sentence += f" It stopped early, at {counted(found.n_paired, 'item')}, which tends to overstate a difference."
+        sentence += " It stopped early, which tends to overstate a difference."
     return sentence
 
 

@@ -18,19 +18,19 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.core.rows import DemoRow, ItemRow, Json, JudgedRow, grouped, packed_suffix, prefix_json
 from selfinstruct.core.types import Place, Response
 from selfinstruct.reports.document import run_document
-from selfinstruct.reports.findings import run_findings
 from selfinstruct.reports.forest import THEME
 from selfinstruct.reports.formats import markdown_table, name_parts
 from selfinstruct.reports.latex import latex_table, table_labels
 from selfinstruct.reports.numbers import SHARED_ITEMS, forest_legend, number
 from selfinstruct.reports.plots import plots
 from selfinstruct.reports.run_tables import family_size
+from selfinstruct.reports.several import Joint, joint_document
+from selfinstruct.reports.tables import Document
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("view.js", "cells.js", "tables.js", "controls.js")
-_MOST_HEADLINES = 3
+_SCRIPTS = ("view.js", "actions.js", "cells.js", "tables.js", "controls.js")
 _MOST_CLASSES_IN_A_MATRIX = 8
 _MOST_CONFUSIONS = 6
 _BINS = 24
@@ -40,33 +40,50 @@ _WORD = re.compile(r"\w+|\S")
 _ENDINGS = {"length": "cut off", "reasoning_length": "cut off while reasoning", "refusal": "refused"}
 
 _environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, trim_blocks=True)
-_environment.filters |= {"number": number, "latex": latex_table, "markdown": markdown_table, "name_parts": name_parts}
+_environment.filters |= {
+    "number": number,
+    "latex": latex_table,
+    "markdown": markdown_table,
+    "name_parts": name_parts,
+    "quoted_parts": re.compile("“([^“”]*)”").split,
+}
 
 
 def page(results: Results) -> str:
-    document = run_document(results)
-    script = '"use strict";\n' + "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
-    return _environment.get_template("report.html").render(
-        document=document,
+    legend = "No condition has a baseline with results, so there are no differences."
+    if family_size(results) or results.effects:
+        legend = forest_legend(results.measure, results.manifest.experiment.margin)
+        legend += f" {SHARED_ITEMS}" if results.stopped_apart else ""
+    return _rendered(
+        "report.html",
+        results,
+        run_document(results),
+        _SCRIPTS,
+        description=results.manifest.experiment.description,
+        forest_legend=legend,
         manifest=results.manifest,
         rule=results.rule,
-        theme=THEME,
-        headlines=run_findings(results, brief=True)[:_MOST_HEADLINES],
-        forest_legend=_forest_legend(results),
-        tables=list(zip(document.tables, table_labels(document), strict=True)),
-        plots={name: svg[svg.index(b"<svg") :].decode() for name, svg in plots(results, "svg", for_page=True).items()},
         cards=_cards(results),
         packs=_packs(results),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _forest_legend(results: Results) -> str:
-    if not (family_size(results) or results.effects):
-        return "No condition has a baseline with results, so there are no differences."
-    legend = forest_legend(results.manifest.experiment.margin)
-    return f"{legend} {SHARED_ITEMS}" if results.stopped_apart else legend
+def joint_page(joint: Joint) -> str:
+    legend = forest_legend(joint.first.measure, joint.first.manifest.experiment.margin)
+    return _rendered("page.html", joint, joint_document(joint), _SCRIPTS[:2], forest_legend=legend)
+
+
+def _rendered(template: str, source: Results | Joint, document: Document, scripts: Sequence[str], **rest: Any) -> str:
+    script = '"use strict";\n' + "\n".join((_ASSETS / name).read_text("utf-8") for name in scripts)
+    return _environment.get_template(template).render(
+        document=document,
+        tables=list(zip(document.tables, table_labels(document), strict=True)),
+        plots={name: svg[svg.index(b"<svg") :].decode() for name, svg in plots(source, "svg", for_page=True).items()},
+        theme=THEME,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **rest,
+    )
 
 
 def _cards(results: Results) -> dict[Place, Json]:
@@ -80,7 +97,7 @@ def _cards(results: Results) -> dict[Place, Json]:
         lengths = [min(len(answer.completion.text), longest) for answer in answers]
         bars, _ = np.histogram(lengths, bins=_BINS, range=(0, longest))
         pairs = Counter((answer.label, answer.score.predicted) for answer in answers)
-        wrong = Counter((answer.label, answer.score.predicted) for answer in answers if not answer.score.correct)
+        wrong = Counter((answer.label, answer.score.predicted) for answer in answers if answer.score.correct < 1)
         cards[place] = {
             "answers": len(answers),
             "wrong": wrong.total(),
@@ -153,7 +170,7 @@ def _gold(results: Results, label: str) -> str:
 
 
 def _verdict(answer: Response, column: int) -> list[Any]:
-    return [column, answer.seed, answer.draw, answer.score.predicted, int(answer.score.correct)]
+    return [column, answer.seed, answer.draw, answer.score.predicted, int(answer.score.correct == 1)]
 
 
 def _texts(results: Results, item: ItemRow, answers: list[Response], samples: list[Response]) -> Json:

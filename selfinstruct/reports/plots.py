@@ -18,8 +18,11 @@ from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.text import shortened
 from selfinstruct.reports.descriptions import settings_of
-from selfinstruct.reports.forest import GREY, INK, PHONE_WIDTH, WIDTH, draw_forest
+from selfinstruct.reports.forest import GREY, INK, PHONE_WIDTH, WIDTH, draw_forest, draw_runs
 from selfinstruct.reports.formats import wrapped
+from selfinstruct.reports.numbers import measure_name
+from selfinstruct.reports.run_tables import items_text
+from selfinstruct.reports.several import Joint
 
 _MOST_OVERLAID = 3
 _MOST_PANELS = 24
@@ -64,9 +67,13 @@ class Plot(Figure):
         return output.getvalue()
 
 
-def figures(results: Results, for_page: bool = False) -> dict[str, Figure]:
+def figures(results: Results | Joint, for_page: bool = False) -> dict[str, Figure]:
     """The page gets the forest plot a second time, laid out for a phone."""
-    rows = [row for row in results.summary if row.accuracy is not None]
+    if isinstance(results, Joint):
+        widths = {"forest": WIDTH} | ({"forest-phone": PHONE_WIDTH} if for_page else {})
+        with matplotlib.rc_context(_STYLE):
+            return {name: draw_runs(Plot(), results, width) for name, width in widths.items()}
+    rows = [row for row in results.summary if row.value is not None]
     if not rows:
         return {}
     with matplotlib.rc_context(_STYLE):
@@ -79,7 +86,7 @@ def figures(results: Results, for_page: bool = False) -> dict[str, Figure]:
     return {name: figure for name, figure in drawn.items() if figure}
 
 
-def plots(results: Results, format: str, for_page: bool = False) -> dict[str, bytes]:
+def plots(results: Results | Joint, format: str, for_page: bool = False) -> dict[str, bytes]:
     """Each plot as the content of a file."""
     files = {}
     # A viewer draws an SVG's text with its own fonts, so a glyph missing here is no loss there.
@@ -126,7 +133,7 @@ def _shots(results: Results, rows: list[SummaryRow]) -> Figure | None:
         axes.xaxis.set_major_locator(FixedLocator(sorted({size for each in series for size in each.by_size}), nbins=8))
         axes.xaxis.set_major_formatter("{x:.0f}")
     figure.supxlabel(_unit(results, series))
-    figure.supylabel("accuracy, %, with its 95% interval")
+    figure.supylabel(_axis(results, rows))
     if is_overlaid:
         # The space keeps a name that starts with "_" in the legend.
         names = [f" {_label(name, 30)}" for name in lines]
@@ -166,6 +173,11 @@ def _draw_faintly(axes: Axes, others: list[_Series]) -> None:
         axes.plot(list(series.by_size), middle, color=GREY, alpha=0.35, linewidth=0.7)
 
 
+def _axis(results: Results, rows: list[SummaryRow]) -> str:
+    measure = _label(f"{measure_name(results.measure)}, %", 36, lines=2)
+    return f"{measure}, with 95% interval\non {items_text(results, [row.items for row in rows])}"
+
+
 def _unit(results: Results, series: list[_Series]) -> str:
     names = [row.condition for each in series for row in each.by_size.values()]
     in_total = {"examples" in settings_of(results.manifest, name) for name in names}
@@ -200,7 +212,7 @@ def _cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
         ring = _draw_front(axes, priced)
         axes.update_datalim([(0, 0)], updatey=False)  # so that prices can be compared as ratios
     for axes in made[::columns]:
-        axes.set_ylabel("accuracy, %, with 95% interval")
+        axes.set_ylabel(_axis(results, rows))
     # The space keeps a name that starts with "_" in the legend.
     texts = [*(f" {_label(name, 48)}" for name in names), " nothing beats it on both"]
     figure.legend([*(handles[name] for name in names), ring], texts, loc="outside lower center", ncols=legend_columns)
@@ -274,4 +286,4 @@ def _label(text: str, width: int, lines: int = 1) -> str:
 
 def _accuracies(row: SummaryRow) -> list[float]:
     """A row's accuracy between the ends of its interval, in percent."""
-    return [100 * (share or 0) for share in (row.ci_low, row.accuracy, row.ci_high)]
+    return [100 * (share or 0) for share in (row.value_low, row.value, row.value_high)]

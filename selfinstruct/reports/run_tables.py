@@ -4,15 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from selfinstruct.analysis.best import Ranked
 from selfinstruct.analysis.comparisons import Contrast
-from selfinstruct.analysis.effects import ALL_TARGETS, SliceRow
+from selfinstruct.analysis.effects import ALL_TARGETS, Interaction, SliceRow
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports import numbers
 from selfinstruct.reports.descriptions import caption_context
+from selfinstruct.reports.findings import mixed_grids
 from selfinstruct.reports.measure_tables import Columns, Rows, measure_tables
 from selfinstruct.reports.notes import changed_requests
-from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, percent, points
 from selfinstruct.reports.tables import Column, TextTable, table
 
 
@@ -26,19 +28,19 @@ def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
         own = [
             _accuracy(results, target, rows, factor_columns),
             *(_grid(results, rows) if factor_columns else ()),
+            _ranking(results, target),
             _contrasts(results, target),
+            _asking(results, target),
             _effects(results, target),
             *_slices(results, target, rows),
             *measure_tables(results, rows),
         ]
-        tables += _captioned(results, target, [each for each in own if each.rows])
-    between_targets = _effects(results, ALL_TARGETS)
-    if between_targets.rows:
-        tables.append(replace(between_targets, context=caption_context(results)))
-    return tables
+        tables += _captioned(results, target, rows, [each for each in own if each.rows])
+    between_targets = [_effects(results, ALL_TARGETS), _interactions(results)]
+    return tables + [replace(each, context=caption_context(results)) for each in between_targets if each.rows]
 
 
-def _captioned(results: Results, target: str, tables: list[TextTable]) -> Iterator[TextTable]:
+def _captioned(results: Results, target: str, rows: Rows, tables: list[TextTable]) -> Iterator[TextTable]:
     """A table may be quoted alone, so it says which target and which items it is about, and how they were asked."""
     manifest = results.manifest
     about = [caption_context(results, target), *changed_requests(results)]
@@ -46,6 +48,8 @@ def _captioned(results: Results, target: str, tables: list[TextTable]) -> Iterat
         about.append("The run is incomplete.")
     for each in tables:
         title = each.title
+        if each.name != "accuracy" and "items" not in each.header:
+            title = f"{title} ({items_text(results, [row.n for row in rows])})"
         if len(manifest.targets) > 1 and each.name != "accuracy":
             title = f"{target}: {title}"
         if manifest.search and each.is_main:
@@ -60,10 +64,13 @@ def search_tables(results: Results) -> list[TextTable]:
         return []
     rows = []
     for number, round in enumerate(search.rounds, start=1):
-        right = dict(round.right)
-        shares = [percent(count / round.items) for count in (max(right.values()), right[0], min(right.values()))]
+        values = {entrant: right / round.items for entrant, right in round.right}
+        if round.values:
+            values = dict(zip(values, round.values, strict=True))
+        shares = list(map(percent, (max(values.values()), values[0], min(values.values()))))
         rows.append([str(number), str(round.entrants), f"{round.items:,}", *shares])
-    title = "Development. Accuracy in % (the best is flattered by being chosen here)"
+    measure = measure_name(results.manifest.experiment.measure)
+    title = f"Development: {measure} in % (the best is flattered by being chosen here)"
     header = ["round", "prompts", "items", "best", "unsearched", "worst"]
     legend = "Each round tries the best prompts of the last on more development items."
     return [TextTable(title, header, rows, name="search", legend=legend, context=caption_context(results))]
@@ -80,12 +87,12 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
         names += [(factor, level(factor)) for factor in factors]
     columns: Columns = [
         *names,
-        ("items", lambda row: f"{row.n:,}" if results.stopped_apart else ""),
-        ("acc.", lambda row: percent(row.accuracy)),
-        ("95% CI", lambda row: numbers.percent_range(row.ci_low, row.ci_high)),
+        ("items", lambda row: f"{row.items:,}" if results.stopped_apart else ""),
+        (measure_heading(results.measure), lambda row: percent(row.value)),
+        ("95% CI", lambda row: numbers.percent_range(row.value_low, row.value_high)),
         *([numbers.PAIRED] if results.stopped_apart else []),
         *DIFFERENCE,
-        ("publ.", lambda row: "" if row.published is None else f"{row.published:g}"),
+        ("publ.", lambda row: numbers.published(row)),
     ]
     legend = []
     if any(row.comparison for row in rows):
@@ -94,7 +101,7 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
         if results.stopped_apart:
             legend.append(numbers.SHARED_ITEMS)
     legend += _shots_legend(results, rows)
-    if any(row.published is not None for row in rows):
+    if any(map(numbers.published, rows)):
         legend.append("Publ. is the published accuracy.")
     title = f"{target}: {accuracy_title(results, rows)}"
     return table(title, rows, columns, len(names), name="accuracy", legend=" ".join(legend))
@@ -102,16 +109,18 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
 
 def accuracy_title(results: Results, rows: Rows) -> str:
     """A table may be quoted alone, so its title says if it rests on fewer than all the items."""
-    total = len(results.record.items)
-    items = counted(total, "item")
-    if min(row.n for row in rows) < total:
-        items = f"{_range([row.n for row in rows])} of {items}"
+    items = items_text(results, [row.items for row in rows])
     design = counted(len(results.seeds), "seed")
     if results.manifest.design:
         draws = _range([row.draws for row in rows])
         blocks = "1 block" if draws == "1" else f"{draws} blocks"
         design = blocks if len(results.seeds) == 1 else f"{blocks} over {design}"
-    return f"accuracy in % ({results.rule} rule; {items}, {design})"
+    return f"{measure_name(results.measure)} in % ({results.rule} rule; {items}, {design})"
+
+
+def items_text(results: Results, counts: Sequence[int]) -> str:
+    total = len(results.record.items)
+    return (f"{_range(counts)} of " if min(counts) < total else "") + counted(total, "item")
 
 
 def _range(counts: Sequence[int]) -> str:
@@ -132,7 +141,7 @@ def _grid(results: Results, rows: Rows) -> list[TextTable]:
     for row in members:
         group = results.manifest.conditions[row.condition].group
         names = (group, *(str(row.factors.get(factor, "")) for factor in down))
-        cells[names][row.factors[across]] = percent(row.accuracy) + numbers.bracketed(row.comparison)
+        cells[names][row.factors[across]] = percent(row.value) + numbers.bracketed(row.comparison)
     header = ["condition", *down, *(f"{across} {level}" for level in levels)]
     body = [[*names, *(by_level.get(level, "") for level in levels)] for names, by_level in cells.items()]
 
@@ -140,31 +149,89 @@ def _grid(results: Results, rows: Rows) -> list[TextTable]:
     if any(row.comparison for row in members):
         legend.append(numbers.bracketed_legend(_baselines(results, members), results.manifest.experiment.margin))
     legend += _shots_legend(results, members)
-    others = [f"{row.condition} {percent(row.accuracy)}" for row in rows if not row.factors]
+    others = [f"{row.condition} {percent(row.value)}" for row in rows if not row.factors]
     if others:
         legend.append(f"Outside the grid: {', '.join(others)}.")
-    return [TextTable(f"Accuracy in %, by {across}", header, body, 1 + len(down), name="grid", legend=" ".join(legend))]
+    title = f"The grid: {measure_name(results.measure)} in %, by {across}"
+    return [TextTable(title, header, body, 1 + len(down), name="grid", legend=" ".join(legend))]
+
+
+def _ranking(results: Results, target: str) -> TextTable:
+    rows = next((best.ranking for best in results.best if best.target == target and len(best.ranking) > 1), [])
+    columns: list[Column[Ranked]] = [
+        CONDITION,
+        ("standing", lambda row: row.standing),
+        ("minus", lambda row: row.against or ""),
+        numbers.PAIRED_ITEMS,
+        *DIFFERENCE[:2],
+    ]
+    legend = (
+        f"Diff. is in points of {measure_name(results.measure)}, against the leader or against the condition that "
+        "ruled it out by beating it. The best, and those within the margin, are shown to be less than "
+        f"{numbers.number(results.manifest.experiment.margin)} points behind any other."
+    )
+    return table("Ranking", rows, columns, 3, name="ranking", legend=legend)
 
 
 def _contrasts(results: Results, target: str) -> TextTable:
     rows = [row for row in results.contrasts if row.target == target]
-    legend = "Diff. is in points of accuracy. "
-    legend += numbers.difference_legend(family_size(results), "comparison", results.manifest.experiment.margin)
+    legend = _legend(results, "", family_size(results), "comparison")
     return table("Contrasts", rows, _pair("condition"), 2, name="contrasts", legend=legend)
 
 
+def _asking(results: Results, target: str) -> TextTable:
+    rows = [row for row in results.beyond_asking if row.target == target]
+    how = ", against a prompt that shows nothing and asks for reasoning"
+    legend = _legend(results, how, len(results.beyond_asking), "comparison")
+    return table("What showing rationales adds to asking", rows, _pair("condition"), 2, name="asking", legend=legend)
+
+
 def _effects(results: Results, target: str) -> TextTable:
-    rows = [row for row in results.effects if row.target == target]
-    legend = "Diff. is in points of accuracy, averaged over all the pairs of conditions that differ in this way. "
-    legend += numbers.difference_legend(len(results.effects), "pooled effect", results.manifest.experiment.margin)
+    mixed = mixed_grids(results, target)
+    rows = [row for row in results.effects if row.target == target and row.condition not in mixed]
+    how = ", averaged over all the pairs of conditions that differ in this way"
+    legend = _legend(results, how, len(results.effects), "pooled effect")
     if target == ALL_TARGETS:
         title = "Target against target, over all conditions"
         return table(title, rows, _pair("target"), 2, name="targets", legend=legend)
+    if mixed:
+        legend += f" A grid whose members are shown to differ has no row of its own: {listed(sorted(mixed))}."
     return table("Pooled effects", rows, _pair("condition"), 2, name="effects", legend=legend)
 
 
+def _interactions(results: Results) -> TextTable:
+    mixed = mixed_grids(results, *results.manifest.targets)
+    rows = [row for row in results.interactions if row.condition not in mixed]
+    has_two = len(results.manifest.targets) == 2
+    columns: list[Column[Interaction]] = [
+        ("condition", lambda row: row.condition),
+        ("minus", lambda row: row.baseline),
+        ("targets", lambda row: "" if has_two else f"{row.other_target}, {row.target}"),
+        ("items", lambda row: f"{row.n:,}"),
+        ("first", lambda row: points(row.other_effect)),
+        ("second", lambda row: points(row.effect)),
+        ("diff.", lambda row: points(row.delta)),
+        ("95% CI", numbers.interval),
+        ("verdict", lambda row: row.verdict),
+    ]
+    targets = " and on ".join(results.manifest.targets) if has_two else "the two targets"
+    legend = f"First and second are the effects on {targets}. "
+    legend += _legend(results, ": the second minus the first", len(results.interactions), "comparison")
+    return table("Does an effect differ between targets?", rows, columns, 3, name="interactions", legend=legend)
+
+
+def _legend(results: Results, how: str, family: int, noun: str) -> str:
+    reading = numbers.difference_legend(family, noun, results.manifest.experiment.margin)
+    return f"Diff. is in points of {measure_name(results.measure)}{how}. {reading}"
+
+
 def _pair(subject: str) -> list[Column[Contrast]]:
-    return [(subject, lambda row: row.condition), ("minus", lambda row: row.baseline), *DIFFERENCE]
+    return [
+        (subject, lambda row: row.condition),
+        ("minus", lambda row: row.baseline),
+        numbers.PAIRED_ITEMS,
+        *DIFFERENCE,
+    ]
 
 
 def _slices(results: Results, target: str, rows: Rows) -> Iterator[TextTable]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from selfinstruct.core.errors import InputError, suggest
 
@@ -22,6 +22,11 @@ class TextTable:
     context: str = ""  # what was run, for a caption that stands alone
 
 
+class Headline(NamedTuple):
+    answer: str  # which to use, and whether that is real
+    evidence: str = ""
+
+
 @dataclass
 class Document:
     title: str
@@ -30,6 +35,11 @@ class Document:
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     setup: list[tuple[str, str]] = field(default_factory=list)  # what was run: a heading, and its text
+    headlines: list[Headline] = field(default_factory=list)
+
+    @property
+    def opening(self) -> list[str]:
+        return [" ".join(filter(None, headline)) for headline in self.headlines]
 
     @property
     def sentences(self) -> list[str]:
@@ -54,6 +64,7 @@ def table(
     legend: str = "",
 ) -> TextTable:
     """A table of these rows, without the columns that have nothing in them."""
-    shown = [(heading, cell) for heading, cell in columns if any(map(cell, rows))]
+    shown = [column for column in columns if any(map(column[1], rows))]
     body = [[cell(row) for _, cell in shown] for row in rows]
+    text_columns = sum(column in shown for column in columns[:text_columns])
     return TextTable(title, [heading for heading, _ in shown], body, text_columns, is_main, name, legend)

@@ -69,7 +69,7 @@ def test_numbers_explain_themselves(run):
 
 def test_a_gain_comes_with_its_price(run, small):
     price = "takes 250 prompt tokens an item against 100, and a cost of 250.00 for 1,000 items against 100.00."
-    assert f"For its gain of 60.0 points on small, “why[shots=1]” {price}" in words(run.render())
+    assert f"For its gain of 60.0 points on “small”, “why[shots=1]” {price}" in words(run.render())
     assert r"| why\[shots=2\] | 93.3 | 400 | 10 | 400.00 |" in run.render("md", table="cost")
 
 

@@ -35,8 +35,8 @@ def test_compare_and_several_runs(small):
     command_line("compare", "bad", "good", "--fail-if", "worse")
     assert "pooled" in command_line("report", "good", "bad", "--fail-if", "better", exit_code=3)
     assert list(selfinstruct.report("good", "bad").summary.run) == ["good", "good", "bad", "bad"]
-    with pytest.raises(InputError, match="cannot go with several runs"):
-        command_line("report", "good", "bad", "--format", "html")
+    with pytest.raises(InputError, match="cannot go with --table"):
+        command_line("report", "good", "bad", "--format", "html", "--table", "accuracy")
 
 
 def test_an_incomplete_run_passes_no_gate(small):

@@ -8,8 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 import selfinstruct
+from selfinstruct.reports.plots import plots
 from tests.reports.scripted import AWKWARD, ITEMS, LONG, RAMBLING, SCRIPT
-from tests.support import write_csv
+from tests.support import command_line, write_csv
 
 WIDE_AND_NARROW = pytest.mark.parametrize("width", [1280, 390])
 CONTRASTS = Path(__file__).with_name("contrasts.js").read_text()
@@ -62,17 +63,37 @@ def test_the_first_screen_says_what_was_run_and_what_it_found(visit):
     page = visit()
     for fact in ("Natural language inference", "30 test items from t.csv", "small is acme/learner", "int8", "2 draws"):
         expect(page.locator(".setup")).to_contain_text(fact)
-    expect(page.locator(".findings p").first).to_contain_text("On small, pooled, “why” beats “none” by 60.0 points")
     lines = forest(page).locator("text").all_text_contents()
-    leading, members = " ".join(lines).split("The grid's conditions")
-    first = " ".join(lines[lines.index("why") : lines.index("none")])
+    first = " ".join(lines[lines.index("On small") + 1 : lines.index("why[shots=2]")])
     expect(forest(page).get_by_text("better", exact=True).first).to_be_in_viewport(ratio=0.99)
-    for words in ("with the data set's rationales", "differ in shots (1, 2 for each class)", "+60.0", "better"):
+    for words in ("why[shots=1]", "with the data set's rationales", "30 items", "+60.0", "better"):
         assert words in first
-    assert "why[" not in leading
-    assert "why[shots=2] 2 demonstrations for each class" in members
     assert page.locator(".matrix").first.locator("td").all_inner_texts() == ["0", "20", "0", "0"] * 3
     expect(page.locator(".cards article").first).to_contain_text("40 wrong of 60 answers, over all 2 seeds")
+
+
+@WIDE_AND_NARROW
+def test_each_targets_first_sentence_is_on_the_first_screen_with_its_names_set_off(visit, width):
+    small, large = visit(width=width).locator(".headlines strong").all()
+    expect(small).to_contain_text("On small, why[shots=1] leads, and its gain over none is real")
+    expect(small.locator(".name")).to_have_text(["small", "why[shots=1]", "none"])
+    expect(large).to_contain_text("the best is not settled")
+    expect(large).to_be_in_viewport(ratio=1)
+
+
+@WIDE_AND_NARROW
+def test_a_joint_report_has_a_page_with_its_figure(visit, run, small, width, monkeypatch):
+    monkeypatch.setattr("selfinstruct.reports.page.plots", plots)
+    other = selfinstruct.run(small | {"target": {"backend": "scripted", "model": "acme/learner", "name": "small"}})
+    command_line("report", run.path, other.path, "--format", "html")
+    page = visit(width=width)
+    page.goto(Path("runs.html").resolve().as_uri())
+    expect(page.locator(".headlines strong").first).to_contain_text("On small")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("img").count() == 0
+    expect(forest(page)).to_contain_text("trial, on small")
+    page.get_by_text("Copy Markdown").first.click()
+    assert "small: accuracy in % over 2 runs" in clipboard(page)
 
 
 def test_text_stays_text_and_answers_are_marked(visit):

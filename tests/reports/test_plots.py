@@ -50,20 +50,19 @@ def test_the_forest_has_each_rows_numbers_and_draws_its_bar_to_scale(run):
     stored = run.summary.query("target == 'small' and condition == 'why[shots=1]'").iloc[0]
     accuracy = f"{100 * stored.ci_low:.1f}, {100 * stored.ci_high:.1f}"
     difference = f"{100 * stored.delta_low:+.1f}, {100 * stored.delta_high:+.1f}"
-    assert row[-5:] == ["93.3%", accuracy, "+60.0", difference, "better"]
+    assert row[-6:] == ["93.3%", accuracy, "30 items", "+60.0", difference, "better"]
     assert "publ. 46.48" in texts
     axes = run.plots()["forest"].axes[0]
     zero, bar = axes.lines[2:4]  # after the rules under the heading and the target
     edge = axes.collections[0].get_paths()[0].vertices[:, 0].max()
     per_point = (edge - zero.get_xdata()[0]) / 5
-    effect = run.effects.query("target == 'small' and condition == 'why'").iloc[0]
-    expected = [100 * effect.delta_low, 60, 100 * effect.delta_high]
+    expected = [100 * stored.delta_low, 60, 100 * stored.delta_high]
     assert (bar.get_xdata() - zero.get_xdata()[0]) / per_point == pytest.approx(expected)
 
 
 def test_a_forest_that_is_cut_short_says_so(run, monkeypatch):
     monkeypatch.setattr("selfinstruct.reports.forest._MOST_ROWS", 5)
-    assert forest_texts(run)[-1] == "The tables have 14 more."
+    assert forest_texts(run)[-1] == "The tables have 10 more."
 
 
 def test_many_lines_become_small_multiples_and_no_labels_collide(small):

@@ -111,7 +111,9 @@ def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
     assert dataset.n < helper.n == none.n < 900 and list(run.summary.missing) == [0] * 3
     assert caplog.text.count("Still open") >= 4 and Scripted.events.count("load target") <= 2
     assert caplog.text.count("dataset") < caplog.text.count("helper")
-    assert "“helper” is equivalent to “none”: their difference is within the margin of 15 points" in run.render("md")
+    assert re.search(
+        r"“helper” is equivalent to “none” on \d+ items: .* within the margin of 15 points", run.render("md")
+    )
     before = sent()
     assert selfinstruct.run(settling).render("json") == run.render("json") and sent() == before
 
@@ -124,9 +126,12 @@ def test_every_report_says_when_accuracies_rest_on_different_items(settling, unt
     run = selfinstruct.report("trial")
     page = (run.path / "report.html").read_text()
     figure = page[page.index('id="plot-forest"') : page.index("</figcaption>")]
-    counts = [str(count) for count in run.summary.n] if until == "settled" else []
+    ranked = [row.condition for row in run._results.best[0].ranking]
+    counts = [str(count) for count in run.summary.set_index("condition").n[ranked]]
     assert re.findall(r">(\d+) items<", figure) == counts * 2  # for a desktop and a phone
-    assert re.findall(r"^(?:none|dataset|helper) +(\d+) ", printed, re.M) == counts
+    assert re.findall(r"^(?:none|dataset|helper) [a-z ]+(\d+) ", printed, re.M) == (
+        counts if until == "settled" else []
+    )
     for text in (figure, printed, run.render("md")):
         assert ("only the items that both sides have" in " ".join(text.split())) == (until == "settled")
 
@@ -245,7 +250,8 @@ def test_a_grid_s_effects_are_pooled(blocks):
     by_target = run.summary.groupby("target").accuracy.mean()
     assert effects.delta["all", "scripted:b", "scripted:a"] == pytest.approx(by_target.diff().iloc[1])
     assert len(effects) == len(json.loads(Path("results/trial/effects.json").read_text())) == 2 * 4 + 1
-    assert "On scripted:a, pooled, “why” beats “none”" in run.render("md")
+    assert r"On “scripted:a”, pooled, “why\[rationale=dummy\]” is worse than" in run.render("md")
+    assert "“why” beats “none”" not in run.render("md")  # since its dummy members do not
 
 
 def test_a_search_tests_one_prompt_against_a_fresh_draw_for_each_block(settling):

@@ -75,7 +75,7 @@ def test_a_finding_says_when_it_is_about_its_demonstrations(larger, server, case
     }
     server.answer = lambda body: answer_with(body, 0.9 if "Because" in text_of(body) else 0.4)
     printed = words(selfinstruct.run(larger, set=changes.get(case)).render())
-    scope = re.search(r"“dataset” beats “none” by [\d.]+ points(.*?)\.", printed)[1]
+    scope = re.search(r"“dataset” beats “none” by [\d.]+ points on \d+ items(.*?)\.", printed)[1]
     assert scope == ("" if case == "many draws" else ", for these demonstrations only")
 
 
@@ -206,7 +206,9 @@ def test_a_cap_that_the_user_or_the_provider_set_is_named_in_the_finding(larger,
     server.answer = long_winded(300, most)
     run = selfinstruct.run(larger, set=changes)
     assert run.complete
-    assert re.search(r"is worse than “none” by [\d.]+ points, but responses that were cut off", words(run.render()))
+    assert re.search(
+        r"is worse than “none” by [\d.]+ points on \d+ items, but responses that were cut off", words(run.render())
+    )
     sent = len(server.requests)
     selfinstruct.run(larger, set=changes, out="again")
     assert len(server.requests) == sent

@@ -1,0 +1,187 @@
+"""The report over several runs: the best for each target, each run's comparisons, and their pooled effects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from selfinstruct.analysis.best import Best
+from selfinstruct.analysis.comparisons import Comparison, Contrast
+from selfinstruct.analysis.effects import ALL_TARGETS
+from selfinstruct.analysis.results import Results
+from selfinstruct.core.errors import counted
+from selfinstruct.reports import numbers
+from selfinstruct.reports.descriptions import task_and_items
+from selfinstruct.reports.findings import disagree, findings
+from selfinstruct.reports.headlines import best_headline, on_target, standing, standing_words
+from selfinstruct.reports.notes import differing_rationales, run_warnings
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, named, percent
+from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table
+
+POOLED = "pooled"
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Several runs by name, with comparisons that were corrected as one table."""
+
+    runs: Mapping[str, Results]
+    comparisons: Mapping[str, Sequence[Contrast]]
+    effects: Sequence[Contrast]
+
+    @property
+    def first(self) -> Results:
+        """Its measure and margin hold for all."""
+        return next(iter(self.runs.values()))
+
+    @property
+    def targets(self) -> list[str]:
+        own = (target for results in self.runs.values() for target in results.manifest.targets)
+        return list(dict.fromkeys([*own, *(effect.target for effect in self.effects)]))
+
+
+@dataclass(frozen=True)
+class _Row:
+    run: str
+    condition: str
+    baseline: str | None
+    items: int
+    value: float | None
+    comparison: Comparison | None
+
+
+def joint_document(joint: Joint) -> Document:
+    runs = joint.runs
+    notes = ["A pooled difference is the mean of the runs' own. It speaks for these tasks and models, not for others."]
+    if not joint.effects:
+        notes = ["Nothing is pooled, since no two runs compare conditions of the same names."]
+    notes += [f"{name} is not complete." for name, results in runs.items() if results.manifest.status != "complete"]
+    warnings = [f"{name}: {warning}" for name, results in runs.items() for warning in run_warnings(results)]
+    warnings += differing_rationales(runs)
+    agreed = [effect for effect in joint.effects if not _is_mixed(joint, effect)]
+    sentences = [
+        f"The runs disagree about {named(row.condition)} against {named(row.baseline)} on {_target(row.target)}, so "
+        "its pooled difference describes none of them."
+        for row in joint.effects
+        if row not in agreed
+    ]
+    sentences += findings(agreed, _margin(joint), name_targets=True, lead="pooled over the runs, ")
+    headlines = [headline for target in joint.targets for headline in _headline(joint, target)]
+    if not headlines and sentences:
+        headlines = [Headline(sentences.pop(0))]
+    tables = [make(joint, target) for target in joint.targets for make in (_table, _ranking)]
+    setup = [(name, task_and_items(results)) for name, results in runs.items()]
+    return Document(
+        "Several runs", [each for each in tables if each.rows], notes, sentences, warnings, setup, headlines
+    )
+
+
+def _margin(joint: Joint) -> float:
+    return joint.first.manifest.experiment.margin
+
+
+def _target(target: str) -> str:
+    return "their targets" if target == ALL_TARGETS else named(target)
+
+
+def _is_mixed(joint: Joint, effect: Contrast) -> bool:
+    """Whether two of the differences behind a pooled one have intervals that do not meet."""
+    found = [
+        row.comparison
+        for own in joint.comparisons.values()
+        for row in own
+        if (row.condition, row.baseline) == (effect.condition, effect.baseline)
+        and effect.target in (row.target, ALL_TARGETS)
+    ]
+    return disagree(found)
+
+
+def _bests(joint: Joint, target: str) -> dict[str, Best]:
+    every = [(name, best) for name, results in joint.runs.items() for best in results.best]
+    return {name: best for name, best in every if best.target == target and len(best.ranking) > 1}
+
+
+def _headline(joint: Joint, target: str) -> Iterator[Headline]:
+    """A condition is named for all the runs only if it holds in each, since a mean can hide a task where it fails."""
+    bests = _bests(joint, target)
+    if len(bests) == 1:
+        ((name, best),) = bests.items()
+        answer, evidence = best_headline(joint.runs[name], best, name_target=True)
+        yield Headline(answer, f"This is from {named(name)} alone. {evidence}")
+    elif bests:
+        answer, chosen = _answer(list(bests.values()))
+        evidence = " ".join([*_pooled(joint, target, chosen), *map(_leader, bests, bests.values())])
+        yield Headline(on_target(target, answer), evidence)
+
+
+def _answer(bests: Sequence[Best]) -> tuple[str, str | None]:
+    """The clause, and the condition that it names."""
+    everywhere = "both runs" if len(bests) == 2 else f"all {len(bests)} runs"
+    end = f"{numbers.scope(*bests)}."
+
+    def in_all(*kinds: str) -> list[str]:
+        own = [standing(best, *kinds) for best in bests]
+        common = [name for name in own[0] if all(name in each for each in own)]
+        return sorted(common, key=lambda name: sum(each.index(name) for each in own))
+
+    if near := in_all("best", "within the margin"):
+        is_alone = all(len(best.ruled_out) == len(best.ranking) - 1 for best in bests)
+        shown = "the best, and its lead is real," if is_alone else "shown to be within the margin of the best"
+        return f"use {named(near[0])}: it is {shown} in {everywhere}{end}", near[0]
+    if still_in := in_all("best", "within the margin", "open"):
+        return f"{named(still_in[0])} ranks highest, but is not shown to be the best in {everywhere}{end}", still_in[0]
+    if in_all("best", "within the margin", "open", "ruled out"):
+        return f"the best depends on the run: each condition that they share is beaten in one{end}", None
+    return "no condition can be named for all the runs, as they have none in common.", None
+
+
+def _pooled(joint: Joint, target: str, condition: str | None) -> Iterator[str]:
+    effect = next((row for row in joint.effects if (row.target, row.condition) == (target, condition)), None)
+    if effect and not _is_mixed(joint, effect):
+        yield f"Pooled, {numbers.difference_sentence(effect, _margin(joint))}"
+
+
+def _leader(run: str, best: Best) -> str:
+    return f"In {named(run)}, {named(best.condition)} {'is settled' if best.settled else 'leads'}."
+
+
+def _ranking(joint: Joint, target: str) -> TextTable:
+    rows = [[run, *pair] for run, best in _bests(joint, target).items() for pair in standing_words(best).items()]
+    legend = "A standing is that of the run's own report, under its own margin."
+    title = f"{target}: the ranking in each run"
+    return TextTable(title, ["run", "condition", "standing"], rows, 3, name="ranking", legend=legend)
+
+
+def _table(joint: Joint, target: str) -> TextTable:
+    rows = [row for name in joint.runs for row in _rows(joint, name, target)]
+    for effect in joint.effects:
+        if effect.target == target:
+            found = effect.comparison
+            rows.append(_Row(POOLED, effect.condition, effect.baseline, found.n_paired, None, found))
+    stopped_apart = any(results.stopped_apart for results in joint.runs.values())
+    measure = joint.first.measure
+    columns: list[Column[_Row]] = [
+        ("run", lambda row: row.run),
+        CONDITION,
+        ("against", lambda row: row.baseline or ""),
+        ("items", lambda row: f"{row.items:,}"),
+        (numbers.measure_heading(measure), lambda row: percent(row.value)),
+        *([numbers.PAIRED] if stopped_apart else []),
+        *DIFFERENCE,
+    ]
+    rules = " and ".join(dict.fromkeys(results.rule for results in joint.runs.values()))
+    where = "All targets" if target == ALL_TARGETS else target
+    title = f"{where}: {numbers.measure_name(measure)} in % over {counted(len(joint.runs), 'run')} ({rules} rule)"
+    family = sum(map(len, joint.comparisons.values())) + len(joint.effects)
+    legend = f"Diff. is in points. {numbers.difference_legend(family, 'comparison', _margin(joint))}"
+    legend += f" {numbers.SHARED_ITEMS}" if stopped_apart else ""
+    return table(title, rows, columns, 3, name="accuracy", legend=legend)
+
+
+def _rows(joint: Joint, run: str, target: str) -> Iterator[_Row]:
+    """Each condition against its baseline, and then the contrasts."""
+    found = {(row.condition, row.baseline): row.comparison for row in joint.comparisons[run] if row.target == target}
+    for row in joint.runs[run].summary:
+        if row.target == target:
+            comparison = found.pop((row.condition, row.baseline or ""), None)
+            yield _Row(run, row.condition, row.baseline, row.items, row.value, comparison)
+    for (condition, baseline), comparison in found.items():
+        yield _Row(run, condition, baseline, comparison.n_paired, None, comparison)
