@@ -10,4 +10,3 @@ conditions:
   asked:        {examples: 0, answer: last}
   worked:       {examples: 3, rationale: dataset}
   helper:       {examples: 3, rationale: helper, detail: detailed}
-contrasts: [[worked, asked]]

@@ -12,4 +12,3 @@ conditions:
   worked:       {shots: 4, rationale: dataset}
   helper:       {shots: 4, rationale: helper, detail: detailed}
   wrong-labels: {shots: 4, rationale: dataset, corrupt: random-label, baseline: worked}
-contrasts: [[worked, asked]]

@@ -17,4 +17,4 @@ conditions:
   solved:       {shots: 4, rationale: helper, detail: detailed, helper_sees: question}
   scrambled:    {shots: 4, rationale: dataset, corrupt: scrambled, baseline: worked}
   truncated:    {shots: 4, rationale: dataset, corrupt: truncated, baseline: worked}
-contrasts: [[solved, told], [worked, asked]]
+contrasts: [[solved, told]]

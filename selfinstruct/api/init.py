@@ -75,9 +75,8 @@ def init(
             corpus = load_corpus(guess.task, data, sources)
     condition = Condition(examples=0) if retrieves else _first_condition(corpus)
     shown = _first_prompt(corpus, condition)
-    if prompt:
-        prompt = Path(prompt).expanduser()
-        UserPrompt.read(prompt).filled(corpus.test[0], chat=True)  # to refuse a wrong placeholder now
+    prompt = Path(prompt).expanduser() if prompt else None
+    has_slot = prompt and _checked_prompt(prompt, corpus).has_slot(corpus.task.inputs)
     aliases = corpus.task.spec.labels or {}
     schema = json_text(json_schema())
     schema_path = _schema_path(path, schema)
@@ -91,6 +90,7 @@ def init(
         labels=aliases if any(aliases.values()) else list(corpus.task.labels),
         source=_seen_from(path, name) if Path(name).is_file() else name,
         prompt=prompt and json.dumps(_seen_from(path, prompt), ensure_ascii=False),
+        has_slot=has_slot,
         encoding=encoding,
         split=None if has_own_splits else data.split,
         limit=_FIRST_LIMIT,
@@ -118,6 +118,17 @@ def _guess(
     if known and ":" not in name:
         name = f"{name}:{known.test}"
     return guess_task(sources.open(name, [*LIKELY_COLUMNS, *named]), label, inputs, options)
+
+
+def _checked_prompt(path: Path, corpus: Corpus) -> UserPrompt:
+    """The user's prompt. A wrong placeholder is refused now, and not when the experiment runs."""
+    prompt = UserPrompt.read(path)
+    try:
+        bare = prompt.with_demos("") if prompt.has_slot(corpus.task.inputs) else prompt
+        bare.filled(corpus.test[0], chat=True)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return prompt
 
 
 def _seen_from(experiment: Path, file: str | Path) -> str:

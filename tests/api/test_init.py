@@ -72,15 +72,17 @@ def test_rationales_are_compared_with_merely_asking_for_them(server):
 MANY_CLASSES = [{"text": f"Note {n} is on topic{n % 25}", "label": f"class {n % 25}"} for n in range(200)]
 
 
-def test_for_many_classes_the_user_s_prompt_is_compared_with_retrieval():
-    Path("my: prompt.txt").write_text("Sort this: {text}")
+@pytest.mark.parametrize("slot", ["", "{demos}\n"])
+def test_for_many_classes_the_user_s_prompt_is_compared_with_retrieval(slot, server):
+    Path("my: prompt.txt").write_text(slot + "Sort this: {text}")
     source = write_csv("data.csv", MANY_CLASSES)
     path = selfinstruct.init(source, target="openai:any", prompt="my: prompt.txt", out="studies/first.yaml")
     summary = selfinstruct.run(path, limit=2).summary
     assert list(summary.condition) == ["production", "retrieved"]
     assert summary.baseline[1] == "production"
+    assert sum("Sort this" in str(body["messages"]) for body in server.requests) == (4 if slot else 2)
     Path("wrong.txt").write_text("Sort this: {body}")
-    with pytest.raises(InputError, match="placeholder 'body'"):
+    with pytest.raises(InputError, match=r"wrong\.txt: .*placeholder 'body'"):
         selfinstruct.init(source, prompt="wrong.txt")
 
 

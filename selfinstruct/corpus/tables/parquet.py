@@ -48,17 +48,21 @@ def _check_size(file: Any, content: bytes, path: Path) -> None:
     check_unpacked_size(sum(chunk.total_uncompressed_size for chunk, _ in chunks), path)
     check_unpacked_size(sum(chunk.num_values * max(_BYTES_PER_VALUE, kind.length) for chunk, kind in chunks), path)
 
-    # Arrow cannot keep delta-encoded strings in a dictionary, so those are unpacked, a few rows at a time.
-    strings = [chunk for chunk, _ in chunks if chunk.physical_type == "BYTE_ARRAY"]
-    deltas = [chunk for chunk in strings if any(name.startswith("DELTA") for name in chunk.encodings)]
-    longest = max((chunk.total_uncompressed_size for chunk in deltas), default=1)
-    packed = {chunk.path_in_schema for chunk in strings} - {chunk.path_in_schema for chunk in deltas}
+    strings = [(chunk, kind) for chunk, kind in chunks if chunk.physical_type == "BYTE_ARRAY"]
+    loose = [chunk for chunk, kind in strings if not _stays_packed(chunk, kind)]  # read a few rows at a time
+    longest = max((chunk.total_uncompressed_size for chunk in loose), default=1)
+    packed = {chunk.path_in_schema for chunk, _ in strings} - {chunk.path_in_schema for chunk in loose}
     reader = pyarrow.parquet.ParquetFile(io.BytesIO(content), read_dictionary=list(packed))
     size = 0
     for group in range(reader.num_row_groups):
         for batch in reader.iter_batches(min(_BATCH_ROWS, most_unpacked_bytes(path) // longest), [group]):
             size += sum(map(_unpacked_size, batch.columns))
             check_unpacked_size(size, path)
+
+
+def _stays_packed(chunk: Any, kind: Any) -> bool:
+    """Whether Arrow can read these strings as a dictionary."""
+    return kind.logical_type.type != "JSON" and not any(name.startswith("DELTA") for name in chunk.encodings)
 
 
 def _unpacked_size(array: Any) -> int:
