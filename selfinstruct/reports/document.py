@@ -8,7 +8,7 @@ from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
 from selfinstruct.reports.descriptions import condition_words, run_setup
 from selfinstruct.reports.findings import run_findings, search_finding
-from selfinstruct.reports.headlines import best_headlines, standing_words
+from selfinstruct.reports.headlines import best_headlines, contested, standing_words
 from selfinstruct.reports.notes import run_notes, run_warnings
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, named, number, percent
 from selfinstruct.reports.run_tables import accuracy_title, run_tables, search_tables
@@ -104,7 +104,7 @@ def _under_targets(lines: list[Line], rows: list[list[str]]) -> list[list[str]]:
 
 def condition_lines(results: Results) -> tuple[list[Line], list[Line]]:
     """Each target's conditions, the best first. A large grid's lesser members are in the second list."""
-    bests = {best.target: best for best in results.best if len(best.ranking) > 1}
+    bests = contested(results)
     leading: list[Line] = []
     folded: list[Line] = []
     for target in results.manifest.targets:

@@ -9,6 +9,7 @@ from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import grouped
 from selfinstruct.reports.descriptions import stops_at_best
+from selfinstruct.reports.headlines import contested
 from selfinstruct.reports.numbers import difference_sentence, measure_name, money, named, percent, points, whole
 
 _MOST_UNDECIDED_NAMED = 6
@@ -29,7 +30,7 @@ def run_findings(results: Results, brief: bool = False) -> list[str]:
         if row.baseline and row.comparison
     ]
     compared += results.contrasts
-    if stops_at_best(manifest) and any(len(best.ranking) > 1 for best in results.best):
+    if stops_at_best(manifest) and contested(results):
         # Such a run does not go on for the sake of one comparison, so a higher limit is no advice.
         compared = [replace(row, comparison=replace(row.comparison, more_items=None)) for row in compared]
     sentences = findings(compared, manifest.experiment.margin, name_targets)
@@ -116,7 +117,7 @@ def _other_measures(results: Results, name_targets: bool) -> Iterator[str]:
     for (target, name, baseline), own in grouped(real, lambda row: (row.target, row.condition, row.baseline)).items():
         amounts = [
             f"{'more' if row.verdict == 'more' else 'fewer'} {row.measure} responses "
-            f"({points(row.delta)} points, to {percent(row.value)}% of {row.responses:,})"
+            f"({percent(row.value)}% of {row.responses:,})"
             for row in own
         ]
         yield f"{_where(target, name_targets)}{named(name)} has {' and '.join(amounts)} than {named(baseline or '')}."

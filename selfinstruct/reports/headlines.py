@@ -1,6 +1,6 @@
 """What a report opens with, for each target: which condition to use, and whether that is real."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from selfinstruct.analysis.best import Best
 from selfinstruct.analysis.comparisons import Comparison
@@ -17,10 +17,14 @@ _REALITY = {
 }
 
 
+def contested(results: Results) -> dict[str, Best]:
+    """By target. One with a single contender has no best to name."""
+    return {best.target: best for best in results.best if len(best.ranking) > 1}
+
+
 def best_headlines(results: Results) -> list[Headline]:
-    """A target with one contender has no best to name."""
     name_targets = len(results.manifest.targets) > 1
-    return [best_headline(results, best, name_targets) for best in results.best if len(best.ranking) > 1]
+    return [best_headline(results, best, name_targets) for best in contested(results).values()]
 
 
 def best_headline(results: Results, best: Best, name_target: bool) -> Headline:
@@ -93,11 +97,11 @@ def _asking(results: Results, best: Best, rows: dict[str, SummaryRow]) -> Iterat
         return
     asked = rows[shown.baseline]
     if asked.comparison and asked.baseline:
-        yield f"Merely asking for reasoning {_step('gives', [asked.condition, asked.baseline], asked.comparison)}."
-    yield f"Showing rationales {_step('adds', [shown.condition, shown.baseline], shown.comparison)}."
+        yield f"Merely asking for reasoning, {_step('gives', asked.condition, asked.baseline, asked.comparison)}."
+    yield f"Showing rationales, {_step('adds', shown.condition, shown.baseline, shown.comparison)}."
 
 
-def _step(verb: str, pair: Sequence[str], found: Comparison) -> str:
-    sides = f"{' against '.join(map(named, pair))}, {counted(found.n_paired, 'item')}"
+def _step(verb: str, name: str, baseline: str, found: Comparison) -> str:
+    difference = f"{points(found.delta)} points against {named(baseline)} on {counted(found.n_paired, 'item')}"
     cap = ", unless the token cap decides it" if found.cap_may_decide else ""
-    return f"{verb} {points(found.delta)} points ({sides}), {_REALITY[found.verdict]}{cap}"
+    return f"as {named(name)} does, {verb} {difference}, {_REALITY[found.verdict]}{cap}"

@@ -11,7 +11,7 @@ from selfinstruct.analysis.measures import RECALL
 from selfinstruct.analysis.results import SummaryRow
 from selfinstruct.core.errors import counted
 
-SHARED_ITEMS = 'A difference uses only the items that both sides have, and "both" gives their figures on those.'
+SHARED_ITEMS = "A difference uses only the items that both sides have, and “both” gives their figures on those."
 FIRST_RUN = "the first run"
 _MOST_NAMES = 4
 _MARKS = {"better": "*", "worse": "*", "more": "*", "less": "*", "equivalent": "=", "undecided": ""}

@@ -12,6 +12,7 @@ from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports import numbers
 from selfinstruct.reports.descriptions import caption_context
 from selfinstruct.reports.findings import mixed_grids
+from selfinstruct.reports.headlines import contested, standing_words
 from selfinstruct.reports.measure_tables import Columns, Rows, measure_tables
 from selfinstruct.reports.notes import changed_requests
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, percent, points
@@ -152,15 +153,17 @@ def _grid(results: Results, rows: Rows) -> list[TextTable]:
     others = [f"{row.condition} {percent(row.value)}" for row in rows if not row.factors]
     if others:
         legend.append(f"Outside the grid: {', '.join(others)}.")
-    title = f"The grid: {measure_name(results.measure)} in %, by {across}"
+    title = f"The grid's {measure_name(results.measure)} in %, by {across}"
     return [TextTable(title, header, body, 1 + len(down), name="grid", legend=" ".join(legend))]
 
 
 def _ranking(results: Results, target: str) -> TextTable:
-    rows = next((best.ranking for best in results.best if best.target == target and len(best.ranking) > 1), [])
+    best = contested(results).get(target)
+    rows = best.ranking if best else []
+    standings = standing_words(best) if best else {}
     columns: list[Column[Ranked]] = [
         CONDITION,
-        ("standing", lambda row: row.standing),
+        ("standing", lambda row: standings[row.condition]),
         ("minus", lambda row: row.against or ""),
         numbers.PAIRED_ITEMS,
         *DIFFERENCE[:2],

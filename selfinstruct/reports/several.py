@@ -11,7 +11,7 @@ from selfinstruct.core.errors import counted
 from selfinstruct.reports import numbers
 from selfinstruct.reports.descriptions import task_and_items
 from selfinstruct.reports.findings import disagree, findings
-from selfinstruct.reports.headlines import best_headline, on_target, standing, standing_words
+from selfinstruct.reports.headlines import best_headline, contested, on_target, standing, standing_words
 from selfinstruct.reports.notes import differing_rationales, run_warnings
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, named, percent
 from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table
@@ -95,8 +95,7 @@ def _is_mixed(joint: Joint, effect: Contrast) -> bool:
 
 
 def _bests(joint: Joint, target: str) -> dict[str, Best]:
-    every = [(name, best) for name, results in joint.runs.items() for best in results.best]
-    return {name: best for name, best in every if best.target == target and len(best.ranking) > 1}
+    return {name: best for name, results in joint.runs.items() if (best := contested(results).get(target))}
 
 
 def _headline(joint: Joint, target: str) -> Iterator[Headline]:

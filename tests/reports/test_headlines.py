@@ -103,8 +103,8 @@ def test_asking_is_told_from_showing_and_asking_in_vain_is_flagged(known):
     known["conditions"] = CONDITIONS | {"asked": {"examples": 0, "answer": "last"}, "vain": {"answer": "last"}}
     run = selfinstruct.run(known)
     text = words(run.render())
-    assert "asking for reasoning gives +20.0 points (“asked” against “none”, 240 items), a real gain." in text
-    assert "Showing rationales adds +40.0 points (“helper” against “asked”, 240 items), a real gain." in text
+    assert "reasoning, as “asked” does, gives +20.0 points against “none” on 240 items, a real gain." in text
+    assert "rationales, as “helper” does, adds +40.0 points against “asked” on 240 items, a real gain." in text
     assert "vain asks for reasoning, but only 0% of 240 responses have any. The model copies its demon" in text
     assert "| helper | 100.0 (240/240) |" in run.render("md", table="why")
 
