@@ -1,4 +1,4 @@
-"""`make bench-verdicts`: error rates and costs of verdicts, by seeded simulation. Writes results/verdicts.json."""
+"""`make bench-verdicts`: error rates and costs of verdicts, by seeded simulation. Writes results/STUDY.json."""
 
 import argparse
 import itertools
@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.harness import save, start
 from selfinstruct.analysis.intervals import pool_is_small
-from tests.analysis.simulation import MARGIN, Run, SpendingRun, runs
+from tests.analysis.simulated_measures import MEASURES, coverage
+from tests.analysis.simulation import MARGIN, TABLE_1, AllPairsRun, BestRun, Run, SpendingRun, runs
 
 SETTLED = {"stops_early": True}
 # How a run is used: the file's items, its settings, and what its user does.
@@ -31,6 +32,7 @@ SLOW_USES = {
 # The true differences in a table, and its share of the trials.
 TABLES = {"one equal": ([0], 1), "one at the margin": ([MARGIN], 0.25), "six equal": ([0] * 6, 0.25)}
 GAINS = (0, 0.025, 0.05, 0.1)
+FIELDS = {"the study's table 1": TABLE_1, "one ahead by the margin": [0] * 5 + [MARGIN], "all equal": [0] * 6}
 
 
 def means(finished, *names):
@@ -76,17 +78,37 @@ def pools(trials):
             yield {"items": items, "pool": pool, **means(finished, "misled")}
 
 
+def best(trials):
+    """The best of seven within 2,000 items, beside a run that settles every pair."""
+    for field, gains in FIELDS.items():
+        finished = (run.go() for run in runs(trials // 4, 2000, gains, BestRun, stops_early=True))
+        figures = means(finished, "named", "named_wrongly", "dropped_a_best", "requests")
+        all_pairs = (run.go() for run in runs(trials // 48, 2000, gains, AllPairsRun, stops_early=True))
+        yield {"field": field, "trials": trials // 4, **figures, "all_pairs": means(all_pairs, "requests")["requests"]}
+
+
+def measures(trials):
+    for measure, items in itertools.product(MEASURES, (100, 500, 2000)):
+        covered = round(coverage(measure, items, 2 * trials), 3)
+        yield {"measure": measure, "items": items, "trials": 2 * trials, "covered": covered}
+
+
+STUDIES = {"verdicts": (settling, error_rates, advice, pools), "best": (best, measures)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", default=list(STUDIES), help=f"any of {', '.join(STUDIES)}")
     parser.add_argument("--trials", type=int, default=480)
-    trials = start(parser).trials
-    figures = {}
-    for part in (settling, error_rates, advice, pools):
-        figures[part.__name__] = []
-        for row in part(trials):
-            print(row, file=sys.stderr)
-            figures[part.__name__].append(row)
-    save("verdicts", figures)
+    arguments = start(parser)
+    for study in arguments.studies:
+        figures = {}
+        for part in STUDIES[study]:
+            figures[part.__name__] = []
+            for row in part(arguments.trials):
+                print(row, file=sys.stderr)
+                figures[part.__name__].append(row)
+        save(study, figures)
 
 
 if __name__ == "__main__":

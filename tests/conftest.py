@@ -1,5 +1,7 @@
 import pytest
 
+from selfinstruct.models import BACKENDS
+from tests.planted import Planted, by_skill
 from tests.server import Server
 from tests.support import ROOT, pairs, write_csv
 
@@ -43,3 +45,13 @@ def experiment(server, without_plots):
         "target": server.model(),
         "conditions": {"none": {"shots": 1}, "dataset": {"shots": 1, "rationale": "dataset"}},
     }
+
+
+@pytest.fixture
+def planted(experiment, monkeypatch):
+    """An experiment on 600 items, whose target responds as `Planted.respond` says."""
+    monkeypatch.setitem(BACKENDS, "planted", Planted)
+    monkeypatch.setattr(Planted, "respond", by_skill)
+    write_csv("pool.csv", pairs(600, "pool"))
+    write_csv("test.csv", pairs(600, "test"))
+    return experiment | {"target": "planted:target"}

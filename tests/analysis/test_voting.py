@@ -63,12 +63,20 @@ def test_each_sample_is_cached_on_its_own(voting, server):
 
 def test_an_item_with_a_failed_sample_has_no_vote_until_it_is_retried(voting, server):
     voting["design"] = "crossed"
-    usual, faults = server.answer, [error(400)]
-    server.answer = lambda body: faults.pop() if "seed" in body and faults else usual(body)
+    usual, refused = server.answer, []
+
+    def refuse_one_sample(body):
+        if "seed" in body and not refused:
+            refused.append(body)
+        return error(400) if body in refused else usual(body)
+
+    server.answer = refuse_one_sample
     voting["target"]["concurrency"] = 1
     row = selfinstruct.run(voting).summary.iloc[1]
     assert (row.n, row.errors, row.missing) == (11, 1, 0)
-    assert selfinstruct.run(voting).summary.n[1] == 12 and len(server.requests) == 73
+    server.answer = usual
+    server.requests.clear()
+    assert selfinstruct.run(voting).summary.n[1] == 12 and server.requests == refused
 
 
 def test_greedy_samples_are_refused(experiment):

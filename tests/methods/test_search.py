@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import selfinstruct
 from selfinstruct import InputError, RunError
 from selfinstruct.methods.search.halving import Race, schedule, smallest_budget
+from tests.planted import Planted, answer
 from tests.server import LABELS, error, is_helper, text_of
 from tests.support import cli, pairs, read_rows, saved, write_csv
 
@@ -27,7 +28,7 @@ def scripted(trial=0, planted_at=None, on_test=None):
     """A target that is right by chance 45% of the time, or 85% with the planted candidate before it."""
     written = []
 
-    def answer(body):
+    def reply(body):
         dice = random.Random(f"{trial} {body.get('seed')} {text_of(body)}")
         if is_helper(body):
             written.append(body)
@@ -37,7 +38,7 @@ def scripted(trial=0, planted_at=None, on_test=None):
         right = dice.random() < (chance if on_test is None or split != "test" else on_test)
         return f"The answer is {LABELS[(number + (not right)) % 3]}."
 
-    return answer
+    return reply
 
 
 @pytest.fixture
@@ -204,3 +205,48 @@ def test_halving_keeps_its_budget_and_finds_a_prompt_that_is_always_ahead(entran
 def test_the_manifest_holds_no_data(searchable):
     text = json.dumps(selfinstruct.search(searchable).manifest["search"])
     assert "rounds" in text and "scene" not in text and "Reason" not in text
+
+
+@pytest.fixture
+def plain(planted):
+    """A prompt that begins with an odd claim makes the target more accurate, and blind to the rare class."""
+    rows = [
+        row | {"label": "neutral" if number % 10 == 0 else "entailment"} for number, row in enumerate(pairs(90, "x"))
+    ]
+    dev = write_csv("dev.csv", [row | {"premise": f"Dev {row['premise']}"} for row in rows])
+    write_csv("test.csv", rows)
+    asked = []
+
+    def respond(prompt, number, dice, model):
+        asked.append(prompt)
+        is_keen = int(re.search(r"Claim (\d+)", prompt)[1]) % 2 == 0
+        return answer(1 if is_keen and number % 10 < 3 else 0)
+
+    Planted.respond = respond
+    planted["data"]["dev"] = dev
+    return planted | {"conditions": {"plain": {"shots": 1}}, "search": {"requests": 4000}}, asked
+
+
+@pytest.mark.parametrize(("measure", "recall"), [("accuracy", 0), ("macro-f1", 1), ("recall:neutral", 1)])
+def test_plain_draws_are_searched_by_the_measure(plain, measure, recall):
+    run = selfinstruct.search(plain[0] | {"measure": measure, "design": {"until": "best"}})
+    assert run.summary.condition.tolist() == ["unsearched", "searched"]
+    assert len(run.manifest["search"]["entrants"]) == 24
+    assert run.summary["recall.neutral"][1] == recall
+
+
+@pytest.mark.parametrize("keys", [{"samples": 3}, {"rationale": "dataset", "corrupt": "scrambled"}], ids=str)
+def test_any_drawn_condition_is_searched_within_the_budget(plain, keys):
+    experiment, asked = plain
+    run = selfinstruct.search(experiment, set={"conditions.plain": keys, "search.requests": 900})
+    assert run.complete
+    assert sum("Dev The" in prompt for prompt in asked) == run.manifest["search"]["requests"] <= 900
+
+
+def test_a_finished_search_asks_nothing_again_without_its_cache(searchable, server):
+    server.answer = scripted(planted_at=2)
+    first = selfinstruct.search(searchable)
+    server.requests.clear()
+    again = selfinstruct.search(searchable, cache_dir="empty")
+    assert server.requests == []
+    assert again.manifest["search"] == first.manifest["search"] and again.summary.equals(first.summary)
