@@ -33,7 +33,7 @@ def biased(body):
 @pytest.fixture
 def experiment(experiment, server):
     server.answer = biased
-    return experiment | {"conditions": CONDITIONS, "baseline": "text"}
+    return experiment | {"conditions": CONDITIONS, "baseline": "text", "design": "crossed"}
 
 
 def summary(run):

@@ -6,14 +6,15 @@ data:
 helper:
   backend: openai
   model: scripted
-  base_url: http://127.0.0.1:41627/v1
+  base_url: http://127.0.0.1:41583/v1
 target:
   backend: openai
   model: scripted
-  base_url: http://127.0.0.1:41627/v1
+  base_url: http://127.0.0.1:41583/v1
 design:
   block: 2
-  until: settled
+  until: best
+measure: macro-f1
 conditions:
   none: {}
   helper:
