@@ -73,7 +73,7 @@ def test_the_page_leads_from_a_spreadsheet_to_labelled_rows_and_a_gate(server, m
         requests[arguments[0]] = server.requests[before:]
 
     follow(run_command)
-    assert [body for body in server.requests if body["response_format"] != {"type": "json_object"}] == []
+    assert {body["response_format"]["json_schema"]["strict"] for body in server.requests} == {True}
     assert [len(requests[command]) for command in ("plan", "report", "predict")] == [0, 0, 6]
     shown = [body["messages"][-1]["content"].count('Response: {"queue": "') for body in requests["predict"]]
     assert shown == [8] * 6
