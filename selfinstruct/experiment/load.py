@@ -29,6 +29,7 @@ ExperimentSource = str | Path | Mapping[str, Any]
 
 HEADING = "# Written by selfinstruct with every save of this run. Edit a copy.\n"
 COPIES = "experiment-files"  # in a run folder: the sheets, templates and prompt files that its experiment names
+_ROWS_OF_A_RUN = {"demos.jsonl", "items.jsonl"}  # names that data may have too
 _COPIED_KEYS = {"file", "template", "prompt"}
 _PATH_KEYS = {"demos", "dev", "test", "source", *_COPIED_KEYS}
 
@@ -54,7 +55,8 @@ class ExperimentFile:
             return path
         if self.run_folder:  # it may have been moved, so the data may now lie in it, beside it, or here
             copy = self.run_folder / COPIES / _name_of_copy(written)
-            places = [copy, beside, self.run_folder / path, self.run_folder.parent / path, path]
+            inside = [] if written in _ROWS_OF_A_RUN else [self.run_folder / path]
+            places = [copy, beside, *inside, self.run_folder.parent / path, path]
             # A template may be its own text, which as a path is too long for Path.exists.
             beside = next(filter(os.path.exists, places), beside)
         # Nobody keeps their own sheets among the installed experiments.

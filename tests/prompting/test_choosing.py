@@ -62,6 +62,7 @@ def test_an_embedding_model_finds_what_shares_no_word(tickets):
     choose = {"embeddings": "sentence-transformers/all-MiniLM-L6-v2"}
     run = selfinstruct.run(tickets | {"conditions": {"near": {"examples": 3, "choose": choose}}})
     assert set(run.demos.label) == {"rate"}
+    assert list(selfinstruct.predict(run, "test.csv").response) == list(run.responses.response)
 
 
 def test_embeddings_name_the_extra_that_they_need(tickets, monkeypatch):

@@ -141,6 +141,16 @@ def test_a_prompt_file_cannot_use_up_time_or_memory(experiment):
     assert "placeholder 'nothing'" in refusals[1]
 
 
+def test_a_search_s_winner_in_a_slot_can_be_used(experiment):
+    Path("p.json").write_text(json.dumps(SLOTTED))
+    experiment["data"]["dev"] = write_csv("dev.csv", pairs(9, "dev"))
+    experiment["conditions"] = {"mine": {"prompt": "p.json", "shots": 1, "rationale": "helper"}}
+    run = selfinstruct.search(experiment | {"search": {"candidates": 1, "sets": 2, "orders": 1}})
+    assert set(run.demos.groupby("condition").position.max()) == {2}
+    labelled = selfinstruct.predict(run, run.items, condition="searched")
+    assert list(labelled.response) == list(run.responses.query("condition == 'searched'").response)
+
+
 def test_a_search_keeps_the_experiment_s_baseline(experiment):
     Path("p.json").write_text(json.dumps(MESSAGES))
     experiment["data"]["dev"] = write_csv("dev.csv", pairs(9, "dev"))

@@ -173,6 +173,13 @@ def test_a_folder_that_was_moved_runs_again_given_its_data(with_files, server, d
     assert server.requests == []
 
 
+def test_a_moved_folder_does_not_take_its_own_rows_for_the_data(experiment):
+    Path("demos.jsonl").write_text("".join(json.dumps(row) + "\n" for row in pairs(30, "pool")))
+    first = selfinstruct.run(experiment, set={"data.demos": "demos.jsonl"})
+    shutil.move(first.path, "moved")
+    assert selfinstruct.run("moved/experiment.yaml", out="moved").responses.equals(first.responses)
+
+
 def test_the_folder_s_experiment_takes_its_own_copies_unless_a_file_is_typed(with_files):
     Path("study/old/p.txt").write_text("Edited: {premise}")
     path = with_files.path / "experiment.yaml"
