@@ -202,11 +202,12 @@ def test_vllm_serve_runs_an_experiment(experiment, served, form):
 
 def test_vllm_serve_is_recognised_and_its_checkpoint_s_sampling_is_turned_off(served):
     asked = requests(max_tokens=24)
+    unfinished = "\ufffd"  # the server holds back a last character that is not whole
 
     def served_texts(asked, **settings):
-        return [completion.text for completion in ask(served | settings, asked)]
+        return [completion.text.rstrip(unfinished) for completion in ask(served | settings, asked)]
 
-    expected = texts(backend(served["model"], dtype="float32"), asked)
+    expected = [text.rstrip(unfinished) for text in texts(backend(served["model"], dtype="float32"), asked)]
     assert served_texts(asked, server=None) == expected
     assert served_texts(asked, extra_body={"repetition_penalty": None}) != expected
     sampled = requests(max_tokens=24, temperature=1.0, seed=0)
