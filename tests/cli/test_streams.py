@@ -60,7 +60,7 @@ def test_rows_are_exact_in_a_file_and_harmless_on_a_terminal():
 def test_names_and_a_server_s_error_bring_no_escape_code(experiment, server, command):
     rows = [{f"text{CODES}": f"Note {row}", "label": f"class{CODES}{row % 2}"} for row in range(12)]
     experiment["data"] = {"source": write_csv("rows.csv", rows)}
-    experiment["task"] = {"inputs": [f"text{CODES}"], "label": "label"}
+    experiment["task"] = {"inputs": [f"text{CODES}"], "label": "label", "labels": [row["label"] for row in rows[:2]]}
     experiment["conditions"] = {"none": {"shots": 1}}
     experiment["target"]["name"] = f"modèle 好{CODES}"
     server.answer = lambda body: error(401, f"No{CODES}")
