@@ -108,6 +108,13 @@ def test_the_readme_gives_the_figures_of_the_benchmarks():
     assert [phrase for phrase in phrases if phrase not in README] == []
 
 
+def test_the_figures_for_the_best_are_those_of_the_simulation():
+    manual = (ROOT / "docs" / "statistics.md").read_text()
+    for row in results("best.json")["best"]:
+        shares = " | ".join(f"{100 * row[key]:g}" for key in ("named", "named_wrongly", "dropped_a_best"))
+        assert f"| {shares} | {row['requests']:,.0f} | {row['all_pairs']:,.0f} |" in manual
+
+
 def test_make_commands_exist():
     named = {target for page in PAGES for target in re.findall(r"(?:`|^)make ([\w-]+)", page.read_text(), re.M)}
     assert named and named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
