@@ -16,7 +16,9 @@ def test_plan_counts_and_prices_without_calling(experiment, server):
     rows = plan.summary.set_index("condition")
     assert len(server.requests) == 12
     assert (list(rows.to_send), list(rows.cached)) == ([3, 8, 8, 12], [0, 4, 4, 0])
-    assert rows.cost["none"] == pytest.approx((2 * (rows.shared_tokens + rows.new_tokens)["none"] + 10 * 8 * 256) / 1e6)
+    assert rows.expected_cost["none"] == pytest.approx(
+        (2 * (rows.shared_tokens + rows.new_tokens)["none"] + 10 * 8 * 256) / 1e6
+    )
     write_csv("test.csv", pairs(300, "test"))
     assert 0.05 < selfinstruct.plan(experiment).detectable_difference < 0.15 < plan.detectable_difference
 

@@ -138,7 +138,9 @@ def test_train_then_run_as_conditions_like_any_other(compressing, monkeypatch):
     assert not any(prompt.suffix in prompt.prefix.text for prompt in prompts)
     assert len({group[0].prompt.prefix for group in taught}) == 3 + 1
 
+    monkeypatch.setattr("selfinstruct.runs.runner.pilot", lambda *_: None)  # a random model gives no answer
     run = selfinstruct.run(compressing)
+    assert run.complete
     rows, responses = run.summary.set_index("condition"), run.responses.groupby("condition").response.apply(list)
     assert responses["uncut"] == responses["dataset"] != responses["gist"] != responses["other"]
     assert (rows.agreement["uncut"], rows.prefix_tokens["bare"]) == (1, 0)

@@ -149,7 +149,8 @@ def test_scores_reach_the_rows_the_report_and_the_next_run(answered):
     stored = read_rows("results/trial/responses.jsonl")
     assert [r["masked"] for r in stored[:12]] == [None] * 12
     assert sum(r["quality"] for r in stored[12:]) / 12 == pytest.approx(row.quality)
-    assert all(0 < demo["masked"] < 1 for demo in read_rows("results/trial/demos.jsonl")[3:])
+    masked = [demo["masked"] for demo in read_rows("results/trial/demos.jsonl") if demo["condition"] != "bare"]
+    assert masked and all(0 < each < 1 for each in masked)
     assert "Rationales: quality" in cli("report", "trial").stdout
     assert "flatters" not in str(run)
 
@@ -194,6 +195,7 @@ def test_ratings_teach_quality_what_people_accept(experiment, server):
         for text, verdict in (("dog {} moves if it runs", "yes"), ("runs {} zebra if dog moves qx", "no"))
     ]
     rows.append(rows[0] | {"premise": "The test scene 0 is set.", "hypothesis": "Claim 0 is made."})
+    experiment["design"] = "crossed"  # whose three demonstrations are kept from the judge
     options = {"encoder": ENCODER, "epochs": 1, "rationale": "helper"}
     about = selfinstruct.judge_train(experiment, ratings=write_csv("r.csv", rows), **options).summary.iloc[0]
     assert about["auc.quality"] == 1

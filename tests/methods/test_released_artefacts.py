@@ -39,6 +39,7 @@ def tiny(tmp_path_factory):
 def compressed(experiment, tiny, method):
     return experiment | {
         "target": f"transformers:{tiny}",
+        "design": "crossed",
         "generation": {"max_tokens": 4},
         "training": {method: {"steps": 4, "lessons": 3}},
         "conditions": {method: {"rationale": "dataset", "compress": {"method": method, "tokens": 4}}},

@@ -117,7 +117,7 @@ def test_a_tie_keeps_the_unsearched_prompt_and_says_so(searchable, server):
     server.answer = lambda body: None if is_helper(body) else "The answer is neutral."
     done = cli("search", saved(searchable))
     assert done.returncode == 0 and "found nothing: no prompt beat" in done.stdout
-    assert done.stdout.index("Development.") < done.stdout.index("Test.")
+    assert done.stdout.index("Development:") < done.stdout.index("Test.")
     assert len(asked(server, "test")) == 60
     assert "The search found nothing" in Path("results/trial-search/report.html").read_text()
     assert {row["candidate"] for row in read_rows("results/trial-search/helper.jsonl")} == {0, 1, 2}

@@ -66,7 +66,7 @@ def test_the_command_line_sees_what_an_installed_package_adds(experiment):
     sections = [f"[selfinstruct.{group}]\nmine = plugin:{name}\nnone = broken:x\n" for group, name in entries.items()]
     Path("site/plugin-1.dist-info/entry_points.txt").write_text("\n".join(sections))
     conditions = {"a": {"rationale": "mine", "corrupt": "mine"}, "b": {}}
-    path = saved(experiment | {"task": "mine", "target": "mine:x", "conditions": conditions})
+    path = saved(experiment | {"task": "mine", "target": "mine:x", "conditions": conditions, "design": "crossed"})
     done = cli("run", path, env=os.environ | {"PYTHONPATH": os.pathsep.join(["site", str(ROOT)])})
     assert done.returncode == 0, done.stderr
     assert [row["rationale"] for row in read_rows("results/trial/demos.jsonl")] == ["plugged in", None, None, None]
