@@ -62,6 +62,7 @@ def run(
 ) -> None:
     gate = Gate(fail_if, fail_under)
     command = selfinstruct.search if context.info_name == "search" else selfinstruct.run
+    options["set"] = [*(options["set"] or ()), *gate.overrides(experiment, options)]
     result = command(experiment, verify_model=gate.is_set, **options)
     show_run(result, all_tables)
     gate.check(result)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from selfinstruct.cli.flags import EXPERIMENT
 from selfinstruct.core.errors import InputError, log, suggest
 
 if TYPE_CHECKING:
@@ -33,6 +34,16 @@ class Gate:
     @property
     def is_set(self) -> bool:
         return bool(self.verdicts) or self.least_percent is not None
+
+    def overrides(self, experiment: str, options: Any) -> list[str]:
+        """A gate on verdicts needs each of them, so its run does not stop at the best."""
+        from selfinstruct.runs.study import load_with
+
+        if not self.verdicts:
+            return []
+        given: Any = {key: options[key] for key in EXPERIMENT}
+        design = load_with(experiment, given).experiment.design
+        return ["design.until=settled"] if design and design.until == "best" else []
 
     def check(self, result: "Summary") -> None:
         """Exit unless a run, a joint report or a comparison passes."""
@@ -87,7 +98,7 @@ class Gate:
             if self.verdicts and found and found.verdict == "undecided" and found.stopped_early:
                 yield (
                     f"{first!r} against {second!r} on {target} was left undecided once the best was known. "
-                    "Use --set design.until=settled (--fail-if)"
+                    "Give the gate to `run`, which then goes on (--fail-if)"
                 )
         for row in results.summary:
             place = row.target, row.condition
