@@ -5,7 +5,7 @@ PIP = -m pip install --quiet --constraint constraints.txt
 VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(nproc) - 1)) \
 	VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
-.PHONY: quickstart test test-quick test-vllm lint bench bench-scale bench-gist bench-judge bench-scorer reference
+.PHONY: quickstart test test-quick test-vllm lint bench bench-scale bench-compact bench-gist bench-judge bench-scorer reference
 .PHONY: test-gpu bench-verdicts bench-blocks bench-predict bench-probabilities
 
 quickstart: .venv/installed
@@ -40,6 +40,9 @@ bench-scale: .venv/installed
 
 bench-gist: .venv/installed
 	.venv/bin/python -m benchmarks.gist $(ARGS)
+
+bench-compact: .venv/installed
+	.venv/bin/python -m benchmarks.compact $(ARGS)
 
 bench-judge: .venv/installed
 	.venv/bin/python -m benchmarks.judge $(ARGS)

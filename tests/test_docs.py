@@ -95,14 +95,14 @@ def test_the_readme_gives_settled_findings_with_their_verdicts():
 
 
 def test_the_readme_gives_the_figures_of_the_benchmarks():
-    speed, soft, auc = results("speed.json"), results("gist.json")["soft"], results("judge.json")["auc"]
+    speed, compact, auc = results("speed.json"), results("compact.json"), results("judge.json")["auc"]
     seconds = speed["int8"]["seconds"]
     phrases = [
         f"{speed['lm-eval']['speedup']['lm-eval']:.0f}× as fast as lm-evaluation-harness",
         f"{speed['speedup']['vllm']}× as fast as a tuned vLLM",
         f"{speed['rounds']['vllm'][0] / speed['seconds']['selfinstruct']:.0f}× with vLLM's defaults",
         f"{seconds['llama.cpp'] / seconds['int8']:.1f}× as fast as in llama.cpp",
-        f"{soft['compression']:.0f}× shorter than its prefix closes {soft['gap_closed']:.0%}",
+        f"{compact['colours']['compression']:.0f}× keeps {compact['all']['kept']:.0%}",
         f"an AUC of {auc['quality']:.3f}, where GPT-3's own likelihood gives {auc['likelihood']:.3f}",
     ]
     assert [phrase for phrase in phrases if phrase not in README] == []
@@ -113,6 +113,13 @@ def test_the_figures_for_the_best_are_those_of_the_simulation():
     for row in results("best.json")["best"]:
         shares = " | ".join(f"{100 * row[key]:g}" for key in ("named", "named_wrongly", "dropped_a_best"))
         assert f"| {shares} | {row['requests']:,.0f} | {row['all_pairs']:,.0f} |" in manual
+
+
+@pytest.mark.parametrize("names", ["colours", "animals", "all"])
+def test_the_figures_for_compact_are_those_of_its_benchmark(names):
+    row = results("compact.json")[names]
+    accuracies = " | ".join(f"{100 * row[key]:.1f}" for key in ("full", "compact", "instruction", "permuted"))
+    assert f"| {accuracies} | {100 * row['kept']:.0f} |" in (ROOT / "docs" / "compression.md").read_text()
 
 
 def test_make_commands_exist():

@@ -111,7 +111,9 @@ def estimate(design: Design, search: bool) -> Plan:
         growth = max((_most_output(each.requests[0]) for each in work.values()), default=0)
         growth += max(map(_size, study.pool.examples), default=0)
         _fill_with_placeholders(unwritten)
-        for place, cells in grouped(prompter.cells(assignments, ready=False), lambda c: c.assignment.place).items():
+        all_cells = prompter.cells(assignments, ready=False)
+        fitting = prompter.compressor.work_ahead(all_cells) if prompter.compressor else []
+        for place, cells in grouped(all_cells, lambda cell: cell.assignment.place).items():
             work[place] = _target_work(study, cells, growth if unwritten or search else 0)
         if search:
             work |= _development_work(study, work)
@@ -124,7 +126,7 @@ def estimate(design: Design, search: bool) -> Plan:
     totals = list(_totals(rows, "search" if search else "run", design.stops_early))
     helper_part = _helper_cost([row for row in rows if row.model not in study.targets])
     tables = [table(title, own, _COLUMNS) for title, own in grouped(rows, lambda row: row.model).items()]
-    document = Document(study.experiment.name, tables, notes, [*totals, *helper_part, power])
+    document = Document(study.experiment.name, tables, notes, [*totals, *helper_part, *fitting, power])
     result = Plan([as_json(row) for row in rows], document)
     result.prompts = {place: own.requests[0].prompt for place, own in work.items() if place[0] in study.targets}
     result.detectable_difference = smallest

@@ -10,10 +10,12 @@ from selfinstruct.analysis.measures import costs_of
 from selfinstruct.api.data import sources_for
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import RunError, counted, log
+from selfinstruct.core.files import cache_folder
 from selfinstruct.core.manifest import StoredModel
 from selfinstruct.core.rows import Json
 from selfinstruct.corpus.items import NewRows
 from selfinstruct.corpus.tables.writing import OutputTable
+from selfinstruct.experiment.load import COPIES
 from selfinstruct.experiment.model import Model
 from selfinstruct.reports.numbers import money
 from selfinstruct.runs.predicting import Predictor, servable
@@ -111,6 +113,11 @@ def _opened(run: str | Path | Run, source: Any, out: OutputTable | None, options
     record = folder.read()
     chosen = pick_prompt(record, options.get("condition"), options.get("target"), choose=True, draw=options.get("draw"))
     prompt = servable(chosen)
+    if prompt.prefix.compression:
+        from selfinstruct.methods.compression.serving import with_its_fit
+
+        folders = folder.path / COPIES, cache_folder(options.get("cache_dir")) / "compression"
+        record.prefixes[chosen.response.prefix] = with_its_fit(prompt.prefix, folders)
     sources, name = sources_for(source, None, options.get("cache_dir"), options.get("encoding"))
     rows = NewRows(sources, name, prompt.layout.template.task)
     if out:

@@ -58,7 +58,7 @@ class Artefact(Protocol):
 class Compression:
     """A stand-in of a few tokens for a prefix."""
 
-    method: Literal["gist", "soft", "cut"]
+    method: Literal["compact", "gist", "soft", "cut"]
     tokens: int
     artefact: Artefact | None = None
     checksum: str = ""

@@ -57,8 +57,8 @@ ABLATIONS = Registry(
 
 
 class Compress(Section):
-    method: Literal["gist", "soft", "cut"]
-    """cut, a control, keeps the prefix's last tokens."""
+    method: Literal["compact", "gist", "soft", "cut"]
+    """compact is fitted by `run`; gist and soft are trained first. cut, a control, keeps the prefix's last tokens."""
     tokens: Annotated[int, Field(ge=0, le=1024)]
     borrow: Text | None = None
     """A control for gist: use the gist of this other condition's prefix."""

@@ -75,11 +75,11 @@ class ExperimentFile:
         if not self.experiment.target:
             raise InputError(f"{self.origin}: {_no_model_named('target')}")
         compressions = [variant.condition.compress for variant in self.grid.variants]
-        has_gist = any(compress and compress.method == "gist" for compress in compressions)
+        needs_keys = any(compress and compress.method in ("compact", "gist") for compress in compressions)
         named: dict[str, Model] = {}
         for position, model in enumerate(self.experiment.target, start=1):
             name = f"{model.title} #{position}" if model.title in named else model.title
-            if has_gist and model.backend == "auto":  # vLLM cannot serve it
+            if needs_keys and model.backend == "auto":  # vLLM cannot serve it
                 model = model.model_copy(update={"backend": "transformers", "name": model.title})
             named[name] = self._resolved(model)
         return named

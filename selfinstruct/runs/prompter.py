@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from selfinstruct.analysis.scoring import FEWEST_TO_CALIBRATE
@@ -38,6 +39,15 @@ class Compressor(Protocol):
         self, prompt: FewShotPrompt, assignment: Assignment, lent: FewShotPrompt | None, ready: bool
     ) -> FewShotPrompt:
         """The prompt with its own prefix compressed, or a `lent` one. Unless `ready`, it may lack its artefact."""
+
+    def prepare(self, cells: Sequence[Cell]) -> None:
+        """Fit what these cells' unanswered requests need."""
+
+    def work_ahead(self, cells: Sequence[Cell]) -> list[str]:
+        """What `prepare` would take, in sentences."""
+
+    def kept_files(self, cells: Sequence[Cell], earlier: Path) -> dict[str, bytes]:
+        """What the run folder holds for `predict`: the fit of each condition's first draw. `earlier` has its last."""
 
     def costs(self, cells: Sequence[Cell]) -> PrefixCosts:
         """What the prefixes of one target and condition cost in tokens and memory."""
@@ -86,6 +96,10 @@ class Prompter:
                 if prompt:
                     cells.append(self._cell(assignment, prompt, ready))
         return cells
+
+    def prepare(self, cells: Sequence[Cell]) -> None:
+        if self.compressor:
+            self.compressor.prepare(cells)
 
     def prompt(self, assignment: Assignment) -> FewShotPrompt | None:
         """An assignment's prompt in full, or None while a rationale is lacking."""

@@ -13,6 +13,7 @@ from selfinstruct.core.files import json_text
 from selfinstruct.core.manifest import PrefixCosts, SearchNote, Status
 from selfinstruct.core.rows import DemoRow, ItemRow, Json, RunRecord, as_json, grouped, prefix_json
 from selfinstruct.core.types import Response
+from selfinstruct.experiment.load import COPIES
 from selfinstruct.runs.describing import describe_run
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.folder import EXPERIMENT, Inputs, RunFolder
@@ -103,7 +104,8 @@ class Recorder:
         is_rerun = Path(study.file.origin).resolve() == (self.folder.path / EXPERIMENT).resolve()
         results = Results(record, study.scorer)
         experiment = None if is_rerun else study.file.rerun_text(self.folder.path)
-        save_results(self.folder, results, Inputs(self._pool.rows(), experiment, self._copies))
+        fits = self.compressor.kept_files(cells, self.folder.path / COPIES) if self.compressor else {}
+        save_results(self.folder, results, Inputs(self._pool.rows(), experiment, self._copies | fits))
         return results
 
     def _in_table_order(self) -> list[Cell]:

@@ -35,6 +35,7 @@ def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recor
                 if not recorder.is_marked and _has_pending(study, cells):
                     score(study, cells)
                     recorder.mark_running()
+                prompter.prepare(cells)
                 if is_first:
                     pilot(study, cells)
                 answer(study, cells)

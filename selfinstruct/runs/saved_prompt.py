@@ -118,7 +118,8 @@ def _best_value(record: RunRecord, rows: list[Response]) -> tuple[list[Response]
     places = {row.place for row in rows}
     entrants = [row for row in results.summary if (row.target, row.condition) in places]
     usable = [row for row in entrants if not obstacle(record, row.condition)]
-    unspoiled = [row for row in usable if not manifest.settings.conditions[row.condition].corrupt]
+    settings = manifest.settings.conditions
+    unspoiled = [row for row in usable if not (settings[row.condition].corrupt or settings[row.condition].compress)]
     field = sorted(unspoiled or usable or entrants, key=lambda row: -(row.value or 0))
     contenders = [row for row in field if not _is_beaten(results, row, field[:_MOST_CHALLENGERS])] or field[:1]
     best = min(contenders, key=lambda row: _expense(results, row, contenders))
@@ -161,6 +162,7 @@ def obstacle(record: RunRecord, condition: str) -> str | None:
         return "it retrieves from a pool that this folder lacks until its experiment is run once more"
     if record.retrieves(condition) and pool and condition not in pool.conditions:
         return "the rows that it retrieves get their rationales from a model that a run folder cannot reach"
-    if record.manifest.settings.conditions[condition].compress:
-        return "it is compressed, and a run folder holds only the full prompt"
+    compress = record.manifest.settings.conditions[condition].compress
+    if compress and compress["method"] != "compact":
+        return f"it is compressed by {compress['method']}, and a run folder holds only the full prompt"
     return None

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import pandas
 import pytest
 import torch
 import transformers
@@ -10,9 +11,11 @@ import selfinstruct
 from selfinstruct import InputError, Request
 from selfinstruct.core.types import Compression, Prefix, Prompt, Sampling
 from selfinstruct.methods.compression import artefacts, compressors, training
+from selfinstruct.methods.compression.compact import Fit
 from selfinstruct.methods.compression.compressors import compressor, embedded, masked_forward
+from selfinstruct.methods.compression.matching import Reference, compacted
 from selfinstruct.methods.compression.training import Teacher
-from tests.support import backend, command_line, saved
+from tests.support import SMALL_MODEL, backend, command_line, pairs, saved, write_csv
 from tests.tiny_models import DEMOS, GROUPED, ITEMS, random_model, texts
 
 PREFIX, OTHER, BRANCH = [5, 6, 7, 8, 9, 10], [50, 60, 70, 80, 90, 100], [20, 21, 22]
@@ -211,3 +214,68 @@ def test_a_backend_that_cannot_serve_a_method_says_so_first(compressing, server)
             with pytest.raises(InputError, match=f"condition gist: .*cannot serve.*{cause}"):
                 command(compressing, target=target)
     assert server.requests == []
+
+
+def test_a_fit_matches_attention_on_queries_that_it_has_not_seen():
+    torch.manual_seed(0)
+    keys, values = torch.randn(2, 3, 200, 16)
+    usual = torch.randn(3, 1, 16)
+
+    def asked(count):
+        queries = 0.3 * usual + 0.1 * torch.randn(3, count, 16)
+        return Reference(queries, torch.randn(3, count, 16), 5 + torch.randn(3, count), torch.full([count], 1 / count))
+
+    unseen = asked(300)
+    wanted = unseen.outputs(keys, values)
+    error = (unseen.outputs(*compacted(keys, values, asked(1000), 12)) - wanted).norm()
+    assert error < 0.1 * (unseen.outputs(keys[:, :12], values[:, :12]) - wanted).norm()
+
+
+@pytest.fixture
+def compacting(experiment, tmp_path):
+    """The small real model, which takes the format of its responses from the demonstrations."""
+    shown = {"shots": 1, "decide": "probability"}
+    conditions = {
+        "full": shown,
+        "compact": shown | {"compress": {"method": "compact", "tokens": 16}},
+        "cut": shown | {"compress": {"method": "cut", "tokens": 16}},
+    }
+    write_csv("pool.csv", pairs(15, "pool"))
+    write_csv("test.csv", pairs(6, "test"))
+    return experiment | {"conditions": conditions, "generation": {"max_tokens": 6}}
+
+
+def test_in_8_bits_a_few_slots_keep_the_format_and_many_keep_the_probabilities(compacting, monkeypatch):
+    target = {"backend": "transformers", "model": SMALL_MODEL, "quantization": "int8", "device": "cpu"}
+    compacting["conditions"]["roomy"] = {"decide": "probability", "compress": {"method": "compact", "tokens": 140}}
+    monkeypatch.setattr("selfinstruct.methods.compression.matching._ROUNDS", [(1, 50)])  # for speed
+    run = selfinstruct.run(compacting | {"design": "crossed"}, target=target)
+    own = dict(iter(run.responses.groupby("condition")))
+    in_format = {name: rows.response.str.fullmatch(r"The answer is \w+\.").mean() for name, rows in own.items()}
+    assert in_format["compact"] == in_format["full"] == 1 > in_format["cut"]
+    full, roomy = (pandas.DataFrame(list(own[name].probabilities)) for name in ("full", "roomy"))
+    assert (roomy - full).abs().mean(axis=None) < 0.06
+    assert run.summary.prefix_tokens[1] == 16 and run.summary.compression[1] > 8
+
+
+@pytest.mark.parametrize(("folder", "format"), [("llama", "chat"), ("gpt2", "plain")], indirect=["folder"])
+def test_each_draw_is_fitted_once_on_pool_rows_and_predict_takes_the_fit_from_the_folder(
+    compacting, folder, format, monkeypatch
+):
+    fits, save = [], Fit.save
+    monkeypatch.setattr(Fit, "save", lambda fit, path: (fits.append(fit), save(fit, path)))
+    compacting |= {"target": {"backend": "auto", "model": str(folder), "format": format}, "design": {"block": 3}}
+    assert "`compact` first makes 2 fits" in str(selfinstruct.plan(compacting)) and not fits
+
+    run = selfinstruct.run(compacting)
+    assert run.complete and len({fit.prefix for fit in fits}) == len(fits) == 2
+    assert all("pool scene" in request.prompt.suffix for fit in fits for request in fit.requests)
+    assert not any(request.prompt.suffix in str(fit.prefix) for fit in fits for request in fit.requests)
+    assert selfinstruct.run(compacting, cache_dir="empty").responses.equals(run.responses) and len(fits) == 2
+
+    sent = run.responses.query("condition == 'compact' and draw == 0").merge(run.items.drop(columns="label"), on="id")
+    rows = sent[["premise", "hypothesis"]]
+    labelled = selfinstruct.predict(run, rows, condition="compact", cache_dir="elsewhere")
+    assert list(labelled.confidence) == pytest.approx(list(sent.confidence), abs=1e-4)
+    with pytest.raises(InputError, match="neither in the run folder nor in the cache"):
+        selfinstruct.predict(run, rows, condition="compact", draw=1, cache_dir="elsewhere")

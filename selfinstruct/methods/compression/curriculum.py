@@ -14,6 +14,7 @@ from selfinstruct.core.types import Demonstration, Example, Prompt, Request
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.methods.compression.artefacts import ArtefactSpec
 from selfinstruct.prompting.layout import Layout, Phrasing
+from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.template import PromptTemplate, template_text
 from selfinstruct.runs.study import Study
 
@@ -43,7 +44,7 @@ class Curriculum:
         if self.spec.recipe["method"] == "gist":
             return [self.varied(number) for number in range(count)]
         prompt = self.spec.prompt
-        items = self._items([demo.example for demo in prompt.demos], count * _BATCH_ITEMS, "soft")
+        items = other_rows(self.study.pool, [demo.example for demo in prompt.demos], count * _BATCH_ITEMS, "soft")
         requests = [prompt.request(item) for item in items]
         return [requests[start : start + _BATCH_ITEMS] for start in range(0, len(requests), _BATCH_ITEMS)]
 
@@ -68,7 +69,7 @@ class Curriculum:
             demos.append(Demonstration(example, names.get(label, label), rationale, source))
         prefix = replace(usual, layout=layout, phrasing=Phrasing(), demos=demos).prefix
         # Only the prefix varies: an item is always laid out as the experiment does it.
-        requests = [usual.request(item) for item in items or self._items(drawn, _BATCH_ITEMS, number)]
+        requests = [usual.request(item) for item in items or other_rows(self.study.pool, drawn, _BATCH_ITEMS, number)]
         return [replace(request, prompt=Prompt(prefix, request.prompt.suffix)) for request in requests]
 
     def _reworded(self, number: int) -> tuple[Layout, dict[str, str]]:
@@ -89,13 +90,12 @@ class Curriculum:
         wording = PromptTemplate(task, own, source, labels=list(names.values()))
         return Layout(wording, usual.format, usual.demos_as), names
 
-    def _items(self, shown: Sequence[Example], count: int, purpose: object) -> list[Example]:
-        pool = self.study.pool
-        drawn = pool.draw(
-            Condition(examples=min(len(pool.examples), count + len(shown))), stable_hash("items", purpose)
-        )
-        taken = {example.key for example in shown}
-        items = [item for item in drawn if item.key not in taken]
-        if not items:
-            raise InputError("Training needs rows of the pool that are not demonstrations, and there are none.")
-        return items[:count]
+
+def other_rows(pool: Pool, shown: Sequence[Example], count: int, purpose: object) -> list[Example]:
+    """Up to so many rows of the pool, spread over the classes, that are not among those `shown`."""
+    drawn = pool.draw(Condition(examples=min(len(pool.examples), count + len(shown))), stable_hash("items", purpose))
+    taken = {example.key for example in shown}
+    rows = [row for row in drawn if row.key not in taken]
+    if not rows:
+        raise InputError("`compress` needs rows of the pool that are not demonstrations, and there are none.")
+    return rows[:count]

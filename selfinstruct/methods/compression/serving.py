@@ -5,11 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from selfinstruct.core.errors import RunError
+from tqdm import tqdm
+
+from selfinstruct.core.errors import InputError, RunError, counted
+from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import PrefixCosts
-from selfinstruct.core.types import Compression
+from selfinstruct.core.rows import grouped
+from selfinstruct.core.types import Compression, Prefix
 from selfinstruct.methods.compression.artefacts import ArtefactSpec, StoredArtefact, artefact_spec, verified_checksum
+from selfinstruct.methods.compression.compact import Compacted, Fit
 from selfinstruct.models.local.base import LocalBackend
+from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.prompting.prompt import FewShotPrompt
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.prompter import Cell, Prompter
@@ -23,6 +29,7 @@ class CompressedConditions:
     def __init__(self, study: Study) -> None:
         self.study = study
         self._checksums: dict[Path, str] = {}
+        self._fits: dict[str, Fit] = {}  # by checksum
         for model in study.targets.values():
             for variant in study.variants:
                 if variant.condition.compress:
@@ -44,7 +51,7 @@ class CompressedConditions:
     def _spec(self, prompt: FewShotPrompt, assignment: Assignment) -> ArtefactSpec | None:
         """The artefact that an assignment needs, if it needs any."""
         compress = assignment.variant.condition.compress
-        if not compress or compress.method == "cut":
+        if not compress or compress.method in ("cut", "compact"):
             return None
         return artefact_spec(compress, prompt, self.study.targets[assignment.target], self.study)
 
@@ -53,6 +60,8 @@ class CompressedConditions:
     ) -> FewShotPrompt:
         compress = assignment.variant.condition.compress
         assert compress
+        if compress.method == "compact":
+            return self._compacted(prompt, compress.tokens, assignment.target)
         compression = Compression(compress.method, compress.tokens, source=lent.prefix if lent else None)
         spec = self._spec(prompt, assignment)
         if spec and (ready or spec.path.exists()):
@@ -60,18 +69,94 @@ class CompressedConditions:
             compression = replace(compression, artefact=artefact, checksum=self._checksum(spec))
         return replace(prompt, compression=compression)
 
+    def _compacted(self, prompt: FewShotPrompt, tokens: int, target: str) -> FewShotPrompt:
+        """It is known by its recipe and not by its file, so a run whose responses are all stored fits nothing."""
+        backend = self.study.models.backend(self.study.targets[target])
+        assert isinstance(backend, Transformers), "no other passes check_compression"
+        if len(backend.prefix_tokens(prompt.prefix)) <= tokens:
+            return prompt
+        fit = Fit.of(prompt, tokens, backend, self.study.pool)
+        checksum = digest(fit.recipe)[:20]
+        self._fits[checksum] = fit
+        artefact = Compacted(str(self._path(checksum).resolve()))
+        return replace(prompt, compression=Compression("compact", tokens, artefact, checksum))
+
+    def _path(self, checksum: str) -> Path:
+        return self.study.models.cache_dir / "compression" / _file_name(checksum)
+
+    def _missing(self, cells: Sequence[Cell]) -> dict[Path, Fit]:
+        """The fits that unanswered requests need."""
+        missing = {}
+        for cell in cells:
+            checksum = cell.prompt.compression.checksum if cell.prompt.compression else ""
+            if checksum in self._fits and not self._path(checksum).exists():
+                requests = dict(zip(cell.keys, cell.requests, strict=True))
+                if self.study.models.pending(self.study.targets[cell.assignment.target], requests):
+                    missing[self._path(checksum)] = self._fits[checksum]
+        return missing
+
+    def prepare(self, cells: Sequence[Cell]) -> None:
+        models = self.study.models
+        missing = self._missing(cells)
+        for path, fit in tqdm(missing.items(), "compact", unit="prefix", disable=not missing):
+            models.hold(fit.backend)
+            fit.save(path)
+            if models.cluster:  # its workers answer, and this process only fits
+                fit.backend.close()
+
+    def work_ahead(self, cells: Sequence[Cell]) -> list[str]:
+        fits = self._missing(cells).values()
+        if not fits:
+            return []
+        sentence = f"`compact` first makes {counted(len(fits), 'fit')}, one for each draw's prefix."
+        if all(fit.backend.device == "cpu" for fit in fits):
+            minutes = max(1, round(sum(fit.cpu_seconds() for fit in fits) / 60))
+            sentence += f" That takes about {counted(minutes, 'minute')} on this machine."
+        if self.study.experiment.design and len(fits) > 1:
+            sentence += " A larger `design.block` needs fewer."
+        return [sentence]
+
+    def kept_files(self, cells: Sequence[Cell], earlier: Path) -> dict[str, bytes]:
+        files = {}
+        for own in grouped(cells, lambda cell: cell.assignment.place).values():
+            how = min(own, key=lambda cell: cell.assignment.draw.number).prompt.compression
+            if how and (path := _found(how.checksum, [earlier, self._path(how.checksum).parent])):
+                files[path.name] = path.read_bytes()
+        return files
+
     def costs(self, cells: Sequence[Cell]) -> PrefixCosts:
         backend = self.study.models.backend(self.study.targets[cells[0].assignment.target])
         assert isinstance(backend, LocalBackend), "no other passes check_compression"
         prompts = [cell.requests[0].prompt for cell in cells]
         kept = fmean(backend.count_tokens([prompt])[0].shared for prompt in prompts)
+        is_float32 = backend.dtype == "float32" and backend.model.quantization != "int8"
         return PrefixCosts(
             prefix_tokens=fmean(len(backend.prefix_tokens(prompt.prefix)) for prompt in prompts),
             kept_tokens=kept,
-            cache_bytes=kept * backend.checkpoint.cache_values_per_token * (4 if backend.dtype == "float32" else 2),
+            cache_bytes=kept * backend.checkpoint.cache_values_per_token * (4 if is_float32 else 2),
         )
 
     def _checksum(self, spec: ArtefactSpec) -> str:
         if spec.path not in self._checksums:
             self._checksums[spec.path] = verified_checksum(spec, self.study.file.origin)
         return self._checksums[spec.path]
+
+
+def with_its_fit(prefix: Prefix, folders: Sequence[Path]) -> Prefix:
+    """A stored run's compacted prefix, with its file from the first of these folders that has it."""
+    assert prefix.compression
+    path = _found(prefix.compression.checksum, folders)
+    if not path:
+        raise InputError(
+            "This draw's compacted prefix is neither in the run folder nor in the cache. Leave out --draw, "
+            "or name the cache that the run used with --cache-dir."
+        )
+    return replace(prefix, compression=replace(prefix.compression, artefact=Compacted(str(path.resolve()))))
+
+
+def _found(checksum: str, folders: Sequence[Path]) -> Path | None:
+    return next(filter(Path.is_file, (folder / _file_name(checksum) for folder in folders)), None)
+
+
+def _file_name(checksum: str) -> str:
+    return f"compact-{checksum}.safetensors"

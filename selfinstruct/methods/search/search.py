@@ -127,6 +127,7 @@ def _tried(prompter: Prompter, field: dict[int, Entrant], items: Sequence[Exampl
     ]
     cells = prompter.cells(trials)
     runner.check(study, cells)
+    prompter.prepare(cells)
     runner.answer(study, cells)
     runner.score(study, cells)
     errors = [error for cell in cells for error in cell.errors]

@@ -139,10 +139,19 @@ class PackedAttention:
         weight = torch.cat(weights).index_select(0, self.unpad)
         for places, slots in self.prefixes:
             pairs = self.kv_cache.gather(stored, slots[None])
-            shared, shared_weight = self._attend(_take(queries, places)[None], pairs, None, scale)
-            share = torch.sigmoid(shared_weight - _take(weight, places)).unsqueeze(-1)
-            _put(output, places, _take(output, places).lerp_(shared, share.to(output.dtype)))
+            asking, own, own_weight = (_take(part, places) for part in (queries, output, weight))
+            self.observe(layer, pairs[0], scale, asking, own, own_weight)
+            shared, shared_weight = self._attend(asking[None], pairs, None, scale)
+            share = torch.sigmoid(shared_weight - own_weight).unsqueeze(-1)
+            _put(output, places, own.lerp(shared, share.to(output.dtype)))
         return output.flatten(1, 2)[None]
+
+    def observe(self, layer: int, prefix: torch.Tensor, scale: float, *own: torch.Tensor) -> None:
+        """For a subclass: the queries that read a prefix, with the outputs and log-sum-exps of their own rows."""
+
+    @staticmethod
+    def store(kv_cache: KVCache, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> Any:
+        return kv_cache.write(layer, slots, key, value)
 
     def _attend(
         self, queries: torch.Tensor, pairs: torch.Tensor, mask: torch.Tensor | None, scale: float
@@ -204,13 +213,15 @@ def _forward(
 AttentionInterface.register(IMPLEMENTATION, _forward)
 
 
-def run_step(
-    model: Any, kv_cache: KVCache, spans: Sequence[Span], tokens: list[int], scored: list[int]
-) -> torch.Tensor:
-    """Run the model's own forward pass on the packed tokens. Logits are computed at `scored` only.
+def attention_of(model: Any) -> Any:
+    """A model may name a class of its own, as one in 8 bits does."""
+    return getattr(model, "step_attention", PackedAttention)
 
-    A model may name a `step_attention` class of its own, as one in 8 bits does.
-    """
+
+def run_step(
+    model: Any, kv_cache: KVCache, spans: Sequence[Span], tokens: list[int], scored: list[int], attention: Any = None
+) -> torch.Tensor:
+    """Run the model's own forward pass on the packed tokens. Logits are computed at `scored` only."""
     positions = np.concatenate([np.arange(-span.new, 0) + len(span.slots) + span.skipped for span in spans])
     with torch.inference_mode():
         logits: torch.Tensor = model(
@@ -218,7 +229,7 @@ def run_step(
             position_ids=torch.from_numpy(positions)[None].to(model.device),
             logits_to_keep=torch.tensor(scored or [0], device=model.device),
             use_cache=False,
-            packed_step=getattr(model, "step_attention", PackedAttention)(spans, kv_cache, model.device),
+            packed_step=attention or attention_of(model)(spans, kv_cache, model.device),
         ).logits
     return logits[0]
 

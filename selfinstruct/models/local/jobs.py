@@ -19,7 +19,7 @@ class Job:
     shared: int
     sampling: Sampling
     seed: int = 0
-    learned: Prefix | None = None  # if set, the shared tokens are placeholders for its gist or soft prompt
+    learned: Prefix | None = None  # if set, the shared tokens are placeholders for its stand-in
     open_tag: str = ""  # the thinking tag that ends the prompt, and so begins the response
     decision: Decision | None = None
 

@@ -4,7 +4,7 @@ Jobs arrive sorted, so a row shares the most with the row admitted just before i
 slots as far as their tokens agree builds the whole token tree, with no tree to keep.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from selfinstruct.core.types import Completion, Prefix, StandIn
 from selfinstruct.models.backend import Outcome
-from selfinstruct.models.local.attention import KVCache, Span, attention_replaced, run_step
+from selfinstruct.models.local.attention import KVCache, Span, attention_of, attention_replaced, run_step
 from selfinstruct.models.local.hardware import Limits
 from selfinstruct.models.local.jobs import Detokenizer, Job, common_length
 from selfinstruct.models.local.label_probs import LabelTree, Node
@@ -137,8 +137,9 @@ class PackedGenerator:
         row.skipped = stand_in.skipped
         if row.computed < row.job.shared:
             slots = torch.from_numpy(row.slots[: row.job.shared]).to(self.model.device)
-            for layer, (keys, values) in stand_in.states.items():
-                self.kv_cache.write(layer, slots, keys, values)
+            with torch.inference_mode():
+                for layer, (keys, values) in stand_in.states.items():
+                    attention_of(self.model).store(self.kv_cache, layer, slots, keys, values)
             row.computed = row.reused = row.job.shared
 
     def _unread_tokens(self) -> int:
@@ -165,7 +166,7 @@ class PackedGenerator:
             if end >= len(row.job.tokens):
                 scored += range(len(tokens) - len(row.draft) - 1, len(tokens))
                 places += ((row.job, len(row.output) + ahead) for ahead in range(len(row.draft) + 1))
-        logits = run_step(self.model, self.kv_cache, spans, tokens, scored)
+        logits = self._logits(spans, tokens, scored)
         chosen = iter(sample(logits, places))
 
         rows = self.rows
@@ -182,6 +183,9 @@ class PackedGenerator:
             else:
                 yield row.job.index, done
             self.slots.release(row.slots[: row.computed])
+
+    def _logits(self, spans: Sequence[Span], tokens: list[int], scored: list[int]) -> torch.Tensor:
+        return run_step(self.model, self.kv_cache, spans, tokens, scored)
 
     def _speculate(self) -> None:
         decoding = [row for row in self.rows if row.output]
@@ -238,7 +242,7 @@ class PackedGenerator:
             if len(tokens) >= _LABEL_STEP_TOKENS:
                 break
         if taken:
-            logits = run_step(self.model, self.kv_cache, spans, tokens, scored)
+            logits = self._logits(spans, tokens, scored)
             parts = logits.split([len(path) + 1 for _, path in taken])  # type: ignore[no-untyped-call]
             for (tree, path), rows in zip(taken, parts, strict=True):
                 tree.record_path(path, rows)

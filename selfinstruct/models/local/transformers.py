@@ -31,7 +31,7 @@ class Transformers(LocalBackend):
         from selfinstruct.models.local.padded import generate_in_batches
 
         network = self.load()
-        packed = self._can_pack(requests)
+        packed = self.can_pack(requests)
         stand_ins = self._stand_ins(requests, packed)
         limits = usual_limits(self.device, self.in_8_bits, self.bytes_per_token if packed else 0)
         if self.model.batch_size:
@@ -155,14 +155,16 @@ class Transformers(LocalBackend):
         super().check_compression(method)
         if method != "cut" and not self.model.share_prefixes:
             raise InputError(f"{self.model.title} cannot serve {method} with `share_prefixes: false`.")
-        if method != "cut" and self.in_8_bits:
-            raise InputError(f"{self.model.title} cannot serve {method} in int8. Remove `quantization`.")
+        if method in ("gist", "soft") and self.in_8_bits:
+            raise InputError(
+                f"{self.model.title} cannot serve {method} in int8. Use compact, or remove `quantization`."
+            )
 
     def exact_model(self, exact: bool = True) -> Any:
         """The torch model, for work that replaces its attention."""
         network = self.load()
         if not (exact and self.bytes_per_token):
-            raise InputError(f"{self.model.title} cannot serve gist or soft: {'; '.join(self.notes)}.")
+            raise InputError(f"{self.model.title} cannot serve compact, gist or soft: {'; '.join(self.notes)}.")
         return network
 
     def _stand_ins(self, requests: Sequence[Request], packed: bool) -> dict[Prefix, StandIn]:
@@ -184,12 +186,13 @@ class Transformers(LocalBackend):
             raise InputError(f"{self.model.title} cannot run in int8, because {reason}. Remove `quantization`.")
         self._note(f"prefixes are not shared, because {reason}", " Ordinary batching gives its answers, more slowly.")
 
-    def _can_pack(self, requests: Sequence[Request]) -> bool:
+    def can_pack(self, requests: Sequence[Request]) -> bool:
         from selfinstruct.models.local.prepare import exact_length
 
+        network = self.load()
         if not self.bytes_per_token:
             return False
-        limit = exact_length(self.load().config)
+        limit = exact_length(network.config)
         if next(self._longer_than(limit, requests), None):
             self._fall_back(f"its attention changes past {limit:,} tokens, as with a sliding window")
             return False

@@ -44,9 +44,9 @@ class Vllm(LocalBackend):
             raise InputError(f"{self.model.title}: it is an encoder-decoder. Use transformers:{self.model.model}.")
 
     def check_compression(self, method: str) -> None:
-        if method == "gist":
+        if method in ("compact", "gist"):
             raise InputError(
-                f"{self.model.title} cannot serve gist, since vLLM takes no ready keys and values. "
+                f"{self.model.title} cannot serve {method}, since vLLM takes no ready keys and values. "
                 f"Use `method: soft`, or transformers:{self.model.model}."
             )
         self._takes_embeddings |= method == "soft"

@@ -78,7 +78,7 @@ def test_sharing_a_prefix_is_faster_than_ordinary_batching(large):
 
 
 def test_compression_is_trained_and_served(experiment, small):
-    for method in ("gist", "soft"):
+    for method in ("compact", "gist", "soft"):
         experiment["conditions"][method] = {"rationale": "dataset", "compress": {"method": method, "tokens": 4}}
     schedule = {"steps": 4, "lessons": 2}
     experiment["training"] = {"gist": schedule, "soft": schedule}

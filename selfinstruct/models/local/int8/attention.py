@@ -39,19 +39,20 @@ class BatchInvariantAttention:
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
-        keys, values = self._stored(layer, key[0], value[0]).view(torch.uint16).numpy()
+        keys, values = self.store(self.kv_cache, layer, self.written, key, value).view(torch.uint16).numpy()
         queries = (query[0].transpose(0, 1) * scale).contiguous()
         outputs = torch.empty_like(queries)
         loop = _compiled(width=queries.shape[2])
         loop(queries.numpy(), keys, values, self.slots, self.starts, self.ends, outputs.numpy())
         return outputs[None]
 
-    def _stored(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    @staticmethod
+    def store(kv_cache: KVCache, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> Any:
         """A layer's keys and values with the new ones. Each head's lie together, and so fit a processor's cache."""
-        if layer not in self.kv_cache.layers:
-            heads, _, width = key.shape
-            self.kv_cache.layers[layer] = torch.empty((2, heads, self.kv_cache.capacity, width), dtype=torch.float16)
-        return self.kv_cache.layers[layer].index_copy_(2, self.written, torch.stack((key, value)).half())
+        if layer not in kv_cache.layers:
+            _, heads, _, width = key.shape
+            kv_cache.layers[layer] = torch.empty((2, heads, kv_cache.capacity, width), dtype=torch.float16)
+        return kv_cache.layers[layer].index_copy_(2, slots, torch.cat((key, value)).half())
 
 
 @cache
