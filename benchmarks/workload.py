@@ -6,7 +6,7 @@ MAX_TOKENS = 96
 
 # "cell": one long prefix. This seed and instruction give the 2-shot cell a prefix of 481 tokens.
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SEED = 3
+SEED = 363
 INSTRUCTION = (
     "You will be given two sentences that describe a scene, a premise and a hypothesis. Decide how the hypothesis "
     "relates to the premise. It is entailment if the premise shows that the hypothesis is true, contradiction if the "

@@ -36,7 +36,7 @@ def best_headline(results: Results, best: Best, name_target: bool) -> Headline:
     items_left = results.tally((best.target, best.condition)).look.items_left
     is_paused = results.manifest.design and results.manifest.design.paused
     if standing(best, "open") and items_left and not (best.settled or is_paused or results.manifest.search):
-        evidence.append(f"To settle it, raise `limit`: the test split has {counted(items_left, 'more item')}.")
+        evidence.append(f"To go on, raise `limit`: the test split has {counted(items_left, 'more item')}.")
     return Headline(on_target(best.target if name_target else "", answer), " ".join(evidence))
 
 

@@ -75,7 +75,7 @@ def test_a_tie_names_each_and_too_few_items_name_none(known):
     assert tie.startswith("Use “none”, “person” or “helper”: each is shown to be within 5 points of the best.")
     few = words(selfinstruct.run(known, limit=4, out="few").render())
     assert re.match(r"“\w+” leads, but that may be chance: the best is not settled", few)
-    assert "To settle it, raise `limit`: the test split has 236 more items." in few
+    assert "To go on, raise `limit`: the test split has 236 more items." in few
 
 
 def test_a_run_without_a_contest_opens_with_its_comparison_or_its_figure(known):
