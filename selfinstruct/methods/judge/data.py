@@ -34,8 +34,9 @@ def pool_cases(design: Design, source: str, column: str | None, most: int | None
     """The pool's rationales from a source, without the experiment's own demonstrations, which are to be scored."""
     study = design.study
     shown = {example.key for variant in study.variants for drawn in design.drawn(variant) for example in drawn}
-    if study.experiment.design and not study.experiment.design.pool:
-        shown = set()  # blocks may show any row, and the report warns where the judge has seen one
+    design_spec = study.experiment.design
+    if design_spec and not design_spec.pool and len(shown) > len(study.pool.examples) / 2:
+        shown = set()  # its blocks leave too few other rows, so the report warns that the judge has seen them
     pool = [example for example in study.pool.examples if example.key not in shown]
     pool.sort(key=lambda example: stable_hash("judge", example.key))
     most = most or (_MOST_FROM_HELPER if source == "helper" else _MOST_EXAMPLES)
