@@ -52,6 +52,11 @@ def lost_to_cap(response: Response) -> float:
 OF_TEXTS: dict[str, Measure] = {"length": length, "unanswered": unanswered, "run-on": run_on, "cut-off": cut_off}
 
 
+def rests_on(measure: str, label: str) -> bool:
+    """Whether items with this gold label count toward a measure. For a recall, only its class's do."""
+    return not measure.startswith(RECALL) or measure == RECALL + label
+
+
 def check_measure(measure: str, classes: Sequence[str], items: Iterable[Example | ItemRow], place: str) -> None:
     """Refuse a headline measure that these items cannot have."""
     if measure == "accuracy":

@@ -254,7 +254,8 @@ class Results:
         tally = self.tally(place, "accuracy")
         clusters = self.board.clusters
         low, high = self._interval(tally)
-        value_low, value_high = self._interval(self.tally(place))
+        headline = self.tally(place)
+        value_low, value_high = (low, high) if headline is tally else self._interval(headline)
         return SummaryRow(
             target=target,
             condition=name,
@@ -266,8 +267,8 @@ class Results:
             ci_low=low,
             ci_high=high,
             measure=self.measure,
-            items=self.tally(place).items,
-            value=self.tally(place).value,
+            items=headline.items,
+            value=headline.value,
             value_low=value_low,
             value_high=value_high,
             baseline=condition.baseline,

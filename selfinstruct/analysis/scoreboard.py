@@ -10,7 +10,7 @@ from selfinstruct.analysis.comparisons import Tally
 from selfinstruct.analysis.intervals import Scores
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.macro_f1 import NO_CLASS, Classes
-from selfinstruct.analysis.measures import OF_TEXTS, RECALL, Measure, correct, lost_to_cap, mean, unanswered
+from selfinstruct.analysis.measures import OF_TEXTS, RECALL, Measure, correct, lost_to_cap, mean, rests_on, unanswered
 from selfinstruct.core.manifest import Rule
 from selfinstruct.core.rows import ItemRow
 from selfinstruct.core.types import Example, Place, Response
@@ -56,7 +56,7 @@ class Scoreboard:
             answered=1 - (mean(map(unanswered, answers)) or 0) if answers else 0,
         )
         if measure.startswith(RECALL):
-            return tally.only([row for row, label in enumerate(self.labels) if RECALL + label == measure])
+            return tally.only([row for row, label in enumerate(self.labels) if rests_on(measure, label)])
         return tally.as_macro_f1(self._classes(answers)) if measure == "macro-f1" else tally
 
     def _by_other_rule(self, answer: Response) -> tuple[str | None, float]:

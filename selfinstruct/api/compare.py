@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast, Tally, compare_together
-from selfinstruct.analysis.measures import RECALL
+from selfinstruct.analysis.measures import rests_on
 from selfinstruct.analysis.results import Results
 from selfinstruct.api import changes
 from selfinstruct.api.run import Run, report
@@ -144,9 +144,7 @@ def _unpaired(a: Results, b: Results, rows: list[ComparedRow]) -> Iterator[str]:
 
 
 def _measured_items(results: Results) -> int:
-    """A recall rests on its class's items alone."""
-    is_recall = results.measure.startswith(RECALL)
-    return sum(not is_recall or RECALL + item.label == results.measure for item in results.record.items)
+    return sum(rests_on(results.measure, item.label) for item in results.record.items)
 
 
 def _document(rows: list[ComparedRow], measure: str, margin: float) -> Document:

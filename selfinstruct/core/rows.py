@@ -20,22 +20,26 @@ _JUDGE_SCORES = ("masked", "masked_moved", "masked_dummy", "quality", "quality_m
 
 
 @dataclass(frozen=True, slots=True)
-class ItemRow:
+class _ExampleRow:
     id: str
     inputs: dict[str, str]
     options: tuple[str, ...]
     label: str
     cluster: str
     key: str
+
+    def example(self) -> Example:
+        return Example(self.id, self.inputs, self.label, cluster=self.cluster, options=self.options, key=self.key)
+
+
+@dataclass(frozen=True, slots=True)
+class ItemRow(_ExampleRow):
     slices: dict[str, str] | None = None
 
     @classmethod
     def of(cls, item: Example, slices: Sequence[str] = ()) -> "ItemRow":
         values = {name: (item.columns or {})[name] for name in slices}
         return cls(item.id, dict(item.inputs), item.options, item.label, item.cluster, item.key, values or None)
-
-    def example(self) -> Example:
-        return Example(self.id, self.inputs, self.label, cluster=self.cluster, options=self.options, key=self.key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,19 +63,10 @@ class DemoRow:
 
 
 @dataclass(frozen=True, slots=True)
-class PoolRow:
+class PoolRow(_ExampleRow):
     """A row that may be retrieved. Under a condition's name it has its rationale, or None if it can get none."""
 
-    id: str
-    inputs: dict[str, str]
-    options: tuple[str, ...]
-    label: str
-    cluster: str
-    key: str
     rationales: dict[str, str | None] | None = None
-
-    def example(self) -> Example:
-        return Example(self.id, self.inputs, self.label, cluster=self.cluster, options=self.options, key=self.key)
 
 
 @dataclass(frozen=True, slots=True)

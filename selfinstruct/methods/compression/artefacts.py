@@ -45,7 +45,15 @@ class StoredArtefact:
 
 
 def artefact_path(cache_dir: Path, record: Recipe) -> Path:
-    return cache_dir / "compression" / f"{record['method']}-{digest(record)[:20]}.safetensors"
+    return cache_dir / "compression" / file_name(record["method"], recipe_hash(record))
+
+
+def recipe_hash(record: Recipe) -> str:
+    return digest(record)[:20]
+
+
+def file_name(method: str, hashed_recipe: str) -> str:
+    return f"{method}-{hashed_recipe}.safetensors"
 
 
 def save(path: Path, tensors: dict[str, Any], record: Recipe) -> None:

@@ -8,11 +8,17 @@ from statistics import fmean
 from tqdm import tqdm
 
 from selfinstruct.core.errors import InputError, RunError, counted
-from selfinstruct.core.hashing import digest
 from selfinstruct.core.manifest import PrefixCosts
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Compression, Prefix
-from selfinstruct.methods.compression.artefacts import ArtefactSpec, StoredArtefact, artefact_spec, verified_checksum
+from selfinstruct.methods.compression.artefacts import (
+    ArtefactSpec,
+    StoredArtefact,
+    artefact_spec,
+    file_name,
+    recipe_hash,
+    verified_checksum,
+)
 from selfinstruct.methods.compression.compact import Compacted, Fit
 from selfinstruct.models.local.base import LocalBackend
 from selfinstruct.models.local.transformers import Transformers
@@ -76,13 +82,13 @@ class CompressedConditions:
         if len(backend.prefix_tokens(prompt.prefix)) <= tokens:
             return prompt
         fit = Fit.of(prompt, tokens, backend, self.study.pool)
-        checksum = digest(fit.recipe)[:20]
+        checksum = recipe_hash(fit.recipe)
         self._fits[checksum] = fit
         artefact = Compacted(str(self._path(checksum).resolve()))
         return replace(prompt, compression=Compression("compact", tokens, artefact, checksum))
 
     def _path(self, checksum: str) -> Path:
-        return self.study.models.cache_dir / "compression" / _file_name(checksum)
+        return self.study.models.cache_dir / "compression" / file_name("compact", checksum)
 
     def _missing(self, cells: Sequence[Cell]) -> dict[Path, Fit]:
         """The fits that unanswered requests need."""
@@ -155,8 +161,4 @@ def with_its_fit(prefix: Prefix, folders: Sequence[Path]) -> Prefix:
 
 
 def _found(checksum: str, folders: Sequence[Path]) -> Path | None:
-    return next(filter(Path.is_file, (folder / _file_name(checksum) for folder in folders)), None)
-
-
-def _file_name(checksum: str) -> str:
-    return f"compact-{checksum}.safetensors"
+    return next(filter(Path.is_file, (folder / file_name("compact", checksum) for folder in folders)), None)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from selfinstruct.analysis.looks import ONE_LOOK
-from selfinstruct.analysis.measures import RECALL, check_measure
+from selfinstruct.analysis.measures import check_measure, rests_on
 from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.core.errors import InputError, RunError, counted, log
@@ -31,8 +31,7 @@ def run_search(prompter: Prompter, test: Design, folder: RunFolder, overwrite: b
     development = in_fair_order(study.corpus.dev, bool(study.task.labels))
     measure = study.experiment.measure
     check_measure(measure, study.task.labels, development, f"{study.file.origin}: measure, on the development split")
-    if measure.startswith(RECALL):  # no other item bears on it
-        development = [item for item in development if RECALL + item.label == measure]
+    development = [item for item in development if rests_on(measure, item.label)]
     settings = search.model_dump(exclude_defaults=True) | study.experiment.model_dump(
         include={"measure"}, exclude_defaults=True
     )
