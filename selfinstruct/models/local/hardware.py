@@ -8,7 +8,7 @@ import psutil
 
 from selfinstruct.core.errors import InputError, log
 
-_INT8_CACHE_BYTES = 700 * 2**20  # a soft limit, since whoever uses 8 bits is likely to be short of memory
+_INT8_CACHE_BYTES = 1000 * 2**20  # a soft limit, since whoever uses 8 bits is likely to be short of memory
 
 
 def choose_device(asked: str | None) -> str:
@@ -88,7 +88,7 @@ class Limits:
     step_tokens: int
     free_tokens: int  # a step this small is bound by memory, so draft tokens up to this size cost nothing
     slots: int = 0
-    soft_slots: int | None = None  # with this many in use, further rows wait
+    soft_slots: int | None = None  # rows wait, or are preempted, to keep within this many
     label_room: int = 0  # the most tokens that scoring labels adds to a response
 
     def with_rows(self, rows: int) -> "Limits":

@@ -5,7 +5,7 @@ slots as far as their tokens agree builds the whole token tree, with no tree to 
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,16 +22,19 @@ from selfinstruct.models.local.sampling import sample, speculative_drafts
 
 _LABELS_TOGETHER = 16  # responses whose labels are scored at once, since even a small step reads all the weights
 _LABEL_STEP_TOKENS = 256
+_SLOTS_TOGETHER = 16  # a response takes its slots in runs, which memory serves faster than scattered ones
+_LIKELY_GROWTH = 48  # tokens by which a row is expected to grow, under a soft limit
 
 
 @dataclass
 class _Row:
-    """A job in progress. Of its `slots`, the first `computed` are filled, and `reused` came from an earlier row."""
+    """A job in progress. It has the first `held` of its `slots`: `computed` are filled, and `reused` were another's."""
 
     job: Job
     slots: NDArray[np.int64]
     reused: int
     computed: int
+    held: int
     skipped: int = 0
     output: list[int] = field(default_factory=list)
     draft: list[int] = field(default_factory=list)
@@ -87,6 +90,7 @@ class PackedGenerator:
         self.kv_cache = KVCache(limits.slots + label_slots)
         self.slots = _Slots(limits.slots)
         self.rows: list[_Row] = []
+        self.preempted: list[_Row] = []
         self.unscored: list[_Unscored] = []
         self.last_tokens: list[int] = []  # the prompt admitted last, whose slots are held for the next
         self.last_slots = np.empty(0, dtype=np.int64)
@@ -95,27 +99,45 @@ class PackedGenerator:
         waiting = iter(jobs)
         job = next(waiting, None)
         with attention_replaced(self.model):
-            while job or self.rows:
-                while job and self._admit(job):
+            while job or self.rows or self.preempted:
+                while self.preempted and self._has_room():
+                    self.rows.append(self.preempted.pop())
+                while job and not self.preempted and self._admit(job):
                     job = next(waiting, None)
                 yield from self._step()
+                self._preempt()
                 if len(self.unscored) >= _LABELS_TOGETHER or not self.rows:
                     yield from self._score_labels()
 
+    def _has_room(self) -> bool:
+        """Whether a further row fits the step, and is likely to stay within the soft limit."""
+        if len(self.rows) >= self.limits.rows or self._unread_tokens() >= self.limits.step_tokens:
+            return False
+        return not self.rows or not self._over_soft_limit(growth=_LIKELY_GROWTH * (len(self.rows) + 1))
+
+    def _over_soft_limit(self, growth: int = 0) -> bool:
+        in_use = self.limits.slots - len(self.slots.free)
+        return self.limits.soft_slots is not None and in_use + growth > self.limits.soft_slots
+
+    def _preempt(self) -> None:
+        """Over the soft limit, the newest rows drop their responses, to write the same again when there is room."""
+        while self._over_soft_limit() and len(self.rows) > 1 and self.rows[-1].output:
+            row = self.rows.pop()
+            prompt = len(row.job.tokens)
+            self.slots.release(row.slots[prompt : row.held])
+            self.preempted.append(replace(row, computed=prompt - 1, held=prompt, output=[], draft=[]))
+
     def _admit(self, job: Job) -> bool:
         """Start a row for the job, if the step and the cache have room for it."""
-        if len(self.rows) >= self.limits.rows or self._unread_tokens() >= self.limits.step_tokens:
+        if not self._has_room():
             return False
         # A prompt's last token is always computed, for its logits.
         reused = min(common_length(job.tokens, self.last_tokens), len(job.tokens) - 1)
         self.slots.release(self.last_slots[reused:])
         self.last_tokens = self.last_tokens[:reused]
         self.last_slots = self.last_slots[:reused]
-        in_use = self.limits.slots - len(self.slots.free)
-        if self.rows and self.limits.soft_slots and in_use >= self.limits.soft_slots:
-            return False
         size = len(job.tokens) + job.sampling.max_tokens
-        promised = sum(len(row.slots) - max(row.computed, len(row.job.tokens)) for row in self.rows)
+        promised = sum(len(row.slots) - row.held for row in self.rows)
         if size - reused + promised > len(self.slots.free):
             if not self.rows:
                 raise MemoryError(f"a prompt and its response need {size:,} tokens of cache")
@@ -126,7 +148,7 @@ class PackedGenerator:
         self.last_tokens = job.tokens
         self.last_slots = slots[: len(job.tokens)]
         self.slots.hold(self.last_slots)
-        row = _Row(job, slots, reused, computed=reused)
+        row = _Row(job, slots, reused, computed=reused, held=len(job.tokens))
         self.rows.append(row)
         if job.learned:
             self._place(self.stand_ins[job.learned], row)
@@ -154,7 +176,7 @@ class PackedGenerator:
         for row in self.rows:
             new = row.unread()
             if row.output:
-                row.slots[row.computed : row.computed + len(new)] = self.slots.take(len(new))
+                self._grow(row, row.computed + len(new))
             else:
                 # Only the newest row can be cut short, so no row reads a slot that is not yet written.
                 new = new[: max(1, self.limits.step_tokens - len(tokens))]
@@ -182,7 +204,13 @@ class PackedGenerator:
                 self._keep_for_labels(row, done)
             else:
                 yield row.job.index, done
-            self.slots.release(row.slots[: row.computed])
+            self.slots.release(row.slots[: row.held])
+
+    def _grow(self, row: _Row, length: int) -> None:
+        if length > row.held:
+            run = row.slots[row.held : max(length, row.held + _SLOTS_TOGETHER)]
+            run[:] = sorted(self.slots.take(len(run)))
+            row.held += len(run)
 
     def _logits(self, spans: Sequence[Span], tokens: list[int], scored: list[int]) -> torch.Tensor:
         return run_step(self.model, self.kv_cache, spans, tokens, scored)
@@ -202,9 +230,7 @@ class PackedGenerator:
             done = self.detokenizer.completion(row.job, row.output, row.reused)
             if done or token != drafted:
                 break
-        kept = len(row.job.tokens) + len(row.output) - 1
-        self.slots.release(row.slots[kept : row.computed])
-        row.computed = kept
+        row.computed = len(row.job.tokens) + len(row.output) - 1
         return done
 
     def _keep_for_labels(self, row: _Row, done: Completion) -> None:

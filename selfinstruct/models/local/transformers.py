@@ -122,8 +122,8 @@ class Transformers(LocalBackend):
     def _load_in_8_bits(self) -> Any:
         from transformers import AutoConfig
 
+        from selfinstruct.models.local.int8.kernels import choose_kernel, portable
         from selfinstruct.models.local.int8.model import load_in_8_bits
-        from selfinstruct.models.local.int8.quantize import choose_kernel, portable
 
         kernel = choose_kernel()
         if kernel is portable:

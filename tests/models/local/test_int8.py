@@ -9,17 +9,19 @@ import numpy as np
 import pytest
 import torch
 
-from selfinstruct import InputError
+from selfinstruct import InputError, Request
+from selfinstruct.core.types import Prefix, Prompt, Sampling
 from selfinstruct.models.cache import request_keys
 from selfinstruct.models.local import packed
 from selfinstruct.models.local.attention import KVCache, Span
-from selfinstruct.models.local.int8 import quantize
+from selfinstruct.models.local.int8 import kernels, quantize
 from selfinstruct.models.local.int8.attention import BatchInvariantAttention
 from selfinstruct.models.local.int8.model import InputQuantizer, Int8Linear
-from selfinstruct.models.local.int8.quantize import quantize_weights
+from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
 from tests.support import SMALL_MODEL, backend
 from tests.tiny_models import GROUPED, PROMPTS, random_model, requests, texts
 
+needs_x86 = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs x86")
 WIDE = GROUPED | {"hidden_size": 128, "intermediate_size": 328, "head_dim": 32, "initializer_range": 0.1}
 
 
@@ -66,10 +68,26 @@ def test_no_bit_of_the_logits_depends_on_the_batch(kind, tmp_path, monkeypatch):
         assert all(torch.equal(row, together[place]) for place, row in apart.items())
 
 
-@pytest.mark.parametrize(("heads", "key_heads"), [(4, 4), (4, 2)])
-def test_its_attention_is_torchs_on_rows_that_share_scattered_slots(heads, key_heads):
+def test_long_responses_keep_to_the_soft_limit_of_memory_and_stay_the_same(tiny, monkeypatch):
+    asked = [Request(Prompt(Prefix(False), f"Item {number}"), Sampling(max_tokens=120)) for number in range(10)]
+    engine = in_8_bits(tiny)
+    expected = texts(engine, asked)
+    in_use = []
+
+    def recorded(model, kv_cache, spans, *others, run_step=packed.run_step):
+        in_use.append(len(np.unique(np.concatenate([span.slots for span in spans]))))
+        return run_step(model, kv_cache, spans, *others)
+
+    monkeypatch.setattr(packed, "run_step", recorded)
+    monkeypatch.setattr("selfinstruct.models.local.hardware._INT8_CACHE_BYTES", 500 * engine.bytes_per_token)
+    assert texts(engine, asked) == expected
+    assert 400 < max(in_use) <= 510
+
+
+@pytest.mark.parametrize(("heads", "key_heads", "width"), [(4, 4, 32), (4, 2, 32), (6, 2, 10)])
+def test_its_attention_is_torchs_on_rows_that_share_scattered_slots(heads, key_heads, width):
     torch.manual_seed(0)
-    query, key, value = (torch.randn(1, count, 9, 32).half().float() for count in (heads, key_heads, key_heads))
+    query, key, value = (torch.randn(1, count, 9, width).half().float() for count in (heads, key_heads, key_heads))
     first, second = np.array([7, 2, 9, 0, 4, 5]), np.array([7, 2, 9, 1, 8, 3])
     outputs = BatchInvariantAttention([Span(first, 6, 0), Span(second, 3, 3)], KVCache(10), "cpu").attend(
         0, query, key, value, 0.3
@@ -80,13 +98,30 @@ def test_its_attention_is_torchs_on_rows_that_share_scattered_slots(heads, key_h
         assert torch.allclose(outputs[:, tokens], expected.transpose(1, 2), atol=1e-5)
 
 
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_no_bit_of_its_attention_depends_on_how_many_tokens_go_together(key_heads):
+    torch.manual_seed(0)
+    states = [torch.randn(1, count, 60, 32) for count in (4, key_heads, key_heads)]
+
+    def in_steps_of(size):
+        kv_cache = KVCache(60)
+        outputs = []
+        for start in range(0, 60, size):
+            attention = BatchInvariantAttention([Span(np.arange(start + size), size, 0)], kv_cache, "cpu")
+            outputs.append(attention.attend(0, *(each[:, :, start : start + size] for each in states), 0.3))
+        return torch.cat(outputs, dim=1)
+
+    for size in (1, 2, 3, 5):
+        assert torch.equal(in_steps_of(size), in_steps_of(60))
+
+
 def test_an_outlying_channel_does_not_drown_the_others():
     torch.manual_seed(0)
     weights, inputs = torch.randn(64, 2048), torch.randn(9, 2048)
     weights[:, 7] = 0
     inputs[:, 7] = 40
     inputs[0] = 0
-    layer = Int8Linear(weights, None, quantize.choose_kernel(), InputQuantizer())
+    layer = Int8Linear(weights, None, kernels.choose_kernel(), InputQuantizer())
     expected = inputs @ weights.T
     assert (layer(inputs) - expected).norm() < 0.025 * expected.norm()
     layer.keep_outliers(torch.tensor([7]), weights)
@@ -101,11 +136,23 @@ def test_neighbouring_weights_never_overflow_16_bits():
     assert integers.abs().max() > 64  # more than 7 bits would hold
 
 
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs x86")
+@needs_x86
+@pytest.mark.parametrize("width", [7, 33, 328, 2048])
+def test_the_avx2_kernel_is_exact_on_inputs_that_match_the_weights(width):
+    """Those give the largest sums. A lone channel is spread evenly by the rotation, which is the worst case."""
+    torch.manual_seed(0)
+    rows = torch.cat((torch.randn(14, width), torch.ones(1, width), torch.eye(width)[:6]))
+    weights, scales = quantize_weights(rows)
+    unsigned, _ = quantize_inputs(torch.cat((rows, -rows)))
+    expected = kernels.portable(weights, scales)(unsigned)
+    assert torch.equal(kernels.avx2(weights, scales)(unsigned), expected)
+
+
+@needs_x86
 def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
     script = (
         "import torch\n"
-        "from selfinstruct.models.local.int8.quantize import is_exact, onednn\n"
+        "from selfinstruct.models.local.int8.kernels import is_exact, onednn\n"
         "full = torch.full((96, 256), 127.0)\n"
         "product = onednn(full.to(torch.int8), torch.ones(96))((full + 128).to(torch.uint8))\n"
         "print(is_exact(onednn), torch.equal(product, full @ full.T))\n"
@@ -134,12 +181,12 @@ def test_where_no_kernel_is_exact_a_slower_one_gives_the_same_text_and_says_so(t
     expected = texts(in_8_bits(tiny), asked)
 
     def clipping(weights, scales):
-        return lambda inputs: quantize.portable(weights, scales)(inputs.clamp(max=254))
+        return lambda inputs: kernels.portable(weights, scales)(inputs.clamp(max=254))
 
     def missing(weights, scales):
         raise RuntimeError("no such operator")
 
-    monkeypatch.setattr(quantize, "fast_kernels", lambda: [clipping, missing])
+    monkeypatch.setattr(kernels, "fast_kernels", lambda: [clipping, missing])
     engine = in_8_bits(tiny)
     assert texts(engine, asked) == expected
     assert "no 8-bit kernel is exact" in engine.notes[0]

@@ -1,11 +1,14 @@
 """Attention whose result for a token does not depend on the batch.
 
 Quantising to 8 bits magnifies the least difference: one last bit in an early layer can change a response. A library's
-matrix product orders its sums by the shape of the batch. So this is a compiled loop, which takes one token at a time
-and reads its keys and values in their order, straight from the KV cache's float16.
+matrix product orders its sums by the shape of the batch. So this is a compiled loop, in which each query reads its keys
+and values in their order, straight from the KV cache's float16. Neighbouring queries read the slots that they have in
+common together, which is faster and changes no bit.
 """
 # mypy: allow-untyped-decorators
 
+import itertools
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -14,37 +17,44 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.core import cgutils
 
 from selfinstruct.models.local.attention import KVCache, Span
 from selfinstruct.models.local.int8.quantize import follow_torchs_threads
+from selfinstruct.models.local.int8.vectors import Code, vectorized
 
+_TOGETHER = 4  # queries
+_AHEAD = 8  # a row's slots are scattered, so they are fetched from memory this many before their turn
 # The compiler may reorder a sum, but does so once, for all tokens alike.
 _FASTMATH_FLAGS = {"reassoc", "contract", "nsz", "nnan"}
+_FLOAT, _INT64 = ir.FloatType(), ir.IntType(64)
 
 
 class BatchInvariantAttention:
-    """The attention of one forward pass. Each token reads the slots from its `start` to its `end`."""
+    """The attention of one forward pass. Each token reads so many of the slots, from its start."""
 
     def __init__(self, spans: Sequence[Span], kv_cache: KVCache, device: torch.device) -> None:
         self.kv_cache = kv_cache
-        self.slots = np.concatenate([span.slots for span in spans])
-        lengths = np.array([len(span.slots) for span in spans])
-        ends = lengths.cumsum()
-        self.starts = np.repeat(ends - lengths, [span.new for span in spans])
-        self.ends = np.concatenate([end - np.arange(span.new)[::-1] for span, end in zip(spans, ends, strict=True)])
-        self.written = torch.from_numpy(self.slots[self.ends - 1])
+        self.slots = np.concatenate([*(span.slots for span in spans), np.zeros(_AHEAD, np.int64)])
+        firsts = np.cumsum([0, *(len(span.slots) for span in spans)])[:-1]
+        new = [span.new for span in spans]
+        self.starts = np.repeat(firsts, new)
+        self.lengths = np.concatenate([len(span.slots) - np.arange(span.new)[::-1] for span in spans])
+        self.common = self.lengths.copy()  # how many of its slots a token may have in common with the one before
+        self.common[np.cumsum(new)[:-1]] = [_in_common(*pair) for pair in itertools.pairwise(spans)]
+        self.written = torch.from_numpy(self.slots[self.starts + self.lengths - 1])
         follow_torchs_threads()
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
         keys, values = self.store(self.kv_cache, layer, self.written, key, value).view(torch.uint16).numpy()
-        queries = (query[0].transpose(0, 1) * scale).contiguous()
-        outputs = torch.empty_like(queries)
-        loop = _compiled(width=queries.shape[2])
-        loop(queries.numpy(), keys, values, self.slots, self.starts, self.ends, outputs.numpy())
-        return outputs[None]
+        # By head of keys, with each token's heads as further queries.
+        queries = torch.unflatten(query[0] * scale, 0, (len(keys), -1)).transpose(1, 2).contiguous()
+        outputs = torch.zeros_like(queries)
+        loop = _compiled(width=queries.shape[3])
+        loop(queries.numpy(), keys, values, self.slots, self.starts, self.lengths, self.common, outputs.numpy())
+        return outputs.transpose(0, 1).flatten(1, 2)[None]
 
     @staticmethod
     def store(kv_cache: KVCache, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> Any:
@@ -55,37 +65,99 @@ class BatchInvariantAttention:
         return kv_cache.layers[layer].index_copy_(2, slots, torch.cat((key, value)).half())
 
 
+def _in_common(first: Span, second: Span) -> int:
+    length = min(len(first.slots), len(second.slots) - second.new)
+    return int(np.append(first.slots[:length] != second.slots[:length], True).argmax())
+
+
 @cache
 def _compiled(width: int) -> Any:
-    """The loop for one width of head, since a size that the compiler knows makes it several times as fast."""
+    """The loop for one width of head, which the instructions depend on."""
 
-    def loop(queries: Any, keys: Any, values: Any, slots: Any, starts: Any, ends: Any, outputs: Any) -> None:
-        tokens, heads, _ = queries.shape
-        for turn in numba.prange(heads * tokens):
-            head, token = divmod(np.int64(turn), tokens)
-            key_head = head * len(keys) // heads
-            seen = slots[starts[token] : ends[token]].astype(np.uint64)  # which spares a check of the sign
-            query = queries[token, head]
-            scores = np.empty(len(seen), np.float32)
-            for place in range(len(seen)):
-                score = np.float32(0)
-                for i in range(width):
-                    score += query[i] * _widened(keys[key_head, seen[place], i])
-                scores[place] = score
-            shares = _softmax(scores)
-            sums = np.zeros(width, np.float32)
-            for place in range(len(seen)):
-                share = shares[place]
-                slot = seen[place]
-                for i in range(width):
-                    sums[i] += share * _widened(values[key_head, slot, i])
-            outputs[token, head] = sums
+    def loop(
+        queries: Any, keys: Any, values: Any, slots: Any, starts: Any, lengths: Any, common: Any, outputs: Any
+    ) -> None:
+        heads, tokens, to_a_key, _ = queries.shape
+        count = tokens * to_a_key
+        groups = -(-count // _TOGETHER)
+        longest = lengths.max()
+        for turn in numba.prange(heads * groups):
+            head, group = divmod(np.int64(turn), groups)
+            first = group * _TOGETHER
+            size = min(_TOGETHER, count - first)
+            asking = queries[head].reshape(count, width)[first:]
+            sums = outputs[head].reshape(count, width)[first:]
+            scores = np.empty((size, longest), np.float32)
 
-    return numba.njit(loop, parallel=True, fastmath=_FASTMATH_FLAGS, cache=True)
+            shared = lengths[first // to_a_key] if size == _TOGETHER else 0
+            for token in range(first // to_a_key + 1, (first + size - 1) // to_a_key + 1):
+                shared = min(shared, common[token])
+            seen = slots[starts[first // to_a_key] :]
+            _score(_TOGETHER, width, asking, keys[head], seen, shared, scores, longest)
+            for query in range(size):
+                token = (first + query) // to_a_key
+                own = slots[starts[token] + shared :]
+                _score(1, width, asking[query], keys[head], own, lengths[token] - shared, scores[query, shared:], 0)
+                _softmax(scores[query, : lengths[token]])
+            if shared:  # or it would touch the sums of a fourth query where there are fewer
+                _mix(_TOGETHER, width, sums, values[head], seen, shared, scores, longest)
+            for query in range(size):
+                token = (first + query) // to_a_key
+                own = slots[starts[token] + shared :]
+                _mix(1, width, sums[query], values[head], own, lengths[token] - shared, scores[query, shared:], 0)
+
+    return numba.njit(loop, parallel=True, cache=True)
+
+
+@vectorized
+def _score(
+    code: Code, together: int, width: int, queries: Any, keys: Any, slots: Any, length: Any, scores: Any, stride: Any
+) -> None:
+    """The products of so many queries with the keys in these slots."""
+    lanes = ir.VectorType(_FLOAT, math.gcd(width, 8))
+    with code.loop(length) as place:
+        slot = _slot(code, slots, place, keys, width)
+        sums = [lanes(None)] * together
+        for start, query in itertools.product(range(0, width, lanes.count), range(together)):
+            key = _widened(code, lanes, keys, (slot, width), start)
+            sums[query] = code.multiply_add(code.read(lanes, queries, query * width + start), key, sums[query])
+        for query, total in enumerate(code.totals(sums)):
+            code.write(total, scores, (stride, query), (place, 1))
+
+
+@vectorized
+def _mix(
+    code: Code, together: int, width: int, sums: Any, values: Any, slots: Any, length: Any, shares: Any, stride: Any
+) -> None:
+    """Add the values in these slots to so many queries' sums, in parts of a head that fit the registers."""
+    lanes = ir.VectorType(_FLOAT, math.gcd(width, 64 // together))
+    for start in range(0, width, lanes.count):
+        places = [query * width + start for query in range(together)]
+        totals = [cgutils.alloca_once_value(code.builder, code.read(lanes, sums, each)) for each in places]
+        with code.loop(length) as place:
+            slot = _slot(code, slots, place, values, width if start == 0 else 0)
+            value = _widened(code, lanes, values, (slot, width), start)
+            for query, total in enumerate(totals):
+                share = code.repeated(code.read(_FLOAT, shares, (stride, query), (place, 1)), lanes.count)
+                code.store(code.multiply_add(share, value, code.load(total)), total)
+        for total, each in zip(totals, places, strict=True):
+            code.write(code.load(total), sums, each)
+
+
+def _slot(code: Code, slots: Any, place: Any, stored: Any, fetched_width: int) -> Any:
+    later = code.read(_INT64, slots, (place, 1), _AHEAD)
+    for line in range(0, fetched_width, 32):
+        code.prefetch(stored, (later, fetched_width), line)
+    return code.read(_INT64, slots, (place, 1))
+
+
+def _widened(code: Code, lanes: Any, stored: Any, *index: Any) -> Any:
+    """Numba has no float16 on a CPU, though LLVM does."""
+    return code.fpext(code.read(ir.VectorType(ir.HalfType(), lanes.count), stored, *index), lanes)
 
 
 @numba.njit(fastmath=_FASTMATH_FLAGS)
-def _softmax(scores: Any) -> Any:
+def _softmax(scores: Any) -> None:
     best = scores[0]
     for place in range(len(scores)):
         best = max(best, scores[place])
@@ -93,7 +165,9 @@ def _softmax(scores: Any) -> Any:
     for place in range(len(scores)):
         scores[place] = _exp(scores[place] - best)
         total += scores[place]
-    return scores * (np.float32(1) / total)
+    factor = np.float32(1) / total
+    for place in range(len(scores)):
+        scores[place] *= factor
 
 
 @numba.njit(inline="always")
@@ -106,13 +180,3 @@ def _exp(x: Any) -> Any:
     for _ in range(6):
         power *= power
     return power
-
-
-@intrinsic
-def _widened(_typing: Any, _bits: Any) -> Any:
-    """A float16's bits as a float32. Numba has no such type on a CPU, though LLVM does."""
-
-    def instructions(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
-
-    return numba.float32(numba.uint16), instructions

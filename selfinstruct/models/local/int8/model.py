@@ -12,7 +12,8 @@ from transformers import AutoModelForCausalLM
 from transformers.activations import ACT2CLS, SiLUActivation
 
 from selfinstruct.models.local.int8.attention import BatchInvariantAttention
-from selfinstruct.models.local.int8.quantize import Kernel, quantize_inputs, quantize_weights
+from selfinstruct.models.local.int8.kernels import Kernel
+from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
 from selfinstruct.models.local.prepare import NotExact
 
 _MOST_OUTLIERS = 8
@@ -92,10 +93,10 @@ class _Weights:
         found = [key for key in (name, source, source.removeprefix(self.prefix)) if key in self.files]
         if not found:
             raise NotExact(f"its checkpoint has no tensor named {name}")
-        # Opened anew each time: the pages of an open file count as this process's memory.
+        # Opened anew each time: the pages of a file count as this process's memory while a tensor maps them.
         with safe_open(self.files[found[0]], "pt") as file:
             tensor: torch.Tensor = file.get_tensor(found[0])
-            return tensor.clone()
+            return tensor
 
 
 def load_in_8_bits(config: Any, files: Sequence[Path], kernel: Kernel, remote_code: bool) -> Any:
@@ -112,11 +113,11 @@ def load_in_8_bits(config: Any, files: Sequence[Path], kernel: Kernel, remote_co
     # Last first: the output layer is the largest, and is best converted while there is room.
     for name, module in reversed(list(model.named_modules())):
         if type(module) is torch.nn.Linear:
-            bias = None if module.bias is None else weights.read(f"{name}.bias").float()
+            bias = None if module.bias is None else weights.read(f"{name}.bias").float().clone()
             model.set_submodule(name, Int8Linear(weights.read(f"{name}.weight"), bias, kernel, quantizer))
         elif isinstance(module, torch.nn.Embedding):
             del module.weight  # a buffer may keep the checkpoint's 16 bits while the model's type is float32
-            module.register_buffer("weight", weights.read(f"{name}.weight"))
+            module.register_buffer("weight", weights.read(f"{name}.weight").clone())
             module.register_forward_hook(lambda _module, _inputs, vectors: vectors.float())
         else:
             _fill(module, name, weights)
@@ -160,7 +161,7 @@ def _fill(module: torch.nn.Module, name: str, weights: _Weights) -> None:
     for key, parameter in list(module.named_parameters(recurse=False)):
         if parameter.dim() > 2:
             raise NotExact("it has experts or convolutions, which would stay in float32")
-        module.register_parameter(key, torch.nn.Parameter(weights.read(f"{name}.{key}").float()))
+        module.register_parameter(key, torch.nn.Parameter(weights.read(f"{name}.{key}").float().clone()))
     for key, buffer in module.named_buffers(recurse=False):
         if f"{name}.{key}" in weights.files:
             buffer.copy_(weights.read(f"{name}.{key}"))
