@@ -1,13 +1,16 @@
-"""`make bench-compact`: how much of the demonstrations' gain `compact` keeps. Writes results/compact.json.
+"""`make bench-compact`: how much of the demonstrations' gain compression keeps. Updates results/compact.json.
 
 Six Banking77 classes get meaningless names, so that only the demonstrations explain them.
 kept = (compact - instruction) / (full - instruction), in accuracy. The fit was tuned on the fruits alone.
 """
 
 import argparse
+import json
 import random
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,9 +18,11 @@ from unittest.mock import patch
 import pandas
 
 import selfinstruct
-from benchmarks.harness import save, start
+from benchmarks.blocks import backend_of, our_model
+from benchmarks.harness import ROOT, save, start
 from benchmarks.workload import BLOCKS_MODEL
 from selfinstruct.methods.compression.compact import Fit
+from selfinstruct.models.local import packed
 
 NAMES = {
     "colours": ["red", "green", "blue", "yellow", "purple", "orange"],
@@ -26,7 +31,8 @@ NAMES = {
 }
 DRAWS = {"colours": 2, "animals": 1}
 ITEMS_A_DRAW = 72
-TOKENS = 45
+TOKENS = 42
+LONG_SHOTS, LONG_TOKENS = 22, 150  # a prefix of about 4,000 tokens
 TARGET = {"backend": "transformers", "model": BLOCKS_MODEL, "quantization": "int8", "device": "cpu"}
 
 
@@ -49,36 +55,33 @@ def renamed(names: str) -> dict[str, Any]:
     }
 
 
-def kept_gain(folder: Path) -> dict[str, Any]:
-    compact = {"shots": 6, "compress": {"method": "compact", "tokens": TOKENS}}
-    conditions = {
-        "full": {"shots": 6},
-        "compact": compact,
-        "instruction": {"shots": 0},
-        "permuted": compact | {"corrupt": "random-label"},
-    }
-    figures: dict[str, Any] = {}
-    responses = []
-    for names, draws in DRAWS.items():
-        run = selfinstruct.run(
-            renamed(names) | {"conditions": conditions}, limit=draws * ITEMS_A_DRAW, out=folder / names
-        )
-        print(run)
-        responses.append(run.responses)
-        ratio = run.summary.set_index("condition").compression["compact"]
-        figures[names] = accuracies(run.responses) | {"draws": draws, "compression": round(ratio, 1)}
-    return figures | {"all": accuracies(pandas.concat(responses))}
+def compacted(tokens: int) -> dict[str, Any]:
+    return {"compress": {"method": "compact", "tokens": tokens}}
 
 
-def accuracies(responses: pandas.DataFrame) -> dict[str, float]:
+def figures_of(responses: pandas.DataFrame) -> dict[str, Any]:
     means = responses.groupby("condition").correct.mean()
-    kept = (means["compact"] - means["instruction"]) / (means["full"] - means["instruction"])
-    items = int((responses.condition == "full").sum())
-    return {"items": items, **means.round(3).to_dict(), "kept": round(kept, 3)}
+    kept = (means - means["instruction"]) / (means["full"] - means["instruction"])
+    return {
+        "items": int((responses.condition == "full").sum()),
+        "accuracy": means.round(3).to_dict(),
+        "kept": kept.drop(["full", "instruction"]).round(3).to_dict(),
+    }
 
 
-def main() -> None:
-    start(argparse.ArgumentParser(description=__doc__))
+def figures_of_run(run: selfinstruct.Run) -> dict[str, Any]:
+    print(run)
+    row = run.summary.set_index("condition").loc["compact"]
+    sizes = {
+        "draws": run.responses.draw.nunique(),
+        "tokens": row.prefix_tokens,
+        "compression": round(row.compression, 1),
+    }
+    return figures_of(run.responses) | sizes | {"agreement": round(row.agreement, 3)}
+
+
+@contextmanager
+def timed_fits() -> Iterator[list[int]]:
     seconds = []
     untimed = Fit.save
 
@@ -88,8 +91,93 @@ def main() -> None:
         untimed(fit, path)
         seconds.append(round(time.perf_counter() - started))
 
-    with tempfile.TemporaryDirectory() as folder, patch.object(Fit, "save", timed):
-        save("compact", kept_gain(Path(folder)) | {"seconds_to_fit": seconds})
+    with patch.object(Fit, "save", timed):
+        yield seconds
+
+
+def classes(folder: Path) -> dict[str, Any]:
+    conditions = {
+        "full": {"shots": 6},
+        "compact": {"shots": 6} | compacted(TOKENS),
+        "instruction": {"shots": 0},
+        "cut": {"shots": 6, "compress": {"method": "cut", "tokens": TOKENS}},
+        "permuted": {"shots": 6, "corrupt": "random-label"} | compacted(TOKENS),
+    }
+    runs = {}
+    with timed_fits() as seconds:
+        for names, draws in DRAWS.items():
+            experiment = renamed(names) | {"conditions": conditions}
+            runs[names] = selfinstruct.run(experiment, limit=draws * ITEMS_A_DRAW, out=folder / names)
+    together = figures_of(pandas.concat(run.responses for run in runs.values()))
+    return {names: figures_of_run(run) for names, run in runs.items()} | {"all": together, "seconds_to_fit": seconds}
+
+
+def esnli(folder: Path) -> dict[str, Any]:
+    """The responses have rationales."""
+    full = {"shots": 4, "rationale": "dataset"}
+    experiment = {
+        "data": {"demos": "esnli:train", "test": "esnli:test", "limit": ITEMS_A_DRAW},
+        "target": TARGET,
+        "generation": {"max_tokens": 64},
+        "design": "crossed",
+        "conditions": {"full": full, "compact": full | compacted(32), "instruction": {"shots": 0}},
+    }
+    run = selfinstruct.run(experiment, out=folder)
+    reasoning = run.reasoning.set_index("condition").with_reasoning.round(3).to_dict()
+    return {"esnli": figures_of_run(run) | {"with_reasoning": reasoning}}
+
+
+def shipped(folder: Path) -> dict[str, Any]:
+    """The shipped experiment, which has `gist` and `soft` too."""
+    selfinstruct.gist_train("gist")
+    return {"shipped": figures_of_run(selfinstruct.run("gist", out=folder))}
+
+
+def long_prefix(folder: Path) -> dict[str, Any]:
+    with timed_fits() as seconds:
+        compact = _timed_run({"shots": LONG_SHOTS} | compacted(LONG_TOKENS), folder / "compact")
+    full = _timed_run({"shots": LONG_SHOTS}, folder / "full")
+    saved = full["seconds_an_item"] - compact["seconds_an_item"]
+    pays_from = round((seconds[0] - full["seconds_for_prefix"]) / saved)
+    return {"long": {"full": full, "compact": compact, "seconds_to_fit": seconds[0], "pays_from_items": pays_from}}
+
+
+def _timed_run(condition: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The time of the model's steps. That of a step with both prefix and items is split by their tokens."""
+    seconds = {"prefix": 0.0, "items": 0.0}
+    untimed = packed.run_step
+
+    def timed(model: Any, kv_cache: Any, spans: Any, tokens: list[int], scored: list[int]) -> Any:
+        started = time.perf_counter()
+        logits = untimed(model, kv_cache, spans, tokens, scored)
+        first = spans[0]
+        in_prefix = min(first.new, max(0, prefix - len(first.slots) + first.new)) / len(tokens)
+        seconds["prefix"] += in_prefix * (time.perf_counter() - started)
+        seconds["items"] += (1 - in_prefix) * (time.perf_counter() - started)
+        return logits
+
+    experiment = renamed("colours") | {"conditions": {"full": condition}}
+    (prompt,) = selfinstruct.plan(experiment, limit=ITEMS_A_DRAW).prompts.values()
+    prefix = backend_of(our_model("int8")).count_tokens([prompt])[0].shared
+    with patch.object(packed, "run_step", timed):
+        run = selfinstruct.run(experiment, limit=ITEMS_A_DRAW, out=folder / "run", cache_dir=folder)
+    return {
+        "prefix_tokens": prefix,
+        "accuracy": round(run.responses.correct.mean(), 3),
+        "seconds_for_prefix": round(seconds["prefix"]),
+        "seconds_an_item": round(seconds["items"] / len(run.responses), 3),
+    }
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (classes, esnli, shipped, long_prefix)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the rest keep their figures")
+    record = ROOT / "results" / "compact.json"
+    for name in start(parser).only:
+        with tempfile.TemporaryDirectory() as folder:
+            measured = parts[name](Path(folder))
+        save("compact", json.loads(record.read_text()) | measured)
 
 
 if __name__ == "__main__":

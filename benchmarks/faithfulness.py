@@ -4,7 +4,6 @@ import json
 import sys
 import tempfile
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +11,15 @@ import numpy as np
 import torch
 from scipy import stats
 
-from benchmarks import llama_cpp
-from benchmarks.blocks import LLAMA_CPP, backend_of, gguf_file, our_model
+from benchmarks.blocks import backend_of, our_model
 from benchmarks.harness import in_own_process, peak_memory_gb
 from benchmarks.workload import BLOCKS_MODEL, blocks, first_items
-from selfinstruct.core.files import cache_folder
-from selfinstruct.experiment.schema import Budget
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.models.backend import Permissions
-from selfinstruct.models.completer import Completer
 from selfinstruct.models.local.attention import KVCache, Span, attention_replaced, run_step
 from selfinstruct.tasks import make_task
 
 LARGER_MODEL = "HuggingFaceTB/SmolLM3-3B"
-ACCURACY_ITEMS = 360
 KL_PROMPTS = 2  # the first of each of the first blocks, at every position
-LLAMA_CPP_CHOICES = 200  # it gives only its likeliest tokens; the rest count as one, which can only lower its KL
 
 
 def answers(texts: list[str]) -> list[str | None]:
@@ -56,23 +48,11 @@ def against_float32(texts: list[str], float32_texts: list[str], requests: list[A
     }
 
 
-def accuracy() -> dict[str, Any]:
-    """Responses go through the usual cache, so this can be stopped and taken up again."""
-    requests = blocks(ACCURACY_ITEMS)
-    texts = {}
-    with Completer(cache_folder(None), Permissions(), Budget(), None) as models:
-        for engine in ("float32", "int8"):
-            outcomes = models.answer(our_model(engine), requests, [""] * len(requests), engine)
-            texts[engine] = [outcome.text for outcome in outcomes]
-    return against_float32(texts["int8"], texts["float32"], requests)
-
-
-def divergences(name: str = BLOCKS_MODEL) -> dict[str, Any]:
+def divergence(name: str = BLOCKS_MODEL) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "reference.pt"
         in_own_process("benchmarks.faithfulness", "reference", name, path)
-        engines = ["int8", *LLAMA_CPP] if name == BLOCKS_MODEL else ["int8"]
-        return {engine: in_own_process("benchmarks.faithfulness", engine, name, path) for engine in engines}
+        return in_own_process("benchmarks.faithfulness", "int8", name, path)
 
 
 class _Widened(torch.nn.Module):
@@ -118,32 +98,11 @@ def _int8_divergences(name: str, reference: list[Any]) -> list[float]:
     return found
 
 
-def _llama_cpp_divergences(engine: str, reference: list[Any]) -> list[float]:
-    def along(slot: int) -> list[float]:
-        tokens, expected = reference[slot]
-        found = []
-        for position in range(len(tokens)):
-            reply = server.complete(tokens[: position + 1], slot, n_predict=1, n_probs=LLAMA_CPP_CHOICES)
-            if not reply.get("completion_probabilities"):  # it withholds them for part of a character
-                continue
-            choices = reply["completion_probabilities"][0]["top_logprobs"]
-            theirs = np.exp([choice["logprob"] for choice in choices])
-            true = expected[position, [choice["id"] for choice in choices]].double().exp().numpy()
-            found.append(stats.entropy(*([*each, max(1 - each.sum(), 1e-6)] for each in (true, theirs))))
-        return found
-
-    with llama_cpp.serving(gguf_file(engine)) as server, ThreadPoolExecutor(len(reference)) as clients:
-        return [value for values in clients.map(along, range(len(reference))) for value in values]
-
-
 @torch.no_grad()
-def main(engine: str, name: str = BLOCKS_MODEL, path: str = "") -> dict[str, Any]:
-    if engine == "accuracy":
-        return accuracy()
+def main(engine: str, name: str, path: str) -> dict[str, Any]:
     if engine == "reference":
         return _save_reference(name, path)
-    reference = torch.load(path, mmap=True)
-    found = _int8_divergences(name, reference) if engine == "int8" else _llama_cpp_divergences(engine, reference)
+    found = _int8_divergences(name, torch.load(path, mmap=True))
     return {"kl": round(float(np.mean(found)), 4), "tokens": len(found), "peak_memory_gb": peak_memory_gb()}
 
 

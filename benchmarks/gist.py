@@ -12,7 +12,7 @@ import torch
 
 import selfinstruct
 from benchmarks.harness import save, start
-from benchmarks.workload import experiment
+from benchmarks.workload import MODEL, experiment
 from selfinstruct.experiment.load import load
 from selfinstruct.methods.compression.artefacts import read_tensors
 from selfinstruct.methods.compression.compressors import compressor, embedded, masked_forward
@@ -25,6 +25,13 @@ from selfinstruct.runs.study import Study
 SOFT_TOKENS = (18, 6, 2)
 UNSEEN_PREFIXES = 24
 FIRST_UNSEEN = 1_000_000  # training numbers its prefixes from 0
+GIST = {
+    "data": {"demos": "esnli:train", "test": "esnli:test", "limit": 120},
+    "target": {"backend": "transformers", "model": MODEL, "format": "plain"},
+    "generation": {"max_tokens": 48, "stop": ["\n"]},
+    "design": "crossed",
+    "conditions": {"gist": {"shots": 1, "rationale": "dataset", "compress": {"method": "gist", "tokens": 8}}},
+}
 
 
 def prepared(settings, method):
@@ -81,7 +88,7 @@ def soft():
 
 
 def gist():
-    study, (spec,), teacher = prepared("gist", "gist")
+    study, (spec,), teacher = prepared(GIST, "gist")
     curriculum, items = Curriculum(study, spec), study.corpus.items
     groups = defaultdict(list)
     for draw in (0, 1):  # the second has the same wording and other demonstrations

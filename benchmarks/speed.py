@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import ROOT, in_own_process, start
-from benchmarks.workload import blocks
+from benchmarks.workload import BLOCKS_MODEL, blocks
 
 RECORD = ROOT / "results" / "speed.json"
 # A round for each runs both engines once, so that a machine's slow spell does not fall on one alone.
 VLLM_BLOCK_SIZES = (128, 32, 32)  # its default on a CPU, and its least; only whole blocks of a prefix are cached
-LM_EVAL_BATCH_SIZES = (8, 16, 32)
+LM_EVAL_BATCH_SIZES = (16,)  # 8 and 32 are a little slower
 
 Record = dict[str, Any]
 
@@ -80,60 +80,53 @@ def against_lm_eval(record: Record) -> None:
 
 def in_blocks(record: Record) -> None:
     from benchmarks import llama_cpp
-    from benchmarks.blocks import LLAMA_CPP, OURS, backend_of, gguf_file, our_model
+    from benchmarks.blocks import backend_of, gguf_file, our_model
     from benchmarks.faithfulness import against_float32
 
     requests = blocks()
     tokens = list(backend_of(our_model("float32")).encode([request.prompt for request in requests]))
-    for engine in LLAMA_CPP:
-        gguf_file(engine)
+    gguf_file()
     runs = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "requests.pickle"
         path.write_bytes(pickle.dumps((requests, tokens)))
-        for engine in (*OURS, *LLAMA_CPP):
+        for engine in ("float32", "int8", "llama.cpp"):
             runs[engine] = in_own_process("benchmarks.blocks", engine, path)
             print(engine, round(runs[engine]["seconds"], 1), file=sys.stderr)
+    counts = runs["int8"]["tokens"]
+    read = counts["computed"] + counts["generated"] - len(requests)
+    floor = in_own_process("benchmarks.blocks", "floor", read, counts["generated"])
     others = [engine for engine in runs if engine != "float32"]
     compared = {engine: against_float32(runs[engine]["texts"], runs["float32"]["texts"], requests) for engine in others}
     record.setdefault("int8", {}).update(
-        seconds={engine: round(run["seconds"], 1) for engine, run in runs.items()},
+        seconds={engine: round(run["seconds"], 1) for engine, run in (runs | {"floor": floor}).items()},
+        billions_a_second=floor["billions_a_second"],
+        seconds_to_load=in_own_process("benchmarks.blocks", "load"),
         peak_memory_gb={engine: run["peak_memory_gb"] for engine, run in runs.items()},
         same_answer={engine: figures.pop("same_answer") for engine, figures in compared.items()},
-        accuracy_when_timed=compared,
-        tokens={key: runs["int8"]["tokens"][key] for key in ("sent", "computed", "generated")},
+        accuracy=compared,
+        tokens={key: counts[key] for key in ("sent", "computed", "generated")},
         llama_cpp={"llama-cpp-python": llama_cpp.VERSION, "settings": " ".join(map(str, llama_cpp.SETTINGS))},
         hardware=machine(),
     )
 
 
-def divergence(record: Record) -> None:
-    from benchmarks.faithfulness import divergences
+def divergences(record: Record) -> None:
+    from benchmarks.faithfulness import LARGER_MODEL, divergence
 
-    found = divergences()
-    record.setdefault("int8", {}).update(
-        kl={engine: figures["kl"] for engine, figures in found.items()},
-        kl_tokens={engine: figures["tokens"] for engine, figures in found.items()},
-    )
+    record.setdefault("int8", {})["kl"] = {name: divergence(name) for name in (BLOCKS_MODEL, LARGER_MODEL)}
 
 
-def accuracy(record: Record) -> None:
-    record.setdefault("int8", {})["accuracy"] = in_own_process("benchmarks.faithfulness", "accuracy")
-
-
-def larger_model(record: Record) -> None:
-    from benchmarks.faithfulness import LARGER_MODEL, divergences
-
-    record.setdefault("int8", {})["SmolLM3-3B"] = divergences(LARGER_MODEL)["int8"]
+def long_responses(record: Record) -> None:
+    record.setdefault("int8", {})["gsm8k"] = in_own_process("benchmarks.blocks", "gsm8k")
 
 
 PARTS = {
     "vllm": against_vllm,
     "lm-eval": against_lm_eval,
     "blocks": in_blocks,
-    "kl": divergence,
-    "accuracy": accuracy,
-    "3b": larger_model,
+    "kl": divergences,
+    "gsm8k": long_responses,
 }
 
 

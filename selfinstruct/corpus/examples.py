@@ -22,6 +22,7 @@ ID_COLUMNS = ("id", "uid", "pairID")
 _ROWS_TO_FIND_LATEX = 200
 _LATEX_COMMAND = re.compile(r"\\[a-z]{2}")
 _PLAIN_ONLY_IN_LATEX = re.compile(r"[a-zA-Z]|-?\d+(?:,\d{1,2})+")  # a symbol, or a list that may be a decimal comma
+_MOST_NAMED_LABELS = 5  # of those that are dropped, each with a notice of its own
 _NO_LABELS = (
     "A file without labels, such as a benchmark's hidden test split, cannot be scored. "
     "If the labels are there, name them in `task.label`."
@@ -124,7 +125,8 @@ class LabelledRows:
 
     def _check_wanted(self, label: str) -> None:
         if self._unwanted and loose_key(label) in self._unwanted:
-            raise UnusableRow(f"the label {self._unwanted[loose_key(label)]!r}")
+            few = len(self._unwanted) <= _MOST_NAMED_LABELS
+            raise UnusableRow(f"the label {self._unwanted[loose_key(label)]!r}" if few else "a label in `drop_labels`")
 
     def _lettered(self, cell: str, options: Options) -> str:
         """The letter for a label that is the file's own key of an option. `first_option` outranks the keys."""

@@ -227,7 +227,8 @@ def test_a_fit_matches_attention_on_queries_that_it_has_not_seen():
 
     unseen = asked(300)
     wanted = unseen.outputs(keys, values)
-    error = (unseen.outputs(*compacted(keys, values, asked(1000), 12)) - wanted).norm()
+    seen = asked(1000)
+    error = (unseen.outputs(*compacted(keys, values, seen, seen.outputs(keys, values), 12)) - wanted).norm()
     assert error < 0.1 * (unseen.outputs(keys[:, :12], values[:, :12]) - wanted).norm()
 
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from tqdm import tqdm
-
 from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.types import Prefix, Request, StandIn
@@ -19,12 +17,12 @@ from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.prompt import FewShotPrompt
 
-_VERSION = 1  # of the fit, so that another way of fitting meets none of this one's files or responses
+_VERSION = 2  # of the fit, so that another way of fitting meets none of this one's files or responses
 _REHEARSED_TOKENS = 2000
 _FEWEST_ROWS, _MOST_ROWS = 16, 96
 _FRAME_TOKENS = 12  # around an item and its answer
 _LONGEST_RESPONSE = 256  # tokens
-_OPERATIONS_A_SECOND = {True: 5.5e10, False: 3.5e10}  # of one core, in 8 bits or not, with the fit itself
+_OPERATIONS_A_SECOND = {True: 8.5e10, False: 4.2e10}  # of one core, in 8 bits or not, with the fit itself
 
 
 @dataclass(frozen=True)
@@ -82,23 +80,16 @@ class Fit:
 
     def cpu_seconds(self) -> float:
         """Roughly what it takes on this machine's cores."""
-        tokens = len(self.backend.prefix_tokens(self.prefix)) + _REHEARSED_TOKENS
+        tokens = len(self.backend.prefix_tokens(self.prefix)) + 2 * _REHEARSED_TOKENS
         rate = _OPERATIONS_A_SECOND[self.backend.in_8_bits] * (os.cpu_count() or 1)
         return 2 * self.backend.checkpoint.rough_parameters * tokens / rate
 
     def save(self, path: Path) -> None:
-        import torch
+        from selfinstruct.methods.compression.fitting import fit_layers
+        from selfinstruct.methods.compression.rehearsal import rehearse
 
-        from selfinstruct.methods.compression.matching import compacted
-        from selfinstruct.methods.compression.rehearsal import Rehearsal
-
-        rehearsal = Rehearsal(self.backend, self.requests)
-        for _ in tqdm(rehearsal.generate(rehearsal.jobs), "compact: rows", len(self.requests), leave=False):
-            pass
-        rehearsal.kv_cache.layers.clear()
-        fitted = {}
-        for layer in tqdm(sorted(rehearsal.heard), "compact: layers", leave=False):
-            fitted[str(layer)] = torch.stack(compacted(*rehearsal.take_layer(layer), self.tokens))
+        rehearsal = rehearse(self.backend, self.requests)
+        fitted = {str(layer): pair for layer, pair in fit_layers(self.backend.load(), rehearsal, self.tokens).items()}
         if not all(pair.isfinite().all() for pair in fitted.values()):
             raise RunError(f"{self.backend.model.title}: the fit of compact is not finite. Try `dtype: float32`.")
         artefacts.save(path, fitted, self.recipe)

@@ -50,14 +50,12 @@ class Reference:
 
 
 def compacted(
-    keys: torch.Tensor, values: torch.Tensor, reference: Reference, size: int
+    keys: torch.Tensor, values: torch.Tensor, reference: Reference, wanted: torch.Tensor, size: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """So many keys and values in the place of these. They begin as those that are attended to most."""
-    wanted = torch.empty_like(reference.queries)
+    """So many keys and values that give the `wanted` outputs. They begin as those that are attended to most."""
     attended = torch.empty(keys.shape[:2], device=keys.device)
     for head in range(len(keys)):  # one at a time, as a long prefix's shares would take gigabytes
-        shares, rest = reference.of_heads(head).attention(keys[head])
-        wanted[head] = shares @ values[head] + rest
+        shares, _ = reference.of_heads(head).attention(keys[head])
         attended[head] = reference.importance @ shares.square()
     kept = attended.topk(size).indices[..., None]
     keys = keys.take_along_dim(kept, dim=1)

@@ -140,14 +140,10 @@ class PackedAttention:
         for places, slots in self.prefixes:
             pairs = self.kv_cache.gather(stored, slots[None])
             asking, own, own_weight = (_take(part, places) for part in (queries, output, weight))
-            self.observe(layer, pairs[0], scale, asking, own, own_weight)
             shared, shared_weight = self._attend(asking[None], pairs, None, scale)
             share = torch.sigmoid(shared_weight - own_weight).unsqueeze(-1)
             _put(output, places, own.lerp(shared, share.to(output.dtype)))
         return output.flatten(1, 2)[None]
-
-    def observe(self, layer: int, prefix: torch.Tensor, scale: float, *own: torch.Tensor) -> None:
-        """For a subclass: the queries that read a prefix, with the outputs and log-sum-exps of their own rows."""
 
     @staticmethod
     def store(kv_cache: KVCache, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> Any:

@@ -116,8 +116,13 @@ class PackedGenerator:
         return not self.rows or not self._over_soft_limit(growth=_LIKELY_GROWTH * (len(self.rows) + 1))
 
     def _over_soft_limit(self, growth: int = 0) -> bool:
+        limit = self.limits.soft_slots
+        if limit is None:
+            return False
+        # However long a prefix is, its rows get half of the limit, or they would go one at a time.
+        prefix = max((row.job.shared for row in self.rows), default=0)
         in_use = self.limits.slots - len(self.slots.free)
-        return self.limits.soft_slots is not None and in_use + growth > self.limits.soft_slots
+        return in_use + growth > max(limit, prefix + limit // 2)
 
     def _preempt(self) -> None:
         """Over the soft limit, the newest rows drop their responses, to write the same again when there is room."""

@@ -167,6 +167,8 @@ def test_a_limit_on_threads_is_kept():
     script = (
         "import numba, torch\n"
         "from selfinstruct.models.local.int8.quantize import quantize_weights\n"
+        "from selfinstruct.models.local.int8.kernels import choose_kernel\n"
+        "choose_kernel()\n"
         "quantize_weights(torch.ones(4, 64))\n"
         "print(torch.get_num_threads(), numba.get_num_threads())\n"
     )
