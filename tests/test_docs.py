@@ -51,7 +51,7 @@ def test_experiments_load(text):
         (Data, ["data", "experiment"]),
         (TaskSpec, ["your-own-data", "scoring"]),
         (Search, ["search"]),
-        (Model, ["models", "local-models"]),
+        (Model, ["models"]),
     ],
 )
 def test_every_key_has_a_row_on_its_page(section, pages):
@@ -60,9 +60,17 @@ def test_every_key_has_a_row_on_its_page(section, pages):
     assert set(section.model_fields) - set(re.findall(r"`(\w+)`", first_cells)) == set()
 
 
-def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert links and [link for page, link in links if not Path(page.parent, link).exists()] == []
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = Path(page.parent, name) if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def differences(text):
