@@ -22,7 +22,7 @@ from selfinstruct.models import make_backend
 from selfinstruct.models.backend import Permissions, by_prefix
 
 OURS = {"float32": {"dtype": "float32"}, "int8": {"quantization": "int8"}}
-GSM8K_ITEMS = 48
+GSM8K_ITEMS = 24
 
 
 def our_model(engine: str, name: str = BLOCKS_MODEL, **settings: Any) -> Model:

@@ -15,6 +15,10 @@ from selfinstruct.reports.tables import Document, TextTable
 
 RUNS = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text())["runs"]
 PUBLISHED_FILES = ("manifest.json", "summary.json", "contrasts.json", "best.json", "measures.json", "forest.png")
+OUTCOME_COLUMNS = (
+    *("target", "condition", "seed", "draw", "id", "cluster"),
+    *("label", "predicted_stated", "predicted_last_word", "correct", "length", "finish_reason", "runs_on"),
+)
 
 
 def work(responses: pandas.DataFrame) -> TextTable:
@@ -25,11 +29,25 @@ def work(responses: pandas.DataFrame) -> TextTable:
     return TextTable("Tokens for an item", ["condition", "sent", "computed", "generated"], rows)
 
 
+def outcomes(run: selfinstruct.Run) -> pandas.DataFrame:
+    """A row for each response, from which the verdicts can be computed again. Clusters are numbered."""
+    clusters = dict(zip(run.items.id, pandas.factorize(run.items.cluster)[0], strict=True))
+    rows = run.responses
+    described = rows.assign(
+        cluster=rows.id.map(clusters),
+        correct=rows.correct.astype(int),
+        length=rows.response.str.len(),
+        runs_on=rows.run_on_at.notna().astype(int),
+    )
+    return described[list(OUTCOME_COLUMNS)]
+
+
 def publish(run: selfinstruct.Run, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     run.save_plots("png")
     for name in PUBLISHED_FILES:
         shutil.copyfile(run.path / name, folder / name)
+    outcomes(run).to_csv(folder / "outcomes.csv", index=False)
     further = Document("Further tables", [work(run.responses)])
     (folder / "table.md").write_text(f"{selfinstruct.report(run).render('md')}\n{markdown(further)}", encoding="utf-8")
 

@@ -1,4 +1,4 @@
-# selfinstruct gist train gist      about 20 minutes and 17 GB on two cores
+# selfinstruct gist train gist      about 12 minutes and 16 GB on two cores
 # selfinstruct run gist
 # Three classes get meaningless names, so that only the demonstrations explain them.
 name: gist
@@ -11,8 +11,8 @@ target: transformers:HuggingFaceTB/SmolLM2-1.7B-Instruct
 generation: {max_tokens: 12}
 design: crossed    # a soft prompt is trained for one prefix
 training:    # brief, for a CPU. With a GPU, leave out `steps` and `lessons`
-  gist: {steps: 40, lessons: 12, examples: 9}
-  soft: {steps: 40, lessons: 12}
+  gist: {steps: 20, lessons: 6, examples: 9}
+  soft: {steps: 30, lessons: 12}
 baseline: full
 conditions:
   full:        {shots: 3}

@@ -119,8 +119,9 @@ class Request:
     response_format: str | None = None  # the API's parameter, as JSON text
 
 
-_LOOP_CHARACTERS = 1000
-_LOOP_COMPRESSION = 0.15  # prose and working compress to a third of their size or more
+# A loop's last so many characters compress to under this share. Prose and working keep a fifth or more.
+_LOOP_COMPRESSION = {1000: 0.15, 4000: 0.1}  # the longer ending shows a loop of several numbered steps
+_SHORTEST_LOOP = 250  # bytes
 
 # "reasoning_length": hidden reasoning used up the token budget before any answer.
 FinishReason = Literal["stop", "length", "reasoning_length", "refusal"]
@@ -151,8 +152,11 @@ class Completion:
         """Whether more tokens might finish it. They do not help a text that has fallen into a loop."""
         if not self.is_cut_off:
             return False
-        ending = self.text[-_LOOP_CHARACTERS:].encode(errors="replace")
-        return len(zlib.compress(ending)) >= _LOOP_COMPRESSION * len(ending) or len(ending) < _LOOP_CHARACTERS / 4
+        for characters, share in _LOOP_COMPRESSION.items():
+            ending = self.text[-characters:].encode(errors="replace")
+            if len(ending) >= _SHORTEST_LOOP and len(zlib.compress(ending)) < share * len(ending):
+                return False
+        return True
 
 
 @dataclass(frozen=True, slots=True)

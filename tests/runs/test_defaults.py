@@ -221,8 +221,20 @@ def test_a_reasoning_model_gets_room_as_helper_and_target(experiment, server):
     assert list(run.summary.unanswered) == [0, 0]
 
 
-def test_a_response_that_loops_is_not_asked_for_again(experiment, server):
-    server.answer = lambda body: completion(body, "neutral, and so on, " * 50, "length")
+STEPS = (
+    "Work out what the premise says about the weather, and who stands outside in it.",
+    "Compare that with each claim of the hypothesis, taking them one by one.",
+    "Check again whether anything was missed, such as a colour, place or number.",
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["neutral, and so on, " * 50, "".join(f"Step {n}: {STEPS[n % 3]}\n" for n in range(60))],
+    ids=["words", "steps"],
+)
+def test_a_response_that_loops_is_not_asked_for_again(experiment, server, text):
+    server.answer = lambda body: completion(body, text, "length")
     selfinstruct.run(experiment)
     assert {body["max_tokens"] for body in server.requests} == {256}
 

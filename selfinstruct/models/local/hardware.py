@@ -8,7 +8,7 @@ import psutil
 
 from selfinstruct.core.errors import InputError, log
 
-_INT8_CACHE_BYTES = 1000 * 2**20  # a soft limit, since whoever uses 8 bits is likely to be short of memory
+_INT8_CACHE_BYTES = 800 * 2**20  # a soft limit, since whoever uses 8 bits is likely to be short of memory
 
 
 def choose_device(asked: str | None) -> str:

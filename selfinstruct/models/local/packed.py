@@ -106,7 +106,7 @@ class PackedGenerator:
                     job = next(waiting, None)
                 yield from self._step()
                 self._preempt()
-                if len(self.unscored) >= _LABELS_TOGETHER or not self.rows:
+                if len(self.unscored) >= min(_LABELS_TOGETHER, len(self.rows)):  # they hold slots that rows need
                     yield from self._score_labels()
 
     def _has_room(self) -> bool:
