@@ -109,8 +109,8 @@ def test_the_readme_gives_the_figures_of_the_benchmarks():
         f"{speed['lm-eval']['speedup']['lm-eval']:.0f}× as fast as lm-evaluation-harness",
         f"{speed['speedup']['vllm']}× as fast as a tuned vLLM",
         f"{speed['rounds']['vllm'][0] / speed['seconds']['selfinstruct']:.0f}× with vLLM's defaults",
-        f"{seconds['llama.cpp'] / seconds['int8']:.1f}× as fast as in llama.cpp",
-        f"{compact['colours']['compression']:.0f}× keeps {compact['all']['kept']:.0%}",
+        f"{int(seconds['llama.cpp'] / seconds['int8'])}× as fast as in llama.cpp",
+        f"{compact['animals']['compression']:.0f}× keeps {compact['all']['kept']['compact']:.0%}",
         f"an AUC of {auc['quality']:.3f}, where GPT-3's own likelihood gives {auc['likelihood']:.3f}",
     ]
     assert [phrase for phrase in phrases if phrase not in README] == []
@@ -123,11 +123,14 @@ def test_the_figures_for_the_best_are_those_of_the_simulation():
         assert f"| {shares} | {row['requests']:,.0f} | {row['all_pairs']:,.0f} |" in manual
 
 
-@pytest.mark.parametrize("names", ["colours", "animals", "all"])
-def test_the_figures_for_compact_are_those_of_its_benchmark(names):
-    row = results("compact.json")[names]
-    accuracies = " | ".join(f"{100 * row[key]:.1f}" for key in ("full", "compact", "instruction", "permuted"))
-    assert f"| {accuracies} | {100 * row['kept']:.0f} |" in (ROOT / "docs" / "compression.md").read_text()
+@pytest.mark.parametrize("part", ["colours", "animals", "all", "esnli"])
+def test_the_figures_for_compression_are_those_of_its_benchmark(part):
+    measured = results("compact.json")[part]
+    cells = [f"{measured['items']}"]
+    for name in ("full", "instruction", "compact", "permuted", "cut", "soft", "gist"):
+        cell = f"{100 * measured['accuracy'][name]:.1f}" if name in measured["accuracy"] else ""
+        cells.append(f"{cell} ({measured['kept'][name]:.0%})" if name == "compact" else cell)
+    assert " ".join(f"| {' | '.join(cells)} |".split()) in (ROOT / "docs" / "compression.md").read_text()
 
 
 def test_make_commands_exist():

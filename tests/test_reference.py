@@ -16,7 +16,8 @@ def test_each_run_s_design_loads(name):
 
 
 def test_the_outcomes_give_the_run_s_accuracies_and_hold_no_text_of_the_data(planted):
-    run = selfinstruct.run(planted, limit=60)
+    conditions = {"weak": {"instruction": "Skill 40"}, "strong": {"instruction": "Skill 80"}}
+    run = selfinstruct.run(planted | {"conditions": conditions}, limit=60)
     publish(run, Path("published"))
     outcomes = pandas.read_csv("published/outcomes.csv")
     accuracies = outcomes.groupby("condition").correct.mean()
