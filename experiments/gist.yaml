@@ -1,6 +1,7 @@
-# selfinstruct gist train gist      about 12 minutes and 16 GB on two cores
+# selfinstruct gist train gist      about 15 minutes and 17 GB on two cores
 # selfinstruct run gist
 # Three classes get meaningless names, so that only the demonstrations explain them.
+# From three shots this model learns them only in part: docs/compression.md has the figures.
 name: gist
 description: Can a few fitted or learned tokens keep what the demonstrations teach? Needs `gist train` first.
 task:

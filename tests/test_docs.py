@@ -123,7 +123,7 @@ def test_the_figures_for_the_best_are_those_of_the_simulation():
         assert f"| {shares} | {row['requests']:,.0f} | {row['all_pairs']:,.0f} |" in manual
 
 
-@pytest.mark.parametrize("part", ["colours", "animals", "all", "esnli"])
+@pytest.mark.parametrize("part", ["colours", "animals", "all", "esnli", "shipped"])
 def test_the_figures_for_compression_are_those_of_its_benchmark(part):
     measured = results("compact.json")[part]
     cells = [f"{measured['items']}"]
