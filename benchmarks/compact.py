@@ -20,7 +20,6 @@ import pandas
 import selfinstruct
 from benchmarks.blocks import backend_of, our_model
 from benchmarks.harness import ROOT, save, start
-from benchmarks.workload import BLOCKS_MODEL
 from selfinstruct.methods.compression.compact import Fit
 from selfinstruct.models.local import packed
 
@@ -33,7 +32,7 @@ DRAWS = {"colours": 2, "animals": 1}
 ITEMS_A_DRAW = 72
 TOKENS = 42
 LONG_SHOTS, LONG_TOKENS = 22, 150  # a prefix of about 4,000 tokens
-TARGET = {"backend": "transformers", "model": BLOCKS_MODEL, "quantization": "int8", "device": "cpu"}
+TARGET = our_model("int8").model_dump(exclude_unset=True)
 
 
 def renamed(names: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from scipy import stats
 
 from benchmarks.blocks import backend_of, our_model
 from benchmarks.harness import in_own_process, peak_memory_gb
-from benchmarks.workload import BLOCKS_MODEL, blocks, first_items
+from benchmarks.workload import blocks, first_items
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models.local.attention import KVCache, Span, attention_replaced, run_step
 from selfinstruct.tasks import make_task
@@ -48,7 +48,7 @@ def against_float32(texts: list[str], float32_texts: list[str], requests: list[A
     }
 
 
-def divergence(name: str = BLOCKS_MODEL) -> dict[str, Any]:
+def divergence(name: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "reference.pt"
         in_own_process("benchmarks.faithfulness", "reference", name, path)

@@ -31,7 +31,8 @@ def work(responses: pandas.DataFrame) -> TextTable:
 
 def outcomes(run: selfinstruct.Run) -> pandas.DataFrame:
     """A row for each response, from which the verdicts can be computed again. Clusters are numbered."""
-    clusters = dict(zip(run.items.id, pandas.factorize(run.items.cluster)[0], strict=True))
+    items = run.items
+    clusters = dict(zip(items.id, pandas.factorize(items.cluster)[0], strict=True))
     rows = run.responses
     described = rows.assign(
         cluster=rows.id.map(clusters),

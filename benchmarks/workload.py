@@ -41,16 +41,14 @@ def cell(items: int = 96, shots: int = 2) -> list[Any]:
 
 
 def blocks(items: int = TIMED_ITEMS) -> list[Any]:
-    """Requests for the first e-SNLI test items. Each 96 are dealt by premise into 8 blocks, with a draw each."""
+    """Requests for the first e-SNLI test items, dealt by premise into 8 blocks with a draw each."""
     from selfinstruct.core.types import Prompt, Request, Sampling
 
     prefixes = {}
-    dealt: dict[tuple[int, str], int] = {}
+    dealt: dict[str, int] = {}
     requests = []
-    for number, item in enumerate(first_items(items)):
-        part = number // TIMED_ITEMS
-        earlier = sum(other == part for other, _ in dealt)
-        block = dealt.setdefault((part, item["premise"]), part * TIMED_BLOCKS + earlier % TIMED_BLOCKS)
+    for item in first_items(items):
+        block = dealt.setdefault(item["premise"], len(dealt) % TIMED_BLOCKS)
         if block not in prefixes:
             prefixes[block] = _prefix(_one_block(seed=block))
         requests.append(Request(Prompt(prefixes[block], _question(item)), Sampling(max_tokens=MAX_TOKENS)))

@@ -65,12 +65,16 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+def test_links_lead_somewhere():
+    pages = [*PAGES, ROOT / "CHANGELOG.md"]
+    links = [
+        (page, *link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert links
+    for page, name, anchor in links:
         target = Path(page.parent, name) if name else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
+        assert target.exists(), page
+        assert not anchor or anchor in anchors(target), page
 
 
 def differences(text):
@@ -109,7 +113,7 @@ def test_the_readme_gives_the_figures_of_the_benchmarks():
         f"{speed['lm-eval']['speedup']['lm-eval']:.0f}× as fast as lm-evaluation-harness",
         f"{speed['speedup']['vllm']}× as fast as a tuned vLLM",
         f"{speed['rounds']['vllm'][0] / speed['seconds']['selfinstruct']:.0f}× with vLLM's defaults",
-        f"{int(seconds['llama.cpp'] / seconds['int8'])}× as fast as in llama.cpp",
+        f"{seconds['llama.cpp'] / seconds['int8']:.1f}× as fast as in llama.cpp",
         f"{compact['animals']['compression']:.0f}× keeps {compact['all']['kept']['compact']:.0%}",
         f"an AUC of {auc['quality']:.3f}, where GPT-3's own likelihood gives {auc['likelihood']:.3f}",
     ]
