@@ -12,8 +12,9 @@ quickstart: .venv/installed
 	.venv/bin/selfinstruct run first-look $(ARGS)
 
 # Two files at a time, with one thread each: torch's threads spin when they share a core.
+# Many tests start a process, which would compile the package anew where bytecode is turned off.
 test: .venv/installed
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-quick:
 	$(MAKE) test ARGS="-m quick $(ARGS)"

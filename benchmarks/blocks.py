@@ -35,7 +35,7 @@ def backend_of(model: Model) -> Any:
 
 def gguf_file() -> Path:
     (weights,) = backend_of(our_model("float32")).checkpoint.weight_files()
-    return llama_cpp.converted(weights.parent, "Q8_0")
+    return llama_cpp.converted(weights.parent)
 
 
 def with_llama_cpp(requests: list[Any], tokens: list[list[int]]) -> dict[str, Any]:

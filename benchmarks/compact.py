@@ -4,13 +4,12 @@ Six Banking77 classes get meaningless names, so that only the demonstrations exp
 kept = (compact - instruction) / (full - instruction), in accuracy. The fit was tuned on the fruits alone.
 """
 
-import argparse
-import json
 import random
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,7 +18,7 @@ import pandas
 
 import selfinstruct
 from benchmarks.blocks import backend_of, our_model
-from benchmarks.harness import ROOT, save, start
+from benchmarks.harness import measure_parts
 from selfinstruct.methods.compression.compact import Fit
 from selfinstruct.models.local import packed
 
@@ -168,16 +167,8 @@ def _timed_run(condition: dict[str, Any], folder: Path) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (classes, esnli, shipped, long_prefix)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the rest keep their figures")
-    record = ROOT / "results" / "compact.json"
-    for name in start(parser).only:
-        with tempfile.TemporaryDirectory() as folder:
-            measured = parts[name](Path(folder))
-        save("compact", json.loads(record.read_text()) | measured)
-
-
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        parts = classes, esnli, shipped, long_prefix
+        in_folders = {part.__name__: partial(part, Path(scratch, part.__name__)) for part in parts}
+        measure_parts("compact", in_folders, __doc__)

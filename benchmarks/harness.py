@@ -9,11 +9,14 @@ import re
 import resource
 import subprocess
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
 REFERENCE_MODEL = "transformers:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+Figures = dict[str, Any]
 
 
 def start(parser: argparse.ArgumentParser) -> argparse.Namespace:
@@ -62,12 +65,30 @@ def in_own_process(module: str, *arguments: object, environment: str = ".venv") 
     return json.loads([line for line in done.stdout.splitlines() if line.startswith("{")][-1])
 
 
-def save(name: str, figures: dict[str, Any]) -> None:
+def machine() -> Figures:
+    """The hardware, with the instructions that decide the speed of 8 bits."""
     from selfinstruct.runs.describing import hardware
 
     cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    machine = hardware().model_dump() | {"processor": named[1] if named else platform.processor()}
-    text = json.dumps(figures | {"hardware": machine}, indent=2)
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    named = re.search(r"model name\s*: (.*)", text)
+    instructions = [name for name in ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8") if name in text.split()]
+    processor = named[1] if named else platform.processor()
+    return hardware().model_dump() | {"processor": processor, "instructions": instructions}
+
+
+def save(name: str, figures: Figures) -> None:
+    text = json.dumps(figures | {"hardware": machine()}, indent=2)
     (ROOT / "results" / f"{name}.json").write_text(text + "\n")
     print(text)
+
+
+def measure_parts(name: str, parts: Mapping[str, Callable[[], Figures]], description: str | None) -> None:
+    """Measure the parts that `--only` names, or all. Each one's figures are saved as soon as it is done."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the rest keep their figures")
+    record = ROOT / "results" / f"{name}.json"
+    for part in start(parser).only:
+        measured = parts[part]()
+        kept = json.loads(record.read_text()) if record.exists() else {}
+        save(name, kept | measured)

@@ -42,9 +42,9 @@ def build() -> None:
     _call("cmake", "--build", PROGRAMS.parent, "-j", os.cpu_count(), "--target", "llama-quantize", "llama-server")
 
 
-def converted(checkpoint: Path, kind: str) -> Path:
-    """The checkpoint as a GGUF file of a kind such as Q8_0."""
-    path = HOME / f"{checkpoint.name}-{kind}.gguf"
+def converted(checkpoint: Path) -> Path:
+    """The checkpoint as a GGUF file in Q8_0."""
+    path = HOME / f"{checkpoint.name}-Q8_0.gguf"
     whole = HOME / f"{checkpoint.name}-BF16.gguf"
     if not whole.exists():
         build()
@@ -54,7 +54,7 @@ def converted(checkpoint: Path, kind: str) -> Path:
         _call(*converter, "--outfile", whole.with_suffix(".part"), env=environment)
         whole.with_suffix(".part").rename(whole)
     if not path.exists():
-        _call(PROGRAMS / "llama-quantize", whole, path.with_suffix(".part"), kind)
+        _call(PROGRAMS / "llama-quantize", whole, path.with_suffix(".part"), "Q8_0")
         path.with_suffix(".part").rename(path)
     return path
 

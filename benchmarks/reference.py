@@ -49,8 +49,12 @@ def publish(run: selfinstruct.Run, folder: Path) -> None:
     for name in PUBLISHED_FILES:
         shutil.copyfile(run.path / name, folder / name)
     outcomes(run).to_csv(folder / "outcomes.csv", index=False)
-    further = Document("Further tables", [work(run.responses)])
-    (folder / "table.md").write_text(f"{selfinstruct.report(run).render('md')}\n{markdown(further)}", encoding="utf-8")
+    pages = [selfinstruct.report(run).render("md"), markdown(Document("Further tables", [work(run.responses)]))]
+    if run.manifest["experiment"]["scoring"] == "last-word":  # the study's rule, so ours gets its verdicts too
+        stated = selfinstruct.report(run, scoring="stated")
+        (folder / "summary-stated.json").write_text(stated.render("json"), encoding="utf-8")
+        pages.append(stated.render("md", table="accuracy"))
+    (folder / "table.md").write_text("\n".join(pages), encoding="utf-8")
 
 
 def main() -> None:

@@ -1,13 +1,11 @@
 """`make bench-scale`: how time and memory grow. Updates results/scale.json."""
 
-import argparse
-import json
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from benchmarks.harness import ROOT, in_own_process, save, start
+from benchmarks.harness import Figures, in_own_process, measure_parts
 from benchmarks.synthetic import LABELS, experiment, files, sentence
 
 
@@ -125,14 +123,10 @@ def _page_of(items: int, response: Callable[[], str], **settings: Any) -> dict[s
     return {"open_seconds": round(opened, 2), "filter_seconds": round(filtering, 3), "megabytes": size}
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (cells, pool, choosing, overhead, api, scoring, page)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the rest keep their figures")
-    chosen, record = start(parser).only, ROOT / "results" / "scale.json"
-    kept = json.loads(record.read_text()) if record.exists() else {}
-    save("scale", {name: parts[name]() if name in chosen else kept.get(name) for name in parts})
+def _named(part: Callable[[], Any]) -> Callable[[], Figures]:
+    return lambda: {part.__name__: part()}
 
 
 if __name__ == "__main__":
-    main()
+    parts = cells, pool, choosing, overhead, api, scoring, page
+    measure_parts("scale", {part.__name__: _named(part) for part in parts}, __doc__)

@@ -96,14 +96,16 @@ def test_differences_are_those_of_the_reference_runs(page):
     measured = differences("".join(path.read_text() for path in ROOT.glob("results/reference/*/table.md")))
     measured |= {(-delta, -high, -low) for delta, low, high in measured}
     quoted = differences((ROOT / page).read_text())
-    assert quoted and quoted <= measured
+    assert quoted
+    assert quoted <= measured
 
 
 def test_the_readme_gives_settled_findings_with_their_verdicts():
     rows = [row for path in ROOT.glob("results/reference/*/summary.json") for row in results(path)]
     settled = {difference(row): row["verdict"] for row in rows if row.get("verdict") not in (None, "undecided")}
     quoted = [(found, line) for line in README.splitlines() for found in differences(line)]
-    assert quoted and [line for found, line in quoted if f"| {settled.get(found)} |" not in line] == []
+    assert quoted
+    assert [line for found, line in quoted if f"| {settled.get(found)} |" not in line] == []
 
 
 def test_the_readme_gives_the_figures_of_the_benchmarks():
@@ -139,4 +141,5 @@ def test_the_figures_for_compression_are_those_of_its_benchmark(part):
 
 def test_make_commands_exist():
     named = {target for page in PAGES for target in re.findall(r"(?:`|^)make ([\w-]+)", page.read_text(), re.M)}
-    assert named and named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
+    assert named
+    assert named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))

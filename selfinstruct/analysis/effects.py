@@ -69,9 +69,8 @@ def interactions(manifest: Manifest, tallies: Mapping[Place, Tally], clusters: S
     questions = {(a, b): [(a, b)] for a, b in manifest.compared}
     questions |= {(a, b): names for a, b, names in _grid_questions(manifest.conditions)}
     differences = {}
-    for (earlier, later), (question, names) in itertools.product(
-        itertools.combinations(manifest.targets, 2), questions.items()
-    ):
+    targets = itertools.combinations(manifest.targets, 2)
+    for (earlier, later), (question, names) in itertools.product(targets, questions.items()):
         places = [[(target, name) for pair in names for name in pair] for target in (later, earlier)]
         if all(place in tallies for own in places for place in own):
             sides = Tally.shared([tallies[place] for own in places for place in own])

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from statistics import fmean
 
 from selfinstruct.analysis.measures import mean
 from selfinstruct.core.rows import DemoRow, RunRecord, grouped
@@ -41,12 +42,12 @@ class ReasoningRow:
 def reasoning_rows(
     record: RunRecord, samples: Mapping[Place, Sequence[Response]], task: Task
 ) -> Iterator[ReasoningRow]:
-    reader = _Reader(record, task)
+    counter = _ReasoningCounter(record, task)
     for place, responses in samples.items():
-        yield reader.row(place, responses[:: math.ceil(len(responses) / _MOST_READ)])
+        yield counter.row(place, responses[:: math.ceil(len(responses) / _MOST_READ)])
 
 
-class _Reader:
+class _ReasoningCounter:
     def __init__(self, record: RunRecord, task: Task) -> None:
         self.record = record
         self.task = task
@@ -58,9 +59,9 @@ class _Reader:
         self._wordings = cache(self._wordings_in)
 
     def row(self, place: Place, responses: Sequence[Response]) -> ReasoningRow:
-        reasoned = [(response, words) for response in responses if (words := self._reasoning(response))]
-        thinking = [response for response in responses if response.completion.reasoning]
-        with_reasoning = len({*map(id, thinking), *(id(response) for response, _ in reasoned)}) / len(responses)
+        read = [(response, self._reasoning(response)) for response in responses]
+        with_reasoning = fmean(bool(words or response.completion.reasoning) for response, words in read)
+        reasoned = [(response, words) for response, words in read if words]
         likeness = [self._likeness(response, words) for response, words in reasoned]
         demos = self.demos.get(place[1], [])[:_MOST_READ]
         return ReasoningRow(

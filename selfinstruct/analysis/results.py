@@ -131,9 +131,8 @@ class Results:
         if scorer.task is None:
             kind = record.manifest.task["kind"]
             log.warning("The task %r is not registered here, so its stored predictions are used.", kind)
-        return cls(
-            replace(record, responses=scorer.scored(record.responses, record.items, record.prefixes)), scorer, measure
-        )
+        responses = scorer.scored(record.responses, record.items, record.prefixes)
+        return cls(replace(record, responses=responses), scorer, measure)
 
     @cached_property
     def stopped_apart(self) -> bool:
@@ -184,8 +183,7 @@ class Results:
         competing = [name for name in conditions if conditions[name].competes]
         asked = [name for name in conditions if settings[name].asks and not conditions[name].size][:1]
         showing = [name for name in competing if settings[name].rationale and conditions[name].size]
-        keys = list(itertools.product(self.manifest.targets, showing, asked))
-        pairs = {key: (self.tally((key[0], key[1])), self.tally((key[0], key[2]))) for key in keys}
+        pairs = self._sides(list(itertools.product(showing, asked)))
         found = compare_together(pairs, self.board.clusters, self.margin)
         # A pair that the run's table has keeps its interval.
         return [Contrast(*key, self.comparisons.get(key, comparison)) for key, comparison in found.items()]
@@ -234,10 +232,13 @@ class Results:
     @cached_property
     def pairs(self) -> dict[tuple[str, str, str], tuple[Tally, Tally]]:
         """The sides of every target's baselines and contrasts, by the target and the two conditions."""
+        return self._sides(self.manifest.compared)
+
+    def _sides(self, names: list[tuple[str, str]]) -> dict[tuple[str, str, str], tuple[Tally, Tally]]:
         return {
             (target, first, second): (self.tally((target, first)), self.tally((target, second)))
             for target in self.manifest.targets
-            for first, second in self.manifest.compared
+            for first, second in names
         }
 
     def _row(self, place: Place, comparison: Comparison | None) -> SummaryRow:

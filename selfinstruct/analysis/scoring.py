@@ -64,9 +64,8 @@ class Scorer:
             score = response.score
             if self.task:
                 bias = biases.get((*response.place, response.draw))
-                score = self.read(
-                    response.completion, by_id[response.id], bias, response.place, prefixes[response.prefix]
-                )
+                prefix = prefixes[response.prefix]
+                score = self.read(response.completion, by_id[response.id], bias, response.place, prefix)
             scored.append(replace(response, score=self.marked(score, response.label)))
         return self._with_votes(scored)
 
@@ -79,7 +78,8 @@ class Scorer:
         self, completion: Completion, item: Example | ItemRow, bias: ByLabel | None, place: Place, prefix: Prefix
     ) -> Score:
         """A completion's answer. Where it has labels' probabilities they decide, less its prompt's `bias`."""
-        assert self.task and self._read, "a response that was never stored comes with its task"
+        assert self.task, "a response that was never stored comes with its task"
+        assert self._read
         target, condition = place
         question = next(iter(item.inputs.values()), "")[:_QUESTION_OPENING]
         context = Context(

@@ -132,10 +132,9 @@ def _checked_prompt(path: Path, corpus: Corpus) -> UserPrompt:
 
 
 def _seen_from(experiment: Path, file: str | Path) -> str:
+    place = Path(file).parent.resolve() / Path(file).name  # a link keeps its own name
     try:
-        return Path(
-            os.path.relpath(Path(file).parent.resolve() / Path(file).name, experiment.parent.resolve())
-        ).as_posix()
+        return Path(os.path.relpath(place, experiment.parent.resolve())).as_posix()
     except ValueError:  # Windows has no relative path to another drive
         return Path(file).absolute().as_posix()
 

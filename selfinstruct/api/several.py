@@ -26,9 +26,8 @@ class SeveralRuns(Summary):
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = runs
         named = dict(zip(_names([run.path for run in runs]), (run._results for run in runs), strict=True))
-        own, self._effects = compare_runs(
-            [results.differences() for results in named.values()], runs[0]._results.margin
-        )
+        differences = [results.differences() for results in named.values()]
+        own, self._effects = compare_runs(differences, runs[0]._results.margin)
         self._joint = Joint(named, dict(zip(named, own, strict=True)), self._effects)
         rows = []
         self._contrasts = []
@@ -82,10 +81,8 @@ def report_several(
     labels: str | Path | None = None,
 ) -> SeveralRuns:
     first = report(runs[0], scoring=scoring, measure=measure, labels=labels)
-    reports = [
-        first,
-        *(report(run, scoring=scoring, measure=first._results.measure, labels=labels) for run in runs[1:]),
-    ]
+    others = [report(run, scoring=scoring, measure=first._results.measure, labels=labels) for run in runs[1:]]
+    reports = [first, *others]
     paths = [run.path.resolve() for run in reports]
     repeated = [path for path in paths if paths.count(path) > 1]
     if repeated:

@@ -164,7 +164,7 @@ class Demonstrator:
     def asks_a_model(self) -> bool:
         return any(source.asks_a_model for source in self.sources.values())
 
-    def await_solver(self, examples: Sequence[Example]) -> bool:
+    def awaits_solver(self, examples: Sequence[Example]) -> bool:
         """Whether a request to solve one of these failed, so that nobody knows yet if it will be replaced."""
         solvers = [source for source in self.sources.values() if isinstance(source, Helper) and source.solves]
         return any(self.writer.job(solver.spec, example).request_failed for solver in solvers for example in examples)

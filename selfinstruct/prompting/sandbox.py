@@ -96,11 +96,8 @@ class _Meter(NodeTransformer):
             return _filtered(node, "_bounded")
         is_filter = isinstance(node, nodes.Filter) and node.node is not None
         is_tuple = isinstance(node, nodes.Tuple) and node.ctx == "load"
-        if (
-            is_filter
-            or isinstance(node, nodes.Call | nodes.Concat | nodes.BinExpr | nodes.List | nodes.Dict)
-            or is_tuple
-        ):
+        is_computed = isinstance(node, nodes.Call | nodes.Concat | nodes.BinExpr | nodes.List | nodes.Dict)
+        if is_filter or is_tuple or is_computed:
             return _filtered(node, "_bounded")
         return node
 

@@ -131,8 +131,6 @@ def _data(results: Results) -> str:
     if not manifest.data.demos.rows:
         return _test_items(results)
     pool = _source(manifest, "demos")
-    if not manifest.data.demos.rows:
-        return _test_items(results)
     origin = f" of {_without_folder(pool)}" if pool and pool != _source(manifest, "test") else ""
     return f"{_test_items(results)}, with demonstrations from {counted(manifest.data.demos.rows, 'other row')}{origin}"
 

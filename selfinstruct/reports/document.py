@@ -32,7 +32,7 @@ class Line:
 
 
 def run_document(results: Results, factor_columns: bool = True) -> Document:
-    document = _opened(results, run_tables(results, factor_columns), run_findings(results))
+    document = _with_headlines(results, run_tables(results, factor_columns), run_findings(results))
     document.notes = run_notes(results)
     document.setup = run_setup(results)
     return document
@@ -43,10 +43,10 @@ def short_document(results: Results) -> Document:
     tables = search_tables(results)
     if results.summary:
         tables.append(_overview(results))
-    return _opened(results, tables, run_findings(results, brief=True))
+    return _with_headlines(results, tables, run_findings(results, brief=True))
 
 
-def _opened(results: Results, tables: list[TextTable], findings: list[str]) -> Document:
+def _with_headlines(results: Results, tables: list[TextTable], findings: list[str]) -> Document:
     """Where nothing competes, a report opens with its first finding, or else with its one figure."""
     headlines = [Headline(search_finding(results))] if results.manifest.search else []
     headlines += best_headlines(results)

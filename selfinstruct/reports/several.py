@@ -67,11 +67,10 @@ def joint_document(joint: Joint) -> Document:
     headlines = [headline for target in joint.targets for headline in _headline(joint, target)]
     if not headlines and sentences:
         headlines = [Headline(sentences.pop(0))]
-    tables = [make(joint, target) for target in joint.targets for make in (_table, _ranking)]
+    made = (make(joint, target) for target in joint.targets for make in (_table, _ranking))
+    tables = [each for each in made if each.rows]
     setup = [(name, task_and_items(results)) for name, results in runs.items()]
-    return Document(
-        "Several runs", [each for each in tables if each.rows], notes, sentences, warnings, setup, headlines
-    )
+    return Document("Several runs", tables, notes, sentences, warnings, setup, headlines)
 
 
 def _margin(joint: Joint) -> float:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 
 import psutil
@@ -170,6 +171,7 @@ def _usage(study: Study, earlier: Manifest | None) -> UsageNote:
     return UsageNote(**{key: value + before.get(key, 0) for key, value in asdict(study.models.usage).items()})
 
 
+@cache
 def _packages() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _PACKAGES:

@@ -1,7 +1,7 @@
 """From assignments to cells: each prompt, and its requests."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -115,10 +115,8 @@ class Prompter:
         phrasing = Phrasing.of(variant.condition, self.study.task)
         own = self._user_prompts.get(variant.name)
         condition = variant.condition
-        seed = assignment.draw.seed
-        return FewShotPrompt(
-            layout, phrasing, demos, generation, seed, own, condition.decide, condition.response_format
-        )
+        prompt = FewShotPrompt(layout, phrasing, demos, generation, assignment.draw.seed, own)
+        return replace(prompt, decide=condition.decide, response_format=condition.response_format)
 
     def _cell(self, assignment: Assignment, prompt: FewShotPrompt, ready: bool) -> Cell:
         condition = assignment.variant.condition
@@ -128,9 +126,8 @@ class Prompter:
         samples = range(condition.samples)
         requests = [prompt.request(item, sample) for sample in samples for item in assignment.draw.items]
         keys = self.study.models.look_up(self.study.targets[assignment.target], requests)
-        is_provisional = (
-            ready and assignment.demos is None and self.study.demonstrator.await_solver(assignment.examples)
-        )
+        is_drawn = assignment.demos is None
+        is_provisional = ready and is_drawn and self.study.demonstrator.awaits_solver(assignment.examples)
         return Cell(assignment, prompt, requests, keys, is_provisional)
 
     def _lent(self, lender: str | None, borrower: Assignment, ready: bool) -> FewShotPrompt | None:

@@ -32,7 +32,8 @@ def test_a_run_goes_on_until_two_that_beat_the_baseline_are_told_apart(contest):
     assert n["none"] < n["good"] == n["best"] < 600
     (best,) = run.best.to_dict("records")
     assert (best["target"], best["condition"], best["settled"]) == ("planted:target", "best", True)
-    assert "none" in best["ruled_out"] and "best" not in best["ruled_out"]
+    assert "none" in best["ruled_out"]
+    assert "best" not in best["ruled_out"]
     assert json.loads((run.path / "best.json").read_text()) == [best]
     assert selfinstruct.report(run).best.equals(run.best)
 
@@ -40,7 +41,8 @@ def test_a_run_goes_on_until_two_that_beat_the_baseline_are_told_apart(contest):
 def test_a_run_in_steps_ends_as_an_unbroken_one(contest):
     whole = selfinstruct.run(contest, out="whole")
     paused = selfinstruct.run(contest, set={"design.pause_after": 80})
-    assert not paused.best.settled[0] and paused.manifest["design"]["paused"]
+    assert not paused.best.settled[0]
+    assert paused.manifest["design"]["paused"]
     assert selfinstruct.run(contest).summary.equals(whole.summary)
 
 
@@ -54,7 +56,8 @@ def test_controls_do_not_compete_unless_they_are_ranked(contest):
     contest["conditions"]["control"]["corrupt"] = "random-label"
     assert selfinstruct.run(contest).best.condition[0] == "good"
     ranked = selfinstruct.run(contest | {"rank": ["good", "control"]}, out="ranked").best.iloc[0]
-    assert ranked.condition == "control" and "none" not in ranked.ruled_out
+    assert ranked.condition == "control"
+    assert "none" not in ranked.ruled_out
     with pytest.raises(InputError, match=r"rank.*no condition 'god'.*'good'"):
         selfinstruct.run(contest | {"rank": ["god"]})
 
@@ -85,4 +88,5 @@ def test_a_gate_does_not_pass_a_comparison_that_the_best_left_undecided(contest,
     assert "left undecided once the best was known" in caplog.text
     command_line("run", path, "--fail-if", "worse")
     settled = selfinstruct.report(stopped).summary
-    assert settled.verdict[1] == "equivalent" and settled.n[1] > stopped.summary.n[1]
+    assert settled.verdict[1] == "equivalent"
+    assert settled.n[1] > stopped.summary.n[1]

@@ -159,7 +159,8 @@ def test_an_effect_that_differs_between_targets_is_told_from_one_that_does_not(p
     assert found.verdict.to_dict() == {"both": "undecided", "large": "larger"}
     row = found.loc["large"]
     assert (row.target, row.other_target) == ("planted:large", "planted:small")
-    assert row.delta_low < 0.4 < row.delta_high and row.delta == pytest.approx(row.effect - row.other_effect)
+    assert row.delta_low < 0.4 < row.delta_high
+    assert row.delta == pytest.approx(row.effect - row.other_effect)
 
 
 def test_showing_is_told_from_asking_and_asking_in_vain_is_flagged(planted):
@@ -191,7 +192,8 @@ def test_copying_and_imitation_are_counted(planted):
     found = selfinstruct.run(planted | {"conditions": conditions}, limit=24).reasoning.set_index("condition")
     assert found.demos_copied.tolist() == [0.5, 0]
     assert found.copied.tolist() == [pytest.approx(4 / 9), 0]
-    assert found.like_own["other"] > 0.9 and found.like_others["other"] == 0 == found.like_own["dataset"]
+    assert found.like_own["other"] > 0.9
+    assert found.like_others["other"] == 0 == found.like_own["dataset"]
 
 
 def test_copied_words_are_found_in_a_script_without_spaces():

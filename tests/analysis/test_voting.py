@@ -52,7 +52,8 @@ def test_the_vote_is_what_is_scored(voting, server):
     assert row.accuracy_one_sample == pytest.approx((samples.label == samples.predicted).mean())
     assert row.confidence == pytest.approx(sum(map(list.count, items, majority)) / 60)
     assert (row.n, row.n_paired, row.missing) == (12, 12, 0)
-    assert "Votes" in str(run) and selfinstruct.report(run).render("json") == run.render("json")
+    assert "Votes" in str(run)
+    assert selfinstruct.report(run).render("json") == run.render("json")
 
 
 def test_each_sample_is_cached_on_its_own(voting, server):
@@ -76,7 +77,8 @@ def test_an_item_with_a_failed_sample_has_no_vote_until_it_is_retried(voting, se
     assert (row.n, row.errors, row.missing) == (11, 1, 0)
     server.answer = usual
     server.requests.clear()
-    assert selfinstruct.run(voting).summary.n[1] == 12 and server.requests == refused
+    assert selfinstruct.run(voting).summary.n[1] == 12
+    assert server.requests == refused
 
 
 def test_greedy_samples_are_refused(experiment):

@@ -76,7 +76,8 @@ def test_each_draw_of_a_run_in_blocks_can_be_used(experiment, server):
     items = {row["id"]: row["inputs"] for row in read_rows("run/items.jsonl")}
     server.requests.clear()
     labelled = selfinstruct.predict(run, pandas.DataFrame(map(items.get, responses.id)), condition="dataset", draw=2)
-    assert server.requests == [] and list(labelled.response) == list(responses.response)
+    assert server.requests == []
+    assert list(labelled.response) == list(responses.response)
 
 
 @pytest.mark.parametrize("version", ["version-1", "version-2"])
@@ -134,7 +135,8 @@ def test_every_row_comes_back_in_order_and_none_is_guessed(run, server):
     server.answer = lambda body: "The answer is entailment."
     server.requests.clear()
     command_line("predict", "run", "new.csv", "--out", "out.jsonl")
-    assert len(server.requests) == 1 and read_rows("out.jsonl")[2]["predicted"] == "entailment"
+    assert len(server.requests) == 1
+    assert read_rows("out.jsonl")[2]["predicted"] == "entailment"
 
 
 def test_a_frame_keeps_its_index_its_types_and_its_own_response(run):
@@ -181,7 +183,8 @@ def test_bad_arguments_are_refused_before_any_request(run, server, arguments, me
     before = {path: path.read_bytes() for path in [*Path().glob("*.csv"), Path("run/responses.jsonl")]}
     with pytest.raises(InputError, match=message):
         selfinstruct.predict(run, "new.csv", **arguments)
-    assert server.requests == [] and all(path.read_bytes() == content for path, content in before.items())
+    assert server.requests == []
+    assert all(path.read_bytes() == content for path, content in before.items())
 
 
 def test_a_fault_in_the_last_line_is_found_before_any_request(run, server, monkeypatch):
@@ -325,7 +328,8 @@ def test_another_model_is_refused_unless_it_is_asked_for(experiment, server, mon
                 selfinstruct.predict("run", rows, set=unrelated)
         assert other.requests == []
         selfinstruct.predict("run", rows, set={"target.base_url": other.url})
-        assert len(other.requests) == 2 and "not the run's model" in caplog.text
+        assert len(other.requests) == 2
+        assert "not the run's model" in caplog.text
 
 
 def test_the_budget_holds_across_chunks_and_commands(run, server, monkeypatch):
@@ -334,7 +338,8 @@ def test_the_budget_holds_across_chunks_and_commands(run, server, monkeypatch):
     for _ in range(2):
         with pytest.raises(RunError, match=r"--set budget\.tokens"):
             selfinstruct.predict(run, rows, out="out.csv", set={"budget.tokens": 1000})
-    assert 2 < len(server.requests) < 12 and not list(Path().glob("*out.csv*"))
+    assert 2 < len(server.requests) < 12
+    assert not list(Path().glob("*out.csv*"))
     selfinstruct.predict(run, rows, out="out.csv")
     assert len(server.requests) == 40
 
@@ -342,7 +347,8 @@ def test_the_budget_holds_across_chunks_and_commands(run, server, monkeypatch):
 def test_the_batch_api_takes_the_rows_together(run, server, monkeypatch):
     monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 2)
     labelled = selfinstruct.predict(run, pandas.DataFrame(new_rows(9)), set={"target.batch": True})
-    assert len(server.batches) == 1 and labelled.predicted.notna().all()
+    assert len(server.batches) == 1
+    assert labelled.predicted.notna().all()
 
 
 def test_killed_midway_it_repeats_only_what_was_in_flight(run, server):
@@ -354,7 +360,8 @@ def test_killed_midway_it_repeats_only_what_was_in_flight(run, server):
         process.kill()
     assert not Path("out.csv").exists()
     command_line(*arguments)
-    assert len(set(bodies(server))) == 120 and len(server.requests) <= 120 + 4
+    assert len(set(bodies(server))) == 120
+    assert len(server.requests) <= 120 + 4
     assert list(pandas.read_csv("out.csv").note) == [row["note"] for row in new_rows(120)]
     assert [path.name for path in Path().glob("*out.csv*")] == ["out.csv"]
 
@@ -376,7 +383,8 @@ def wordy(experiment, monkeypatch):
 
 def test_one_row_that_is_too_long_fails_alone(wordy):
     labelled = selfinstruct.predict(wordy, pandas.DataFrame({"premise": ["a", "endless", "b"], "hypothesis": "c"}))
-    assert labelled.attrs["failed"] == [2] and list(labelled.predicted.fillna("")) == ["neutral", "", "neutral"]
+    assert labelled.attrs["failed"] == [2]
+    assert list(labelled.predicted.fillna("")) == ["neutral", "", "neutral"]
 
 
 def test_memory_does_not_follow_the_responses(wordy, monkeypatch):

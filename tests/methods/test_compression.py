@@ -256,7 +256,8 @@ def test_in_8_bits_a_few_slots_keep_the_format_and_many_keep_the_probabilities(c
     assert in_format["compact"] == in_format["full"] == 1 > in_format["cut"]
     full, roomy = (pandas.DataFrame(list(own[name].probabilities)) for name in ("full", "roomy"))
     assert (roomy - full).abs().mean(axis=None) < 0.06
-    assert run.summary.prefix_tokens[1] == 16 and run.summary.compression[1] > 8
+    assert run.summary.prefix_tokens[1] == 16
+    assert run.summary.compression[1] > 8
 
 
 @pytest.mark.parametrize(("folder", "format"), [("llama", "chat"), ("gpt2", "plain")], indirect=["folder"])
@@ -266,13 +267,16 @@ def test_each_draw_is_fitted_once_on_pool_rows_and_predict_takes_the_fit_from_th
     fits, save = [], Fit.save
     monkeypatch.setattr(Fit, "save", lambda fit, path: (fits.append(fit), save(fit, path)))
     compacting |= {"target": {"backend": "auto", "model": str(folder), "format": format}, "design": {"block": 3}}
-    assert "`compact` first makes 2 fits" in str(selfinstruct.plan(compacting)) and not fits
+    assert "`compact` first makes 2 fits" in str(selfinstruct.plan(compacting))
+    assert not fits
 
     run = selfinstruct.run(compacting)
-    assert run.complete and len({fit.prefix for fit in fits}) == len(fits) == 2
+    assert run.complete
+    assert len({fit.prefix for fit in fits}) == len(fits) == 2
     assert all("pool scene" in request.prompt.suffix for fit in fits for request in fit.requests)
     assert not any(request.prompt.suffix in str(fit.prefix) for fit in fits for request in fit.requests)
-    assert selfinstruct.run(compacting, cache_dir="empty").responses.equals(run.responses) and len(fits) == 2
+    assert selfinstruct.run(compacting, cache_dir="empty").responses.equals(run.responses)
+    assert len(fits) == 2
 
     sent = run.responses.query("condition == 'compact' and draw == 0").merge(run.items.drop(columns="label"), on="id")
     rows = sent[["premise", "hypothesis"]]

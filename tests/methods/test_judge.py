@@ -150,7 +150,8 @@ def test_scores_reach_the_rows_the_report_and_the_next_run(answered):
     assert [r["masked"] for r in stored[:12]] == [None] * 12
     assert sum(r["quality"] for r in stored[12:]) / 12 == pytest.approx(row.quality)
     masked = [demo["masked"] for demo in read_rows("results/trial/demos.jsonl") if demo["condition"] != "bare"]
-    assert masked and all(0 < each < 1 for each in masked)
+    assert masked
+    assert all(0 < each < 1 for each in masked)
     assert "Rationales: quality" in cli("report", "trial").stdout
     assert "flatters" not in str(run)
 

@@ -65,10 +65,12 @@ def test_a_planted_candidate_is_found_with_a_third_of_the_requests(searchable, s
     searchable["helper"]["concurrency"] = 1
     run = selfinstruct.search(searchable | {"search": {"requests": 960}})
     search = run.manifest["search"]
-    assert len(search["entrants"]) == 24 and len(asked(server, "dev")) == search["requests"] <= 24 * 120 / 3
+    assert len(search["entrants"]) == 24
+    assert len(asked(server, "dev")) == search["requests"] <= 24 * 120 / 3
     assert PLANTED in selfinstruct.export(run)
     assert "The search found a better prompt" in str(run)
-    assert "“searched” beats “unsearched”" in str(run) and "“searched” beats “no-rationale”" in str(run)
+    assert "“searched” beats “unsearched”" in str(run)
+    assert "“searched” beats “no-rationale”" in str(run)
 
 
 def test_with_nothing_planted_a_gain_is_seldom_claimed(searchable, server):
@@ -78,7 +80,8 @@ def test_with_nothing_planted_a_gain_is_seldom_claimed(searchable, server):
         run = selfinstruct.search(searchable, out=f"run{trial}", cache_dir=f"cache{trial}")
         leads += run.manifest["search"]["winner"] != 0
         claims += "“searched” beats" in str(run) or "The search found nothing" not in str(run)
-    assert leads >= 25 and claims <= 2
+    assert leads >= 25
+    assert claims <= 2
 
 
 def test_selection_never_reads_the_test_split(searchable, server):
@@ -116,7 +119,8 @@ def test_a_tie_keeps_the_unsearched_prompt_and_says_so(searchable, server):
     searchable["design"] = "crossed"
     server.answer = lambda body: None if is_helper(body) else "The answer is neutral."
     done = cli("search", saved(searchable))
-    assert done.returncode == 0 and "found nothing: no prompt beat" in done.stdout
+    assert done.returncode == 0
+    assert "found nothing: no prompt beat" in done.stdout
     assert done.stdout.index("Development:") < done.stdout.index("Test.")
     assert len(asked(server, "test")) == 60
     assert "The search found nothing" in Path("results/trial-search/report.html").read_text()
@@ -198,13 +202,18 @@ def test_halving_keeps_its_budget_and_finds_a_prompt_that_is_always_ahead(entran
     while not race.is_over:
         race.finish_round(dict(zip(race.field(), grade(race.field(), race.round.items), strict=True)))
     standings = race.standings
-    assert next(iter(standings[-1])) == best and all(0 in standing for standing in standings)
-    assert len(seen) == entrants and sum(seen.values()) <= budget and max(seen.values()) <= items
+    assert next(iter(standings[-1])) == best
+    assert all(0 in standing for standing in standings)
+    assert len(seen) == entrants
+    assert sum(seen.values()) <= budget
+    assert max(seen.values()) <= items
 
 
 def test_the_manifest_holds_no_data(searchable):
     text = json.dumps(selfinstruct.search(searchable).manifest["search"])
-    assert "rounds" in text and "scene" not in text and "Reason" not in text
+    assert "rounds" in text
+    assert "scene" not in text
+    assert "Reason" not in text
 
 
 @pytest.fixture
@@ -249,4 +258,5 @@ def test_a_finished_search_asks_nothing_again_without_its_cache(searchable, serv
     server.requests.clear()
     again = selfinstruct.search(searchable, cache_dir="empty")
     assert server.requests == []
-    assert again.manifest["search"] == first.manifest["search"] and again.summary.equals(first.summary)
+    assert again.manifest["search"] == first.manifest["search"]
+    assert again.summary.equals(first.summary)

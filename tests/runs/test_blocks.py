@@ -73,14 +73,16 @@ def sent():
 def test_each_block_has_its_own_draw_which_all_conditions_share(blocks):
     run = selfinstruct.run(blocks | {"seeds": [0, 1]})
     responses, demos = run.responses, run.demos
-    assert set(responses.groupby(["condition", "seed", "id"]).size()) == {1} and len(responses) == 2 * 2 * 120
+    assert set(responses.groupby(["condition", "seed", "id"]).size()) == {1}
+    assert len(responses) == 2 * 2 * 120
     assert set(responses.groupby(["seed", "id"]).draw.nunique()) == set(responses.groupby("draw").seed.nunique()) == {1}
     assert set(demos.groupby(["draw", "position"]).id.nunique()) == {1}
     assert demos.groupby("draw").id.apply(tuple).nunique() > 35
     clusters = {item["id"]: item["cluster"] for item in read_rows("results/trial/items.jsonl")}
     assert set(responses.groupby(["seed", responses.id.map(clusters)]).draw.nunique()) == {1}
     first, second = (set(rows.groupby("draw").id.apply(frozenset)) for _, rows in responses.groupby("seed"))
-    assert set(map(len, first)) == {6} and len(first & second) < 12
+    assert set(map(len, first)) == {6}
+    assert len(first & second) < 12
     assert list(run.summary.draws) == [len(first) + len(second)] * 2
     for row in range(0, len(responses), 37):
         shown = demos[(demos.draw == responses.draw[row]) & (demos.condition == responses.condition[row])]
@@ -93,7 +95,8 @@ def test_a_run_is_extended_and_keeps_every_response(blocks, change):
     blocks["seeds"] = [0, 1]
     before = selfinstruct.run(blocks, limit=40).responses
     after = selfinstruct.run(blocks, limit=40, set=change).responses
-    assert set(before.key) < set(after.key) and sent() == after.key.nunique()
+    assert set(before.key) < set(after.key)
+    assert sent() == after.key.nunique()
 
 
 @pytest.mark.parametrize("change", [{"design.block": 9}, {"design": "crossed"}, {"design.pool": 9}])
@@ -107,15 +110,19 @@ def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
     caplog.set_level("INFO", "selfinstruct")
     run = selfinstruct.run(settling)
     none, dataset, helper = (row for _, row in run.summary.iterrows())
-    assert run.complete and (dataset.verdict, helper.verdict) == ("better", "equivalent")
-    assert dataset.n < helper.n == none.n < 900 and list(run.summary.missing) == [0] * 3
-    assert caplog.text.count("Still open") >= 4 and Scripted.events.count("load target") <= 2
+    assert run.complete
+    assert (dataset.verdict, helper.verdict) == ("better", "equivalent")
+    assert dataset.n < helper.n == none.n < 900
+    assert list(run.summary.missing) == [0] * 3
+    assert caplog.text.count("Still open") >= 4
+    assert Scripted.events.count("load target") <= 2
     assert caplog.text.count("dataset") < caplog.text.count("helper")
     assert re.search(
         r"“helper” is equivalent to “none” on \d+ items: .* within the margin of 15 points", run.render("md")
     )
     before = sent()
-    assert selfinstruct.run(settling).render("json") == run.render("json") and sent() == before
+    assert selfinstruct.run(settling).render("json") == run.render("json")
+    assert sent() == before
 
 
 @pytest.mark.parametrize("until", ["settled", "end"])
@@ -146,7 +153,8 @@ def test_a_broken_run_ends_as_an_unbroken_one(settling, monkeypatch, share_done,
         broken.setattr(Scripted, "stop_after", total + int(share_done * total))
         selfinstruct.run(settling)
     resumed = selfinstruct.run(settling, overwrite=not keeps_folder)
-    assert resumed.render("json") == unbroken.render("json") and resumed.responses.equals(unbroken.responses)
+    assert resumed.render("json") == unbroken.render("json")
+    assert resumed.responses.equals(unbroken.responses)
     since = Scripted.requests[total:]
     assert len(set(since)) == len(since) > share_done * total
 
@@ -156,10 +164,12 @@ def test_a_paused_run_goes_on_to_end_as_an_unbroken_one(settling):
     total = sent()
     paused = selfinstruct.run(settling, set={"design.pause_after": 120})
     reached = max(look for look in paused.manifest["plan"]["looks"] if look <= 120)
-    assert paused.complete and paused.summary.n.max() == reached < unbroken.summary.n.max()
+    assert paused.complete
+    assert paused.summary.n.max() == reached < unbroken.summary.n.max()
     assert f"paused, with comparisons still open after {reached} of 900 items" in paused.render("md")
     resumed = selfinstruct.run(settling)
-    assert resumed.render("json") == unbroken.render("json") and "paused" not in resumed.render("md")
+    assert resumed.render("json") == unbroken.render("json")
+    assert "paused" not in resumed.render("md")
     assert sent() == 2 * total
     assert selfinstruct.run(settling, set={"design.pause_after": 1}).responses.equals(unbroken.responses)
 
@@ -194,7 +204,8 @@ def test_a_demonstration_that_the_helper_fails_on_is_replaced_in_all_conditions(
 def test_a_hopeless_or_unreachable_helper_leaves_the_run_incomplete(blocks, server, answer):
     server.answer = answer
     run = selfinstruct.run(blocks | {"helper": server.model(), "conditions": {"a": {}, "b": {"rationale": "helper"}}})
-    assert not run.complete and run.manifest["problems"][0].startswith("Not run: b (draw ")
+    assert not run.complete
+    assert run.manifest["problems"][0].startswith("Not run: b (draw ")
 
 
 def test_a_capped_pool_keeps_a_sheet_short(blocks):
@@ -203,7 +214,9 @@ def test_a_capped_pool_keeps_a_sheet_short(blocks):
     rows = selfinstruct.rationales(blocks, sheet="mine.csv").summary.assign(rationale="Mine.")
     rows.to_csv("mine.csv")
     run = selfinstruct.run(blocks, set={"conditions.mine.rationale": {"file": "mine.csv"}})
-    assert run.complete and run.demos.id.nunique() == len(rows) == 9 and "capped at 9 rows" in run.render("md")
+    assert run.complete
+    assert run.demos.id.nunique() == len(rows) == 9
+    assert "capped at 9 rows" in run.render("md")
     with pytest.raises(InputError, match=r"too few for 4 shots.*design\.pool"):
         selfinstruct.plan(blocks, set={"conditions.none.shots": 4})
 
@@ -212,14 +225,17 @@ def test_votes_ablations_and_plan(blocks):
     blocks["conditions"] |= {"vote": {"samples": 3}, "moved": {"rationale": "helper", "corrupt": "random-rationale"}}
     plan = selfinstruct.plan(blocks)
     run = selfinstruct.run(blocks)
-    assert plan.summary.to_send.sum() == sent() and "The helper's part is" in plan.render("md")
-    assert list(run.summary.n) == [120] * 4 and run.summary.confidence.notna().sum() == 1
+    assert plan.summary.to_send.sum() == sent()
+    assert "The helper's part is" in plan.render("md")
+    assert list(run.summary.n) == [120] * 4
+    assert run.summary.confidence.notna().sum() == 1
 
 
 def test_a_batch_serves_each_round(settling, server):
     server.answer = lambda body: None if is_helper(body) else "neutral"
     run = selfinstruct.run(settling | {"margin": 8}, target=server.model(batch=True), limit=200)
-    assert set(run.summary.verdict.dropna()) == {"equivalent"} and len(server.batches) > 1
+    assert set(run.summary.verdict.dropna()) == {"equivalent"}
+    assert len(server.batches) > 1
 
 
 def test_export_names_a_draw(blocks):
@@ -259,8 +275,11 @@ def test_a_search_tests_one_prompt_against_a_fresh_draw_for_each_block(settling)
     run = selfinstruct.search(settling | {"search": {"candidates": 1, "sets": 3, "orders": 1, "requests": 60}})
     prefixes = run.responses.groupby("condition").prefix.nunique()
     draws = run.summary.set_index("condition").draws
-    assert run.complete and prefixes["searched"] == 1 and prefixes["unsearched"] == draws["unsearched"] > 8
-    assert run.summary.verdict[2] == "equivalent" and "found nothing" in str(run)
+    assert run.complete
+    assert prefixes["searched"] == 1
+    assert prefixes["unsearched"] == draws["unsearched"] > 8
+    assert run.summary.verdict[2] == "equivalent"
+    assert "found nothing" in str(run)
 
 
 @pytest.mark.parametrize(

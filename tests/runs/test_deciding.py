@@ -65,7 +65,8 @@ def test_a_folder_restores_the_probabilities_that_a_cache_has_lost(experiment, s
     first = selfinstruct.run(experiment)
     server.requests.clear()
     again = selfinstruct.run(experiment, cache_dir="other")
-    assert again.responses.equals(first.responses) and not server.requests
+    assert again.responses.equals(first.responses)
+    assert not server.requests
 
 
 def test_a_run_stops_on_the_calibrated_answers(experiment):
@@ -75,7 +76,8 @@ def test_a_run_stops_on_the_calibrated_answers(experiment):
     settings = {"design": {"block": 6, "until": "settled"}, "margin": 0.1}
     run = selfinstruct.run(experiment | settings | {"conditions": conditions, "baseline": "likeliest"})
     row = summary(run)["calibrated"]
-    assert (row["verdict"], row["accuracy"]) == ("better", 1) and row["n"] < 600
+    assert (row["verdict"], row["accuracy"]) == ("better", 1)
+    assert row["n"] < 600
 
 
 def test_it_is_a_factor_of_a_grid(experiment):

@@ -66,7 +66,8 @@ def test_a_run_killed_in_mid_round_makes_the_same_decisions(experiment, server):
         run.kill()
     assert run.returncode == -signal.SIGKILL
     resumed = selfinstruct.run(experiment)
-    assert resumed.responses.equals(clean.responses) and resumed.manifest["design"] == clean.manifest["design"]
+    assert resumed.responses.equals(clean.responses)
+    assert resumed.manifest["design"] == clean.manifest["design"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -81,7 +82,8 @@ def test_an_interrupted_run_is_saved_and_holds_its_folder_meanwhile(experiment, 
     saved_run = selfinstruct.report("trial")
     assert (run.returncode, saved_run.manifest["status"], len(saved_run.responses)) == (130, "interrupted", 10)
     server.answer = lambda body: None
-    assert selfinstruct.run(experiment).complete and len(server.requests) == 25
+    assert selfinstruct.run(experiment).complete
+    assert len(server.requests) == 25
 
 
 def test_a_killed_batch_run_collects_its_batch(experiment, server):
@@ -112,7 +114,8 @@ def test_a_full_disk_keeps_what_was_stored(experiment, server):
     full = cli("run", saved(experiment), preexec_fn=small_disk)
     assert (full.returncode, "Free some space" in full.stderr, "Traceback" in full.stderr) == (1, True, False)
     assert len(selfinstruct.report("trial").responses) > 10
-    assert selfinstruct.run(experiment).complete and len(server.requests) <= 200 + 8
+    assert selfinstruct.run(experiment).complete
+    assert len(server.requests) <= 200 + 8
 
 
 def test_a_failed_write_leaves_the_old_run_whole(experiment, monkeypatch):
@@ -138,7 +141,9 @@ def test_a_damaged_cache_is_set_aside_and_the_folder_is_enough(experiment, serve
     cache.write_bytes(damage(cache.read_bytes()))
     assert selfinstruct.run(experiment).responses.equals(first)
     assert selfinstruct.run(experiment, out="elsewhere").responses.equals(first)
-    assert len(server.requests) == 39 and "is damaged" in caplog.text and list(cache.parent.glob("*.damaged-*"))
+    assert len(server.requests) == 39
+    assert "is damaged" in caplog.text
+    assert list(cache.parent.glob("*.damaged-*"))
 
 
 def test_a_damaged_folder_is_named_and_can_be_rebuilt(experiment, server):
@@ -146,7 +151,8 @@ def test_a_damaged_folder_is_named_and_can_be_rebuilt(experiment, server):
     responses.write_bytes(responses.read_bytes()[:-30] + b"\n")
     with pytest.raises(InputError, match=r"responses\.jsonl, line 24.*--overwrite"):
         selfinstruct.run(experiment)
-    assert selfinstruct.run(experiment, overwrite=True).complete and len(server.requests) == 24
+    assert selfinstruct.run(experiment, overwrite=True).complete
+    assert len(server.requests) == 24
 
 
 def test_newer_formats_are_refused(experiment):

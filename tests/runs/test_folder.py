@@ -25,7 +25,8 @@ def test_a_run_never_replaces_its_own_data(experiment, server, overwrite):
     before = contents()
     with pytest.raises(InputError, match=r"items\.jsonl: this command reads that file"):
         selfinstruct.run(path, out=".", overwrite=overwrite)
-    assert contents() == before and server.requests == []
+    assert contents() == before
+    assert server.requests == []
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "report.html", "summary.json", "judged.jsonl"])
@@ -77,7 +78,8 @@ def test_a_stop_between_renames_leaves_the_new_run_whole(experiment, server, mon
     assert not Path("results/trial/manifest.json").exists()
     run = selfinstruct.report("trial")
     assert (run.manifest["targets"], set(run.responses.response)) == (["openai:other"], {"The new model says neutral"})
-    assert selfinstruct.run(experiment, set=other).complete and not list(Path("results/trial").glob(".selfinstruct*"))
+    assert selfinstruct.run(experiment, set=other).complete
+    assert not list(Path("results/trial").glob(".selfinstruct*"))
 
 
 @pytest.mark.parametrize("cut", [lambda data: data[:-30], lambda data: data[: data.rindex(b"\n", 0, -1) + 1]])
@@ -86,8 +88,10 @@ def test_responses_that_were_cut_short_are_incomplete_and_the_good_rows_are_used
     path.write_bytes(cut(path.read_bytes()))
     shutil.rmtree("cache")
     run = selfinstruct.report("trial")
-    assert not run.complete and "cut short: it has 23 of its 24 rows" in run.render("md")
-    assert selfinstruct.run(experiment).complete and len(server.requests) == 25
+    assert not run.complete
+    assert "cut short: it has 23 of its 24 rows" in run.render("md")
+    assert selfinstruct.run(experiment).complete
+    assert len(server.requests) == 25
 
 
 def test_a_released_folder_that_was_cut_short_is_noticed():
@@ -108,9 +112,11 @@ def test_any_damaged_key_is_named_or_harmless_and_unknown_ones_are_ignored(exper
                 selfinstruct.report("trial").render()
             except InputError as error:
                 refused += 1
-                assert "results/trial/" in str(error) and "--overwrite" in str(error)
+                assert "results/trial/" in str(error)
+                assert "--overwrite" in str(error)
     write_jsonl(path, [first | {"from_the_future": [1]}, *rest])
-    assert refused > len(first) and selfinstruct.report("trial").complete
+    assert refused > len(first)
+    assert selfinstruct.report("trial").complete
 
 
 def test_a_long_document_is_stored_once(experiment, server):
@@ -136,7 +142,8 @@ def test_the_folder_s_experiment_runs_again_as_it_stands(experiment, server, mon
     path = first.path.resolve() / "experiment.yaml"
     monkeypatch.chdir("cache")
     assert selfinstruct.run(path, out="again").responses.equals(first.responses)
-    assert selfinstruct.run(path, out=path.parent).complete and len(server.requests) == 20
+    assert selfinstruct.run(path, out=path.parent).complete
+    assert len(server.requests) == 20
 
 
 @pytest.fixture

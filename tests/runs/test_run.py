@@ -109,13 +109,12 @@ def test_compare_pairs_runs_and_names_what_differs(experiment, server):
     write_csv("test.csv", pairs(60, "test")[::-1])
     comparison = selfinstruct.compare("a", selfinstruct.run(experiment, out="b", set={"target.model": "oracle"}))
     assert list(comparison.summary.delta) == pytest.approx(list(1 - first.summary.accuracy))
-    assert (
-        'target.model: "scripted" → "oracle"' in comparison.render()
-        and "“none” beats the first run" in comparison.render()
-    )
+    assert 'target.model: "scripted" → "oracle"' in comparison.render()
+    assert "“none” beats the first run" in comparison.render()
     assert list(selfinstruct.compare("a", "a").summary.p_value) == [1, 1]
     partly = selfinstruct.compare("a", selfinstruct.run(experiment, out="c", limit=9))
-    assert list(partly.summary.n_paired) == [9, 9] and list(partly.summary.delta) == [0, 0]
+    assert list(partly.summary.n_paired) == [9, 9]
+    assert list(partly.summary.delta) == [0, 0]
     assert "share 9 items, of the first's 60 and the second's 9" in partly.render("md")
     write_csv("test.csv", pairs(9, "other"))
     with pytest.raises(InputError, match="share no test item"):

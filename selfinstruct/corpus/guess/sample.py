@@ -38,7 +38,8 @@ class Sample:
         self.chats = [column for column, texts in self.cells.items() if share(texts, chat_in) >= NEARLY_ALL]
         for column in self.chats:
             systems = self.cells.get(f"{column}.system", [""] * len(self.rows))
-            self.cells[column] = list(map(readable, self.cells[column], [True] * len(systems), systems))
+            chats = zip(self.cells[column], systems, strict=True)
+            self.cells[column] = [readable(chat, without_reply=True, instruction=system) for chat, system in chats]
         # The columns that only hold fields.
         self.parents = {".".join(path[:-1]) for path in table.nested.values()} - set(self.chats)
         self.filled = {column: [text for text in texts if text] for column, texts in self.cells.items()}

@@ -33,6 +33,8 @@ class _FittingAttention:
         self.size = size
         self.bar = bar
         self.fitted: dict[int, torch.Tensor] = {}
+        responding = torch.tensor(rehearsal.responding)
+        self.importance = _RESPONSES_SHARE * responding / responding.sum() + (1 - _RESPONSES_SHARE) / len(responding)
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
@@ -56,10 +58,8 @@ class _FittingAttention:
             future = torch.full((1, 1, keys.shape[2], keys.shape[2]), -torch.inf, device=key.device).triu(1)
             parts.append(portable_attention(queries, keys, values, future, scale))
         outputs, log_sums = (_by_key_head(torch.cat(each, dim=2)[0], key_heads) for each in zip(*parts, strict=True))
-        responding = torch.tensor(self.rehearsal.responding, device=key.device)
-        importance = _RESPONSES_SHARE * responding / responding.sum() + (1 - _RESPONSES_SHARE) / len(responding)
         queries = _by_key_head(query[0], key_heads) * scale
-        return Reference(queries, outputs, log_sums, importance.repeat(to_a_key) / to_a_key)
+        return Reference(queries, outputs, log_sums, self.importance.to(key.device).repeat(to_a_key) / to_a_key)
 
 
 def _by_key_head(by_head: torch.Tensor, key_heads: int) -> torch.Tensor:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from selfinstruct.core.types import Request
 from selfinstruct.models.local.attention import Span, attention_of, run_step
 from selfinstruct.models.local.hardware import usual_limits
-from selfinstruct.models.local.jobs import Job, common_length
+from selfinstruct.models.local.jobs import after_prefix
 from selfinstruct.models.local.packed import PackedGenerator
 from selfinstruct.models.local.transformers import Transformers
 
@@ -48,11 +48,6 @@ def rehearse(backend: Transformers, requests: Sequence[Request]) -> Rehearsal:
     return Rehearsal(recorder.prefix_length, rows, responding, prefix, outputs)
 
 
-def _after(prefix: list[int], job: Job) -> Job:
-    """A job whose first token merges with the prefix's last is parted from it, as it is after a compressed one."""
-    return replace(job, tokens=prefix + job.tokens[common_length(job.tokens, prefix) :], shared=len(prefix))
-
-
 class _Recorder(PackedGenerator):
     """Records as the responses are written, so that no token is read twice. It keeps 16 bits, to save memory."""
 
@@ -60,7 +55,10 @@ class _Recorder(PackedGenerator):
         model = backend.exact_model(backend.can_pack(requests))
         prefix = backend.prefix_tokens(requests[0].prompt.prefix)
         self.prefix_length = len(prefix)
-        self.jobs = [_after(prefix, job) for job in backend.jobs(requests)]
+        self.jobs = [
+            replace(job, tokens=prefix + after_prefix(job.tokens, prefix), shared=len(prefix))
+            for job in backend.jobs(requests)
+        ]
         own = sorted(len(job.tokens) - self.prefix_length + job.sampling.max_tokens for job in self.jobs)
         limits = usual_limits(backend.device, backend.in_8_bits, backend.bytes_per_token).with_rows(_ROWS_AT_ONCE)
         limits = replace(limits, slots=self.prefix_length + sum(own[-_ROWS_AT_ONCE - 1 :]), soft_slots=None)

@@ -34,6 +34,7 @@ class CompressedConditions:
 
     def __init__(self, study: Study) -> None:
         self.study = study
+        self._folder = study.models.cache_dir / "compression"
         self._checksums: dict[Path, str] = {}
         self._fits: dict[str, Fit] = {}  # by checksum
         for model in study.targets.values():
@@ -88,7 +89,7 @@ class CompressedConditions:
         return replace(prompt, compression=Compression("compact", tokens, artefact, checksum))
 
     def _path(self, checksum: str) -> Path:
-        return self.study.models.cache_dir / "compression" / file_name("compact", checksum)
+        return self._folder / file_name("compact", checksum)
 
     def _missing(self, cells: Sequence[Cell]) -> dict[Path, Fit]:
         """The fits that unanswered requests need."""
@@ -125,8 +126,8 @@ class CompressedConditions:
     def kept_files(self, cells: Sequence[Cell], earlier: Path) -> dict[str, bytes]:
         files = {}
         for own in grouped(cells, lambda cell: cell.assignment.place).values():
-            how = min(own, key=lambda cell: cell.assignment.draw.number).prompt.compression
-            if how and (path := _found(how.checksum, [earlier, self._path(how.checksum).parent])):
+            compression = min(own, key=lambda cell: cell.assignment.draw.number).prompt.compression
+            if compression and (path := _found(compression.checksum, [earlier, self._folder])):
                 files[path.name] = path.read_bytes()
         return files
 

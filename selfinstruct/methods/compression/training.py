@@ -19,7 +19,7 @@ from selfinstruct.methods.compression.compressors import Soft, States, compresso
 from selfinstruct.methods.compression.curriculum import Curriculum
 from selfinstruct.models.completer import Completer
 from selfinstruct.models.local.hardware import free_memory
-from selfinstruct.models.local.jobs import common_length
+from selfinstruct.models.local.jobs import after_prefix
 from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.runs.study import Study
 
@@ -65,7 +65,7 @@ class Teacher:
         for request, completion, tokens in zip(requests, outcomes, encoded, strict=True):
             assert isinstance(completion, Completion), "the transformers backend answers or raises"
             stops = request.sampling.stop
-            suffix = tokens[common_length(tokens, prefix) :]
+            suffix = after_prefix(tokens, prefix)
             # The student must learn to write the stop string too. With none, the last place predicts the end token.
             stop = stops[0] if stops and completion.finish_reason == "stop" else ""
             response = self.backend.tokenizer.encode(completion.text + stop, add_special_tokens=False)

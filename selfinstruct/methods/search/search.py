@@ -32,9 +32,8 @@ def run_search(prompter: Prompter, test: Design, folder: RunFolder, overwrite: b
     measure = study.experiment.measure
     check_measure(measure, study.task.labels, development, f"{study.file.origin}: measure, on the development split")
     development = [item for item in development if rests_on(measure, item.label)]
-    settings = search.model_dump(exclude_defaults=True) | study.experiment.model_dump(
-        include={"measure"}, exclude_defaults=True
-    )
+    settings = search.model_dump(exclude_defaults=True)
+    settings |= study.experiment.model_dump(include={"measure"}, exclude_defaults=True)
     settings |= {"seed": study.experiment.seeds[0], "dev": fingerprint(development)}
     with Recorder(test, folder, prompter.compressor, settings).opened(overwrite, verify_model) as recorder:
         runner.check_ahead(study, test, prompter)

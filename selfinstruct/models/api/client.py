@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from html.entities import codepoint2name
@@ -51,8 +52,7 @@ class Client:
             default_query=credentials.query,
             max_retries=0,  # the SDK's retries go by status alone, and the dispatcher would not learn of a rate limit
             timeout=self.model.timeout,
-            # A redirect could lead to a host that the user never allowed, and a proxy cannot reach loopback.
-            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=not endpoint.is_loopback),
+            http_client=_http_client(endpoint),
         )
 
     async def post(self, path: str, body: dict[str, Any]) -> Any:
@@ -109,6 +109,13 @@ class Client:
             raise ApiError("connection", self.redact(f"{self.endpoint.public_url}: {cause}")) from None
         except (openai.APIError, ValueError) as error:
             raise ApiError("malformed", self.redact(str(error))) from None
+
+
+def _http_client(endpoint: Endpoint) -> Any:
+    """A redirect could lead to a host that the user never allowed, and a proxy cannot reach loopback."""
+    needs_certificates = endpoint.url.startswith("https:") or not endpoint.is_loopback
+    verify = needs_certificates or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # which trusts nobody, and is quick to make
+    return openai.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=not endpoint.is_loopback, verify=verify)
 
 
 def _headers(endpoint: Endpoint, credentials: Credentials) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from selfinstruct.models.backend import Backend, TokenCount, by_prefix, prefix_c
 from selfinstruct.models.local.checkpoint import Checkpoint
 from selfinstruct.models.local.encoding import TEMPLATE_DATE, Encoder
 from selfinstruct.models.local.hardware import choose_device, choose_dtype
-from selfinstruct.models.local.jobs import Detokenizer, Job, common_length
+from selfinstruct.models.local.jobs import Detokenizer, Job, after_prefix, common_length
 from selfinstruct.models.local.label_probs import label_room
 
 _TOKENS_TO_THINK = 1024
@@ -161,7 +161,7 @@ class LocalBackend(Backend):
             # The prompt is in the seed, so that items do not all draw the same numbers.
             seed = 0 if sampling.seed is None else stable_hash(sampling.seed, sampling.sample, tokens) >> 1
             if compression:
-                tokens = kept + tokens[common_length(tokens, whole) :]
+                tokens = kept + after_prefix(tokens, whole)
             shared = len(kept) if len(tokens) > len(kept) and tokens[: len(kept)] == kept else 0
             yield Job(index, tokens, shared, sampling, seed, learned, open_tag, requests[index].decision)
 

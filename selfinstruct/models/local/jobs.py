@@ -57,3 +57,8 @@ class Detokenizer:
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+
+
+def after_prefix(tokens: list[int], prefix: Sequence[int]) -> list[int]:
+    """A prompt's tokens that follow a compressed prefix. One that merged with the prefix's last is among them."""
+    return tokens[common_length(tokens, prefix) :]

@@ -40,6 +40,8 @@ _DIGITS = (
 )
 _BY_COMMA = re.compile(r"(?:,|\{,\})(?=(?:\d\d?|\d{4,})\Z)|(?<=\A0)(?:,|\{,\})")
 _BY_DOTS = re.compile(r"\.\d{3}[.,]")
+_ONE_DOTTED_GROUP = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_EUROS = re.compile(" ?(?:€|[Ee]uro)")
 _NUMBER = re.compile(
     rf"{_SIGN}(?:"
     r"(?<![\d.])(?P<whole>\d{1,20} ?)?"
@@ -120,6 +122,8 @@ def number_in_words(text: str, start: int) -> Answer | None:
 
 
 def _value(match: re.Match[str]) -> Fraction | None:
+    if match[0].isdecimal() and len(match[0]) <= _MOST_DIGITS:  # as most are, and this is far quicker
+        return Fraction(int(match[0]))
     try:
         size = _fraction(match) if match["top"] or match["glyph"] else _decimal(match)
     except (ZeroDivisionError, OverflowError):
@@ -137,10 +141,8 @@ def _fraction(match: re.Match[str]) -> Fraction:
 
 def _decimal(match: re.Match[str]) -> Fraction:
     digits = match["digits"] or match["after_stop"]
-    is_money = re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits) and re.match(
-        " ?(?:€|[Ee]uro)", match.string[match.end() :][:5]
-    )
-    if is_money or _BY_DOTS.search(digits):
+    is_in_euros = _ONE_DOTTED_GROUP.fullmatch(digits) and _EUROS.match(match.string, match.end())
+    if is_in_euros or _BY_DOTS.search(digits):
         digits = digits.replace(".", "")
     digits = re.sub(r"[^\d.]", "", _BY_COMMA.sub(".", digits))
     if len(digits) > _MOST_DIGITS:

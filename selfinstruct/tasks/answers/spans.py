@@ -55,9 +55,8 @@ _RECAP = re.compile(
     r"|(?:总结|汇总|综合|整合)[^\n。]{0,12}(?:答案|问题)",
     re.IGNORECASE,
 )
-_IN_EVERY_RECAP = re.compile(
-    r"nswers|very answer|ach answer|答案|问题|(?:ions|ples|lems)\W{0,3}:|\n.{0,12}2[.):]"
-)  # quick
+# Far quicker to search for than the recap itself.
+_IN_EVERY_RECAP = re.compile(r"nswers|very answer|ach answer|答案|问题|(?:ions|ples|lems)\W{0,3}:|\n.{0,12}2[.):]")
 _SUM = re.compile(r"[^\n]{0,100}\n{0,2}[^\n]{0,100}\d ?[+=]")
 _SENTENCE_END = re.compile(r".*(?:\n|[.!?。] )", re.DOTALL)
 _MOST_RECAPS = 2

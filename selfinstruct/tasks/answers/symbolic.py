@@ -56,7 +56,8 @@ class _Worker:
             assert self.process.stdout
             if self.process.stdout.readline() != "ready\n":
                 raise ImportError(f'math-verify did not load. To see why: {sys.executable} -c "import math_verify"')
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdin
+        assert self.process.stdout
         print(question, file=self.process.stdin, flush=True)
         return self.process.stdout.readline()
 
