@@ -1,13 +1,13 @@
 # The reference runs, in their order. Each is a shipped experiment with these overrides, fixed before it was run.
 models:
-  - &small {backend: transformers, model: HuggingFaceTB/SmolLM2-1.7B-Instruct, quantization: int8, device: cpu}
-  - &base {backend: transformers, model: HuggingFaceTB/SmolLM2-1.7B, quantization: int8, device: cpu, format: alpaca}
-  - &large
+  - &small
     backend: transformers
-    model: HuggingFaceTB/SmolLM3-3B
+    model: HuggingFaceTB/SmolLM2-1.7B-Instruct
     quantization: int8
     device: cpu
-    chat_template_kwargs: {enable_thinking: false}
+    batch_size: 96  # faster where there is memory for it, and changes no response
+  - &base {<<: *small, model: HuggingFaceTB/SmolLM2-1.7B, format: alpaca}
+  - &large {<<: *small, model: HuggingFaceTB/SmolLM3-3B, chat_template_kwargs: {enable_thinking: false}}
 
 # Runs with one pool and one design get the same draws, so a condition that they share is answered once.
 snli: &snli
