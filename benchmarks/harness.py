@@ -78,17 +78,18 @@ def machine() -> Figures:
 
 
 def save(name: str, figures: Figures) -> None:
-    text = json.dumps(figures | {"hardware": machine()}, indent=2)
+    text = json.dumps({"hardware": machine()} | figures, indent=2)
     (ROOT / "results" / f"{name}.json").write_text(text + "\n")
     print(text)
 
 
 def measure_parts(name: str, parts: Mapping[str, Callable[[], Figures]], description: str | None) -> None:
-    """Measure the parts that `--only` names, or all. Each one's figures are saved as soon as it is done."""
+    """Measure the parts that `--only` names, or all. Each one's figures and hardware are saved once it is done."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the rest keep their figures")
     record = ROOT / "results" / f"{name}.json"
     for part in start(parser).only:
         measured = parts[part]()
         kept = json.loads(record.read_text()) if record.exists() else {}
-        save(name, kept | measured)
+        hardware = kept.get("hardware", {}) | {part: machine()}
+        save(name, kept | measured | {"hardware": hardware})

@@ -1,16 +1,16 @@
 """`python -m benchmarks.predict`: `predict` against a backend that answers at once. Updates results/predict.json."""
 
-import argparse
 import json
 import random
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import selfinstruct
-from benchmarks.harness import ROOT, in_own_process, peak_memory_gb, save, start
+from benchmarks.harness import in_own_process, measure_parts, peak_memory_gb
 from benchmarks.synthetic import LABELS, experiment, files, sentence, write_pairs
 
 # The numbers of rows, and the characters of thinking before each answer.
@@ -54,16 +54,11 @@ def measured(part: str) -> dict[str, Any]:
             started = time.perf_counter()
             result = in_own_process("benchmarks.predict", "command", folder, rows, thinking)
             figures[f"{rows} rows"] = {"seconds": round(time.perf_counter() - started, 1)} | result
-    return figures
+    return {f"{part} responses": figures}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=PARTS)
-    only = start(parser).only
-    figures = {f"{part} responses": measured(part) for part in ([only] if only else PARTS)}
-    earlier = ROOT / "results" / "predict.json"
-    save("predict", (json.loads(earlier.read_text()) if earlier.exists() else {}) | figures)
+    measure_parts("predict", {part: partial(measured, part) for part in PARTS}, __doc__)
 
 
 def prepare(folder: str) -> dict[str, Any]:
