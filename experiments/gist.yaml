@@ -1,4 +1,4 @@
-# selfinstruct gist train gist      about 35 minutes and 17 GB on two cores
+# selfinstruct gist train gist      about an hour and 20 GB on two cores. `compact` alone needs no training
 # selfinstruct run gist
 # Six classes get meaningless names, so that only the demonstrations explain them.
 name: gist

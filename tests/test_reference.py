@@ -12,6 +12,7 @@ from selfinstruct.analysis.comparisons import Tally, compare_together
 from selfinstruct.analysis.looks import Look
 from selfinstruct.core.manifest import Manifest
 from selfinstruct.experiment.load import load
+from tests.support import ROOT
 
 
 def assert_verdicts_follow_from_outcomes(folder):
@@ -35,6 +36,12 @@ def assert_verdicts_follow_from_outcomes(folder):
         assert (found.delta_low, found.delta_high) == pytest.approx(
             (published[key]["delta_low"], published[key]["delta_high"]), abs=1e-4
         )
+
+
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("results/reference/*/")), ids=lambda folder: folder.name)
+def test_a_published_run_has_a_design_and_verdicts_that_follow_from_its_outcomes(folder):
+    assert folder.name in RUNS
+    assert_verdicts_follow_from_outcomes(folder)
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -154,3 +154,12 @@ def test_errors_of_confidence_do_not_cancel_between_bins():
     measures = probability_measures([SimpleNamespace(score=score) for score in (sure, torn)])
     assert measures.calibration_error == 0.75
     assert math.isfinite(measures.log_loss)
+
+
+def test_a_calibrated_condition_can_be_searched(experiment):
+    experiment["data"]["dev"] = write_csv("dev.csv", pairs(24, "dev"))
+    experiment |= {"conditions": {"calibrated": {"decide": "calibrated"}}, "baseline": "calibrated"}
+    run = selfinstruct.search(experiment | {"search": {"sets": 2, "orders": 1}})
+    assert run.summary.accuracy.tolist() == [1, 1]
+    last = run.manifest["search"]["rounds"][-1]
+    assert [right for _, right in last["right"]] == [last["items"]] * 2
