@@ -57,10 +57,6 @@ def measured(part: str) -> dict[str, Any]:
     return {f"{part} responses": figures}
 
 
-def main() -> None:
-    measure_parts("predict", {part: partial(measured, part) for part in PARTS}, __doc__)
-
-
 def prepare(folder: str) -> dict[str, Any]:
     conditions = {"none": {"shots": 2}, "dataset": {"shots": 2, "rationale": "dataset"}}
     selfinstruct.run(experiment(folder, "instant:any", conditions=conditions), out=f"{folder}/run", cache_dir=folder)
@@ -73,4 +69,4 @@ if __name__ == "__main__":
     if sys.argv[1:] and sys.argv[1] in steps:
         print(json.dumps(steps[sys.argv[1]](*sys.argv[2:])))
     else:
-        main()
+        measure_parts("predict", {part: partial(measured, part) for part in PARTS}, __doc__)

@@ -5,7 +5,7 @@ models:
     model: HuggingFaceTB/SmolLM2-1.7B-Instruct
     quantization: int8
     device: cpu
-    batch_size: 96  # faster where there is memory for it, and changes no response
+    batch_size: 96  # lifts the limit on memory for keys and values, and changes no response
   - &base {<<: *small, model: HuggingFaceTB/SmolLM2-1.7B, format: alpaca}
   - &large {<<: *small, model: HuggingFaceTB/SmolLM3-3B, chat_template_kwargs: {enable_thinking: false}}
 

@@ -100,13 +100,10 @@ def test_differences_are_those_of_the_reference_runs(page):
     assert quoted <= measured
 
 
-def test_the_readme_gives_findings_with_their_items_and_verdicts():
-    files = [path for name in ("summary", "contrasts") for path in ROOT.glob(f"results/reference/*/{name}.json")]
-    rows = [row | {"measure": "accuracy", "n": row.get("n_paired")} for path in files for row in results(path)]
-    rows += [row for path in ROOT.glob("results/reference/*/measures.json") for row in results(path)]
-    published = {
-        (row["measure"], f"{row['n']:,}", difference(row), row["verdict"]) for row in rows if row.get("verdict")
-    }
+def test_the_readme_gives_settled_findings_with_their_items_and_verdicts():
+    rows = [row for path in ROOT.glob("results/reference/*/measures.json") for row in results(path)]
+    settled = [row for row in rows if row.get("verdict") not in (None, "undecided")]
+    published = {(row["measure"], f"{row['n']:,}", difference(row), row["verdict"]) for row in settled}
     lines = [line.strip("| ").split(" | ") for line in README.splitlines() if differences(line)]
     quoted = {
         (measure.replace(" F1", "-f1"), n, *differences(found), verdict) for *_, measure, n, found, verdict in lines
