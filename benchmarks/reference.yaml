@@ -33,7 +33,7 @@ runs:
     experiment: gsm8k
     set:
       target: *small
-      helper: *large
+      helper: {<<: *large, generation: {max_tokens: 400}}  # with more room, a longer rationale nearly always loops
       data.limit: 1319
       design: {block: 12, until: best}
       margin: 10
