@@ -37,7 +37,7 @@ runs:
       data.limit: 1319
       design: {block: 12, until: best}
       margin: 10
-      generation: {max_tokens: 1024}  # at once, since a further try writes the response again from its start
+      generation: {max_tokens: 2048}  # at once, since a further try writes the response again from its start
       conditions:
         no-rationale: {shots: 4, rationale: none}
         asked:        {examples: 0, answer: last}
