@@ -1,4 +1,4 @@
-# The reference runs, in their order. Each is a shipped experiment with these overrides, fixed before it was run.
+# The reference runs, in their order. Each is a shipped experiment with these overrides.
 models:
   - &small
     backend: transformers
