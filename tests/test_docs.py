@@ -100,10 +100,18 @@ def test_differences_are_those_of_the_reference_runs(page):
     assert quoted <= measured
 
 
+def settled_findings(path):
+    """A difference rests on the items that both sides have, which are fewer where the baseline stopped early."""
+    rows = results(path)
+    items = {(row["target"], row["condition"]): row["n"] for row in rows}
+    for row in rows:
+        if row.get("verdict") not in (None, "undecided"):
+            shared = min(row["n"], items[row["target"], row["baseline"]])
+            yield row["measure"], f"{shared:,}", difference(row), row["verdict"]
+
+
 def test_the_readme_gives_settled_findings_with_their_items_and_verdicts():
-    rows = [row for path in ROOT.glob("results/reference/*/measures.json") for row in results(path)]
-    settled = [row for row in rows if row.get("verdict") not in (None, "undecided")]
-    published = {(row["measure"], f"{row['n']:,}", difference(row), row["verdict"]) for row in settled}
+    published = {found for path in ROOT.glob("results/reference/*/measures.json") for found in settled_findings(path)}
     lines = [line.strip("| ").split(" | ") for line in README.splitlines() if differences(line)]
     quoted = {
         (measure.replace(" F1", "-f1"), n, *differences(found), verdict) for *_, measure, n, found, verdict in lines
