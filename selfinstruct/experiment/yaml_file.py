@@ -132,7 +132,7 @@ class _Dumper(yaml.SafeDumper):
 
     def unquoted(self, text: Unquoted) -> yaml.Node:
         """What was read without quotes is written without them, so that it keeps its meaning."""
-        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        tag = self.resolve(yaml.ScalarNode, text, (True, False))
         return self.represent_scalar(tag, str(text))
 
 
