@@ -102,12 +102,11 @@ def test_differences_are_those_of_the_reference_runs(page):
 
 def settled_findings(path):
     """A difference rests on the items that both sides have, which are fewer where the baseline stopped early."""
-    rows = results(path)
-    items = {(row["target"], row["condition"]): row["n"] for row in rows}
-    for row in rows:
+    paired = {(row["target"], row["condition"]): row["n_paired"] for row in results(path.with_name("summary.json"))}
+    for row in results(path):
         if row.get("verdict") not in (None, "undecided"):
-            shared = min(row["n"], items[row["target"], row["baseline"]])
-            yield row["measure"], f"{shared:,}", difference(row), row["verdict"]
+            items = paired[row["target"], row["condition"]]
+            yield row["measure"], f"{items:,}", difference(row), row["verdict"]
 
 
 def test_the_readme_gives_settled_findings_with_their_items_and_verdicts():
