@@ -19,13 +19,13 @@ from selfinstruct.core.types import Completion, Example, Place, Prefix, Response
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import TASKS, make_task
-from selfinstruct.tasks.answers.spans import instructions_of, only_closes_thinking
+from selfinstruct.tasks.answers.run_ons import instructions_of, may_hold_examples
+from selfinstruct.tasks.answers.spans import only_closes_thinking
 from selfinstruct.tasks.base import Context, Task
 
 ByLabel = Mapping[str, float]
 
 FEWEST_TO_CALIBRATE = 4  # the mean of fewer items says more of them than of their prompt
-_QUESTION_OPENING = 200  # characters
 _READ_BY = {"samples", "decide", "answer_field", "response_format"}  # the keys of a condition that scoring depends on
 
 
@@ -81,11 +81,12 @@ class Scorer:
         assert self.task, "a response that was never stored comes with its task"
         assert self._read
         target, condition = place
-        question = next(iter(item.inputs.values()), "")[:_QUESTION_OPENING]
         context = Context(
             self.conditions[condition].json_field(self.task.spec),
             instructions_of(prefix),
-            question if question in completion.text else "",  # so that equal responses are read once
+            tuple(item.inputs.values())
+            if may_hold_examples(completion.text)
+            else (),  # so that equal responses are read once
             target in self._opens_thinking,
         )
         score = self._read(completion.text, item.options, completion.finish_reason, context)

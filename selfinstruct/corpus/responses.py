@@ -63,7 +63,7 @@ class ResponseFile:
     def __iter__(self) -> Iterator[ResponseRow]:
         table = self.table
         ending_column = table.find(["finish_reason"])
-        input_column = table.find(self.task.column_names(self.task.inputs[0]))
+        input_columns = {name: table.find(self.task.column_names(name)) for name in self.task.inputs}
         option_reader = self._option_reader()
         any_letter = tuple(LETTERS if self.task.spec.options else ())
         read_label = label_reader(table, self.task, self._label, self._drop_labels) if self._label else None
@@ -79,7 +79,7 @@ class ResponseFile:
                 gold = read_label(line, table.text(line, row, self._label), options)
             # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
             has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"
-            inputs = {input_column: table.text(line, row, input_column)} if input_column else {}
+            inputs = {name: table.text(line, row, column) if column else "" for name, column in input_columns.items()}
             yield ResponseRow(line, row, completion, Example("", inputs, "", options=options), gold, has_failed)
 
     def _option_reader(self) -> OptionReader | None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from selfinstruct.core.types import Completion, Example
-from selfinstruct.tasks.base import Task
+from selfinstruct.tasks.base import Context, Task
 
 _REFUSAL = re.compile(
     r"\W*(?:(?:unfortunately|sorry),? )?(?:i(?:['’]m| am) (?:\w+ )?(?:sorry|afraid|unable|not able)"
@@ -36,7 +36,7 @@ class Checked:
 
 
 def check(completion: Completion, example: Example, task: Task, max_words: int | None) -> Checked:
-    start, end, ran_on = task.own_span(completion.text, example.options)
+    start, end, ran_on = task.own_span(completion.text, example.options, Context.of(example))
     own = completion.text[start:end]
     rationale = _cleaned(own, example, task)
     # A worked step's last number need not be the answer, so a task without classes is held to its statement.
@@ -56,7 +56,8 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
 
 def is_solved(completion: Completion, example: Example, task: Task) -> bool:
     """Whether a helper that was not told the label reached it."""
-    answer = task.read_response(completion.text, example.options, completion.finish_reason).predicted_stated
+    score = task.read_response(completion.text, example.options, completion.finish_reason, Context.of(example))
+    answer = score.predicted_stated
     return answer is not None and task.is_right(answer, example.label) == 1
 
 

@@ -12,14 +12,9 @@ from selfinstruct.core.types import Answer, Example, FinishReason, Score
 from selfinstruct.experiment.task import ANY_FIELD, TaskSpec
 from selfinstruct.tasks.answers.json_fields import JsonObject, find_objects, masked
 from selfinstruct.tasks.answers.marks import last_mark
+from selfinstruct.tasks.answers.run_ons import run_on_finder
 from selfinstruct.tasks.answers.sentences import narrowed
-from selfinstruct.tasks.answers.spans import (
-    after_thinking,
-    closing_sentence,
-    recap_start,
-    run_on_finder,
-    without_cut_thinking,
-)
+from selfinstruct.tasks.answers.spans import after_thinking, closing_sentence, recap_start, without_cut_thinking
 
 # What data sets write where nobody labelled a row, or the labellers did not agree.
 NO_LABEL = frozenset({"", "-", "-1", "-1.0", "hidden"})
@@ -30,8 +25,12 @@ class Context(NamedTuple):
 
     answer_field: str | None = None  # with one, only valid JSON answers
     instructions: tuple[str, ...] = ()  # how the prompt opens, which a run-on may type again
-    question: str = ""  # how the item's first input opens
+    inputs: tuple[str, ...] = ()  # the item's, in the task's order
     opens_thinking: bool = False  # the server's template opens a thinking block, so responses only close it
+
+    @classmethod
+    def of(cls, example: Example) -> "Context":
+        return cls(inputs=tuple(example.inputs.values()))
 
 
 _NO_CONTEXT = Context()
@@ -130,11 +129,11 @@ class Task(ABC):
 
         finder = run_on_finder(tuple(self.headings.values()), context.instructions)
         start, whole_end = after_thinking(response)
-        start += finder.item_start(response[start:whole_end], context.question)
+        start += finder.item_start(response[start:whole_end], context.inputs)
         text = response[start:whole_end]
         text = masked(text, find_objects(text))
-        for find_cut in (finder.find, recap_start):
-            text = text[: find_cut(text, has_answer)]
+        text = text[: finder.find(text, has_answer, context.inputs)]
+        text = text[: recap_start(text, has_answer)]
         return start, start + len(text), start + len(text) < whole_end
 
     def read_response(

@@ -35,6 +35,7 @@ def test_a_rationale_is_cleaned(text):
     [
         ([" \n"], "empty"),
         (["The answer is entailment."], "empty"),
+        (["Premise: A cat naps.\nHypothesis: It rests.\nResponse: To nap is to rest."], "empty"),
         (["A poodle is", "length"], "cut off"),
         (["I'm sorry, but I can't help with that."], "a refusal"),
         (["It may be any dog, so this is neutral."], "for another label"),

@@ -47,7 +47,41 @@ def test_an_instruction_that_is_repeated_before_the_answer_is_no_run_on(experime
     ],
 )
 def test_the_answer_is_that_to_the_items_own_question(response, answer):
-    assert task("math").read_response(response, context=Context(question="What is 6 * 7?")).predicted == answer
+    assert task("math").read_response(response, context=Context(inputs=("What is 6 * 7?",))).predicted == answer
+
+
+ITEM = {"premise": "Cook stirring a pot of soup.", "hypothesis": "The kitchen is empty."}
+ECHO = "Premise: {premise}\nHypothesis: {hypothesis}\n".format(**ITEM)
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        (NEXT_EXAMPLE, None),
+        (NEXT_EXAMPLE * 3, None),
+        (NEXT_EXAMPLE.replace("Response: ", "\n### Response:\n"), None),
+        (ECHO.replace("The kitchen is empty", "A man eats lunch") + "Response: " + ANSWER, None),
+        (NEXT_EXAMPLE.replace("Response: The", "\nBecause it may, the"), None),
+        (ECHO + NEXT_EXAMPLE.replace("Response:", "\nResponse:"), None),
+        (ECHO + "\n### Response:" + NEXT_EXAMPLE, None),
+        (NEXT_EXAMPLE + "\n\n" + ECHO + "Response: " + ANSWER, "contradiction"),
+        (ECHO + "Response: " + ANSWER + NEXT_EXAMPLE, "contradiction"),
+        (ECHO.replace("Cook stirring", "A cook is stirring") + "Response: " + ANSWER, "contradiction"),
+        ("Premise: Somebody makes dinner.\nHypothesis: Nobody does.\nAnswer: contradiction", "contradiction"),
+        ("**Premise:** Somebody makes dinner.\nBecause one does, the answer is contradiction.", "contradiction"),
+    ],
+)
+def test_the_answer_to_another_example_is_not_the_items(response, answer):
+    scores = selfinstruct.score(write_csv("responses.csv", [ITEM | {"response": response}]))
+    assert scores.responses.predicted[0] == answer
+
+
+def test_a_response_that_opens_with_another_example_is_all_run_on(experiment, server):
+    server.answer = lambda body: NEXT_EXAMPLE.strip() if "Claim 0 " not in body["messages"][-1]["content"] else ANSWER
+    run = selfinstruct.run(experiment | {"conditions": {"plain": {}}})
+    for result in (run, selfinstruct.report(run.path)):
+        assert (result.summary.unanswered[0], result.summary.run_on[0]) == (11, 11)
+    assert set(run.responses.run_on_at.dropna()) == {0}
 
 
 def test_a_lone_closing_tag_shows_that_a_targets_cut_off_responses_are_thinking(experiment, server):

@@ -9,7 +9,7 @@ from selfinstruct.core.types import Example
 from selfinstruct.prompting.grammar import clause
 from selfinstruct.prompting.helper_checks import without_answers
 from selfinstruct.prompting.template import PromptTemplate
-from selfinstruct.tasks.base import Task
+from selfinstruct.tasks.base import Context, Task
 
 
 class Case(NamedTuple):
@@ -19,7 +19,7 @@ class Case(NamedTuple):
 
 def case_of(example: Example, text: str | None, task: Task) -> Case | None:
     """A text's rationale, without thinking, run-on or a statement of the answer. None if nothing else is there."""
-    start, end, _ = task.own_span(text or "", example.options)
+    start, end, _ = task.own_span(text or "", example.options, Context.of(example))
     rationale = clause(without_answers((text or "")[start:end], example, task), example.inputs.values())
     answer = task.stated(rationale, example.options)
     rest = rationale[: answer.start] + rationale[answer.end :] if answer else rationale

@@ -1,15 +1,8 @@
-"""The span of a response that answers its item: after any thinking, and before a run-on or a recap.
-
-A run-on is a next example that the model invents. A recap goes over the answers of the demonstrations.
-"""
+"""The span of a response that answers its item: after any thinking, and before a recap of the demonstrations."""
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-
-from selfinstruct.core.types import Prefix
-from selfinstruct.tasks.answers.sentences import has_words
+from collections.abc import Callable
 
 _OPENS = (
     r"(?i:<(?:seed:)?(?:think|thinking|thought)>|\[THINK\])|◁think▷|<\|channel>thought"
@@ -29,21 +22,6 @@ _LONGEST_CLOSING = 300
 _THINKING_ALOUD = re.compile(
     r"\A\s*(?:(?:Okay|Alright), (?:so|let|I|the user|we)\b|嗯)|(?:^|[.!?] )(?:Hmm+\b|(?:But w|W)ait[,.!])", re.MULTILINE
 )
-
-_NEW_TURN = r"^[ \t]*#{2,4} ?(?:Instruction|Input)\b|<\|(?:im_start|user|endoftext)\|>|\[INST\]|^(?:User|Human|USER):"
-_QUESTION = (
-    r"^Q:|^[ *#【]{0,5}(?:问题|题目|問題|質問|질문|문제|Frage|Pregunta|Pergunta|Domanda|Вопрос) ?\d{0,2}[*]{0,2}[:：】]"
-)
-# An invented example has its response's heading right below its fields.
-_CUE = re.compile(r"\bResponse[*_ ]{0,3}:|^[*_ ]{0,3}(?i:(?:\w+ )?answer|label|reasonings?|rationale)[*_ ]{0,3}:", re.M)
-_LEAD_IN = re.compile(
-    r"\W*+(?:(?:let|sure|ok|okay|here|given|consider|to|first|(?:i|we) (?:will|need|must|am|are))\b"
-    r"|(?:the|my|our) (?:task|objective|goal)\b)",
-    re.IGNORECASE,
-)
-_MOST_ECHOES = 4
-_RETYPED_WORDS = 6  # so many of an instruction's first words show that it is being typed again
-_FEWEST_RETYPED_WORDS = 3
 
 _GATHER = r"\b(?:combin|collect|gather|compil|summar|recap|put|list)\w*"
 _RECAP = re.compile(
@@ -132,66 +110,3 @@ def recap_start(text: str, has_answer: Callable[[str], bool]) -> int | None:
         if earlier and not adds_up_parts and has_answer(earlier[0]):
             return earlier.end()
     return None
-
-
-def instructions_of(prefix: Prefix) -> tuple[str, ...]:
-    """The first words of a prompt's opening paragraphs: its system message and its instruction."""
-    asked = [turn.content for turn in prefix.turns[:2] if turn.role != "assistant"] + [prefix.text]
-    paragraphs = [paragraph for text in asked for paragraph in text.split("\n\n", 2)[:2]][:3]
-    lines = [paragraph.removeprefix("### Instruction:").strip().partition("\n")[0] for paragraph in paragraphs]
-    # A line with a heading is an item or a response's form, and a short one could be anyone's.
-    return tuple(
-        " ".join(line.split()[:_RETYPED_WORDS])[:60]
-        for line in lines
-        if not re.match(r"\W*\w+(?: \w+)?\W*[:：]", line)
-        and (len(line.split()) >= _FEWEST_RETYPED_WORDS or (len(line) > 8 and not line.isascii()))
-    )
-
-
-class RunOnFinder:
-    """Tells an invented next example from an echo of this one."""
-
-    def __init__(self, headings: Sequence[str], instructions: Sequence[str]) -> None:
-        first = re.escape(headings[0])
-        heading = (
-            rf"(?:^[ \t>#*_\-\d.)]{{0,8}}(?i:{first})|(?<=[.!?。\"*] ){first}|(?<=[.!?。]){first})[*_ ]{{0,3}}\d?[:：]"
-        )
-        retyped = "|".join(map(re.escape, instructions)) or "(?!)"
-        instruction = rf"(?:^[ \t>#*_]{{0,8}}|(?<=[.!?。] ))(?:{retyped})"
-        self.boundary = re.compile(
-            rf"(?:^|(?![a-z ]))(?:(?P<turn>{_NEW_TURN})|(?P<instruction>{instruction})|{heading}|{_QUESTION})",
-            re.MULTILINE,
-        )
-        self.retyped = re.compile(rf"{instruction}.*\n?", re.MULTILINE)
-        names = "|".join(map(re.escape, headings))
-        self.echo = re.compile(rf"^[ \t>#*_\-]{{0,8}}(?:{names})[*_ ]{{0,3}}[:：].*\n", re.I | re.MULTILINE)
-
-    def find(self, text: str, has_answer: Callable[[str], bool]) -> int | None:
-        """Where the first invented example starts."""
-        boundaries = list(itertools.islice(self.boundary.finditer(text), _MOST_ECHOES + 1))
-        for boundary in boundaries[:_MOST_ECHOES]:
-            before = self.retyped.sub("", text[: boundary.start()]).strip()
-            if not before.strip("#*_:- ") or before.lower() == "response:":
-                continue
-            if has_answer(text[: boundary.start()].strip()):
-                return boundary.start()
-            if before.endswith(":") or (_LEAD_IN.match(before) and before[-1] in ".!*"):
-                continue
-            whole_example = _CUE.search(text[boundary.end() :].partition("\n\n")[0])
-            if boundary["turn"] or boundary["instruction"] or whole_example or before.startswith("Because"):
-                return boundary.start()
-        return boundaries[-1].start() if len(boundaries) > _MOST_ECHOES else None
-
-    def item_start(self, text: str, question: str) -> int:
-        """Where a response that opens by reciting other examples turns to its own `question`."""
-        own = text.find(question)
-        earlier = list(self.boundary.finditer(text, 0, own)) if own > 0 else []
-        recites = len(earlier) > 1 and not has_words(text, 0, earlier[0].start())
-        return earlier[-1].start() if recites and not has_words(text, earlier[-1].end(), own) else 0
-
-    def without_echo(self, text: str) -> str:
-        """Blank the lines that repeat the item, whose words are not the model's own."""
-        return self.echo.sub(lambda line: " " * (len(line[0]) - 1) + "\n", text)
-
-
-run_on_finder = lru_cache(maxsize=256)(RunOnFinder)
