@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from selfinstruct.models import BACKENDS
@@ -12,6 +14,10 @@ QUICK = ["experiment", "tasks", "cli", "prompting/test_prompts.py", "runs/test_f
 def pytest_itemcollected(item):
     if any(item.path.is_relative_to(ROOT / "tests" / part) for part in QUICK):
         item.add_marker("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # closing a model collects garbage, which would walk all of torch and transformers each time
 
 
 @pytest.fixture(autouse=True)
