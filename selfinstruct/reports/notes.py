@@ -12,7 +12,7 @@ from selfinstruct.core.rows import grouped, text_key
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Place, Response
 from selfinstruct.reports.descriptions import place_name, stops_at_best
-from selfinstruct.reports.numbers import money
+from selfinstruct.reports.numbers import money, points
 
 UNRATED = "This judge had no ratings, so its quality is fit × masked, and has not been checked against people."
 _ONE_LABEL_SHARE = 0.9
@@ -29,6 +29,7 @@ def run_warnings(results: Results) -> list[str]:
         *_gaps(results),
         *_pause(results),
         *_withheld_verdicts(results),
+        *_effects_of_the_rule(results),
         *(f"Warning: {warning}" for warning in results.manifest.warnings),
         *_helper_warnings(results),
         *changed_requests(results),
@@ -101,6 +102,23 @@ def _withheld_verdicts(results: Results) -> Iterator[str]:
         yield (
             f"Warning: {name} gave no answer in {len(lost):,} of {len(results.board.answers[place]):,} responses, so "
             f"its comparisons have no verdict. {why_unanswered(lost, 'generation.max_tokens')}"
+        )
+
+
+def _effects_of_the_rule(results: Results) -> Iterator[str]:
+    """The study's rule misreads run-ons, and can turn a gain into a loss."""
+    if results.rule != "last-word":
+        return
+    moved = []
+    for (target, name, baseline), found in results.comparisons.items():
+        stated = found.delta - found.delta_from_scoring
+        if not found.delta_low <= stated <= found.delta_high:
+            where = place_name(results.manifest, target, name)
+            moved.append(f"{where} against {baseline} from {points(found.delta)} to {points(stated)}")
+    if moved:
+        yield (
+            f"Warning: the last-word rule shapes these results. The answers that were stated move {listed(moved)}. "
+            "`report --scoring stated` gives their verdicts."
         )
 
 

@@ -120,3 +120,19 @@ def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment,
     assert "over 90% of the answers are 'neutral' in none, dummy" in text
     assert "“dataset” beats “none” by 66.7 points on 54 items, for these demonstrations only." in text
     assert "“dummy” cannot be told from “none” on 60 items, for these demonstrations only." in text
+
+
+@pytest.mark.parametrize(("ending", "is_shaped"), [("", False), ("\nPremise: neutral", True)])
+def test_a_report_says_where_the_last_word_rule_hides_what_was_stated(experiment, server, ending, is_shaped):
+    rows = pairs(60, "test")
+    write_csv("test.csv", rows)
+
+    def answer(body):
+        label = next(row["label"] for row in rows if text_of(body).endswith(row["hypothesis"]))
+        return f"The answer is {label}.{ending}" if "Because ground" in text_of(body) else "neutral"
+
+    server.answer = answer
+    run = selfinstruct.run(experiment | {"scoring": "last-word"})
+    assert ("dataset against none from +0.0 to +66.7" in run.render("md")) == is_shaped
+    assert ("rule shapes" in run.render("md")) == is_shaped
+    assert "rule shapes" not in selfinstruct.report(run.path, scoring="stated").render("md")
