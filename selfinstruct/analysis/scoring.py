@@ -81,12 +81,12 @@ class Scorer:
         assert self.task, "a response that was never stored comes with its task"
         assert self._read
         target, condition = place
+        # Without the item's inputs, equal responses are read once.
+        inputs = tuple(item.inputs.values()) if may_hold_examples(completion.text) else ()
         context = Context(
             self.conditions[condition].json_field(self.task.spec),
             instructions_of(prefix),
-            tuple(item.inputs.values())
-            if may_hold_examples(completion.text)
-            else (),  # so that equal responses are read once
+            inputs,
             target in self._opens_thinking,
         )
         score = self._read(completion.text, item.options, completion.finish_reason, context)

@@ -77,8 +77,9 @@ class RunOnFinder:
     def find(self, text: str, has_answer: Callable[[str], bool], inputs: Sequence[str]) -> int | None:
         """Where the first example starts that is not the item, which has these `inputs`."""
         boundaries = list(itertools.islice(self.boundary.finditer(text), _MOST_ECHOES + 1))
-        for boundary in boundaries[:_MOST_ECHOES]:
-            if self._is_another_example(text, boundary, inputs):
+        ends = [boundary.start() for boundary in boundaries[1:]] + [len(text)]
+        for boundary, end in zip(boundaries[:_MOST_ECHOES], ends, strict=False):
+            if self._is_another_example(text, boundary, end, inputs):
                 return boundary.start()
             before = self.retyped.sub("", text[: boundary.start()]).strip()
             if not before.strip("#*_:- ") or before.lower() == "response:":
@@ -92,10 +93,9 @@ class RunOnFinder:
                 return boundary.start()
         return boundaries[-1].start() if len(boundaries) > _MOST_ECHOES else None
 
-    def _is_another_example(self, text: str, boundary: re.Match[str], inputs: Sequence[str]) -> bool:
+    def _is_another_example(self, text: str, boundary: re.Match[str], end: int, inputs: Sequence[str]) -> bool:
         """Whether a field is not the item's. Outside a demonstration's layout, that may be a mere paraphrase."""
-        following = self.boundary.search(text, boundary.end())
-        cue = _AS_DEMONSTRATED.search(text, boundary.end(), following.start() if following else len(text))
+        cue = _AS_DEMONSTRATED.search(text, boundary.end(), end)
         if not cue:
             return False
         lines = [field.search(text, boundary.start(), cue.start()) for field in self.fields]
