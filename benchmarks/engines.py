@@ -16,9 +16,12 @@ def timed(model: Any, requests: list[Any]) -> dict[str, Any]:
     """Answer requests as `run` does, with an empty cache. Tokenising and cache writes are timed too."""
     from selfinstruct.experiment.schema import Budget
     from selfinstruct.models.backend import Permissions
-    from selfinstruct.models.completer import Completer
+    from selfinstruct.models.completer import Completer, Engines
 
-    with tempfile.TemporaryDirectory() as empty, Completer(Path(empty), Permissions(), Budget(), None) as models:
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        Completer(Engines(Path(empty), Permissions(), Budget(), None)) as models,
+    ):
         backend = models.backend(model)
         backend.load()
         assert backend.detokenizer  # loads the tokenizer

@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 
 from benchmarks.workload import MAX_TOKENS, MODEL
-from selfinstruct.api.plan import prompter_for
+from selfinstruct.api.run import prompter_for
 from selfinstruct.core.types import Request
 from selfinstruct.experiment.load import load
 from selfinstruct.models.backend import Backend
@@ -46,7 +46,7 @@ def main(engine: str = "transformers") -> None:
     }
     with Study(load(experiment), {}) as study:
         design = design_of(study)
-        cells = prompter_for(design).cells(design.assignments())
+        cells = list(prompter_for(design).cells(design.assignments()).values())
         backend = study.models.hold(study.models.backend(study.experiment.target[0]))
         timed(backend, cells[0].requests[:2], 0)  # loads and warms it
         for number, cell in enumerate(cells):
@@ -56,7 +56,7 @@ def main(engine: str = "transformers") -> None:
             passes = [timed(backend, requests, 4 * number + turn + 1) for turn, requests in enumerate(order)]
             text = (passes[0] + passes[3]) / 2
             probability = (passes[1] + passes[2]) / 2
-            print(f"rationale: {cell.assignment.variant.name}: text {text:.1f} s, probability {probability:.1f} s")
+            print(f"rationale: {cell.place[1]}: text {text:.1f} s, probability {probability:.1f} s")
             print(f"  {probability / text:.2f} times; passes {[round(seconds, 1) for seconds in passes]}", flush=True)
 
 

@@ -8,6 +8,7 @@ from .api.init import init as init
 from .api.judge import judge_score as judge_score
 from .api.judge import judge_train as judge_train
 from .api.plan import plan as plan
+from .api.predict import load as load
 from .api.predict import predict as predict
 from .api.rationales import rationales as rationales
 from .api.run import Run as Run
@@ -29,5 +30,6 @@ from .models.backend import Backend as Backend
 from .prompting.ablations import register_ablation as register_ablation
 from .prompting.rationales import RationaleSource as RationaleSource
 from .prompting.rationales import register_source as register_source
+from .serving.router import Router as Router
 from .tasks import register_task as register_task
 from .tasks.base import Task as Task

@@ -10,13 +10,14 @@ import selfinstruct
 from benchmarks.reference import RUNS, publish
 from selfinstruct.analysis.comparisons import Tally, compare_together
 from selfinstruct.analysis.looks import Look
-from selfinstruct.core.manifest import Manifest
 from selfinstruct.experiment.load import load
+from selfinstruct.runs.manifest import Manifest
+from selfinstruct.runs.migrations import migrated_manifest
 from tests.support import ROOT
 
 
 def assert_verdicts_follow_from_outcomes(folder):
-    manifest = Manifest.model_validate_json((folder / "manifest.json").read_text())
+    manifest = Manifest.model_validate(migrated_manifest(json.loads((folder / "manifest.json").read_text())))
     outcomes = pandas.read_csv(folder / "outcomes.csv")
     items = outcomes.drop_duplicates("id")
 
@@ -26,7 +27,13 @@ def assert_verdicts_follow_from_outcomes(folder):
         look = Look(manifest.plan, manifest.design.reached[target][name].look)
         return Tally(scores, scores, own[["draw"]].fillna(0).to_numpy(int), look)
 
-    pairs = {(t, a, b): (tally(t, a), tally(t, b)) for t in manifest.targets for a, b in manifest.compared}
+    compared = [(name, own.baseline) for name, own in manifest.conditions.items() if own.baseline] + manifest.contrasts
+    pairs = {
+        (t, a, b): (tally(t, a), tally(t, b))
+        for t in manifest.targets
+        for a, b in compared
+        if manifest.skipped.keys().isdisjoint((a, b))
+    }
     recomputed = compare_together(pairs, list(items.cluster), manifest.experiment.margin / 100)
     rows = [row for name in ("summary", "contrasts") for row in json.loads((folder / f"{name}.json").read_text())]
     published = {(row["target"], row["condition"], row["baseline"]): row for row in rows if row.get("verdict")}

@@ -17,33 +17,32 @@ from selfinstruct.analysis.comparisons import (
     verdict_of,
 )
 from selfinstruct.analysis.intervals import ALPHA, BetweenDraws, Spread, accuracy_interval, t_quantile
-from selfinstruct.core.manifest import ConditionNote, Manifest
-from selfinstruct.core.rows import RunRecord
+from selfinstruct.analysis.plan import ConditionPlan, Plan
 from selfinstruct.core.types import Place
 
 ALL_TARGETS = "all"
 _SIZES = {"better": "larger", "worse": "smaller"}
 _MOST_LEVELS_PAIRED = 10  # a factor with more has each level set against its first
 
-Conditions = Mapping[str, ConditionNote]
+Conditions = Mapping[str, ConditionPlan]
 Question = tuple[str, str, list[tuple[str, str]]]  # two names, and the pairs of conditions behind them
 
 
-def pooled_effects(manifest: Manifest, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[Contrast]:
+def pooled_effects(plan: Plan, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[Contrast]:
     """Each grid against its baselines, each factor's levels against each other, and target against target."""
     pooled: dict[tuple[str, str, str], list[tuple[Place, Place]]] = {}
-    for target in manifest.targets:
-        for first, second, names in _grid_questions(manifest.conditions):
+    for target in plan.targets:
+        for first, second, names in _grid_questions(plan.conditions):
             pooled[target, first, second] = [((target, a), (target, b)) for a, b in names]
-    for earlier, later in itertools.combinations(manifest.targets, 2):
-        pooled[ALL_TARGETS, later, earlier] = [((later, name), (earlier, name)) for name in manifest.conditions]
+    for earlier, later in itertools.combinations(plan.targets, 2):
+        pooled[ALL_TARGETS, later, earlier] = [((later, name), (earlier, name)) for name in plan.conditions]
 
     pairs = {}
     for key, places in pooled.items():
         answered = [(tallies[a], tallies[b]) for a, b in places if a in tallies and b in tallies]
         if answered:
             pairs[key] = Tally.mean([a for a, _ in answered]), Tally.mean([b for _, b in answered])
-    comparisons = compare_together(pairs, clusters, manifest.experiment.margin / 100)
+    comparisons = compare_together(pairs, clusters, plan.margin / 100)
     return [Contrast(*key, comparison) for key, comparison in comparisons.items()]
 
 
@@ -64,12 +63,12 @@ class Interaction:
     verdict: str  # larger, smaller, equivalent or undecided
 
 
-def interactions(manifest: Manifest, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[Interaction]:
+def interactions(plan: Plan, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[Interaction]:
     """Whether each comparison and pooled effect differs between targets. All are corrected as one table."""
-    questions = {(a, b): [(a, b)] for a, b in manifest.compared}
-    questions |= {(a, b): names for a, b, names in _grid_questions(manifest.conditions)}
+    questions = {(a, b): [(a, b)] for a, b in plan.compared}
+    questions |= {(a, b): names for a, b, names in _grid_questions(plan.conditions)}
     differences = {}
-    targets = itertools.combinations(manifest.targets, 2)
+    targets = itertools.combinations(plan.targets, 2)
     for (earlier, later), (question, names) in itertools.product(targets, questions.items()):
         places = [[(target, name) for pair in names for name in pair] for target in (later, earlier)]
         if all(place in tallies for own in places for place in own):
@@ -82,7 +81,7 @@ def interactions(manifest: Manifest, tallies: Mapping[Place, Tally], clusters: S
         if difference:
             spread = difference.spread
             low, high = spread.interval(difference.level(len(differences)), bound=2)
-            verdict = verdict_of(low, high, manifest.experiment.margin / 100)
+            verdict = verdict_of(low, high, plan.margin / 100)
             both = difference.baseline_accuracy + spread.mean, difference.baseline_accuracy
             rows.append(Interaction(*key, spread.items, *both, spread.mean, low, high, _SIZES.get(verdict, verdict)))
     return rows
@@ -97,7 +96,7 @@ def _effect(sides: Sequence[Tally]) -> Tally:
 
 
 def _grid_questions(conditions: Conditions) -> Iterator[Question]:
-    grids: dict[str, dict[str, ConditionNote]] = defaultdict(dict)
+    grids: dict[str, dict[str, ConditionPlan]] = defaultdict(dict)
     for name, condition in conditions.items():
         if condition.factors:
             grids[condition.group][name] = condition
@@ -141,20 +140,20 @@ class SliceRow:
     comparison: Comparison | None
 
 
-def slice_rows(record: RunRecord, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[SliceRow]:
+def slice_rows(plan: Plan, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[SliceRow]:
     """A row for each slice, target and condition. All of their comparisons are corrected together."""
     members: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for row, item in enumerate(record.items):
-        for column_and_value in (item.slices or {}).items():
+    for row, item in enumerate(plan.items):
+        for column_and_value in (item.columns or {}).items():
             members[column_and_value].append(row)
     parts = {(name, place): tally.only(members[name]) for name in sorted(members) for place, tally in tallies.items()}
-    baselines = {name: condition.baseline for name, condition in record.manifest.conditions.items()}
+    baselines = {name: condition.baseline for name, condition in plan.conditions.items()}
     pairs = {}
     for (name, (target, condition)), part in parts.items():
         baseline = parts.get((name, (target, baselines[condition] or "")))
         if baseline:
             pairs[name, (target, condition)] = part, baseline
-    comparisons = compare_together(pairs, clusters, record.manifest.experiment.margin / 100)
+    comparisons = compare_together(pairs, clusters, plan.margin / 100)
 
     rows = []
     for (name, place), part in parts.items():

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 from scipy import special
 
 from selfinstruct.analysis.intervals import ALPHA, DISAGREEMENT
-from selfinstruct.core.manifest import LookPlan
 
 _GROWTH = 1.1  # of the items, from one look to the next
 _FIRST_BLOCKS = 8
@@ -23,6 +23,16 @@ _HORIZON = 36  # over the margin squared: so many items settle even conditions t
 _RESERVE = 0.5
 _EXTENSION_SHARE = 0.25  # so that all extensions together add at most a third to the error
 _GRID_CELLS = 128
+
+
+class LookPlan(BaseModel):
+    """When a run may look at its results. It is fixed at the start. With no `looks`, there is one, at the end."""
+
+    model_config = ConfigDict(frozen=True)
+
+    looks: tuple[int, ...] = ()  # each is a number of items, from the head of the shuffled file, under every seed
+    reserve: float = 0.0  # the last look's level is at least this share of the error
+    extensions: int = 0  # how often the run has gone beyond a plan, as by adding seeds
 
 
 @dataclass(frozen=True)

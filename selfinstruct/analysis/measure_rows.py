@@ -1,4 +1,4 @@
-"""Every measure of every condition, each against its baseline: the rows of measures.json."""
+"""Every measure and named score of every condition, each against its baseline: the rows of measures.json."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from selfinstruct.analysis.comparisons import Comparison, Difference, Tally, verdict_of
-from selfinstruct.analysis.measures import OF_TEXTS
+from selfinstruct.analysis.scoring import OF_TEXTS
 from selfinstruct.core.types import Place
 
 _AMOUNTS = {"better": "more", "worse": "less"}

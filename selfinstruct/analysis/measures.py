@@ -1,55 +1,33 @@
-"""What is measured of scored responses, and the groups of columns that the table has of it."""
+"""What is measured of one condition's trials, as the groups of columns that its row in the table has."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from selfinstruct.analysis.plan import PrefixCosts
+from selfinstruct.analysis.scoring import CORRECT, OF_TEXTS, mean
 from selfinstruct.core.errors import InputError, suggest
-from selfinstruct.core.manifest import PrefixCosts, StoredModel
-from selfinstruct.core.rows import DemoRow, ItemRow, RunRecord, grouped
-from selfinstruct.core.types import Completion, Example, Response
-from selfinstruct.experiment.model import Price
-from selfinstruct.models.budget import cost
-
-# A response's value. `Scoreboard.scores` lays any of them out for the paired interval.
-Measure = Callable[[Response], float]
+from selfinstruct.core.rows import grouped
+from selfinstruct.core.types import Demonstration, Example, Reading, Response, Trial
 
 RECALL = "recall:"
 
+_BUILT_IN = {CORRECT, "stated", "last-word", *OF_TEXTS}
 _CALIBRATION_BINS = 10
 _LEAST_LIKELY = 1e-15
 
 
-def correct(response: Response) -> float:
-    return response.score.correct
+def is_accuracy(measure: str) -> bool:
+    """Whether a measure is made of right and wrong answers. Any other is the mean of the score of that name."""
+    return measure in ("accuracy", "macro-f1") or measure.startswith(RECALL)
 
 
-def length(response: Response) -> float:
-    return len(response.completion.text)
-
-
-def unanswered(response: Response) -> float:
-    return response.score.predicted is None
-
-
-def run_on(response: Response) -> float:
-    return response.score.run_on_at is not None
-
-
-def cut_off(response: Response) -> float:
-    return response.completion.is_cut_off
-
-
-def lost_to_cap(response: Response) -> float:
-    """What more tokens might have added to its score. They do not help one that has run on."""
-    return 1 - correct(response) if response.completion.needs_room and not run_on(response) else 0
-
-
-# These are more or less, and not better or worse.
-OF_TEXTS: dict[str, Measure] = {"length": length, "unanswered": unanswered, "run-on": run_on, "cut-off": cut_off}
+def further_scores(trials: Iterable[Trial]) -> list[str]:
+    """The names of the scores that came from outside, as from a judge."""
+    return list({name: None for trial in trials for name in trial.scores if name not in _BUILT_IN})
 
 
 def rests_on(measure: str, label: str) -> bool:
@@ -57,12 +35,14 @@ def rests_on(measure: str, label: str) -> bool:
     return not measure.startswith(RECALL) or measure == RECALL + label
 
 
-def check_measure(measure: str, classes: Sequence[str], items: Iterable[Example | ItemRow], place: str) -> None:
-    """Refuse a headline measure that these items cannot have."""
-    if measure == "accuracy":
+def check_measure(
+    measure: str, classes: Sequence[str], items: Iterable[Example], place: str, scores: Collection[str] = ()
+) -> None:
+    """Refuse a headline measure that these items cannot have. `scores` names any further ones that they have."""
+    if measure == "accuracy" or measure in scores:
         return
-    if measure != "macro-f1" and not measure.startswith(RECALL):
-        known = ["accuracy", "macro-f1", f"{RECALL}CLASS"]
+    if not is_accuracy(measure):
+        known = ["accuracy", "macro-f1", f"{RECALL}CLASS", *scores]
         raise InputError(f"{place}: there is no measure {measure!r}. {suggest(measure, known)}")
     if not classes:
         raise InputError(f"{place}: {measure} needs classes, and this task has none. Use accuracy.")
@@ -71,6 +51,15 @@ def check_measure(measure: str, classes: Sequence[str], items: Iterable[Example 
         raise InputError(f"{place}: there is no class {name!r}. {suggest(name, classes)}")
     if name != measure and all(item.label != name for item in items):
         raise InputError(f"{place}: no test item has the class {name!r}, so it has no recall.")
+
+
+def lost_to_cap(trial: Trial) -> float:
+    """What a higher token limit might have added to its score. It does not help a response that has run on."""
+    if not trial.scores["cut-off"]:
+        return 0
+    response = trial.response
+    may_finish = response.completion.needs_room and response.reading.run_on_at is None
+    return 1 - trial.scores[CORRECT] if may_finish else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,10 +74,10 @@ class Recall:
     recall: float
 
 
-def recalls(answers: Sequence[Response]) -> list[Recall]:
+def recalls(trials: Sequence[Trial]) -> list[Recall]:
     rows = []
-    for label, own in sorted(grouped(answers, lambda answer: answer.label).items()):
-        right = sum(map(correct, own))
+    for label, own in sorted(grouped(trials, lambda trial: trial.item.label).items()):
+        right = sum(trial.scores[CORRECT] for trial in own)
         rows.append(Recall(*own[0].place, label, right, len(own), right / len(own)))
     return rows
 
@@ -107,23 +96,23 @@ class AnswerMeasures:
     predicted_share: dict[str, float]  # among answers
 
 
-def answer_measures(answers: Sequence[Response], has_classes: bool, seeds: int = 1) -> AnswerMeasures:
+def answer_measures(trials: Sequence[Trial], has_classes: bool, seeds: int = 1) -> AnswerMeasures:
     """How often the answers are right, where an unanswered response is wrong. Counts are means over seeds."""
-    scores = [answer.score for answer in answers]
-    gold = Counter(answer.label for answer in answers)
-    by_class = recalls(answers) if has_classes else []
-    given = Counter(score.predicted for score in scores if score.predicted is not None)
+    scores = [trial.scores for trial in trials]
+    gold = Counter(trial.item.label for trial in trials)
+    by_class = recalls(trials) if has_classes else []
+    given = Counter(trial.predicted for trial in trials if trial.predicted is not None)
     f1 = [2 * row.right / (row.responses + given[row.label]) for row in by_class]
     commonest = given.most_common(None if has_classes else 3)  # open-ended answers are too many to list
     return AnswerMeasures(
-        accuracy=mean(map(correct, answers)),
-        accuracy_stated=mean(score.correct_stated for score in scores),
-        accuracy_last_word=mean(score.correct_last_word for score in scores),
-        accuracy_answered=_share(sum(map(correct, answers)), given.total()),
-        majority_baseline=_share(max(gold.values(), default=0), len(answers)),
+        accuracy=mean(own[CORRECT] for own in scores),
+        accuracy_stated=mean(own.get("stated", own[CORRECT]) for own in scores),
+        accuracy_last_word=mean(own.get("last-word", own[CORRECT]) for own in scores),
+        accuracy_answered=mean(own[CORRECT] for own in scores if not own["unanswered"]),
+        majority_baseline=_share(max(gold.values(), default=0), len(trials)),
         macro_f1=mean(f1),
-        unanswered=_share(sum(map(unanswered, answers)), seeds),
-        unanswered_last_word=_share(sum(score.predicted_last_word is None for score in scores), seeds),
+        unanswered=_share(sum(own["unanswered"] for own in scores), seeds),
+        unanswered_last_word=_share(sum(answer.predicted_last_word is None for answer in _answers(trials)), seeds),
         recall={row.label: row.recall for row in by_class},
         predicted_share={label: count / given.total() for label, count in commonest},
     )
@@ -144,13 +133,13 @@ def text_measures(responses: Sequence[Response], passes: int = 1) -> TextMeasure
     """How long the responses are, and how they end. Counts are means over the passes: seeds × samples."""
     endings = Counter(response.completion.finish_reason for response in responses)
     return TextMeasures(
-        length=mean(map(length, responses)),
+        length=mean(len(response.completion.text) for response in responses),
         length_tokens=mean(response.completion.completion_tokens for response in responses),
-        run_on=_share(sum(map(run_on, responses)), passes),
-        cut_off=_share(sum(map(cut_off, responses)), passes),
+        run_on=_share(sum(response.reading.run_on_at is not None for response in responses), passes),
+        cut_off=_share(sum(response.completion.is_cut_off for response in responses), passes),
         cut_off_reasoning=_share(endings["reasoning_length"], passes),
         refused=_share(endings["refusal"], passes),
-        invalid_json=_share(sum(response.score.invalid_json for response in responses), passes),
+        invalid_json=_share(sum(response.reading.invalid_json for response in responses), passes),
     )
 
 
@@ -164,26 +153,16 @@ class Costs:
     latency_p95: float | None
 
 
-def costs_of(responses: Sequence[Response], samples: int, target: StoredModel) -> Costs:
-    """A vote pays for all its `samples`."""
-    completions = [response.completion for response in responses]
-    price = Price.model_validate(target.price) if target.price else None
-    one_request = mean(price_of(completion, price, target.batch) for completion in completions)
+def costs_of(trials: Sequence[Trial]) -> Costs:
+    completions = [response.completion for trial in trials for response in trial.responses]
+    one_item = mean(trial.cost for trial in trials)
     seconds = [completion.seconds for completion in completions if completion.seconds is not None]
     return Costs(
         prompt_tokens=mean(completion.prompt_tokens for completion in completions),
-        cost_per_1000=None if one_request is None else 1000 * samples * one_request,
+        cost_per_1000=None if one_item is None else 1000 * one_item,
         latency_p50=float(np.percentile(seconds, 50)) if seconds else None,
         latency_p95=float(np.percentile(seconds, 95)) if seconds else None,
     )
-
-
-def price_of(completion: Completion, price: Price | None, batch: bool) -> float | None:
-    sent = completion.prompt_tokens
-    generated = completion.completion_tokens
-    if not price or sent is None or generated is None:
-        return None
-    return cost(price, batch, sent, generated, completion.cached_tokens or 0, completion.cache_write_tokens or 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,14 +174,16 @@ class VoteMeasures:
     tied: float | None
 
 
-def vote_measures(votes: Sequence[Response], samples: Sequence[Response]) -> VoteMeasures:
-    scores = [vote.score for vote in votes]
+def vote_measures(trials: Sequence[Trial]) -> VoteMeasures:
+    samples = [(response.reading, trial.item.label) for trial in trials for response in trial.responses]
+    right = [trial for trial in trials if trial.scores[CORRECT] == 1]
+    wrong = [trial for trial in trials if trial.scores[CORRECT] < 1]
     return VoteMeasures(
-        accuracy_one_sample=mean(correct(sample) for sample in samples if sample.vote),
-        confidence=mean(score.confidence for score in scores),
-        confidence_right=mean(score.confidence for score in scores if score.correct == 1),
-        confidence_wrong=mean(score.confidence for score in scores if score.correct < 1),
-        tied=mean(score.tied for score in scores),
+        accuracy_one_sample=mean(reading.score(reading.predicted, label) for reading, label in samples),
+        confidence=mean(vote.confidence for vote in _answers(trials)),
+        confidence_right=mean(vote.confidence for vote in _answers(right)),
+        confidence_wrong=mean(vote.confidence for vote in _answers(wrong)),
+        tied=mean(vote.tied for vote in _answers(trials)),
     )
 
 
@@ -213,20 +194,24 @@ class ProbabilityMeasures:
     calibration_error: float
 
 
-def probability_measures(answers: Sequence[Response]) -> ProbabilityMeasures | None:
+def probability_measures(trials: Sequence[Trial]) -> ProbabilityMeasures | None:
     """Log-loss is in nats. Calibration error is the mean gap between confidence and accuracy, in ten equal bins."""
-    scores = [answer.score for answer in answers if answer.score.probabilities]
-    if not scores:
-        return None
-    confidences = [score.confidence or 0 for score in scores]
+    confidences = []
+    losses = []
     gaps: dict[int, float] = defaultdict(float)
-    for confidence, score in zip(confidences, scores, strict=True):
-        gaps[min(int(confidence * _CALIBRATION_BINS), _CALIBRATION_BINS - 1)] += confidence - score.correct
-    return ProbabilityMeasures(
-        mean_confidence=sum(confidences) / len(scores),
-        log_loss=sum(-math.log(max(score.gold_probability, _LEAST_LIKELY)) for score in scores) / len(scores),
-        calibration_error=sum(map(abs, gaps.values())) / len(scores),
-    )
+    for trial in trials:
+        answer = trial.answer
+        if not (answer and answer.probabilities):
+            continue
+        confidence = answer.confidence or 0
+        of_gold = sum(share * answer.score(label, trial.item.label) for label, share in answer.probabilities.items())
+        confidences.append(confidence)
+        losses.append(-math.log(max(of_gold, _LEAST_LIKELY)))
+        gaps[min(int(confidence * _CALIBRATION_BINS), _CALIBRATION_BINS - 1)] += confidence - trial.scores[CORRECT]
+    count = len(losses)
+    if not count:
+        return None
+    return ProbabilityMeasures(sum(confidences) / count, sum(losses) / count, sum(map(abs, gaps.values())) / count)
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,12 +223,10 @@ class CompressionMeasures:
     seconds_per_item: float | None
 
 
-def compression_measures(
-    costs: PrefixCosts, answers: Sequence[Response], full: Sequence[Response]
-) -> CompressionMeasures:
-    """What a prefix costs, and how often its `answers` agree with those to the `full` prompt."""
-    expected = {(each.seed, each.id): each.score.predicted for each in full}
-    given = {(each.seed, each.id): each.score.predicted for each in answers}
+def compression_measures(costs: PrefixCosts, trials: Sequence[Trial], full: Sequence[Trial]) -> CompressionMeasures:
+    """What a prefix costs, and how often its answers agree with those to the `full` prompt."""
+    expected = {(each.seed, each.item.id): each.predicted for each in full}
+    given = {(each.seed, each.item.id): each.predicted for each in trials}
     return CompressionMeasures(
         prefix_tokens=costs.kept_tokens,
         compression=costs.prefix_tokens / costs.kept_tokens if costs.kept_tokens else None,
@@ -253,39 +236,25 @@ def compression_measures(
     )
 
 
-@dataclass(frozen=True, slots=True)
-class JudgedMeasures:
-    with_rationale: float | None
-    masked: float | None
-    masked_moved: float | None
-    masked_dummy: float | None
-    quality: float | None
-    quality_moved: float | None
-    quality_dummy: float | None
-    demo_masked: float | None
-    demo_quality: float | None
+def given_scores(trials: Sequence[Trial]) -> dict[str, float | None]:
+    """The mean of each score that came from outside: over the responses, and as `demo_NAME` over the demonstrations."""
+    responses = [response.scores for trial in trials for response in trial.responses if response.scores]
+    demos = [demo.scores for demo in shown_demos(trials) if demo.scores]
+    means = {}
+    for lead, rows in (("", responses), ("demo_", demos)):
+        for name in {name: None for row in rows for name in row if name != CORRECT}:
+            means[lead + name] = mean(row.get(name) for row in rows)
+    return means
 
 
-def judged_measures(record: RunRecord, responses: Sequence[Response], demos: Sequence[DemoRow]) -> JudgedMeasures:
-    answered = list(filter(None, map(record.judgement, responses)))
-    shown = list(filter(None, map(record.judgement, demos)))
-    return JudgedMeasures(
-        with_rationale=mean(row.masked is not None for row in answered),
-        masked=mean(row.masked for row in answered),
-        masked_moved=mean(row.masked_moved for row in answered),
-        masked_dummy=mean(row.masked_dummy for row in answered),
-        quality=mean(row.quality for row in answered),
-        quality_moved=mean(row.quality_moved for row in answered),
-        quality_dummy=mean(row.quality_dummy for row in answered),
-        demo_masked=mean(row.masked for row in shown),
-        demo_quality=mean(row.quality for row in shown),
-    )
+def shown_demos(trials: Iterable[Trial]) -> list[Demonstration]:
+    """The demonstrations of each prompt once. The trials of a draw share one list of them."""
+    prompts = {id(trial.demos): trial.demos for trial in trials}
+    return [demo for demos in prompts.values() for demo in demos]
 
 
-def mean(values: Iterable[float | None]) -> float | None:
-    """The mean of those values that are known."""
-    known = [value for value in values if value is not None]
-    return _share(sum(known), len(known))
+def _answers(trials: Iterable[Trial]) -> list[Reading]:
+    return [trial.answer for trial in trials if trial.answer]
 
 
 def _share(part: float, whole: float) -> float | None:

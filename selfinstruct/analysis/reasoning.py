@@ -5,17 +5,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from statistics import fmean
 
-from selfinstruct.analysis.measures import mean
-from selfinstruct.core.rows import DemoRow, RunRecord, grouped
-from selfinstruct.core.types import Example, Place, Response
+from selfinstruct.analysis.measures import shown_demos
+from selfinstruct.analysis.plan import Plan
+from selfinstruct.analysis.scoring import mean
+from selfinstruct.core.types import Demonstration, Example, Place, Response, Trial
 from selfinstruct.prompting.helper_checks import without_answers
 from selfinstruct.tasks.base import Task
 
 Words = tuple[str, ...]
 Wording = frozenset[Words]
+Shown = dict[tuple[int, str], dict[str, Sequence[Demonstration]]]  # by seed and item, and then by condition
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese count by the character
 _FEWEST_WORDS = 4  # "The sentiment is" is no reasoning
@@ -39,68 +40,59 @@ class ReasoningRow:
     asked_in_vain: bool  # it asks for reasoning, and gets hardly any
 
 
-def reasoning_rows(
-    record: RunRecord, samples: Mapping[Place, Sequence[Response]], task: Task
-) -> Iterator[ReasoningRow]:
-    counter = _ReasoningCounter(record, task)
-    for place, responses in samples.items():
-        yield counter.row(place, responses[:: math.ceil(len(responses) / _MOST_READ)])
+def reasoning_rows(trials: Mapping[Place, Sequence[Trial]], plan: Plan, task: Task) -> Iterator[ReasoningRow]:
+    shown: Shown = defaultdict(dict)
+    for own in trials.values():
+        for trial in own:
+            shown[trial.seed, trial.item.id][trial.condition] = trial.demos
+    counter = _ReasoningCounter(shown, task)
+    for (target, name), own in trials.items():
+        responses = [(trial, response) for trial in own for response in trial.responses]
+        sample = responses[:: math.ceil(len(responses) / _MOST_READ)]
+        read = [(trial, response, counter.reasoning(trial.item, response)) for trial, response in sample]
+        with_reasoning = fmean(bool(words or response.completion.reasoning) for _, response, words in read)
+        reasoned = [(trial, words) for trial, _, words in read if words]
+        likeness = [counter.likeness(trial, words) for trial, words in reasoned]
+        demos = [demo for demo in shown_demos(own) if demo.rationale][:_MOST_READ]
+        yield ReasoningRow(
+            target,
+            name,
+            n=len(read),
+            with_reasoning=with_reasoning,
+            demos_copied=mean(copied_share(_words(demo.rationale or ""), demo.example) for demo in demos),
+            copied=mean(copied_share(words, trial.item) for trial, words in reasoned),
+            like_own=mean(to_own for to_own, _ in likeness),
+            like_others=mean(to_others for _, to_others in likeness),
+            asked_in_vain=plan.conditions[name].asks_for_reasoning and with_reasoning < _HARDLY_ANY,
+        )
 
 
 class _ReasoningCounter:
-    def __init__(self, record: RunRecord, task: Task) -> None:
-        self.record = record
+    def __init__(self, shown: Shown, task: Task) -> None:
+        self.shown = shown
         self.task = task
-        self.demos = grouped((demo for demo in record.demos if demo.rationale), lambda demo: demo.condition)
-        self.shown: dict[tuple[int, str | None], dict[str, list[DemoRow]]] = defaultdict(dict)  # by draw, condition
-        for demos in self.demos.values():
-            for demo in demos:
-                self.shown[demo.draw, demo.item].setdefault(demo.condition, []).append(demo)
-        self._wordings = cache(self._wordings_in)
+        self._wordings: dict[int, Wording] = {}  # by the id of a prompt's demonstrations
 
-    def row(self, place: Place, responses: Sequence[Response]) -> ReasoningRow:
-        read = [(response, self._reasoning(response)) for response in responses]
-        with_reasoning = fmean(bool(words or response.completion.reasoning) for response, words in read)
-        reasoned = [(response, words) for response, words in read if words]
-        likeness = [self._likeness(response, words) for response, words in reasoned]
-        demos = self.demos.get(place[1], [])[:_MOST_READ]
-        return ReasoningRow(
-            *place,
-            n=len(responses),
-            with_reasoning=with_reasoning,
-            demos_copied=mean(copied_share(_words(demo.rationale or ""), demo.example()) for demo in demos),
-            copied=mean(copied_share(words, self._item(response)) for response, words in reasoned),
-            like_own=mean(own for own, _ in likeness),
-            like_others=mean(others for _, others in likeness),
-            asked_in_vain=self.record.manifest.settings.conditions[place[1]].asks and with_reasoning < _HARDLY_ANY,
-        )
-
-    def _item(self, response: Response) -> Example:
-        return self.record.items_by_id[response.id].example()
-
-    def _reasoning(self, response: Response) -> Words:
+    def reasoning(self, item: Example, response: Response) -> Words:
         """Its words up to any run-on, without those that state the answer."""
-        item = self._item(response)
-        text = without_answers(response.completion.text[: response.score.run_on_at], item, self.task)
-        beside_answer = set(_words(text)) - set(_words(" ".join([response.score.predicted or "", *item.options])))
+        text = without_answers(response.completion.text[: response.reading.run_on_at], item, self.task)
+        beside_answer = set(_words(text)) - set(_words(" ".join([response.reading.predicted or "", *item.options])))
         return _words(text) if len(beside_answer) >= _FEWEST_WORDS else ()
 
-    def _likeness(self, response: Response, words: Words) -> tuple[float | None, float | None]:
-        """To its own demonstrations' rationales, and on average to the other sources' in the same draw."""
-        wordings = self._wordings(response.draw, None) | self._wordings(response.draw, response.id)
-        own = wordings.get(response.condition)
+    def likeness(self, trial: Trial, words: Words) -> tuple[float | None, float | None]:
+        """To its own demonstrations' rationales, and on average to those that other conditions showed the item."""
+        own = self._wording_of(trial.demos)
+        wordings = set(filter(None, map(self._wording_of, self.shown[trial.seed, trial.item.id].values())))
         # A condition with more or fewer of the same rationales is no other source.
-        others = {wording for wording in wordings.values() if not (own and (own <= wording or wording <= own))}
-        wording = _wording(words, self._item(response))
+        others = [wording for wording in wordings if not (own and (own <= wording or wording <= own))]
+        wording = _wording(words, trial.item)
         return (_cosine(wording, own) if own else None), mean(_cosine(wording, each) for each in others)
 
-    def _wordings_in(self, draw: int, item: str | None) -> dict[str, Wording]:
-        """The wording of each condition's rationales."""
-        wordings = {}
-        for condition, demos in self.shown.get((draw, item), {}).items():
-            each = (_wording(_words(demo.rationale or ""), demo.example()) for demo in demos)
-            wordings[condition] = frozenset().union(*each)
-        return wordings
+    def _wording_of(self, demos: Sequence[Demonstration]) -> Wording:
+        if id(demos) not in self._wordings:
+            each = (_wording(_words(demo.rationale), demo.example) for demo in demos if demo.rationale)
+            self._wordings[id(demos)] = frozenset().union(*each)
+        return self._wordings[id(demos)]
 
 
 def copied_share(words: Words, item: Example) -> float | None:

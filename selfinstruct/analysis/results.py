@@ -1,13 +1,12 @@
-"""Estimate a run's table from its record. It needs no model and no data set, and changes nothing."""
+"""Every estimate that a report shows, from scored trials and a plan. It needs no model, and changes nothing."""
 
 import dataclasses
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Self
 
 from selfinstruct.analysis import measures
 from selfinstruct.analysis.best import Best, contests
@@ -24,13 +23,12 @@ from selfinstruct.analysis.intervals import ALPHA, Spread, accuracy_interval
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.measure_rows import MeasureRow, measure_rows
 from selfinstruct.analysis.measures import CompressionMeasures, Recall
+from selfinstruct.analysis.plan import Coverage, Plan
 from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
 from selfinstruct.analysis.scoreboard import Scoreboard
-from selfinstruct.analysis.scoring import Scorer
-from selfinstruct.core.errors import log
-from selfinstruct.core.manifest import Coverage, Level, Rule
-from selfinstruct.core.rows import DemoRow, Json, RunRecord, as_json
-from selfinstruct.core.types import Place
+from selfinstruct.analysis.scoring import OF_TEXTS, other_rule
+from selfinstruct.core.rows import Json, as_json, grouped
+from selfinstruct.core.types import Level, Place, Trial
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +52,7 @@ class SummaryRow:
     ci_low: float | None
     ci_high: float | None
     measure: str
-    items: int = dataclasses.field(metadata={"derived": True})  # that the value rests on: for a recall, its class's
+    items: int = dataclasses.field(metadata={"internal": True})  # that the value rests on: for a recall, its class's
     value: float | None
     value_low: float | None
     value_high: float | None
@@ -67,18 +65,18 @@ class SummaryRow:
     missing: int
     rationale_length: float
     costs: measures.Costs
+    scores: dict[str, float | None]  # the means of those that came from outside, by name
     between_draws: DrawSpread | None = None
     compressed: CompressionMeasures | None = None
     votes: measures.VoteMeasures | None = None
     probabilities: measures.ProbabilityMeasures | None = None
-    judged: measures.JudgedMeasures | None = None
 
 
 def summary_json(row: SummaryRow | SliceRow) -> Json:
-    """The row as summary.json has it: factors are columns, and a comparison's keys are there even without one."""
+    """The row as summary.json has it. Factors and scores are columns, and a comparison's keys are always there."""
     flat: Json = {}
     for key, value in as_json(row).items():
-        if key == "factors":
+        if key in ("factors", "scores"):
             flat |= value
         elif key == "comparison":
             flat |= dict.fromkeys(field.name for field in dataclasses.fields(Comparison))
@@ -96,43 +94,27 @@ def draw_spread(tally: Tally, clusters: list[int]) -> DrawSpread | None:
 
 
 class Results:
-    def __init__(self, record: RunRecord, scorer: Scorer, measure: str | None = None) -> None:
-        """The record's responses have this scorer's scores. `measure` takes the place of the run's own."""
-        self.record = record
-        self.manifest = manifest = record.manifest
-        self.rule = scorer.rule
-        self.task = scorer.task
-        self.measure = measure or manifest.experiment.measure
-        self.margin = manifest.experiment.margin / 100
-        self.seeds = manifest.experiment.seeds
-        self.board = Scoreboard(record.responses, record.items, self.seeds, self.rule)
+    def __init__(self, trials: Sequence[Trial], plan: Plan) -> None:
+        self.trials = trials
+        self.plan = plan
+        self.about = plan.about
+        self.measure = plan.measure
+        self.margin = plan.margin / 100
+        self.board = Scoreboard(trials, plan.items, plan.seeds, plan.rule)
+        self._tried = grouped((trial for trial in trials if trial.responses or trial.failures), lambda own: own.place)
         self._tallies: dict[tuple[Place, str], Tally] = {}
-        self._errors = Counter(error.place for error in record.errors)
-        self._demos: dict[str, list[DemoRow]] = defaultdict(list)
-        for demo in record.demos:
-            self._demos[demo.condition].append(demo)
-
-        tried = self.board.answers.keys() | self._errors.keys()
-        self.places = [place for place in itertools.product(manifest.targets, manifest.conditions) if place in tried]
+        self.places = [place for place in itertools.product(plan.targets, plan.conditions) if place in self._tried]
         comparisons = compare_together(self.pairs, self.board.clusters, self.margin, advise=True)
         self.comparisons = dict(comparisons)
         self.summary = []
         for target, name in self.places:
-            against_baseline = comparisons.pop((target, name, manifest.conditions[name].baseline or ""), None)
+            against_baseline = comparisons.pop((target, name, plan.conditions[name].baseline or ""), None)
             self.summary.append(self._row((target, name), against_baseline))
         self.contrasts = [Contrast(*names, comparison) for names, comparison in comparisons.items()]
 
-    @classmethod
-    def rescored(cls, record: RunRecord, rule: Rule | None = None, measure: str | None = None) -> Self:
-        """The results of a stored run, by today's scorer."""
-        if measure is not None:
-            measures.check_measure(measure, record.manifest.labels, record.items, "--measure")
-        scorer = Scorer.of(record.manifest, rule)
-        if scorer.task is None:
-            kind = record.manifest.task["kind"]
-            log.warning("The task %r is not registered here, so its stored predictions are used.", kind)
-        responses = scorer.scored(record.responses, record.items, record.prefixes)
-        return cls(replace(record, responses=responses), scorer, measure)
+    def scored(self, place: Place) -> list[Trial]:
+        """A target and condition's trials whose responses have all arrived."""
+        return self.board.scored.get(place, [])
 
     @cached_property
     def stopped_apart(self) -> bool:
@@ -141,25 +123,26 @@ class Results:
 
     @cached_property
     def effects(self) -> list[Contrast]:
-        return pooled_effects(self.manifest, self._answered_tallies(), self.board.clusters)
+        return pooled_effects(self.plan, self._answered_tallies(), self.board.clusters)
 
     @cached_property
     def interactions(self) -> list[Interaction]:
-        return interactions(self.manifest, self._answered_tallies(), self.board.clusters)
+        return interactions(self.plan, self._answered_tallies(), self.board.clusters)
 
     @cached_property
     def best(self) -> list[Best]:
         """One for each target on which any contender has answered."""
-        conditions = self.manifest.conditions
-        names = [name for name in conditions if conditions[name].competes and name not in self.manifest.skipped]
-        tallies = {place: self.tally(place) for place in itertools.product(self.manifest.targets, names)}
+        conditions = self.plan.conditions
+        names = [name for name in conditions if conditions[name].competes and name not in self.plan.skipped]
+        tallies = {place: self.tally(place) for place in itertools.product(self.plan.targets, names)}
         pairs = [((target, first), (target, second)) for target, first, second in self.pairs]
         found = (contest.best() for contest in contests(tallies, pairs, self.board.clusters, self.margin))
         return list(filter(None, found))
 
     @cached_property
     def measures(self) -> list[MeasureRow]:
-        names = [self.measure, "accuracy", *(["macro-f1"] if self.manifest.labels else []), *measures.OF_TEXTS]
+        names = [self.measure, "accuracy", *(["macro-f1"] if self.plan.classes else []), *OF_TEXTS]
+        names += [other_rule(self.plan.rule), *measures.further_scores(self.trials)]
         baselines = {(row.target, row.condition): row.baseline for row in self.summary}
         headline = {(row.target, row.condition): row.comparison for row in self.summary}
         unique = list(dict.fromkeys(names))
@@ -167,22 +150,20 @@ class Results:
 
     @cached_property
     def recalls(self) -> list[Recall]:
-        places = self.places if self.manifest.labels else []
-        return [row for place in places for row in measures.recalls(self.board.answers.get(place, []))]
+        places = self.places if self.plan.classes else []
+        return [row for place in places for row in measures.recalls(self.scored(place))]
 
     @cached_property
     def reasoning(self) -> list[ReasoningRow]:
-        samples = {place: self.board.samples[place] for place in self.places if self.board.samples.get(place)}
-        return list(reasoning_rows(self.record, samples, self.task)) if self.task else []
+        trials = {place: self.scored(place) for place in self.places if self.scored(place)}
+        return list(reasoning_rows(trials, self.plan, self.plan.task)) if self.plan.task else []
 
     @cached_property
     def beyond_asking(self) -> list[Contrast]:
         """Each condition that shows rationales, against the control that shows nothing and asks for reasoning."""
-        conditions = self.manifest.conditions
-        settings = self.manifest.settings.conditions
-        competing = [name for name in conditions if conditions[name].competes]
-        asked = [name for name in conditions if settings[name].asks and not conditions[name].size][:1]
-        showing = [name for name in competing if settings[name].rationale and conditions[name].size]
+        conditions = self.plan.conditions
+        asked = [name for name, own in conditions.items() if own.asks_for_reasoning and not own.size][:1]
+        showing = [name for name, own in conditions.items() if own.competes and own.shows_rationales]
         pairs = self._sides(list(itertools.product(showing, asked)))
         found = compare_together(pairs, self.board.clusters, self.margin)
         # A pair that the run's table has keeps its interval.
@@ -190,68 +171,65 @@ class Results:
 
     @cached_property
     def slices(self) -> list[SliceRow]:
-        return slice_rows(self.record, self._answered_tallies("accuracy"), self.board.clusters)
+        return slice_rows(self.plan, self._answered_tallies("accuracy"), self.board.clusters)
 
     def tally(self, place: Place, measure: str | None = None) -> Tally:
         """A place's scores, by default on the headline measure, with the look that it reached."""
         key = place, measure or self.measure
         if key not in self._tallies:
             coverage = self.coverage(place)
-            look = Look(self.manifest.plan, coverage.look if coverage else 0)
-            stops_early = bool(self.manifest.design and self.manifest.design.stops_early and coverage)
-            stopped_early = stops_early and look.items < len(self.record.items) and look.items_left > 0
+            look = Look(self.plan.looks, coverage.look if coverage else 0)
+            stops_early = bool(self.plan.blocks and self.plan.blocks.stops_early and coverage)
+            stopped_early = stops_early and look.items < len(self.plan.items) and look.items_left > 0
             tally = self.board.tally(place, look, key[1])
-            self._tallies[key] = replace(tally, pool_draws=self._pool_draws(place[1]), stopped_early=stopped_early)
+            self._tallies[key] = replace(tally, pool_draws=self._pool_draws(place), stopped_early=stopped_early)
         return self._tallies[key]
 
     def differences(self) -> RunDifferences:
         """Each condition against its baseline, and the contrasts, for a joint report."""
         found = {names: Difference.of(*sides, self.board.clusters) for names, sides in self.pairs.items()}
         differences = {names: difference for names, difference in found.items() if difference}
-        data = frozenset({self.manifest.data.demos.sha256, *(item.key for item in self.record.items)})
+        data = frozenset({self.plan.pool_hash, *(item.key for item in self.plan.items)})
         return RunDifferences(differences, data)
 
-    def _pool_draws(self, condition: str) -> float:
-        demos = self._demos.get(condition)
-        if not demos:
+    def _pool_draws(self, place: Place) -> float:
+        """How many draws a condition's pool would fill: 0 for fixed demonstrations, and infinity for none."""
+        shown = max((len(trial.demos) for trial in self._tried.get(place, ())), default=0)
+        condition = self.plan.conditions[place[1]]
+        if not shown:
             return math.inf
-        is_searched = self.manifest.search and condition == "searched"
-        if is_searched or not (self.manifest.conditions[condition].is_drawn or demos[0].item):
-            return 0
-        pool = (self.manifest.design and self.manifest.design.pool) or self.manifest.data.demos.rows
-        return pool / (1 + max(demo.position for demo in demos))
+        return self.plan.pool_size / shown if condition.is_drawn or condition.retrieves else 0
 
     def coverage(self, place: Place) -> Coverage | None:
         """How far a place got, in a run in blocks."""
-        design = self.manifest.design
-        return design.reached.get(place[0], {}).get(place[1]) if design else None
+        blocks = self.plan.blocks
+        return blocks.reached.get(place[0], {}).get(place[1]) if blocks else None
 
     def _answered_tallies(self, measure: str | None = None) -> dict[Place, Tally]:
-        return {place: self.tally(place, measure) for place in self.places if self.board.answers.get(place)}
+        return {place: self.tally(place, measure) for place in self.places if self.scored(place)}
 
     @cached_property
     def pairs(self) -> dict[tuple[str, str, str], tuple[Tally, Tally]]:
         """The sides of every target's baselines and contrasts, by the target and the two conditions."""
-        return self._sides(self.manifest.compared)
+        return self._sides(self.plan.compared)
 
     def _sides(self, names: list[tuple[str, str]]) -> dict[tuple[str, str, str], tuple[Tally, Tally]]:
         return {
             (target, first, second): (self.tally((target, first)), self.tally((target, second)))
-            for target in self.manifest.targets
+            for target in self.plan.targets
             for first, second in names
         }
 
     def _row(self, place: Place, comparison: Comparison | None) -> SummaryRow:
         target, name = place
-        condition = self.manifest.conditions[name]
-        model = self.manifest.experiment.target[self.manifest.targets.index(target)]
-        answers = self.board.answers.get(place, [])
-        samples = self.board.samples.get(place, [])
-        demos = self._demos[name]
-        seeds = len({answer.seed for answer in answers})
+        condition = self.plan.conditions[name]
+        trials = self.scored(place)
+        responses = [response for trial in self._tried[place] for response in trial.responses]
+        errors = sum(len(trial.failures) for trial in self._tried[place])
+        seeds = len({trial.seed for trial in trials})
         coverage = self.coverage(place)
-        asked = (coverage.items if coverage else len(self.record.items) * len(self.seeds)) * condition.samples
-        answered = measures.answer_measures(answers, bool(self.manifest.labels), seeds)
+        asked = (coverage.items if coverage else len(self.plan.items) * len(self.plan.seeds)) * condition.samples
+        answered = measures.answer_measures(trials, bool(self.plan.classes), seeds)
         tally = self.tally(place, "accuracy")
         clusters = self.board.clusters
         low, high = self._interval(tally)
@@ -261,9 +239,9 @@ class Results:
             target=target,
             condition=name,
             factors=condition.factors,
-            n=len({answer.id for answer in answers}),
+            n=len({trial.item.id for trial in trials}),
             seeds=seeds,
-            draws=len({answer.draw for answer in answers}),
+            draws=len({trial.draw for trial in trials}),
             accuracy=answered.accuracy,
             ci_low=low,
             ci_high=high,
@@ -276,16 +254,16 @@ class Results:
             comparison=comparison,
             published=(condition.published or {}).get("accuracy"),
             answers=answered,
-            texts=measures.text_measures(samples, seeds * condition.samples),
-            errors=self._errors[place],
-            missing=asked - len(samples) - self._errors[place],
-            rationale_length=fmean([demo.shown_length for demo in demos] or [0]),
-            costs=measures.costs_of(samples, condition.samples, model),
-            between_draws=draw_spread(tally, clusters) if answers and condition.size and condition.is_drawn else None,
+            texts=measures.text_measures(responses, seeds * condition.samples),
+            errors=errors,
+            missing=asked - len(responses) - errors,
+            rationale_length=fmean([demo.shown_length for demo in measures.shown_demos(self._tried[place])] or [0]),
+            costs=measures.costs_of(trials),
+            scores=measures.given_scores(trials),
+            between_draws=draw_spread(tally, clusters) if trials and condition.size and condition.is_drawn else None,
             compressed=self._compressed(place),
-            votes=measures.vote_measures(answers, samples) if condition.samples > 1 else None,
-            probabilities=measures.probability_measures(answers),
-            judged=measures.judged_measures(self.record, samples, demos) if self.manifest.judge else None,
+            votes=measures.vote_measures(trials) if condition.samples > 1 else None,
+            probabilities=measures.probability_measures(trials),
         )
 
     def _interval(self, tally: Tally) -> tuple[float, float] | tuple[None, None]:
@@ -296,8 +274,8 @@ class Results:
     def _compressed(self, place: Place) -> CompressionMeasures | None:
         """Only a run that compresses some prefix has these."""
         target, name = place
-        costs = self.manifest.costs.get(target, {}).get(name)
+        costs = self.plan.prefix_costs.get(target, {}).get(name)
         if not costs:
             return None
-        full = self.board.answers.get((target, self.manifest.conditions[name].full or ""), [])
-        return measures.compression_measures(costs, self.board.answers.get(place, []), full)
+        full = self.scored((target, self.plan.conditions[name].full or ""))
+        return measures.compression_measures(costs, self.scored(place), full)

@@ -1,8 +1,6 @@
-"""Scored responses, laid out by item and seed for comparison."""
+"""Trials laid out by item and seed, so that conditions can be compared on the same items."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,80 +8,62 @@ from selfinstruct.analysis.comparisons import Tally
 from selfinstruct.analysis.intervals import Scores
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.macro_f1 import NO_CLASS, Classes
-from selfinstruct.analysis.measures import OF_TEXTS, RECALL, Measure, correct, lost_to_cap, mean, rests_on, unanswered
-from selfinstruct.core.manifest import Rule
-from selfinstruct.core.rows import ItemRow
-from selfinstruct.core.types import Example, Place, Response
+from selfinstruct.analysis.measures import RECALL, is_accuracy, lost_to_cap, rests_on
+from selfinstruct.analysis.scoring import CORRECT, answer_under, mean, other_rule
+from selfinstruct.core.rows import grouped
+from selfinstruct.core.types import Example, Place, Rule, Trial
 
 
 class Scoreboard:
-    def __init__(
-        self, responses: Sequence[Response], items: Sequence[Example | ItemRow], seeds: Sequence[int], rule: Rule
-    ) -> None:
-        self.rule = rule
+    def __init__(self, trials: Sequence[Trial], items: Sequence[Example], seeds: Sequence[int], rule: Rule) -> None:
+        self.other_rule = other_rule(rule)
         self.labels = [item.label for item in items]
         self.item_rows = {item.id: row for row, item in enumerate(items)}
         self.seed_columns = {seed: column for column, seed in enumerate(seeds)}
         numbers: dict[str, int] = {}
         self.clusters = [numbers.setdefault(item.cluster, len(numbers)) for item in items]
-        self.samples: dict[Place, list[Response]] = defaultdict(list)
-        for response in responses:
-            self.samples[response.place].append(response)
-        self.answers = {place: _answers(own) for place, own in self.samples.items()}
-
-    def scores(self, responses: Sequence[Response], measure: Measure) -> Scores:
-        """A measure's mean for each item and seed, with NaN where there is no response."""
-        totals, counts = np.zeros((2, len(self.item_rows), len(self.seed_columns)))
-        cells = [self.item_rows[each.id] for each in responses], [self.seed_columns[each.seed] for each in responses]
-        if responses:
-            np.add.at(totals, cells, [float(measure(response)) for response in responses])
-            np.add.at(counts, cells, 1)
-        return totals / np.where(counts, counts, np.nan)
+        # Those whose responses have all arrived, by target and condition.
+        self.scored = dict(grouped((trial for trial in trials if trial.answer), lambda trial: trial.place))
 
     def tally(self, place: Place, look: Look, measure: str = "accuracy") -> Tally:
-        answers = self.answers.get(place, [])
-        samples = self.samples.get(place, [])
-        draws = np.nan_to_num(self.scores(samples, lambda sample: sample.draw)).astype(np.int64)
-        if measure in OF_TEXTS:  # of every sample, though only its vote can leave an item unanswered
-            scores = self.scores(answers if measure == "unanswered" else samples, OF_TEXTS[measure])
+        """`measure` is accuracy, macro-f1, recall:CLASS or the name of a score."""
+        trials = self.scored.get(place, [])
+        cells = [self.item_rows[each.item.id] for each in trials], [self.seed_columns[each.seed] for each in trials]
+
+        def laid_out(value: Callable[[Trial], float]) -> Scores:
+            """A row for each item and a column for each seed, with NaN where there is no value."""
+            values = np.full((len(self.item_rows), len(self.seed_columns)), np.nan)
+            values[cells] = [value(trial) for trial in trials]
+            return values
+
+        draws = np.nan_to_num(laid_out(lambda trial: trial.draw)).astype(np.int64)
+        if not is_accuracy(measure):
+            scores = laid_out(lambda trial: trial.scores.get(measure, np.nan))
             return Tally(scores, scores, draws, look)
         tally = Tally(
-            self.scores(answers, correct),
-            self.scores(answers, lambda answer: self._by_other_rule(answer)[1]),
+            laid_out(lambda trial: trial.scores[CORRECT]),
+            laid_out(self._by_other_rule),
             draws,
             look,
-            cut_off=np.nan_to_num(self.scores(answers, lost_to_cap)),
-            answered=1 - (mean(map(unanswered, answers)) or 0) if answers else 0,
+            cut_off=np.nan_to_num(laid_out(lost_to_cap)),
+            answered=mean(1 - trial.scores["unanswered"] for trial in trials) or 0,
         )
         if measure.startswith(RECALL):
             return tally.only([row for row, label in enumerate(self.labels) if rests_on(measure, label)])
-        return tally.as_macro_f1(self._classes(answers)) if measure == "macro-f1" else tally
+        return tally.as_macro_f1(self._classes(trials)) if measure == "macro-f1" else tally
 
-    def _by_other_rule(self, answer: Response) -> tuple[str | None, float]:
-        score = answer.score
-        if self.rule == "stated":
-            return score.predicted_last_word, score.correct_last_word
-        return score.predicted_stated, score.correct_stated
+    def _by_other_rule(self, trial: Trial) -> float:
+        return trial.scores.get(self.other_rule, trial.scores[CORRECT])
 
-    def _classes(self, answers: Sequence[Response]) -> Classes:
+    def _classes(self, trials: Sequence[Trial]) -> Classes:
         numbers: dict[str | None, int] = {label: number for number, label in enumerate(dict.fromkeys(self.labels))}
         classes = np.full((len(self.item_rows), len(self.seed_columns), 4), NO_CLASS)
-        for answer in answers:
-            gold = answer.label
-            other, is_other_right = self._by_other_rule(answer)
-            given = gold if answer.score.correct == 1 else answer.score.predicted
-            named = gold, given, gold if is_other_right == 1 else other, gold if lost_to_cap(answer) else given
-            cell = self.item_rows[answer.id], self.seed_columns[answer.seed]
+        for trial in trials:
+            assert trial.answer
+            gold = trial.item.label
+            given = gold if trial.scores[CORRECT] == 1 else trial.predicted
+            other = gold if self._by_other_rule(trial) == 1 else answer_under(self.other_rule, trial.answer)
+            named = gold, given, other, gold if lost_to_cap(trial) else given
+            cell = self.item_rows[trial.item.id], self.seed_columns[trial.seed]
             classes[cell] = [numbers.get(label, NO_CLASS) for label in named]
         return classes
-
-
-def _answers(responses: list[Response]) -> list[Response]:
-    """One for each item and seed. A vote is the first sample with the winning answer, under the vote's score."""
-    if responses[0].sample is None:
-        return responses
-    winners: dict[tuple[int, str], Response] = {}
-    for response in responses:
-        if response.vote and response.score.predicted == response.vote.predicted:
-            winners.setdefault((response.seed, response.id), replace(response, score=response.vote))
-    return list(winners.values())

@@ -1,199 +1,95 @@
-"""From responses to scores: read each answer, calibrate, hold the votes, and say what is right."""
+"""Give each trial its named scores: whether its answer is right, and how long its responses are and how they end."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
 from numbers import Real
-from statistics import fmean
-from typing import Self
 
 import numpy as np
 
 from selfinstruct.core.errors import InputError
-from selfinstruct.core.manifest import Manifest, Rule
-from selfinstruct.core.rows import ItemRow
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Completion, Example, Place, Prefix, Response, Score
-from selfinstruct.experiment.condition import Condition
-from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.tasks import TASKS, make_task
-from selfinstruct.tasks.answers.run_ons import instructions_of, may_hold_examples
-from selfinstruct.tasks.answers.spans import only_closes_thinking
-from selfinstruct.tasks.base import Context, Task
+from selfinstruct.core.types import Reading, Response, Rule, Trial
+from selfinstruct.tasks.base import Task
 
-ByLabel = Mapping[str, float]
+CORRECT = "correct"
 
-FEWEST_TO_CALIBRATE = 4  # the mean of fewer items says more of them than of their prompt
-_READ_BY = {"samples", "decide", "answer_field", "response_format"}  # the keys of a condition that scoring depends on
-
-
-def task_of(manifest: Manifest) -> Task | None:
-    """The run's task, if this program has registered its kind."""
-    spec = TaskSpec.model_validate(manifest.task)
-    return make_task(spec) if spec.kind in TASKS else None
+_OF_EACH_RESPONSE: dict[str, Callable[[Response], float]] = {
+    "length": lambda response: len(response.completion.text),
+    "run-on": lambda response: response.reading.run_on_at is not None,
+    "cut-off": lambda response: response.completion.is_cut_off,
+}
+# A condition has more or less of these, which is not better or worse.
+OF_TEXTS = ("length", "unanswered", "run-on", "cut-off")
 
 
-class Scorer:
-    """Scores under one headline rule. Without a task, as when it is not registered, stored answers are used."""
+def scored(trials: Iterable[Trial], task: Task | None, rule: Rule) -> list[Trial]:
+    """The trials with their `scores`. Without a task, as when it is not registered, the stored credit holds."""
+    return [_scored(_with_credit(trial, task) if task else trial, rule) for trial in trials]
 
-    def __init__(self, task: Task | None, rule: Rule, conditions: Mapping[str, Condition] | None = None) -> None:
-        self.task = task
-        self.rule = rule
-        self.conditions = defaultdict(Condition, conditions or {})
-        self._opens_thinking: set[str] = set()  # the targets whose server's template does
-        self._read = lru_cache(maxsize=10_000)(task.read_response) if task else None
 
-    @classmethod
-    def of(cls, manifest: Manifest, rule: Rule | None = None) -> Self:
-        stored = manifest.settings.conditions
-        conditions = {name: Condition.model_validate(own.model_dump(include=_READ_BY)) for name, own in stored.items()}
-        return cls(task_of(manifest), rule or manifest.experiment.scoring, conditions)
+def other_rule(rule: Rule) -> Rule:
+    """The rule that is not the headline's. It is also the name of the score that it gives."""
+    return "last-word" if rule == "stated" else "stated"
 
-    def scored(
-        self, responses: Sequence[Response], items: Iterable[Example | ItemRow], prefixes: Mapping[str, Prefix]
-    ) -> list[Response]:
-        """The responses, in their order, each with its `score` and any `vote`."""
-        by_id = {item.id: item for item in items}
-        biases = self.biases(responses)
-        for response in responses:
-            self.observe(response.target, response.completion)
-        scored = []
-        for response in responses:
-            score = response.score
-            if self.task:
-                bias = biases.get((*response.place, response.draw))
-                prefix = prefixes[response.prefix]
-                score = self.read(response.completion, by_id[response.id], bias, response.place, prefix)
-            scored.append(replace(response, score=self.marked(score, response.label)))
-        return self._with_votes(scored)
 
-    def observe(self, target: str, completion: Completion) -> None:
-        """Learn whether a target thinks without opening a tag. Then a response that never closes one is thinking."""
-        if only_closes_thinking(completion.text):
-            self._opens_thinking.add(target)
+def answer_under(rule: Rule, reading: Reading) -> str | None:
+    return reading.predicted_stated if rule == "stated" else reading.predicted_last_word
 
-    def read(
-        self, completion: Completion, item: Example | ItemRow, bias: ByLabel | None, place: Place, prefix: Prefix
-    ) -> Score:
-        """A completion's answer. Where it has labels' probabilities they decide, less its prompt's `bias`."""
-        assert self.task, "a response that was never stored comes with its task"
-        assert self._read
-        target, condition = place
-        # Without the item's inputs, equal responses are read once.
-        inputs = tuple(item.inputs.values()) if may_hold_examples(completion.text) else ()
-        context = Context(
-            self.conditions[condition].json_field(self.task.spec),
-            instructions_of(prefix),
-            inputs,
-            target in self._opens_thinking,
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """The mean of those values that are known."""
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+def _scored(trial: Trial, rule: Rule) -> Trial:
+    answer = trial.answer
+    if not answer:
+        return trial
+    responses = trial.responses
+    scores = {name: sum(map(score, responses)) / len(responses) for name, score in _OF_EACH_RESPONSE.items()}
+    for name in {name: None for response in responses for name in response.scores}:
+        if (given := mean(response.scores.get(name) for response in responses)) is not None:
+            scores[name] = given
+    if CORRECT in scores:  # another tool has scored it, so no answer had to be read
+        scores["unanswered"] = False
+    else:
+        scores[CORRECT] = answer.score(answer.predicted, trial.item.label)
+        scores[other_rule(rule)] = answer.score(answer_under(other_rule(rule), answer), trial.item.label)
+        scores["unanswered"] = answer.predicted is None
+    return replace(trial, scores=scores)
+
+
+def _with_credit(trial: Trial, task: Task) -> Trial:
+    """The trial with the task's own score for each answer, wherever that is not `answer == label`."""
+    label = trial.item.label
+    readings = [*(response.reading for response in trial.responses), *filter(None, [trial.answer])]
+    answers = {answer: None for reading in readings for answer in _answers_in(reading)}
+    credit = {answer: own for answer in answers if (own := _credit(answer, label, task)) != (answer == label)}
+    if not credit:
+        return trial
+
+    def credited(reading: Reading) -> Reading:
+        own = {answer: credit[answer] for answer in _answers_in(reading) if answer in credit}
+        return replace(reading, credit=own or None)
+
+    responses = [replace(response, reading=credited(response.reading)) for response in trial.responses]
+    return replace(trial, responses=responses, answer=trial.answer and credited(trial.answer))
+
+
+def _answers_in(reading: Reading) -> list[str]:
+    answers = [reading.predicted_stated, reading.predicted_last_word, *(reading.probabilities or ())]
+    return [answer for answer in answers if answer is not None]
+
+
+def _credit(answer: str, label: str, task: Task) -> float:
+    """What an answer scores. A truth value stays one, so that a column of them can select rows."""
+    credit = task.is_right(answer, label)
+    if isinstance(credit, bool | np.bool_):
+        return bool(credit)
+    if not (isinstance(credit, Real) and 0 <= float(credit) <= 1):
+        raise InputError(
+            f"{type(task).__name__}.is_right gave {credit!r} for the answer {shortened(answer)!r} and the "
+            f"label {shortened(label)!r}. It must give True, False or a number from 0 to 1."
         )
-        score = self._read(completion.text, item.options, completion.finish_reason, context)
-        if not completion.log_probabilities:
-            return replace(score, predicted=self._headline(score))
-        probabilities = _softmax(completion.log_probabilities, bias or {})
-        label = max(probabilities, key=probabilities.__getitem__)  # under both rules, as neither has text to read
-        decided = replace(score, predicted=label, predicted_stated=label, predicted_last_word=label)
-        return replace(decided, confidence=probabilities[label], probabilities=probabilities)
-
-    def marked(self, score: Score, label: str) -> Score:
-        """The score, held against the gold label."""
-        probabilities = score.probabilities or {}
-        answers = dict.fromkeys((score.predicted_stated, score.predicted_last_word, *probabilities))
-        credit = {answer: self._credit(answer, label, score) for answer in answers}
-        stated = credit[score.predicted_stated]
-        last_word = credit[score.predicted_last_word]
-        return replace(
-            score,
-            predicted=self._headline(score),
-            correct=stated if self.rule == "stated" else last_word,
-            correct_stated=stated,
-            correct_last_word=last_word,
-            gold_probability=sum(share * credit[answer] for answer, share in probabilities.items()),
-            credit={answer: own for answer, own in credit.items() if answer and own != (answer == label)} or None,
-        )
-
-    def vote(self, scores: Sequence[Score]) -> Score:
-        """Self-consistency: one answer from an item's samples. Each rule holds its own vote."""
-        stated = self._ballots([score.predicted_stated for score in scores])
-        last_word = self._ballots([score.predicted_last_word for score in scores])
-        ballots = stated if self.rule == "stated" else last_word
-        counts = list(ballots.values())
-        winner = next(iter(ballots), None)
-        return replace(
-            next(score for score in scores if score.predicted == winner),
-            predicted_stated=next(iter(stated), None),
-            predicted_last_word=next(iter(last_word), None),
-            confidence=max(counts, default=0) / len(scores),
-            credit={answer: own for score in scores for answer, own in (score.credit or {}).items()},
-            tied=len(counts) > 1 and counts[0] == counts[1],
-        )
-
-    def biases(self, responses: Iterable[Response]) -> dict[tuple[str, str, int], dict[str, float]]:
-        """How much each calibrated prompt favours each label, by target, condition and draw.
-
-        This is batch calibration (Zhou et al. 2023). Each item is centred first, as items may differ in their options.
-        """
-        centred: dict[tuple[str, str, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for response in responses:
-            if self.conditions[response.condition].decide == "calibrated":
-                scores = response.completion.log_probabilities or {}
-                centre = fmean(scores.values() or [0])
-                for label, score in scores.items():
-                    centred[*response.place, response.draw][label].append(score - centre)
-        return {
-            prompt: {label: fmean(values) for label, values in own.items() if len(values) >= FEWEST_TO_CALIBRATE}
-            for prompt, own in centred.items()
-        }
-
-    def _with_votes(self, responses: list[Response]) -> list[Response]:
-        """An item has a vote once it has all its samples."""
-        by_item = defaultdict(list)
-        for row, response in enumerate(responses):
-            if response.sample is not None:
-                by_item[response.place, response.seed, response.id].append(row)
-        for rows in by_item.values():
-            samples = sorted((responses[row] for row in rows), key=lambda response: response.sample or 0)
-            if len(samples) == self.conditions[samples[0].condition].samples:
-                vote = self.marked(self.vote([sample.score for sample in samples]), samples[0].label)
-                for row in rows:
-                    responses[row] = replace(responses[row], vote=vote)
-        return responses
-
-    def _ballots(self, answers: Sequence[str | None]) -> dict[str, int]:
-        """Each answer's votes, most first. Equal values count together, and a tie goes to the earliest."""
-        ballots: dict[str, int] = {}
-        for answer in answers:
-            if answer is not None:
-                equals = (other for other in ballots if self.task and self.task.same_answer(other, answer))
-                first = answer if answer in ballots else next(equals, answer)
-                ballots[first] = ballots.get(first, 0) + 1
-        return dict(sorted(ballots.items(), key=lambda ballot: -ballot[1]))
-
-    def _headline(self, score: Score) -> str | None:
-        return score.predicted_stated if self.rule == "stated" else score.predicted_last_word
-
-    def _credit(self, answer: str | None, label: str, stored: Score) -> float:
-        """What an answer scores. A truth value stays one, so that a column of them can select rows."""
-        if answer is None:
-            return False
-        if not self.task:
-            return (stored.credit or {}).get(answer, answer == label)
-        credit = self.task.is_right(answer, label)
-        if isinstance(credit, bool | np.bool_):
-            return bool(credit)
-        if not (isinstance(credit, Real) and 0 <= float(credit) <= 1):
-            raise InputError(
-                f"{type(self.task).__name__}.is_right gave {credit!r} for the answer {shortened(answer)!r} and the "
-                f"label {shortened(label)!r}. It must give True, False or a number from 0 to 1."
-            )
-        return float(credit)
-
-
-def _softmax(log_probabilities: ByLabel, bias: ByLabel) -> dict[str, float]:
-    adjusted = {label: score - bias.get(label, 0) for label, score in log_probabilities.items()}
-    highest = max(adjusted.values())
-    weights = {label: math.exp(score - highest) for label, score in adjusted.items()}
-    total = sum(weights.values())
-    return {label: weight / total for label, weight in weights.items()}
+    return float(credit)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from selfinstruct.analysis.comparisons import Comparison, Tally, compare_together
 from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.scoring import CORRECT
 from selfinstruct.core.rows import Json, grouped
-from selfinstruct.core.types import Place, Response
+from selfinstruct.core.types import Place, Trial
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, difference_legend, named, number
 from selfinstruct.reports.tables import Column, Document, table
 
@@ -92,23 +93,27 @@ def describe_classes(document: Document, moved: Sequence[MovedClass], family: in
 
 def changed_answers(a: Results, b: Results, places: tuple[Place, Place], ids: Mapping[str, str]) -> Iterator[Json]:
     """A row for each item and seed with another answer in the second run. `ids` has its id for each of the first's."""
-    later = {(answer.seed, answer.id): answer for answer in b.board.answers.get(places[1], ())}
-    for first in a.board.answers.get(places[0], ()):
-        second = later.get((first.seed, ids.get(first.id, "")))
+    later = {(trial.seed, trial.item.id): trial for trial in b.scored(places[1])}
+    for first in a.scored(places[0]):
+        second = later.get((first.seed, ids.get(first.item.id, "")))
         if second and not _is_same(a, first, second):
-            gain = second.score.correct - first.score.correct
+            gain = second.scores[CORRECT] - first.scores[CORRECT]
             change = "better" if gain > 0 else "worse" if gain < 0 else "neither"
-            where = second.condition, first.target, second.target, second.seed, second.id
-            answers = first.label, first.score.predicted, second.score.predicted, change
+            where = second.condition, first.target, second.target, second.seed, second.item.id
+            answers = first.item.label, first.predicted, second.predicted, change
             row = dict(zip(CHANGE_COLUMNS, (*where, *answers), strict=True))
-            row |= {input_column(name): text for name, text in b.record.items_by_id[second.id].inputs.items()}
-            yield row | dict(zip(RESPONSE_COLUMNS, (first.completion.text, second.completion.text), strict=True))
+            row |= {input_column(name): text for name, text in second.item.inputs.items()}
+            texts = first.response.completion.text, second.response.completion.text
+            yield row | dict(zip(RESPONSE_COLUMNS, texts, strict=True))
 
 
 def input_column(name: str) -> str:
     return f"inputs.{name}" if name in CHANGE_COLUMNS + RESPONSE_COLUMNS else name
 
 
-def _is_same(results: Results, first: Response, second: Response) -> bool:
-    old, new = first.score.predicted, second.score.predicted
-    return old == new or bool(old and new and results.task and results.task.same_answer(old, new))
+def _is_same(results: Results, first: Trial, second: Trial) -> bool:
+    old, new = first.predicted, second.predicted
+    task = results.plan.task
+    if old == new:  # another tool may have scored two responses apart without naming an answer
+        return first.scores[CORRECT] == second.scores[CORRECT]
+    return bool(old and new and task and task.same_answer(old, new))

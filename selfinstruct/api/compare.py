@@ -22,6 +22,7 @@ from selfinstruct.reports.findings import findings
 from selfinstruct.reports.notes import differing_rationales, run_warnings
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, percent
 from selfinstruct.reports.tables import Column, Document, table
+from selfinstruct.runs.record import RunRecord
 
 if TYPE_CHECKING:
     import pandas
@@ -69,16 +70,18 @@ def compare(
     output = OutputTable(out) if out else None
     run_a = report(first, measure=measure)
     a = run_a._results
-    run_b = report(second, scoring=a.rule, measure=a.measure)
+    run_b = report(second, scoring=a.plan.rule, measure=a.measure)
     b = run_b._results
     items_a, items_b = _shared_items(a, b)
     if not items_a:
         raise InputError(f"{run_a.path} and {run_b.path} share no test item with the same label, so nothing pairs.")
-    seeds = [seed for seed in a.seeds if seed in b.seeds]
+    seeds = [seed for seed in a.plan.seeds if seed in b.plan.seeds]
     if not seeds:
-        raise InputError(f"The runs share no seed ({listed(a.seeds)} against {listed(b.seeds)}), so nothing pairs.")
+        raise InputError(
+            f"The runs share no seed ({listed(a.plan.seeds)} against {listed(b.plan.seeds)}), so nothing pairs."
+        )
 
-    margin = a.manifest.experiment.margin
+    margin = a.plan.margin
 
     def tallies(measure: str) -> dict[tuple[Place, Place], tuple[Tally, Tally]]:
         return {
@@ -93,17 +96,17 @@ def compare(
         means = comparison.baseline_accuracy_paired, comparison.accuracy_paired
         rows.append(ComparedRow(place_b[1], place_a[0], place_b[0], *means, comparison))
     if not rows:
-        names_a, names_b = listed(a.manifest.conditions), listed(b.manifest.conditions)
+        names_a, names_b = listed(a.plan.conditions), listed(b.plan.conditions)
         raise InputError(f"The runs share no answered condition: {names_a} against {names_b}.")
 
-    labels = [a.record.items[row].label for row in items_a] if a.manifest.labels else []
+    labels = [a.plan.items[row].label for row in items_a] if a.plan.classes else []
     moved = changes.moved_classes(tallies("accuracy"), labels, clusters, margin / 100)
     document = _document(rows, a.measure, margin)
     changes.describe_classes(document, moved, len(pairs) * len(set(labels)), margin)
     if output:
-        ids = {a.record.items[old].id: b.record.items[new].id for old, new in zip(items_a, items_b, strict=True)}
+        ids = {a.plan.items[old].id: b.plan.items[new].id for old, new in zip(items_a, items_b, strict=True)}
         changed = [row for places in pairs for row in changes.changed_answers(a, b, places, ids)]
-        inputs = map(changes.input_column, b.record.items[0].inputs)
+        inputs = map(changes.input_column, b.plan.items[0].inputs)
         output.write([*changes.CHANGE_COLUMNS, *inputs, *changes.RESPONSE_COLUMNS], changed)
         document.notes.append(f"{output.path} has the {counted(len(changed), 'answer')} that changed.")
     for name, results in (("First run", a), ("Second run", b)):
@@ -114,14 +117,14 @@ def compare(
     items = counted(paired[-1], "item") if len(paired) == 1 else f"{paired[0]:,} to {paired[-1]:,} items"
     document.notes.append(
         f"First: {run_a.path}. Second: {run_b.path}. Paired on {items} and "
-        f"{counted(len(seeds), 'seed')}, where both have a response; {a.rule} rule."
+        f"{counted(len(seeds), 'seed')}, where both have a response; {a.plan.rule} rule."
     )
-    if not len(items_a) == len(a.record.items) == len(b.record.items):
+    if not len(items_a) == len(a.plan.items) == len(b.plan.items):
         document.notes.append(
-            f"They share {counted(len(items_a), 'item')}, of the first's {len(a.record.items):,} and the second's "
-            f"{len(b.record.items):,}. The others are left out."
+            f"They share {counted(len(items_a), 'item')}, of the first's {len(a.plan.items):,} and the second's "
+            f"{len(b.plan.items):,}. The others are left out."
         )
-    differing = [f"Differs: {change}" for change in differences(_described(a), _described(b))]
+    differing = [f"Differs: {change}" for change in differences(_described(run_a._record), _described(run_b._record))]
     document.notes += differing or ["Their settings agree."]
     result = Compared([as_json(row) for row in rows], document)
     result._moved = moved
@@ -144,7 +147,7 @@ def _unpaired(a: Results, b: Results, rows: list[ComparedRow]) -> Iterator[str]:
 
 
 def _measured_items(results: Results) -> int:
-    return sum(rests_on(results.measure, item.label) for item in results.record.items)
+    return sum(rests_on(results.measure, item.label) for item in results.plan.items)
 
 
 def _document(rows: list[ComparedRow], measure: str, margin: float) -> Document:
@@ -160,17 +163,17 @@ def _document(rows: list[ComparedRow], measure: str, margin: float) -> Document:
 
 
 def _aligned(results: Results, place: Place, measure: str, items: list[int], seeds: list[int]) -> Tally:
-    return results.tally(place, measure).part(items, [results.seeds.index(seed) for seed in seeds])
+    return results.tally(place, measure).part(items, [results.plan.seeds.index(seed) for seed in seeds])
 
 
 def _shared_items(a: Results, b: Results) -> tuple[list[int], list[int]]:
     """Each run's rows for the items that both have. Items are matched by text and label, not by id."""
     unmatched = defaultdict(list)
-    for row, item in enumerate(b.record.items):
+    for row, item in enumerate(b.plan.items):
         unmatched[item.key, item.label].append(row)
     rows_a = []
     rows_b = []
-    for row, item in enumerate(a.record.items):
+    for row, item in enumerate(a.plan.items):
         if unmatched[item.key, item.label]:
             rows_a.append(row)
             rows_b.append(unmatched[item.key, item.label].pop(0))
@@ -181,7 +184,7 @@ def _pairs(a: Results, b: Results) -> list[tuple[Place, Place]]:
     """The places to compare: like target with like where the runs share any, and otherwise each with each."""
     if len(a.places) == len(b.places) == 1:
         return [(a.places[0], b.places[0])]
-    shared = set(a.manifest.targets) & set(b.manifest.targets)
+    shared = set(a.plan.targets) & set(b.plan.targets)
     pairs = []
     for (target_a, condition_a), (target_b, condition_b) in itertools.product(a.places, b.places):
         if condition_a == condition_b and (target_a == target_b or not shared):
@@ -189,11 +192,11 @@ def _pairs(a: Results, b: Results) -> list[tuple[Place, Place]]:
     return pairs
 
 
-def _described(results: Results) -> Json:
-    manifest = results.manifest
+def _described(record: RunRecord) -> Json:
+    manifest = record.manifest
     described = manifest.settings.model_dump() | manifest.model_dump(include={"templates", "packages", "hardware"})
-    described["seeds"] = results.seeds
-    described["answered as"] = sorted(results.record.served_models().values()) or None
+    described["seeds"] = manifest.experiment.seeds
+    described["answered as"] = sorted(record.served_models().values()) or None
     if len(described["target"]) == 1:
         (described["target"],) = described["target"].values()
     return described

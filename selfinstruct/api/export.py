@@ -8,8 +8,11 @@ from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.files import json_text
 from selfinstruct.core.outputs import save_output
-from selfinstruct.core.types import Prompt
-from selfinstruct.runs.saved_prompt import pick_prompt
+from selfinstruct.core.types import Prompt, Trial
+from selfinstruct.prompting.user_prompt import as_template
+from selfinstruct.runs.record import RunRecord
+from selfinstruct.serving.choice import choose_trial
+from selfinstruct.serving.deployment import checked_program
 
 
 def export(
@@ -27,21 +30,22 @@ def export(
     if format not in (None, "json", "text"):
         raise InputError(f"--format {format}: choose json or text.")
     record = find_folder(run).read()
-    saved = pick_prompt(record, condition, target, seed=seed, item=item or None, draw=draw)
-    first = saved.response
-    sent = record.prompt_of(first)
+    first, _ = choose_trial(record, condition, target, seed=seed, item=item or None, draw=draw)
+    sent = first.responses[0].prompt
+    assert sent, "a run that we made has its prompts"
     if sent.prefix.compression:
         raise InputError(f"{first.condition} is compressed, so no text equals its prompt. Export the full one.")
-    if not item and record.retrieves(first.condition):
+    if not item and record.manifest.conditions[first.condition].retrieves:
         raise InputError(
             f"{first.condition} retrieves other demonstrations for each item, so no template equals its prompts. "
-            f"Export one item's instead, such as with --item {first.id}."
+            "In Python, `selfinstruct.load` serves it, and its `messages` gives any item's prompt. "
+            f"Or export one test item's, such as with --item {first.item.id}."
         )
-    prompt = sent if item else saved.template()
+    prompt = sent if item else _template(record, first, sent)
     if not prompt:
         raise InputError(
             f"The template of {first.condition} does more than fill in fields, so no plain template equals it. "
-            f"Export one item's prompt instead, such as with --item {first.id}."
+            f"Export one item's prompt instead, such as with --item {first.item.id}."
         )
     text = _written(prompt, format)
     which = f"draw {first.draw}" if record.manifest.design else f"seed {first.seed}"
@@ -55,6 +59,19 @@ def export(
     if out:
         save_output(Path(out).expanduser(), text)
     return text
+
+
+def _template(record: RunRecord, trial: Trial, sent: Prompt) -> Prompt | None:
+    """The prompt with `str.format` placeholders, if any such template equals it for all the run's items."""
+    saved = checked_program(record, trial) if record.task else None
+    if saved:
+        return saved.program().template(record.items)
+    # All that is known of its wording is what was sent.
+    cell = [
+        (own.item, each.prompt) for own, each in record.responses if (own.place, own.draw) == (trial.place, trial.draw)
+    ]
+    suffixes = [(item, prompt.suffix) for item, prompt in cell if prompt]
+    return as_template(sent.prefix, suffixes, suffixes)
 
 
 def _written(prompt: Prompt, format: str | None) -> str:

@@ -20,7 +20,7 @@ def gist_train(experiment: ExperimentSource, **options: Unpack[Options]) -> Summ
         methods = {variant.condition.compress.method for variant in study.variants if variant.condition.compress}
         if not methods & {"gist", "soft"}:
             raise InputError(f"{study.file.origin}: no condition has `compress` with the method gist or soft.")
-        study.models.cluster = None  # training needs the model in this process
+        study.models.engines.cluster = None  # training needs the model in this process
         specs = CompressedConditions(study).specs(design_of(study))
         trained = train_missing(specs, study)
 

@@ -4,15 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from selfinstruct.analysis.results import Results
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, require_extra
-from selfinstruct.core.manifest import JudgeNote
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.runs.blocks import design_of
-from selfinstruct.runs.recorder import save_results
+from selfinstruct.runs.manifest import JudgeNote
+from selfinstruct.runs.recorder import rendered
 from selfinstruct.runs.study import Options, Study, load_with
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.base import Task
@@ -83,17 +82,16 @@ def judge_score(run: str | Path | Run, *, judge: str | Path | None = None) -> Ru
         path = _judge_folder(judge or (earlier.path if earlier else None), record.manifest.experiment.name)
         trained = Judge.load(path, task)
         note = JudgeNote(path=str(path), id=trained.record["id"], **trained.record["about"])
-        judged = list(record.judged) if earlier and earlier.id == note.id else []
+        judged = record.judged if earlier and earlier.id == note.id else {}
         record = replace(record, manifest=record.manifest.model_copy(update={"judge": note}), judged=judged)
         try:
             for rows in judgements(trained, record):
-                record = replace(record, judged=record.judged + rows)
-        except KeyboardInterrupt:
-            save_results(folder, Results.rescored(record))
-            raise
-        results = Results.rescored(record)
-        save_results(folder, results)
-        return Run(folder.path, results)
+                record = replace(record, judged={**record.judged, **rows})
+        finally:
+            record = record.rescored()
+            if record.judged:
+                folder.write(record, rendered(record.results))
+        return Run(folder.path, record)
 
 
 def _judge_folder(given: str | Path | None, name: str) -> Path:

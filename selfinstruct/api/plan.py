@@ -1,6 +1,5 @@
 """`plan`: what a run would send and cost, and the most that it could. It calls no model."""
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +7,9 @@ from typing import Unpack
 
 from selfinstruct.analysis.intervals import DISAGREEMENT, DRAW_DEVIATION, detectable_difference
 from selfinstruct.analysis.looks import Look
+from selfinstruct.api.run import prompter_for
 from selfinstruct.api.summary import Summary
-from selfinstruct.core.errors import counted, require_extra
+from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import as_json, grouped
 from selfinstruct.core.types import Example, Place, Prompt, Request
 from selfinstruct.experiment.load import ExperimentSource
@@ -19,12 +19,11 @@ from selfinstruct.models.backend import by_prefix
 from selfinstruct.models.budget import cost
 from selfinstruct.models.completer import Completer
 from selfinstruct.prompting.helper import RationaleJob
-from selfinstruct.prompting.rationales import Demonstrator
 from selfinstruct.reports.numbers import number, percent
 from selfinstruct.reports.tables import Column, Document, table
 from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
-from selfinstruct.runs.prompter import Cell, Prompter
+from selfinstruct.runs.evaluate import Cell
 from selfinstruct.runs.rationales import MOST_REDRAWS
 from selfinstruct.runs.study import Options, Study, load_with
 
@@ -76,31 +75,29 @@ _COLUMNS: list[Column[PlanRow]] = [
 ]
 
 
-class Plan(Summary):
+class Estimate(Summary):
     prompts: dict[Place, Prompt]
     """The first prompt of each target and condition."""
     detectable_difference: float
     totals: list[str]
 
 
-def plan(experiment: ExperimentSource, *, search: bool = False, **options: Unpack[Options]) -> Plan:
+def plan(experiment: ExperimentSource, *, search: bool = False, **options: Unpack[Options]) -> Estimate:
     """Count what a run, or with `search` a search, would send and cost, and how small a difference it could find."""
     from selfinstruct.methods.search.finalists import with_finalists
 
     file = load_with(experiment, options)
-    result = estimate(design_of(Study(with_finalists(file) if search else file, options)), search)
+    result = _estimate(Study(with_finalists(file) if search else file, options), search)
     if not search and "search" in file.experiment.model_fields_set:
-        searched = estimate(design_of(Study(with_finalists(file), options)), search=True)
+        searched = _estimate(Study(with_finalists(file), options), search=True)
         result._document.findings += searched.totals
     return result
 
 
-def estimate(design: Design, search: bool) -> Plan:
-    """The plan for a design. It works on a copy of the study, since it makes up the rationales that are lacking."""
-    design = copy.copy(design)
-    with copy.copy(design.study) as study:
-        design.study = study
-        study.demonstrator = Demonstrator(study.file, study.templates, study.variants)
+def _estimate(study: Study, search: bool) -> Estimate:
+    """It makes up the rationales that are lacking, so the study cannot be run afterwards."""
+    design = design_of(study)
+    with study:
         assignments = design.assignments()
         prompter = prompter_for(design)
         for assignment in assignments:
@@ -111,10 +108,10 @@ def estimate(design: Design, search: bool) -> Plan:
         growth = max((_most_output(each.requests[0]) for each in work.values()), default=0)
         growth += max(map(_size, study.pool.examples), default=0)
         _fill_with_placeholders(unwritten)
-        all_cells = prompter.cells(assignments, ready=False)
+        all_cells = prompter.cells(assignments, ready=False).values()
         fitting = prompter.compressor.work_ahead(all_cells) if prompter.compressor else []
-        for place, cells in grouped(all_cells, lambda cell: cell.assignment.place).items():
-            work[place] = _target_work(study, cells, growth if unwritten or search else 0)
+        for place, cells in grouped(all_cells, lambda cell: cell.place).items():
+            work[place] = _target_work(cells, growth if unwritten or search else 0)
         if search:
             work |= _development_work(study, work)
         seen: set[str] = set()
@@ -127,22 +124,11 @@ def estimate(design: Design, search: bool) -> Plan:
     helper_part = _helper_cost([row for row in rows if row.model not in study.targets])
     tables = [table(title, own, _COLUMNS) for title, own in grouped(rows, lambda row: row.model).items()]
     document = Document(study.experiment.name, tables, notes, [*totals, *helper_part, *fitting, power])
-    result = Plan([as_json(row) for row in rows], document)
+    result = Estimate([as_json(row) for row in rows], document)
     result.prompts = {place: own.requests[0].prompt for place, own in work.items() if place[0] in study.targets}
     result.detectable_difference = smallest
     result.totals = totals
     return result
-
-
-def prompter_for(design: Design) -> Prompter:
-    """A prompter for the design's assignments, with compression only where a condition asks for it."""
-    study = design.study
-    if not any(variant.condition.compress for variant in study.variants):
-        return Prompter(study, design.assignments())
-    require_extra("local", "`compress`")
-    from selfinstruct.methods.compression.serving import CompressedConditions
-
-    return Prompter(study, design.assignments(), CompressedConditions(study))
 
 
 def _helper_work(design: Design, search: bool) -> dict[Place, _Work]:
@@ -167,10 +153,10 @@ def _helper_work(design: Design, search: bool) -> dict[Place, _Work]:
     return work
 
 
-def _target_work(study: Study, cells: Sequence[Cell], growth_of_a_demo: int) -> _Work:
+def _target_work(cells: Sequence[Cell], growth_of_a_demo: int) -> _Work:
     requests = [request for cell in cells for request in cell.requests]
-    growth = growth_of_a_demo * len(cells[0].prompt.demos)
-    return _Work(study.targets[cells[0].assignment.target], requests, growth=growth, is_settled=not growth)
+    growth = growth_of_a_demo * len(cells[0].program.demos)
+    return _Work(cells[0].model, requests, growth=growth, is_settled=not growth)
 
 
 def _development_work(study: Study, work: dict[Place, _Work]) -> dict[Place, _Work]:

@@ -1,50 +1,45 @@
-"""`predict`: label new rows with a run's prompt."""
+"""`load` and `predict`: put a run's program to work on new items."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack
 
-from selfinstruct.analysis.measures import costs_of
 from selfinstruct.api.data import sources_for
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import RunError, counted, log
-from selfinstruct.core.files import cache_folder
-from selfinstruct.core.manifest import StoredModel
 from selfinstruct.core.rows import Json
 from selfinstruct.corpus.items import NewRows
 from selfinstruct.corpus.tables.writing import OutputTable
-from selfinstruct.experiment.load import COPIES
-from selfinstruct.experiment.model import Model
+from selfinstruct.models.budget import cost
+from selfinstruct.models.completer import Completer
 from selfinstruct.reports.numbers import money
-from selfinstruct.runs.predicting import Predictor, servable
-from selfinstruct.runs.saved_pool import SavedRetrieval
-from selfinstruct.runs.saved_prompt import SavedPrompt, pick_prompt
-from selfinstruct.runs.saved_target import check_same_model, names_another_model, stored_target
-from selfinstruct.runs.study import Options, assigned, open_models, refuse_unknown
+from selfinstruct.serving.deployment import Deployment, ServingOptions
+from selfinstruct.serving.predicting import Gaps, label_rows
+from selfinstruct.serving.router import Router
 
 if TYPE_CHECKING:
     import pandas
 
 
-class PredictOptions(TypedDict, total=False):
-    """Each is the flag of the same name."""
+def load(run: str | Path | Run, **options: Unpack[ServingOptions]) -> Router:
+    """A run's program as a function of one item's inputs. `run` may also be a folder that `Router.save` wrote.
 
-    condition: str | None
-    target: str | None
-    draw: int | None
-    encoding: str | None
-    cache_dir: str | Path | None
-    set: Mapping[str, Any] | Sequence[str] | None
-    allow_host: str | Sequence[str] | None
-    trust_remote_code: bool
-    workers: int | None
-    ray_address: str | None
+    Nothing that it is asked is written to disk, unless `cache_dir` names a cache.
+    """
+    deployment = Deployment(find_folder(run).path, options, is_service=True)
+    log.info("Using %s.", deployment)
+    return Router(deployment, caches=bool(options.get("cache_dir")))
 
 
 def predict(
-    run: str | Path | Run, source: Any, *, out: str | Path | None = None, **options: Unpack[PredictOptions]
+    run: str | Path | Run,
+    source: Any,
+    *,
+    out: str | Path | None = None,
+    encoding: str | None = None,
+    **options: Unpack[ServingOptions],
 ) -> "pandas.DataFrame":
     """The rows of a file or a DataFrame, with `predicted` and `response`. `out` saves them too.
 
@@ -53,7 +48,7 @@ def predict(
     import pandas
 
     file = OutputTable(out, _files(source)) if out else None
-    with _opened(run, source, file, options) as job, closing(job.records()) as stream:
+    with _opened(run, source, file, encoding, options) as job, closing(job.records()) as stream:
         records = list(stream)
     if file:
         file.write(job.columns, records)
@@ -63,18 +58,20 @@ def predict(
             result[column] = [record[column] for record in records]
     else:
         result = pandas.DataFrame(records, columns=job.columns)
-    first = job.predictor.chosen.response
-    result.attrs = {"condition": first.condition, "target": first.target, "draw": first.draw}
-    result.attrs |= job.predictor.gaps.lines()
-    for sentence in job.predictor.gaps.sentences(job.rows.unit):
+    saved = job.deployment.saved
+    result.attrs = {"condition": saved.condition, "target": saved.target, "draw": saved.draw}
+    result.attrs |= job.gaps.lines()
+    for sentence in job.gaps.sentences(job.rows.unit):
         log.warning("%s", sentence)
     return result
 
 
-def predict_into(run: Path, source: str, out: Path, **options: Unpack[PredictOptions]) -> "Job":
+def predict_into(
+    run: Path, source: str, out: Path, *, encoding: str | None, **options: Unpack[ServingOptions]
+) -> "Job":
     """`predict` for the command line: each row goes to the file, and none stays in memory."""
     file = OutputTable(out, _files(source))
-    with _opened(run, source, file, options) as job, closing(job.records()) as stream:
+    with _opened(run, source, file, encoding, options) as job, closing(job.records()) as stream:
         file.write(job.columns, stream)
     return job
 
@@ -84,69 +81,50 @@ class Job:
     """Rows, and what labels them."""
 
     rows: NewRows
-    predictor: Predictor
+    deployment: Deployment
+    models: Completer
     added: list[str]
     renamed: dict[str, str]  # the rows' own columns that have the name of an added one
+    gaps: Gaps = field(default_factory=Gaps)
 
     @property
     def columns(self) -> list[str]:
         return [self.renamed.get(column, column) for column in self.rows.columns] + self.added
 
     def records(self) -> Generator[Json, None, None]:
-        for labelled in self.predictor.label(self.rows):
-            cells = {self.renamed.get(column, column): cell for column, cell in labelled.row.cells.items()}
-            yield cells | {column: getattr(labelled, column) for column in self.added}
+        for row, prediction in label_rows(self.deployment, self.rows, self.models, self.gaps):
+            cells = {self.renamed.get(column, column): cell for column, cell in row.cells.items()}
+            yield cells | {column: getattr(prediction, column, None) for column in self.added}
 
     def outcome(self) -> list[str]:
-        gaps = self.predictor.gaps
+        gaps = self.gaps
         labelled = self.rows.count - sum(map(len, gaps.lines().values()))
-        usage = self.predictor.models.usage
+        usage = self.models.usage
         work = f"{counted(usage.requests, 'response')} came from the model, and any others from the cache."
         return [f"Labelled {labelled:,} of {counted(self.rows.count, 'row')}. {work}", *gaps.sentences(self.rows.unit)]
 
 
 @contextmanager
-def _opened(run: str | Path | Run, source: Any, out: OutputTable | None, options: PredictOptions) -> Iterator[Job]:
-    """Check the prompt, the rows and the model, all before the first request."""
-    refuse_unknown(options, PredictOptions.__optional_keys__)
-    folder = find_folder(run)
-    record = folder.read()
-    chosen = pick_prompt(record, options.get("condition"), options.get("target"), choose=True, draw=options.get("draw"))
-    prompt = servable(chosen)
-    if prompt.prefix.compression:
-        from selfinstruct.methods.compression.serving import with_its_fit
-
-        folders = folder.path / COPIES, cache_folder(options.get("cache_dir")) / "compression"
-        record.prefixes[chosen.response.prefix] = with_its_fit(prompt.prefix, folders)
-    sources, name = sources_for(source, None, options.get("cache_dir"), options.get("encoding"))
-    rows = NewRows(sources, name, prompt.layout.template.task)
+def _opened(
+    run: str | Path | Run, source: Any, out: OutputTable | None, encoding: str | None, options: ServingOptions
+) -> Iterator[Job]:
+    """Check the program, the rows and the model, all before the first request."""
+    deployment = Deployment(find_folder(run).path, options, is_service=False)
+    connection = deployment.connection
+    sources, name = sources_for(source, None, options.get("cache_dir"), encoding)
+    rows = NewRows(sources, name, deployment.program.task)
     if out:
         out.check(rows.columns, (row.cells for row in rows))
-    overrides = assigned(options.get("set"))
-    manifest = record.manifest
-    target, condition = chosen.response.place
-    file = stored_target(manifest, target, condition, overrides, folder.path)
-    (model,) = file.experiment.target
-    helper = file.experiment.helper
-    retrieval = None
-    if record.retrieves(condition):
-        retrieval = SavedRetrieval(manifest, condition, folder.pool(manifest), prompt, helper)
-    with open_models(file, cast(Options, options)) as models:
-        check_same_model("target", manifest.settings.target[target], models.backend(model), overrides)
-        if helper and (measured := manifest.settings.conditions[condition].helper):
-            check_same_model("helper", measured, models.backend(helper), overrides)
-            log.info("%s is also asked, for each retrieved row that has no rationale yet.", helper.title)
-        served = record.served_models().get(target)
-        if served and not (names_another_model(overrides) or "target.base_url" in overrides):
-            models.served.names[models.backend(model)] = served
-        models.served.advice = "Run the experiment again to measure it, or accept it with --set target.model=NAME."
-        models.served.verifies = names_another_model(overrides)
-        log.info("Using %s. %s", chosen, _estimate(chosen, model, rows.items))
+    with Completer(connection.engines) as models:
+        connection.checked("target", "helper")
+        if connection.helper:
+            log.info("%s is also asked, for each retrieved row that has no rationale yet.", connection.helper.title)
+        log.info("Using %s. %s", deployment, _estimate(deployment, rows.items))
         added = ["predicted", "response"]
-        if prompt.decide != "text":
+        if deployment.program.decide != "text":
             added.append("confidence")
         try:
-            yield Job(rows, Predictor(chosen, model, models, retrieval), added, _renamed(rows, added))
+            yield Job(rows, deployment, models, added, _renamed(rows, added))
         except RunError as error:
             advice = " Here that is --set budget.tokens=N or budget.money=N." if "`budget`" in str(error) else ""
             raise RunError(
@@ -154,15 +132,18 @@ def _opened(run: str | Path | Run, source: Any, out: OutputTable | None, options
             ) from error
 
 
-def _estimate(chosen: SavedPrompt, model: Model, items: int) -> str:
+def _estimate(deployment: Deployment, items: int) -> str:
     """What the rows will take, if they are like the run's items."""
-    responses = [row for row in chosen.record.responses if row.place == chosen.response.place]
-    pricing = StoredModel(**model.model_dump(include={"price", "batch"}, exclude_none=True))
-    costs = costs_of(responses, chosen.samples, pricing)
-    requests = items * chosen.samples
-    tokens = f" with about {requests * costs.prompt_tokens:,.0f} prompt tokens" if costs.prompt_tokens else ""
-    price = "" if costs.cost_per_1000 is None else f", costing about {money(costs.cost_per_1000 * items / 1000)}"
-    return f"That is {counted(requests, 'request')}{tokens}{price}, less any that are cached."
+    model = deployment.connection.target
+    one = deployment.saved.tokens
+    tokens = price = ""
+    if one:
+        tokens = f" with about {items * one.prompt_tokens:,.0f} prompt tokens"
+    if one and model.price:
+        counts = one.prompt_tokens, one.completion_tokens, one.cached_tokens, one.cache_write_tokens
+        price = f", costing about {money(items * cost(model.price, model.batch, *counts))}"
+    requests = counted(items * deployment.program.reader.samples, "request")
+    return f"That is {requests}{tokens}{price}, less any that are cached."
 
 
 def _files(source: Any) -> list[Path]:

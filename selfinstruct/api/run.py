@@ -4,24 +4,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from selfinstruct.analysis.results import Results, summary_json
-from selfinstruct.api.plan import estimate, prompter_for
 from selfinstruct.api.summary import Summary, frame
-from selfinstruct.core.errors import InputError, log
+from selfinstruct.core.errors import InputError, log, require_extra
 from selfinstruct.core.files import replacing, save_text
-from selfinstruct.core.manifest import Rule
 from selfinstruct.core.outputs import output_file, refuse_to_replace, save_output
-from selfinstruct.core.rows import Json, as_json, demo_rows, response_rows
-from selfinstruct.core.types import Prompt
+from selfinstruct.core.rows import Json, as_json
+from selfinstruct.core.types import Prompt, Rule
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.reports.document import run_document, short_document
 from selfinstruct.reports.formats import notebook_html
 from selfinstruct.reports.notes import response_notes
 from selfinstruct.reports.tables import Document
 from selfinstruct.runs.blocks import design_of
+from selfinstruct.runs.design import Design
 from selfinstruct.runs.folder import RunFolder
+from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.reading import DamagedFolder
+from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.recorder import Recorder
-from selfinstruct.runs.relabelling import relabelled
 from selfinstruct.runs.runner import run_design
 from selfinstruct.runs.study import Options, Study, load_with
 
@@ -35,18 +35,20 @@ if TYPE_CHECKING:
 class Run(Summary):
     """A run folder, scored. `summary` has a row for each target and condition."""
 
-    def __init__(self, path: Path, results: Results) -> None:
+    def __init__(self, path: Path, record: RunRecord) -> None:
+        results = record.results
         super().__init__(_summary_rows(results), run_document(results, factor_columns=False))
         self.path = path
+        self._record = record
         self._results = results
 
     @property
     def manifest(self) -> dict[str, Any]:
-        return self._results.manifest.model_dump(mode="json")
+        return self._record.manifest.model_dump(mode="json")
 
     @property
     def complete(self) -> bool:
-        return self._results.manifest.status == "complete"
+        return self._record.manifest.status == "complete"
 
     @property
     def contrasts(self) -> "pandas.DataFrame":
@@ -84,12 +86,12 @@ class Run(Summary):
     @property
     def responses(self) -> "pandas.DataFrame":
         """Each stored response, with whether it is `correct` and with its condition's factors."""
-        results = self._results
+        record = self._record
         rows = []
-        for row, response in zip(response_rows(results.record), results.record.responses, strict=True):
+        for row, (trial, response) in zip(record.response_rows(), record.responses, strict=True):
             row.pop("seconds", None)  # it differs between runs that are otherwise equal
-            factors = results.manifest.conditions[response.condition].factors
-            added = {"correct": response.score.correct, **factors}
+            correct = response.reading.score(response.reading.predicted, trial.item.label)
+            added = {"correct": correct, **row.pop("scores", {}), **record.manifest.conditions[trial.condition].factors}
             rows.append(row | {name: value for name, value in added.items() if name not in row})
         return frame(rows)
 
@@ -97,11 +99,11 @@ class Run(Summary):
     def items(self) -> "pandas.DataFrame":
         """The test items, with a column for each input and slice. Join it to `responses` on `id`."""
         rows = []
-        for item in self._results.record.items:
+        for item in self._record.items:
             row: dict[str, Any] = {"id": item.id, "label": item.label, "cluster": item.cluster}
             if item.options:
                 row["options"] = list(item.options)
-            for name, text in ((item.slices or {}) | item.inputs).items():
+            for name, text in ({**(item.columns or {}), **item.inputs}).items():
                 row[f"inputs.{name}" if name in row else name] = text
             rows.append(row)
         return frame(rows)
@@ -113,16 +115,18 @@ class Run(Summary):
 
     @property
     def demos(self) -> "pandas.DataFrame":
-        return frame(list(demo_rows(self._results.record)))
+        return frame(list(self._record.demo_rows()))
 
     @property
     def errors(self) -> "pandas.DataFrame":
-        return frame([as_json(row) for row in self._results.record.errors])
+        return frame(list(self._record.error_rows()))
 
     def prompt(self, row: int) -> Prompt:
         """What was sent for this row of `responses`."""
-        record = self._results.record
-        return record.prompt_of(record.responses[row])
+        _, response = self._record.responses[row]
+        if not response.prompt:
+            raise InputError(f"{self.path}: this response was made elsewhere, so its prompt is not known.")
+        return response.prompt
 
     def plots(self) -> dict[str, "Figure"]:
         """Matplotlib figures: `forest`, `shots` where the run varies k, and `cost` where tokens were counted."""
@@ -200,6 +204,7 @@ def search(
     **options: Unpack[Options],
 ) -> Run:
     """Choose a prompt on the development split, then test it once. `manifest["search"]` has the rounds."""
+    from selfinstruct.api.plan import plan
     from selfinstruct.methods.search.finalists import with_finalists
     from selfinstruct.methods.search.search import check_searchable, run_search
 
@@ -207,9 +212,20 @@ def search(
         folder = _out_folder(out, f"{study.experiment.name}-search")
         design = design_of(study)
         check_searchable(study)
-        for sentence in estimate(design, search=True).totals:
+        for sentence in plan(experiment, search=True, **options).totals:
             log.info("%s", sentence)
         return Run(folder.path, run_search(prompter_for(design), design, folder, overwrite, verify_model))
+
+
+def prompter_for(design: Design) -> Prompter:
+    """A prompter for the design's assignments, with compression only where a condition asks for it."""
+    study = design.study
+    if not any(variant.condition.compress for variant in study.variants):
+        return Prompter(study, design.assignments())
+    require_extra("local", "`compress`")
+    from selfinstruct.methods.compression.serving import CompressedConditions
+
+    return Prompter(study, design.assignments(), CompressedConditions(study))
 
 
 def _out_folder(out: str | Path | None, name: str) -> RunFolder:
@@ -249,8 +265,12 @@ def report(
         raise InputError(f"--scoring {scoring}: choose stated or last-word.")
     folder = find_folder(run)
     try:
-        record = relabelled(folder.read(), Path(labels).expanduser()) if labels else folder.read()
-        return Run(folder.path, Results.rescored(record, scoring, measure))
+        record = folder.read()
+        if labels:
+            from selfinstruct.runs.relabelling import relabelled
+
+            record = relabelled(record, Path(labels).expanduser())
+        return Run(folder.path, record.rescored(scoring, measure))
     except KeyError as error:
         raise DamagedFolder(
             f"{folder.path}: its files do not agree about {error}. Run the experiment again."

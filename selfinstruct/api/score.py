@@ -1,23 +1,23 @@
 """`score`: both rules, on responses made anywhere."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from selfinstruct.analysis.measures import answer_measures, text_measures
-from selfinstruct.analysis.scoring import Scorer
+from selfinstruct.analysis.scoring import scored
 from selfinstruct.api.data import TaskName, described_task, sources_for
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
-from selfinstruct.core.rows import Json, as_json
+from selfinstruct.core.rows import as_json
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Response
+from selfinstruct.core.types import Response, Trial
 from selfinstruct.corpus.responses import ResponseFile
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.corpus.tables.writing import OutputTable, write_json_lines
 from selfinstruct.experiment.condition import Condition
-from selfinstruct.prompting.layout import Layout, Phrasing
-from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.prompting.reader import Reader, read_trials, thinking_targets
 from selfinstruct.reports.numbers import number, percent
 from selfinstruct.reports.tables import Document, TextTable
 
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     import pandas
 
 _MOST_ANSWERS_SHOWN = 20
-# A response that was made elsewhere has no place in a run.
-_UNPLACED: Json = {"target": "", "condition": "", "seed": 0, "draw": 0, "id": "", "key": "", "prefix": "", "suffix": ""}
 _ADDED = ("predicted", "predicted_last_word")
 
 
@@ -60,17 +58,18 @@ def score(
     described = described_task(task)
     responses = ResponseFile(sources, name, described.spec, described.drop_labels, response or "response", label)
     table = responses.table
-    scorer = Scorer(responses.task, "stated", {"": Condition(answer_field=answer_field or None)})
-    prefix = Layout(PromptTemplate(responses.task), "chat").prefix(Phrasing(), ())  # whose instruction may be retyped
+    rows = list(responses)
+    reader = Reader.of(Condition(answer_field=answer_field or None), responses.task, "stated")
+    unread = [
+        Trial("", name, replace(row.item, label=row.gold or ""), responses=[Response(row.completion)]) for row in rows
+    ]
+    (trials,) = read_trials([(reader, unread)], thinking_targets(unread))
     written = []
-    scored = []
+    labelled = []
     invalid_json = 0
     left_out: dict[str, list[int]] = defaultdict(list)
-    rows = list(responses)
-    for row in rows:
-        scorer.observe("", row.completion)
-    for row in rows:
-        found = scorer.read(row.completion, row.item, None, ("", ""), prefix)
+    for row, trial in zip(rows, trials, strict=True):
+        found = trial.response.reading
         invalid_json += found.invalid_json and not row.has_failed
         written.append(row.cells | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
         if row.gold is None:
@@ -78,20 +77,20 @@ def score(
         elif row.has_failed:
             left_out["no response"].append(row.line)
         else:
-            marked = scorer.marked(found, row.gold)
-            scored.append(Response(**_UNPLACED, label=row.gold, completion=row.completion, score=marked))
+            labelled.append(trial)
     if not written:
         raise InputError(f"{table.origin}: it has no rows.")
-    if not scored and "no response" in left_out:
+    if not labelled and "no response" in left_out:
         raise InputError(f"{table.origin}: no row has both a response and a label.")
     if file:
         columns = dict.fromkeys(column for row in written for column in row if column not in _ADDED)
         file.write([*columns, *_ADDED], written)
-    if not scored:
+    if not labelled:
         return _without_labels(name, written, table, invalid_json)
 
-    measures = {"n": len(scored), **as_json(answer_measures(scored, bool(responses.task.labels)))}
-    measures |= as_json(text_measures(scored))
+    trials = scored(labelled, responses.task, "stated")
+    measures = {"n": len(trials), **as_json(answer_measures(trials, bool(responses.task.labels)))}
+    measures |= as_json(text_measures([trial.response for trial in trials]))
     result = ScoredFile([measures], Document(name, [_rules(measures, table)], _notes(measures, left_out, table)))
     result._scored = written
     return result

@@ -10,9 +10,9 @@ from selfinstruct.analysis.results import summary_json
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError
-from selfinstruct.core.manifest import Rule
 from selfinstruct.core.outputs import output_file, save_output
 from selfinstruct.core.rows import as_json
+from selfinstruct.core.types import Rule
 from selfinstruct.reports.several import Joint, joint_document
 
 if TYPE_CHECKING:

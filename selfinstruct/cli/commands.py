@@ -183,7 +183,7 @@ def export(
 @app.command()
 @flags.shared("cache_dir", *TRUST, *RAY)
 def predict(
-    run: flags.RunFolder,
+    run: Annotated[Path, Argument(help="A run folder, or a saved program.")],
     file: Annotated[str, Argument(help="A table with the task's inputs. It needs no labels.")],
     out: Annotated[Path, Option(metavar="FILE", help="It ends in .csv, .tsv, .xlsx, .jsonl or .parquet.")],
     condition: Annotated[
@@ -204,7 +204,7 @@ def predict(
         run, file, out, condition=condition, target=target, draw=draw, encoding=encoding, set=set, **options
     )
     print(f"Wrote {out}.", *job.outcome(), sep="\n")
-    if job.predictor.gaps.failed:
+    if job.gaps.failed:
         log.error("Error: some requests failed. The same command sends only those again.")
         raise typer.Exit(1)
 

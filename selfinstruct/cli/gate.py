@@ -53,9 +53,7 @@ class Gate:
         if not self.is_set:
             return
         runs = [run._results for run in getattr(result, "runs", [result])]
-        if any(
-            run.manifest.status != "complete" or (run.manifest.design and run.manifest.design.paused) for run in runs
-        ):
+        if any(not run.about.is_complete or (run.plan.blocks and run.plan.blocks.paused) for run in runs):
             log.error("Error: an incomplete or paused run cannot pass a gate. The command that began it carries it on.")
             raise typer.Exit(1)
         rows = list(result._rows)
@@ -66,7 +64,7 @@ class Gate:
             further = [row for run in runs for row in run.contrasts]
             further += [row for run in runs for row in run.effects if row.target == ALL_TARGETS]
             rows += map(as_json, [*further, *getattr(result, "_effects", ())])
-            if self.verdicts and not any(run.pairs or len(run.manifest.targets) > 1 for run in runs):
+            if self.verdicts and not any(run.pairs or len(run.plan.targets) > 1 for run in runs):
                 raise InputError("--fail-if: nothing is compared, so this could never fail. Name a `baseline`.")
             untested += [gap for run in runs for gap in self._untested(run)]
         failures = [*(failure for row in rows for failure in self._failures(row)), *untested]
@@ -103,7 +101,7 @@ class Gate:
         for row in results.summary:
             place = row.target, row.condition
             name = f"{row.condition!r} on {row.target}"
-            if self.verdicts and place not in compared and len(results.manifest.conditions) > 1:
+            if self.verdicts and place not in compared and len(results.plan.conditions) > 1:
                 yield f"{name} is compared with nothing. Give it a `baseline` (--fail-if)"
             is_doubtful = self.least_percent and 100 * (row.value_low or 0) < self.least_percent
             if is_doubtful and results.tally(place).stopped_early:
@@ -117,10 +115,10 @@ def _unfinished(results: "Results") -> Iterator[str]:
     """The conditions of a complete run that did not meet the items that they should have."""
     from selfinstruct.api.compare import NEARLY_ALL
 
-    for name in results.manifest.skipped:
+    for name in results.plan.skipped:
         yield f"{name!r} was skipped, for want of its sheet"
     for row in results.summary:
         coverage = results.coverage((row.target, row.condition))
-        due = min(coverage.look, len(results.record.items)) if coverage else len(results.record.items)
+        due = min(coverage.look, len(results.plan.items)) if coverage else len(results.plan.items)
         if row.n < NEARLY_ALL * due:
             yield f"{row.condition!r} on {row.target} met only {row.n:,} of {due:,} items"

@@ -22,9 +22,9 @@ def show_run(result: "selfinstruct.Run", all_tables: bool) -> None:
     print(f"\nEvery table and response: {result.path / 'report.html'}", flush=True)
     if result.complete:
         return
-    record = result._results.record
+    record = result._record
     causes = list(record.manifest.problems)
-    kinds = dict.fromkeys(error.failure.kind for error in record.errors)
+    kinds = dict.fromkeys(failure.kind for trial in record.trials for failure in trial.failures.values())
     if kinds:
         causes.append(f"Some requests failed ({'; '.join(kinds)}).")
     log.error("Error: the run is incomplete. %s", " ".join(causes))

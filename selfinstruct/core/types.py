@@ -1,9 +1,15 @@
-"""The whole vocabulary, in the order in which data flows. Three things travel: a request, a response and its score."""
+"""The vocabulary, in the order in which data flows: from an example, through a request, to a trial."""
 
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
+
+Rule = Literal["stated", "last-word"]  # how the answer is found in a response
+Decide = Literal["text", "probability", "calibrated"]
+Level = str | int | float | None  # the value of one of a grid's factors
+Place = tuple[str, str]  # a target and a condition
+NamedScores = Mapping[str, float | None]  # None where a scorer found nothing to score
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +35,8 @@ class Demonstration:
     rationale: str | None
     source: str
     intact: str | None = None  # the rationale before an ablation changed its words, which decides its frame
+    shown_length: int = 0  # the characters of the rationale that the template shows
+    scores: NamedScores = field(default_factory=dict)  # a judge's, of the rationale
 
 
 class Message(NamedTuple):
@@ -176,15 +184,9 @@ class Answer:
     end: int
 
 
-_DERIVED = {"derived": True}  # marks a field that follows from the others, and is not stored
-
-
 @dataclass(frozen=True, slots=True)
-class Score:
-    """The answer that was read in a response, under each scoring rule, and whether it is right.
-
-    `predicted` and `correct` follow the headline rule, unless `probabilities` decide.
-    """
+class Reading:
+    """The answer that was read in a response under each scoring rule. `predicted` follows the experiment's rule."""
 
     predicted: str | None
     predicted_stated: str | None
@@ -194,37 +196,59 @@ class Score:
     confidence: float | None = None  # the answer's probability, or its share of a vote
     probabilities: dict[str, float] | None = None
     invalid_json: bool = False
-    credit: dict[str, float] | None = None  # what the task gives an answer, where equality with the label does not say
-    correct: float = field(default=False, metadata=_DERIVED)  # a truth value, or a score from 0 to 1
-    correct_stated: float = field(default=False, metadata=_DERIVED)
-    correct_last_word: float = field(default=False, metadata=_DERIVED)
-    gold_probability: float = field(default=0.0, metadata=_DERIVED)
-    tied: bool = field(default=False, metadata=_DERIVED)
+    credit: dict[str, float] | None = None  # the task's score for each answer, where it is not `answer == label`
+    tied: bool = False  # in a vote
+
+    def score(self, answer: str | None, label: str) -> float:
+        """What one of its answers scores against the gold label: a truth value, or partial credit from 0 to 1."""
+        if self.credit and answer in self.credit:
+            return self.credit[answer]
+        return answer == label
 
 
-UNSCORED = Score(None, None, None, None, None)
-
-Place = tuple[str, str]  # a target and a condition
+NO_ANSWER = Reading(None, None, None, None, None)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Response:
-    """A target's completion for one item. Its prompt is the stored `prefix` of this id, and then `suffix`."""
+    """One completion for an item. A response that was made elsewhere has no `prompt` and no cache `key`."""
+
+    completion: Completion
+    prompt: Prompt | None = None
+    key: str = ""
+    sample: int = 0  # its number in a vote
+    reading: Reading = NO_ANSWER
+    scores: NamedScores = field(default_factory=dict)  # given from outside: by a judge, or by another tool
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One item under one condition. Analysis and reports see nothing else of how a model was asked.
+
+    A trial has one response, or several in a vote. It has an `answer` and is scored once all of them have arrived.
+    """
 
     target: str
     condition: str
-    seed: int
-    draw: int
-    id: str
-    sample: int | None = None  # in a vote
-    label: str
-    completion: Completion
-    key: str  # in the cache
-    prefix: str
-    suffix: str
-    score: Score = UNSCORED
-    vote: Score | None = field(default=None, metadata=_DERIVED)  # of all its item's samples together
+    item: Example
+    seed: int = 0
+    draw: int = 0
+    demos: Sequence[Demonstration] = ()
+    responses: Sequence[Response] = ()
+    failures: Mapping[int, Failure] = field(default_factory=dict)  # by sample number
+    answer: Reading | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)  # by name: correct, last-word, unanswered, masked, …
+    cost: float | None = None  # of all its responses, where the model has a price
 
     @property
     def place(self) -> Place:
         return self.target, self.condition
+
+    @property
+    def predicted(self) -> str | None:
+        return self.answer.predicted if self.answer else None
+
+    @property
+    def response(self) -> Response:
+        """The response that gave the answer. In a vote, it is the first sample on the winning side."""
+        return next((each for each in self.responses if each.reading.predicted == self.predicted), self.responses[0])

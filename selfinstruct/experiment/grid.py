@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from selfinstruct.core.errors import suggest
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.manifest import Level
 from selfinstruct.core.text import shortened
+from selfinstruct.core.types import Level
 from selfinstruct.experiment.condition import Chosen, Compress, Condition, RationaleColumn
 from selfinstruct.experiment.model import Generation, Model
 from selfinstruct.experiment.schema import Experiment

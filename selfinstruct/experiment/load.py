@@ -175,13 +175,7 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
         run_folder = path.parent.resolve() if text.startswith(HEADING.strip()) else None
     if not isinstance(document.value, dict):
         raise InputError(f"{origin}: an experiment is a mapping with the keys `data`, `target` and `conditions`.")
-    settings = document.value | {"name": document.value.get("name") or path.stem}
-    for key, value in overrides.items():
-        if key.count(".") >= yaml_file.MAX_DEPTH:
-            raise InputError(f"--set {shortened(key, 40)}: nested over {yaml_file.MAX_DEPTH} levels deep.")
-        if key in ("target", "helper"):
-            value = _with_file_settings(key, _plain(value), settings.get(key))
-        _assign(settings, key, _plain(value))
+    settings = with_overrides(document.value | {"name": document.value.get("name") or path.stem}, overrides)
     frames = _take_frames(settings)
     try:
         try:
@@ -198,6 +192,18 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
     typed_by_user = frozenset(text for _, text in _strings(_plain(from_caller)))
     folder = path.parent / Path(experiment.paths_from or ".").expanduser()
     return ExperimentFile(experiment, grid, settings, origin, folder.resolve(), typed_by_user, frames, run_folder)
+
+
+def with_overrides(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, with each dotted key of `overrides` set. What is nested in them is changed in place."""
+    changed: dict[str, Any] = dict(settings)
+    for key, value in overrides.items():
+        if key.count(".") >= yaml_file.MAX_DEPTH:
+            raise InputError(f"--set {shortened(key, 40)}: nested over {yaml_file.MAX_DEPTH} levels deep.")
+        if key in ("target", "helper"):
+            value = _with_file_settings(key, _plain(value), changed.get(key))
+        _assign(changed, key, _plain(value))
+    return changed
 
 
 def _check_pool(experiment: Experiment, grid: Grid) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from selfinstruct.core.errors import suggest
-from selfinstruct.core.manifest import Rule
+from selfinstruct.core.types import Rule
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.model import Generation, ModelOrName

@@ -1,6 +1,6 @@
 """What responses cost, and the budget that bounds it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
@@ -29,13 +29,24 @@ def without_absurd_counts(completion: Completion) -> Completion:
     return replace(completion, **absurd) if absurd else completion
 
 
-def cost(price: Price, batch: bool, sent: int, generated: int, cached: int = 0, written: int = 0) -> float:
+def cost(price: Price, batch: bool, sent: float, generated: float, cached: float = 0, written: float = 0) -> float:
     """The price of a request. Of the tokens `sent`, `cached` came from the provider's cache and `written` went in."""
     cached_price = price.input if price.cached_input is None else price.cached_input
     written_price = _CACHE_WRITE_PREMIUM * price.input if price.cache_write is None else price.cache_write
     plain = max(0, sent - cached - written)
     full = (plain * price.input + cached * cached_price + written * written_price + generated * price.output) / 1e6
     return full / 2 if batch else full
+
+
+def price_of(completions: Sequence[Completion], price: Price | None, batch: bool) -> float | None:
+    """What these completions cost together, or None without a price or their token counts."""
+    total = 0.0
+    for each in completions:
+        sent, generated = each.prompt_tokens, each.completion_tokens
+        if not price or sent is None or generated is None:
+            return None
+        total += cost(price, batch, sent, generated, each.cached_tokens or 0, each.cache_write_tokens or 0)
+    return total if completions else None
 
 
 @dataclass

@@ -7,7 +7,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -110,6 +110,9 @@ class Cache:
 
         self._guarded(insert)
 
+    def claiming(self, keys: Iterable[str]) -> AbstractContextManager[list[str]]:
+        return claiming(self.path.parent, keys)
+
     def close(self) -> None:
         if self._database:
             self._database.close()
@@ -150,6 +153,22 @@ class Cache:
         log.warning("%s is damaged (%s). It is set aside as %s, and a new cache begins.", self.path, cause, aside)
 
 
+class NoCache:
+    """Takes the cache's place where nothing may be written to disk."""
+
+    def get(self, keys: Sequence[str]) -> dict[str, Completion]:
+        return {}
+
+    def put(self, completions: Mapping[str, Completion], replace: bool = False) -> None:
+        pass
+
+    def claiming(self, keys: Iterable[str]) -> AbstractContextManager[list[str]]:
+        return nullcontext(list(keys))
+
+    def close(self) -> None:
+        pass
+
+
 def _migrate(database: sqlite3.Connection) -> None:
     """Bring a new file, or one of an older format, to the current format. Nothing else knows the older ones."""
     database.execute("CREATE TABLE IF NOT EXISTS completions (key TEXT PRIMARY KEY, completion TEXT NOT NULL)")
@@ -176,9 +195,9 @@ def _as_json(completion: Completion) -> str:
 
 
 def _from_json(row: bytes | None) -> Completion | None:
-    """The completion in a row, or None if the row is damaged."""
+    """The completion in a row, or None if the row is damaged. Fields that a later release has added are not read."""
     try:
-        stored = dict(json.loads(row or b""))
+        stored = {name: value for name, value in dict(json.loads(row or b"")).items() if name in _FIELDS}
         notes = tuple(stored.pop("notes", ()))
         completion = Completion(**stored, notes=notes)
         numbers = (*(completion.log_probabilities or {}).values(), completion.seconds or 0)

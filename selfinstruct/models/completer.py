@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import GeneratorType
@@ -20,7 +20,7 @@ from selfinstruct.experiment.schema import Budget
 from selfinstruct.models import make_backend, room
 from selfinstruct.models.backend import Backend, Outcome, Permissions
 from selfinstruct.models.budget import Spending, without_absurd_counts
-from selfinstruct.models.cache import Cache, claiming, request_keys
+from selfinstruct.models.cache import Cache, NoCache, request_keys
 from selfinstruct.models.served import ServedModels
 from selfinstruct.models.workers import Cluster, Workers
 
@@ -49,36 +49,17 @@ class Usage:
         self.completion_tokens += completion.completion_tokens or 0
 
 
-class Completer:
-    """The one way to a model: requests in, outcomes out, each paid for once."""
+class Engines:
+    """The backends that are in use, with one local model in memory at a time. Several completers may share them."""
 
     def __init__(self, cache_dir: Path, permissions: Permissions, budget: Budget, cluster: Cluster | None) -> None:
         self.cache_dir = cache_dir
         self.permissions = permissions
         self.cluster = cluster
-        self.cache = Cache(cache_dir)
         self.spending = Spending(budget)
         self.served = ServedModels()
-        self.usage = Usage()
-        self._usages: dict[tuple[Backend, str], Usage] = defaultdict(Usage)
-        self.bar: tqdm[Never] | None = None  # for a caller whose work takes many calls; else each has its own
-        self.outcomes: dict[str, Completion | Failure] = {}  # by cache key
         self._backends: dict[str, Backend] = {}
-        self._deciders: set[Backend] = set()
-        self._working: set[tuple[Backend, str]] = set()  # each backend and title that has had a completion
-        self._failures = 0  # among the requests that are being completed
-        self._counted: set[str] = set()
-        self._stale: dict[str, Completion] = {}
-        self._shorter: dict[str, str] = {}  # the key of the try before each further one
-        self._restored_caps: dict[str, int] = {}
         self._loaded: tuple[Backend, Backend | Workers] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.unload()
-        self.cache.close()
 
     def backend(self, model: Model) -> Backend:
         """The backend for a model. All that name it alike share one, so a helper that is the target loads once."""
@@ -87,13 +68,66 @@ class Completer:
             self._backends[settings] = make_backend(model, self.permissions, self.cache_dir)
         return self._backends[settings]
 
+    def engine(self, backend: Backend) -> Backend | Workers:
+        """What generates for this backend: itself, or its replicas. Any other model leaves memory first."""
+        if backend.remote:  # it has `concurrency` in place of workers
+            return backend
+        if not self._loaded or self._loaded[0] is not backend:
+            self.unload()
+            engine = Workers(backend, self.cluster) if self.cluster else backend
+            self._loaded = backend, engine
+        return self._loaded[1]
+
+    def unload(self) -> None:
+        if self._loaded:
+            self._loaded[1].close()
+            self._loaded = None
+
+    def close(self) -> None:
+        self.unload()
+        for backend in self._backends.values():
+            if backend.remote:
+                backend.close()
+
+
+class Completer:
+    """The one way to a model: requests in, outcomes out, each paid for once. It is for one thread."""
+
+    def __init__(self, engines: Engines, caches: bool = True, shows_progress: bool = True) -> None:
+        self.engines = engines
+        self.cache = Cache(engines.cache_dir) if caches else NoCache()
+        self.shows_progress = shows_progress
+        self.spending = engines.spending
+        self.served = engines.served
+        self.usage = Usage()
+        self._usages: dict[tuple[Backend, str], Usage] = defaultdict(Usage)
+        self.bar: tqdm[Never] | None = None  # for a caller whose work takes many calls; else each has its own
+        self._outcomes: dict[str, Completion | Failure] = {}  # by cache key
+        self._deciders: set[Backend] = set()
+        self._working: set[tuple[Backend, str]] = set()  # each backend and title that has had a completion
+        self._failures = 0  # among the requests that are being completed
+        self._counted: set[str] = set()
+        self._stale: dict[str, Completion] = {}
+        self._shorter: dict[str, str] = {}  # the key of the try before each further one
+        self._restored_caps: dict[str, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.engines.close()
+        self.cache.close()
+
+    def backend(self, model: Model) -> Backend:
+        return self.engines.backend(model)
+
     def usage_of(self, model: Model, title: str) -> Usage:
         """The part of `usage` that a model spent on the work of this title."""
         return self._usages[self.backend(model), title]
 
     def restore(self, completions: Mapping[str, Completion]) -> None:
         """Take in a run folder's responses. They outrank the cache's, and refill a cache that has lost them."""
-        self.outcomes |= {key: without_absurd_counts(completion) for key, completion in completions.items()}
+        self._outcomes |= {key: without_absurd_counts(completion) for key, completion in completions.items()}
         self._restored_caps = {room.first_key(key): room.cap_of(key) for key in completions if room.cap_of(key)}
         self.cache.put(completions)
 
@@ -105,18 +139,33 @@ class Completer:
         by_key = dict(zip(keys, requests, strict=True))
         self.check(model, by_key, dict(zip(keys, places, strict=True)))
         self.complete(model, by_key, title)
-        return [self.outcomes[self.latest(model, key, by_key[key])[0]] for key in keys]
+        return [self._outcomes[self._latest(model, key, by_key[key])[0]] for key in keys]
 
     def look_up(self, model: Model, requests: Sequence[Request]) -> list[str]:
-        """Each request's key. What the cache has for them goes into `outcomes`."""
+        """Each request's key. What the cache has for them is taken in."""
         keys = request_keys(self.backend(model), requests)
         self._take_from_cache(model, dict(zip(keys, requests, strict=True)))
         return keys
 
-    def latest(self, model: Model, key: str, request: Request) -> tuple[str, Request]:
+    def outcome(self, model: Model, key: str, request: Request) -> tuple[str, Completion | Failure | None]:
+        """What has come back for a request so far, with the cache key of the attempt that gave it."""
+        key, _ = self._latest(model, key, request)
+        return key, self._outcomes.get(key)
+
+    def without_overlong(self, model: Model, requests: Requests) -> dict[str, Request]:
+        """The requests that fit the model's context. Each of the others gets a failure as its outcome."""
+        keys = [key for key in requests if key not in self._outcomes]
+        overlong = self.backend(model).overlong([requests[key] for key in keys]) if keys else {}
+        for index, tokens in overlong.items():
+            message = f"Its prompt of {tokens:,} tokens and a response do not fit the model's context."
+            self._outcomes[keys[index]] = Failure("too long", message)
+        too_long = {keys[index] for index in overlong}
+        return {key: request for key, request in requests.items() if key not in too_long}
+
+    def _latest(self, model: Model, key: str, request: Request) -> tuple[str, Request]:
         """The try whose outcome counts: the request itself, or after a cut-off response, one with more room."""
         restored = self._restored_caps.get(key, 0)
-        while request.more_room and (room.cap_of(key) < restored or room.wants_more(self.outcomes.get(key))):
+        while request.more_room and (room.cap_of(key) < restored or room.wants_more(self._outcomes.get(key))):
             further = room.roomier(self.backend(model), key, request)
             if not further:
                 break
@@ -127,7 +176,7 @@ class Completer:
 
     def pending(self, model: Model, requests: Requests) -> dict[str, Request]:
         """The latest tries that have no completion yet."""
-        return self._unanswered(dict(self.latest(model, key, request) for key, request in requests.items()))
+        return self._unanswered(dict(self._latest(model, key, request) for key, request in requests.items()))
 
     def expect_decisions(self, model: Model) -> None:
         """Have it checked that this model gives probabilities, once any model is about to be paid."""
@@ -163,8 +212,8 @@ class Completer:
         backend.warn(waiting)
 
     def complete(self, model: Model, requests: Requests, title: str) -> None:
-        """Put each request's outcome in `outcomes` as it arrives, so that those stay whatever stops the rest."""
-        known = [self.outcomes.get(key) for key in requests]
+        """Send what is pending. Each outcome is kept as it arrives, whatever stops the rest."""
+        known = [self._outcomes.get(key) for key in requests]
         self._failures = sum(isinstance(outcome, Failure) for outcome in known)
         if any(isinstance(outcome, Completion) for outcome in known):
             self._working.add((self.backend(model), title))
@@ -179,7 +228,7 @@ class Completer:
         """Requests that another run on this cache is sending are left to it, and sent only if it gives them up."""
         pause = 0.0
         while waiting:
-            with claiming(self.cache_dir, waiting) as claimed:
+            with self.cache.claiming(waiting) as claimed:
                 # Only now is the cache's answer final: a run stores its responses before it gives up its claim.
                 self._take_from_cache(model, waiting)
                 waiting = self._unanswered(waiting)
@@ -194,37 +243,34 @@ class Completer:
 
     def forget(self) -> None:
         """Free the outcomes so far. The cache has the completions, and the budget still counts them."""
-        self.outcomes.clear()
+        self._outcomes.clear()
 
     def hold(self, backend: B) -> B:
         """Give this backend the memory, for work other than completing."""
-        self._engine(backend)
+        self.engines.engine(backend)
         return backend
 
-    def unload(self) -> None:
-        if self._loaded:
-            self._loaded[1].close()
-            self._loaded = None
-
     def _unanswered(self, requests: Requests) -> dict[str, Request]:
-        return {key: request for key, request in requests.items() if not isinstance(self.outcomes.get(key), Completion)}
+        return {
+            key: request for key, request in requests.items() if not isinstance(self._outcomes.get(key), Completion)
+        }
 
     def _take_from_cache(self, model: Model, requests: Requests) -> None:
         """A response of another model than the one that answers now is not taken."""
         backend = self.backend(model)
         found = self.cache.get(list(self._unanswered(requests)))
         for key, request in requests.items():
-            completion = found.get(key) or self.outcomes.get(key)
+            completion = found.get(key) or self._outcomes.get(key)
             if isinstance(completion, Completion) and self.served.must_ask(backend, completion):
                 self._ask_who_answers(model, request)
         for key, completion in found.items():
             if self.served.is_current(backend, completion):
-                self.outcomes[key] = without_absurd_counts(completion)
+                self._outcomes[key] = without_absurd_counts(completion)
             else:
                 self._stale[key] = completion
                 set_aside = self.cache.get([f"{key}@{self.served.names[backend]}"])
                 for earlier in set_aside.values():
-                    self.outcomes[key] = without_absurd_counts(earlier)
+                    self._outcomes[key] = without_absurd_counts(earlier)
         for key, request in requests.items():
             self._account(model, key, request)
 
@@ -254,7 +300,7 @@ class Completer:
     def _send(self, model: Model, requests: Sequence[tuple[str, Request]], title: str) -> int:
         """Returns how many of the requests got an outcome."""
         backend = self.backend(model)
-        engine = self._engine(backend)
+        engine = self.engines.engine(backend)
         engine.load()
         if backend.remote:
             backend.on_timeout = lambda request: self._count_timeout(backend, request)
@@ -263,7 +309,7 @@ class Completer:
         started = time.monotonic()
         outcomes = engine.generate([request for _, request in requests])
         try:
-            with progress_bar(len(requests), title) if self.bar is None else nullcontext(self.bar) as bar:
+            with self._progress(len(requests), title) as bar:
                 for index, outcome in _checked(outcomes, model):
                     key, request = requests[index]
                     self._store(backend, key, outcome)
@@ -273,7 +319,8 @@ class Completer:
                             usage.add(without_absurd_counts(outcome))
                     self._stop_if_all_fail(backend, title, outcome)
                     arrived += 1
-                    bar.update()
+                    if bar is not None:
+                        bar.update()
                     if self.spending.exhausted and arrived < len(requests) and not backend.wind_down():
                         break
         finally:
@@ -282,6 +329,9 @@ class Completer:
             for usage in usages:
                 usage.seconds += time.monotonic() - started
         return arrived
+
+    def _progress(self, requests: int, title: str) -> "AbstractContextManager[tqdm[Never] | None]":
+        return progress_bar(requests, title) if self.shows_progress and self.bar is None else nullcontext(self.bar)
 
     def _stop_if_all_fail(self, backend: Backend, title: str, outcome: Completion | Failure) -> None:
         """A batch is paid for already, and is collected whatever its first replies are."""
@@ -300,22 +350,12 @@ class Completer:
         if self.spending.exhausted:
             backend.wind_down()
 
-    def _engine(self, backend: Backend) -> Backend | Workers:
-        """What generates for this backend: itself, or its replicas. Any other model leaves memory first."""
-        if backend.remote:  # it has `concurrency` in place of workers
-            return backend
-        if not self._loaded or self._loaded[0] is not backend:
-            self.unload()
-            engine = Workers(backend, self.cluster) if self.cluster else backend
-            self._loaded = backend, engine
-        return self._loaded[1]
-
     def _store(self, backend: Backend, key: str, outcome: Completion | Failure) -> None:
         """Take in what the backend has just given."""
         if isinstance(outcome, Failure):
-            shorter = self.outcomes.get(self._shorter.get(key, ""))
+            shorter = self._outcomes.get(self._shorter.get(key, ""))
             if not (isinstance(shorter, Completion) and outcome.kind in _REFUSALS):
-                self.outcomes[key] = outcome
+                self._outcomes[key] = outcome
                 return
             outcome = replace(shorter, notes=(*shorter.notes, room.REFUSED))
         if not all(map(math.isfinite, (outcome.log_probabilities or {}).values())):
@@ -326,11 +366,11 @@ class Completer:
         else:
             self.cache.put({key: outcome})
         self.served.check(backend, outcome)
-        self.outcomes[key] = outcome
+        self._outcomes[key] = outcome
 
     def _account(self, model: Model, key: str, request: Request) -> None:
         """Count a completion toward the budget, and pass on its notes, whichever run first got it."""
-        completion = self.outcomes.get(key)
+        completion = self._outcomes.get(key)
         if key in self._counted or not isinstance(completion, Completion):
             return
         self._counted.add(key)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from selfinstruct.core.errors import counted, listed
-from selfinstruct.core.rows import HelperRow, grouped
+from selfinstruct.core.rows import grouped
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Completion, Example, Failure, Request
 from selfinstruct.experiment.condition import Condition
@@ -21,6 +21,20 @@ _PILOT = 12  # rationales, by which a hopeless helper is known
 _MOST_FAILURES_EACH = 9  # for each usable rationale
 _RETRY_TEMPERATURE = 0.7
 _SAMPLING_SEED = 0  # a demonstration has one rationale, whichever seed drew it
+
+
+@dataclass(frozen=True, slots=True)
+class HelperRow:
+    """One of the helper's attempts at a rationale."""
+
+    helper: str
+    id: str
+    attempt: int
+    prompt: str
+    fault: str | None
+    completion: Completion
+    key: str
+    candidate: int | None = None  # in a search
 
 
 @dataclass(frozen=True)
@@ -142,6 +156,10 @@ class RationaleWriter:
                     job.fault = "not asked for"
                     job.problem = "was not asked for, after so many others had failed"
 
+    def forget_failed_requests(self) -> None:
+        """Let the jobs whose requests failed be tried again, as a service must after an outage."""
+        self._jobs = {key: job for key, job in self._jobs.items() if not job.request_failed}
+
     def warnings(self) -> list[str]:
         flawed = [job for job in self.jobs if job.fault and job.rationale is not None]
         faults = listed(dict.fromkeys(job.fault for job in flawed))
@@ -177,8 +195,7 @@ class RationaleWriter:
             if not cached_only:
                 models.answer(helper, requests, [f"the rationale of {job.example.id}" for job in jobs], "helper")
             for job, request, key in zip(jobs, requests, keys, strict=True):
-                latest, _ = models.latest(helper, key, request)
-                self._take(job, request, latest, models.outcomes.get(latest))
+                self._take(job, request, *models.outcome(helper, key, request))
             jobs = [job for job in jobs if job.rationale is None and not job.problem]
         for job in jobs:
             job.problem = f"was {job.fault} ({shortened(job.attempts[-1].completion.text, 90)!r})"

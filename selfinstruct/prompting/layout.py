@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.types import Demonstration, Example, Message, Prefix, Prompt
@@ -53,7 +53,8 @@ class Layout:
     template: PromptTemplate
     format: Format
     demos_as: str = "turns"
-    _suffixes: dict[tuple[str, str], str] = field(default_factory=dict)
+    # A run shows each item under many conditions, so it keeps their texts. A service, whose items never end, does not.
+    suffixes: dict[tuple[tuple[str, ...], ...], str] | None = None
 
     @property
     def _in_turns(self) -> bool:
@@ -117,10 +118,11 @@ class Layout:
         return max(0, len(self._response(demo, phrasing)) - len(marked.replace(_MARK, "")))
 
     def prompt(self, prefix: Prefix, item: Example) -> Prompt:
-        known_as = item.id, item.key  # two splits may number their rows alike
-        if known_as not in self._suffixes:
-            self._suffixes[known_as] = self.template.render("item", item) + self._ending()
-        return Prompt(prefix, self._suffixes[known_as])
+        suffixes = {} if self.suffixes is None else self.suffixes
+        content = tuple(item.inputs.values()), item.options
+        if content not in suffixes:
+            suffixes[content] = self.template.render("item", item) + self._ending()
+        return Prompt(prefix, suffixes[content])
 
     def question(self, text: str) -> Prompt:
         """A prompt with no demonstrations, as the helper gets."""

@@ -1,5 +1,6 @@
 """For each item, the pool's most similar rows."""
 
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -7,13 +8,75 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from selfinstruct.core.errors import InputError, first_line, require_extra
-from selfinstruct.core.types import Example
+from selfinstruct.core.errors import InputError, RunError, first_line, require_extra
+from selfinstruct.core.types import Demonstration, Example
 from selfinstruct.experiment.condition import Condition
+from selfinstruct.models.completer import Completer
+from selfinstruct.prompting.ablations import corrupted
+from selfinstruct.prompting.helper import HelperSpec, RationaleWriter
 from selfinstruct.prompting.pool import Pool
+from selfinstruct.tasks.base import Task
 
 _SIMILARITIES_AT_ONCE = 5_000_000
 _EMBEDDED_AT_ONCE = 64
+
+
+class Retrieval:
+    """Gives new items their demonstrations, as one condition of a run gave them to its own. Any thread may call it."""
+
+    def __init__(
+        self,
+        task: Task,
+        rows: Sequence[Example],
+        condition: Condition,
+        embeddings: str | None,
+        rationales: dict[str, str | None],
+        seed: int,
+    ) -> None:
+        """`rationales` are by a row's key, with None for a row that can get none."""
+        self.task = task
+        self.condition = condition
+        self.rationales = rationales
+        self.seed = seed
+        self.helper: tuple[HelperSpec, RationaleWriter] | None = None  # writes for the rows that have no rationale yet
+        self._retriever = Retriever(Pool(rows, task.labels), embeddings)
+        self._unusable = {key for key, rationale in rationales.items() if rationale is None}
+        self._searching = threading.Lock()
+        self._writing = threading.Lock()
+
+    def demonstrations(self, items: Sequence[Example], models: Completer) -> list[list[Demonstration]]:
+        """A row that has no rationale, and gets none from the helper, gives way to the next nearest."""
+        found: dict[str, list[Example]] = {}
+        waiting = items
+        while waiting:
+            with self._searching:
+                nearest = self._retriever.nearest(waiting, self.condition, frozenset(self._unusable))
+                found |= {item.id: examples for item, examples in zip(waiting, nearest, strict=True)}
+            self._write([example for item in waiting for example in found[item.id]], models)
+            waiting = [item for item in waiting if any(row.key in self._unusable for row in found[item.id])]
+        return [self._shown(found[item.id]) for item in items]
+
+    def _write(self, examples: Sequence[Example], models: Completer) -> None:
+        unwritten = [example for example in examples if example.key not in self.rationales]
+        if not (self.helper and unwritten):
+            return
+        spec, writer = self.helper
+        with self._writing:
+            jobs = [writer.job(spec, example) for example in unwritten]
+            writer.write(models)
+            if writer.hopeless or any(job.request_failed for job in jobs):
+                failures = writer.failures()
+                writer.forget_failed_requests()
+                raise RunError(f"The rows cannot be labelled without {failures}")
+            self._unusable |= {job.example.key for job in jobs if job.rationale is None}
+            self.rationales |= {job.example.key: job.rationale for job in jobs}
+
+    def _shown(self, examples: Sequence[Example]) -> list[Demonstration]:
+        demos = [
+            Demonstration(row, self.task.shown_label(row.label), self.rationales.get(row.key) or None, "pool")
+            for row in examples
+        ]
+        return corrupted(demos, self.condition.corrupt, self.task, self.seed)
 
 
 class Retriever:

@@ -1,6 +1,7 @@
 """Where templates run. One from someone else can neither reach the machine nor use it up."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
 from typing import Any
@@ -31,7 +32,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         for name in (_MULTIPLYING | _FORMATTING) & self.filters.keys():
             self.filters[name] = _foreseeing(name, self.filters[name])
         del self.globals["lipsum"]
-        self._steps = 0
+        self._spent = threading.local()  # each thread renders a block of its own
 
     def metered(self, source: str) -> jinja2.Template:
         """A user's template, in which each turn of a loop and each computed value is counted."""
@@ -39,7 +40,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self.from_string(tree.set_environment(self))
 
     def run(self, template: jinja2.Template, values: dict[str, Any]) -> str:
-        self._steps = 0
+        self._spent.steps = 0
         return template.render(values)
 
     def concat(self, pieces: Any) -> str:
@@ -78,8 +79,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         size = _size(value)
         if size > MAX_CHARACTERS:
             raise _too_large()
-        self._steps += 1 if isinstance(value, int) else 1 + size // _CHARACTERS_IN_A_STEP
-        if self._steps > MAX_STEPS:
+        self._spent.steps += 1 if isinstance(value, int) else 1 + size // _CHARACTERS_IN_A_STEP
+        if self._spent.steps > MAX_STEPS:
             raise jinja2.TemplateError(f"a template may not take over {MAX_STEPS:,} steps")
         return value
 

@@ -6,10 +6,9 @@ from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
-from selfinstruct.reports.descriptions import condition_words, run_setup
 from selfinstruct.reports.findings import run_findings, search_finding
 from selfinstruct.reports.headlines import best_headlines, contested, standing_words
-from selfinstruct.reports.notes import run_notes, run_warnings
+from selfinstruct.reports.notes import run_warnings
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, named, number, percent
 from selfinstruct.reports.run_tables import accuracy_title, run_tables, search_tables
 from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table
@@ -33,8 +32,8 @@ class Line:
 
 def run_document(results: Results, factor_columns: bool = True) -> Document:
     document = _with_headlines(results, run_tables(results, factor_columns), run_findings(results))
-    document.notes = run_notes(results)
-    document.setup = run_setup(results)
+    document.notes = list(results.about.notes)
+    document.setup = list(results.about.setup)
     return document
 
 
@@ -48,7 +47,7 @@ def short_document(results: Results) -> Document:
 
 def _with_headlines(results: Results, tables: list[TextTable], findings: list[str]) -> Document:
     """Where nothing competes, a report opens with its first finding, or else with its one figure."""
-    headlines = [Headline(search_finding(results))] if results.manifest.search else []
+    headlines = [Headline(search_finding(results))] if results.about.search else []
     headlines += best_headlines(results)
     if not headlines and findings and (results.comparisons or results.effects):
         headlines = [Headline(findings.pop(0))]
@@ -56,15 +55,15 @@ def _with_headlines(results: Results, tables: list[TextTable], findings: list[st
     if not headlines and row:
         value = f"{percent(row.value)}% {measure_name(row.measure)} on {counted(row.items, 'item')}"
         headlines = [Headline(f"{named(row.condition)} has {value}, and no comparison has a verdict.")]
-    name = results.manifest.experiment.name
+    name = results.about.name
     return Document(name, tables, findings=findings, warnings=run_warnings(results), headlines=headlines)
 
 
 def _overview(results: Results) -> TextTable:
-    manifest = results.manifest
+    plan = results.plan
     lines, folded = condition_lines(results)
     baselines = {line.baseline for line in lines if line.comparison}
-    has_one_target = len(manifest.targets) == 1
+    has_one_target = len(plan.targets) == 1
     columns: list[Column[Line]] = [
         CONDITION,
         ("standing", lambda line: line.standing.replace("within the margin", "in margin")),
@@ -73,15 +72,15 @@ def _overview(results: Results) -> TextTable:
         (measure_heading(results.measure), lambda line: percent(line.row.value) if line.row else ""),
         *DIFFERENCE,
     ]
-    title = f"{manifest.targets[0] if has_one_target else manifest.experiment.name}: "
+    title = f"{plan.targets[0] if has_one_target else plan.about.name}: "
     title += accuracy_title(results, results.summary)
-    overview = table(f"Test. {title}" if manifest.search else title, lines, columns, 3)
+    overview = table(f"Test. {title}" if plan.about.search else title, lines, columns, 3)
     if not has_one_target:
         overview.rows = _under_targets(lines, overview.rows)
     legend = []
     if baselines:
         against = f" against {baselines.pop()}" if len(baselines) == 1 else ""
-        legend.append(f"Diff. is in points{against}; the margin is {number(manifest.experiment.margin)}.")
+        legend.append(f"Diff. is in points{against}; the margin is {number(plan.margin)}.")
     if results.stopped_apart:
         legend.append("A difference uses only the items that both sides have.")
     if folded:
@@ -107,13 +106,13 @@ def condition_lines(results: Results) -> tuple[list[Line], list[Line]]:
     bests = contested(results)
     leading: list[Line] = []
     folded: list[Line] = []
-    for target in results.manifest.targets:
+    for target in results.plan.targets:
         standings = standing_words(bests[target]) if target in bests else {}
         rows = {row.condition: row for row in results.summary if row.target == target}
         order = [name for name in standings | rows if name in rows]
         for place, name in enumerate(order):
             row = rows[name]
-            words = condition_words(results.manifest, name)
+            words = results.about.conditions[name]
             line = Line(target, name, words, row.baseline, row.comparison, row, standings.get(name, ""))
             is_folded = row.factors and row.baseline and len(rows) > _MOST_UNFOLDED and place >= _LEADING_MEMBERS
             (folded if is_folded else leading).append(line)
@@ -127,7 +126,7 @@ def target_lines(results: Results) -> list[Line]:
 
 def factor_lines(results: Results) -> list[Line]:
     """Where a grid has several factors, each level against its factor's first. It is named like `grid[shots=2]`."""
-    conditions = results.manifest.conditions
+    conditions = results.plan.conditions
     whole = {*conditions, *(condition.group for condition in conditions.values())}
     effects = [row for row in results.effects if row.target != ALL_TARGETS and row.condition not in whole]
     later = {row.condition for row in effects}

@@ -8,7 +8,6 @@ from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import grouped
-from selfinstruct.reports.descriptions import stops_at_best
 from selfinstruct.reports.headlines import contested
 from selfinstruct.reports.numbers import difference_sentence, money, named, percent, points, whole
 
@@ -18,8 +17,8 @@ _MOST_ROWS_NAMED = 8
 
 def run_findings(results: Results, brief: bool = False) -> list[str]:
     """What a run found besides its best. In `brief`, a long table speaks for itself, but for its leaders."""
-    manifest = results.manifest
-    name_targets = len(manifest.targets) > 1
+    plan = results.plan
+    name_targets = len(plan.targets) > 1
     rows = results.summary
     if brief and len(rows) > _MOST_ROWS_NAMED:
         leaders = {(best.target, best.condition) for best in results.best}
@@ -30,10 +29,10 @@ def run_findings(results: Results, brief: bool = False) -> list[str]:
         if row.baseline and row.comparison
     ]
     compared += results.contrasts
-    if stops_at_best(manifest) and contested(results):
+    if plan.until == "best" and contested(results):
         # Such a run does not go on for the sake of one comparison, so a higher limit is no advice.
         compared = [replace(row, comparison=replace(row.comparison, more_items=None)) for row in compared]
-    sentences = findings(compared, manifest.experiment.margin, name_targets)
+    sentences = findings(compared, plan.margin, name_targets)
     sentences += _between_targets(results, compared if brief else None)
     sentences += _costs_of_gains(results, name_targets)
     if not brief:
@@ -45,7 +44,7 @@ def run_findings(results: Results, brief: bool = False) -> list[str]:
 
 def mixed_grids(results: Results, *targets: str) -> set[str]:
     """The grids whose members are shown to differ. Their mean may hide one that fails behind one that works."""
-    conditions = results.manifest.conditions
+    conditions = results.plan.conditions
     grids = {condition.group for condition in conditions.values() if condition.factors}
     real = [row for row in results.effects if row.target in targets and row.comparison.verdict in ("better", "worse")]
     mixed = {grid for grid in grids if any(row.condition.startswith(f"{grid}[") for row in real)}
@@ -61,11 +60,11 @@ def disagree(found: Sequence[Comparison]) -> bool:
 
 
 def search_finding(results: Results) -> str:
-    search = results.manifest.search
-    if not (search and search.winner):
+    search = results.about.search
+    if not (search and search.has_winner):
         return "The search found nothing: no prompt beat the unsearched one on the development split."
     tested = next((row.comparison for row in results.summary if row.condition == "searched"), None)
-    if results.manifest.status != "complete" or tested is None:
+    if not results.about.is_complete or tested is None:
         return "The search has a winner, but its test is not complete."
     if tested.verdict == "better":
         return "The search found a better prompt: its winner's lead held on the test split."
@@ -87,8 +86,8 @@ def _between_targets(results: Results, only: Sequence[Contrast] | None) -> Itera
     """Which target is better, and which effects are shown to differ between them."""
     for effect in results.effects:
         if effect.target == ALL_TARGETS:
-            yield f"Over all conditions, {difference_sentence(effect, results.manifest.experiment.margin)}"
-    pairs = results.manifest.compared if only is None else [(row.condition, row.baseline) for row in only]
+            yield f"Over all conditions, {difference_sentence(effect, results.plan.margin)}"
+    pairs = results.plan.compared if only is None else [(row.condition, row.baseline) for row in only]
     differing = [row for row in results.interactions if row.verdict in ("larger", "smaller")]
     for row in differing:
         if (row.condition, row.baseline) in pairs:
@@ -103,12 +102,12 @@ def _between_targets(results: Results, only: Sequence[Contrast] | None) -> Itera
 
 def _pooled(results: Results, name_targets: bool) -> Iterator[str]:
     """The settled effects of whole grids, and of levels that pool more than one pair."""
-    for target in results.manifest.targets:
-        unsaid = mixed_grids(results, target) | results.manifest.conditions.keys()
+    for target in results.plan.targets:
+        unsaid = mixed_grids(results, target) | results.plan.conditions.keys()
         for row in results.effects:
             if row.target == target and row.condition not in unsaid and row.comparison.verdict != "undecided":
                 lead = f"On {named(target)}, pooled" if name_targets else "Pooled"
-                yield f"{lead}, {difference_sentence(row, results.manifest.experiment.margin)}"
+                yield f"{lead}, {difference_sentence(row, results.plan.margin)}"
 
 
 def _other_measures(results: Results, name_targets: bool) -> Iterator[str]:
@@ -132,7 +131,7 @@ def _where(target: str, name_targets: bool) -> str:
 def _costs_of_gains(results: Results, name_targets: bool) -> Iterator[str]:
     """Each target's largest real gain, with what it costs."""
     rows = {(row.target, row.condition): row for row in results.summary}
-    for target in results.manifest.targets:
+    for target in results.plan.targets:
         gains = [
             (row.comparison.delta, row)
             for row in results.summary
@@ -150,11 +149,12 @@ def _costs_of_gains(results: Results, name_targets: bool) -> Iterator[str]:
 def _costs(results: Results, row: SummaryRow, baseline: SummaryRow) -> list[str]:
     own = row.costs
     other = baseline.costs
-    samples, other_samples = (results.manifest.conditions[each.condition].samples for each in (row, baseline))
+    conditions = results.plan.conditions
+    samples, other_samples = (conditions[each.condition].samples for each in (row, baseline))
     costs = []
     if own.prompt_tokens is not None and other.prompt_tokens is not None:
         costs.append(f"{whole(own.prompt_tokens)} prompt tokens an item against {whole(other.prompt_tokens)}")
-    if results.record.retrieves(row.condition) and not results.record.retrieves(baseline.condition):
+    if conditions[row.condition].retrieves and not conditions[baseline.condition].retrieves:
         costs.append("other demonstrations for each item, which cannot be cached")
     if samples != other_samples:
         costs.append(f"{counted(samples, 'sample')} against {other_samples}")
@@ -165,7 +165,7 @@ def _costs(results: Results, row: SummaryRow, baseline: SummaryRow) -> list[str]
 
 def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:
     """How much one prompt's luck matters, for each target's first condition that has demonstrations."""
-    for target in results.manifest.targets:
+    for target in results.plan.targets:
         row = next((row for row in results.summary if row.target == target and row.between_draws), None)
         if not (row and row.between_draws):
             continue

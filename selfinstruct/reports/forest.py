@@ -53,7 +53,7 @@ _Text = tuple[str, dict[str, Any]]  # a line of text, and its style
 
 
 def draw_forest(figure: Figure, results: Results, width: float) -> Figure:
-    shots = " Shots count for each class." if results.manifest.labels else ""
+    shots = " Shots count for each class." if results.plan.classes else ""
     leading, folded = condition_lines(results)
     sections = {
         "": leading,
@@ -113,7 +113,7 @@ class _Forest:
         self.width = width  # of the panel that is being drawn, which starts at `x`
         self.x = 0.0
         self.y = 0.0
-        self.margin = results.manifest.experiment.margin
+        self.margin = results.plan.margin
         self.low = min([-self.margin, *(100 * found.delta_low for found in compared)]) - 0.5
         self.high = max([self.margin, *(100 * found.delta_high for found in compared)]) + 0.5
 
@@ -140,7 +140,7 @@ class _Forest:
         self._heading(baselines, measure_heading(self.results.measure))
         target = None
         for line in lines:
-            if line.target not in (target, ALL_TARGETS) and len(self.results.manifest.targets) > 1:
+            if line.target not in (target, ALL_TARGETS) and len(self.results.plan.targets) > 1:
                 target = line.target
                 self.title(f"On {target}")
                 self._rule(THEME["line"])

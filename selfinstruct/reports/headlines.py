@@ -23,19 +23,19 @@ def contested(results: Results) -> dict[str, Best]:
 
 
 def best_headlines(results: Results) -> list[Headline]:
-    name_targets = len(results.manifest.targets) > 1
+    name_targets = len(results.plan.targets) > 1
     return [best_headline(results, best, name_targets) for best in contested(results).values()]
 
 
 def best_headline(results: Results, best: Best, name_target: bool) -> Headline:
     rows = {row.condition: row for row in results.summary if row.target == best.target}
     leader = rows[best.condition]
-    answer = _answer(best, leader, results.manifest.experiment.margin)
+    answer = _answer(best, leader, results.plan.margin)
     subject = named(best.condition) if standing(best, "within the margin") else "It"
     evidence = [f"{subject} has {_figures(leader)}.", *_standings(best), *_asking(results, best, rows)]
     items_left = results.tally((best.target, best.condition)).look.items_left
-    is_paused = results.manifest.design and results.manifest.design.paused
-    if standing(best, "open") and items_left and not (best.settled or is_paused or results.manifest.search):
+    is_paused = results.plan.blocks and results.plan.blocks.paused
+    if standing(best, "open") and items_left and not (best.settled or is_paused or results.about.search):
         evidence.append(f"To go on, raise `limit`: the test split has {counted(items_left, 'more item')}.")
     return Headline(on_target(best.target if name_target else "", answer), " ".join(evidence))
 

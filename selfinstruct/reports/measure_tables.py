@@ -1,17 +1,20 @@
 """The tables of what lies behind one target's accuracies: costs, scoring, responses, classes and each method's own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from selfinstruct.analysis.measure_rows import MeasureRow
-from selfinstruct.analysis.measures import Recall
+from selfinstruct.analysis.measures import RECALL, Recall
 from selfinstruct.analysis.reasoning import ReasoningRow
 from selfinstruct.analysis.results import Results, SummaryRow
+from selfinstruct.analysis.scoring import OF_TEXTS
 from selfinstruct.reports import numbers
 from selfinstruct.reports.numbers import CONDITION, in_unit, measure_name, number, percent, rate, two_decimals, whole
 from selfinstruct.reports.tables import Column, TextTable, table
 
 Rows = Sequence[SummaryRow]
 Columns = list[Column[SummaryRow]]
+
+_WHAT_IT_READS = {"quality": ", which reads the item too", "masked": ", which reads only the rationale"}
 
 
 def measure_tables(results: Results, rows: Rows) -> list[TextTable]:
@@ -28,7 +31,7 @@ def measure_tables(results: Results, rows: Rows) -> list[TextTable]:
         _compression(rows),
         _votes(rows),
         _probabilities(rows),
-        *_judged(rows),
+        *_beside_controls(rows),
     ]
 
 
@@ -56,7 +59,7 @@ def _scoring(results: Results, rows: Rows) -> TextTable:
     last_word: Column[SummaryRow] = ("last-word rule", lambda row: percent(row.answers.accuracy_last_word))
     columns: Columns = [
         CONDITION,
-        last_word if results.rule == "stated" else stated,
+        last_word if results.plan.rule == "stated" else stated,
         ("diff. due to rule", numbers.of_comparison(lambda found: numbers.points(found.delta_from_scoring))),
         ("among answered", lambda row: percent(row.answers.accuracy_answered)),
         ("majority class", lambda row: percent(row.answers.majority_baseline)),
@@ -95,17 +98,17 @@ def _study(results: Results, rows: Rows) -> TextTable:
         return lambda row: shown((own := measured[row.condition, measure]).value) + numbers.bracketed(own, measure)
 
     def published(measure: str) -> Callable[[SummaryRow], str]:
-        return lambda row: _published(results.manifest.conditions[row.condition].published or {}, measure)
+        return lambda row: _published(results.plan.conditions[row.condition].published or {}, measure)
 
     columns: Columns = [CONDITION, ("items", lambda row: f"{row.n:,}")]
     for measure, heading in {"accuracy": "accuracy, %", "length": "length", "unanswered": "unanswered, %"}.items():
         columns += [(heading, ours(measure)), ("publ.", published(measure))]
     legend = ["Length is in characters. Unanswered is a share of the responses, and counts as wrong."]
     if any(row.comparison for row in rows):
-        legend.append(numbers.bracketed_legend("the baseline", results.manifest.experiment.margin))
+        legend.append(numbers.bracketed_legend("the baseline", results.plan.margin))
     if any(row.published is not None for row in rows):
         legend.append("Publ. is the published figure.")
-    title = f"Accuracy, length and unanswered responses ({results.rule} rule)"
+    title = f"Accuracy, length and unanswered responses ({results.plan.rule} rule)"
     return table(title, [row for row in rows if row.n], columns, is_main=False, name="study", legend=" ".join(legend))
 
 
@@ -122,10 +125,12 @@ def _measures(results: Results, target: str) -> TextTable:
     occurring = dict.fromkeys(row.measure for row in own if row.value or row.measure == results.measure)
     rows = [row for measure in occurring for row in own if row.measure == measure]
 
+    counts = {"accuracy", "stated", "last-word", *OF_TEXTS, *(row.measure for row in rows if RECALL in row.measure)}
+
     def value(row: MeasureRow) -> str:
         if row.measure == "length":
             return number(row.value)
-        return percent(row.value) if row.measure == "macro-f1" else rate(row.value, row.responses)
+        return rate(row.value, row.responses) if row.measure in counts else percent(row.value)
 
     def interval(row: MeasureRow) -> str:
         return ", ".join(filter(None, (in_unit(row.measure, end) for end in (row.delta_low, row.delta_high))))
@@ -139,8 +144,8 @@ def _measures(results: Results, target: str) -> TextTable:
         ("verdict", lambda row: row.verdict or ""),
     ]
     legend = (
-        "Length is in characters, and all else in % of the responses. Diff. is against the baseline, on the items "
-        "that both have. A measure that is zero throughout is left out."
+        "Length is in characters, and all else in %. Stated or last-word is the accuracy under the other scoring rule. "
+        "Diff. is against the baseline, on the items that both have. A measure that is zero throughout is left out."
     )
     return table("Every measure", rows, columns, 2, is_main=False, name="measures", legend=legend)
 
@@ -257,28 +262,22 @@ def _classes(results: Results, rows: Rows) -> TextTable:
     return table("Classes, in %", recalls, columns, 2, is_main=False, name="classes", legend=legend)
 
 
-def _judged(rows: Rows) -> list[TextTable]:
-    """A judge's scores, always beside their controls."""
-    judged = {row.condition: row.judged for row in rows if row.judged}
+def _beside_controls(rows: Rows) -> Iterator[TextTable]:
+    """A table for each score of rationales that has controls, such as `masked` with `masked_moved`."""
+    for name in dict.fromkeys(name for row in rows for name in row.scores if f"{name}_moved" in row.scores):
+        if name.startswith("demo_"):
+            continue
+        keys = {name: name, "moved": f"{name}_moved", "dummy": f"{name}_dummy", "demos": f"demo_{name}"}
+        columns: Columns = [CONDITION, *((heading, _score(key)) for heading, key in keys.items())]
+        columns.append(("scored, %", lambda row: percent(row.scores.get("with_rationale"))))
+        legend = (
+            "The judge's mean score, from 0 to 1, of the rationales in the responses. It means something only where it "
+            "is above its controls: the same rationales moved to another item of their label, and a dummy that "
+            "restates the item. Demos is the score of the demonstrations' rationales. Scored is the share of "
+            "responses that have a rationale."
+        )
+        yield table(f"Rationales: {name}{_WHAT_IT_READS.get(name, '')}", rows, columns, name=name, legend=legend)
 
-    def scores(kind: str) -> list[Column[str]]:
-        return [
-            ("condition", str),
-            (kind, lambda name: two_decimals(getattr(judged[name], kind))),
-            ("moved", lambda name: two_decimals(getattr(judged[name], f"{kind}_moved"))),
-            ("dummy", lambda name: two_decimals(getattr(judged[name], f"{kind}_dummy"))),
-            ("demos", lambda name: two_decimals(getattr(judged[name], f"demo_{kind}"))),
-        ]
 
-    legend = (
-        "The judge's mean score, from 0 to 1, of the rationales in the responses. It means something only where it is "
-        "above its controls: the same rationales moved to another item of their label, and a dummy that restates the "
-        "item. Demos is the score of the demonstrations' rationales."
-    )
-    names = list(judged)
-    scored: Column[str] = ("scored, %", lambda name: percent(judged[name].with_rationale))
-    title = "Rationales: quality, which reads the item too"
-    quality = table(title, names, [*scores("quality"), scored], name="quality")
-    quality.legend = f"{legend} Scored is the share of responses that have a rationale."
-    title = "Rationales: masked, which reads only the rationale"
-    return [quality, table(title, names, scores("masked"), name="masked", legend=legend)]
+def _score(name: str) -> Callable[[SummaryRow], str]:
+    return lambda row: two_decimals(row.scores.get(name))

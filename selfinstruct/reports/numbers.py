@@ -34,7 +34,7 @@ def measure_name(measure: str) -> str:
 
 
 def measure_heading(measure: str) -> str:
-    return {"accuracy": "acc.", "macro-f1": "macro F1"}.get(measure, "recall")
+    return "recall" if measure.startswith(RECALL) else {"accuracy": "acc."}.get(measure, measure_name(measure))
 
 
 def rate(share: float, total: int) -> str:

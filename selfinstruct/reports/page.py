@@ -6,8 +6,8 @@ import gzip
 import hashlib
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ import jinja2
 import numpy as np
 
 from selfinstruct.analysis.results import Results
-from selfinstruct.core.rows import DemoRow, ItemRow, Json, JudgedRow, grouped, packed_suffix, prefix_json
-from selfinstruct.core.types import Place, Response
+from selfinstruct.analysis.scoring import CORRECT
+from selfinstruct.core.rows import Json, grouped, packed_suffix, prefix_json
+from selfinstruct.core.types import Demonstration, Example, NamedScores, Place, Prefix, Response, Trial
 from selfinstruct.reports.document import run_document
 from selfinstruct.reports.forest import THEME
 from selfinstruct.reports.formats import markdown_table, name_parts
@@ -52,24 +53,23 @@ _environment.filters |= {
 def page(results: Results) -> str:
     legend = "No condition has a baseline with results, so there are no differences."
     if family_size(results) or results.effects:
-        legend = forest_legend(results.measure, results.manifest.experiment.margin)
+        legend = forest_legend(results.measure, results.plan.margin)
         legend += f" {SHARED_ITEMS}" if results.stopped_apart else ""
     return _rendered(
         "report.html",
         results,
         run_document(results),
         _SCRIPTS,
-        description=results.manifest.experiment.description,
+        description=results.about.description,
         forest_legend=legend,
-        manifest=results.manifest,
-        rule=results.rule,
+        plan=results.plan,
         cards=_cards(results),
         packs=_packs(results),
     )
 
 
 def joint_page(joint: Joint) -> str:
-    legend = forest_legend(joint.first.measure, joint.first.manifest.experiment.margin)
+    legend = forest_legend(joint.first.measure, joint.first.plan.margin)
     return _rendered("page.html", joint, joint_document(joint), _SCRIPTS[:2], forest_legend=legend)
 
 
@@ -88,16 +88,16 @@ def _rendered(template: str, source: Results | Joint, document: Document, script
 
 def _cards(results: Results) -> dict[Place, Json]:
     """For each condition, which answers it confuses and how long its responses are."""
-    labels = results.manifest.labels if len(results.manifest.labels) <= _MOST_CLASSES_IN_A_MATRIX else []
-    every_length = [len(row.completion.text) for row in results.record.responses] or [0]
+    labels = results.plan.classes if len(results.plan.classes) <= _MOST_CLASSES_IN_A_MATRIX else []
+    every_length = [len(each.completion.text) for trial in results.trials for each in trial.responses] or [0]
     longest = max(_BINS, int(np.percentile(every_length, 99)))  # the last bar holds this length and more
     cards = {}
-    for place in filter(results.board.answers.get, results.places):
-        answers = results.board.answers[place]
-        lengths = [min(len(answer.completion.text), longest) for answer in answers]
+    for place in filter(results.scored, results.places):
+        answers = results.scored(place)
+        lengths = [min(len(trial.response.completion.text), longest) for trial in answers]
         bars, _ = np.histogram(lengths, bins=_BINS, range=(0, longest))
-        pairs = Counter((answer.label, answer.score.predicted) for answer in answers)
-        wrong = Counter((answer.label, answer.score.predicted) for answer in answers if answer.score.correct < 1)
+        pairs = Counter((trial.item.label, trial.predicted) for trial in answers)
+        wrong = Counter((trial.item.label, trial.predicted) for trial in answers if trial.scores[CORRECT] < 1)
         cards[place] = {
             "answers": len(answers),
             "wrong": wrong.total(),
@@ -114,44 +114,43 @@ def _packs(results: Results) -> dict[str, str]:
 
     `index` has every answer, which is all that the filters need. Each `texts-N` has the texts of some items.
     """
-    record = results.record
     columns = {place: column for column, place in enumerate(results.places)}
-    answers = defaultdict(list)
-    for own in results.board.answers.values():
-        for answer in own:
-            answers[answer.id].append(answer)
-    samples = grouped((row for row in record.responses if row.vote), lambda row: row.id)
-    errors = defaultdict(list)
-    for error in record.errors:
-        errors[error.id].append([columns[error.place], error.seed, error.draw, error.failure.message])
-
+    by_item = grouped(results.trials, lambda trial: trial.item.id)
+    prefixes = {each.prompt.prefix: None for trial in results.trials for each in trial.responses if each.prompt}
+    stored_prefixes = {prefix: prefix_json(prefix) for prefix in prefixes}
     items = []
     texts: list[str] = []
     waiting: list[str] = []
     size = 0
-    for item in record.items:
-        own = answers[item.id]
-        verdicts = [_verdict(answer, columns[answer.place]) for answer in own]
+    for item in results.plan.items:
+        trials = by_item.get(item.id, [])
+        answered = [trial for trial in trials if trial.answer]
+        verdicts = [_verdict(trial, columns[trial.place]) for trial in answered]
+        errors = [
+            [columns[trial.place], trial.seed, trial.draw, failure.message]
+            for trial in trials
+            for failure in trial.failures.values()
+        ]
         where = [len(texts), len(waiting)]
-        items.append([item.id, _gold(results, item.label), where, verdicts, errors[item.id]])
-        waiting.append(_json(_texts(results, item, own, samples[item.id])))
+        items.append([item.id, _gold(results, item.label), where, verdicts, errors])
+        waiting.append(_json(_texts(results, item, answered, stored_prefixes)))
         size += len(waiting[-1])
-        if size > _PACK_CHARACTERS or item is record.items[-1]:
+        if size > _PACK_CHARACTERS or item is results.plan.items[-1]:
             texts.append(_packed(f"[{','.join(waiting)}]"))
             waiting = []
             size = 0
 
-    conditions = results.manifest.conditions
+    conditions = results.plan.conditions
     index = {
         "columns": [[target, name, conditions[name].baseline] for target, name in results.places],
-        "seeds": results.seeds,
-        "inBlocks": bool(results.manifest.design),
+        "seeds": results.plan.seeds,
+        "inBlocks": bool(results.plan.blocks),
         "items": items,
     }
     return {
         "index": _packed(_json(index)),
-        "demos": _packed(_json([_demo(results, demo) for demo in record.demos])),
-        "prefixes": _packed(_json({name: prefix_json(prefix) for name, prefix in record.prefixes.items()})),
+        "demos": _packed(_json(_demos(results))),
+        "prefixes": _packed(_json({stored["prefix"]: stored for stored in stored_prefixes.values()})),
         **{f"texts-{position}": pack for position, pack in enumerate(texts)},
     }
 
@@ -166,45 +165,49 @@ def _packed(text: str) -> str:
 
 
 def _gold(results: Results, label: str) -> str:
-    return results.task.shown_label(label) if results.task else label
+    return results.plan.task.shown_label(label) if results.plan.task else label
 
 
-def _verdict(answer: Response, column: int) -> list[Any]:
-    return [column, answer.seed, answer.draw, answer.score.predicted, int(answer.score.correct == 1)]
+def _verdict(trial: Trial, column: int) -> list[Any]:
+    return [column, trial.seed, trial.draw, trial.predicted, int(trial.scores[CORRECT] == 1)]
 
 
-def _texts(results: Results, item: ItemRow, answers: list[Response], samples: list[Response]) -> Json:
+def _texts(results: Results, item: Example, trials: list[Trial], prefixes: Mapping[Prefix, Json]) -> Json:
     """An item's texts, with its responses in the order of its verdicts. A prompt's ending is stored once."""
     numbers: dict[str, int] = {}
     responses = []
-    for answer in answers:
-        shown = _passage(results, item, answer) | {"prefix": answer.prefix}
-        shown["suffix"] = numbers.setdefault(answer.suffix, len(numbers))
-        shown["scores"] = _scores(results.record.judgement(answer)) or _probability(answer)
-        if answer.vote:
-            own = [each for each in samples if (each.place, each.seed) == (answer.place, answer.seed)]
-            shown["samples"] = [_passage(results, item, each) | {"answer": each.score.predicted} for each in own]
-        responses.append({key: value for key, value in shown.items() if value is not None})
+    for trial in trials:
+        response = trial.response
+        shown = _passage(results, item, response)
+        if response.prompt:
+            shown["prefix"] = prefixes[response.prompt.prefix]["prefix"]
+            shown["suffix"] = numbers.setdefault(response.prompt.suffix, len(numbers))
+        if scores := _scores(response.scores) or _probability(response):
+            shown["scores"] = scores
+        if len(trial.responses) > 1:
+            samples = trial.responses
+            shown["samples"] = [_passage(results, item, each) | {"answer": each.reading.predicted} for each in samples]
+        responses.append(shown)
     endings = [packed_suffix(suffix, item) for suffix in numbers]
     return {"inputs": _inputs(item), "responses": responses, "suffixes": endings}
 
 
-def _passage(results: Results, item: ItemRow, response: Response) -> Json:
+def _passage(results: Results, item: Example, response: Response) -> Json:
     """A response's text, with where its answer and its run-on stand in JavaScript's units."""
     completion = response.completion
-    score = response.score
+    reading = response.reading
 
     def offset(characters: int) -> int:
         return len(completion.text[:characters].encode("utf-16-le", "surrogatepass")) // 2
 
     passage: Json = {"text": completion.text}
-    span = score.answer_span
-    if results.rule == "last-word" and not score.probabilities:
-        span = _last_word_span(results.task, completion.text, item.options, score.predicted)
+    span = reading.answer_span
+    if results.plan.rule == "last-word" and not reading.probabilities:
+        span = _last_word_span(results.plan.task, completion.text, item.options, reading.predicted)
     if span:
         passage["span"] = [offset(end) for end in span]
-    if score.run_on_at is not None:
-        passage["runOn"] = offset(score.run_on_at)
+    if reading.run_on_at is not None:
+        passage["runOn"] = offset(reading.run_on_at)
     if completion.finish_reason in _ENDINGS:
         passage["ending"] = _ENDINGS[completion.finish_reason]
     return passage
@@ -228,30 +231,43 @@ def _last_word_span(task: Task | None, text: str, options: Sequence[str], answer
     return start, next((end for _, end in words[first:] if reads_it(start, end)), len(text))
 
 
-def _scores(judged: JudgedRow | None) -> str | None:
-    if judged is None or judged.quality is None:
-        return None
-    return f"judge: quality {judged.quality:.2f}, masked {judged.masked:.2f}"
+def _scores(scores: NamedScores) -> str | None:
+    """The scores that came from outside, without their controls, whose names extend theirs."""
+    controls = {f"{name}_{kind}" for name in scores for kind in ("moved", "dummy")} | {"with_rationale"}
+    shown = [f"{name} {value:.2f}" for name, value in scores.items() if value is not None and name not in controls]
+    return ", ".join(shown) or None
 
 
-def _probability(answer: Response) -> str | None:
-    return f"decided by probability: {answer.score.confidence:.0%}" if answer.score.probabilities else None
+def _probability(response: Response) -> str | None:
+    reading = response.reading
+    return f"decided by probability: {reading.confidence:.0%}" if reading.probabilities else None
 
 
-def _demo(results: Results, demo: DemoRow) -> Json:
-    gold = _gold(results, demo.label)
+def _demos(results: Results) -> list[Json]:
+    """Each condition's demonstrations in each draw, or for each item that retrieved them."""
+    shown: dict[tuple[str, int, str | None], Sequence[Demonstration]] = {}
+    for trial in results.trials:
+        item = trial.item.id if results.plan.conditions[trial.condition].retrieves else None
+        shown[trial.condition, trial.draw if results.plan.blocks else trial.seed, item] = trial.demos
+    return [
+        {"condition": condition, "draw": draw, "retrievedFor": item} | _demo(results, demo)
+        for (condition, draw, item), demos in shown.items()
+        for demo in demos
+    ]
+
+
+def _demo(results: Results, demo: Demonstration) -> Json:
+    example = demo.example
+    gold = _gold(results, example.label)
     return {
-        "id": demo.id,
-        "condition": demo.condition,
-        "draw": demo.draw if results.manifest.design else demo.seed,
-        "retrievedFor": demo.item,
-        "inputs": _inputs(demo),
+        "id": example.id,
+        "inputs": _inputs(example),
         "label": gold,
-        "shownAs": demo.shown_label if demo.shown_label not in (gold, demo.label) else None,
+        "shownAs": demo.shown_label if demo.shown_label not in (gold, example.label) else None,
         "rationale": demo.rationale,
-        "scores": _scores(results.record.judgement(demo)),
+        "scores": _scores(demo.scores),
     }
 
 
-def _inputs(row: ItemRow | DemoRow) -> list[tuple[str, str]]:
+def _inputs(row: Example) -> list[tuple[str, str]]:
     return [*row.inputs.items(), *zip(LETTERS, row.options, strict=False)]

@@ -14,10 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator
 
+from selfinstruct.analysis.plan import Plan
 from selfinstruct.analysis.results import Results, SummaryRow
-from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.text import shortened
-from selfinstruct.reports.descriptions import settings_of
 from selfinstruct.reports.forest import GREY, INK, PHONE_WIDTH, WIDTH, draw_forest, draw_runs
 from selfinstruct.reports.formats import wrapped
 from selfinstruct.reports.numbers import measure_name
@@ -142,8 +141,8 @@ def _shots(results: Results, rows: list[SummaryRow]) -> Figure | None:
 
 
 def _series(results: Results, rows: list[SummaryRow]) -> list[_Series]:
-    conditions = results.manifest.conditions
-    styles = _styles(results.manifest)
+    conditions = results.plan.conditions
+    styles = _styles(results.plan)
     families: dict[tuple[str, str], dict[int, SummaryRow]] = defaultdict(dict)
     for row in rows:
         families[row.target, conditions[row.condition].family][conditions[row.condition].size] = row
@@ -180,8 +179,8 @@ def _axis(results: Results, rows: list[SummaryRow]) -> str:
 
 def _unit(results: Results, series: list[_Series]) -> str:
     names = [row.condition for each in series for row in each.by_size.values()]
-    in_total = {"examples" in settings_of(results.manifest, name) for name in names}
-    if in_total == {True} or not results.manifest.labels:
+    in_total = {results.plan.conditions[name].is_total for name in names}
+    if in_total == {True} or not results.plan.classes:
         return "demonstrations"
     return "shots: demonstrations for each class" if in_total == {False} else "shots for each class, or examples in all"
 
@@ -220,7 +219,7 @@ def _cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
 
 
 def _draw_points(axes: Axes, results: Results, priced: _Priced) -> dict[str, Line2D]:
-    styles = _styles(results.manifest)
+    styles = _styles(results.plan)
     points = {}
     for name, (price, row) in priced.items():
         colour, marker = styles[name]
@@ -244,7 +243,7 @@ def _tokens(results: Results, row: SummaryRow) -> float | None:
     """All that an item takes: prompt and response, for each of a vote's samples."""
     if row.costs.prompt_tokens is None:
         return None
-    samples = results.manifest.conditions[row.condition].samples
+    samples = results.plan.conditions[row.condition].samples
     return samples * (row.costs.prompt_tokens + (row.texts.length_tokens or 0))
 
 
@@ -258,12 +257,12 @@ def pareto_front(prices: dict[str, float], accuracies: dict[str, float]) -> list
     return sorted((name for name, point in points.items() if not is_beaten(point)), key=points.__getitem__)
 
 
-def _styles(manifest: Manifest) -> dict[str, tuple[str, str]]:
+def _styles(plan: Plan) -> dict[str, tuple[str, str]]:
     """Each condition's colour and marker, for every target and plot. Those that differ in size share a colour."""
-    families = list(dict.fromkeys(condition.family for condition in manifest.conditions.values()))
+    families = list(dict.fromkeys(condition.family for condition in plan.conditions.values()))
     members: Counter[str] = Counter()
     chosen = {}
-    for name, condition in manifest.conditions.items():
+    for name, condition in plan.conditions.items():
         colour = _COLOURS[families.index(condition.family) % len(_COLOURS)]
         chosen[name] = colour, _MARKERS[members[colour] % len(_MARKERS)]
         members[colour] += 1

@@ -10,7 +10,6 @@ from selfinstruct.analysis.effects import ALL_TARGETS, Interaction, SliceRow
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports import numbers
-from selfinstruct.reports.descriptions import caption_context
 from selfinstruct.reports.findings import mixed_grids
 from selfinstruct.reports.headlines import contested, standing_words
 from selfinstruct.reports.measure_tables import Columns, Rows, measure_tables
@@ -22,7 +21,7 @@ from selfinstruct.reports.tables import Column, TextTable, table
 def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
     """`factor_columns` gives a grid's factors columns of their own, where there is room."""
     tables = search_tables(results)
-    for target in results.manifest.targets:
+    for target in results.plan.targets:
         rows = [row for row in results.summary if row.target == target]
         if not rows:
             continue
@@ -38,43 +37,39 @@ def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
         ]
         tables += _captioned(results, target, rows, [each for each in own if each.rows])
     between_targets = [_effects(results, ALL_TARGETS), _interactions(results)]
-    return tables + [replace(each, context=caption_context(results)) for each in between_targets if each.rows]
+    return tables + [replace(each, context=results.about.captions[""]) for each in between_targets if each.rows]
 
 
 def _captioned(results: Results, target: str, rows: Rows, tables: list[TextTable]) -> Iterator[TextTable]:
     """A table may be quoted alone, so it says which target and which items it is about, and how they were asked."""
-    manifest = results.manifest
-    about = [caption_context(results, target), *changed_requests(results)]
-    if manifest.status != "complete":
+    plan = results.plan
+    about = [results.about.captions[target], *changed_requests(results)]
+    if not plan.about.is_complete:
         about.append("The run is incomplete.")
     for each in tables:
         title = each.title
         if each.name != "accuracy" and "items" not in each.header:
             title = f"{title} ({items_text(results, [row.n for row in rows])})"
-        if len(manifest.targets) > 1 and each.name != "accuracy":
+        if len(plan.targets) > 1 and each.name != "accuracy":
             title = f"{target}: {title}"
-        if manifest.search and each.is_main:
+        if plan.about.search and each.is_main:
             title = f"Test. {title}"
         yield replace(each, title=title, context=" ".join(about))
 
 
 def search_tables(results: Results) -> list[TextTable]:
     """What a search found on the development split, kept apart from what the test split says."""
-    search = results.manifest.search
+    search = results.about.search
     if not search:
         return []
     rows = []
-    for number, round in enumerate(search.rounds, start=1):
-        values = {entrant: right / round.items for entrant, right in round.right}
-        if round.values:
-            values = dict(zip(values, round.values, strict=True))
-        shares = list(map(percent, (max(values.values()), values[0], min(values.values()))))
-        rows.append([str(number), str(round.entrants), f"{round.items:,}", *shares])
-    measure = measure_name(results.manifest.experiment.measure)
+    for number, (prompts, items, *values) in enumerate(search.rounds, start=1):
+        rows.append([str(number), str(prompts), f"{items:,}", *map(percent, values)])
+    measure = measure_name(search.measure)
     title = f"Development: {measure} in % (the best is flattered by being chosen here)"
     header = ["round", "prompts", "items", "best", "unsearched", "worst"]
     legend = "Each round tries the best prompts of the last on more development items."
-    return [TextTable(title, header, rows, name="search", legend=legend, context=caption_context(results))]
+    return [TextTable(title, header, rows, name="search", legend=legend, context=results.about.captions[""])]
 
 
 def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -> TextTable:
@@ -84,7 +79,7 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
     names: Columns = [CONDITION]
     if factor_columns:
         factors = dict.fromkeys(factor for row in rows for factor in row.factors)
-        names = [("condition", lambda row: results.manifest.conditions[row.condition].group)]
+        names = [("condition", lambda row: results.plan.conditions[row.condition].group)]
         names += [(factor, level(factor)) for factor in factors]
     columns: Columns = [
         *names,
@@ -98,7 +93,7 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
     legend = []
     if any(row.comparison for row in rows):
         legend.append(f"Diff. is in points, against {_baselines(results, rows)}.")
-        legend.append(numbers.difference_legend(family_size(results), "comparison", results.manifest.experiment.margin))
+        legend.append(numbers.difference_legend(family_size(results), "comparison", results.plan.margin))
         if results.stopped_apart:
             legend.append(numbers.SHARED_ITEMS)
     legend += _shots_legend(results, rows)
@@ -111,16 +106,16 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
 def accuracy_title(results: Results, rows: Rows) -> str:
     """A table may be quoted alone, so its title says if it rests on fewer than all the items."""
     items = items_text(results, [row.items for row in rows])
-    design = counted(len(results.seeds), "seed")
-    if results.manifest.design:
+    design = counted(len(results.plan.seeds), "seed")
+    if results.plan.blocks:
         draws = _range([row.draws for row in rows])
         blocks = "1 block" if draws == "1" else f"{draws} blocks"
-        design = blocks if len(results.seeds) == 1 else f"{blocks} over {design}"
-    return f"{measure_name(results.measure)} in % ({results.rule} rule; {items}, {design})"
+        design = blocks if len(results.plan.seeds) == 1 else f"{blocks} over {design}"
+    return f"{measure_name(results.measure)} in % ({results.plan.rule} rule; {items}, {design})"
 
 
 def items_text(results: Results, counts: Sequence[int]) -> str:
-    total = len(results.record.items)
+    total = len(results.plan.items)
     return (f"{_range(counts)} of " if min(counts) < total else "") + counted(total, "item")
 
 
@@ -140,7 +135,7 @@ def _grid(results: Results, rows: Rows) -> list[TextTable]:
 
     cells: dict[tuple[str, ...], dict[object, str]] = defaultdict(dict)
     for row in members:
-        group = results.manifest.conditions[row.condition].group
+        group = results.plan.conditions[row.condition].group
         names = (group, *(str(row.factors.get(factor, "")) for factor in down))
         cells[names][row.factors[across]] = percent(row.value) + numbers.bracketed(row.comparison)
     header = ["condition", *down, *(f"{across} {level}" for level in levels)]
@@ -148,7 +143,7 @@ def _grid(results: Results, rows: Rows) -> list[TextTable]:
 
     legend = []
     if any(row.comparison for row in members):
-        legend.append(numbers.bracketed_legend(_baselines(results, members), results.manifest.experiment.margin))
+        legend.append(numbers.bracketed_legend(_baselines(results, members), results.plan.margin))
     legend += _shots_legend(results, members)
     others = [f"{row.condition} {percent(row.value)}" for row in rows if not row.factors]
     if others:
@@ -171,7 +166,7 @@ def _ranking(results: Results, target: str) -> TextTable:
     legend = (
         f"Diff. is in points of {measure_name(results.measure)}, against the leader or against the condition that "
         "ruled it out by beating it. The best, and those within the margin, are shown to be less than "
-        f"{numbers.number(results.manifest.experiment.margin)} points behind any other."
+        f"{numbers.number(results.plan.margin)} points behind any other."
     )
     return table("Ranking", rows, columns, 3, name="ranking", legend=legend)
 
@@ -203,9 +198,9 @@ def _effects(results: Results, target: str) -> TextTable:
 
 
 def _interactions(results: Results) -> TextTable:
-    mixed = mixed_grids(results, *results.manifest.targets)
+    mixed = mixed_grids(results, *results.plan.targets)
     rows = [row for row in results.interactions if row.condition not in mixed]
-    has_two = len(results.manifest.targets) == 2
+    has_two = len(results.plan.targets) == 2
     columns: list[Column[Interaction]] = [
         ("condition", lambda row: row.condition),
         ("minus", lambda row: row.baseline),
@@ -217,14 +212,14 @@ def _interactions(results: Results) -> TextTable:
         ("95% CI", numbers.interval),
         ("verdict", lambda row: row.verdict),
     ]
-    targets = " and on ".join(results.manifest.targets) if has_two else "the two targets"
+    targets = " and on ".join(results.plan.targets) if has_two else "the two targets"
     legend = f"First and second are the effects on {targets}. "
     legend += _legend(results, ": the second minus the first", len(results.interactions), "comparison")
     return table("Does an effect differ between targets?", rows, columns, 3, name="interactions", legend=legend)
 
 
 def _legend(results: Results, how: str, family: int, noun: str) -> str:
-    reading = numbers.difference_legend(family, noun, results.manifest.experiment.margin)
+    reading = numbers.difference_legend(family, noun, results.plan.margin)
     return f"Diff. is in points of {measure_name(results.measure)}{how}. {reading}"
 
 
@@ -243,7 +238,7 @@ def _slices(results: Results, target: str, rows: Rows) -> Iterator[TextTable]:
     legend = ""
     if family:
         legend = f"Diff. is in points, against {_baselines(results, rows)} on the same items. "
-        legend += numbers.difference_legend(family, "sliced comparison", results.manifest.experiment.margin)
+        legend += numbers.difference_legend(family, "sliced comparison", results.plan.margin)
     for column in dict.fromkeys(row.column for row in results.slices):
         own = [row for row in results.slices if row.target == target and row.column == column]
         columns: list[Column[SliceRow]] = [
@@ -263,7 +258,7 @@ def family_size(results: Results) -> int:
 
 def _baselines(results: Results, rows: Rows) -> str:
     """What these rows' differences are from, to follow the word "against"."""
-    conditions = results.manifest.conditions
+    conditions = results.plan.conditions
     by_group: dict[str, list[str]] = defaultdict(list)
     for row in rows:
         if row.baseline:
@@ -278,5 +273,5 @@ def _baselines(results: Results, rows: Rows) -> str:
 
 
 def _shots_legend(results: Results, rows: Rows) -> Iterator[str]:
-    if results.manifest.labels and any("shots" in row.factors for row in rows):
+    if results.plan.classes and any("shots" in row.factors for row in rows):
         yield "Shots count for each class."

@@ -9,7 +9,6 @@ from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
 from selfinstruct.reports import numbers
-from selfinstruct.reports.descriptions import task_and_items
 from selfinstruct.reports.findings import disagree, findings
 from selfinstruct.reports.headlines import best_headline, contested, on_target, standing, standing_words
 from selfinstruct.reports.notes import differing_rationales, run_warnings
@@ -34,7 +33,7 @@ class Joint:
 
     @property
     def targets(self) -> list[str]:
-        own = (target for results in self.runs.values() for target in results.manifest.targets)
+        own = (target for results in self.runs.values() for target in results.plan.targets)
         return list(dict.fromkeys([*own, *(effect.target for effect in self.effects)]))
 
 
@@ -53,7 +52,7 @@ def joint_document(joint: Joint) -> Document:
     notes = ["A pooled difference is the mean of the runs' own. It speaks for these tasks and models, not for others."]
     if not joint.effects:
         notes = ["Nothing is pooled, since no two runs compare conditions of the same names."]
-    notes += [f"{name} is not complete." for name, results in runs.items() if results.manifest.status != "complete"]
+    notes += [f"{name} is not complete." for name, results in runs.items() if not results.about.is_complete]
     warnings = [f"{name}: {warning}" for name, results in runs.items() for warning in run_warnings(results)]
     warnings += differing_rationales(runs)
     agreed = [effect for effect in joint.effects if not _is_mixed(joint, effect)]
@@ -69,12 +68,12 @@ def joint_document(joint: Joint) -> Document:
         headlines = [Headline(sentences.pop(0))]
     made = (make(joint, target) for target in joint.targets for make in (_table, _ranking))
     tables = [each for each in made if each.rows]
-    setup = [(name, task_and_items(results)) for name, results in runs.items()]
+    setup = [(name, results.about.task) for name, results in runs.items()]
     return Document("Several runs", tables, notes, sentences, warnings, setup, headlines)
 
 
 def _margin(joint: Joint) -> float:
-    return joint.first.manifest.experiment.margin
+    return joint.first.plan.margin
 
 
 def _target(target: str) -> str:
@@ -165,7 +164,7 @@ def _table(joint: Joint, target: str) -> TextTable:
         *([numbers.PAIRED] if stopped_apart else []),
         *DIFFERENCE,
     ]
-    rules = " and ".join(dict.fromkeys(results.rule for results in joint.runs.values()))
+    rules = " and ".join(dict.fromkeys(results.plan.rule for results in joint.runs.values()))
     where = "All targets" if target == ALL_TARGETS else target
     title = f"{where}: {numbers.measure_name(measure)} in % over {counted(len(joint.runs), 'run')} ({rules} rule)"
     family = sum(map(len, joint.comparisons.values())) + len(joint.effects)

@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from selfinstruct.analysis.looks import LookPlan
+from selfinstruct.analysis.plan import BlocksNote
 from selfinstruct.core.errors import InputError, listed
-from selfinstruct.core.manifest import BlocksNote, LookPlan
-from selfinstruct.core.rows import Json, RunRecord, grouped
-from selfinstruct.core.types import Demonstration, Example, Place, Response
+from selfinstruct.core.rows import Json
+from selfinstruct.core.types import Demonstration, Example, Place, Trial
 from selfinstruct.experiment.condition import Chosen, Condition
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.retrieval import Retriever
+from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.study import Study
 
 
@@ -25,7 +27,7 @@ class Draw:
     items: Sequence[Example]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Assignment:
     """A target is to answer a draw's items under a condition, which shows these `examples`."""
 
@@ -91,8 +93,8 @@ class Design(ABC):
             if variant.name not in self.study.demonstrator.skipped
         ]
 
-    def next_round(self, responses: Sequence[Response]) -> list[Assignment]:
-        """What to ask next, given the scored responses so far. An empty list ends the run."""
+    def next_round(self, trials: Sequence[Trial]) -> list[Assignment]:
+        """What to ask next, given the scored trials so far. An empty list ends the run."""
         if self._has_begun:
             return []
         self._has_begun = True
@@ -187,10 +189,10 @@ class Crossed(Design):
         drawing = {v.name: _drawing(v.condition) for v in self.study.variants if v.condition.choose == "random"}
         rows = {example.id: example for example in self.study.corpus.pool}
         stored = {}
-        for (name, seed), demos in grouped(earlier.demos, lambda demo: (demo.condition, demo.seed)).items():
+        for (name, seed, *_), demos in earlier.demos.items():
             is_searched = earlier.manifest.search and name == "searched"
-            if name in drawing and not is_searched and all(demo.id in rows for demo in demos):
-                stored[drawing[name], seed] = [rows[demo.id] for demo in demos]
+            if name in drawing and not is_searched and all(demo.example.id in rows for demo in demos):
+                stored[drawing[name], seed] = [rows[demo.example.id] for demo in demos]
         for name, how in drawing.items():
             self._shown[name] = [(draw, stored.get((how, draw.seed), drawn)) for draw, drawn in self._shown[name]]
 

@@ -11,32 +11,25 @@ import filelock
 
 from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.core.files import json_lines, json_text, replacing, write_lines
-from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.outputs import refuse_input
-from selfinstruct.core.rows import (
-    Json,
-    PoolRow,
-    RunRecord,
-    as_json,
-    demo_rows,
-    packed_suffix,
-    prefix_json,
-    response_rows,
-)
+from selfinstruct.core.rows import Json, as_json, packed_suffix, prefix_json
 from selfinstruct.experiment.load import COPIES, HEADING
-from selfinstruct.runs.reading import MANIFEST, POOL, read_pool, read_record
+from selfinstruct.runs.manifest import Manifest
+from selfinstruct.runs.reading import MANIFEST, POOL, PoolRow, read_pool, read_record
+from selfinstruct.runs.record import RunRecord, example_row
 
 EXPERIMENT = "experiment.yaml"
 _ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged", "retrieval")
 _TABLES = ("summary", "contrasts", "effects", "slices", "best", "measures")
-_NAMES = (MANIFEST, *(f"{name}.jsonl" for name in _ROWS), *(f"{name}.json" for name in _TABLES), "report.html")
+_RENDERED = (*(f"{name}.json" for name in _TABLES), "report.html")
+_NAMES = (MANIFEST, *(f"{name}.jsonl" for name in _ROWS), *_RENDERED)
 
 
 @dataclass(frozen=True)
 class Inputs:
     """What a run keeps so that it can be used, and run again, wherever its folder is."""
 
-    pool: Iterable[PoolRow]
+    pool: Iterable[Json]
     experiment: str | None  # None where it is run from the folder's own
     copies: Mapping[str, bytes]
 
@@ -97,25 +90,27 @@ class RunFolder:
 
     def write(self, record: RunRecord, rendered: Mapping[str, str], inputs: Inputs | None = None) -> None:
         """Store a record, with the files that were `rendered` from it. Without `inputs`, the folder's own stay."""
+        prefixes = {response.prompt.prefix: None for _, response in record.responses if response.prompt}
+        items = (example_row(item) | ({"slices": item.columns} if item.columns else {}) for item in record.items)
         files: dict[str, Iterable[str]] = {
             MANIFEST: [json_text(record.manifest.model_dump())],
-            "items.jsonl": json_lines(map(as_json, record.items)),
-            "demos.jsonl": json_lines(demo_rows(record)),
-            "prompts.jsonl": json_lines(map(prefix_json, record.prefixes.values())),
+            "items.jsonl": json_lines(items),
+            "demos.jsonl": json_lines(record.demo_rows()),
+            "prompts.jsonl": json_lines({row["prefix"]: row for row in map(prefix_json, prefixes)}.values()),
             "helper.jsonl": json_lines(map(as_json, record.helper)),
             "responses.jsonl": json_lines(_stored_responses(record)),
-            "errors.jsonl": json_lines(map(as_json, record.errors)),
+            "errors.jsonl": json_lines(record.error_rows()),
             **{name: [text] for name, text in rendered.items()},
         }
         if record.manifest.judge:
-            files["judged.jsonl"] = json_lines(map(as_json, record.judged))
+            files["judged.jsonl"] = json_lines(record.judged.values())
         is_users_own = (self.path / EXPERIMENT).exists() and not _head(self.path / EXPERIMENT).startswith(HEADING)
         copies = None
         if inputs and inputs.experiment and not is_users_own:
             files[EXPERIMENT] = [inputs.experiment]
             copies = inputs.copies
         if inputs and record.manifest.pool:
-            files[POOL] = json_lines(map(as_json, inputs.pool))
+            files[POOL] = json_lines(inputs.pool)
         try:
             with replacing(self._committed) as draft:
                 draft.mkdir()
@@ -126,8 +121,9 @@ class RunFolder:
                     for name, content in copies.items():
                         (draft / COPIES / name).write_bytes(content)
             self._tidy()
-            if not record.manifest.pool:
-                (self.path / POOL).unlink(missing_ok=True)
+            outdated = [name for name in _RENDERED if name not in rendered]
+            for name in outdated if record.manifest.pool else [*outdated, POOL]:
+                (self.path / name).unlink(missing_ok=True)
         except OSError as error:
             raise RunError(f"{self.path}: cannot be written: {error.strerror}. The cache has the responses.") from error
 
@@ -172,5 +168,5 @@ def _is_table_of_ours(path: Path) -> bool:
 
 
 def _stored_responses(record: RunRecord) -> Iterator[Json]:
-    for row in response_rows(record):
-        yield row | {"suffix": packed_suffix(row["suffix"], record.items_by_id[row["id"]])}
+    for row, (trial, response) in zip(record.response_rows(), record.responses, strict=True):
+        yield row | {"suffix": packed_suffix(response.prompt.suffix, trial.item)} if response.prompt else row

@@ -1,22 +1,40 @@
-"""Lift what an earlier release stored to the current format, as it is read. Nothing else knows an old one.
-
-Release 465c04b also wrote versions 1 and 2, with its own keys, so each step goes by what is missing.
-"""
+"""Migrate what an earlier release stored to the current format, as it is read. Nothing else knows an old one."""
 
 from selfinstruct.core.rows import Json
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.model import Generation
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _LAST_LOOK_SHARE = 0.5
 _PAUSED = "The run is paused"
 
 
-def lifted_manifest(stored: Json) -> Json:
-    if stored["format_version"] == FORMAT_VERSION:
-        return stored
+def migrated_manifest(stored: Json) -> Json:
+    manifest = _to_version_4(stored) if stored["format_version"] < 4 else stored
+    manifest = _to_version_5(manifest) if stored["format_version"] < 5 else manifest
+    return manifest | {"format_version": FORMAT_VERSION}
+
+
+def _to_version_5(stored: Json) -> Json:
+    """A condition says for itself what its prompt is like, where that had to be worked out from its settings."""
+    conditions = {}
+    for name, own in stored["conditions"].items():
+        settings = stored["settings"]["conditions"][name]
+        choose = settings.get("choose")
+        is_searched = bool(stored.get("search")) and name == "searched"
+        conditions[name] = own | {
+            "is_total": "examples" in settings,
+            "is_drawn": own["is_drawn"] and not is_searched,
+            "retrieves": bool(own["size"]) and (choose == "similar" or "embeddings" in (choose or ())),
+            "shows_rationales": bool(own["size"] and settings.get("rationale")),
+            "asks_for_reasoning": settings.get("answer") in ("last", "first"),
+        }
+    return stored | {"conditions": conditions}
+
+
+def _to_version_4(stored: Json) -> Json:
+    """Release 465c04b also wrote versions 1 and 2, with its own keys, so each step goes by what is missing."""
     manifest: Json = {"warnings": [], "helpers": [], "costs": {}} | stored
-    manifest["format_version"] = FORMAT_VERSION
     manifest["experiment"] = {"margin": 5} | stored["experiment"]
     manifest["conditions"] = {
         name: {"samples": 1, "is_drawn": True, "competes": _competes(stored["settings"]["conditions"][name])} | own
@@ -32,12 +50,12 @@ def lifted_manifest(stored: Json) -> Json:
     if design:
         manifest["warnings"] = [*manifest["warnings"], *_blocks_left_out(design)]
         manifest["plan"] = {"looks": [look["items"] for look in design["looks"]], "reserve": _LAST_LOOK_SHARE}
-        manifest["design"] = _lifted_blocks(design, manifest)
+        manifest["design"] = _migrated_blocks(design, manifest)
         manifest["warnings"] = [warning for warning in manifest["warnings"] if not warning.startswith(_PAUSED)]
     return manifest
 
 
-def lifted_row(row: Json, seeds: list[int]) -> Json:
+def migrated_row(row: Json, seeds: list[int]) -> Json:
     """A row of demonstrations, responses or errors."""
     if "draw" not in row:  # each seed was one
         row["draw"] = seeds.index(row["seed"])
@@ -76,7 +94,7 @@ def _prompt_settings(settings: Json) -> Json:
     return {name: {key: prompt(target, own) for key, own in conditions} for name, target in settings["target"].items()}
 
 
-def _lifted_blocks(design: Json, manifest: Json) -> Json:
+def _migrated_blocks(design: Json, manifest: Json) -> Json:
     """A look was known by its last draw, and a pause only by its warning."""
 
     def coverage(own: Json) -> Json:

@@ -1,55 +1,42 @@
-"""From assignments to cells: each prompt, and its requests."""
+"""From assignments to cells: each condition and draw is compiled into a program, with its requests."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from selfinstruct.analysis.scoring import FEWEST_TO_CALIBRATE
+from selfinstruct.analysis.plan import PrefixCosts
 from selfinstruct.core.errors import InputError
-from selfinstruct.core.manifest import PrefixCosts
-from selfinstruct.core.rows import ErrorRow, grouped
-from selfinstruct.core.types import Request, Response
+from selfinstruct.core.rows import grouped
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.prompting.layout import Layout, Phrasing
-from selfinstruct.prompting.prompt import FewShotPrompt, decision_for
+from selfinstruct.prompting.program import Program, decision_for
+from selfinstruct.prompting.reader import FEWEST_TO_CALIBRATE, Reader
 from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.prompting.user_prompt import UserPrompt
 from selfinstruct.runs.design import Assignment
+from selfinstruct.runs.evaluate import Cell
 from selfinstruct.runs.study import Study
 
-
-@dataclass
-class Cell:
-    """An assignment with its prompt. It has a request for each sample and item, and in time their responses."""
-
-    assignment: Assignment
-    prompt: FewShotPrompt
-    requests: list[Request]
-    keys: list[str]
-    is_provisional: bool = False  # it may yet get other demonstrations, so nothing is paid for it
-    responses: list[Response] = field(default_factory=list)
-    errors: list[ErrorRow] = field(default_factory=list)
+Cells = dict[Assignment, Cell]
 
 
 class Compressor(Protocol):
     """What a run needs from `methods.compression`, where a condition asks for it."""
 
-    def applied(
-        self, prompt: FewShotPrompt, assignment: Assignment, lent: FewShotPrompt | None, ready: bool
-    ) -> FewShotPrompt:
-        """The prompt with its own prefix compressed, or a `lent` one. Unless `ready`, it may lack its artefact."""
+    def applied(self, program: Program, assignment: Assignment, lent: Program | None, ready: bool) -> Program:
+        """The program with its own prefix compressed, or a `lent` one. Unless `ready`, it may lack its artefact."""
 
-    def prepare(self, cells: Sequence[Cell]) -> None:
+    def prepare(self, cells: Collection[Cell]) -> None:
         """Fit what these cells' unanswered requests need."""
 
-    def work_ahead(self, cells: Sequence[Cell]) -> list[str]:
+    def work_ahead(self, cells: Collection[Cell]) -> list[str]:
         """What `prepare` would take, in sentences."""
 
-    def kept_files(self, cells: Sequence[Cell], earlier: Path) -> dict[str, bytes]:
+    def kept_files(self, cells: Collection[Cell], earlier: Path) -> dict[str, bytes]:
         """What the run folder holds for `predict`: the fit of each condition's first draw. `earlier` has its last."""
 
-    def costs(self, cells: Sequence[Cell]) -> PrefixCosts:
+    def costs(self, cells: Collection[Cell]) -> PrefixCosts:
         """What the prefixes of one target and condition cost in tokens and memory."""
 
 
@@ -87,57 +74,70 @@ class Prompter:
                 with study.file.errors_at(own[0].variant):
                     self._check_label_probs(own)
 
-    def cells(self, assignments: Sequence[Assignment], ready: bool = True) -> list[Cell]:
+    def cells(self, assignments: Sequence[Assignment], ready: bool = True) -> Cells:
         """A cell for each assignment that has its rationales. Those that need not be `ready` only serve a check."""
-        cells = []
+        cells = {}
         for assignment in assignments:
             with self.study.file.errors_at(assignment.variant):
-                prompt = self.prompt(assignment)
-                if prompt:
-                    cells.append(self._cell(assignment, prompt, ready))
+                if program := self.program(assignment):
+                    cells[assignment] = self._cell(assignment, program, ready)
         return cells
 
-    def prepare(self, cells: Sequence[Cell]) -> None:
+    def prepare(self, cells: Collection[Cell]) -> None:
         if self.compressor:
             self.compressor.prepare(cells)
 
-    def prompt(self, assignment: Assignment) -> FewShotPrompt | None:
-        """An assignment's prompt in full, or None while a rationale is lacking."""
+    def program(self, assignment: Assignment) -> Program | None:
+        """An assignment's program, before any compression. None while a rationale is lacking."""
+        study = self.study
         variant = assignment.variant
+        condition = variant.condition
         demos = assignment.demos
         if demos is None:
-            demos = self.study.demonstrator.demonstrations(variant, assignment.examples, assignment.draw.demo_seed)
+            demos = study.demonstrator.demonstrations(variant, assignment.examples, assignment.draw.demo_seed)
         if demos is None:
             return None
-        model = self.study.targets[assignment.target]
-        generation = variant.condition.adjusted(self.study.experiment.generation.overridden_by(model.generation))
-        layout = self._layout(assignment.target, variant)
-        phrasing = Phrasing.of(variant.condition, self.study.task)
-        own = self._user_prompts.get(variant.name)
-        condition = variant.condition
-        prompt = FewShotPrompt(layout, phrasing, demos, generation, assignment.draw.seed, own)
-        return replace(prompt, decide=condition.decide, response_format=condition.response_format)
+        model = study.targets[assignment.target]
+        return Program(
+            layout=self._layout(assignment.target, variant),
+            phrasing=Phrasing.of(condition, study.task),
+            generation=condition.adjusted(study.experiment.generation.overridden_by(model.generation)),
+            reader=Reader.of(condition, study.task, study.experiment.scoring),
+            demos=demos,
+            seed=assignment.draw.seed,
+            written=self._user_prompts.get(variant.name),
+            decide=condition.decide,
+            response_format=condition.response_format,
+        )
 
-    def _cell(self, assignment: Assignment, prompt: FewShotPrompt, ready: bool) -> Cell:
-        condition = assignment.variant.condition
-        if self.compressor and condition.compress:
-            lent = self._lent(condition.compress.borrow, assignment, ready)
-            prompt = self.compressor.applied(prompt, assignment, lent, ready)
-        samples = range(condition.samples)
-        requests = [prompt.request(item, sample) for sample in samples for item in assignment.draw.items]
-        keys = self.study.models.look_up(self.study.targets[assignment.target], requests)
+    def _cell(self, assignment: Assignment, program: Program, ready: bool) -> Cell:
+        study = self.study
+        if ready:
+            lengths = [program.layout.rationale_length(demo, program.phrasing) for demo in program.demos]
+            demos = [replace(demo, shown_length=n) for demo, n in zip(program.demos, lengths, strict=True)]
+            program = replace(program, demos=demos)
+        compress = assignment.variant.condition.compress
+        if self.compressor and compress:
+            program = self.compressor.applied(
+                program, assignment, self._lent(compress.borrow, assignment, ready), ready
+            )
+        draw = assignment.draw
+        model = study.targets[assignment.target]
+        cell = study.evaluator.cell(
+            f"condition {assignment}", assignment.place, draw.number, model, program, draw.items
+        )
         is_drawn = assignment.demos is None
-        is_provisional = ready and is_drawn and self.study.demonstrator.awaits_solver(assignment.examples)
-        return Cell(assignment, prompt, requests, keys, is_provisional)
+        cell.is_provisional = ready and is_drawn and study.demonstrator.awaits_solver(assignment.examples)
+        return cell
 
-    def _lent(self, lender: str | None, borrower: Assignment, ready: bool) -> FewShotPrompt | None:
+    def _lent(self, lender: str | None, borrower: Assignment, ready: bool) -> Program | None:
         if not lender:
             return None
         lending = self._assignments.get(((borrower.target, lender), borrower.draw.number))
-        prompt = self.prompt(lending) if lending else None
-        if ready and not prompt:
+        program = self.program(lending) if lending else None
+        if ready and not program:
             raise InputError(f"it borrows the gist of {lender}, which has no demonstrations yet.")
-        return prompt
+        return program
 
     def _layout(self, target: str, variant: Variant) -> Layout:
         """Conditions share a layout where they can, since it keeps each item's text."""
@@ -145,7 +145,7 @@ class Prompter:
         if (target, template) not in self._layouts:
             model = self.study.targets[target]
             format = self.study.models.backend(model).format()
-            self._layouts[target, template] = Layout(template, format, model.demos_as)
+            self._layouts[target, template] = Layout(template, format, model.demos_as, suffixes={})
         return self._layouts[target, template]
 
     def _check_label_probs(self, assignments: Sequence[Assignment]) -> None:

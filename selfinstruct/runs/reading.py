@@ -2,34 +2,30 @@
 
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from selfinstruct.core.errors import InputError, refuse_newer
-from selfinstruct.core.manifest import Manifest
-from selfinstruct.core.rows import (
-    DemoRow,
-    ErrorRow,
-    HelperRow,
-    ItemRow,
-    Json,
-    JudgedRow,
-    PoolRow,
-    RunRecord,
-    prefix_from,
-)
-from selfinstruct.core.types import Prefix, Response
+from selfinstruct.core.rows import Json, grouped, prefix_from
+from selfinstruct.core.types import Completion, Demonstration, Example, Failure, Prompt, Reading, Response, Trial
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.runs.migrations import FORMAT_VERSION, lifted_manifest, lifted_row
+from selfinstruct.prompting.helper import HelperRow
+from selfinstruct.runs.manifest import Manifest
+from selfinstruct.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_row
+from selfinstruct.runs.record import DrawKey, RunRecord, shown_to
 
 MANIFEST = "manifest.json"
 POOL = "retrieval.jsonl"
 _REBUILD = "Run the experiment with --overwrite to rebuild the folder from the cache."
 
 T = TypeVar("T")
+PoolRow = tuple[Example, dict[str, str | None]]  # a row, and its rationale under each condition that has one
+TrialKey = tuple[str, str, int, int, str]  # target, condition, seed, draw and item
 
 
 class DamagedFolder(InputError):
@@ -48,7 +44,7 @@ def read_record(folder: Path, locate: Callable[[str], Path]) -> RunRecord:
 
 def read_pool(folder: Path, locate: Callable[[str], Path], rows: int) -> list[PoolRow]:
     """The pool, which was written with so many rows. It may be large, so a record does not hold it."""
-    pool = _Lines(folder, locate).rows(POOL, _typed(PoolRow))
+    pool = _Lines(folder, locate).rows(POOL, _pool_row)
     if len(pool) != rows:
         raise DamagedFolder(f"{folder / POOL}: it has {len(pool):,} of its {rows:,} rows. {_REBUILD}")
     return pool
@@ -75,59 +71,82 @@ class _Lines:
         try:
             return read(dict(json.loads(text)))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise DamagedFolder(f"{self.folder / place}: it is damaged{_at(error)}. {_REBUILD}") from error
+            raise DamagedFolder(f"{self.folder / place}: it is damaged{damage(error)}. {_REBUILD}") from error
 
 
 class _Reader(_Lines):
     def __init__(self, folder: Path, locate: Callable[[str], Path], manifest: bytes) -> None:
         super().__init__(folder, locate)
         self.manifest = self._parsed(MANIFEST, manifest, self._manifest)
-        self.items = {item.id: item for item in self.rows("items.jsonl", _typed(ItemRow))}
-        self.prefixes = dict(self.rows("prompts.jsonl", _prefix))
+        self.items = {item.id: item for item in self.rows("items.jsonl", _item)}
+        self.prefixes = dict(self.rows("prompts.jsonl", lambda row: (str(row["prefix"]), prefix_from(row))))
+        self._known: dict[str, Container[object]] = {
+            "target": self.manifest.targets,
+            "condition": self.manifest.conditions,
+            "seed": self.manifest.experiment.seeds,
+            "id": self.items,
+        }
 
     def record(self) -> RunRecord:
-        responses = self.rows("responses.jsonl", self._about_an_item(Response), may_be_cut=True)
-        read_demo = _typed(DemoRow)
-        return RunRecord(
-            manifest=self._with_any_loss(len(responses)),
-            items=list(self.items.values()),
-            demos=self.rows("demos.jsonl", lambda row: read_demo(lifted_row(row, self.manifest.experiment.seeds))),
-            prefixes=self.prefixes,
-            helper=self.rows("helper.jsonl", _typed(HelperRow)),
-            responses=responses,
-            errors=self.rows("errors.jsonl", self._about_an_item(ErrorRow)),
-            judged=self.rows("judged.jsonl", _typed(JudgedRow)) if self.manifest.judge else [],
-        )
+        responses = self.rows("responses.jsonl", self._response, may_be_cut=True)
+        errors = self.rows("errors.jsonl", self._error)
+        shown = grouped(self.rows("demos.jsonl", self._demo), lambda row: row[0])
+        demos = {key: [demo for _, demo in rows] for key, rows in shown.items()}
+        arrived = grouped(responses, lambda row: row[0])
+        failed = grouped(errors, lambda row: row[0])
+        trials = []
+        for key in arrived | failed:
+            target, condition, seed, draw, item = key
+            own = sorted((response for _, response in arrived.get(key, ())), key=lambda response: response.sample)
+            failures = {sample: failure for _, sample, failure in failed.get(key, ())}
+            trial = Trial(target, condition, self.items[item], seed, draw, (), own, failures)
+            trials.append(replace(trial, demos=shown_to(trial, demos)))
+        judged = self.rows("judged.jsonl", _judged) if self.manifest.judge else []
+        helper = self.rows("helper.jsonl", lambda row: _typed(HelperRow, row | {"completion": _completion(row)}))
+        manifest = self._with_any_loss(len(responses))
+        return RunRecord(manifest, list(self.items.values()), demos, helper, trials, dict(judged))
 
     def _manifest(self, stored: Json) -> Manifest:
         _require(isinstance(stored["format_version"], int), "format_version")
         refuse_newer(self.folder, "run", stored["format_version"], FORMAT_VERSION)
-        manifest = Manifest.model_validate(lifted_manifest(stored))
+        manifest = Manifest.model_validate(migrated_manifest(stored))
         TaskSpec.model_validate(manifest.task)
         return manifest
 
-    def _about_an_item(self, kind: type[T]) -> Callable[[Json], T]:
-        """A reader of responses or errors, which checks that all they point to is there."""
-        read = _typed(kind)
-        manifest = self.manifest
-        known: Mapping[str, object] = {
-            "target": manifest.targets,
-            "condition": manifest.conditions,
-            "seed": manifest.experiment.seeds,
-            "id": self.items,
-            "prefix": self.prefixes,
-        }
+    def _trial_key(self, row: Json) -> TrialKey:
+        for key, known in self._known.items():
+            _require(row[key] in known, key)
+        draw = migrated_row(row, self.manifest.experiment.seeds)["draw"]
+        _require(isinstance(draw, int), "draw")
+        return row["target"], row["condition"], row["seed"], draw, row["id"]
 
-        def checked(row: Json) -> T:
-            for key in known.keys() & row.keys():
-                _require(row[key] in known[key], key)  # type: ignore[operator]
-            if isinstance(row.get("suffix"), list):
-                inputs = self.items[row["id"]].inputs
-                parts = [part if isinstance(part, str) else inputs[part["input"]] for part in row["suffix"]]
-                row["suffix"] = sys.intern("".join(parts))
-            return read(lifted_row(row, manifest.experiment.seeds))
+    def _response(self, row: Json) -> tuple[TrialKey, Response]:
+        key = self._trial_key(row)
+        completion = _typed(Completion, _completion(row))
+        scores = _typed(dict[str, float | None], row.get("scores", {}))
+        sample = _typed(int, row.get("sample") or 0)
+        prompt = self._prompt(row)
+        return key, Response(
+            completion, prompt, str(row["key"]) if prompt else "", sample, _typed(Reading, row), scores
+        )
 
-        return checked
+    def _prompt(self, row: Json) -> Prompt | None:
+        if "prefix" not in row:  # it was made elsewhere
+            return None
+        _require(row["prefix"] in self.prefixes, "prefix")
+        _require(isinstance(row["suffix"], str | list), "suffix")
+        parts = [row["suffix"]] if isinstance(row["suffix"], str) else row["suffix"]
+        inputs = self.items[row["id"]].inputs
+        suffix = "".join(part if isinstance(part, str) else inputs[part["input"]] for part in parts)
+        return Prompt(self.prefixes[row["prefix"]], sys.intern(suffix))
+
+    def _error(self, row: Json) -> tuple[TrialKey, int, Failure]:
+        return self._trial_key(row), int(row.get("sample", 0)), _typed(Failure, row)
+
+    def _demo(self, row: Json) -> tuple[DrawKey, Demonstration]:
+        row = migrated_row(row, self.manifest.experiment.seeds)
+        key = _typed(DrawKey, (row["condition"], row["seed"], row["draw"], row.get("item")))
+        return key, _typed(Demonstration, row | {"example": row | {"rationale": None}})
 
     def _with_any_loss(self, responses: int) -> Manifest:
         """The manifest, marked as incomplete if responses.jsonl has fewer rows than were written."""
@@ -139,22 +158,30 @@ class _Reader(_Lines):
         return manifest.model_copy(update={"status": "incomplete", "problems": [*manifest.problems, problem]})
 
 
-def _typed(kind: type[T]) -> Callable[[Json], T]:
-    """Undoes `as_json`: each nested part takes its own fields from the flat row, and ignores the rest."""
-    adapter = TypeAdapter(kind)
-
-    def read(row: Json) -> T:
-        completion = row | {"text": row.get("response")}
-        return adapter.validate_python(row | {"completion": completion, "score": row, "failure": row, "vote": None})
-
-    return read
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def _prefix(row: Json) -> tuple[str, Prefix]:
-    prefix = prefix_from(row)
-    _require(all(isinstance(text, str) for turn in prefix.turns for text in turn), "turns")
-    _require(isinstance(prefix.text, str), "text")
-    return str(row["prefix"]), prefix
+def _typed(kind: type[T], row: Any) -> T:
+    """Checks a row's fields, and ignores those that `kind` does not have."""
+    typed: T = _adapter(kind).validate_python(row)
+    return typed
+
+
+def _completion(row: Json) -> Json:
+    return row | {"text": row.get("response")}
+
+
+def _item(row: Json) -> Example:
+    return _typed(Example, row | {"cluster": row["cluster"], "key": row["key"], "columns": row.get("slices")})
+
+
+def _pool_row(row: Json) -> PoolRow:
+    return _item(row), _typed(dict[str, str | None], row.get("rationales") or {})
+
+
+def _judged(row: Json) -> tuple[str, Json]:
+    scores = {name: value for name, value in row.items() if name.startswith(("masked", "quality"))}
+    return str(row["text"]), row | _typed(dict[str, float | None], scores)
 
 
 def _require(holds: bool, key: str) -> None:
@@ -170,7 +197,8 @@ def _is_json(line: bytes) -> bool:
     return True
 
 
-def _at(error: Exception) -> str:
+def damage(error: Exception) -> str:
+    """Where stored JSON could not be read, as in " at 'seed'", if the error says."""
     if isinstance(error, ValidationError) and error.errors()[0]["loc"]:
         return f" at {'.'.join(map(str, error.errors()[0]['loc']))!r}"
     return f" at {error}" if isinstance(error, KeyError) else ""

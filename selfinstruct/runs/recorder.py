@@ -4,23 +4,26 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from selfinstruct.analysis.plan import PrefixCosts
 from selfinstruct.analysis.results import Results, summary_json
 from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.files import json_text
-from selfinstruct.core.manifest import PrefixCosts, SearchNote, Status
-from selfinstruct.core.rows import DemoRow, ItemRow, Json, RunRecord, as_json, grouped, prefix_json
-from selfinstruct.core.types import Response
+from selfinstruct.core.rows import Json, as_json, grouped
+from selfinstruct.core.types import Example, Place, Trial
 from selfinstruct.experiment.load import COPIES
 from selfinstruct.runs.describing import describe_run
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.folder import EXPERIMENT, Inputs, RunFolder
-from selfinstruct.runs.prompter import Cell, Compressor
+from selfinstruct.runs.kept_pool import KeptPool
+from selfinstruct.runs.manifest import SearchNote, Status
+from selfinstruct.runs.prompter import Cells, Compressor
 from selfinstruct.runs.reading import DamagedFolder
+from selfinstruct.runs.record import DrawKey, RunRecord, Shown
 from selfinstruct.runs.resuming import SentPrompts, changed_settings, decisive_settings
-from selfinstruct.runs.saved_pool import KeptPool
 
 _MOST_CHANGES_NAMED = 12
 
@@ -35,14 +38,15 @@ class Recorder:
         self.folder = folder
         self.compressor = compressor
         self.settings = decisive_settings(self.study, design.settings(), search)
-        self.cells: list[Cell] = []
+        self.cells: Cells = {}
         self.search: SearchNote | None = None
         self.found: RunRecord | None = None  # what the folder held
         self.is_marked = False
         self._earlier: RunRecord | None = None  # the same, if it is carried on
         self._left_out: list[Assignment] = []  # for want of a helper's rationale
         self._sent = SentPrompts(None)
-        self._pool = KeptPool(design)
+        self._trials: dict[tuple[Place, int, str], Trial] = {}  # by place, seed and item
+        self._pool = KeptPool(design) if any(each.condition.retrieves for each in self.study.variants) else None
         self._copies = self.study.file.copies(but=self.study.demonstrator.skipped.values())  # as they were read
 
     @contextmanager
@@ -63,68 +67,77 @@ class Recorder:
                 self._sent = SentPrompts(found)
             yield self
 
-    def add(self, assignments: Sequence[Assignment], cells: Sequence[Cell]) -> None:
+    def add(self, assignments: Sequence[Assignment], cells: Cells) -> None:
         """Take in a round, unless it would give an item that has a response another prompt."""
         self._refuse(self._sent.changes(assignments, cells))
-        self.cells += cells
-        built = {id(cell.assignment) for cell in cells}
-        self._left_out += [assignment for assignment in assignments if id(assignment) not in built]
+        self.cells |= cells
+        self._left_out += [assignment for assignment in assignments if assignment not in cells]
 
-    def responses(self) -> list[Response]:
-        return [response for cell in self.cells for response in cell.responses]
+    def update(self, trials: Iterable[Trial]) -> None:
+        self._trials |= {(trial.place, trial.seed, trial.item.id): trial for trial in trials}
+
+    @property
+    def trials(self) -> list[Trial]:
+        return list(self._trials.values())
 
     def mark_running(self) -> None:
         """Save before the first request is sent, so that a killed run leaves a folder that says so."""
-        self.save("running")
+        self.folder.write(self._record("running"), {}, self._inputs())
         self.is_marked = True
 
-    def save(self, status: Status, *problems: str) -> Results:
+    def save(self, status: Status, *problems: str) -> RunRecord:
+        record = self._record(status, *problems)
+        self.folder.write(record, rendered(record.results), self._inputs())
+        return record
+
+    def _record(self, status: Status, *problems: str) -> RunRecord:
+        """Rows are in the table's order, so that the files come out the same in whatever rounds they were asked."""
         study = self.study
-        cells = self._in_table_order()
-        responses = [response for cell in cells for response in cell.responses]
-        errors = [error for cell in cells for error in cell.errors]
+        places = itertools.product(study.targets, [variant.name for variant in study.variants])
+        positions = {place: position for position, place in enumerate(places)}
+        cells = dict(sorted(self.cells.items(), key=lambda pair: (positions[pair[1].place], pair[1].draw)))
+        trials = sorted(self.trials, key=lambda trial: (positions[trial.place], trial.draw))
         all_problems = [*self._missing_rationales(), *problems]
-        if status == "complete" and (errors or all_problems):
+        if status == "complete" and (all_problems or any(trial.failures for trial in trials)):
             status = "incomplete"
         earlier = self._earlier
         manifest = describe_run(self.design, cells, self.settings, earlier.manifest if earlier else None)
-        known = {"status": status, "problems": all_problems, "search": self.search, "costs": self._costs(cells)}
-        prefixes = dict.fromkeys(request.prompt.prefix for cell in cells for request in cell.requests)
+        progress = {
+            "status": status,
+            "problems": all_problems,
+            "responses": sum(len(trial.responses) for trial in trials),
+            "search": self.search,
+            "costs": self._costs(cells),
+            "pool": self._pool.note if self._pool else None,
+        }
         attempts = [*study.demonstrator.writer.rows(), *(earlier.helper if earlier else ())]
-        record = RunRecord(
-            manifest=manifest.model_copy(update=known | {"pool": self._pool.note}),
-            items=[ItemRow.of(item, study.experiment.data.slices) for item in self.design.items],
-            demos=_demo_rows(cells),
-            prefixes={prefix_json(prefix)["prefix"]: prefix for prefix in prefixes},
+        return RunRecord(
+            manifest=manifest.model_copy(update=progress),
+            items=[_with_slices(item, study.experiment.data.slices) for item in self.design.items],
+            demos=_shown(cells),
             helper=[rows[0] for rows in grouped(attempts, lambda row: row.key).values()],
-            responses=responses,
-            errors=errors,
-            judged=earlier.judged if earlier else [],
+            trials=trials,
+            judged=earlier.judged if earlier else {},
         )
-        is_rerun = Path(study.file.origin).resolve() == (self.folder.path / EXPERIMENT).resolve()
-        results = Results(record, study.scorer)
-        experiment = None if is_rerun else study.file.rerun_text(self.folder.path)
-        fits = self.compressor.kept_files(cells, self.folder.path / COPIES) if self.compressor else {}
-        save_results(self.folder, results, Inputs(self._pool.rows(), experiment, self._copies | fits))
-        return results
 
-    def _in_table_order(self) -> list[Cell]:
-        """The files then come out the same, in whatever rounds the cells were asked."""
-        places = itertools.product(self.study.targets, [variant.name for variant in self.study.variants])
-        positions = {place: position for position, place in enumerate(places)}
-        return sorted(self.cells, key=lambda cell: (positions[cell.assignment.place], cell.assignment.draw.number))
+    def _inputs(self) -> Inputs:
+        file = self.study.file
+        is_rerun = Path(file.origin).resolve() == (self.folder.path / EXPERIMENT).resolve()
+        experiment = None if is_rerun else file.rerun_text(self.folder.path)
+        fits = self.compressor.kept_files(self.cells.values(), self.folder.path / COPIES) if self.compressor else {}
+        return Inputs(self._pool.rows() if self._pool else (), experiment, self._copies | fits)
 
     def _missing_rationales(self) -> list[str]:
         names = dict.fromkeys(map(str, self._left_out))
         return [f"Not run: {listed(names)}, for want of {self.study.demonstrator.writer.failures()}"] if names else []
 
-    def _costs(self, cells: Sequence[Cell]) -> dict[str, dict[str, PrefixCosts]]:
+    def _costs(self, cells: Cells) -> dict[str, dict[str, PrefixCosts]]:
         """What each prefix costs, in a run that compresses any. The times add up over its commands."""
         if not self.compressor:
             return {}
         earlier = self._earlier.manifest.costs if self._earlier else {}
         costs: dict[str, dict[str, PrefixCosts]] = defaultdict(dict)
-        for (target, name), own in grouped(cells, lambda cell: cell.assignment.place).items():
+        for (target, name), own in grouped(cells.values(), lambda cell: cell.place).items():
             sizes = self.compressor.costs(own)
             before = earlier.get(target, {}).get(name, sizes)
             now = self.study.models.usage_of(self.study.targets[target], name)
@@ -149,11 +162,11 @@ class Recorder:
             )
 
 
-def save_results(folder: RunFolder, results: Results, inputs: Inputs | None = None) -> None:
-    """Store a scored run, together with the tables and the page that are made from it."""
+def rendered(results: Results) -> dict[str, str]:
+    """The tables and the page that a run folder holds beside its rows, by their files' names."""
     from selfinstruct.reports.page import page
 
-    rendered = {
+    files = {
         "summary.json": json_text([summary_json(row) for row in results.summary]),
         "contrasts.json": json_text([as_json(row) for row in results.contrasts]),
         "effects.json": json_text([as_json(row) for row in results.effects]),
@@ -161,34 +174,19 @@ def save_results(folder: RunFolder, results: Results, inputs: Inputs | None = No
         "measures.json": json_text([as_json(row) for row in results.measures]),
         "report.html": page(results),
     }
-    if results.slices or (folder.path / "slices.json").exists():
-        rendered["slices.json"] = json_text([summary_json(row) for row in results.slices])
-    folder.write(results.record, rendered, inputs)
+    if results.slices:
+        files["slices.json"] = json_text([summary_json(row) for row in results.slices])
+    return files
 
 
-def _demo_rows(cells: Sequence[Cell]) -> list[DemoRow]:
+def _with_slices(item: Example, slices: Sequence[str]) -> Example:
+    return replace(item, columns={name: (item.columns or {})[name] for name in slices} or None)
+
+
+def _shown(cells: Cells) -> Shown:
     """Each condition's demonstrations in each draw, or for each item that retrieved them. All targets share them."""
     shown = {}
-    for cell in cells:
-        assignment = cell.assignment
-        item = assignment.draw.items[0].id if assignment.variant.condition.retrieves else None
-        shown[assignment.variant.name, assignment.draw.number, item] = cell
-    return [
-        DemoRow(
-            condition=condition,
-            seed=cell.assignment.draw.seed,
-            draw=draw,
-            position=position,
-            id=demo.example.id,
-            label=demo.example.label,
-            shown_label=demo.shown_label,
-            rationale=demo.rationale,
-            source=demo.source,
-            inputs=dict(demo.example.inputs),
-            options=demo.example.options,
-            shown_length=cell.prompt.layout.rationale_length(demo, cell.prompt.phrasing),
-            item=item,
-        )
-        for (condition, draw, item), cell in shown.items()
-        for position, demo in enumerate(cell.prompt.demos)
-    ]
+    for assignment, cell in cells.items():
+        item = cell.items[0].id if assignment.variant.condition.retrieves else None
+        shown[DrawKey(assignment.variant.name, assignment.draw.seed, cell.draw, item)] = cell.program.demos
+    return {key: demos for key, demos in shown.items() if demos}

@@ -1,20 +1,21 @@
 """Whether a command only extends the run that a folder holds, or would change it."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.manifest import Settings
-from selfinstruct.core.rows import Json, RunRecord, grouped
+from selfinstruct.core.rows import Json
 from selfinstruct.core.text import differences
-from selfinstruct.core.types import Example, Place
+from selfinstruct.core.types import Example, Trial
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.room import first_key
 from selfinstruct.prompting.template import shipped_hashes
 from selfinstruct.runs.design import Assignment
-from selfinstruct.runs.prompter import Cell
+from selfinstruct.runs.evaluate import Cell
+from selfinstruct.runs.manifest import Settings
+from selfinstruct.runs.prompter import Cells
+from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.study import Study
 
 
@@ -62,8 +63,8 @@ def changed_settings(
     """What differs from the old run. Only what has responses counts, so a mistake that never ran can be corrected."""
     if not old.responses:
         return
-    targets = {response.target for response in old.responses}
-    conditions = {response.condition for response in old.responses}
+    targets = {trial.target for trial, _ in old.responses}
+    conditions = {trial.condition for trial, _ in old.responses}
 
     def in_use(settings: Settings) -> Json:
         unused = {"target": settings.target.keys() - targets, "conditions": settings.conditions.keys() - conditions}
@@ -73,7 +74,7 @@ def changed_settings(
         yield "design: it is a crossed run. Set `design: crossed` to carry it on"
         return
     yield from differences(in_use(old.manifest.settings), in_use(settings))
-    dropped_seeds = sorted({response.seed for response in old.responses} - set(seeds))
+    dropped_seeds = sorted({trial.seed for trial, _ in old.responses} - set(seeds))
     if dropped_seeds:
         yield f"seeds: {dropped_seeds} would be dropped"
     kept = {(item.id, item.key, item.label) for item in items}
@@ -86,47 +87,38 @@ class SentPrompts:
     """What an earlier run sent, to be held against what this one would."""
 
     def __init__(self, earlier: RunRecord | None) -> None:
-        responses = earlier.responses if earlier else []
-        demos = earlier.demos if earlier else []
         self._is_reworded = bool(earlier and earlier.manifest.templates != shipped_hashes())
-        self._keys: dict[tuple[Place, int, str], list[str]] = defaultdict(list)  # by place, seed and item
-        for response in responses:
-            self._keys[response.place, response.seed, response.id].append(first_key(response.key))
-        self._draws = {(response.condition, response.seed, response.id): response.draw for response in responses}
-        self._demos = grouped(demos, lambda demo: (demo.condition, demo.draw))
-        self._rationales = {(demo.condition, demo.seed, demo.id): demo.rationale for demo in demos}
+        answered = [trial for trial in earlier.trials if trial.responses] if earlier else []
+        self._trials = {(trial.place, trial.seed, trial.item.id): trial for trial in answered}
 
-    def changes(self, assignments: Sequence[Assignment], cells: Sequence[Cell]) -> list[str]:
+    def changes(self, assignments: Sequence[Assignment], cells: Cells) -> list[str]:
         """A line for each condition in which an item that has a response would get another prompt, or none."""
-        built = {id(cell.assignment): cell for cell in cells}
         changed = {}
         for assignment in assignments:
-            cell = built.get(id(assignment))
+            cell = cells.get(assignment)
             keys = set(cell.keys) if cell else set()
-            if not keys.issuperset(self._keys_of(assignment)) and not (cell and self._is_replaced(assignment)):
-                changed[assignment.variant.name] = self._cause(cell)
+            stored = (
+                self._trials.get((assignment.place, assignment.draw.seed, item.id)) for item in assignment.draw.items
+            )
+            for trial in filter(None, stored):
+                is_same = all(first_key(response.key) in keys for response in trial.responses)
+                if not is_same and not (cell and _is_replaced(assignment, trial)):
+                    changed[assignment.variant.name] = self._cause(cell, trial)
         return [f"conditions.{name}: {cause}" for name, cause in changed.items()]
 
-    def _is_replaced(self, assignment: Assignment) -> bool:
-        """Under equal settings, a draw shows other examples only where a helper that was added has failed on one."""
-        name = assignment.variant.name
-        first = assignment.draw.items[0].id
-        draw = self._draws.get((name, assignment.draw.seed, first), -1)
-        stored = [demo.id for demo in self._demos.get((name, draw), ()) if demo.item in (None, first)]
-        is_other = stored != [example.id for example in assignment.examples]
-        return assignment.demos is None and bool(stored) and is_other
-
-    def _keys_of(self, assignment: Assignment) -> Iterator[str]:
-        for item in assignment.draw.items:
-            yield from self._keys.get((assignment.place, assignment.draw.seed, item.id), ())
-
-    def _cause(self, cell: Cell | None) -> str:
+    def _cause(self, cell: Cell | None, stored: Trial) -> str:
         if not cell:
             return "a rationale that it had is lacking"
-        for demo in cell.prompt.demos:
-            key = cell.assignment.variant.name, cell.assignment.draw.seed, demo.example.id
-            if self._rationales.get(key, demo.rationale) != demo.rationale:
+        rationales = {demo.example.id: demo.rationale for demo in stored.demos}
+        for demo in cell.program.demos:
+            if rationales.get(demo.example.id, demo.rationale) != demo.rationale:
                 return f"the rationale of {demo.example.id} differs"
         if self._is_reworded:
             return "its prompt differs, and the release that began the run had other wording"
         return "its demonstrations, wording or artefact differ"
+
+
+def _is_replaced(assignment: Assignment, stored: Trial) -> bool:
+    """Under equal settings, a draw shows other examples only where a helper that was added has failed on one."""
+    is_other = [demo.example.id for demo in stored.demos] != [example.id for example in assignment.examples]
+    return assignment.demos is None and bool(stored.demos) and is_other

@@ -1,4 +1,4 @@
-"""The context that every stage of a run is given: the experiment, its data, its models and its scorer."""
+"""The context that every stage of a run is given: the experiment, its data and its models."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +9,6 @@ from typing import Any, Self, TypedDict
 from urllib.parse import urlsplit
 
 from selfinstruct.analysis.measures import check_measure
-from selfinstruct.analysis.scoring import Scorer
 from selfinstruct.core.errors import InputError, collecting_warnings, listed, suggest, warn
 from selfinstruct.core.files import cache_folder, data_folder
 from selfinstruct.corpus.load import fingerprint, load_corpus
@@ -17,13 +16,15 @@ from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import RationaleColumn
 from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, load, parse_overrides
 from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.schema import Budget
 from selfinstruct.models import is_local
 from selfinstruct.models.backend import Permissions
-from selfinstruct.models.completer import Completer
+from selfinstruct.models.completer import Completer, Engines
 from selfinstruct.models.workers import Cluster
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.rationales import Demonstrator
 from selfinstruct.prompting.template import PromptTemplates
+from selfinstruct.runs.evaluate import Evaluator
 
 MAX_REQUESTS = 5_000_000
 MAX_SLICES = 100
@@ -61,13 +62,14 @@ class Study:
         self.task = self.corpus.task
         self.pool = Pool(self.corpus.pool, self.task.labels)
         self.templates = PromptTemplates(self.task, file.locate)
-        conditions = {variant.name: variant.condition for variant in self.variants}
-        self.scorer = Scorer(self.task, self.experiment.scoring, conditions)
         self._check()
 
     def __enter__(self) -> Self:
         self._open = ExitStack()
-        self.models = self._open.enter_context(open_models(self.file, self.options))
+        file = self.file
+        engines = open_engines(file.models(), self.experiment.budget, file.typed_by_user, file.origin, self.options)
+        self.models = self._open.enter_context(Completer(engines))
+        self.evaluator = Evaluator(self.models)
         self._open.enter_context(collecting_warnings(self.warnings))
         return self
 
@@ -143,23 +145,24 @@ def assigned(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
     return dict(given) if isinstance(given, Mapping) else parse_overrides(_strings(given))
 
 
-def open_models(file: ExperimentFile, options: Options) -> Completer:
-    """The way to the experiment's models, within what the user allows."""
-    permissions = Permissions(_allowed_hosts(file, options), options.get("trust_remote_code", False))
-    budget = file.experiment.budget
-    unpriced = [model for model in file.models() if not model.price]
-    if len(unpriced) < len(file.models()):  # beside a priced model, one that runs here is free
+def open_engines(
+    models: Sequence[Model], budget: Budget, typed: Collection[str], origin: str, options: Options
+) -> Engines:
+    """The way to these models, within what the user allows. `typed` has the values that the user gave in person."""
+    permissions = Permissions(_allowed_hosts(models, typed, options), options.get("trust_remote_code", False))
+    unpriced = [model for model in models if not model.price]
+    if len(unpriced) < len(models):  # beside a priced model, one that runs here is free
         unpriced = [model for model in unpriced if not is_local(model)]
     if budget.money and unpriced:
-        raise InputError(f"{file.origin}: budget.money needs a `price` for {unpriced[0].title}.")
-    return Completer(cache_folder(options.get("cache_dir")), permissions, budget, _cluster(options))
+        raise InputError(f"{origin}: budget.money needs a `price` for {unpriced[0].title}.")
+    return Engines(cache_folder(options.get("cache_dir")), permissions, budget, _cluster(options))
 
 
-def _allowed_hosts(file: ExperimentFile, options: Options) -> frozenset[str]:
+def _allowed_hosts(models: Sequence[Model], typed: Collection[str], options: Options) -> frozenset[str]:
     allowed = _strings(options.get("allow_host")) + os.environ.get("SELFINSTRUCT_ALLOW_HOSTS", "").split(",")
     # A URL that the user typed is their own choice.
-    typed = {text.rstrip("/") for text in file.typed_by_user}
-    allowed += [model.base_url for model in file.models() if model.base_url and model.base_url in typed]
+    typed = {text.rstrip("/") for text in typed}
+    allowed += [model.base_url for model in models if model.base_url and model.base_url in typed]
     urls = [host if "//" in host else f"//{host.strip()}" for host in allowed]
     return frozenset(urlsplit(url).hostname or "" for url in urls)
 

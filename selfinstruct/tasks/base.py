@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import name_key
-from selfinstruct.core.types import Answer, Example, FinishReason, Score
+from selfinstruct.core.types import Answer, Example, FinishReason, Reading
 from selfinstruct.experiment.task import ANY_FIELD, TaskSpec
 from selfinstruct.tasks.answers.json_fields import JsonObject, find_objects, masked
 from selfinstruct.tasks.answers.marks import last_mark
@@ -142,8 +142,8 @@ class Task(ABC):
         options: Sequence[str] = (),
         finish_reason: FinishReason = "stop",
         context: Context = _NO_CONTEXT,
-    ) -> Score:
-        """The answer that a raw response gives, under both rules. A `Scorer` says whether it is right."""
+    ) -> Reading:
+        """The answer that a raw response gives, under both rules. Whether it is right is scored later."""
         cut_off = finish_reason != "stop"
         if cut_off:
             response = without_cut_thinking(response, context.opens_thinking)
@@ -168,7 +168,7 @@ class Task(ABC):
         stated = answer.label if answer else None
         last_word = stated if field else self.last_word(response, options)
         span = (start + answer.start, start + answer.end) if answer else None
-        return Score(stated, stated, last_word, span, end if ran_on else None, invalid_json=is_invalid)
+        return Reading(stated, stated, last_word, span, end if ran_on else None, invalid_json=is_invalid)
 
     def _json_answers(
         self, text: str, objects: list[JsonObject], options: Sequence[str], name: str | None

@@ -13,8 +13,7 @@ from scipy import special
 from selfinstruct.analysis.best import contests, looks_toward_best
 from selfinstruct.analysis.comparisons import Tally, compare_together, next_looks
 from selfinstruct.analysis.intervals import ALPHA, accuracy_interval
-from selfinstruct.analysis.looks import Look, plan_looks
-from selfinstruct.core.manifest import LookPlan
+from selfinstruct.analysis.looks import Look, LookPlan, plan_looks
 
 EASE, TASTE, SHARED_LUCK, OWN_LUCK, NOISE = 1.0, 0.5, 0.4, 0.15, 0.65
 TOTAL = np.sqrt(2 * EASE**2 + TASTE**2 + SHARED_LUCK**2 + OWN_LUCK**2 + NOISE**2)

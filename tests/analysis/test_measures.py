@@ -46,6 +46,7 @@ def test_length_and_endings_get_rates_and_verdicts(planted):
     run = selfinstruct.run(planted)
     wordy = run.measures[run.measures.condition == "wordy"].set_index("measure")
     assert wordy.verdict.to_dict() == {
+        "last-word": "worse",
         "accuracy": "worse",
         "macro-f1": "worse",
         "length": "more",

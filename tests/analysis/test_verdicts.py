@@ -5,9 +5,8 @@ from scipy import special
 from selfinstruct.analysis.comparisons import Difference, Tally, compare_together, next_looks
 from selfinstruct.analysis.effects import RunDifferences, compare_runs
 from selfinstruct.analysis.intervals import ALPHA, detectable_difference, paired_difference, pool_is_small
-from selfinstruct.analysis.looks import ONE_LOOK, Look, plan_looks
+from selfinstruct.analysis.looks import ONE_LOOK, Look, LookPlan, plan_looks
 from selfinstruct.analysis.results import draw_spread
-from selfinstruct.core.manifest import LookPlan
 from tests.analysis.simulation import MARGIN, Run, SpendingRun, block_sizes, runs
 
 

@@ -2,8 +2,9 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.analysis.scoring import Scorer
-from selfinstruct.core.types import Completion, Example, Prefix, Score
+from selfinstruct.analysis.scoring import scored
+from selfinstruct.core.types import Completion, Example, Reading, Response, Trial
+from selfinstruct.prompting.reader import Reader
 from tests.server import LABELS, error, text_of
 from tests.support import SMALL_MODEL, task
 
@@ -20,18 +21,17 @@ from tests.support import SMALL_MODEL, task
 )
 def test_the_majority_wins_and_a_tie_goes_to_the_earliest(answers, vote, confidence, tied):
     given = [letter.strip("-") or None for letter in answers]
-    voted = Scorer(None, "stated").vote([Score(answer, answer, answer, None, None) for answer in given])
+    voted = Reader(None).vote([Reading(answer, answer, answer, None, None) for answer in given])
     assert (voted.predicted, voted.confidence, voted.tied) == (vote, confidence, tied)
 
 
 def test_equal_values_vote_together():
-    scorer = Scorer(task("math"), "stated")
-    texts = ["3", "3", "1/2", "0.5", r"\frac{2}{4}"]
-    completions = [Completion(f"The answer is {text}.") for text in texts]
-    item = Example("", {}, "")
-    voted = scorer.vote([scorer.read(completion, item, None, ("", ""), Prefix(True)) for completion in completions])
-    assert scorer.marked(voted, "0.5").correct
-    assert voted.confidence == 3 / 5
+    reader = Reader(task("math"), samples=5)
+    responses = [Response(Completion(f"The answer is {text}.")) for text in ["3", "3", "1/2", "0.5", r"\frac{2}{4}"]]
+    voted = reader.answered(Trial("", "", Example("", {}, "0.5"), responses=responses), {})
+    (trial,) = scored([voted], reader.task, "stated")
+    assert trial.scores["correct"]
+    assert trial.answer.confidence == 3 / 5
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import sqlite3
 import subprocess
 import tracemalloc
 from contextlib import closing
-from functools import lru_cache
 from pathlib import Path
 
 import pandas
@@ -188,7 +187,7 @@ def test_bad_arguments_are_refused_before_any_request(run, server, arguments, me
 
 
 def test_a_fault_in_the_last_line_is_found_before_any_request(run, server, monkeypatch):
-    monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 2)
+    monkeypatch.setattr("selfinstruct.serving.predicting._CHUNK_REQUESTS", 2)
     Path("new.csv").write_text("premise,hypothesis\n" + "a,b\n" * 80 + "a,b,c\n")
     with pytest.raises(InputError, match="line 82"):
         selfinstruct.predict(run, "new.csv")
@@ -198,7 +197,9 @@ def test_a_fault_in_the_last_line_is_found_before_any_request(run, server, monke
 def test_a_condition_that_the_folder_cannot_serve_is_refused(experiment):
     experiment["conditions"]["nearest"] = {"choose": "similar"}
     selfinstruct.run(experiment, out="run")
-    edit_manifest(lambda manifest: manifest["settings"]["conditions"]["dataset"].update(compress={"method": "cut"}))
+    edit_manifest(
+        lambda manifest: manifest["settings"]["conditions"]["dataset"].update(compress={"method": "cut", "tokens": 0})
+    )
     edit_manifest(lambda manifest: manifest.pop("pool"))  # as an earlier release stored it
     for condition, reason in (("nearest", "run once more"), ("dataset", "compressed")):
         with pytest.raises(InputError, match=reason):
@@ -333,7 +334,7 @@ def test_another_model_is_refused_unless_it_is_asked_for(experiment, server, mon
 
 
 def test_the_budget_holds_across_chunks_and_commands(run, server, monkeypatch):
-    monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 2)
+    monkeypatch.setattr("selfinstruct.serving.predicting._CHUNK_REQUESTS", 2)
     rows = write_csv("new.csv", new_rows(40))
     for _ in range(2):
         with pytest.raises(RunError, match=r"--set budget\.tokens"):
@@ -345,7 +346,7 @@ def test_the_budget_holds_across_chunks_and_commands(run, server, monkeypatch):
 
 
 def test_the_batch_api_takes_the_rows_together(run, server, monkeypatch):
-    monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 2)
+    monkeypatch.setattr("selfinstruct.serving.predicting._CHUNK_REQUESTS", 2)
     labelled = selfinstruct.predict(run, pandas.DataFrame(new_rows(9)), set={"target.batch": True})
     assert len(server.batches) == 1
     assert labelled.predicted.notna().all()
@@ -388,8 +389,7 @@ def test_one_row_that_is_too_long_fails_alone(wordy):
 
 
 def test_memory_does_not_follow_the_responses(wordy, monkeypatch):
-    monkeypatch.setattr("selfinstruct.runs.predicting._CHUNK_REQUESTS", 10)
-    monkeypatch.setattr("selfinstruct.analysis.scoring.lru_cache", lambda maxsize: lru_cache(10))
+    monkeypatch.setattr("selfinstruct.serving.predicting._CHUNK_REQUESTS", 10)
     peaks = []
     for count in (20, 20, 200):  # the first does the imports
         write_csv("new.csv", new_rows(count))

@@ -6,7 +6,7 @@ from selfinstruct.core.types import Message, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.models.backend import Permissions
-from selfinstruct.models.completer import Completer
+from selfinstruct.models.completer import Completer, Engines
 
 DEMONSTRATED = Prefix(chat=True, turns=(Message("user", "Question"), Message("assistant", "Answer")))
 
@@ -20,7 +20,7 @@ def numbered(count, **sampling):
 
 
 def completer(**budget):
-    return Completer(Path("cache"), Permissions(), Budget(**budget), None)
+    return Completer(Engines(Path("cache"), Permissions(), Budget(**budget), None))
 
 
 def ask(settings, requests, models=None):

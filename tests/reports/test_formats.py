@@ -9,10 +9,10 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from selfinstruct.reports.descriptions import condition_words
 from selfinstruct.reports.formats import terminal
 from selfinstruct.reports.latex import latex
 from selfinstruct.reports.tables import Document, TextTable
+from selfinstruct.runs.about import condition_words
 from tests.reports.scripted import ITEMS
 from tests.support import command_line, need, saved, write_csv
 
@@ -104,7 +104,7 @@ def test_each_condition_is_put_in_words(small):
         "cut": {"shots": 2, "rationale": "dataset", "corrupt": "truncated", "samples": 2},
         "own": {"prompt": "own.txt"},
     }
-    manifest = selfinstruct.run(small, limit=3)._results.manifest
+    manifest = selfinstruct.run(small, limit=3)._record.manifest
     assert [condition_words(manifest, name) for name in small["conditions"]] == [
         "The instruction alone, with no demonstrations; its own system message; max_tokens 8",
         "4 demonstrations, with answers only; chosen for their likeness to each item",

@@ -2,7 +2,6 @@
 
 import math
 import re
-from types import SimpleNamespace
 
 import pandas
 import pytest
@@ -10,7 +9,7 @@ import pytest
 import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.analysis.measures import probability_measures
-from selfinstruct.core.types import Score
+from selfinstruct.core.types import Example, Reading, Trial
 from selfinstruct.models import BACKENDS
 from tests.models.listing import listing
 from tests.server import LABELS, text_of
@@ -149,9 +148,11 @@ def test_a_server_without_probabilities_is_found_out_before_the_helper_is_paid(e
 
 
 def test_errors_of_confidence_do_not_cancel_between_bins():
-    sure = Score("a", "a", "a", None, None, 1.0, {"a": 1.0, "b": 0.0})
-    torn = Score("a", "a", "a", None, None, 0.5, {"a": 0.5, "b": 0.5}, correct=True, gold_probability=0.5)
-    measures = probability_measures([SimpleNamespace(score=score) for score in (sure, torn)])
+    sure = Reading("a", "a", "a", None, None, 1.0, {"a": 1.0, "b": 0.0})
+    torn = Reading("a", "a", "a", None, None, 0.5, {"a": 0.5, "b": 0.5})
+    wrong = Trial("", "", Example("", {}, "b"), answer=sure, scores={"correct": False})
+    right = Trial("", "", Example("", {}, "a"), answer=torn, scores={"correct": True})
+    measures = probability_measures([wrong, right])
     assert measures.calibration_error == 0.75
     assert math.isfinite(measures.log_loss)
 

@@ -123,7 +123,7 @@ def test_a_failed_write_leaves_the_old_run_whole(experiment, monkeypatch):
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
 
     def failing(path, lines, write=write_lines):
-        if "summary" in path.name:
+        if "responses" in path.name:
             raise OSError(28, "No space left on device")
         write(path, lines)
 

@@ -50,6 +50,10 @@ def read_frame(frame: Any, origin: str) -> Table:
     return _with_nested_fields(read(frame, origin))
 
 
+def one_row(cells: dict[str, Any], origin: str) -> Table:
+    return _with_nested_fields(Table(origin, "mapping", list(cells), iter([(1, cells)]), "row"))
+
+
 def _read_dataset(dataset: Any, origin: str) -> Table:
     if isinstance(dataset, dict):
         raise InputError(f"{origin}: pass one split of the data set: {', '.join(dataset)}.")

@@ -14,7 +14,7 @@ from selfinstruct.core.text import differences
 from selfinstruct.core.types import StandIn
 from selfinstruct.experiment.condition import Compress
 from selfinstruct.experiment.model import Model
-from selfinstruct.prompting.prompt import FewShotPrompt
+from selfinstruct.prompting.program import Program
 from selfinstruct.runs.study import Study
 
 FORMAT_VERSION = 1
@@ -88,13 +88,13 @@ class ArtefactSpec:
     """An artefact that a compressed condition needs, whether it is trained yet or not."""
 
     model: Model
-    prompt: FewShotPrompt  # in full, and greedy
+    program: Program  # in full, and greedy
     recipe: Recipe
     path: Path
 
 
-def artefact_spec(compress: Compress, prompt: FewShotPrompt, model: Model, study: Study) -> ArtefactSpec:
-    prompt = replace(prompt, generation=prompt.generation.model_copy(update={"temperature": 0.0}))
+def artefact_spec(compress: Compress, program: Program, model: Model, study: Study) -> ArtefactSpec:
+    program = replace(program, generation=program.generation.model_copy(update={"temperature": 0.0}))
     identity = study.models.backend(model).identity()
     schedule = getattr(study.experiment.training, compress.method).model_dump(exclude_none=True)
     recipe = {
@@ -102,18 +102,18 @@ def artefact_spec(compress: Compress, prompt: FewShotPrompt, model: Model, study
         "tokens": compress.tokens,
         "model": {key: identity[key] for key in ("model", "revision", "chat_template_kwargs")},
         "template": {
-            "format": [prompt.layout.format, prompt.layout.demos_as],
-            "item": prompt.layout.blank_item(study.corpus.items[0]),
+            "format": [program.layout.format, program.layout.demos_as],
+            "item": program.layout.blank_item(study.corpus.items[0]),
             "task": study.task.spec.model_dump(exclude_defaults=True),
         },
         "data": study.pool_fingerprint,
-        "generation": prompt.generation.model_dump(include={"max_tokens", "stop"}),
+        "generation": program.generation.model_dump(include={"max_tokens", "stop"}),
         "training": _DEFAULT_SCHEDULES[compress.method] | schedule,
     }
     if compress.method == "soft":
-        recipe["prefix"] = digest([prompt.prefix.turns, prompt.prefix.text])[:16]
+        recipe["prefix"] = digest([program.prefix.turns, program.prefix.text])[:16]
     recipe = json.loads(json.dumps(recipe))
-    return ArtefactSpec(model, prompt, recipe, artefact_path(study.models.cache_dir, recipe))
+    return ArtefactSpec(model, program, recipe, artefact_path(study.models.engines.cache_dir, recipe))
 
 
 def verified_checksum(spec: ArtefactSpec, experiment: str) -> str:

@@ -15,7 +15,7 @@ from selfinstruct.methods.compression import artefacts
 from selfinstruct.methods.compression.curriculum import other_rows
 from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.prompting.pool import Pool
-from selfinstruct.prompting.prompt import FewShotPrompt
+from selfinstruct.prompting.program import Program
 
 _VERSION = 2  # of the fit, so that another way of fitting meets none of this one's files or responses
 _REHEARSED_TOKENS = 2000
@@ -51,13 +51,13 @@ class Fit:
     requests: list[Request]  # under the full prefix
 
     @classmethod
-    def of(cls, prompt: FewShotPrompt, tokens: int, backend: Transformers, pool: Pool) -> "Fit":
-        cap = min(prompt.generation.max_tokens, _LONGEST_RESPONSE)
-        greedy = prompt.generation.model_copy(update={"temperature": 0.0, "max_tokens": cap})
-        prompt = replace(prompt, generation=greedy, decide="text")
-        rows = other_rows(pool, [demo.example for demo in prompt.demos], _MOST_ROWS, "compact")
-        requests = [prompt.request(row) for row in rows]
-        response = fmean([len(demo.rationale or "") for demo in prompt.demos] or [0])
+    def of(cls, program: Program, tokens: int, backend: Transformers, pool: Pool) -> "Fit":
+        cap = min(program.generation.max_tokens, _LONGEST_RESPONSE)
+        greedy = program.generation.model_copy(update={"temperature": 0.0, "max_tokens": cap})
+        program = replace(program, generation=greedy, decide="text")
+        rows = other_rows(pool, [demo.example for demo in program.demos], _MOST_ROWS, "compact")
+        requests = [program.request(row) for row in rows]
+        response = fmean([len(demo.rationale or "") for demo in program.demos] or [0])
         totals = itertools.accumulate((len(each.prompt.suffix) + response) / 4 + _FRAME_TOKENS for each in requests)
         return cls(backend, tokens, requests[: max(_FEWEST_ROWS, sum(total <= _REHEARSED_TOKENS for total in totals))])
 

@@ -43,9 +43,9 @@ class Curriculum:
         count = self.spec.recipe["training"]["lessons"]
         if self.spec.recipe["method"] == "gist":
             return [self.varied(number) for number in range(count)]
-        prompt = self.spec.prompt
-        items = other_rows(self.study.pool, [demo.example for demo in prompt.demos], count * _BATCH_ITEMS, "soft")
-        requests = [prompt.request(item) for item in items]
+        program = self.spec.program
+        items = other_rows(self.study.pool, [demo.example for demo in program.demos], count * _BATCH_ITEMS, "soft")
+        requests = [program.request(item) for item in items]
         return [requests[start : start + _BATCH_ITEMS] for start in range(0, len(requests), _BATCH_ITEMS)]
 
     def varied(self, number: int, items: Sequence[Example] = (), draw: int = 0) -> list[Request]:
@@ -54,7 +54,7 @@ class Curriculum:
         Were all prefixes alike, the gist tokens could learn the task and ignore what precedes them.
         """
         task = self.study.task
-        usual = self.spec.prompt
+        usual = self.spec.program
         sizes = self.spec.recipe["training"].get("examples") or [max(2, len(task.labels))]
         drawn = self.study.pool.draw(
             Condition(examples=_pick(number, "size", sizes)), stable_hash("gist", number, draw)
@@ -75,7 +75,7 @@ class Curriculum:
     def _reworded(self, number: int) -> tuple[Layout, dict[str, str]]:
         """A layout for prefix `number`, and the names that it gives the labels."""
         task = self.study.task
-        usual = self.spec.prompt.layout
+        usual = self.spec.program.layout
         if not _pick(number, "own wording", range(_OWN_WORDING_SHARE)):
             return usual, {}
         bank = _variations()

@@ -1,14 +1,14 @@
 """Compressed conditions in a run: their stand-ins, and what each prefix costs in tokens and memory."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 from tqdm import tqdm
 
+from selfinstruct.analysis.plan import PrefixCosts
 from selfinstruct.core.errors import InputError, RunError, counted
-from selfinstruct.core.manifest import PrefixCosts
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Compression, Prefix
 from selfinstruct.methods.compression.artefacts import (
@@ -22,9 +22,10 @@ from selfinstruct.methods.compression.artefacts import (
 from selfinstruct.methods.compression.compact import Compacted, Fit
 from selfinstruct.models.local.base import LocalBackend
 from selfinstruct.models.local.transformers import Transformers
-from selfinstruct.prompting.prompt import FewShotPrompt
+from selfinstruct.prompting.program import Program
 from selfinstruct.runs.design import Assignment, Design
-from selfinstruct.runs.prompter import Cell, Prompter
+from selfinstruct.runs.evaluate import Cell
+from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.rationales import write_rationales
 from selfinstruct.runs.study import Study
 
@@ -34,7 +35,7 @@ class CompressedConditions:
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self._folder = study.models.cache_dir / "compression"
+        self._folder = study.models.engines.cache_dir / "compression"
         self._checksums: dict[Path, str] = {}
         self._fits: dict[str, Fit] = {}  # by checksum
         for model in study.targets.values():
@@ -48,70 +49,68 @@ class CompressedConditions:
         prompter = Prompter(self.study, design.assignments())
         specs = {}
         for assignment in write_rationales(self.study, design, design.assignments()):
-            prompt = prompter.prompt(assignment)
-            if not prompt:
+            program = prompter.program(assignment)
+            if not program:
                 raise RunError(f"Nothing is trained, for want of {self.study.demonstrator.writer.failures()}")
-            if spec := self._spec(prompt, assignment):
+            if spec := self._spec(program, assignment):
                 specs[spec.path] = spec
         return list(specs.values())
 
-    def _spec(self, prompt: FewShotPrompt, assignment: Assignment) -> ArtefactSpec | None:
+    def _spec(self, program: Program, assignment: Assignment) -> ArtefactSpec | None:
         """The artefact that an assignment needs, if it needs any."""
         compress = assignment.variant.condition.compress
         if not compress or compress.method in ("cut", "compact"):
             return None
-        return artefact_spec(compress, prompt, self.study.targets[assignment.target], self.study)
+        return artefact_spec(compress, program, self.study.targets[assignment.target], self.study)
 
-    def applied(
-        self, prompt: FewShotPrompt, assignment: Assignment, lent: FewShotPrompt | None, ready: bool
-    ) -> FewShotPrompt:
+    def applied(self, program: Program, assignment: Assignment, lent: Program | None, ready: bool) -> Program:
         compress = assignment.variant.condition.compress
         assert compress
         if compress.method == "compact":
-            return self._compacted(prompt, compress.tokens, assignment.target)
+            return self._compacted(program, compress.tokens, assignment.target)
         compression = Compression(compress.method, compress.tokens, source=lent.prefix if lent else None)
-        spec = self._spec(prompt, assignment)
+        spec = self._spec(program, assignment)
         if spec and (ready or spec.path.exists()):
             artefact = StoredArtefact(compress.method, str(spec.path.resolve()))
             compression = replace(compression, artefact=artefact, checksum=self._checksum(spec))
-        return replace(prompt, compression=compression)
+        return replace(program, compression=compression)
 
-    def _compacted(self, prompt: FewShotPrompt, tokens: int, target: str) -> FewShotPrompt:
+    def _compacted(self, program: Program, tokens: int, target: str) -> Program:
         """It is known by its recipe and not by its file, so a run whose responses are all stored fits nothing."""
         backend = self.study.models.backend(self.study.targets[target])
         assert isinstance(backend, Transformers), "no other passes check_compression"
-        if len(backend.prefix_tokens(prompt.prefix)) <= tokens:
-            return prompt
-        fit = Fit.of(prompt, tokens, backend, self.study.pool)
+        if len(backend.prefix_tokens(program.prefix)) <= tokens:
+            return program
+        fit = Fit.of(program, tokens, backend, self.study.pool)
         checksum = recipe_hash(fit.recipe)
         self._fits[checksum] = fit
         artefact = Compacted(str(self._path(checksum).resolve()))
-        return replace(prompt, compression=Compression("compact", tokens, artefact, checksum))
+        return replace(program, compression=Compression("compact", tokens, artefact, checksum))
 
     def _path(self, checksum: str) -> Path:
         return self._folder / file_name("compact", checksum)
 
-    def _missing(self, cells: Sequence[Cell]) -> dict[Path, Fit]:
+    def _missing(self, cells: Collection[Cell]) -> dict[Path, Fit]:
         """The fits that unanswered requests need."""
         missing = {}
         for cell in cells:
-            checksum = cell.prompt.compression.checksum if cell.prompt.compression else ""
+            checksum = cell.program.compression.checksum if cell.program.compression else ""
             if checksum in self._fits and not self._path(checksum).exists():
                 requests = dict(zip(cell.keys, cell.requests, strict=True))
-                if self.study.models.pending(self.study.targets[cell.assignment.target], requests):
+                if self.study.models.pending(cell.model, requests):
                     missing[self._path(checksum)] = self._fits[checksum]
         return missing
 
-    def prepare(self, cells: Sequence[Cell]) -> None:
+    def prepare(self, cells: Collection[Cell]) -> None:
         models = self.study.models
         missing = self._missing(cells)
         for path, fit in tqdm(missing.items(), "compact", unit="prefix", disable=not missing):
             models.hold(fit.backend)
             fit.save(path)
-            if models.cluster:  # its workers answer, and this process only fits
+            if models.engines.cluster:  # its workers answer, and this process only fits
                 fit.backend.close()
 
-    def work_ahead(self, cells: Sequence[Cell]) -> list[str]:
+    def work_ahead(self, cells: Collection[Cell]) -> list[str]:
         fits = self._missing(cells).values()
         if not fits:
             return []
@@ -123,16 +122,16 @@ class CompressedConditions:
             sentence += " A larger `design.block` needs fewer."
         return [sentence]
 
-    def kept_files(self, cells: Sequence[Cell], earlier: Path) -> dict[str, bytes]:
+    def kept_files(self, cells: Collection[Cell], earlier: Path) -> dict[str, bytes]:
         files = {}
-        for own in grouped(cells, lambda cell: cell.assignment.place).values():
-            compression = min(own, key=lambda cell: cell.assignment.draw.number).prompt.compression
+        for own in grouped(cells, lambda cell: cell.place).values():
+            compression = min(own, key=lambda cell: cell.draw).program.compression
             if compression and (path := _found(compression.checksum, [earlier, self._folder])):
                 files[path.name] = path.read_bytes()
         return files
 
-    def costs(self, cells: Sequence[Cell]) -> PrefixCosts:
-        backend = self.study.models.backend(self.study.targets[cells[0].assignment.target])
+    def costs(self, cells: Collection[Cell]) -> PrefixCosts:
+        backend = self.study.models.backend(next(iter(cells)).model)
         assert isinstance(backend, LocalBackend), "no other passes check_compression"
         prompts = [cell.requests[0].prompt for cell in cells]
         kept = fmean(backend.count_tokens([prompt])[0].shared for prompt in prompts)
@@ -149,8 +148,8 @@ class CompressedConditions:
         return self._checksums[spec.path]
 
 
-def with_its_fit(prefix: Prefix, folders: Sequence[Path]) -> Prefix:
-    """A stored run's compacted prefix, with its file from the first of these folders that has it."""
+def with_its_fit(prefix: Prefix, folders: Sequence[Path]) -> tuple[Prefix, Path]:
+    """A stored compacted prefix with its file, and that file's path, from the first of these folders that has it."""
     assert prefix.compression
     path = _found(prefix.compression.checksum, folders)
     if not path:
@@ -158,7 +157,7 @@ def with_its_fit(prefix: Prefix, folders: Sequence[Path]) -> Prefix:
             "This draw's compacted prefix is neither in the run folder nor in the cache. Leave out --draw, "
             "or name the cache that the run used with --cache-dir."
         )
-    return replace(prefix, compression=replace(prefix.compression, artefact=Compacted(str(path.resolve()))))
+    return replace(prefix, compression=replace(prefix.compression, artefact=Compacted(str(path.resolve())))), path
 
 
 def _found(checksum: str, folders: Sequence[Path]) -> Path | None:

@@ -15,7 +15,7 @@ import numpy as np
 from selfinstruct.core.errors import InputError, counted, listed, refuse_newer
 from selfinstruct.core.files import json_text, replacing, save_text
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.rows import DemoRow, JudgedRow, RunRecord, text_key
+from selfinstruct.core.rows import Json
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.examples import content_key
 from selfinstruct.experiment.model import Model
@@ -27,6 +27,7 @@ from selfinstruct.methods.judge.reader import Reader
 from selfinstruct.models.backend import Permissions
 from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.runs.record import RunRecord, text_key
 from selfinstruct.tasks.base import Task
 
 FORMAT_VERSION = 1
@@ -107,7 +108,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     return dict(record)
 
 
-def judgements(judge: Judge, record: RunRecord) -> Iterator[list[JudgedRow]]:
+def judgements(judge: Judge, record: RunRecord) -> Iterator[dict[str, Json]]:
     """Rows for the texts that the record has not had judged, a part at a time."""
     trained_on = set(judge.record["trained_on"])
     seen = [item.id for item in record.items if item.key in trained_on]
@@ -117,30 +118,22 @@ def judgements(judge: Judge, record: RunRecord) -> Iterator[list[JudgedRow]]:
             "Train one with this run's experiment."
         )
     texts = _texts(record, judge)
-    unrelated = UnrelatedItems([item.example() for item in record.items])
-    done = {row.text for row in record.judged}
-    keys = [key for key in texts if key not in done]
+    unrelated = UnrelatedItems(record.items)
+    keys = [key for key in texts if key not in record.judged]
     keys.sort(key=lambda key: texts[key][0].key)  # the reader computes an item once for all its texts
     for start in range(0, len(keys), _TEXTS_AT_A_TIME):
         part = {key: texts[key] for key in keys[start : start + _TEXTS_AT_A_TIME]}
         scores = _scores(judge, part, unrelated)
-        yield [JudgedRow(key, example.key in trained_on, **scores[key]) for key, (example, _) in part.items()]
+        yield {key: {"text": key, "trained_on": part[key][0].key in trained_on, **scores[key]} for key in part}
 
 
 def _texts(record: RunRecord, judge: Judge) -> Texts:
-    items = {item.id: item for item in record.items}
     texts = {}
-    for response in record.responses:
-        item = items[response.id]
-        texts[text_key(item, response.completion.text)] = item.example(), response.completion.text
-    for demo in record.demos:
-        texts[text_key(demo, demo.rationale or "")] = _demo_example(demo, judge), demo.rationale or ""
+    for example, text in record.texts():
+        key = example.key or content_key(example.inputs, example.options)  # a stored demonstration has none
+        cluster = example.cluster or judge.task.cluster_of(example.inputs) or key
+        texts[text_key(example, text)] = replace(example, key=key, cluster=cluster), text
     return texts
-
-
-def _demo_example(demo: DemoRow, judge: Judge) -> Example:
-    key = content_key(demo.inputs, demo.options)
-    return replace(demo.example(), key=key, cluster=judge.task.cluster_of(demo.inputs) or key)
 
 
 def _scores(judge: Judge, texts: Texts, unrelated: UnrelatedItems) -> dict[str, dict[str, float]]:

@@ -16,9 +16,9 @@ from selfinstruct.methods.judge.cases import Case, UnrelatedItems, with_controls
 from selfinstruct.methods.judge.classifier import Classifier
 from selfinstruct.methods.judge.judge import Judge
 from selfinstruct.prompting.template import PromptTemplate
-from selfinstruct.reports.notes import UNRATED
 from selfinstruct.reports.numbers import percent, two_decimals
 from selfinstruct.reports.tables import Column, Document, TextTable, table
+from selfinstruct.runs.about import UNRATED
 from selfinstruct.tasks.base import Task
 
 _HELD_OUT_SHARE = 0.1

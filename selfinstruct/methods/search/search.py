@@ -5,12 +5,10 @@ from collections.abc import Sequence
 
 from selfinstruct.analysis.looks import ONE_LOOK
 from selfinstruct.analysis.measures import check_measure, rests_on
-from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.core.errors import InputError, RunError, counted, log
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.manifest import EntrantNote, RoundNote, SearchNote
-from selfinstruct.core.types import Example, Response
+from selfinstruct.core.types import Example, Trial
 from selfinstruct.corpus.load import fingerprint
 from selfinstruct.methods.search.entrants import Candidates, Entrant, entrants, write_candidates
 from selfinstruct.methods.search.halving import Race, in_fair_order, schedule, smallest_budget
@@ -18,13 +16,15 @@ from selfinstruct.prompting.helper import helper_spec
 from selfinstruct.runs import runner
 from selfinstruct.runs.design import Assignment, Design, Draw
 from selfinstruct.runs.folder import RunFolder
-from selfinstruct.runs.prompter import Cell, Prompter, check_sources
+from selfinstruct.runs.manifest import EntrantNote, RoundNote, SearchNote
+from selfinstruct.runs.prompter import Prompter, check_sources
 from selfinstruct.runs.rationales import write_rationales
+from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.recorder import Recorder
 from selfinstruct.runs.study import Study
 
 
-def run_search(prompter: Prompter, test: Design, folder: RunFolder, overwrite: bool, verify_model: bool) -> Results:
+def run_search(prompter: Prompter, test: Design, folder: RunFolder, overwrite: bool, verify_model: bool) -> RunRecord:
     """The last condition gets the winner's demonstrations. Nothing that chooses them is given a test item."""
     study = test.study
     search = study.experiment.search
@@ -99,49 +99,50 @@ def _race(prompter: Prompter, field: Sequence[Entrant], development: Sequence[Ex
     budget = study.experiment.search.requests // study.variants[-1].condition.samples
     race = Race(schedule(len(field), len(development), budget))
     log.info("%s compete in %s.", counted(len(field), "prompt"), counted(len(race.rounds), "round"))
-    responses: dict[int, list[Response]] = defaultdict(list)
+    trials: dict[int, list[Trial]] = defaultdict(list)
     notes = []
     while not race.is_over:
         items = race.round.items
         competing = {number: field[number] for number in race.field()}
-        for cell in _tried(prompter, competing, development[race.items_seen : items]):
-            responses[cell.assignment.draw.number] += cell.responses
-        race.finish_round({number: _value(study, responses[number], development, measure) for number in competing})
+        for trial in _tried(prompter, competing, development[race.items_seen : items]):
+            trials[trial.draw].append(trial)
+        race.finish_round({number: _value(study, trials[number], development, measure) for number in competing})
         standing = race.standings[-1]
-        right = [(n, round(items * _value(study, responses[n], development, "accuracy"), 6)) for n in standing]
+        right = [(n, round(items * _value(study, trials[n], development, "accuracy"), 6)) for n in standing]
         values = None if measure == "accuracy" else list(standing.values())
         notes.append(RoundNote(entrants=len(competing), items=items, right=right, values=values))
     return notes
 
 
-def _tried(prompter: Prompter, field: dict[int, Entrant], items: Sequence[Example]) -> list[Cell]:
-    """Each entrant's responses to these development items, in a cell whose draw has the entrant's number."""
+def _tried(prompter: Prompter, field: dict[int, Entrant], items: Sequence[Example]) -> list[Trial]:
+    """Each entrant's trials on these development items. Their `draw` is the entrant's number."""
     study = prompter.study
     (target,) = study.targets
     seed = study.experiment.seeds[0]
-    trials = [
+    assignments = [
         Assignment(target, study.variants[-1], Draw(number, seed, seed, items), examples=(), demos=entrant.demos)
         for number, entrant in field.items()
     ]
-    cells = prompter.cells(trials)
-    runner.check(study, cells)
+    cells = prompter.cells(assignments).values()
+    study.evaluator.check(cells)
     prompter.prepare(cells)
-    runner.answer(study, cells)
-    runner.score(study, cells)
-    errors = [error for cell in cells for error in cell.errors]
-    if errors:
+    runner.ask(study, cells)
+    trials = runner.scored_trials(study, cells)
+    failures = [(trial.item.id, failure) for trial in trials for failure in trial.failures.values()]
+    if failures:
+        item, failure = failures[0]
         raise RunError(
-            f"{counted(len(errors), 'development request')} failed, such as that for {errors[0].id}: "
-            f"{errors[0].failure.message.rstrip('.')}. A failure must not decide the search, so it has "
+            f"{counted(len(failures), 'development request')} failed, such as that for {item}: "
+            f"{failure.message.rstrip('.')}. A failure must not decide the search, so it has "
             "stopped. The same command retries; if an item always fails, take it out of the development split."
         )
-    return cells
+    return trials
 
 
-def _value(study: Study, responses: Sequence[Response], items: Sequence[Example], measure: str) -> float:
+def _value(study: Study, trials: Sequence[Trial], items: Sequence[Example], measure: str) -> float:
     """Rounded, so that equal entrants tie."""
-    board = Scoreboard(responses, items, study.experiment.seeds[:1], study.scorer.rule)
-    return round(board.tally(responses[0].place, ONE_LOOK, measure).value or 0, 12)
+    board = Scoreboard(trials, items, study.experiment.seeds[:1], study.experiment.scoring)
+    return round(board.tally(trials[0].place, ONE_LOOK, measure).value or 0, 12)
 
 
 def _fingerprint(entrant: Entrant) -> str:

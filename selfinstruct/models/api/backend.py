@@ -1,7 +1,10 @@
 """The openai backend: any model behind an OpenAI-compatible API."""
 
+import os
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,6 +42,9 @@ class OpenAI(Backend):
         self.builder = RequestBuilder(self.endpoint, self.notes)
         self._dispatcher: Dispatcher[Completion] | None = None
         self._gave_probabilities = False
+        self._connecting = threading.Lock()
+        self._connections = ExitStack()
+        self._clients: dict[int, Client] = {}  # by process id, since a fork does not inherit the client's thread
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity() | {"endpoint": self.endpoint.public_url, "extra_body": self.model.extra_body}
@@ -56,35 +62,47 @@ class OpenAI(Backend):
 
     def check_probabilities(self) -> None:
         """Only the server knows whether it gives any, so it gets one request of a few tokens, which is not kept."""
-        from selfinstruct.models.api.client import connect
-
         if self._gave_probabilities:
             return
         trial = Request(Prompt(Prefix(self.format() == "chat"), _TRIAL_TEXT), _TRIAL_SAMPLING, _TRIAL_DECISION)
         try:
-            with connect(self.endpoint, self.permissions) as client:
-                client.call(self._complete, trial)
+            self._client().call(self._complete, trial)
         except RunError as error:
             raise InputError(f"{self.model.title}: the trial request for log-probabilities failed: {error}") from None
         self._gave_probabilities = True
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
-        from selfinstruct.models.api.batch import BatchRunner
-        from selfinstruct.models.api.batch.receipts import Receipts
-        from selfinstruct.models.api.client import connect
-
-        receipts = Receipts(self.cache_dir / "batches" / digest(self.identity())[:24])
+        batches = self.cache_dir / "batches" / digest(self.identity())[:24]
         try:
-            with connect(self.endpoint, self.permissions) as client:
-                if self.model.batch:
-                    yield from BatchRunner(client, self.builder, receipts, requests).run(self._post)
-                elif receipts.exist():  # `batch` was turned off while one was pending
-                    pending = BatchRunner(client, self.builder, receipts, requests).already_paid_for()
-                    yield from self._directly(client, requests, pending)
-                else:
-                    yield from self._directly(client, requests, ())
+            if self.model.batch or batches.exists():
+                yield from self._with_batches(batches, requests)
+            else:
+                yield from self._directly(self._client(), requests, ())
         except RunError as error:
             raise RunError(f"{self.model.title}: {error}") from None
+
+    def close(self) -> None:
+        if self._clients.pop(os.getpid(), None):
+            self._connections.close()
+
+    def _client(self) -> "Client":
+        """The connections stay open between calls, since making them takes longer than a request."""
+        from selfinstruct.models.api.client import connect
+
+        with self._connecting:
+            if os.getpid() not in self._clients:
+                self._connections = ExitStack()
+                self._clients[os.getpid()] = self._connections.enter_context(connect(self.endpoint, self.permissions))
+            return self._clients[os.getpid()]
+
+    def _with_batches(self, folder: Path, requests: Sequence[Request]) -> Iterator[Outcome]:
+        from selfinstruct.models.api.batch import BatchRunner
+        from selfinstruct.models.api.batch.receipts import Receipts
+
+        runner = BatchRunner(self._client(), self.builder, Receipts(folder), requests)
+        if self.model.batch:
+            return runner.run(self._post)
+        return self._directly(self._client(), requests, runner.already_paid_for())  # `batch` was on before
 
     def wind_down(self) -> bool:
         if self._dispatcher:
@@ -93,13 +111,14 @@ class OpenAI(Backend):
 
     def _directly(self, client: "Client", requests: Sequence[Request], pending: Iterable[Outcome]) -> Iterator[Outcome]:
         """Take the outcomes of pending batches, and send the other requests one by one."""
-        self._dispatcher = Dispatcher(self.model, client.portal, lambda index: self._complete(client, requests[index]))
+        dispatcher = Dispatcher(self.model, client.portal, lambda index: self._complete(client, requests[index]))
+        self._dispatcher = dispatcher
         paid_for = set()
         for index, completion in pending:
             paid_for.add(index)
             yield index, completion
         for stage in _sending_order(requests, self.builder):
-            for index, result in self._dispatcher.run(index for index in stage if index not in paid_for):
+            for index, result in dispatcher.run(index for index in stage if index not in paid_for):
                 yield index, result.failure() if isinstance(result, ApiError) else result
 
     async def _complete(self, client: "Client", request: Request) -> Completion:

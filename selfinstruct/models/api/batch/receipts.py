@@ -36,9 +36,6 @@ class Receipts:
         self.folder = folder
         self._lock = FileLock(folder / "receipts.lock", LOCK_SECONDS)
 
-    def exist(self) -> bool:
-        return any(self.folder.glob("*.json"))
-
     def read(self) -> list[Receipt]:
         with self._locked():
             return [_read(file) for file in sorted(self.folder.glob("*.json"))]

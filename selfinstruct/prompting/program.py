@@ -1,29 +1,64 @@
-"""A few-shot prompt: all that decides what a target is asked about an item."""
+"""A program: all that is needed to ask a model about an item, and to read its reply."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from os.path import commonprefix
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import Field
 
 from selfinstruct.core.errors import InputError
-from selfinstruct.core.manifest import Decide, PromptSettings
-from selfinstruct.core.types import Compression, Decision, Demonstration, Example, Prefix, Prompt, Request, Sampling
-from selfinstruct.experiment.model import Generation
+from selfinstruct.core.rows import Stored, optional
+from selfinstruct.core.types import (
+    Compression,
+    Decide,
+    Decision,
+    Demonstration,
+    Example,
+    Prefix,
+    Prompt,
+    Request,
+    Sampling,
+)
+from selfinstruct.experiment.model import Format, Generation
+from selfinstruct.models.completer import Completer
 from selfinstruct.prompting.layout import Layout, Phrasing
+from selfinstruct.prompting.reader import Reader
 from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.prompting.user_prompt import UserPrompt, as_template, placeholder_item
 from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
 
+if TYPE_CHECKING:
+    from selfinstruct.prompting.retrieval import Retrieval
+
+
+class PromptSettings(Stored):
+    """A program's wording and generation settings, as they are stored."""
+
+    format: Format
+    demos_as: str
+    templates: list[str]
+    phrasing: dict[str, str]
+    generation: dict[str, Any]
+    more_room: bool = False  # a response that is cut off is asked for again, with a higher token limit
+    written: str | list[dict[str, str]] | None = optional()
+    decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
+    response_format: dict[str, Any] | None = optional()
+
 
 @dataclass(frozen=True)
-class FewShotPrompt:
+class Program:
+    """A run makes one for each target, condition and draw. `predict`, `load` and `export` take one out again."""
+
     layout: Layout
     phrasing: Phrasing
-    demos: Sequence[Demonstration]
     generation: Generation
+    reader: Reader
+    demos: Sequence[Demonstration] = ()
+    retrieval: "Retrieval | None" = None  # gives each item demonstrations of its own, in the place of `demos`
     seed: int = 0  # for sampling
     written: UserPrompt | None = None  # the user's own, in the place of the template
     decide: Decide = "text"
@@ -33,6 +68,10 @@ class FewShotPrompt:
     _samplings: dict[int, Sampling] = field(default_factory=dict, init=False, repr=False, compare=False)
     _decisions: dict[int, Decision] = field(default_factory=dict, init=False, repr=False, compare=False)
 
+    @property
+    def task(self) -> Task:
+        return self.layout.template.task
+
     @cached_property
     def prefix(self) -> Prefix:
         """What stands before every item."""
@@ -41,9 +80,16 @@ class FewShotPrompt:
     @cached_property
     def _own(self) -> UserPrompt | None:
         """The user's prompt, with the demonstrations in any slot. A decision needs the words that lead to a label."""
-        if not (self.written and self.written.has_slot(self.layout.template.task.inputs)):
+        if not (self.written and self.written.has_slot(self.task.inputs)):
             return self.written
         return self.written.with_demos(self.layout.slot(self.phrasing, self.demos, bare=self.decide == "text"))
+
+    def for_items(self, items: Sequence[Example], models: Completer) -> list[tuple[Self, Sequence[Example]]]:
+        """The items, in groups that share their demonstrations. `models` reach a helper, if retrieval needs one."""
+        if not self.retrieval:
+            return [(self, items)]
+        found = zip(self.retrieval.demonstrations(items, models), items, strict=True)
+        return [(replace(self, demos=demos, retrieval=None), [item]) for demos, item in found]
 
     def request(self, item: Example, sample: int = 0) -> Request:
         if sample not in self._samplings:
@@ -72,7 +118,6 @@ class FewShotPrompt:
         return as_template(self.prefix, filled[:1], filled[1:])
 
     def settings(self) -> PromptSettings:
-        """What a run stores of it, beside its demonstrations."""
         return PromptSettings(
             format=self.layout.format,
             demos_as=self.layout.demos_as,
@@ -86,15 +131,18 @@ class FewShotPrompt:
         )
 
     @classmethod
-    def load(cls, settings: PromptSettings, task: Task, demos: Sequence[Demonstration], seed: int) -> Self:
-        layout = Layout(PromptTemplate(task, *settings.templates), settings.format, settings.demos_as)
+    def from_settings(cls, settings: PromptSettings, reader: Reader, seed: int) -> Self:
+        """The program without its demonstrations."""
+        assert reader.task
+        layout = Layout(PromptTemplate(reader.task, *settings.templates), settings.format, settings.demos_as)
         written = None if settings.written is None else UserPrompt.of(settings.written)
         stored = {
             key: value for key, value in settings.generation.items() if key != "max_tokens" or not settings.more_room
         }
         generation = Generation(**stored)
         phrasing = Phrasing(**settings.phrasing)
-        return cls(layout, phrasing, demos, generation, seed, written, settings.decide, settings.response_format)
+        program = cls(layout, phrasing, generation, reader, seed=seed, written=written)
+        return replace(program, decide=settings.decide, response_format=settings.response_format)
 
 
 def decision_for(template: PromptTemplate, phrasing: Phrasing, option_count: int) -> Decision:

@@ -2,28 +2,25 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import model_validator
 
-Rule = Literal["stated", "last-word"]
-Decide = Literal["text", "probability", "calibrated"]
+from selfinstruct.analysis.looks import LookPlan
+from selfinstruct.analysis.plan import BlocksNote, ConditionPlan, PrefixCosts
+from selfinstruct.core.rows import Stored, optional
+from selfinstruct.core.types import Rule
+from selfinstruct.experiment.model import Price
+from selfinstruct.prompting.program import PromptSettings
+
 Status = Literal["running", "complete", "incomplete", "interrupted"]
-Level = str | int | float | None
-
-
-class Stored(BaseModel):
-    """A part of the manifest. Keys that a later release adds are kept, and not read."""
-
-    model_config = ConfigDict(frozen=True, extra="allow")
-
-
-def _optional() -> Any:
-    """A key that only some runs have."""
-    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 class StoredModel(Stored):
-    price: dict[str, float] | None = _optional()
+    price: Price | None = optional()
     batch: bool = False
+
+
+class StoredDesign(Stored):
+    until: Literal["end", "settled", "best"] = "end"
 
 
 class StoredExperiment(Stored):
@@ -35,34 +32,8 @@ class StoredExperiment(Stored):
     seeds: list[int]
     measure: str = "accuracy"
     margin: float
+    design: StoredDesign | None = optional()
     target: list[StoredModel]
-
-
-class ConditionNote(Stored):
-    group: str
-    factors: dict[str, Level]
-    size: int
-    samples: int
-    is_drawn: bool  # false where its demonstrations are fixed or retrieved
-    family: str  # shared by conditions that differ in size alone
-    full: str | None = None  # the condition that sends a compressed one's prompts in full
-    baseline: str | None
-    competes: bool = True  # for the best
-    published: dict[str, float] | None
-
-
-class PromptSettings(Stored):
-    """All of a condition's prompt for one target, but for its demonstrations."""
-
-    format: Literal["chat", "plain", "alpaca"]
-    demos_as: str
-    templates: list[str]
-    phrasing: dict[str, str]
-    generation: dict[str, Any]
-    more_room: bool = False  # a response that is cut off is asked for again, with a higher cap
-    written: str | list[dict[str, str]] | None = _optional()
-    decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
-    response_format: dict[str, Any] | None = _optional()
 
 
 class ModelSettings(Stored):
@@ -80,17 +51,9 @@ class ModelSettings(Stored):
 class ConditionSettings(Stored):
     """A condition's keys that differ from the defaults. Those that are read back are named here."""
 
-    rationale: str | dict[str, str] | None = _optional()
-    answer: str | None = _optional()
-    corrupt: str | None = _optional()
-    compress: dict[str, Any] | None = _optional()
-    decide: Decide | None = _optional()
-    helper: ModelSettings | None = _optional()
-
-    @property
-    def asks(self) -> bool:
-        """Whether the prompt asks for reasoning."""
-        return self.answer in ("last", "first")
+    corrupt: str | None = optional()
+    compress: dict[str, Any] | None = optional()
+    helper: ModelSettings | None = optional()
 
 
 class Settings(Stored):
@@ -102,8 +65,8 @@ class Settings(Stored):
     baseline: str | None
     target: dict[str, ModelSettings]
     conditions: dict[str, ConditionSettings]
-    design: dict[str, Any] | None = _optional()
-    search: dict[str, Any] | None = _optional()
+    design: dict[str, Any] | None = optional()
+    search: dict[str, Any] | None = optional()
 
 
 class SplitNote(Stored):
@@ -145,42 +108,6 @@ class Hardware(Stored):
     gpus: list[str]
 
 
-class PrefixCosts(Stored):
-    """What a condition's prefix costs, in a run that compresses any. `seconds` were spent on `timed` requests."""
-
-    seconds: float = 0.0
-    timed: int = 0
-    prefix_tokens: float
-    kept_tokens: float
-    cache_bytes: float
-
-
-class LookPlan(BaseModel):
-    """When a run may look at its results. It is fixed at the start. With no `looks`, there is one, at the end."""
-
-    model_config = ConfigDict(frozen=True)
-
-    looks: tuple[int, ...] = ()  # each is a number of items, from the head of the shuffled file, under every seed
-    reserve: float = 0.0  # the last look's level is at least this share of the error
-    extensions: int = 0  # how often the run has gone beyond a plan, as by adding seeds
-
-
-class Coverage(Stored):
-    """What one target was asked under one condition: so many `items` in so many `blocks`, to reach this `look`."""
-
-    look: int
-    items: int
-    blocks: int
-
-
-class BlocksNote(Stored):
-    block: int
-    pool: int | None  # its size, where it is capped
-    stops_early: bool
-    paused: bool  # by `pause_after`, with comparisons still open
-    reached: dict[str, dict[str, Coverage]]  # by target and condition
-
-
 class EntrantNote(Stored):
     set: int
     order: int
@@ -192,7 +119,7 @@ class RoundNote(Stored):
     entrants: int
     items: int
     right: list[tuple[int, float]]  # each entrant with its right answers, best first
-    values: list[float] | None = _optional()  # in the same order, of a measure other than accuracy
+    values: list[float] | None = optional()  # in the same order, of a measure other than accuracy
 
 
 class SearchNote(Stored):
@@ -212,7 +139,7 @@ class JudgeNote(Stored):
     ratings: int
 
 
-class Retrieval(Stored):
+class RetrievalNote(Stored):
     """The models that a condition needs to retrieve for new rows."""
 
     embeddings: str | None
@@ -221,7 +148,7 @@ class Retrieval(Stored):
 
 class PoolNote(Stored):
     rows: int  # of retrieval.jsonl
-    conditions: dict[str, Retrieval]
+    conditions: dict[str, RetrievalNote]
 
 
 class Manifest(Stored):
@@ -234,7 +161,7 @@ class Manifest(Stored):
     task: dict[str, Any]  # a `task:` mapping
     labels: list[str]
     targets: list[str]
-    conditions: dict[str, ConditionNote]
+    conditions: dict[str, ConditionPlan]
     contrasts: list[tuple[str, str]]
     skipped: dict[str, str]  # an optional condition, and the sheet that it waits for
     settings: Settings
@@ -248,19 +175,13 @@ class Manifest(Stored):
     helpers: list[HelperNote]
     responses: int  # the rows of responses.jsonl, by which a file that was cut short is known
     plan: LookPlan
-    design: BlocksNote | None = _optional()
-    search: SearchNote | None = _optional()
-    judge: JudgeNote | None = _optional()
-    pool: PoolNote | None = _optional()
+    design: BlocksNote | None = optional()
+    search: SearchNote | None = optional()
+    judge: JudgeNote | None = optional()
+    pool: PoolNote | None = optional()
     costs: dict[str, dict[str, PrefixCosts]]  # by target and condition
     prompts: dict[str, dict[str, PromptSettings]]  # likewise
     keeps_draws: bool = False  # an earlier release drew its demonstrations, so they are taken from demos.jsonl
-
-    @property
-    def compared(self) -> list[tuple[str, str]]:
-        """Each condition with its baseline, and then the contrasts."""
-        baselines = [(name, condition.baseline) for name, condition in self.conditions.items() if condition.baseline]
-        return [pair for pair in dict.fromkeys([*baselines, *self.contrasts]) if self.skipped.keys().isdisjoint(pair)]
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

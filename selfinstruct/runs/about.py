@@ -1,13 +1,20 @@
-"""What was run, in plain words for a reader who did not run it: the task, data, models, design and conditions."""
+"""What was run and how it went, in plain words for a reader who did not run it. Reports show these as they are."""
 
 from collections.abc import Iterator
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
-from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.plan import About, SearchOutcome, SearchRound
 from selfinstruct.core.errors import counted, listed
-from selfinstruct.core.manifest import Manifest
 from selfinstruct.core.rows import Json
 from selfinstruct.core.text import shortened
+from selfinstruct.reports.numbers import money
+from selfinstruct.runs.manifest import Manifest
+
+if TYPE_CHECKING:
+    from selfinstruct.runs.record import RunRecord
+
+UNRATED = "This judge had no ratings, so its quality is fit × masked, and has not been checked against people."
 
 _KINDS = {"nli": "Natural language inference", "math": "Math problems", "text": "Short free-text answers"}
 _MOST_CLASSES_NAMED = 5
@@ -52,40 +59,44 @@ _DEFAULTS = ("none", "one-sentence", "random", "label", "text")
 _SAID_ELSEWHERE = ("shots", "examples", "rationale", "helper", "baseline", "prompt")
 
 
-def run_setup(results: Results) -> list[tuple[str, str]]:
-    manifest = results.manifest
-    served = {target: f", which answered as {name}" for target, name in results.record.served_models().items()}
+def about(record: "RunRecord") -> About:
+    manifest = record.manifest
+    return About(
+        name=manifest.experiment.name,
+        description=manifest.experiment.description,
+        is_complete=manifest.status == "complete",
+        task=f"{_task(record)}. {_test_items(record)}",
+        setup=_setup(record),
+        captions={target: _caption(record, target) for target in ("", *manifest.targets)},
+        conditions={name: condition_words(manifest, name) for name in manifest.conditions},
+        notes=[*_search_notes(manifest), *_usage(manifest), *_helper_notes(manifest)],
+        problems=list(_problems(manifest)),
+        warnings=[*_warnings(record), *_helper_warnings(manifest), *_judge_warnings(record)],
+        search=_search(manifest),
+    )
+
+
+def _setup(record: "RunRecord") -> list[tuple[str, str]]:
+    manifest = record.manifest
+    served = {target: f", which answered as {name}" for target, name in record.served_models().items()}
     targets = [_target(manifest, target) + served.get(target, "") for target in manifest.targets]
     facts = [
-        ("Task", _task(results)),
-        ("Data", _data(results)),
+        ("Task", _task(record)),
+        ("Data", _data(record)),
         ("Model" if len(targets) == 1 else "Models", "; ".join(targets)),
         ("Helper", _helpers(manifest)),
-        ("Design", _design(results)),
+        ("Design", _design(manifest)),
     ]
     return [(heading, text) for heading, text in facts if text]
 
 
-def caption_context(results: Results, target: str = "") -> str:
-    """What was run, in few enough words for a caption."""
-    manifest = results.manifest
+def _caption(record: "RunRecord", target: str) -> str:
+    """What was run, in few enough words for a table's caption."""
+    manifest = record.manifest
     models = "; ".join(_target(manifest, each) for each in ([target] if target else manifest.targets))
     helpers = _helpers(manifest)
     helped = f" Helper: {helpers}." if helpers else ""
-    return f"{_test_items(results)}. Model: {models}.{helped}"
-
-
-def stops_at_best(manifest: Manifest) -> bool:
-    design = getattr(manifest.experiment, "design", None)
-    return isinstance(design, dict) and design.get("until") == "best"
-
-
-def task_and_items(results: Results) -> str:
-    return f"{_task(results)}. {_test_items(results)}"
-
-
-def place_name(manifest: Manifest, target: str, condition: str) -> str:
-    return f"{condition} on {target}" if len(manifest.targets) > 1 else condition
+    return f"{_test_items(record)}. Model: {models}.{helped}"
 
 
 def _target(manifest: Manifest, target: str) -> str:
@@ -106,13 +117,13 @@ def _model(identity: Json) -> str:
 
 
 def _helpers(manifest: Manifest) -> str:
-    identities = [settings_of(manifest, name).get("helper") for name in manifest.conditions]
+    identities = [_settings_of(manifest, name).get("helper") for name in manifest.conditions]
     return "; ".join(dict.fromkeys(_model(identity) for identity in identities if identity))
 
 
-def _task(results: Results) -> str:
-    manifest = results.manifest
-    items = results.record.items
+def _task(record: "RunRecord") -> str:
+    manifest = record.manifest
+    items = record.items
     kind = manifest.task.get("kind", "classification")
     if items and items[0].options:
         return "Multiple choice"
@@ -126,18 +137,18 @@ def _task(results: Results) -> str:
     return f"{name}{inputs}: {classes}"
 
 
-def _data(results: Results) -> str:
-    manifest = results.manifest
+def _data(record: "RunRecord") -> str:
+    manifest = record.manifest
     if not manifest.data.demos.rows:
-        return _test_items(results)
+        return _test_items(record)
     pool = _source(manifest, "demos")
     origin = f" of {_without_folder(pool)}" if pool and pool != _source(manifest, "test") else ""
-    return f"{_test_items(results)}, with demonstrations from {counted(manifest.data.demos.rows, 'other row')}{origin}"
+    return f"{_test_items(record)}, with demonstrations from {counted(manifest.data.demos.rows, 'other row')}{origin}"
 
 
-def _test_items(results: Results) -> str:
-    test = _source(results.manifest, "test")
-    return counted(len(results.record.items), "test item") + (f" from {_without_folder(test)}" if test else "")
+def _test_items(record: "RunRecord") -> str:
+    test = _source(record.manifest, "test")
+    return counted(len(record.items), "test item") + (f" from {_without_folder(test)}" if test else "")
 
 
 def _source(manifest: Manifest, split: str) -> str | None:
@@ -145,9 +156,9 @@ def _source(manifest: Manifest, split: str) -> str | None:
     return sources.get(split) or sources.get("source")
 
 
-def _design(results: Results) -> str:
-    design = results.manifest.design
-    seeds = len(results.seeds)
+def _design(manifest: Manifest) -> str:
+    design = manifest.design
+    seeds = len(manifest.experiment.seeds)
     if not design:
         if seeds == 1:
             return "One draw of demonstrations meets every item"
@@ -155,7 +166,8 @@ def _design(results: Results) -> str:
     passes = f", in {seeds} passes (seeds)" if seeds > 1 else ""
     stopping = ""
     if design.stops_early:
-        stopping = ", until the best is named" if stops_at_best(results.manifest) else ", until settled"
+        is_for_best = manifest.experiment.design and manifest.experiment.design.until == "best"
+        stopping = ", until the best is named" if is_for_best else ", until settled"
     size = counted(design.block, "item")
     pool = f" from a pool capped at {counted(design.pool, 'row')}" if design.pool else ""
     return f"Blocks of about {size}, each with its own draw of demonstrations{pool}{passes}{stopping}"
@@ -173,12 +185,12 @@ def condition_words(manifest: Manifest, name: str) -> str:
     return _capitalised(_in_words(manifest, name))
 
 
-def settings_of(manifest: Manifest, name: str) -> Json:
+def _settings_of(manifest: Manifest, name: str) -> Json:
     return manifest.settings.conditions[name].model_dump()
 
 
 def _in_words(manifest: Manifest, name: str) -> str:
-    settings = settings_of(manifest, name)
+    settings = _settings_of(manifest, name)
     size = manifest.conditions[name].size
     demos = f"{_size(manifest, settings)}, {_rationale(settings.get('rationale', 'none'))}"
     if settings.get("prompt"):
@@ -232,3 +244,101 @@ def _nested(key: str, value: Json) -> str:
 
 def _capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def _search(manifest: Manifest) -> SearchOutcome | None:
+    search = manifest.search
+    if not search:
+        return None
+    rounds = []
+    for round in search.rounds:
+        values = {entrant: right / round.items for entrant, right in round.right}
+        if round.values:
+            values = dict(zip(values, round.values, strict=True))
+        rounds.append(SearchRound(round.entrants, round.items, max(values.values()), values[0], min(values.values())))
+    return SearchOutcome(manifest.experiment.measure, rounds, has_winner=bool(search.winner))
+
+
+def _search_notes(manifest: Manifest) -> Iterator[str]:
+    search = manifest.search
+    if not search:
+        return
+    size = len(search.entrants)
+    yield (
+        f"{counted(size, 'prompt')} competed with {search.requests:,} of a budget of {search.budget:,} requests. "
+        f"Trying each on all {search.development_items:,} development items would take "
+        f"{size * search.development_items:,}."
+    )
+    if search.unusable_candidates:
+        yield f"{counted(search.unusable_candidates, 'candidate')} failed the helper's checks, and did not compete."
+
+
+def _usage(manifest: Manifest) -> Iterator[str]:
+    usage = manifest.usage
+    if usage.prompt_tokens:
+        computed = usage.prompt_tokens - usage.cached_tokens
+        rate = (computed + usage.completion_tokens) / max(usage.seconds, 1e-3)
+        yield (
+            f"{counted(usage.requests, 'request')} sent {usage.prompt_tokens:,} prompt tokens, of which "
+            f"{computed:,} were computed, and generated {usage.completion_tokens:,}, in {usage.seconds:,.0f} s "
+            f"({rate:,.0f} computed or generated a second)."
+        )
+
+
+def _helper_notes(manifest: Manifest) -> Iterator[str]:
+    for work in manifest.helpers:
+        tokens = work.prompt_tokens + work.completion_tokens
+        used = f" and {counted(tokens, 'token')}" if tokens else ""
+        paid = "" if work.cost is None else f", costing {money(work.cost)}"
+        yield (
+            f"The helper {work.helper} wrote {counted(work.usable, 'usable rationale')} with "
+            f"{counted(work.requests, 'request')}{used}{paid}. That is paid once, and not for each item."
+        )
+
+
+def _problems(manifest: Manifest) -> Iterator[str]:
+    for name, path in manifest.skipped.items():
+        yield f"{name} needs your rationales. `selfinstruct rationales EXPERIMENT --sheet {path}` writes the sheet."
+    yield from manifest.problems
+    if manifest.status != "complete":
+        state = "still running, or was killed" if manifest.status == "running" else manifest.status
+        yield f"The run is {state}; the same command carries it on."
+
+
+def _warnings(record: "RunRecord") -> Iterator[str]:
+    manifest = record.manifest
+    yield from (f"Warning: {warning}" for warning in manifest.warnings)
+    on_responses = {note for _, response in record.responses for note in response.completion.notes}
+    for model, notes in manifest.notes.items():  # a report counts those that are on single responses itself
+        yield from (f"Note on {model}: {note}" for note in notes if note not in on_responses)
+    if manifest.search and len(manifest.search.winners_tested) > 1:
+        yield (
+            f"Warning: {len(manifest.search.winners_tested)} different winners have now met the test split in this "
+            "folder. If you keep the best of them, its test figures are flattered too."
+        )
+
+
+def _helper_warnings(manifest: Manifest) -> Iterator[str]:
+    for work in manifest.helpers:
+        if work.usable < work.asked and not work.solves and not manifest.problems:
+            yield (
+                f"The helper {work.helper} failed on {work.asked - work.usable:,} of {work.asked:,} demonstrations, "
+                "which no comparison shows on either side."
+            )
+        if work.solves:
+            yield (
+                f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} it was asked. All conditions "
+                "show only demonstrations that it solved, and those tend to be easy ones."
+            )
+
+
+def _judge_warnings(record: "RunRecord") -> Iterator[str]:
+    judge = record.manifest.judge
+    if not judge:
+        return
+    if not judge.ratings:
+        yield UNRATED
+    if waiting := sum(not record.judgement(item, text) for item, text in record.texts()):
+        yield f"Not judged yet: {counted(waiting, 'text')}. `selfinstruct judge score RUN` adds them."
+    if any(row.get("trained_on") and row.get("masked") is not None for row in record.judged.values()):
+        yield "Warning: the judge was trained on some of these demonstrations, which flatters their scores."

@@ -1,0 +1,118 @@
+"""The plan of an analysis: what is compared with what, and by which measure. With the trials, it is all it needs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from selfinstruct.analysis.looks import LookPlan
+from selfinstruct.core.rows import Stored
+from selfinstruct.core.types import Example, Level, Rule
+from selfinstruct.tasks.base import Task
+
+
+class ConditionPlan(Stored):
+    """A condition's place in the table. The defaults describe a prompt of which nothing is known."""
+
+    group: str  # its name in the experiment file, which the members of a grid share
+    factors: dict[str, Level]
+    baseline: str | None
+    competes: bool = True  # for the best
+    size: int = 0  # the k of k-shot, or the number of demonstrations where `is_total`
+    is_total: bool = False
+    samples: int = 1
+    is_drawn: bool = False  # false where its demonstrations are fixed or retrieved
+    retrieves: bool = False
+    shows_rationales: bool = False
+    asks_for_reasoning: bool = False
+    family: str = ""  # shared by conditions that differ in size alone
+    full: str | None = None  # the condition that sends a compressed one's prompts in full
+    published: dict[str, float] | None = None
+
+
+class Coverage(Stored):
+    """What one target was asked under one condition: so many `items` in so many `blocks`, to reach this `look`."""
+
+    look: int
+    items: int
+    blocks: int
+
+
+class BlocksNote(Stored):
+    """How far a run in blocks got."""
+
+    block: int
+    pool: int | None  # its size, where it is capped
+    stops_early: bool
+    paused: bool  # by `pause_after`, with comparisons still open
+    reached: dict[str, dict[str, Coverage]]  # by target and condition
+
+
+class PrefixCosts(Stored):
+    """What a condition's prefix costs, in a run that compresses any. `seconds` were spent on `timed` requests."""
+
+    seconds: float = 0.0
+    timed: int = 0
+    prefix_tokens: float
+    kept_tokens: float
+    cache_bytes: float
+
+
+class SearchRound(NamedTuple):
+    """One round of a search, with the best, the unsearched and the worst prompt's value on its items."""
+
+    prompts: int
+    items: int
+    best: float
+    unsearched: float
+    worst: float
+
+
+class SearchOutcome(NamedTuple):
+    measure: str
+    rounds: Sequence[SearchRound]
+    has_winner: bool
+
+
+@dataclass(frozen=True)
+class About:
+    """How the trials were made, in plain words. A report shows these, and no estimate depends on them."""
+
+    name: str
+    description: str = ""
+    is_complete: bool = True
+    task: str = ""  # the task and its items, in a sentence
+    setup: Sequence[tuple[str, str]] = ()  # a heading, and its text
+    captions: Mapping[str, str] = field(default_factory=dict)  # for a table of each target, and under "" for all
+    conditions: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    problems: Sequence[str] = ()  # what kept trials from being made
+    warnings: Sequence[str] = ()
+    search: SearchOutcome | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    about: About
+    task: Task | None  # None where it is not registered here
+    classes: Sequence[str]
+    items: Sequence[Example]
+    targets: Sequence[str]
+    conditions: Mapping[str, ConditionPlan]
+    contrasts: Sequence[tuple[str, str]] = ()
+    skipped: Collection[str] = ()  # conditions that were not run
+    seeds: Sequence[int] = (0,)
+    rule: Rule = "stated"
+    measure: str = "accuracy"
+    margin: float = 5  # in points
+    looks: LookPlan = field(default_factory=LookPlan)
+    blocks: BlocksNote | None = None
+    until: Literal["end", "settled", "best"] = "end"
+    pool_size: int = 0  # the rows that demonstrations were taken from
+    pool_hash: str = ""
+    prefix_costs: Mapping[str, Mapping[str, PrefixCosts]] = field(default_factory=dict)  # by target and condition
+
+    @property
+    def compared(self) -> list[tuple[str, str]]:
+        """Each condition with its baseline, and then the contrasts."""
+        baselines = [(name, condition.baseline) for name, condition in self.conditions.items() if condition.baseline]
+        return [pair for pair in dict.fromkeys([*baselines, *self.contrasts]) if set(self.skipped).isdisjoint(pair)]

@@ -1,0 +1,144 @@
+"""Read the answers out of a program's responses: from their text or their probabilities, and by vote."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from statistics import fmean
+
+from selfinstruct.core.types import Completion, Example, Prefix, Reading, Response, Rule, Trial
+from selfinstruct.experiment.condition import Condition
+from selfinstruct.prompting.layout import Layout, Phrasing
+from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.tasks.answers.run_ons import instructions_of, may_hold_examples
+from selfinstruct.tasks.answers.spans import only_closes_thinking
+from selfinstruct.tasks.base import Context, Task
+
+ByLabel = Mapping[str, float]
+Memo = dict[object, Reading]  # so that equal responses are read once
+
+FEWEST_TO_CALIBRATE = 4  # the mean of fewer items says more about them than about their prompt
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How one prompt's responses are read. Without a `task`, a response keeps the reading that it was stored with."""
+
+    task: Task | None
+    rule: Rule = "stated"
+    answer_field: str | None = None  # responses are JSON, with the answer in this field
+    samples: int = 1  # the responses in a vote
+    bias: ByLabel | None = None  # how much the prompt favours each label, once it is calibrated
+    needs_calibration: bool = False
+    opens_thinking: bool = False  # the server's template opens a thinking block, so responses only close it
+
+    @classmethod
+    def of(cls, condition: Condition, task: Task | None, rule: Rule) -> "Reader":
+        answer_field = condition.json_field(task.spec) if task else None
+        return cls(task, rule, answer_field, condition.samples, needs_calibration=condition.decide == "calibrated")
+
+    def read(self, completion: Completion, item: Example, prefix: Prefix | None, memo: Memo | None = None) -> Reading:
+        """A completion's answer. Where it has the labels' probabilities, the likeliest label is the answer."""
+        assert self.task, "only stored responses are read without a task"
+        inputs = tuple(item.inputs.values()) if may_hold_examples(completion.text) else ()
+        instructions = instructions_of(prefix or _usual_prefix(self.task))
+        context = Context(self.answer_field, instructions, inputs, self.opens_thinking)
+        arguments = completion.text, item.options, completion.finish_reason, context
+        memo = {} if memo is None else memo
+        if arguments not in memo:
+            memo[arguments] = self.task.read_response(*arguments)
+        if not completion.log_probabilities:
+            return self._under_rule(memo[arguments])
+        probabilities = _softmax(completion.log_probabilities, self.bias or {})
+        label = max(probabilities, key=probabilities.__getitem__)  # under both rules, as neither has text to read
+        decided = replace(memo[arguments], predicted=label, predicted_stated=label, predicted_last_word=label)
+        return replace(decided, confidence=probabilities[label], probabilities=probabilities)
+
+    def answered(self, trial: Trial, memo: Memo) -> Trial:
+        """The trial with each response read, and with its answer if all of its responses have arrived."""
+        responses = [replace(each, reading=self._reading(each, trial.item, memo)) for each in trial.responses]
+        answer = None
+        if len(responses) == self.samples:
+            answer = self.vote([each.reading for each in responses]) if self.samples > 1 else responses[0].reading
+        return replace(trial, responses=responses, answer=answer)
+
+    def vote(self, readings: Sequence[Reading]) -> Reading:
+        """Self-consistency: one answer from an item's samples. Each rule holds its own vote."""
+        stated = self._ballots([reading.predicted_stated for reading in readings])
+        last_word = self._ballots([reading.predicted_last_word for reading in readings])
+        ballots = stated if self.rule == "stated" else last_word
+        counts = list(ballots.values())
+        winner = next(iter(ballots), None)
+        return replace(
+            next(reading for reading in readings if reading.predicted == winner),
+            predicted_stated=next(iter(stated), None),
+            predicted_last_word=next(iter(last_word), None),
+            confidence=max(counts, default=0) / len(readings),
+            credit={answer: own for reading in readings for answer, own in (reading.credit or {}).items()},
+            tied=len(counts) > 1 and counts[0] == counts[1],
+        )
+
+    def calibrated(self, trials: Iterable[Trial]) -> "Reader":
+        """The reader with its prompt's `bias`, learned from these trials by batch calibration (Zhou et al. 2023)."""
+        if not self.needs_calibration:
+            return self
+        centred = defaultdict(list)
+        for trial in trials:
+            for response in trial.responses:
+                scores = response.completion.log_probabilities or {}
+                centre = fmean(scores.values() or [0])  # items may differ in their options
+                for label, score in scores.items():
+                    centred[label].append(score - centre)
+        bias = {label: fmean(values) for label, values in centred.items() if len(values) >= FEWEST_TO_CALIBRATE}
+        return replace(self, bias=bias, needs_calibration=False)
+
+    def _reading(self, response: Response, item: Example, memo: Memo) -> Reading:
+        if not self.task:
+            return self._under_rule(response.reading)
+        return self.read(response.completion, item, response.prompt.prefix if response.prompt else None, memo)
+
+    def _under_rule(self, reading: Reading) -> Reading:
+        predicted = reading.predicted_stated if self.rule == "stated" else reading.predicted_last_word
+        return reading if predicted == reading.predicted else replace(reading, predicted=predicted)
+
+    def _ballots(self, answers: Sequence[str | None]) -> dict[str, int]:
+        """Each answer's votes, most first. Equal values count together, and a tie goes to the earliest."""
+        ballots: dict[str, int] = {}
+        for answer in answers:
+            if answer is not None:
+                equals = (other for other in ballots if self.task and self.task.same_answer(other, answer))
+                first = answer if answer in ballots else next(equals, answer)
+                ballots[first] = ballots.get(first, 0) + 1
+        return dict(sorted(ballots.items(), key=lambda ballot: -ballot[1]))
+
+
+def read_trials(groups: Iterable[tuple[Reader, Sequence[Trial]]], thinking: set[str]) -> list[list[Trial]]:
+    """Read each group of trials that share a prompt. `thinking` is what `thinking_targets` gives."""
+    memo: Memo = {}
+    answered = []
+    for reader, trials in groups:
+        reader = reader.calibrated(trials)
+        if trials and trials[0].target in thinking:
+            reader = replace(reader, opens_thinking=True)
+        answered.append([reader.answered(trial, memo) for trial in trials])
+    return answered
+
+
+def thinking_targets(trials: Iterable[Trial]) -> set[str]:
+    """The targets that think without opening a tag. A response of theirs that never closes one is still thinking."""
+    return {trial.target for trial in trials for each in trial.responses if only_closes_thinking(each.completion.text)}
+
+
+@lru_cache(maxsize=8)
+def _usual_prefix(task: Task) -> Prefix:
+    """Stands in for a prompt that is not known, since a run-on may type the task's instruction again."""
+    return Layout(PromptTemplate(task), "chat").prefix(Phrasing(), ())
+
+
+def _softmax(log_probabilities: ByLabel, bias: ByLabel) -> dict[str, float]:
+    adjusted = {label: score - bias.get(label, 0) for label, score in log_probabilities.items()}
+    highest = max(adjusted.values())
+    weights = {label: math.exp(score - highest) for label, score in adjusted.items()}
+    total = sum(weights.values())
+    return {label: weight / total for label, weight in weights.items()}

@@ -1,0 +1,94 @@
+"""The one loop that asks a model about items and reads its replies. Runs, searches, `predict` and `load` use it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from selfinstruct.core.rows import grouped
+from selfinstruct.core.types import Completion, Example, Failure, Place, Request, Response, Trial
+from selfinstruct.experiment.model import Model
+from selfinstruct.models.budget import price_of
+from selfinstruct.models.completer import Completer
+from selfinstruct.prompting.program import Program
+from selfinstruct.prompting.reader import read_trials, thinking_targets
+
+
+@dataclass(eq=False)
+class Cell:
+    """A program, and the items that a model is asked about with it. Its requests share their prefix."""
+
+    name: str  # for messages, such as "condition helper (draw 3)"
+    place: Place
+    draw: int
+    model: Model
+    program: Program
+    items: Sequence[Example]
+    requests: list[Request]  # every item's first sample, then every item's second, and so on
+    keys: list[str]  # of the requests, in the cache
+    is_provisional: bool = False  # it may yet get other demonstrations, so nothing is paid for it
+
+
+class Evaluator:
+    def __init__(self, models: Completer) -> None:
+        self.models = models
+        self._thinking: set[str] = set()
+
+    def cell(
+        self, name: str, place: Place, draw: int, model: Model, program: Program, items: Sequence[Example]
+    ) -> Cell:
+        requests = [program.request(item, sample) for sample in range(program.reader.samples) for item in items]
+        return Cell(name, place, draw, model, program, items, requests, self.models.look_up(model, requests))
+
+    def evaluate(self, cells: Collection[Cell], title: str, skips_overlong: bool = False) -> list[Trial]:
+        """A trial for each item. A prompt that is too long is refused, or with `skips_overlong` fails by itself."""
+        for model, requests, names in _by_target(cells):
+            if skips_overlong:
+                requests = self.models.without_overlong(model, requests)
+            self.models.check(model, requests, names)
+            self.models.complete(model, requests, title)
+        return self.trials(cells)
+
+    def check(self, cells: Collection[Cell]) -> None:
+        """Refuse what any target cannot answer, before the first is asked."""
+        for model, requests, names in _by_target(cells):
+            self.models.check(model, requests, names)
+
+    def has_pending(self, cells: Collection[Cell]) -> bool:
+        return any(self.models.pending(model, requests) for model, requests, _ in _by_target(cells))
+
+    def ask(self, cells: Collection[Cell], title: str) -> None:
+        """Each target gets all of its requests together. `title` names the work on the progress bar."""
+        for model, requests, _ in _by_target(cells):
+            self.models.complete(model, requests, title)
+
+    def trials(self, cells: Collection[Cell]) -> list[Trial]:
+        """A trial for each item, with whatever has come back for it so far."""
+        unread = [(cell.program.reader, self._unread(cell)) for cell in cells]
+        self._thinking |= thinking_targets(trial for _, trials in unread for trial in trials)
+        return [trial for trials in read_trials(unread, self._thinking) for trial in trials]
+
+    def _unread(self, cell: Cell) -> list[Trial]:
+        model = cell.model
+        program = cell.program
+        trials = []
+        for row, item in enumerate(cell.items):
+            responses = []
+            failures = {}
+            for sample, position in enumerate(range(row, len(cell.requests), len(cell.items))):
+                request = cell.requests[position]
+                key, outcome = self.models.outcome(model, cell.keys[position], request)
+                if isinstance(outcome, Completion):
+                    responses.append(Response(outcome, request.prompt, key, sample))
+                elif isinstance(outcome, Failure):
+                    failures[sample] = outcome
+            cost = price_of([response.completion for response in responses], model.price, model.batch)
+            trial = Trial(*cell.place, item, program.seed, cell.draw, program.demos, responses, failures, cost=cost)
+            trials.append(trial)
+        return trials
+
+
+def _by_target(cells: Collection[Cell]) -> Iterator[tuple[Model, dict[str, Request], dict[str, str]]]:
+    """Each target's model, with its requests and the names of their cells, by cache key."""
+    for own in grouped(cells, lambda cell: cell.place[0]).values():
+        final = [cell for cell in own if not cell.is_provisional]
+        requests = {key: request for cell in final for key, request in zip(cell.keys, cell.requests, strict=True)}
+        yield own[0].model, requests, {key: cell.name for cell in final for key in cell.keys}

@@ -1,0 +1,222 @@
+"""All that a run folder holds: its rows as they are stored, and the results that follow from them."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
+from typing import NamedTuple, Self
+
+from selfinstruct.analysis.measures import check_measure, further_scores
+from selfinstruct.analysis.plan import Plan
+from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.scoring import scored
+from selfinstruct.core.errors import log
+from selfinstruct.core.hashing import digest
+from selfinstruct.core.rows import Json, as_json, grouped, prefix_json
+from selfinstruct.core.types import Completion, Demonstration, Example, NamedScores, Response, Rule, Trial
+from selfinstruct.experiment.condition import Condition
+from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.models.budget import price_of
+from selfinstruct.prompting.helper import HelperRow
+from selfinstruct.prompting.reader import Reader, read_trials, thinking_targets
+from selfinstruct.runs.about import about
+from selfinstruct.runs.manifest import Manifest
+from selfinstruct.tasks import TASKS, make_task
+from selfinstruct.tasks.base import Task
+
+_READ_BY = {"samples", "decide", "answer_field", "response_format"}  # the keys of a condition that reading depends on
+_JUDGE_SCORES = ("masked", "masked_moved", "masked_dummy", "quality", "quality_moved", "quality_dummy")
+
+
+class DrawKey(NamedTuple):
+    """Where demonstrations were shown. Retrieved ones are for one `item`, and others for all items of the draw."""
+
+    condition: str
+    seed: int
+    draw: int
+    item: str | None = None
+
+
+Shown = Mapping[DrawKey, Sequence[Demonstration]]
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    manifest: Manifest
+    items: Sequence[Example] = ()  # their `columns` are the slices
+    demos: Shown = field(default_factory=dict)
+    helper: Sequence[HelperRow] = ()
+    trials: Sequence[Trial] = ()
+    judged: Mapping[str, Json] = field(default_factory=dict)  # the rows of judged.jsonl, by `text_key`
+    rule: Rule | None = None  # in the place of the run's own
+    measure: str | None = None  # likewise
+
+    @cached_property
+    def task(self) -> Task | None:
+        """The run's task, if this program has registered its kind."""
+        spec = TaskSpec.model_validate(self.manifest.task)
+        return make_task(spec) if spec.kind in TASKS else None
+
+    @cached_property
+    def results(self) -> Results:
+        """The estimates. A record that was read from a folder must be `rescored` first."""
+        manifest = self.manifest
+        experiment = manifest.experiment
+        plan = Plan(
+            about=about(self),
+            task=self.task,
+            classes=manifest.labels,
+            items=self.items,
+            targets=manifest.targets,
+            conditions=manifest.conditions,
+            contrasts=manifest.contrasts,
+            skipped=manifest.skipped,
+            seeds=experiment.seeds,
+            rule=self.rule or experiment.scoring,
+            measure=self.measure or experiment.measure,
+            margin=experiment.margin,
+            looks=manifest.plan,
+            blocks=manifest.design,
+            until=experiment.design.until if experiment.design else "end",
+            pool_size=(manifest.design and manifest.design.pool) or manifest.data.demos.rows,
+            pool_hash=manifest.data.demos.sha256,
+            prefix_costs=manifest.costs,
+        )
+        trials = scored(self._with_judgements(), None, plan.rule) if manifest.judge else self.trials
+        if self.measure:
+            check_measure(self.measure, manifest.labels, self.items, "--measure", further_scores(trials))
+        return Results(trials, plan)
+
+    def rescored(self, rule: Rule | None = None, measure: str | None = None) -> Self:
+        """The record with every response read and scored again, by today's rules."""
+        manifest = self.manifest
+        if not self.task:
+            log.warning(
+                "The task %r is not registered here, so its stored predictions are used.", manifest.task["kind"]
+            )
+        rule = rule or manifest.experiment.scoring
+        models = dict(zip(manifest.targets, manifest.experiment.target, strict=True))
+
+        def priced(trial: Trial) -> Trial:
+            model = models[trial.target]
+            completions = [response.completion for response in trial.responses]
+            return replace(trial, cost=price_of(completions, model.price, model.batch)) if model.price else trial
+
+        readers = {name: self.reader(name, rule) for name in manifest.conditions}
+        cells = grouped(map(priced, self.trials), lambda trial: (trial.target, trial.condition, trial.draw))
+        groups = [(readers[condition], trials) for (_, condition, _), trials in cells.items()]
+        trials = itertools.chain.from_iterable(read_trials(groups, thinking_targets(self.trials)))
+        return replace(self, trials=scored(trials, self.task, rule), rule=rule, measure=measure)
+
+    def reader(self, condition: str, rule: Rule) -> Reader:
+        settings = self.manifest.settings.conditions[condition].model_dump(include=_READ_BY)
+        return Reader.of(Condition.model_validate(settings), self.task, rule)
+
+    @cached_property
+    def responses(self) -> list[tuple[Trial, Response]]:
+        """In the order of responses.jsonl, where a prompt's first samples stand before its second ones."""
+        ordered: list[tuple[Trial, Response]] = []
+        for _, cell in itertools.groupby(self.trials, lambda trial: (trial.place, trial.draw, id(trial.demos))):
+            pairs = [(trial, response) for trial in cell for response in trial.responses]
+            ordered += sorted(pairs, key=lambda pair: pair[1].sample)
+        return ordered
+
+    def completions(self) -> dict[str, Completion]:
+        """Every completion that was paid for, by its cache key."""
+        rows: list[HelperRow | Response] = [*self.helper, *(response for _, response in self.responses)]
+        return {row.key: row.completion for row in rows}
+
+    def served_models(self) -> dict[str, str]:
+        """For each target whose server gave one, the name under which it answered."""
+        return {trial.target: each.completion.model for trial, each in self.responses if each.completion.model}
+
+    def texts(self) -> Iterator[tuple[Example, str]]:
+        """What a judge scores: each response with its item, and each demonstration's rationale with its example."""
+        yield from ((trial.item, response.completion.text) for trial, response in self.responses)
+        yield from ((demo.example, demo.rationale or "") for demos in self.demos.values() for demo in demos)
+
+    def judgement(self, item: Example, text: str | None) -> NamedScores:
+        """A judge's scores for a text: none if it is not judged yet, and each None if it has no rationale."""
+        row = self.judged.get(text_key(item, text or "")) if self.judged else None
+        return {name: row.get(name) for name in _JUDGE_SCORES} if row else {}
+
+    def _with_judgements(self) -> Iterator[Trial]:
+        demos = {
+            key: [replace(demo, scores=self.judgement(demo.example, demo.rationale)) for demo in own]
+            for key, own in self.demos.items()
+        }
+        for trial in self.trials:
+            responses = []
+            for response in trial.responses:
+                scores = dict(self.judgement(trial.item, response.completion.text))
+                if scores:
+                    scores["with_rationale"] = scores["masked"] is not None
+                responses.append(replace(response, scores={**response.scores, **scores}))
+            yield replace(trial, responses=responses, demos=shown_to(trial, demos))
+
+    def response_rows(self) -> Iterator[Json]:
+        prefix_id = cache(lambda prefix: prefix_json(prefix)["prefix"])
+        for trial, response in self.responses:
+            row = self._asked(trial, response.sample) | {"label": trial.item.label, **as_json(response.completion)}
+            if response.prompt:
+                row |= {"key": response.key, "prefix": prefix_id(response.prompt.prefix)}
+                row["suffix"] = response.prompt.suffix
+            row |= as_json(response.reading)
+            row |= self.judgement(trial.item, response.completion.text)
+            if response.scores:
+                row["scores"] = response.scores
+            if trial.answer and "sample" in row:
+                row |= {"vote": trial.answer.predicted, "confidence": trial.answer.confidence}
+            yield row
+
+    def error_rows(self) -> Iterator[Json]:
+        for trial in self.trials:
+            yield from (self._asked(trial, sample) | asdict(failure) for sample, failure in trial.failures.items())
+
+    def demo_rows(self) -> Iterator[Json]:
+        for key, demos in self.demos.items():
+            for position, demo in enumerate(demos):
+                example = demo.example
+                yield {
+                    "condition": key.condition,
+                    "seed": key.seed,
+                    "draw": key.draw,
+                    "position": position,
+                    "id": example.id,
+                    "label": example.label,
+                    "shown_label": demo.shown_label,
+                    "rationale": demo.rationale,
+                    "source": demo.source,
+                    "inputs": dict(example.inputs),
+                    "options": list(example.options),
+                    "shown_length": demo.shown_length,
+                    **({"item": key.item} if key.item else {}),
+                    **self.judgement(example, demo.rationale),
+                }
+
+    def _asked(self, trial: Trial, sample: int) -> Json:
+        row = {"target": trial.target, "condition": trial.condition, "seed": trial.seed, "draw": trial.draw}
+        is_vote = self.manifest.conditions[trial.condition].samples > 1
+        return row | {"id": trial.item.id} | ({"sample": sample} if is_vote else {})
+
+
+def shown_to(trial: Trial, demos: Shown) -> Sequence[Demonstration]:
+    key = DrawKey(trial.condition, trial.seed, trial.draw)
+    return demos.get(key) or demos.get(key._replace(item=trial.item.id), ())
+
+
+def example_row(example: Example) -> Json:
+    """A test item or a row of the pool, as it is stored."""
+    return {
+        "id": example.id,
+        "inputs": dict(example.inputs),
+        "options": list(example.options),
+        "label": example.label,
+        "cluster": example.cluster,
+        "key": example.key,
+    }
+
+
+def text_key(item: Example, text: str) -> str:
+    """A judge's scores are keyed by text, so that they stay true as the run grows."""
+    return digest([item.inputs, item.label, text])[:20]

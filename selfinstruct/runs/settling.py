@@ -1,0 +1,116 @@
+"""Blocks in rounds, with an interim analysis after each, so that a run stops once it has its answer."""
+
+from collections.abc import Mapping, Sequence
+
+from selfinstruct.analysis.best import looks_toward_best
+from selfinstruct.analysis.comparisons import next_looks
+from selfinstruct.analysis.looks import Look
+from selfinstruct.analysis.scoreboard import Scoreboard
+from selfinstruct.core.errors import listed, log
+from selfinstruct.core.types import Place, Trial
+from selfinstruct.experiment.schema import BlockSpec
+from selfinstruct.runs.blocks import Blocks
+from selfinstruct.runs.design import Assignment
+from selfinstruct.runs.record import RunRecord
+from selfinstruct.runs.study import Study
+
+_WRITTEN_AHEAD = 4  # times the items so far
+
+
+class Settling(Blocks):
+    """Blocks in rounds, with early stopping: a condition stops once its comparisons, or the best, are settled."""
+
+    stops_early = True
+
+    def __init__(self, study: Study, spec: BlockSpec) -> None:
+        super().__init__(study, spec)
+        ranks = {item.id: rank for rank, item in enumerate(self.items)}
+        # A look at n items takes in the blocks that begin among the first n.
+        self._starts = {draw.number: ranks[draw.items[0].id] for draw in self.draws}
+        self._waiting: list[Assignment] = []
+        self._pairs: list[tuple[Place, Place]] = []
+        self._contenders: set[str] = set()  # where it is a best that is sought
+        self._round: Mapping[Place, int] = {}  # the look that each place of the latest round goes to
+
+    @property
+    def last_look(self) -> int:
+        return min([len(self.items), *self.plan.looks[-1:]])
+
+    def carry_on(self, earlier: RunRecord) -> None:
+        """Each place begins at the look that takes in all that it was asked before, so that no response is dropped."""
+        super().carry_on(earlier)
+        starts = {(draw.seed, item.id): self._starts[draw.number] for draw in self.draws for item in draw.items}
+        reached = earlier.manifest.design.reached if earlier.manifest.design else {}
+        for target, own in reached.items():
+            self._looks |= {(target, name): min(coverage.look, len(self.items)) for name, coverage in own.items()}
+        for trial, _ in earlier.responses:
+            start = starts.get((trial.seed, trial.item.id), 0)
+            self._looks[trial.place] = max(self._looks.get(trial.place, 0), start + 1)
+
+    def next_round(self, trials: Sequence[Trial]) -> list[Assignment]:
+        """A look may add no block, as where a limit fell inside one, and then the next one follows."""
+        while looks := self._next_looks(trials) if self._has_begun else self._first_looks():
+            self._has_begun = True
+            self._round = looks
+            self._looks |= looks
+            assignments = self._up_to(looks)
+            handed_out = set(assignments)
+            self._waiting = [assignment for assignment in self._waiting if assignment not in handed_out]
+            if assignments:
+                return assignments
+        return []
+
+    def upcoming(self) -> list[Assignment]:
+        return self._up_to({place: min(_WRITTEN_AHEAD * look, self._pause) for place, look in self._round.items()})
+
+    @property
+    def _pause(self) -> int:
+        """The look at which this command ends at the latest."""
+        if not self.spec.pause_after:
+            return self.last_look
+        within = [look for look in self.plan.looks if look <= self.spec.pause_after] or self.plan.looks[:1]
+        return min([self.last_look, *within[-1:]])
+
+    def _first_looks(self) -> dict[Place, int]:
+        self._waiting = self.assignments()
+        places = dict.fromkeys(assignment.place for assignment in self._waiting)
+        grid = self.study.file.grid
+        names = dict.fromkeys([*grid.baselines.items(), *grid.contrasts])
+        all_pairs = [((target, a), (target, b)) for target in self.study.targets for a, b in names]
+        self._pairs = [(first, second) for first, second in all_pairs if first in places and second in places]
+        contenders = {name for _, name in places} & set(grid.contenders)
+        if self.spec.until == "best" and len(contenders) > 1:
+            self._contenders = contenders
+        compared = {place for pair in self._pairs for place in pair}
+        compared |= {place for place in places if place[1] in self._contenders}
+        first = min([self._pause, *self.plan.looks[:1]])
+        # With no comparison, there is nothing to stop for.
+        looks = {place: first if place in compared else self._pause for place in places}
+        return {place: max(look, self._looks.get(place, 0)) for place, look in looks.items()}
+
+    def _next_looks(self, trials: Sequence[Trial]) -> dict[Place, int]:
+        """One more look for a target's open comparisons. Targets take turns, so that each stays loaded."""
+        experiment = self.study.experiment
+        board = Scoreboard(trials, self.items, experiment.seeds, experiment.scoring)
+        looks = {place: Look(self.plan, items) for place, items in self._looks.items()}
+        tallies = {place: board.tally(place, look, experiment.measure) for place, look in looks.items()}
+        margin = experiment.margin / 100
+
+        def within(limit: int) -> dict[Place, int]:
+            if self._contenders:
+                return looks_toward_best(tallies, self._contenders, self._pairs, board.clusters, margin, limit)
+            return next_looks(tallies, self._pairs, board.clusters, margin, limit)
+
+        wanted = within(self._pause)
+        if not wanted:
+            self._is_paused = bool(within(self.last_look))
+            return {}
+        target, _ = next(iter(wanted))
+        wanted = {place: look for place, look in wanted.items() if place[0] == target}
+        seen = max(self._looks[place] for place in wanted)
+        names = listed(name for _, name in wanted)
+        log.info("Still open on %s after %d of %d items: %s.", target, seen, self.last_look, names)
+        return wanted
+
+    def _up_to(self, looks: Mapping[Place, int]) -> list[Assignment]:
+        return [each for each in self._waiting if self._starts[each.draw.number] < looks.get(each.place, 0)]
