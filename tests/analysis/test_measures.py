@@ -60,7 +60,7 @@ def test_length_and_endings_get_rates_and_verdicts(planted):
     assert 1 < wordy.delta_low["length"] < wordy.delta["length"] < wordy.delta_high["length"]
     assert wordy.value["macro-f1"] == pytest.approx(summary.macro_f1["wordy"])
     assert wordy.delta_low["accuracy"] == summary.delta_low["wordy"]
-    assert len(json.loads((run.path / "measures.json").read_text())) == 12
+    assert len(json.loads((run.path / "measures.json").read_text())) == 14
 
 
 @pytest.fixture
