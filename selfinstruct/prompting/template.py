@@ -1,5 +1,6 @@
 """Render the named blocks of a task's Jinja template, or of the user's template on top of it."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -26,9 +27,14 @@ _FILE_ENDINGS = (".jinja", ".jinja2", ".j2", ".txt")
 @cache
 def _environment() -> Sandbox:
     environment = Sandbox(jinja2.FileSystemLoader(shipped("prompts")))
-    environment.filters |= {"clause": clause, "sentences": sentences}
+    environment.filters |= {"clause": clause, "sentences": sentences, "json": _json}
     environment.tests["clause"] = is_clause
     return environment
+
+
+def _json(value: object) -> str:
+    """Jinja's own `tojson` is for HTML, and would show a model `\\u00e9` for é."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def shipped_hashes() -> dict[str, str]:
