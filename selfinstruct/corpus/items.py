@@ -40,7 +40,7 @@ class ItemReader:
             return text
         if is_chat(text) and not chat_in(text):
             raise UnusableRow("a chat that holds more than text")
-        reply_is_label = self._label == name_key(f"{column}.assistant")
+        reply_is_label = f"{self._label}.".startswith(name_key(f"{column}.assistant."))
         return "" if self.table.value(row, column) == [] else readable(text, reply_is_label, self._instruction)
 
     def with_options(self, line: int, row: dict[str, Any], inputs: dict[str, str]) -> tuple[dict[str, str], Options]:
