@@ -7,6 +7,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct.corpus.tables.formats import read_table
+from selfinstruct.corpus.tables.sheets.sheet import stored
 from selfinstruct.corpus.tables.writing import WRITERS, OutputTable
 
 TEXTS = [
@@ -33,7 +34,7 @@ def written(name, values, column="cell"):
 
 
 def cells(path):
-    return [row["cell"] for _, row in read_table(path, ["row", "cell"]).rows]
+    return [stored(row["cell"]) for _, row in read_table(path, ["row", "cell"]).rows]
 
 
 @pytest.mark.parametrize("ending", WRITERS)

@@ -13,9 +13,10 @@ from selfinstruct.corpus.tables.delimited import read_delimited
 from selfinstruct.corpus.tables.json_rows import read_json
 from selfinstruct.corpus.tables.nested import MOST_FIELDS, field_paths
 from selfinstruct.corpus.tables.table import Table, class_names_of, unique_names
-from selfinstruct.corpus.tables.workbook import read_workbook
+from selfinstruct.corpus.tables.workbook import XLS_MAGIC, ZIP_MAGIC, read_workbook
 
 _NESTED_SEARCH_ROWS = 200
+_MARKUP = re.compile(r"\s*<(?:\?xml|!doctype|html|table|meta)\b", re.IGNORECASE)
 
 
 def read_table(path: Path, expected: Collection[str] = (), encoding: str | None = None) -> Table:
@@ -30,17 +31,17 @@ def _read_file(path: Path, expected: Collection[str], encoding: str | None) -> T
         from selfinstruct.corpus.tables.parquet import read_parquet  # pyarrow is slow to import
 
         return read_parquet(path)
-    if magic == b"PK\x03\x04":
+    if magic in (ZIP_MAGIC, XLS_MAGIC):
         return read_workbook(path, expected)
-    if magic == b"\xd0\xcf\x11\xe0":
-        raise InputError(f"{path}: this is an old or password-protected workbook. Save it as plain xlsx or CSV.")
     encoding = encoding_of(read_bytes(path), path, encoding)
     with open_text(path, encoding) as text:
         head = text.read(4096)
-    starts_as_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', head)
+    if _MARKUP.match(head):  # many web exports that are named .xls
+        raise InputError(f"{path}: this is HTML or XML. Open it in a spreadsheet, and save it as xlsx or CSV.")
+    starts_as_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]]|\[".*\]\s*\n\[)', head)
     is_damaged_json = ".json" in path.name and '{"' in head.replace(" ", "")
     if starts_as_json or is_damaged_json:
-        return read_json(path, encoding)
+        return read_json(path, encoding, expected)
     return read_delimited(path, encoding, expected)
 
 
@@ -52,7 +53,7 @@ def read_frame(frame: Any, origin: str) -> Table:
 
 def _read_dataset(dataset: Any, origin: str) -> Table:
     if isinstance(dataset, dict):
-        raise InputError(f"{origin}: pass one split of the data set: {', '.join(dataset)}.")
+        raise InputError(f"{origin}: pass one split of the data set, such as dataset[{next(iter(dataset), '')!r}].")
     rows = enumerate(dataset.with_format(None), start=1)
     return Table(origin, "Dataset", dataset.column_names, rows, "row", class_names_of(dataset.features.to_dict()))
 

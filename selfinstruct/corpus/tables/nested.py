@@ -14,6 +14,7 @@ _MOST_LEVELS = 4
 _ROLES = ("system", "user", "assistant", "tool")
 _ROLE_ALIASES = {"developer": "system", "human": "user", "gpt": "assistant", "function": "tool"}
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_RECORD = re.compile(r"""\[?\s*\{\s*["']""")
 _BETWEEN_RECORDS = re.compile(r"(?<=\})\s+(?=\{')")
 _NUMPY_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+\]")
 
@@ -60,8 +61,16 @@ def _chat_fields(turns: list[Message]) -> dict[str, str]:
     return opening | ({"assistant": turns[-1].content} if turns[-1].role == "assistant" else {})
 
 
+def _unpacked(cell: Any) -> Any:
+    """The record or the list of records that a text holds, as a spreadsheet's cell or a chat's reply may."""
+    if isinstance(cell, str) and _RECORD.match(cell):
+        return list_in(cell) or parsed(cell)
+    return cell
+
+
 def field_of(cell: Any, key: str) -> Any:
     """A field of a record or a chat. That of a list is the list of its records' fields."""
+    cell = _unpacked(cell)
     if isinstance(cell, dict):
         return cell.get(key)
     if turns := chat_in(cell):
@@ -77,10 +86,10 @@ def field_paths(cell: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, .
     """The keys that lead to each of a cell's fields."""
     if len(above) == _MOST_LEVELS or (above and above[-1] in SCORED_OPTIONS):
         return
+    cell = _unpacked(cell)
     if is_chat(cell):
         turns = chat_in(cell)
-        yield from ((*above, key) for key in (_chat_fields(turns) if turns else ()))
-        return
+        cell = _chat_fields(turns) if turns else None
     for record in cell if isinstance(cell, list) else [cell]:
         if isinstance(record, dict) and len(record) <= MOST_FIELDS:
             for key, value in record.items():

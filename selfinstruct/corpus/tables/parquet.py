@@ -20,7 +20,7 @@ _BYTES_PER_VALUE = 8
 
 def read_parquet(path: Path) -> Table:
     def refusal(error: Exception) -> InputError:
-        return InputError(f"{path}: the Parquet file is damaged ({error}).")
+        return InputError(f"{path}: the Parquet file is damaged ({error}). Download or export it again.")
 
     content = read_bytes(path)
     try:

@@ -1,5 +1,6 @@
 """A table of any format: named columns, and rows with their line numbers."""
 
+import datetime
 import itertools
 import json
 import statistics
@@ -14,6 +15,7 @@ from selfinstruct.corpus.tables.nested import field_of
 
 MAX_FIELD_CHARACTERS = 1_000_000
 HEADER_SEARCH_ROWS = 50
+MOST_TITLE_ROWS = 4  # above a lone column, where only its name tells the header from a title
 
 Row = tuple[int, dict[str, Any]]  # a line's number, and its cells by column
 GridRow = tuple[int, Sequence[Any]]  # a line's number, and its cells by position
@@ -57,8 +59,8 @@ class Table:
         if column is None:
             others = f" (or {listed(names[1:])})" if names[1:] else ""
             present = [shortened(name, 60) for name in (*self.columns, *self.nested) if name]
-            if any(len(name.split()) > 4 for name in self.columns):
-                advice = f"If that is a row of data, the header is missing. {advice}"
+            if len(self.columns) == 1 or any(len(name.split()) > 4 for name in self.columns):
+                advice = f"If that is a row of data, the header is missing: add a row that names the columns. {advice}"
             raise InputError(
                 f"{self.origin}: there is no column {names[0]!r}{others}. "
                 f"Its columns are: {listed(present, most=30)}. {advice}".strip()
@@ -76,7 +78,9 @@ class Table:
     def text(self, line: int, row: dict[str, Any], column: str) -> str:
         text = cell_text(self.value(row, column))
         if len(text) > MAX_FIELD_CHARACTERS:
-            raise InputError(f"{self.place(line)}: {column!r} is over {MAX_FIELD_CHARACTERS:,} characters long.")
+            raise InputError(
+                f"{self.place(line)}: {column!r} is over {MAX_FIELD_CHARACTERS:,} characters long. Shorten it."
+            )
         return text
 
 
@@ -88,6 +92,8 @@ def cell_text(value: Any) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")  # pandas and Parquet hold a date as its midnight
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return str(value)
@@ -116,7 +122,7 @@ def _header_index(head: Sequence[GridRow], expected: Collection[str]) -> int:
     first_full = next(index for index, count in enumerate(counts) if count >= usual)
     best = scores.index(max(scores))
     # One name further down may be a cell that happens to equal it.
-    is_convincing = scores[best] > 1 or best < first_full
+    is_convincing = scores[best] > 1 or best < first_full or (usual == 1 and best <= MOST_TITLE_ROWS)
     return best if is_convincing and scores[best] > scores[first_full] else first_full
 
 
@@ -143,7 +149,7 @@ def from_grid(origin: str, format: str, grid: Iterator[GridRow], expected: Colle
     grid = filter(_has_content, grid)
     head = list(itertools.islice(grid, HEADER_SEARCH_ROWS))
     if not head:
-        raise InputError(f"{origin}: the file is empty.")
+        raise InputError(f"{origin}: the file is empty. It needs a row of column names, and a row for each item.")
     start = _header_index(head, expected)
     columns = [cell_text(cell).lstrip("\ufeff") for cell in head[start][1]]
     keys = unique_names(columns)
@@ -155,7 +161,7 @@ def from_grid(origin: str, format: str, grid: Iterator[GridRow], expected: Colle
             if len(cells) > len(columns) and filled(cells[len(columns) :]):
                 raise InputError(
                     f"{origin}, {unit} {line}: {len(cells)} cells, but the header has {len(columns)}. "
-                    "Put text that holds the separator in double quotes."
+                    "Put text that holds the separator in double quotes, or add the missing names to the header."
                 )
             yield line, dict(zip(keys, cells, strict=False))
 

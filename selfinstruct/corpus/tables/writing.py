@@ -22,7 +22,7 @@ from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.files import json_lines, write_lines
 from selfinstruct.core.outputs import output_file, refuse_to_replace
 from selfinstruct.core.text import defused
-from selfinstruct.corpus.tables.workbook import SHEET_ROWS
+from selfinstruct.corpus.tables.sheets.sheet import SHEET_ROWS, Shown, stored
 
 T = TypeVar("T")
 Record = Mapping[str, Any]
@@ -97,13 +97,18 @@ def _write_delimited(path: Path, columns: Sequence[str], rows: Iterable[Record],
 
 def _delimited_cell(value: Any) -> str:
     text = _as_text(value)
-    is_harmless = text.startswith("'") or _NEGATIVE_NUMBER.fullmatch(text)
+    is_harmless = text.startswith("'") or _NEGATIVE_NUMBER.fullmatch(text.removesuffix("%"))
     return text if is_harmless else defused(text)
+
+
+def stored_values(row: Record) -> dict[str, Any]:
+    """The row for a format that has types: a workbook's 17% is the number 0.17 again."""
+    return {column: stored(cell) for column, cell in row.items()}
 
 
 def write_json_lines(path: Path, columns: Sequence[str], rows: Iterable[Record]) -> None:
     """Each row has its own keys."""
-    write_lines(path, json_lines(rows))
+    write_lines(path, json_lines(map(stored_values, rows)))
 
 
 def _write_workbook(path: Path, columns: Sequence[str], rows: Iterable[Record]) -> None:
@@ -113,14 +118,19 @@ def _write_workbook(path: Path, columns: Sequence[str], rows: Iterable[Record]) 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
 
-    def text_cell(text: str) -> Any:
-        cell = WriteOnlyCell(sheet, text)
-        cell.data_type = "s"  # whatever it starts with, it is no formula
+    def sheet_cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        cell = WriteOnlyCell(sheet, stored(value))
+        if isinstance(value, Shown):
+            cell.number_format = value.number_format or cell.number_format
+        else:
+            cell.data_type = "s"  # whatever it starts with, it is no formula
         return cell
 
     try:
         for values in _sheet_rows(columns, rows):
-            sheet.append([text_cell(value) if isinstance(value, str) else value for value in values])
+            sheet.append(list(map(sheet_cell, values)))
     except BaseException:
         sheet.close()
         raise
@@ -131,7 +141,7 @@ def _sheet_rows(columns: Sequence[str], rows: Iterable[Record]) -> Iterator[list
     """The header and each row, in values that a sheet holds."""
 
     def cell(value: Any, number: int, column: str) -> Any:
-        if _sheet_holds(value):
+        if _sheet_holds(stored(value)):
             return value
         text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", _as_text(value))
         if len(text) > _SHEET_CELL_CHARACTERS:
@@ -153,7 +163,7 @@ def _sheet_holds(value: Any) -> bool:
         return math.isfinite(value)
     if isinstance(value, datetime.date | datetime.time):
         return getattr(value, "tzinfo", None) is None
-    return value is None
+    return value is None or isinstance(value, datetime.timedelta)
 
 
 def _write_parquet(path: Path, columns: Sequence[str], rows: Iterable[Record]) -> None:
@@ -165,7 +175,7 @@ def _write_parquet(path: Path, columns: Sequence[str], rows: Iterable[Record]) -
     groups = 0
     with tempfile.TemporaryFile(dir=path.parent) as waiting:
         for group in in_chunks(rows, _PARQUET_GROUP_ROWS):
-            cells = {column: [row.get(column) for row in group] for column in columns}
+            cells = {column: [stored(row.get(column)) for row in group] for column in columns}
             types = {column: _common_type(types[column], cells[column]) for column in columns}
             pickle.dump(cells, waiting)
             groups += 1
