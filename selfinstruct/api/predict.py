@@ -14,7 +14,7 @@ from selfinstruct.core.files import cache_folder
 from selfinstruct.core.manifest import StoredModel
 from selfinstruct.core.rows import Json
 from selfinstruct.corpus.items import NewRows
-from selfinstruct.corpus.tables.writing import OutputTable
+from selfinstruct.corpus.tables.writing import OutputTable, stored_values
 from selfinstruct.experiment.load import COPIES
 from selfinstruct.experiment.model import Model
 from selfinstruct.reports.numbers import money
@@ -62,7 +62,7 @@ def predict(
         for column in job.added:
             result[column] = [record[column] for record in records]
     else:
-        result = pandas.DataFrame(records, columns=job.columns)
+        result = pandas.DataFrame(map(stored_values, records), columns=job.columns)
     first = job.predictor.chosen.response
     result.attrs = {"condition": first.condition, "target": first.target, "draw": first.draw}
     result.attrs |= job.predictor.gaps.lines()
