@@ -1,33 +1,34 @@
 """`init`: from a data file to an experiment that runs as it stands."""
 
-import json
 import math
 import os
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from selfinstruct.api.data import sources_for
+from selfinstruct.api.init_prompt import OwnPrompt, unclaimed
 from selfinstruct.core.errors import InputError, collecting_warnings, listed, log, require_extra
 from selfinstruct.core.files import json_text, save_text
-from selfinstruct.core.hashing import digest
 from selfinstruct.core.types import Demonstration
 from selfinstruct.corpus.guess.task import LIKELY_COLUMNS, Guess, guess_task
 from selfinstruct.corpus.load import Corpus, load_corpus
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data, Split
+from selfinstruct.experiment.load import parse_overrides, task_spec
 from selfinstruct.experiment.schema import json_schema
+from selfinstruct.experiment.validation import as_list
 from selfinstruct.experiment.yaml_file import dump
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.template import PromptTemplate
-from selfinstruct.prompting.user_prompt import UserPrompt
 
 _TEMPLATE = Path(__file__).with_name("init.yaml.jinja")
 _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -38,8 +39,36 @@ _FIRST_LIMIT = 1000  # a run that settles sooner stops sooner
 _WANTED_RESPONSES = 400  # for each condition
 _MOST_PASSES = 5
 _MOST_PROMPT_CHARACTERS = 4000
+_SETTABLE = ("task.kind", "task.labels", "task.first_option", "task.answer_field", "data.drop_labels")
+# Refusals name keys of the experiment, which `init` has not written yet. These flags stand for them.
+_FLAGS = {
+    "task.label": "--label COLUMN",
+    "task.inputs": "--input COLUMN, once for each column",
+    "task.labels": """--set 'task.labels=["A", "B"]'""",
+    "task.first_option": "--set task.first_option=NUMBER",
+    "task.answer_field": "--set task.answer_field=NAME",
+    "data.drop_labels": """--set 'data.drop_labels=["A", "B"]'""",
+    "kind: text": "--set task.kind=text",
+    "encoding": "--encoding NAME",
+}
 
 
+@contextmanager
+def _naming_flags() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        flags = [
+            f"\nFor `{key}`, give init {flag}"
+            for key, flag in _FLAGS.items()
+            if re.search(f"(^|`){key}[`:]", str(error))
+        ]
+        if not flags:
+            raise
+        raise InputError(str(error) + "".join(flags)) from error
+
+
+@_naming_flags()
 def init(
     source: str | Path,
     *,
@@ -49,6 +78,7 @@ def init(
     inputs: Sequence[str] | None = None,
     options: Sequence[str] | None = None,
     prompt: str | Path | None = None,
+    set: Mapping[str, Any] | Sequence[str] | None = None,
     encoding: str | None = None,
     data_dir: str | Path | None = None,
     cache_dir: str | Path | None = None,
@@ -56,6 +86,7 @@ def init(
     """Write the experiment, with the JSON Schema beside it for editors, and return its path.
 
     `label`, `inputs` and `options` name columns. `prompt` is a file of the user's, which becomes the baseline.
+    `set` settles what would be guessed, as in {"task.labels": [-1, 0, 1]}.
     """
     sources, name = sources_for(source, data_dir, cache_dir, encoding)
     stem = re.sub(r"[^\w-]+", "-", Path(name).name.split(".")[0]).strip("-") or "experiment"
@@ -63,7 +94,7 @@ def init(
     if os.path.lexists(path):
         raise InputError(f"{path}: it already exists. Choose another name with --out.")
 
-    guess = _guess(sources, name, label, inputs, options)
+    guess = _guess(sources, name, label, inputs, options, _settings(set))
     known = sources.known(name)
     has_own_splits = known and known.demos and ":" not in name
     data = Data(source=name, drop_labels=guess.drop_labels, encoding=encoding)
@@ -74,9 +105,8 @@ def init(
             data = data.model_copy(update={"split": _RETRIEVAL_SPLIT})
             corpus = load_corpus(guess.task, data, sources)
     condition = Condition(examples=0) if retrieves else _first_condition(corpus)
-    shown = _first_prompt(corpus, condition)
-    prompt = Path(prompt).expanduser() if prompt else None
-    has_slot = prompt and _checked_prompt(prompt, corpus).has_slot(corpus.task.inputs)
+    own = OwnPrompt.read(Path(prompt).expanduser(), corpus, path) if prompt else None
+    shown = _first_prompt(corpus, condition, own)
     aliases = corpus.task.spec.labels or {}
     schema = json_text(json_schema())
     schema_path = _schema_path(path, schema)
@@ -89,8 +119,7 @@ def init(
         corpus=corpus,
         labels=aliases if any(aliases.values()) else list(corpus.task.labels),
         source=_seen_from(path, name) if Path(name).is_file() else name,
-        prompt=prompt and json.dumps(_seen_from(path, prompt), ensure_ascii=False),
-        has_slot=has_slot,
+        own=own and _own_conditions(own, path, target),
         encoding=encoding,
         split=None if has_own_splits else data.split,
         limit=_FIRST_LIMIT,
@@ -101,34 +130,58 @@ def init(
         has_rationales=all(example.rationale for example in corpus.pool),
     )
     save_text(path, text)
+    if own:
+        own.save_slotted()
     if not os.path.lexists(schema_path):
         save_text(schema_path, schema)
     log.info("A prompt without rationales will read:\n\n%s\n", shown)
+    if own and own.slotted_path != own.path:
+        log.info("The challengers use %s, which is your prompt with a {demos} slot.", own.slotted_path)
     _say_what_was_chosen(guess, corpus)
     return path
 
 
+def _settings(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
+    settings = dict(given) if isinstance(given, Mapping) else parse_overrides(as_list(given or []))
+    for key in settings:
+        if key not in _SETTABLE:
+            raise InputError(f"--set {key}: init takes {listed(_SETTABLE)}. Write other keys in the file afterwards.")
+    return settings
+
+
 def _guess(
-    sources: DataSources, name: str, label: str | None, inputs: Sequence[str] | None, options: Sequence[str] | None
+    sources: DataSources,
+    name: str,
+    label: str | None,
+    inputs: Sequence[str] | None,
+    options: Sequence[str] | None,
+    settings: dict[str, Any],
 ) -> Guess:
+    drop_labels = list(map(str, as_list(settings.pop("data.drop_labels", []))))
+    keys = {key.removeprefix("task."): value for key, value in settings.items()}
+    settled = task_spec(keys).model_dump(include=set(keys), exclude_none=True)
     named = [*filter(None, [label]), *(inputs or ()), *(options or ())]
     known = sources.known(name)
     if known and not named:
-        return Guess(known.spec)
+        return Guess(known.spec.model_copy(update=settled), drop_labels)
     if known and ":" not in name:
         name = f"{name}:{known.test}"
-    return guess_task(sources.open(name, [*LIKELY_COLUMNS, *named]), label, inputs, options)
+    table = sources.open(name, [*LIKELY_COLUMNS, *named])
+    return guess_task(table, label, inputs, options, settled=settled, drop_labels=drop_labels)
 
 
-def _checked_prompt(path: Path, corpus: Corpus) -> UserPrompt:
-    """The user's prompt. A wrong placeholder is refused now, and not when the experiment runs."""
-    prompt = UserPrompt.read(path)
-    try:
-        bare = prompt.with_demos("") if prompt.has_slot(corpus.task.inputs) else prompt
-        bare.filled(corpus.test[0], chat=True)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    return prompt
+def _own_conditions(own: OwnPrompt, experiment: Path, target: str | None) -> dict[str, Any]:
+    """The keys of the baseline, and those that every challenger has."""
+    is_api = bool(target and target.startswith("openai:"))  # a local model refuses a response_format
+    reply = {"answer_field": own.reply.answer_field, "response_format": own.response_format if is_api else None}
+    size = 0 if own.slotted_path == own.path else None
+    production = {"prompt": _seen_from(experiment, own.path), "examples": size, **reply}
+    challenger = {"prompt": _seen_from(experiment, own.slotted_path), **reply, "template": own.reply.template}
+    return {
+        "production": {key: value for key, value in production.items() if value is not None},
+        "challenger": {key: value for key, value in challenger.items() if value is not None},
+        "has_reasoning": own.reply.has_reasoning,
+    }
 
 
 def _seen_from(experiment: Path, file: str | Path) -> str:
@@ -140,18 +193,14 @@ def _seen_from(experiment: Path, file: str | Path) -> str:
 
 
 def _schema_path(experiment: Path, schema: str) -> Path:
-    """The usual name, unless another file has it."""
     usual = experiment.with_name("selfinstruct.schema.json")
-    is_free = not os.path.lexists(usual) and usual != experiment
-    if is_free or (usual.is_file() and usual.read_bytes() == schema.encode()):
-        return usual
-    return experiment.with_name(f"selfinstruct-{digest(schema)[:8]}.schema.json")
+    return unclaimed(usual.with_name("selfinstruct-init.schema.json") if usual == experiment else usual, schema)
 
 
 def _first_condition(corpus: Corpus) -> Condition:
     """One demonstration of each class where all are in the pool, and otherwise a total."""
     labels = corpus.task.labels
-    pool = {example.key: example for example in corpus.pool}.values()
+    pool = Pool(corpus.pool, labels).examples
     in_pool = Counter(example.label for example in pool)
     if labels and all(in_pool[name] for name in labels):
         return Condition(shots=1)
@@ -176,13 +225,18 @@ def _yaml_entry(key: str, value: Any, indent: int = 2) -> str:
     return textwrap.indent(text, " " * indent).strip()
 
 
-def _first_prompt(corpus: Corpus, condition: Condition) -> str:
-    """The baseline's prompt for one item, as plain text."""
+def _first_prompt(corpus: Corpus, condition: Condition, own: OwnPrompt | None) -> str:
+    """The prompt without rationales for one item, as plain text."""
     task = corpus.task
     drawn = Pool(corpus.pool, task.labels).draw(condition, 0)
     demos = [Demonstration(example, task.shown_label(example.label), None, "none") for example in drawn]
-    layout = Layout(PromptTemplate(task, task.spec.template), "plain")
-    text = layout.prompt(layout.prefix(Phrasing.of(condition, task), demos), corpus.test[0]).text
+    layout = Layout(PromptTemplate(task, task.spec.template, own.reply.template if own else None), "plain")
+    if own:
+        slot = layout.slot(Phrasing(answer_field=own.reply.answer_field), demos, bare=True)
+        messages = own.slotted.with_demos(slot).filled(corpus.test[0], chat=True).messages
+        text = "\n\n".join(message["content"] for message in messages)
+    else:
+        text = layout.prompt(layout.prefix(Phrasing.of(condition, task), demos), corpus.test[0]).text
     if len(text) > _MOST_PROMPT_CHARACTERS:
         half = _MOST_PROMPT_CHARACTERS // 2
         text = f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -41,6 +41,9 @@ def init(
         list[str] | None, Option("--option", metavar="COLUMN", help="A column of options. Repeatable.")
     ] = None,
     prompt: Annotated[Path | None, Option(metavar="FILE", help="Your own prompt, as the baseline.")] = None,
+    set: Annotated[
+        list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Settle a key, such as task.labels. Repeatable.")
+    ] = None,
     encoding: flags.Encoding = None,
     data_dir: flags.DataDir = None,
     cache_dir: flags.CacheDir = None,
@@ -54,6 +57,7 @@ def init(
         inputs=inputs,
         options=options,
         prompt=prompt,
+        set=set,
         encoding=encoding,
         data_dir=data_dir,
         cache_dir=cache_dir,

@@ -69,8 +69,8 @@ def check_one_label_each(table: Table, column: str, labels: Collection[str]) -> 
         if joins_classes or joins_tags or _SEPARATOR.search(label) or len(list_in(label) or ()) > 1:
             raise InputError(
                 f"{table.origin}: {column!r} holds several labels in a row, such as {shortened(label, 40)!r}, and an "
-                "item has one. Keep one in each row, or name another column. If that is one class, list the classes "
-                "in `task.labels`."
+                "item has one. Keep one in each row, or name another column in `task.label`. If that is one class, "
+                "list all the classes in `task.labels`."
             )
 
 
@@ -86,11 +86,13 @@ def classes_in(table: Table, column: str, drop_labels: Collection[str] = ()) -> 
     if not 2 <= len(classes) <= MAX_INFERRED_LABELS:
         raise InputError(
             f"{table.origin}: {column!r} has {counted(len(classes), 'distinct value')} ({listed(classes, 3)}), "
-            f"and a column of labels has 2 to {MAX_INFERRED_LABELS}. Name another column, or list `task.labels`."
+            f"and a column of labels has 2 to {MAX_INFERRED_LABELS}. "
+            "Name another column in `task.label`, or list the classes in `task.labels`."
         )
-    if {"-1", "0", "1"} <= classes.keys():
+    if {"-1", "0", "1"} <= classes.keys() and "-2" not in classes:
         raise InputError(
-            f"{table.origin}: -1 in {column!r} may be a class or mean 'no label'. List the classes in `task.labels`."
+            f"{table.origin}: -1 in {column!r} may be a class or mean 'no label'. If it is a class, list the classes "
+            f"in `task.labels`: [{listed(classes, 20)}]. If not, list -1 in `data.drop_labels`."
         )
     for doubt in _doubts(classes, counts):
         warn(f"{table.origin}: {doubt}")

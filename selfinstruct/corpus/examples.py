@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from selfinstruct.core.errors import InputError, warn
-from selfinstruct.core.text import name_key, shortened
+from selfinstruct.core.text import label_key, name_key, shortened
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.classes import label_text, loose_key, sole_item
 from selfinstruct.corpus.items import ItemReader, UnusableRow
@@ -17,6 +17,7 @@ from selfinstruct.corpus.options import Options
 from selfinstruct.corpus.tables.nested import list_in
 from selfinstruct.corpus.tables.table import Table, cell_text
 from selfinstruct.tasks.base import Task
+from selfinstruct.tasks.choice import LETTERS
 
 ID_COLUMNS = ("id", "uid", "pairID")
 _ROWS_TO_FIND_LATEX = 200
@@ -99,6 +100,8 @@ class LabelledRows:
         cell = "" if self.table.value(row, self.label) == [] else sole_item(cell)
         self._check_wanted(label_text(self.table, self.label, cell))
         inputs, options = self.items.with_options(line, row, inputs)
+        if options.texts and self._names_a_missing_option(cell, options):
+            raise UnusableRow("a label whose option the question does not list")
         label = options.right
         if label is None:
             label = self._read_label(line, self._lettered(cell, options), options.texts)
@@ -118,6 +121,12 @@ class LabelledRows:
             columns={name: text(line, row, column) for name, column in self.extra.items()} or None,
             key=key,
         )
+
+    def _names_a_missing_option(self, cell: str, options: Options) -> bool:
+        """Options that are typed into a question may be too garbled to be found, as in "B. 54 C 55"."""
+        are_in_question = bool(set(self.task.spec.options or ()) & set(self.task.inputs))
+        is_a_text = label_key(cell) in map(label_key, options.texts)
+        return are_in_question and not is_a_text and label_key(cell).upper() in set(LETTERS[len(options.texts) :])
 
     def _is_header(self, inputs: dict[str, str]) -> bool:
         first = self.task.inputs[0]

@@ -8,7 +8,7 @@ ANSWER_NAMES = (
     *("targets", "ideal", "expected", "expected_output", "annotations.result.value.choices"),
 )
 CLASS_NAMES = ("class", "category", "intent", "sentiment", "polarity", "queue")
-OPTION_NAMES = ("options", "choices", "endings", "question.choices")
+OPTION_NAMES = ("options", "choices", "endings", "answer_options", "answer_choices")
 CLUSTER_NAMES = ("cluster", "group", "group_id", "thread", "thread_id", "conversation_id", "document_id")
 
 _QUESTION_WORDS = {"question", "problem", "input", "prompt", "query", "stem"}
@@ -20,6 +20,8 @@ _RATIONALE_WORDS = (
 )
 # What a question may be about, though it is a single word and has few values.
 _OBJECT_WORDS = {"aspect", "target", "topic", "entity", "term", "word", "claim", "facts", "answer", "response", "text"}
+# Classes that relate a text to something else: a stance is for or against a topic.
+_RELATIONS = {"stance", "favor", "favour", "against", "pro", "con", "oppose", "disagree", "irrelevant", "unrelated"}
 _ID_WORDS = {"id", "uid", "qid", "uuid", "guid"}
 _BOOKKEEPING = re.compile(
     r"(?:.*[ _.-])?(?:idx|no|number|date|time|url|email|at)\.?|unnamed.*|__(?!expected).*", re.IGNORECASE
@@ -29,6 +31,11 @@ _BOOKKEEPING = re.compile(
 def words_of(name: str) -> list[str]:
     """`cot_content`, `cotContent` and `Cot content` have the same words."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def field_name(name: str) -> str:
+    """`choices`, for the nested field `item.choices`."""
+    return name.rpartition(".")[2]
 
 
 def is_question(name: str) -> bool:
@@ -49,11 +56,16 @@ def is_main_text(name: str) -> bool:
 
 
 def is_instruction(name: str) -> bool:
-    return words_of(name.rpartition(".")[2]) in (["instruction"], ["system"], ["system", "prompt"], ["task", "prefix"])
+    return words_of(field_name(name)) in (["instruction"], ["system"], ["system", "prompt"], ["task", "prefix"])
 
 
 def is_object(name: str) -> bool:
     return bool(_OBJECT_WORDS & set(words_of(name)[-1:]))
+
+
+def is_relation(name: str) -> bool:
+    """Whether a class, or the column of classes, says how a text stands to something else."""
+    return len(words_of(name)) <= 2 and bool(_RELATIONS & set(words_of(name)))
 
 
 def is_wrong_answer(name: str) -> bool:

@@ -14,6 +14,7 @@ from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import LETTERS
 
 _TEXT_FIELDS = ("text", "option", "choice", "content", "value")
+FLAG_FIELDS = ("correct", "is_correct", "isCorrect")
 _KEY_FIELDS = ("label", "key", "letter", "id")
 _CLOSE = r"(?: ?[)）]|[．、：]|[.:](?=[\s\u2e80-\uffef]))"
 _MARK = re.compile(rf"[(（]?([A-Za-z]|\d{{1,2}}(?!．\d)){_CLOSE}\s*")  # (A), A), A. or 1)
@@ -73,6 +74,9 @@ def _scored(cells: Sequence[str], right: int) -> dict[str, float]:
     if len(cells) == 1:
         value = parsed(cells[0])
         scores = value if isinstance(value, dict) else {}
+        if isinstance(value, list):  # [{"text": "up", "correct": true}, ...]
+            records = [option for option in value if isinstance(option, dict)]
+            scores = {cell_text(_field(option, _TEXT_FIELDS)): _field(option, FLAG_FIELDS) or 0 for option in records}
         if isinstance(scores.get("choices"), list) and isinstance(scores.get("labels"), list):  # TruthfulQA's
             scores = dict(zip(map(cell_text, scores["choices"]), scores["labels"], strict=False))
         return {cell_text(text): score for text, score in scores.items() if isinstance(score, int | float)}
@@ -106,6 +110,7 @@ def options_in_cells(cells: Sequence[str]) -> Options:
 
 def split_question(text: str) -> tuple[str, Options]:
     """Part a question from the lettered options that it lists. Without any, it stays whole."""
+    text = _with_lost_breaks(text)
     narrow = text.translate(_NARROW)
     marks = _last_run(_MARK_AT_LINE_START, narrow) or _last_run(_MARK_IN_LINE, narrow)
     if not marks:
@@ -118,6 +123,26 @@ def split_question(text: str) -> tuple[str, Options]:
     before = _HEADING.sub("", text[: marks[0].start()].rstrip()).rstrip()
     question = before if _CUE.fullmatch(after.strip()) else f"{before}\n{after.strip()}".strip()
     return question, Options((*texts, last.strip()))
+
+
+def _with_lost_breaks(text: str) -> str:
+    """Put each option on its own line, where one has run into the line before, as in "B. 54C. 55"."""
+    lines = text.split("\n")
+    marks = [_MARK_AT_LINE_START.match(line) for line in lines]
+    letters = [mark[1] if mark else "" for mark in marks]
+    if "A" not in letters or sum(map(bool, letters)) < 2:
+        return text
+    for index, (mark, below) in enumerate(zip(marks, [*letters[1:], ""], strict=True)):
+        if not mark or mark[1] not in LETTERS[:-2]:
+            continue
+        lost, after = (chr(ord(mark[1]) + step) for step in (1, 2))
+        if lost in letters[index:]:
+            continue
+        # After a space the letter may be a word, as in "Vitamin C. It helps", unless the next line carries on from it.
+        before = r"(?<=.)" if below == after else r"(?<=[\da-z])"
+        style = re.escape(mark[0].strip(" \t*-").replace(mark[1], lost))
+        lines[index] = mark[0] + re.sub(rf"{before}(?={style} ?\S)", "\n", lines[index][mark.end() :], count=1)
+    return "\n".join(lines)
 
 
 def _listed(cell: str) -> tuple[list[str], list[str]]:

@@ -33,12 +33,7 @@ class UserPrompt:
 
     @classmethod
     def read(cls, path: Path) -> "UserPrompt":
-        """A file that ends in .json holds chat messages, and any other holds text."""
-        text = read_text(path, _MAX_BYTES)
-        try:
-            content = json.loads(text) if path.suffix.lower() == ".json" else text
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}: not valid JSON: {error}.") from error
+        content = read_content(path)
         try:
             prompt = cls.of(content)
             count = len(prompt.placeholders)
@@ -75,6 +70,18 @@ class UserPrompt:
         turns = tuple(Message(turn.role, _with_demos(turn.content, demos)) for turn in self.turns)
         return replace(self, turns=turns, last=_with_demos(self.last, demos))
 
+    def with_slot(self) -> "UserPrompt":
+        """The prompt with a slot before the paragraph of its last message in which the item begins."""
+        before_item = _escaped(_parsed(self.last)[0]) if len(_parsed(self.last)) > 1 else ""
+        start = before_item.rstrip().rfind("\n\n")  # a heading that stands alone stays with its item
+        start = 0 if start < 0 else start + 2
+        return replace(self, last=f"{self.last[:start]}{{{SLOT}}}\n\n{self.last[start:]}")
+
+    def wording(self, mark: str) -> str:
+        """All that it says, with this mark for each placeholder."""
+        texts = [*(turn.content for turn in self.turns), self.last]
+        return "\n\n".join(mark.join(_parsed(text)[::2]) for text in texts)
+
     def content(self) -> str | list[dict[str, str]]:
         """What `of` takes."""
         return self.last if self.is_text else self.template(chat=True).messages
@@ -97,6 +104,15 @@ class UserPrompt:
         messages = [Message(turn.role, "".join(pieces)) for turn, pieces in zip(self.turns, turns, strict=True)]
         shared = last[0] if len(last) > 1 else ""
         return Prompt(Prefix(chat, tuple(messages), shared), "".join(last).removeprefix(shared))
+
+
+def read_content(path: Path) -> object:
+    """A file that ends in .json holds chat messages, and any other holds text."""
+    text = read_text(path, _MAX_BYTES)
+    try:
+        return json.loads(text) if path.suffix.lower() == ".json" else text
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}.") from error
 
 
 def _message(number: int, message: object) -> Message:

@@ -80,7 +80,7 @@ def test_for_many_classes_the_user_s_prompt_is_compared_with_retrieval(slot, ser
     summary = selfinstruct.run(path, limit=2).summary
     assert list(summary.condition) == ["production", "retrieved"]
     assert summary.baseline[1] == "production"
-    assert sum("Sort this" in str(body["messages"]) for body in server.requests) == (4 if slot else 2)
+    assert sum("Sort this" in str(body["messages"]) for body in server.requests) == 4
     Path("wrong.txt").write_text("Sort this: {body}")
     with pytest.raises(InputError, match=r"wrong\.txt: .*placeholder 'body'"):
         selfinstruct.init(source, prompt="wrong.txt")

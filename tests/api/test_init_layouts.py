@@ -169,6 +169,38 @@ LAYOUTS = {
         {"data.text": QUESTION},
         "anger",
     ),
+    "a reply in JSON": (
+        lambda n: {"messages": turns(user=gate(n), assistant=json.dumps({"mood": MOODS[n % 3]}))},
+        {"messages": QUESTION},
+        "anger",
+    ),
+    "options that say which is right": (
+        lambda n: {"question": gate(n), "answers": [{"text": animal(n + k), "correct": k == 1} for k in range(3)]},
+        {"question": QUESTION},
+        "badger",
+    ),
+    "sentence pairs on a signed scale": (
+        lambda n: {"sentence1": gate(n), "sentence2": f"Cart {n} did.", "label": n % 3 - 1},
+        {"sentence1": QUESTION, "sentence2": "Cart 1 did."},
+        "0",
+    ),
+    "a pair": (lambda n: [gate(n), MOODS[n % 3]], {"text": QUESTION}, "anger"),
+    "a pair with its label first": (lambda n: [MOODS[n % 3], gate(n)], {"text": QUESTION}, "anger"),
+    "an option that has lost its line break": (
+        lambda n: {"question": f"{gate(n)}\nA. 53\nB. 54{chr(10) * (n != 1)}C. 55\nD. 56\n", "answer": "BCDA"[n % 4]},
+        {"question": QUESTION},
+        "55",
+    ),
+    "options that only have the name": (
+        lambda n: {"text": gate(n), "options": ["wrapped", "plain"][n % 2], "label": MOODS[n % 3] + "ful"},
+        {"text": QUESTION},
+        "angerful",
+    ),
+    "a group that is no cluster": (
+        lambda n: {"text": gate(n), "group": "ours", "label": MOODS[n % 3]},
+        {"text": QUESTION},
+        "anger",
+    ),
     "a class's index": (lambda n: {"Class Index": n % 3 + 1, "Title": gate(n)}, {"Title": QUESTION}, "2"),
     "a text under a name for bookkeeping": (
         lambda n: {"subject": gate(n), "email": f"Please tell me about gate {n} soon.", "label": MOODS[n % 3]},
@@ -198,6 +230,77 @@ def test_a_layout_reads_the_same_once_pandas_has_saved_it(layout, form):
         frame, form = pandas.read_parquet("data.parquet"), "to_csv"
     getattr(frame, form)("saved.xlsx", index=False)
     assert selfinstruct.data("saved.xlsx", task="out.yaml").records == expected
+
+
+def three(n):
+    return [animal(n), animal(n + 1), animal(n + 2)]
+
+
+def records(n, text="text", key=None):
+    return [{text: option} | ({key: "ABC"[k]} if key else {}) for k, option in enumerate(three(n))]
+
+
+NESTED_OPTIONS = {
+    "texts": lambda n: {"choices": records(n)},
+    "texts with keys": lambda n: {"choices": records(n, key="label")},
+    "texts under another name": lambda n: {"choices": records(n, "para", "tag")},
+    "a list": lambda n: {"options": three(n)},
+    "two lists": lambda n: {"choices": {"text": three(n), "label": list("ABC")}},
+    "a mapping": lambda n: {"options": dict(zip("ABC", three(n), strict=True))},
+    "a field each": lambda n: dict(zip(["option_a", "option_b", "option_c"], three(n), strict=True)),
+    "a list under any name": lambda n: {"candidates": three(n)},
+    "records under any name": lambda n: {"picks": records(n, key="label")},
+    "one level deeper": lambda n: {"quiz": {"choices": records(n)}},
+}
+
+
+@pytest.mark.parametrize("layout", NESTED_OPTIONS)
+@pytest.mark.parametrize("form", ["beside", "inside", "with --input", "in CSV"])
+def test_nested_options_beside_letters_are_found(layout, form):
+    def row(n):
+        answer = {"answer": "ABC"[n % 3]}
+        item = {"stem": gate(n), **NESTED_OPTIONS[layout](n)}
+        return {"item": item | answer} if form == "inside" else {"item": item} | answer
+
+    source = write_csv("data.csv", [row(n) for n in range(24)]) if form == "in CSV" else table(row)
+    task, examples = read(source, inputs=["item.stem"] if form == "with --input" else None)
+    assert task["inputs"] == ["item.stem"]
+    assert (examples[1]["options"], examples[1]["label"]) == (three(1), "B")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda rows: rows,
+        lambda rows: [dict(zip(["text", "label"], row, strict=True)) for row in rows],
+        lambda rows: {"text": [row[0] for row in rows], "label": [row[1] for row in rows]},
+    ],
+)
+@pytest.mark.parametrize("first", [12, 18])
+def test_the_splits_of_one_json_file_are_all_read(part, first):
+    rows = [[gate(n), MOODS[n % 3]] for n in range(24)]
+    Path("data.json").write_text(json.dumps({"train": part(rows[:first]), "test": part(rows[first:])}))
+    _, examples = read("data.json")
+    assert [[example["text"], example["label"]] for example in examples] == rows
+
+
+def test_rows_that_are_lists_may_have_a_header():
+    rows = [["body", "queue"], *([gate(n), MOODS[n % 3]] for n in range(24))]
+    Path("data.json").write_text(json.dumps({"name": "gates", "data": rows}))
+    task, examples = read("data.json")
+    assert (task["inputs"], task["label"], len(examples)) == (["body"], "queue", 24)
+
+
+@pytest.mark.parametrize("scale", [[-1, 0, 1], ["−1", "0", "+1"], [-1.0, 0.0, 1.0], [-2, -1, 0, 1, 2]])
+def test_minus_one_is_a_class_on_a_signed_scale(scale):
+    task, examples = read(table(lambda n: {"text": gate(n), "label": scale[n % len(scale)]}))
+    assert (len(task["labels"]), len(examples)) == (len(scale), 24)
+    assert "-1" in {example["label"] for example in examples}
+
+
+def test_a_row_whose_options_are_garbled_is_dropped_and_counted():
+    source = table(lambda n: {"question": f"{gate(n)}\nA. up\nB. down" + "\nC. out" * (n != 2), "answer": "ABC"[n % 3]})
+    assert list(selfinstruct.data(source).dropped.values()) == [[3]]
 
 
 def test_what_every_row_is_told_becomes_the_instruction():
@@ -256,10 +359,6 @@ REFUSED = {
         lambda n: {"question": f"{gate(n)}\nA. up\nB. down", "answer": [["A"], ["B"], ["A", "B"]][n % 3]},
         "line 3: .* several labels",
     ),
-    "a reply in JSON": (
-        lambda n: {"messages": turns(user=gate(n), assistant=json.dumps({"mood": MOODS[n % 3]}))},
-        "several values",
-    ),
     "only an id": (lambda n: {"ref": f"Case {n}", "label": MOODS[n % 3]}, "with --input"),
     "an id under the name of a text": (lambda n: {"input": f"img_{n}.png", "label": MOODS[n % 3]}, "with --input"),
     "a chat with a picture": (
@@ -305,6 +404,10 @@ REFUSED = {
     "what tells equal texts apart": (
         lambda n: {"text": gate(n // 2), "side": ["left", "right"][n % 2], "label": MOODS[n % 3]},
         "'side' may be part",
+    ),
+    "what a stance is about": (
+        lambda n: {"domain": f"{animal(n // 12)} hunts", "text": gate(n), "label": ["favor", "against"][n % 2]},
+        "'domain' may be part",
     ),
     "a target beside a sentiment": (
         lambda n: {"text": gate(n), "target": animal(n % 2), "sentiment": MOODS[n % 3]},

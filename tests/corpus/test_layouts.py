@@ -88,6 +88,10 @@ def test_options_that_only_look_lettered_stay_whole(options):
         ("Which?\na) up\nb) down\nThink first.", "Which?\nThink first.", ("up", "down")),
         ("Which? (A) Vitamin A. (B) Vitamin B.", "Which?", ("Vitamin A.", "Vitamin B.")),
         ("Given:\na) x\nb) y\nWhich?\n(A) a\n(B) b", "Given:\na) x\nb) y\nWhich?", ("a", "b")),
+        ("Which?\nA. 1B. 2\nC. 3", "Which?", ("1", "2", "3")),
+        ("Which?\n(A) up\n(B) down (C) in\n(D) out", "Which?", ("up", "down", "in", "out")),
+        ("Which?\nA. up\nB. downC. in", "Which?", ("up", "down", "in")),
+        ("Which?\nA. Iron\nB. Vitamin C. It helps", "Which?", ("Iron", "Vitamin C. It helps")),
         ("Plan A. Then plan C.", "Plan A. Then plan C.", ()),
     ],
 )

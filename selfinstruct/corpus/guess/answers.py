@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from selfinstruct.core.errors import InputError, listed, log
-from selfinstruct.core.text import name_key, parsed
+from selfinstruct.core.text import label_key, name_key, parsed
 from selfinstruct.corpus.classes import MAX_INFERRED_LABELS, check_one_label_each, loose_key
 from selfinstruct.corpus.guess.choices import columns_that_name_an_option, columns_that_number_an_option
 from selfinstruct.corpus.guess.sample import NEARLY_ALL, Sample, share
@@ -18,7 +18,9 @@ from selfinstruct.tasks.base import Task
 
 MATH = make_task(TaskSpec(kind="math"))
 _MOST_WORDS_IN_AN_ANSWER = 25
+_LEAST_SHARE_OF_A_CLASS = 0.15
 _FORMULA = re.compile(r"\\(?:[dt]?frac|sqrt|pi|left|text|circ|cdot|times|infty|begin)|\w\^[\d{]")
+_DATE_OR_TIME = re.compile(r"\d+([-/.])\w+\1\d+(?: .*)?|\d{4}-\d\d|0\d/\d+|\d+:\d\d(?::\d\d)?(?: ?[AP]M)?")
 _GROUPED_BY_DOTS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _ASKS_FOR_A_NUMBER = re.compile(r"\bhow (?:many|much|long|far|old)\b|\b(?:calculate|compute)\b|\d ?[+*×÷=]|= *$", re.I)
 
@@ -41,14 +43,15 @@ def answer_column(sample: Sample, options: Sequence[str], inputs: Collection[str
     numbering = columns_that_number_an_option(sample, options) if options else []
     if len(numbering) == 1:
         return numbering[0]
-    few_valued = [column for column in free if _has_few_values(sample, column)]
+    few_valued = [column for column in free if column != "split" and _has_few_values(sample, column)]
     codes = [column for column in sample.cells if _is_named_as_class(column) and _has_few_values(sample, column)]
     outputs = [column for column in free if _is_an_output(sample, column)]
     candidates = _named_like_answers(free) or [*few_valued, *outputs] or codes
     has_solutions = any("solution" in words_of(column) for column in free)
     if not candidates or (has_solutions and candidates == few_valued and not outputs and not may_assume):
         raise InputError(
-            f"{table.origin}: no column looks like labels. Name one of {listed(sample.cells, 30)} with --label."
+            f"{table.origin}: no column looks like labels. Name one of {listed(sample.cells, 30)} with --label, "
+            "or add a column with each row's right answer."
         )
     return _the_only(sample, candidates, may_assume)
 
@@ -104,6 +107,8 @@ def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequ
     if label in sample.table.class_names:
         check_one_label_each(sample.table, label, list(filter(list_in, answers)))
         return "classification"
+    if share(answers, _DATE_OR_TIME.fullmatch) > 0.5:  # 4/1/2024 is no division
+        return "classification" if _are_classes(answers, label) else "text"
     numbers = list(filter(None, map(_number, answers)))
     if len(numbers) >= NEARLY_ALL * len(answers):
         asked_for = any(share(sample.filled[column], _ASKS_FOR_A_NUMBER.search) > 0.5 for column in inputs)
@@ -116,7 +121,7 @@ def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequ
     if sample.usual_words(label) > _MOST_WORDS_IN_AN_ANSWER:
         raise InputError(
             f"{origin}: the answers in {label!r} are too long to be matched exactly. "
-            "Name a column of classes, numbers or short answers with --label."
+            "Name a column of classes, numbers or short answers with --label. To match them even so, set `kind: text`."
         )
     joined = [text for text in answers if ";" in text or "|" in text]
     if _is_named_as_class(label) or len(joined) > len(answers) / 10:
@@ -128,9 +133,10 @@ def _holds_references(sample: Sample, label: str, answers: Sequence[str]) -> boo
     """Whether a row lists several wordings of one answer. Several answers, and records, are refused."""
     records = [value for value in map(parsed, answers) if isinstance(value, dict) and value]
     if len(records) > len(answers) / 2 and not all(isinstance(record.get("text"), list) for record in records):
+        fields = [column for column in sample.cells if column.startswith(f"{label}.")]
+        advice = f"Name one of {listed(fields, 30)} with --label." if fields else "Keep one value in each row."
         raise InputError(
-            f"{sample.table.origin}: {label!r} holds several values in a row, and an item has one label. "
-            f"Name one of {listed(sample.content_columns(), 30)} with --label."
+            f"{sample.table.origin}: {label!r} holds several values in a row, and an item has one label. {advice}"
         )
     is_listed = share((sample.table.text(line, row, label) for line, row in sample.rows), list_in) > 0.8
     lists = {text: items for text in answers if (items := list_in(text))} if is_listed else {}
@@ -143,10 +149,18 @@ def _holds_references(sample: Sample, label: str, answers: Sequence[str]) -> boo
     return not _is_named_as_class(label) and (bool(lists) or len(records) > len(answers) / 2)
 
 
+def signed_classes(answers: Sequence[str]) -> dict[str, list[str]] | None:
+    """-1, 0 and 1, where -1 is too frequent to be only a mark for rows without a label."""
+    counts = Counter(map(label_key, answers))
+    if counts.keys() == {"-1", "0", "1"} and counts["-1"] >= _LEAST_SHARE_OF_A_CLASS * len(answers):
+        return {"-1": [], "0": [], "1": []}
+    return None
+
+
 def may_group_thousands(sample: Sample, label: str) -> str | None:
     """A label such as 16.250, if no other shows that the dot is a decimal point. A stored number needs no guess."""
     cells = (sample.table.value(row, label) for _, row in sample.rows)
-    dotted = [cell.strip() for cell in cells if isinstance(cell, str) and re.fullmatch(r"\s*-?\d*\.\d+\s*", cell)]
+    dotted = [cell.strip() for cell in cells if type(cell) is str and re.fullmatch(r"\s*-?\d*\.\d+\s*", cell)]
     return dotted[0] if dotted and all(map(_GROUPED_BY_DOTS.fullmatch, dotted)) else None
 
 

@@ -11,6 +11,7 @@ from selfinstruct.corpus.names import (
     is_object,
     is_passage,
     is_question,
+    is_relation,
     rationale_rank,
     words_of,
 )
@@ -68,6 +69,7 @@ def doubtful_columns(sample: Sample, task: TaskSpec, unused: Sequence[str], leak
         return list(unused)
     conflicts = _conflicts(sample, shown, label)
     has_question = any(map(is_question, shown))
+    lacks_an_object = len(shown) == 1 and any(map(is_relation, [label, *set(sample.filled[label])]))
 
     def is_doubtful(column: str) -> bool:
         texts = sample.filled[column]
@@ -86,6 +88,8 @@ def doubtful_columns(sample: Sample, task: TaskSpec, unused: Sequence[str], leak
         is_varied = len(set(texts)) > len(sample.rows) / 3 and not sample.holds_codes(column)
         has_letters = share(texts, lambda text: any(map(str.isalpha, text))) > 0.5
         if is_object(column) or is_passage(column) or is_question(column):
+            return True
+        if lacks_an_object and has_letters and column != "split":
             return True
         if not has_letters:
             return is_varied and (is_a_list or (task.kind == "math" and share(texts, parse_number) > 0.5))

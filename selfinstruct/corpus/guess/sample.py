@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from selfinstruct.core.errors import InputError, listed
-from selfinstruct.core.text import shortened
+from selfinstruct.core.text import label_key, shortened
 from selfinstruct.corpus.classes import grouped_spellings, sole_item
 from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, is_bookkeeping, is_main_text
-from selfinstruct.corpus.tables.nested import WORDY, chat_in, readable
+from selfinstruct.corpus.tables.nested import SCORED_OPTIONS, WORDY, chat_in, readable
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.tasks.answers.numbers import parse_number
 
@@ -33,16 +33,19 @@ class Sample:
         self.table = table
         self.rows = list(itertools.islice(table.rows, _SAMPLE_ROWS))
         if not self.rows:
-            raise InputError(f"{table.origin}: there are no rows below the header.")
+            raise InputError(f"{table.origin}: there are no rows below the header. Add a row for each item.")
         self.cells = {column: self._column(column) for column in _in_file_order(table)}
         self.chats = [column for column, texts in self.cells.items() if share(texts, chat_in) >= NEARLY_ALL]
         for column in self.chats:
             systems = self.cells.get(f"{column}.system", [""] * len(self.rows))
             chats = zip(self.cells[column], systems, strict=True)
             self.cells[column] = [readable(chat, without_reply=True, instruction=system) for chat, system in chats]
-        # The columns that only hold fields.
-        self.parents = {".".join(path[:-1]) for path in table.nested.values()} - set(self.chats)
         self.filled = {column: [text for text in texts if text] for column, texts in self.cells.items()}
+        # A column of records stands for its fields. A column of texts stands for itself, even if a few are JSON.
+        parents = {name: ".".join(path[:-1]) for name, path in table.nested.items()}
+        records = {parent for parent in set(parents.values()) - set(self.chats) if self.is_structure(parent)}
+        strays = {name for name, parent in parents.items() if parent not in (*records, *self.chats)}
+        self._without_a_part = records | strays
 
     def _column(self, column: str) -> list[str]:
         table = self.table
@@ -54,7 +57,7 @@ class Sample:
 
     def content_columns(self) -> list[str]:
         """Those that could play a part in a task."""
-        columns = [column for column, texts in self.filled.items() if texts and column not in self.parents]
+        columns = [column for column, texts in self.filled.items() if texts and column not in self._without_a_part]
         return [column for column in columns if not is_bookkeeping(column) or self.is_long(column)]
 
     def is_long(self, column: str) -> bool:
@@ -73,7 +76,7 @@ class Sample:
 
     def is_structure(self, column: str) -> bool:
         """Whether its cells are lists or mappings."""
-        return share(self.filled[column], _STRUCTURE.match) > 0.8
+        return share(self.filled.get(column, ()), _STRUCTURE.match) > 0.8
 
     def is_prose(self, column: str) -> bool:
         """Whether it is mostly words, and too varied to be a category."""
@@ -83,6 +86,23 @@ class Sample:
 
     def usual_words(self, column: str) -> float:
         return statistics.median([len(text.split()) for text in self.filled[column]] or [0])
+
+    def holds_letters(self, column: str) -> bool:
+        """Whether its cells are letters from A on, as those of options are."""
+        letters = [key for key in map(label_key, self.filled[column]) if re.fullmatch("[a-j]", key)]
+        return len(letters) >= NEARLY_ALL * len(self.filled[column]) and {"a", "b"} <= set(letters)
+
+    def check_shape(self) -> None:
+        """Refuse a table that no flag could make a task of."""
+        origin = self.table.origin
+        if len(self.cells) == 1:
+            raise InputError(f"{origin}: it has only one column. Add a column with each row's right answer.")
+        is_one_record = len(self.rows) == 1 and self.table.format.startswith("JSON")
+        if is_one_record and not self.table.find([*ANSWER_NAMES, *CLASS_NAMES, *SCORED_OPTIONS]):
+            raise InputError(
+                f"{origin}: it is one record, with the fields {listed(self.table.columns, 3)}, and not a table. "
+                'Save it with a record for each item, such as [{"text": "...", "label": "..."}, ...].'
+            )
 
     def check_header(self) -> None:
         """Refuse a table whose first row is like the rows below it."""

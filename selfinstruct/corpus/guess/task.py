@@ -2,7 +2,8 @@
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from selfinstruct.core.errors import InputError, listed, log
 from selfinstruct.corpus.classes import is_placeholder, label_text, loose_key
@@ -14,17 +15,20 @@ from selfinstruct.corpus.guess.answers import (
     class_names_beside,
     is_label_of,
     may_group_thousands,
+    signed_classes,
 )
 from selfinstruct.corpus.guess.choices import first_option, option_columns, question_with_options, self_labelled_options
 from selfinstruct.corpus.guess.inputs import doubtful_columns, input_columns, instruction_column, readable_columns
 from selfinstruct.corpus.guess.sample import NEARLY_ALL, Sample, share
 from selfinstruct.corpus.leakage import STATES_THE_ANSWER, leak
 from selfinstruct.corpus.names import ANSWER_NAMES, CLASS_NAMES, CLUSTER_NAMES, is_id, is_passage, rationale_rank
+from selfinstruct.corpus.tables.nested import list_in
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
 
 _NLI = make_task(TaskSpec(kind="nli"))
+_FEWEST_CLUSTERS = 3  # one for each split
 _YES_AND_NO = {"yes": ["true"], "no": ["false"]}
 
 LIKELY_COLUMNS = [*expected_columns(_NLI), *expected_columns(MATH), *ANSWER_NAMES, *CLASS_NAMES]
@@ -44,8 +48,11 @@ def guess_task(
     inputs: Sequence[str] | None = None,
     options: Sequence[str] | None = None,
     may_assume: bool = False,
+    settled: Mapping[str, Any] | None = None,
+    drop_labels: Sequence[str] = (),
 ) -> Guess:
-    """Guess from the table's first rows. The columns that the user names are taken as they are.
+    """Guess from the table's first rows. The columns that the user names are taken as they are, and so are
+    the `settled` keys of the task.
 
     A doubt is an error that names the flag which settles it. If it `may_assume`, a doubt is a warning.
     """
@@ -55,7 +62,9 @@ def guess_task(
             raise InputError(f"{table.origin}: {doubt} {advice}")
         log.warning("%s: %s", table.origin, doubt)
 
+    settled = settled or {}
     sample = Sample(table)
+    sample.check_shape()
     if not label:
         sample.check_header()
     named_label = label = table.require([label]) if label else None
@@ -64,25 +73,26 @@ def guess_task(
     if not options and (options := self_labelled_options(sample, label)):
         label = options[0]
     options = options or option_columns(sample, label)
-    nli = None if named_inputs or options else _as_nli(sample, label)
+    nli = None if named_inputs or options or settled.get("kind", "nli") != "nli" else _as_nli(sample, label)
     if nli and not any(map(is_passage, nli.unused)):
-        return nli
+        return replace(nli, task=nli.task.model_copy(update=settled), drop_labels=[*drop_labels, *nli.drop_labels])
 
     label = label or answer_column(sample, options, named_inputs, may_assume)
     cluster = table.find(CLUSTER_NAMES)
-    cluster = None if cluster == label else cluster
+    if cluster and (cluster == label or len(set(sample.filled[cluster])) < _FEWEST_CLUSTERS):
+        cluster = None
     free = _other_columns(sample, label, [*options, *named_inputs, *filter(None, [cluster])])
     instructing = instruction_column(sample, [column for column in sample.filled if column not in named_inputs])
     free = [column for column in free if column != instructing]
     readable = named_inputs or readable_columns(sample, free, may_assume)
-    drop_labels = _placeholders(sample, label)
-    draft = _answer_spec(sample, label, readable, options, drop_labels)
+    drop_labels = [*drop_labels, *_placeholders(sample, label)]
+    draft = _answer_spec(sample, label, readable, options, drop_labels, settled).model_copy(update=settled)
     if draft.kind == "math" and (number := may_group_thousands(sample, label)):
         doubt = f"{number} in {label!r} is read as a decimal, and may mean {number.replace('.', '')}."
         if named_label:
             log.warning("%s: %s", table.origin, doubt)
         else:
-            ask(doubt, "Write thousands without dots. If they are decimals, name the column with --label.")
+            ask(doubt, f"Write thousands without dots. If they are decimals, pass {_flags('--label', [label])}.")
 
     leaks = _leaks(sample, draft, [column for column in free if column not in sample.chats], drop_labels)
     harmless = [column for column in readable if column not in leaks or draft.options == [column]]
@@ -95,11 +105,9 @@ def guess_task(
     draft = draft.model_copy(update={"inputs": chosen})
     doubtful = [] if named_inputs else doubtful_columns(sample, draft, rest, leaks)
     if doubtful:
-        flags = " ".join(f"--input {shlex.quote(column)}" for column in chosen)
         ask(
             f"{listed(map(repr, doubtful), 30)} may be part of the question, beside {listed(map(repr, chosen))}.",
-            f"Name every column that the model reads: {flags}, and any others. "
-            f"Name columns of options with --option, and the labels with --label if they are not in {label!r}.",
+            _input_advice(sample, draft, doubtful),
         )
     instruction = sample.cells[instructing][0] if instructing else None
     parts = {"rationale": rationale, "cluster": cluster, "id": _id_column(sample), "instruction": instruction}
@@ -107,6 +115,28 @@ def guess_task(
     if task.kind == "math" and not named_inputs and chosen == [table.find(MATH.column_names("question"))]:
         task = task.model_copy(update={"inputs": None})
     return Guess(task, drop_labels, leaks, [column for column in rest if column not in (*leaks, rationale)])
+
+
+def _flags(flag: str, columns: Sequence[str]) -> str:
+    return " ".join(
+        f"{flag}={shlex.quote(name)}" if name[0] == "-" else f"{flag} {shlex.quote(name)}" for name in columns
+    )
+
+
+def _input_advice(sample: Sample, draft: TaskSpec, doubtful: list[str]) -> str:
+    """The flags for each answer to the doubt, to be copied as they stand."""
+    chosen = draft.inputs or []
+    advice = (
+        f"If the model needs to read that, pass {_flags('--input', [*doubtful, *chosen])}. "
+        f"If not, pass {_flags('--input', chosen)}."
+    )
+    label = draft.label or ""
+    lists = [column for column in doubtful if share(sample.filled[column], list_in) > 0.8][:1]
+    are_numbers = share(sample.filled[label], str.isdecimal) >= NEARLY_ALL and draft.kind == "classification"
+    if not draft.options and (sample.holds_letters(label) or (lists and are_numbers)):
+        flags = f"{_flags('--option', lists or doubtful)} {_flags('--input', chosen)}"
+        advice = f"If that holds the options, pass {flags}. {advice}"
+    return f"{advice} If the labels are not in {label!r}, name their column with --label."
 
 
 def _other_columns(sample: Sample, label: str, taken: Sequence[str]) -> list[str]:
@@ -117,7 +147,13 @@ def _other_columns(sample: Sample, label: str, taken: Sequence[str]) -> list[str
     records = [label, *taken, *(chat for chat in sample.chats if sample.filled[chat])]
     if label.startswith(("answer.", "answers.")):
         records.append(label.partition(".")[0])
+    records += [column.rpartition(".")[0] for column in taken if _is_field_of_a_list(sample, column)]
     return [column for column in others if not column.startswith(tuple(f"{record}." for record in records))]
+
+
+def _is_field_of_a_list(sample: Sample, column: str) -> bool:
+    parent = column.rpartition(".")[0]
+    return column in sample.table.nested and share(sample.filled.get(parent, ()), list_in) > 0.8
 
 
 def _id_column(sample: Sample) -> str | None:
@@ -134,16 +170,20 @@ def _placeholders(sample: Sample, label: str) -> list[str]:
     return list(spellings.values())
 
 
-def _answer_spec(sample: Sample, label: str, inputs: list[str], options: list[str], dropped: list[str]) -> TaskSpec:
+def _answer_spec(
+    sample: Sample, label: str, inputs: list[str], options: list[str], dropped: list[str], settled: Collection[str]
+) -> TaskSpec:
     """The task as far as its answers decide it."""
     if label in options:
         return TaskSpec(inputs=inputs, label=label, options=options)
     if options:
-        first = first_option(sample, label, options)
+        first = None if "first_option" in settled else first_option(sample, label, options)
         return TaskSpec(inputs=inputs, label=label, options=options, first_option=first)
     question = question_with_options(sample, label, inputs)
     if question:
         return TaskSpec(inputs=inputs, label=label, options=[question])
+    if "kind" in settled or "labels" in settled:
+        return TaskSpec(inputs=inputs, label=label)
     not_answers = {"-", loose_key(label), *map(loose_key, dropped)}
     texts = [label_text(sample.table, label, cell) for cell in sample.filled[label]]
     given = [text for text in texts if loose_key(text) not in not_answers]
@@ -151,6 +191,14 @@ def _answer_spec(sample: Sample, label: str, inputs: list[str], options: list[st
     are_truth_values = set(map(loose_key, given)) == {"true", "false"}
     are_questions = any(share(sample.filled[column], lambda text: text.endswith("?")) > 0.5 for column in inputs)
     labels = _YES_AND_NO if are_truth_values and are_questions else None
+    if kind == "classification" and (signed := signed_classes(given)):
+        log.warning(
+            "%s: -1 in %r is taken for a class. If it means 'no label', list it in `data.drop_labels`, "
+            "and not in `task.labels`.",
+            sample.table.origin,
+            label,
+        )
+        labels = signed
     return TaskSpec(kind=kind, inputs=inputs, label=label, labels=labels)
 
 
@@ -210,7 +258,8 @@ def _has_other_classes(sample: Sample, label: str) -> bool:
     """Whether the labels are not NLI's. A rare odd one is a typing mistake."""
     names = sample.table.class_names.get(label) or sample.filled[label]
     is_binary = len(names) > 50 and set(names) == {"0", "1"}
-    return bool(names) and (is_binary or share(names, lambda name: is_label_of(_NLI, name)) < 0.8)
+    is_signed = len(names) > 20 and bool(signed_classes(names))
+    return bool(names) and (is_binary or is_signed or share(names, lambda name: is_label_of(_NLI, name)) < 0.8)
 
 
 def _is_nli_name(text: str) -> bool:

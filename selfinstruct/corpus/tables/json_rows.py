@@ -148,8 +148,10 @@ def _unwrapped(document: Any) -> list[Any]:
     if len(nested) == 1:
         prefix = {"task_prefix": document["task_prefix"]} if document.get("task_prefix") else {}  # BIG-bench's
         return [prefix | record if isinstance(record, dict) else record for record in nested[0]]
-    if len(values) == 1 and _holds_rows(values[0]):
-        return _unwrapped(values[0])
+    for key, part in document.items():
+        is_named_so = key in ("data", "rows", "examples") or key in splits or len(document) == 1
+        if is_named_so and _holds_rows(part) and sum(isinstance(value, list | dict) for value in values) == 1:
+            return _unwrapped(part)
     if values and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
