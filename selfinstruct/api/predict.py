@@ -11,7 +11,7 @@ from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.rows import Json
 from selfinstruct.corpus.items import NewRows
-from selfinstruct.corpus.tables.writing import OutputTable
+from selfinstruct.corpus.tables.writing import OutputTable, stored_values
 from selfinstruct.models.budget import cost
 from selfinstruct.models.completer import Completer
 from selfinstruct.reports.numbers import money
@@ -57,7 +57,7 @@ def predict(
         for column in job.added:
             result[column] = [record[column] for record in records]
     else:
-        result = pandas.DataFrame(records, columns=job.columns)
+        result = pandas.DataFrame(map(stored_values, records), columns=job.columns)
     saved = job.deployment.saved
     result.attrs = {"condition": saved.condition, "target": saved.target, "draw": saved.draw}
     result.attrs |= job.gaps.lines()
