@@ -6,7 +6,7 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 	VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
 .PHONY: quickstart test test-quick test-vllm lint bench bench-scale bench-compact bench-gist bench-judge bench-scorer reference
-.PHONY: test-gpu bench-verdicts bench-blocks bench-predict bench-probabilities
+.PHONY: test-gpu bench-verdicts bench-blocks bench-predict bench-probabilities bench-serving
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run first-look $(ARGS)
@@ -59,6 +59,9 @@ bench-blocks: .venv/installed
 
 bench-predict: .venv/installed
 	.venv/bin/python -m benchmarks.predict $(ARGS)
+
+bench-serving: .venv/installed
+	.venv/bin/python -m benchmarks.serving
 
 # On one thread, since it counts CPU time and idle threads spin.
 bench-probabilities: .venv/installed .venv-vllm/installed

@@ -1,11 +1,13 @@
 """A program as a function: called with one item's inputs, it gives the answer. This is what `load` returns."""
 
 import asyncio
+import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,8 @@ class Router:
         self._connection = deployment.connection
         self._caches = caches
         self._local_model = threading.Lock()
-        self._threads = ThreadPoolExecutor(self._connection.target.concurrency)
+        concurrency = self._connection.target.concurrency
+        self._threads = cache(lambda process: ThreadPoolExecutor(concurrency))  # a fork inherits no threads
         weakref.finalize(self, self._connection.engines.close)
 
     def __call__(self, /, **inputs: Any) -> Prediction:
@@ -43,7 +46,7 @@ class Router:
 
     async def acall(self, /, **inputs: Any) -> Prediction:
         """The same for asyncio. Up to the target's `concurrency` calls are sent at a time."""
-        return await asyncio.wrap_future(self._threads.submit(self, **inputs))
+        return await asyncio.wrap_future(self._threads(os.getpid()).submit(self, **inputs))
 
     def request(self, /, **inputs: Any) -> Request:
         """What would be sent: the `prompt`, with the `sampling` settings and any `response_format`."""

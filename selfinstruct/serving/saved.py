@@ -173,10 +173,10 @@ class SavedProgram(Stored):
 
     def save(self, folder: Path, files: Sequence[Path] = ()) -> None:
         """Write the program, with a copy of the `files` that it needs. Only a saved program is replaced."""
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-            if not (folder / PROGRAM).is_file():
-                raise InputError(f"{folder}: it exists, and is not a saved program. Choose another name.")
-            self.read(folder)
+        is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+        is_ours = (folder / PROGRAM).is_file() and b'"format_version"' in (folder / PROGRAM).read_bytes()
+        if not (is_free or is_ours):
+            raise InputError(f"{folder}: it exists, and is not a saved program. Choose another name.")
         for file in files:
             with replacing(folder / file.name) as draft:
                 shutil.copyfile(file, draft)

@@ -28,13 +28,12 @@ def rewrite_one_row(change):
     [
         lambda row: row[:20] + b"\xff" + row[21:],
         lambda row: row[:-1],
-        lambda row: b'{"novel": 1, ' + row[1:],
         lambda row: b'{"text": 5}',
         lambda row: row[:-1] + b', "seconds": "soon"}',
         lambda row: b"[1]",
         lambda row: b"",
     ],
-    ids=["a bad byte", "cut short", "an unknown field", "a wrong type", "a bad time", "no mapping", "empty"],
+    ids=["a bad byte", "cut short", "a wrong type", "a bad time", "no mapping", "empty"],
 )
 def test_a_bad_row_costs_one_request(server, damage):
     first = ask(server.model(), numbered(5))
@@ -43,6 +42,15 @@ def test_a_bad_row_costs_one_request(server, damage):
         assert ask(server.model(), numbered(5)) == first
     assert len(server.requests) == 6
     assert not list(Path("cache").glob("*.damaged-*"))
+
+
+def test_a_row_with_a_later_release_s_field_is_used_and_kept(server):
+    first = ask(server.model(), numbered(5))
+    rewrite_one_row(lambda row: b'{"novel": 1, ' + row[1:])
+    assert ask(server.model(), numbered(5)) == first
+    assert len(server.requests) == 5
+    with closing(sqlite3.connect("cache/completions.sqlite")) as database:
+        assert sum("novel" in row for (row,) in database.execute("SELECT completion FROM completions")) == 1
 
 
 def test_an_absurd_count_in_a_stored_row_is_unknown(server):

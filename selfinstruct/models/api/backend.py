@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,7 +42,6 @@ class OpenAI(Backend):
         self._dispatcher: Dispatcher[Completion] | None = None
         self._gave_probabilities = False
         self._connecting = threading.Lock()
-        self._connections = ExitStack()
         self._clients: dict[int, Client] = {}  # by process id, since a fork does not inherit the client's thread
 
     def identity(self) -> dict[str, Any]:
@@ -82,17 +80,16 @@ class OpenAI(Backend):
             raise RunError(f"{self.model.title}: {error}") from None
 
     def close(self) -> None:
-        if self._clients.pop(os.getpid(), None):
-            self._connections.close()
+        if client := self._clients.pop(os.getpid(), None):
+            client.close()
 
     def _client(self) -> "Client":
         """The connections stay open between calls, since making them takes longer than a request."""
-        from selfinstruct.models.api.client import connect
+        from selfinstruct.models.api.client import Client
 
         with self._connecting:
             if os.getpid() not in self._clients:
-                self._connections = ExitStack()
-                self._clients[os.getpid()] = self._connections.enter_context(connect(self.endpoint, self.permissions))
+                self._clients[os.getpid()] = Client(self.endpoint, self.permissions)
             return self._clients[os.getpid()]
 
     def _with_batches(self, folder: Path, requests: Sequence[Request]) -> Iterator[Outcome]:

@@ -4,14 +4,16 @@ import json
 import os
 import re
 import ssl
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from html.entities import codepoint2name
 from typing import Any, TypeVar
 
 import anyio
 import openai
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import BlockingPortal
 
 from selfinstruct.experiment.model import SECRET_NAME
 from selfinstruct.models.api.dispatch import Dispatcher
@@ -24,24 +26,30 @@ _SHORTEST_SECRET = 8  # a placeholder such as "none" is also a word
 T = TypeVar("T")
 
 
-@contextmanager
-def connect(endpoint: Endpoint, permissions: Permissions) -> Iterator["Client"]:
-    """A client with an event loop in a thread of its own, since a notebook already runs one in the caller's."""
-    with start_blocking_portal() as portal:
-        client = Client(endpoint, endpoint.credentials(permissions), portal)
-        try:
-            yield client
-        finally:
-            portal.call(client.sdk.close)
+def _start_event_loop() -> BlockingPortal:
+    """An event loop in a thread of its own, since a notebook already runs one in the caller's.
+
+    anyio's `start_blocking_portal` waits for that thread when it is collected, which hangs a forked process.
+    """
+    started: Future[BlockingPortal] = Future()
+
+    async def serve() -> None:
+        async with BlockingPortal() as portal:
+            started.set_result(portal)
+            await portal.sleep_until_stopped()
+
+    threading.Thread(target=anyio.run, args=(serve,), daemon=True).start()
+    return started.result()
 
 
 class Client:
     """The connections to one endpoint."""
 
-    def __init__(self, endpoint: Endpoint, credentials: Credentials, portal: BlockingPortal) -> None:
+    def __init__(self, endpoint: Endpoint, permissions: Permissions) -> None:
+        credentials = endpoint.credentials(permissions)
         self.endpoint = endpoint
         self.model = endpoint.model
-        self.portal = portal
+        self.portal = _start_event_loop()
         self._has_key = bool(credentials.key)
         custom_secrets = [value for name, value in _custom_headers().items() if SECRET_NAME.search(name)]
         self._secrets = _secret_patterns([*credentials.secrets, *custom_secrets])
@@ -54,6 +62,10 @@ class Client:
             timeout=self.model.timeout,
             http_client=_http_client(endpoint),
         )
+
+    def close(self) -> None:
+        self.portal.call(self.sdk.close)
+        self.portal.call(self.portal.stop, True)
 
     async def post(self, path: str, body: dict[str, Any]) -> Any:
         """The server's reply, or the ApiError in its place.
