@@ -71,7 +71,8 @@ def compare(
     run_a = report(first, measure=measure)
     a = run_a._results
     run_b = report(second, scoring=a.plan.rule, measure=a.measure)
-    b = run_b._results
+    run_a, run_b = _with_corrections(run_a, run_b), _with_corrections(run_b, run_a)
+    a, b = run_a._results, run_b._results
     items_a, items_b = _shared_items(a, b)
     if not items_a:
         raise InputError(f"{run_a.path} and {run_b.path} share no test item with the same label, so nothing pairs.")
@@ -131,6 +132,13 @@ def compare(
     result.runs = run_a, run_b
     result.unpaired = list(_unpaired(a, b, rows))
     return result
+
+
+def _with_corrections(run: Run, other: Run) -> Run:
+    """The run with the labels that were corrected in the other, so that both are held to the same ones."""
+    record = run._record
+    labels = other._record.corrections_for(record.items)
+    return Run(run.path, record.corrected(labels).rescored(record.rule, record.measure)) if labels else run
 
 
 def _unpaired(a: Results, b: Results, rows: list[ComparedRow]) -> Iterator[str]:

@@ -101,6 +101,8 @@ class Run(Summary):
         rows = []
         for item in self._record.items:
             row: dict[str, Any] = {"id": item.id, "label": item.label, "cluster": item.cluster}
+            if self._record.original_labels:
+                row["original_label"] = self._record.original_labels.get(item.id, item.label)
             if item.options:
                 row["options"] = list(item.options)
             for name, text in ({**(item.columns or {}), **item.inputs}).items():
@@ -255,7 +257,7 @@ def report(
 ) -> "Run | SeveralRuns":
     """Score a run folder's responses again, with no model and no data set. Several runs give one table.
 
-    `labels` names a file of corrected labels, which are joined on `id`.
+    `labels` names a file of corrected labels, which are joined on `id`. The folder keeps them from then on.
     """
     if others:
         from selfinstruct.api.several import report_several
@@ -265,12 +267,11 @@ def report(
         raise InputError(f"--scoring {scoring}: choose stated or last-word.")
     folder = find_folder(run)
     try:
-        record = folder.read()
         if labels:
-            from selfinstruct.runs.relabelling import relabelled
+            from selfinstruct.runs.relabelling import correct_labels
 
-            record = relabelled(record, Path(labels).expanduser())
-        return Run(folder.path, record.rescored(scoring, measure))
+            correct_labels(folder, Path(labels).expanduser())
+        return Run(folder.path, folder.read().rescored(scoring, measure))
     except KeyError as error:
         raise DamagedFolder(
             f"{folder.path}: its files do not agree about {error}. Run the experiment again."

@@ -308,6 +308,11 @@ def _problems(manifest: Manifest) -> Iterator[str]:
 def _warnings(record: "RunRecord") -> Iterator[str]:
     manifest = record.manifest
     yield from (f"Warning: {warning}" for warning in manifest.warnings)
+    if record.original_labels:
+        yield (
+            f"The labels of {len(record.original_labels):,} of the {counted(len(record.items), 'item')} were corrected "
+            "with `report --labels`. The demonstrations were shown with their original labels."
+        )
     on_responses = {note for _, response in record.responses for note in response.completion.notes}
     for model, notes in manifest.notes.items():  # a report counts those that are on single responses itself
         yield from (f"Note on {model}: {note}" for note in notes if note not in on_responses)

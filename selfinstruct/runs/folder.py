@@ -16,7 +16,7 @@ from selfinstruct.core.rows import Json, as_json, packed_suffix, prefix_json
 from selfinstruct.experiment.load import COPIES, HEADING
 from selfinstruct.runs.manifest import Manifest
 from selfinstruct.runs.reading import MANIFEST, POOL, PoolRow, read_pool, read_record
-from selfinstruct.runs.record import RunRecord, example_row
+from selfinstruct.runs.record import RunRecord
 
 EXPERIMENT = "experiment.yaml"
 _ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged", "retrieval")
@@ -91,10 +91,9 @@ class RunFolder:
     def write(self, record: RunRecord, rendered: Mapping[str, str], inputs: Inputs | None = None) -> None:
         """Store a record, with the files that were `rendered` from it. Without `inputs`, the folder's own stay."""
         prefixes = {response.prompt.prefix: None for _, response in record.responses if response.prompt}
-        items = (example_row(item) | ({"slices": item.columns} if item.columns else {}) for item in record.items)
         files: dict[str, Iterable[str]] = {
             MANIFEST: [json_text(record.manifest.model_dump())],
-            "items.jsonl": json_lines(items),
+            "items.jsonl": json_lines(record.item_rows()),
             "demos.jsonl": json_lines(record.demo_rows()),
             "prompts.jsonl": json_lines({row["prefix"]: row for row in map(prefix_json, prefixes)}.values()),
             "helper.jsonl": json_lines(map(as_json, record.helper)),

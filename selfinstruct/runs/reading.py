@@ -78,7 +78,9 @@ class _Reader(_Lines):
     def __init__(self, folder: Path, locate: Callable[[str], Path], manifest: bytes) -> None:
         super().__init__(folder, locate)
         self.manifest = self._parsed(MANIFEST, manifest, self._manifest)
-        self.items = {item.id: item for item in self.rows("items.jsonl", _item)}
+        items = self.rows("items.jsonl", lambda row: (_item(row), _typed(str, row.get("original_label", ""))))
+        self.items = {item.id: item for item, _ in items}
+        self.original_labels = {item.id: label for item, label in items if label}
         self.prefixes = dict(self.rows("prompts.jsonl", lambda row: (str(row["prefix"]), prefix_from(row))))
         self._known: dict[str, Container[object]] = {
             "target": self.manifest.targets,
@@ -104,7 +106,7 @@ class _Reader(_Lines):
         judged = self.rows("judged.jsonl", _judged) if self.manifest.judge else []
         helper = self.rows("helper.jsonl", lambda row: _typed(HelperRow, row | {"completion": _completion(row)}))
         manifest = self._with_any_loss(len(responses))
-        return RunRecord(manifest, list(self.items.values()), demos, helper, trials, dict(judged))
+        return RunRecord(manifest, list(self.items.values()), demos, helper, trials, dict(judged), self.original_labels)
 
     def _manifest(self, stored: Json) -> Manifest:
         _require(isinstance(stored["format_version"], int), "format_version")

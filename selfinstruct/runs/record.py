@@ -1,7 +1,7 @@
 """All that a run folder holds: its rows as they are stored, and the results that follow from them."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from typing import NamedTuple, Self
@@ -48,6 +48,7 @@ class RunRecord:
     helper: Sequence[HelperRow] = ()
     trials: Sequence[Trial] = ()
     judged: Mapping[str, Json] = field(default_factory=dict)  # the rows of judged.jsonl, by `text_key`
+    original_labels: Mapping[str, str] = field(default_factory=dict)  # of the items whose label was corrected, by id
     rule: Rule | None = None  # in the place of the run's own
     measure: str | None = None  # likewise
 
@@ -107,6 +108,28 @@ class RunRecord:
         groups = [(readers[condition], trials) for (_, condition, _), trials in cells.items()]
         trials = itertools.chain.from_iterable(read_trials(groups, thinking_targets(self.trials)))
         return replace(self, trials=scored(trials, self.task, rule), rule=rule, measure=measure)
+
+    def corrected(self, labels: Mapping[str, str]) -> Self:
+        """The record with these labels for the items of these ids. It must then be `rescored`."""
+        items = {item.id: replace(item, label=labels.get(item.id, item.label)) for item in self.items}
+        originals = {item.id: self.original_labels.get(item.id, item.label) for item in self.items}
+        return replace(
+            self,
+            items=list(items.values()),
+            trials=[replace(trial, item=items[trial.item.id]) for trial in self.trials],
+            original_labels={name: label for name, label in originals.items() if label != items[name].label},
+        )
+
+    def corrections_for(self, items: Iterable[Example]) -> dict[str, str]:
+        """Its corrected labels, by the ids of those `items` that have the same text and still the original label."""
+        corrected = [item for item in self.items if item.id in self.original_labels]
+        labels = {(item.key, self.original_labels[item.id]): item.label for item in corrected}
+        return {item.id: labels[item.key, item.label] for item in items if (item.key, item.label) in labels}
+
+    def item_rows(self) -> Iterator[Json]:
+        for item in self.items:
+            further = {"slices": item.columns, "original_label": self.original_labels.get(item.id)}
+            yield example_row(item) | {key: value for key, value in further.items() if value}
 
     def reader(self, condition: str, rule: Rule) -> Reader:
         settings = self.manifest.settings.conditions[condition].model_dump(include=_READ_BY)

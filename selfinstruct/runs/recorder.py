@@ -10,6 +10,7 @@ from typing import Self
 
 from selfinstruct.analysis.plan import PrefixCosts
 from selfinstruct.analysis.results import Results, summary_json
+from selfinstruct.analysis.scoring import scored
 from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.files import json_text
 from selfinstruct.core.rows import Json, as_json, grouped
@@ -45,6 +46,7 @@ class Recorder:
         self._earlier: RunRecord | None = None  # the same, if it is carried on
         self._left_out: list[Assignment] = []  # for want of a helper's rationale
         self._sent = SentPrompts(None)
+        self._corrections: dict[str, str] = {}  # the labels that were corrected in the folder and not in the data
         self._trials: dict[tuple[Place, int, str], Trial] = {}  # by place, seed and item
         self._pool = KeptPool(design) if any(each.condition.retrieves for each in self.study.variants) else None
         self._copies = self.study.file.copies(but=self.study.demonstrator.skipped.values())  # as they were read
@@ -65,6 +67,7 @@ class Recorder:
                     study.models.served.names[study.models.backend(study.targets[target])] = name
                 self._earlier = found
                 self._sent = SentPrompts(found)
+                self._corrections = found.corrections_for(self.design.items)
             yield self
 
     def add(self, assignments: Sequence[Assignment], cells: Cells) -> None:
@@ -74,7 +77,13 @@ class Recorder:
         self._left_out += [assignment for assignment in assignments if assignment not in cells]
 
     def update(self, trials: Iterable[Trial]) -> None:
-        self._trials |= {(trial.place, trial.seed, trial.item.id): trial for trial in trials}
+        """Score and keep these trials, in the place of any earlier ones for their items."""
+        for trial in scored(map(self._corrected, trials), self.study.task, self.study.experiment.scoring):
+            self._trials[trial.place, trial.seed, trial.item.id] = trial
+
+    def _corrected(self, trial: Trial) -> Trial:
+        label = self._corrections.get(trial.item.id)
+        return replace(trial, item=replace(trial.item, label=label)) if label else trial
 
     @property
     def trials(self) -> list[Trial]:
@@ -111,7 +120,7 @@ class Recorder:
             "pool": self._pool.note if self._pool else None,
         }
         attempts = [*study.demonstrator.writer.rows(), *(earlier.helper if earlier else ())]
-        return RunRecord(
+        record = RunRecord(
             manifest=manifest.model_copy(update=progress),
             items=[_with_slices(item, study.experiment.data.slices) for item in self.design.items],
             demos=_shown(cells),
@@ -119,6 +128,7 @@ class Recorder:
             trials=trials,
             judged=earlier.judged if earlier else {},
         )
+        return record.corrected(self._corrections) if self._corrections else record
 
     def _inputs(self) -> Inputs:
         file = self.study.file

@@ -1,21 +1,36 @@
-"""A run's record with corrected gold labels. Its responses stay, so nothing is paid for."""
+"""Corrected gold labels for a run, which its folder keeps. Its responses stay, so nothing is paid for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from selfinstruct.core.errors import InputError, counted, listed
+from selfinstruct.core.errors import InputError, counted, listed, log
 from selfinstruct.core.text import undefused
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.examples import ID_COLUMNS, LabelledRows, expected_columns, label_reader
 from selfinstruct.corpus.tables.formats import read_table
 from selfinstruct.corpus.tables.table import Table
+from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.record import RunRecord
+from selfinstruct.runs.recorder import rendered
 from selfinstruct.tasks.base import Task
 
 
-def relabelled(record: RunRecord, path: Path) -> RunRecord:
-    """The record with the file's labels, and a warning that says so in every report."""
+def correct_labels(folder: RunFolder, path: Path) -> None:
+    """Store the file's labels in the folder, beside the original ones, with the tables and the page that follow."""
+    folder.require_run()
+    with folder.locked():
+        record = folder.read()
+        given = _labels_in(path, record)
+        changes = sum(given.get(item.id, item.label) != item.label for item in record.items)
+        log.info(
+            "%s labels %d of the %s and changes %d.", path, len(given), counted(len(record.items), "item"), changes
+        )
+        if changes:
+            record = record.corrected(given).rescored()
+            folder.write(record, rendered(record.results))
+
+
+def _labels_in(path: Path, record: RunRecord) -> dict[str, str]:
     task = record.task
     if not task:
         raise InputError(f"--labels needs the run's task, {record.manifest.task['kind']!r}. Call `register_task`.")
@@ -26,18 +41,7 @@ def relabelled(record: RunRecord, path: Path) -> RunRecord:
     given = read(table, task, items, unwanted)
     if not given:
         raise InputError(f"{path}: no row labels a test item. The run's ids are like {listed(items, 2)}.")
-    changes = sum(label != items[name].label for name, label in given.items())
-    note = (
-        f"Scored with {path.name}, which labels {len(given):,} of the {counted(len(record.items), 'item')} and changes "
-        f"{changes:,}. Any other item, and every demonstration, keeps its stored label."
-    )
-    items |= {name: replace(items[name], label=label) for name, label in given.items()}
-    return replace(
-        record,
-        manifest=record.manifest.model_copy(update={"warnings": [*record.manifest.warnings, note]}),
-        items=list(items.values()),
-        trials=[replace(trial, item=items[trial.item.id]) for trial in record.trials],
-    )
+    return given
 
 
 def _is_data(table: Table, task: Task) -> bool:

@@ -77,7 +77,8 @@ def changed_settings(
     dropped_seeds = sorted({trial.seed for trial, _ in old.responses} - set(seeds))
     if dropped_seeds:
         yield f"seeds: {dropped_seeds} would be dropped"
-    kept = {(item.id, item.key, item.label) for item in items}
+    corrections = old.corrections_for(items)
+    kept = {(item.id, item.key, corrections.get(item.id, item.label)) for item in items}
     gone = [item.id for item in old.items if (item.id, item.key, item.label) not in kept]
     if gone:
         yield f"data.test or data.limit: {len(gone):,} of its items would change or be dropped, such as {gone[0]}"

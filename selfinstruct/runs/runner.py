@@ -4,10 +4,9 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from selfinstruct.analysis.scoring import scored
 from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.rows import grouped
-from selfinstruct.core.types import Place, Trial
+from selfinstruct.core.types import Place
 from selfinstruct.reports.notes import why_unanswered
 from selfinstruct.runs.design import Design
 from selfinstruct.runs.evaluate import Cell
@@ -34,14 +33,14 @@ def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recor
             recorder.add(assignments, built)
             try:
                 if not recorder.is_marked and study.evaluator.has_pending(cells):
-                    recorder.update(scored_trials(study, cells))
+                    recorder.update(study.evaluator.trials(cells))
                     recorder.mark_running()
                 prompter.prepare(cells)
                 if is_first:
                     pilot(study, cells)
                 ask(study, cells)
             finally:
-                recorder.update(scored_trials(study, cells))
+                recorder.update(study.evaluator.trials(cells))
     except BaseException as error:
         study.models.engines.unload()
         if not recorder.cells:
@@ -87,10 +86,6 @@ def ask(study: Study, cells: Collection[Cell]) -> None:
         return
     for (_, condition), own in grouped(cells, lambda cell: cell.place).items():
         study.evaluator.ask(own, condition)
-
-
-def scored_trials(study: Study, cells: Collection[Cell]) -> list[Trial]:
-    return scored(study.evaluator.trials(cells), study.task, study.experiment.scoring)
 
 
 def _first_requests(cells: Sequence[Cell], count: int) -> Iterator[Cell]:

@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
 import selfinstruct
 from selfinstruct import InputError
+from tests.planted import Planted
 from tests.support import command_line, pairs, write_csv
 
 ROWS = [{"Ticket ID": f"00{number}", **row} for number, row in enumerate(pairs(12, "test"))]
@@ -25,12 +27,12 @@ def run(experiment, server):
 def test_corrected_labels_score_as_a_fresh_run_does_and_cost_nothing(experiment, server):
     experiment["design"] = "crossed"
     old = selfinstruct.run(experiment, out="run")
-    stored = {path: path.read_bytes() for path in Path("run").iterdir()}
     write_csv("test.csv", [row | {"label": "neutral"} for row in pairs(6, "test")] + pairs(12, "test")[6:])
     server.requests.clear()
     again = selfinstruct.report("run", labels="test.csv")
     assert server.requests == []
-    assert {path: path.read_bytes() for path in stored} == stored
+    assert list(again.items.original_label) == list(old.items.label)
+    assert again.responses.response.equals(old.responses.response)
     assert again.summary.equals(selfinstruct.run(experiment, out="fresh").summary)
     assert not again.summary.equals(old.summary)
 
@@ -48,14 +50,15 @@ def test_labels_are_joined_on_the_id(run, rows):
     again = selfinstruct.report(run, labels=write_csv("fixed.csv", rows, "utf-16", delimiter=";"))
     assert list(again.summary.accuracy) == [0.5, 0.5]
     assert again.items.set_index("id").label["002"] == "neutral"
-    assert "changes 2" in again.render("md")
+    assert "2 of the 12 items were corrected" in again.render("md")
 
 
-def test_a_row_without_a_label_keeps_the_stored_one(run):
+def test_a_row_without_a_label_keeps_the_stored_one(run, caplog):
+    caplog.set_level("INFO", "selfinstruct")
     write_csv("fixed.csv", [{"id": "001", "label": ""}, {"id": "004", "label": "tbd"}, {"id": "007", "label": 1}])
     again = selfinstruct.report(run, labels="fixed.csv")
     assert again.summary.equals(run.summary)
-    assert "labels 1 of the 12 items and changes 0" in again.render("md")
+    assert "labels 1 of the 12 items and changes 0" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -80,3 +83,50 @@ def test_a_gate_and_several_runs_follow_the_corrected_labels(run, experiment):
     command_line("report", "run", "--fail-under", "90", "--labels", "fixed.csv")
     selfinstruct.run(experiment, out="other")
     assert set(selfinstruct.report("run", "other", labels="fixed.csv").summary.accuracy) == {1}
+
+
+@pytest.fixture
+def mislabelled(planted, monkeypatch):
+    """Half of the data's labels are wrong. The baseline agrees with the data, and `careful` with the truth."""
+    rows = pairs(120, "test")
+    truth = [row | {"label": "neutral"} if number % 2 else row for number, row in enumerate(rows)]
+    write_csv("test.csv", rows)
+    write_csv("truth.csv", truth)
+
+    def respond(prompt, number, dice, model):
+        return f"The answer is {(truth if 'Careful' in prompt else rows)[number]['label']}."
+
+    monkeypatch.setattr(Planted, "respond", respond)
+    return planted | {"conditions": {"hasty": {"instruction": "Hastily."}, "careful": {"instruction": "Careful!"}}}
+
+
+def test_corrected_labels_reach_load_predict_and_the_folder_s_own_tables(mislabelled):
+    selfinstruct.run(mislabelled, out="run")
+    assert selfinstruct.load("run").condition == "hasty"
+    selfinstruct.report("run", labels="truth.csv")
+    Path("truth.csv").unlink()
+    assert selfinstruct.load("run").condition == "careful"
+    assert selfinstruct.predict("run", "test.csv").attrs["condition"] == "careful"
+    assert json.loads(Path("run/summary.json").read_text())[1]["accuracy"] == 1
+
+    undone = selfinstruct.report("run", labels="test.csv")
+    assert "original_label" not in undone.items
+    assert selfinstruct.load("run").condition == "hasty"
+
+
+def test_a_resumed_run_keeps_its_corrected_labels(mislabelled):
+    selfinstruct.run(mislabelled, out="run")
+    corrected = selfinstruct.report("run", labels="truth.csv")
+    mislabelled["conditions"]["added"] = {"instruction": "Careful now."}
+    for run in (selfinstruct.run(mislabelled, out="run"), selfinstruct.report("run")):
+        assert run.items.equals(corrected.items)
+        assert list(run.summary.accuracy) == [*corrected.summary.accuracy, 1]
+
+
+def test_compare_holds_both_runs_to_the_labels_that_were_corrected_in_either(mislabelled):
+    for name in ("accepted", "later"):
+        selfinstruct.run(mislabelled, out=name)
+    selfinstruct.report("accepted", labels="truth.csv")
+    for runs in (("accepted", "later"), ("later", "accepted")):
+        careful = selfinstruct.compare(*runs).summary.set_index("condition").loc["careful"]
+        assert (careful.n_paired, careful["first"], careful["second"]) == (120, 1, 1)

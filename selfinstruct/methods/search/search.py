@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from selfinstruct.analysis.looks import ONE_LOOK
 from selfinstruct.analysis.measures import check_measure, rests_on
 from selfinstruct.analysis.scoreboard import Scoreboard
+from selfinstruct.analysis.scoring import scored
 from selfinstruct.core.errors import InputError, RunError, counted, log
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.types import Example, Trial
@@ -127,7 +128,7 @@ def _tried(prompter: Prompter, field: dict[int, Entrant], items: Sequence[Exampl
     study.evaluator.check(cells)
     prompter.prepare(cells)
     runner.ask(study, cells)
-    trials = runner.scored_trials(study, cells)
+    trials = scored(study.evaluator.trials(cells), study.task, study.experiment.scoring)
     failures = [(trial.item.id, failure) for trial in trials for failure in trial.failures.values()]
     if failures:
         item, failure = failures[0]
