@@ -158,7 +158,7 @@ class _Embedder:
 
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            self.model = AutoModel.from_pretrained(name, trust_remote_code=False, dtype="float32").eval()
+            self.model = AutoModel.from_pretrained(name, trust_remote_code=False, use_kernels=False, dtype="float32")
         except Exception as error:  # the hub's client and the loaders raise many unrelated kinds
             raise InputError(f"{name} cannot be loaded as an embedding model: {first_line(error)}") from error
         if not self.tokenizer.pad_token:

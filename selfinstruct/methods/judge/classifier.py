@@ -40,6 +40,7 @@ class Classifier:
                 id2label=dict(enumerate(self.labels)),
                 ignore_mismatched_sizes=True,
                 trust_remote_code=False,
+                use_kernels=False,
                 dtype="float32",
             )
         except Exception as error:  # the hub's client and the loaders raise many unrelated kinds

@@ -105,7 +105,9 @@ class Transformers(LocalBackend):
 
     def _load_in_full(self) -> Any:
         self._warn_of_memory()
-        return self.checkpoint.pretrained(self._model_class(), dtype=self.dtype, device_map=self.device).eval()
+        # Hub kernels are code that would be fetched and run without consent, and that can change the responses.
+        options = {"dtype": self.dtype, "device_map": self.device, "use_kernels": False}
+        return self.checkpoint.pretrained(self._model_class(), **options).eval()
 
     def _model_class(self) -> Any:
         import transformers
