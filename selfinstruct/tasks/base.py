@@ -1,8 +1,9 @@
 """What the stages need to know about a task."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
@@ -12,9 +13,15 @@ from selfinstruct.core.types import Answer, Example, FinishReason, Reading
 from selfinstruct.experiment.task import ANY_FIELD, TaskSpec
 from selfinstruct.tasks.answers.json_fields import JsonObject, find_objects, masked
 from selfinstruct.tasks.answers.marks import last_mark
-from selfinstruct.tasks.answers.run_ons import run_on_finder
-from selfinstruct.tasks.answers.sentences import narrowed
-from selfinstruct.tasks.answers.spans import after_thinking, closing_sentence, recap_start, without_cut_thinking
+from selfinstruct.tasks.answers.run_ons import run_on_finder, turn_end
+from selfinstruct.tasks.answers.sentences import normalised
+from selfinstruct.tasks.answers.spans import (
+    SECOND_THOUGHTS,
+    after_thinking,
+    closing_sentence,
+    recap_start,
+    without_cut_thinking,
+)
 
 # What data sets write where nobody labelled a row, or the labellers did not agree.
 NO_LABEL = frozenset({"", "-", "-1", "-1.0", "hidden"})
@@ -81,7 +88,7 @@ class Task(ABC):
 
     def normalised(self, text: str) -> str:
         """A response in the spelling that `stated` reads. Every character keeps its place."""
-        return narrowed(text) if self.explicit_first else text
+        return normalised(text) if self.explicit_first else text
 
     def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
         """The answer in a text that is meant to hold nothing else, as a JSON field is."""
@@ -98,6 +105,9 @@ class Task(ABC):
     def shown_label(self, label: str) -> str:
         """A gold label as a prompt shows it, where it holds more than one right answer."""
         return label
+
+    def check_labels(self, labels: Sequence[str], column: str) -> None:  # noqa: B027
+        """Raise ValueError with the cause, if a column's labels show a fault that no single cell does."""
 
     def rationale_in_label(self, text: str) -> str | None:
         """The rationale, for data sets that keep the solution and the answer in one cell."""
@@ -123,18 +133,25 @@ class Task(ABC):
         self, response: str, options: Sequence[str] = (), context: Context = _NO_CONTEXT
     ) -> tuple[int, int, bool]:
         """Where the response speaks of this item, and whether a run-on ends it."""
-
-        def has_answer(text: str) -> bool:
-            return "\0" in text or self._marked_or_stated(self.normalised(text), options, True) is not None
-
+        has_answer = partial(self._has_answer, options)
         finder = run_on_finder(tuple(self.headings.values()), context.instructions)
-        start, whole_end = after_thinking(response)
+        turn_start, end_of_turn, writes_on = self._own_turn(response, options, context)
+        start, whole_end = (turn_start + at for at in after_thinking(response[turn_start:end_of_turn]))
         start += finder.item_start(response[start:whole_end], context.inputs)
         text = response[start:whole_end]
         text = masked(text, find_objects(text))
         text = text[: finder.find(text, has_answer, context.inputs)]
         text = text[: recap_start(text, has_answer)]
-        return start, start + len(text), start + len(text) < whole_end
+        return start, start + len(text), writes_on or start + len(text) < whole_end
+
+    def _own_turn(self, response: str, options: Sequence[str], context: Context) -> tuple[int, int, bool]:
+        """The span after any echoed prompt and before the end of the turn, and whether the model wrote on."""
+        finder = run_on_finder(tuple(self.headings.values()), context.instructions)
+        start = finder.turn_start(response, partial(self._has_answer, options), context.inputs)
+        return start, *turn_end(response, start)
+
+    def _has_answer(self, options: Sequence[str], text: str) -> bool:
+        return "\0" in text or self._marked_or_stated(self.normalised(text), options, True) is not None
 
     def read_response(
         self,
@@ -144,9 +161,10 @@ class Task(ABC):
         context: Context = _NO_CONTEXT,
     ) -> Reading:
         """The answer that a raw response gives, under both rules. Whether it is right is scored later."""
-        cut_off = finish_reason != "stop"
+        turn_start, end_of_turn, _ = self._own_turn(response, options, context)
+        cut_off = finish_reason != "stop" and end_of_turn == len(response)
         if cut_off:
-            response = without_cut_thinking(response, context.opens_thinking)
+            response = response[:turn_start] + without_cut_thinking(response[turn_start:], context.opens_thinking)
         start, end, ran_on = self.own_span(response, options, context)
         own = response[start:end]
         field = context.answer_field
@@ -155,20 +173,30 @@ class Task(ABC):
         is_invalid = any(each.stands_apart and not each.is_valid for each in objects)
         if field:
             is_invalid = not answers and not any(each.is_valid and field == ANY_FIELD for each in objects)
+        is_invalid |= any(
+            "\\_" in own[each.start : each.end].replace("\\\\", "") for each in objects if each.stands_apart
+        )
         if answers or field:
             given = list(filter(None, answers))
             answer = given[0] if len({each.label for each in given}) == 1 else None
-        elif not own.strip() and (closing := closing_sentence(response)) is not None:
+        elif not own.strip() and (closing := closing_sentence(response[:end_of_turn])) is not None:
             start = closing  # it never closed its thinking, but it may have ended in an answer
-            answer = self._prose_answer(response[closing:], options, True)
+            answer = self._prose_answer(response[closing:end_of_turn], options, True)
         else:
             prose = masked(own, objects)
             is_unfinished_working = cut_off and not ran_on and self.has_working
             answer = self._prose_answer(prose, options, is_unfinished_working or prose != own)
+            if answer and cut_off and not ran_on and self._is_reopened(prose[answer.end :]):
+                answer = None
         stated = answer.label if answer else None
         last_word = stated if field else self.last_word(response, options)
         span = (start + answer.start, start + answer.end) if answer else None
         return Reading(stated, stated, last_word, span, end if ran_on else None, invalid_json=is_invalid)
+
+    def _is_reopened(self, after_answer: str) -> bool:
+        """Whether a response was cut off while it questioned its answer. Where there is working, any "But" does."""
+        is_contrasted = self.has_working and re.search(r"[.!?\n]\s*(?:But|However)\b", after_answer)
+        return bool(is_contrasted or SECOND_THOUGHTS.search(after_answer))
 
     def _json_answers(
         self, text: str, objects: list[JsonObject], options: Sequence[str], name: str | None
@@ -200,16 +228,18 @@ class Task(ABC):
         if mark is None:
             return self.stated(text, options, explicit_only)
         value = text[mark.start : mark.end]
-        if mark.kind == "tag":
-            answer = self.read_value(value, options)
-        else:
-            answer = self._framed(r"\boxed{%s}" if mark.kind == "box" else "Final answer: %s", value, options)
+        frame = r"\boxed{%s}" if mark.kind == "box" else "Final answer: %s"
+        answer = self.read_value(value, options) if mark.kind == "tag" else self._framed(frame, value, options)
+        if answer and mark.rival and (mark.kind == "box" or self.labels):
+            other = self._framed(frame, mark.rival, options)
+            if other and not self.same_answer(other.label, answer.label):
+                return None
         answer = answer and Answer(answer.label, mark.start + answer.start, mark.start + answer.end)
         if answer and (mark.kind != "heading" or mark.holds_only(answer, text)):
             return answer
         if mark.kind == "tag" or (mark.kind == "final" and mark.is_brief(text)):
             return None
-        return self.stated(text, options, explicit_only or mark.kind == "box")
+        return self.stated(text, options, explicit_only or mark.kind == "box" or mark.is_brief(text))
 
     def _framed(self, frame: str, value: str, options: Sequence[str]) -> Answer | None:
         """The answer that a value gives in a frame such as "Final answer: %s", and its span in the value."""

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from selfinstruct.core.text import label_key
 from selfinstruct.core.types import Answer, Example
-from selfinstruct.tasks.answers.choices import find_letters, stated_choice
+from selfinstruct.tasks.answers.choices import ChoiceResponse, find_letters
 from selfinstruct.tasks.answers.labels import last_word
+from selfinstruct.tasks.answers.stated import committed
 from selfinstruct.tasks.base import NO_LABEL, Task
 
 LETTERS = string.ascii_uppercase
@@ -59,7 +60,9 @@ class Choice(Task):
         return answer in label.split("/")
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
-        return stated_choice(text, dict(zip(LETTERS, options, strict=False)), explicit_only)
+        lettered = dict(zip(LETTERS, options, strict=False))
+        answer = committed(text, ChoiceResponse(text, lettered).claims(), explicit_only)
+        return answer if answer and answer.label in lettered else None
 
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
         return last_word(text, [letter for letter in find_letters(text) if letter.label in LETTERS[: len(options)]])

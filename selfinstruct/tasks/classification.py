@@ -8,21 +8,46 @@ from selfinstruct.core.errors import InputError, listed, suggest
 from selfinstruct.core.text import label_key, shortened
 from selfinstruct.core.types import Answer, Example
 from selfinstruct.experiment.task import TaskSpec
-from selfinstruct.tasks.answers.choices import find_letters, stated_choice
-from selfinstruct.tasks.answers.labels import LabelFinder, is_class_name, last_word
-from selfinstruct.tasks.answers.stated import claims, committed, without_overlaps
+from selfinstruct.tasks.answers.choices import ChoiceResponse, find_letters
+from selfinstruct.tasks.answers.classes import VERB, class_claims, ranked, with_other_answer
+from selfinstruct.tasks.answers.labels import LabelFinder, last_word
+from selfinstruct.tasks.answers.numbers import UNITS
+from selfinstruct.tasks.answers.sentences import blanked
+from selfinstruct.tasks.answers.stated import committed, without_overlaps
 from selfinstruct.tasks.base import NO_LABEL, Task
 
 _Names = Mapping[str, Sequence[str]]
 
-# What responses say for the classes of a question that has two answers.
-_TRUTH_VALUES = ({"true": "yes", "false": "no"}, {"yes": "true", "no": "false"})
-_NEGATOR = re.compile(r"(?:not|non|no) (?=.)")
+_TRUTH_VALUES = ({"true": ["yes"], "false": ["no"]}, {"yes": ["true"], "no": ["false"]})
+_NEGATOR = re.compile(r"\A(?:(?:not|non|no) ?|un|i[nmr])")
 _DENIAL = re.compile(
-    r"(?:\bnot|\bnon|n['’]t)(?: (?:an?|be|to|like|as|considered|look|seem|appear|really|actually)){0,4}"
-    r"[ -][*\"]{0,2}\Z",
-    re.IGNORECASE,
+    rf"(?i)(?:\b(?:not?|non|nothing|without|lacks|(?:free|devoid|void) (?:of|from))|n['’]t){VERB}{{0,3}}"
+    r"(?: (?:an?|any|at all|really|actually|signs? of))*[ -][*\"]{0,2}\Z"
 )
+_YES_OR_NO = re.compile(
+    r"(?i)(?: \w+)?[*\"]*(?: ?[:=?]| [–—-])[\s*\"]*"
+    r"(?:(?P<yes>yes|true|1)|no|not at all|false|none|absent|0)\b(?![.,]?\d| \w)"
+)
+_OUT_OF = r"\**(?: ?/ ?| \(?(?:out |on a scale )?of (?:a possible )?)(?P<top>\w+)\)?(?: stars?)?"
+_SCALE = re.compile(rf"(?i)(?:[ -](?:star|point)s?)?(?:{_OUT_OF})?")
+_RANGE = re.compile(r"-?\b\d+(?: \(\w+\))?(?:[-–]| to )\+?\d+\b|\b\d+(?:-point| is the \w+est| being| indicates| = \D)")
+_NUMBERING = re.compile(r"^[ *#(]*(?:Step )?\d\d?[.):](?=\** \S)", re.MULTILINE)
+
+
+def _other_words(keys: Sequence[str]) -> _Names:
+    """What else responses say for these classes: "yes" for `True`, "three" for `3`, and "minus one" for `-1`."""
+    words = next((dict(pair) for pair in _TRUTH_VALUES if pair.keys() == set(keys)), {})
+    for number, word in enumerate(UNITS):
+        words[str(number)] = [word]
+        words[f"-{number}"] = [f"{sign} {size}" for sign in ("minus", "negative") for size in (number, word)]
+    return {key: words[key] for key in keys if key in words}
+
+
+def _respelt(names: Sequence[str]) -> list[str]:
+    """With the other ways to write `Travel > Visas` and `very good`, which must not be read as `Travel` and `good`."""
+    levels = [re.sub(r"\s*[>/:]+\s*", joint, name) for name in names for joint in (", ", "\n", "\nsubcategory ")]
+    degrees = [re.sub(r"(?i)\Avery\b", word, name) for name in names for word in ("extremely", "highly", "strongly")]
+    return [*names, *(each for each in dict.fromkeys(levels + degrees) if each not in names and each[0].isalnum())]
 
 
 def _lettered(names: _Names) -> dict[str, str]:
@@ -60,14 +85,16 @@ class Classification(Task):
             for label in self.labels
         }
         self._find_names = LabelFinder(names)
-        self._find_forms = LabelFinder({key: [*names[key], *self.inflections.get(key, ())] for key in names})
+        self._find_forms = LabelFinder({key: [*_respelt(names[key]), *self.inflections.get(key, ())] for key in names})
+        self._verbs = frozenset(form for forms in self.inflections.values() for form in forms)
         self._by_letter = _lettered(names)
         keys = {label_key(label): label for label in self.labels}
-        other_words = next((words for words in _TRUTH_VALUES if words.keys() == keys.keys()), {})
-        unused = {keys[key]: [word] for key, word in other_words.items() if word not in self._by_key}
-        self._find_other_words = LabelFinder(unused)
-        negated = {_NEGATOR.sub("", key, 1): label for key, label in keys.items() if _NEGATOR.match(key)}
-        self._opposites = {keys[key]: label for key, label in negated.items() if key in keys and len(keys) == 2}
+        self._find_other_words = LabelFinder({keys[key]: words for key, words in _other_words(list(keys)).items()})
+        is_scale = all(re.fullmatch(r"-?\d{1,9}", key) for key in keys)
+        top = max(map(int, keys)) if is_scale else None
+        self._top_of_scale = () if top is None else (str(top), *UNITS[top : top + 1])
+        are_opposites = len(keys) == 2 and any(_NEGATOR.sub("", key) in keys.keys() - {key} for key in keys)
+        self._opposites = dict(zip(self.labels, reversed(self.labels), strict=True)) if are_opposites else {}
 
     def _described(self, descriptions: Mapping[str, str]) -> dict[str, str]:
         """The descriptions under the classes' own spellings, each on one line."""
@@ -96,31 +123,35 @@ class Classification(Task):
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
         if self._by_letter:
             return self._stated_letter(text, explicit_only)
-        other_words = set(self._find_other_words(text))
-        mentions = without_overlaps([*self._find_forms(text), *other_words])
-        if not self.default_labels:  # a user's classes may be everyday words
-            mentions = [self._with_any_denial(text, mention) for mention in mentions if is_class_name(text, mention)]
-        found = claims(text, mentions)
+        if self._top_of_scale:
+            is_list = len(_NUMBERING.findall(text)) > 1 or re.match(r"\W*\d+\W*\n\W*1[.)] ", text)
+            text = blanked(_RANGE, blanked(_NUMBERING, text) if is_list else text)
+        names = [self._whole(text, name) for name in self._find_forms(text)]
+        other_words = {self._whole(text, word) for word in self._find_other_words(text)}
+        mentions = without_overlaps([*names, *other_words])
+        found = class_claims(text, mentions, self._verbs)
         # "Yes" stands for True only where it is said more firmly than any class's own name.
-        firmest = max((each.force for each in found if not (each.denied or each.answer in other_words)), default=-1)
+        own = [each for each in found if each.answer.label and not each.denied and each.answer not in other_words]
+        firmest = max((each.force for each in own), default=-1)
         counted = [each for each in found if each.answer not in other_words or each.force > firmest or each.hedged]
-        return committed(text, counted, explicit_only)
+        counted = with_other_answer(text, mentions, counted, has_numbers=bool(self._top_of_scale))
+        answer = committed(text, counted, explicit_only, must_agree=True)
+        return answer if answer and answer.label else None
 
-    def _with_any_denial(self, text: str, mention: Answer) -> Answer:
-        """With the classes `spam` and `not spam`, "not a spam message" names the second."""
-        opposite = self._opposites.get(mention.label)
-        denial = _DENIAL.search(text, max(0, mention.start - 40), mention.start) if opposite else None
-        return Answer(opposite, denial.start(), mention.end) if opposite and denial else mention
-
-    def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
-        answer = self.stated(value, options)
-        if answer and re.search(r"\w_|_\w", value[: answer.start][-2:] + " " + value[answer.end :][:2]):
-            return None  # `card_arrival_delay` is a class that the model made up, and is not `card_arrival`
-        return answer
+    def _whole(self, text: str, name: Answer) -> Answer:
+        """A name with the words that belong to it: "4 out of 5", "Toxic: false" or "not a spam message"."""
+        if self._top_of_scale and (scale := _SCALE.match(text, name.end)):
+            return Answer(name.label if scale["top"] in (None, *self._top_of_scale) else "", name.start, scale.end())
+        opposite = self._opposites.get(name.label)
+        if (reply := _YES_OR_NO.match(text, name.end)) and (label := name.label if reply["yes"] else opposite):
+            return Answer(label, len(text[: name.start].removesuffix("is_")), reply.end())
+        denial = _DENIAL.search(text, max(0, name.start - 50), name.start) if opposite else None
+        return Answer(opposite, denial.start(), name.end) if opposite and denial else name
 
     def _stated_letter(self, text: str, explicit_only: bool) -> Answer | None:
-        letter = stated_choice(text, dict.fromkeys(self._by_letter, ""), explicit_only)
-        if letter is None:
+        found = list(ranked(text, ChoiceResponse(text, dict.fromkeys(self._by_letter, "")).claims()))
+        letter = committed(text, found, explicit_only, must_agree=True)
+        if letter is None or letter.label not in self._by_letter:
             return None
         label = self._by_letter[letter.label]
         if text.endswith("(", 0, letter.start) and text.startswith(")", letter.end):

@@ -11,6 +11,7 @@ from selfinstruct.tasks.answers.numbers import find_numbers, in_english_notation
 from selfinstruct.tasks.answers.sentences import (
     Announcement,
     announcements,
+    blanked,
     boxes,
     declines,
     has_words,
@@ -51,6 +52,16 @@ _IS_SUBJECT = re.compile(
     r"\$? (?:has|contains|equals|gives|leaves|divided by|times|plus|minus|mod\w*|squared|can be)\b"
     r"|%? of \$?\d[\d.,]* is\b"
     r"|(?: [a-z]+){0,2} (?:costs?|weighs?|takes?|equals?|is equal to) \$?\d| is \$?\d"
+)
+_CHECK = re.compile(
+    r"(?:^|(?<=[.!] ))[ *#(]{0,5}(?:(?:to|let['’]s|let (?:me|us)|we can|as a|now|quick|sanity|double)[ -]){0,3}"
+    r"(?:(?:check|verif|confirm|proof)\w*(?: it| this| of)?|(?:plug|substitut|test)\w*(?: in| back)?(?= \w+ answer))"
+    r"(?: (?:the|our|my|this) (?:answer|result|solution|work))?(?:\**(?:[:,.]|$)| by\b)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_CONCLUDES = re.compile(r"(?m)(?:^|[.!] )\W{0,3}(?:So|Therefore|Thus|Hence|Wait|But)\b.{0,200}\d")
+_DIVISION = re.compile(
+    r"(?:\d[\d,]*+\$? (?:is )?divided by|\b[Dd]ivid\w+ (?:\$?\d[\d,]*+\$? )?by|\bmod(?:ulo)?) \$?\d++"
 )
 _SURELY_A_DECIMAL = re.compile(r"-?(?:0,\d+|\d+,[2-9]0|\d+,0\d)")
 
@@ -98,14 +109,13 @@ class Math(Task):
         return _CALCULATOR_NOTE.sub("", text.rpartition("####")[0]).strip() or None
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
-        answer = _stated_result(text, explicit_only)
+        answer = _stated_result(_without_check(text), explicit_only)
         if answer and _SURELY_A_DECIMAL.fullmatch(answer.label):
             return Answer(parse_number(answer.label.replace(",", ".")) or answer.label, answer.start, answer.end)
         return answer and Answer(evaluated(answer.label), answer.start, answer.end)
 
     def normalised(self, text: str) -> str:
-        text = _CONFIDENCE.sub(lambda found: " " * len(found[0]), super().normalised(text))
-        return in_english_notation(text)
+        return in_english_notation(blanked(_CONFIDENCE, super().normalised(text)))
 
     def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
         is_formula = is_expression(value) and not boxes(value)
@@ -123,6 +133,17 @@ class Math(Task):
         step = max(1, abs(int(right)) // 10)
         near = (int(right) + step * distance for distance in range(-9, 10))
         return [str(number) for number in near if number != right and (number >= 0 or right < 0)]
+
+
+def _without_check(text: str) -> str:
+    """The text up to a check of its result, as in "x = 21. Check: 21 * 3 = 63", unless a new result follows."""
+    check = _CHECK.search(text)
+    if not check or not find_numbers(text[: check.start()]):
+        return text
+    rest = text[check.end() :]
+    if announcements(rest) or boxes(rest) or "####" in rest or _CONCLUDES.search(rest):
+        return text[: check.start()] + " " * len(check[0]) + rest
+    return text[: check.start()]
 
 
 def _stated_result(text: str, explicit_only: bool) -> Answer | None:
@@ -229,6 +250,7 @@ def _outside_asides(text: str, start: int, values: list[Answer]) -> list[Answer]
     premise = _PREMISE.match(text, start, end)
     main_start = premise.end() if premise else start
     asides = [range(start, main_start), *(range(*aside.span()) for aside in _ASIDE.finditer(text, main_start, end))]
+    asides += [range(*division.span()) for division in _DIVISION.finditer(text, start, end)]
     main = [value for value in values if not any(value.start in aside for aside in asides)]
     last = values[-1]
     ends_in_a_sum = _follows(_EQUALS, last, text) and ")" not in text[last.end : end]

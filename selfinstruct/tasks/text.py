@@ -5,9 +5,10 @@ A gold label is one reference, or several as a JSON list: ["Mumbai", "Bombay"].
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 
-from selfinstruct.core.text import answer_key, parsed
+from selfinstruct.core.text import answer_key, name_key, parsed, shortened
 from selfinstruct.core.types import Answer, Example
 from selfinstruct.tasks.answers.sentences import (
     announcements,
@@ -21,7 +22,10 @@ from selfinstruct.tasks.base import Task
 
 _WRAPPED = re.compile(r"(?:\*\*([^*]+)\*\*|\"([^\"\n]+)\"|“([^”\n]+)”|`([^`]+)`)(?!,? (?:and |or )?[*\"“`](?!\w+\":))")
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
-_REASON = re.compile(r",? because\b|, (?:since|as|which|who|so|but)\b| [–—] |; | \(|</")
+# A bracket is a reason or a gloss, unless it ends the answer and could be part of a name, as in "Mercury (planet)".
+_GLOSS = r" \((?![^()]{1,40}\)[*.\s]*\Z)| \((?=(?:in|or|an?|the|see|also|not|which)\b)"
+_REASON = re.compile(rf",? because\b|, (?:since|as|which|who|so|but)\b| [–—] |; |</|{_GLOSS}")
+_CLOSING_BRACKET = re.compile(r"(?P<main>.*\S) \((?P<bracket>[^()]+)\)[*.\s]*", re.DOTALL)
 _NO_PHRASE = re.compile(
     r"correct (?:because|since|as)\b|(?:based|derived|obtained|found) (?:on|by|from|in)\b|as follows"
 )
@@ -34,6 +38,7 @@ _CONCLUDES = re.compile(r"\s*(?:So|Therefore|Thus|Hence),? ")
 _PROSE = re.compile(r":\W*\Z|\b(?:let|sure|okay|think|is|are)\b", re.IGNORECASE)
 _NEGATED = re.compile(r"not\b")
 _MOST_WORDS_ALONE = 5
+_NAMED_AS_TAGS = re.compile(r"(?:tags|keywords|topics|categories|genres|entities)\Z")
 
 
 def references(label: str) -> list[str]:
@@ -59,6 +64,17 @@ def _listed(cell: str) -> list[str]:
     return [cell]
 
 
+def _tags_among(labels: Sequence[str], is_named_as_tags: bool) -> str | None:
+    """A label that lists tags, if most lists do. Tags recur beside other tags; wordings of one answer stay together."""
+    lists = {frozenset(map(answer_key, references(label))): label for label in labels}
+    uses = Counter(item for items in lists for item in items)
+    several = [items for items in lists if len(items) > 1]
+    recombined = [items for items in several if is_named_as_tags or all(uses[item] > 1 for item in items)]
+    # "Denver Broncos" and "Broncos" are wordings of one answer, whatever else they stand beside.
+    tags = [items for items in recombined if not set.intersection(*(set(item.split()) for item in items))]
+    return lists[tags[0]] if len(tags) > len(several) / 2 else None
+
+
 class FreeText(Task):
     template = "text.jinja"
     has_working = True
@@ -73,14 +89,29 @@ class FreeText(Task):
             return found[0]
         return json.dumps(found, ensure_ascii=False)
 
+    def check_labels(self, labels: Sequence[str], column: str) -> None:
+        name = name_key(column)
+        tags = (
+            None if name.endswith(("references", "aliases")) else _tags_among(labels, bool(_NAMED_AS_TAGS.search(name)))
+        )
+        if tags:
+            raise ValueError(
+                f"{column!r} holds several labels in a row, such as {shortened(tags, 60)}. A text task reads a list as "
+                "alternative wordings of one answer, so a response that gives every tag would be scored wrong. Keep "
+                "one label in each row, or join the tags in a fixed order into one text. If any one item of a list is "
+                "a right answer, rename the column to `references` and set `task.label: references`."
+            )
+
     def shown_label(self, label: str) -> str:
         return references(label)[0]
 
     def is_right(self, answer: str, label: str) -> bool:
-        return answer_key(answer) in map(answer_key, references(label))
+        """An answer that ends in a bracket, such as "mercury (planet)", is right with it or without it."""
+        readings = {answer_key(answer), answer_key(_without_bracket(answer))}
+        return not readings.isdisjoint(map(answer_key, references(label)))
 
     def same_answer(self, first: str, second: str) -> bool:
-        return answer_key(first) == answer_key(second)
+        return self.is_right(first, second) or self.is_right(second, first)
 
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
         """The last announced phrase; else the one sentence, a bold phrase, a conclusion, or a line of its own."""
@@ -111,8 +142,16 @@ class FreeText(Task):
         return ()
 
 
+def _without_bracket(answer: str) -> str:
+    parts = _CLOSING_BRACKET.fullmatch(answer)
+    return parts["main"] if parts and has_words(parts["main"]) else answer
+
+
 def _answer(text: str, start: int, end: int) -> Answer | None:
     phrase = answer_key(text[start:end])
+    parts = _CLOSING_BRACKET.fullmatch(text, start, end)
+    if parts and has_words(parts["main"]) and has_words(parts["bracket"]):
+        phrase = f"{answer_key(parts['main'])} ({answer_key(parts['bracket'])})"
     return Answer(phrase, start, end) if phrase and not declines(text[start:end]) else None
 
 

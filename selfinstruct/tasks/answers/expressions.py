@@ -88,7 +88,7 @@ def canonical(text: str) -> str | None:
     if len(text) > _LONGEST:
         return None
     formula = _last_side(_normalised(text))
-    number = parse_number(re.sub(r"\A\\text\{(.*)\}\Z", r"\1", formula))
+    number = parse_number(text) or parse_number(re.sub(r"\A\\text\{(.*)\}\Z", r"\1", formula))
     formula = _SPACE.sub(lambda space: space[1] or "", formula)
     return number or parse_number(formula) or formula or None
 
@@ -132,21 +132,15 @@ def find_values(text: str, announced: list[Announcement]) -> list[Answer]:
     for announcement in announced:
         marks = _OPENING_MARKS.match(text, announcement.start)
         start = marks.end() if marks else announcement.start
-        formula = _announced_formula(text, start, announcement.end)
-        number = number_in_words(text, start)
-        if formula:
+        if formula := _announced_formula(text, start, announcement.end):
             spans.append(formula)
-        elif number:
+        elif number := number_in_words(text, start):
             in_words.append(number)
     if _SYMBOLIC.search(text):
         formulas = [match.span() for match in _FORMULA.finditer(text) if _SYMBOLIC.search(match[0])]
         spans += formulas[-_MOST_FORMULAS:]
 
-    values = []
-    for start, end in spans:
-        value = canonical(text[start:end])
-        if value:
-            values.append(Answer(value, start, end))
+    values = [Answer(value, start, end) for start, end in spans if (value := canonical(text[start:end]))]
     return without_overlaps(values + in_words + find_numbers(text))
 
 

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Answer
-from selfinstruct.tasks.answers.sentences import has_words
+from selfinstruct.tasks.answers.sentences import ANSWER_NOUNS, has_words
 
-_MOST_OBJECTS = 8
-_MOST_FIELDS = 200
+_MOST_OBJECTS, _MOST_FIELDS = 8, 200
 
 # Numbers keep their spelling, and a string may hold a line break.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
@@ -19,11 +18,13 @@ _OPENING = re.compile(rf"\{{\s*{_KEY}")
 _SET_APART = re.compile(r"(?:^|(?<!answer):|```\w*|>)[ \t\[]*\Z", re.MULTILINE | re.IGNORECASE)
 # A key and a whole value, in an object that the parser refuses.
 _PAIR = re.compile(rf"""{_KEY}(?:["'“](?P<text>.{{0,200}}?)["'”]|(?P<bare>[\w.+-]+))(?=\s*(?:,\s*["'“]|,?\s*[}}\n]))""")
+_BROKEN_END = re.compile(r"""(?:[\n"'”\],]|: ?[\w.+-]+)\}+[ \t]*(?=\n|```)|\Z""")  # a brace that closes no formula
 _LATEX_AS_ESCAPE = re.compile(r"[\b\f\t](?=[a-z])")  # "\frac" and "\boxed" are valid JSON, for other characters
 
 # Names as `name_key` spells them, the surest first.
 _ANSWER_NAMES = ("finalanswer", "answer", "correctanswer", "答案", "predictedlabel", "prediction")
-_LIKELY_NAMES = ("label", "intent", "class", "classification", "category", "verdict", "choice", "option", "result")
+_LIKELY_NAMES = (*ANSWER_NOUNS.split("|"), "choice", "option", "result")
+_MAIN = re.compile(r"\A(?:overall|final|primary|main|predicted)(?=.)")
 _ASIDE = re.compile(
     r"reason|rationale|expla|why|justif|thought|think|analys|step|work|evidence|note|comment|confiden|probab|score"
     r"|altern|second|runner|reject|candidate|question|input|^(?:id|text|other\w*)$|理由|解析"
@@ -53,13 +54,16 @@ class JsonObject(NamedTuple):
     def answer_field(self, label_column: str | None, read: ReadValue) -> Field | None:
         """The field that is called the answer; else, of those that are an answer, the likeliest or the only one."""
         main = self._replace(fields=[field for field in self.fields if not any(map(_ASIDE.search, field.path[:-1]))])
-        called = next(filter(None, map(main.named, _ANSWER_NAMES)), None)
-        if called:
+        if called := next(filter(None, map(main.named, _ANSWER_NAMES)), None):
             return called
-        likely = [field for name in (label_column, *_LIKELY_NAMES) if name and (field := main.named(name))]
+        label = name_key(label_column or "label")
+        fields = [field for field in main.fields if field.path[-1] == label or not _ASIDE.search(field.path[-1])]
+        likely = [each for name in (label, *_LIKELY_NAMES) for each in fields if _MAIN.sub("", each.path[-1]) == name]
         if likely or not self.stands_apart:
-            return next((field for field in likely if read(field.value)), None)
-        others = [field for field in main.fields if not _ASIDE.search(field.path[-1])]
+            return next((field for field in _outermost(likely) if read(field.value)), None)
+        others = _outermost(fields or [field for field in main.fields if field.path == ("score",)])
+        flags = [each for each in others if each.value in ("true", "false") and not read(each.value)]
+        others += [Field(path, f"{path[-1].removeprefix('is')}: {value}") for path, value in flags]  # "toxic": false
         answers = {answer.label: field for field in others if (answer := _whole(field.value, read))}
         return next(iter(answers.values())) if len(answers) == 1 else None
 
@@ -74,6 +78,7 @@ class JsonObject(NamedTuple):
 def find_objects(text: str) -> list[JsonObject]:
     found: list[JsonObject] = []
     end = 0
+    text = re.sub(r"(?<!\\)\\_", "__", text)  # Markdown's escape, as in final\_label
     while len(found) < _MOST_OBJECTS and (opening := _OPENING.search(text, end)):
         start = opening.start()
         stands_apart = bool(_SET_APART.search(text, max(0, start - 40), start))
@@ -81,7 +86,7 @@ def find_objects(text: str) -> list[JsonObject]:
             value, end = _DECODER.raw_decode(text, start)
             fields, is_valid = list(_fields(value, ())), True
         except (ValueError, RecursionError):
-            end = _broken_end(text, start)
+            end = next(_BROKEN_END.finditer(text, start)).end()
             fields, is_valid = list(map(_field_of, _PAIR.finditer(text, start, end))), False
         found.append(JsonObject(start, end, fields[:_MOST_FIELDS], is_valid, stands_apart))
     return found
@@ -95,14 +100,14 @@ def masked(text: str, objects: list[JsonObject]) -> str:
     return text
 
 
-def _broken_end(text: str, start: int) -> int:
-    """After the first brace that ends a line and is not indented, or at the text's end."""
-    closing = re.compile(r"(?<![ \t])\}[ \t]*(?=\n|```)").search(text, start)
-    return closing.end() if closing else len(text)
-
-
 def _field_of(pair: re.Match[str]) -> Field:
-    return Field((name_key(pair["key"]),), pair["text"] or pair["bare"] or "")
+    return Field((name_key(pair["key"]),), (pair["text"] or pair["bare"] or "").replace("\\\\", "\\"))
+
+
+def _outermost(fields: list[Field]) -> list[Field]:
+    """Without the details, such as the sentiment of one aspect beside that of the whole review."""
+    depth = min((len(field.path) for field in fields), default=0)
+    return [field for field in fields if len(field.path) == depth]
 
 
 def _fields(value: Any, path: tuple[str, ...]) -> Iterator[Field]:

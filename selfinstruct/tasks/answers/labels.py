@@ -3,100 +3,75 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
-from selfinstruct.core.text import JOINT
+from selfinstruct.core.text import label_key
 from selfinstruct.core.types import Answer
-from selfinstruct.tasks.answers.sentences import has_words, narrowed
+from selfinstruct.tasks.answers.sentences import has_words
 
 # Scripts that put no space between words, or join particles to them, have no word edges to respect.
 LETTER = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff]"
 
-# Words of grammar, which any explanation is full of.
-_GRAMMAR = frozenset(
-    "a i it other others another none no not any all both either neither some same different general more less "  # noqa: SIM905
-    "most many few one two first second last else maybe unknown unclear on off in out up down before after "
-    "who what when where why how which can may will so".split()
-)
-_SET_OFF = ('"', "'", "“", "‘", "«", "*", "`", "[", "{", ">")
-_MID_SENTENCE = re.compile(r"[a-z,] \Z")
-_POINTED_AT = re.compile(r"(?:\b(?:the|his|her|their|its|my|your|our)|(?<!\bit)(?<!that)['’]s) \Z", re.IGNORECASE)
-_PREDICATE = re.compile(r"\b(?:(?:is|are|be|was) the|(?:it|that|he|she|there)['’]s(?: the)?) \Z", re.IGNORECASE)
-_QUANTIFIED = re.compile(r"\b(?:the|each|any|no|some|an|one|every|at|of) \Z", re.IGNORECASE)
-_CALLED_A_CLASS = re.compile(r" (?:category|class|label|intent|team|queue|department|sentiment|option|one)\b")
-_NEW_CLAUSE = (
-    r"because|since|as|or|and|but|here|given|for|it|he|she|they|we|this|(?<=[Nn]o )the|there|is (?:the|correct|right)"
-)
-_GOES_ON = re.compile(rf"-\w| (?!(?:{_NEW_CLAUSE})\b)\w")
+_MINUS = r"[-−\u2010-\u2014]"
+_WORD = rf"(?:(?<!\w){_MINUS}(?=\d))?(?:{LETTER}|[\u0300-\u036f]|(?<=\d)[.,](?=\d))++(?:[+#]++(?!\w))?"
+# Spaces, markup, quotes and separators are not tokens, so `Account / Password` matches `Account > Password`.
+_TOKEN = rf"{_WORD}|\n|\.(?!\w)|(?!(?<!\w)\+\d)[^\s.*_`~#$\\\"'“”‘’«»(){{}}\[\]/|:>›→\-\u2010-\u2015\u200b\ufe0f]"
+_PAUSES = frozenset(".,;!?。\n")
 
 
-def _word_pattern(word: str) -> str:
-    """Either apostrophe matches, and so does a sign such as the one in "Billing/Refund", with or without spaces."""
-    pattern = ""
-    for index, part in enumerate(re.split(r"(?<=\w) ?([/:>&'’]) ?(?=\w)", word)):
-        if index % 2 == 0:
-            pattern += re.escape(part)
-        else:
-            pattern += "['’]" if part in "'’" else f" ?{part} ?"
-    return pattern
-
-
-def _pattern(name: str) -> str:
-    """Matches a name as whole words, however they are joined."""
-    body = f"{JOINT}{{1,4}}".join(map(_word_pattern, re.split(rf"(?<=\w){JOINT}+(?=\w)", name)))
-    left = f"(?={re.escape(name[0])})(?<!{LETTER})" if re.match(LETTER, name[0]) else ""
-    right = f"(?!{LETTER})" if re.match(LETTER, name[-1]) else ""
-    if name[0].isdigit():  # the label 5 is not in 3.5
-        left += r"(?<!\d[.,/])"
-    if name[-1].isdigit():
-        right += r"(?![.,]\d)"
-    return left + body + right
+@lru_cache(maxsize=50_000)
+def _key(token: str) -> str:
+    return {"&": "and", "\n": "\n"}.get(token) or label_key(re.sub(_MINUS, "-", token))
 
 
 class LabelFinder:
-    """Finds the longest name at each place, so that "very positive" is never also "positive"."""
+    """Matches whole names by tokens, the longest first, so that "very positive" is never also "positive"."""
 
     def __init__(self, names: Mapping[str, Iterable[str]]) -> None:
-        pairs = {
-            (unicodedata.normalize(form, spelling), label)
-            for label, spellings in names.items()
-            for name in spellings
-            for spelling in (name, narrowed(name))
-            for form in ("NFC", "NFD")
-        }
-        ordered = sorted(pairs, key=lambda pair: (-len(pair[0]), pair))
-        self.labels = [label for _, label in ordered]
-        # Testing the first character alone lets the search skip most of a text.
-        initials = re.escape("".join(sorted({name[0] for name, _ in ordered})))
-        names_pattern = "|".join(f"({_pattern(name)})" for name, _ in ordered)
-        self.pattern = re.compile(f"(?=[{initials}])(?:{names_pattern})" if ordered else "(?!)", re.IGNORECASE)
+        pairs = [(name.strip(), label) for label, own in names.items() for name in own if name.strip()]
+        only_signs = [re.escape(name) for name, _ in pairs if not re.search(_TOKEN, name)]
+        self.token = re.compile("|".join([_TOKEN, *sorted(only_signs, key=len, reverse=True)]))
+        self.spellings: dict[tuple[str, ...], dict[str, str]] = {}
+        self.longest: dict[str, int] = {}  # the most tokens of any name that starts with this token
+        for name, label in sorted(pairs, key=lambda pair: -len(pair[0])):
+            for form in self._forms(name):
+                self.spellings.setdefault(form, {}).setdefault(name, label)
+                self.longest[form[0]] = max(len(form), self.longest.get(form[0], 0))
+
+    def _forms(self, name: str) -> set[tuple[str, ...]]:
+        """The tokens of a name: as written, without its punctuation, and run together as in `CardArrival`."""
+        keys = list(map(_key, self.token.findall(unicodedata.normalize("NFC", name))))
+        while len(keys) > 1 and keys[-1] in _PAUSES:
+            keys.pop()
+        words = [key for key in keys if key not in _PAUSES] or keys
+        return {tuple(keys), tuple(words), ("".join(words),) if all(map(str.isalpha, words)) else tuple(words)}
 
     def __call__(self, text: str) -> list[Answer]:
-        return [Answer(self.labels[(m.lastindex or 1) - 1], *m.span()) for m in self.pattern.finditer(text)]
+        tokens = list(self.token.finditer(text)) if self.longest else []
+        keys = tuple(_key(token[0]) for token in tokens)
+        found: list[Answer] = []
+        for first, key in enumerate(keys):
+            if key not in self.longest or (found and tokens[first].start() < found[-1].end):
+                continue
+            for stop in range(min(first + self.longest[key], len(keys)), first, -1):
+                if spellings := self.spellings.get(keys[first:stop]):
+                    found += _as_spelt(text, tokens[first].start(), tokens[stop - 1].end(), spellings)
+                    break
+        return found
+
+
+def _as_spelt(text: str, start: int, end: int, spellings: Mapping[str, str]) -> list[Answer]:
+    """The name at these tokens. Names with the same tokens, such as `A` and `A-`, need their exact spelling."""
+    for name, label in spellings.items():
+        at = text.find(name, max(0, end - len(name)), start + len(name))
+        if at >= 0:
+            return [Answer(label, at, at + len(name))]
+    is_ambiguous = len({label_key(name) for name in spellings}) > 1 and len(set(spellings.values())) > 1
+    return [] if is_ambiguous else [Answer(next(iter(spellings.values())), start, end)]
 
 
 def last_word(text: str, mentions: list[Answer]) -> str | None:
     """The last word if that is a label; else the one label that is mentioned."""
-    if not mentions:
-        return None
-    ends_text = not has_words(text, mentions[-1].end)
+    ends_text = mentions and not has_words(text, mentions[-1].end)
     all_agree = len({mention.label for mention in mentions}) == 1
     return mentions[-1].label if ends_text or all_agree else None
-
-
-def is_class_name(text: str, mention: Answer) -> bool:
-    """Tell a class's name from the same word in ordinary use: the class `Other` from "other categories"."""
-    word = text[mention.start : mention.end]
-    before = text[max(0, mention.start - 12) : mention.start]
-    is_capitalised = len(word) > 1 and (word.isupper() or (word[0].isupper() and _MID_SENTENCE.search(before)))
-    is_set_off = before.endswith(_SET_OFF) and not text.startswith(" ", mention.end)
-    if is_capitalised or is_set_off or "_" in word:
-        return True
-    if word.lower() in ("true", "false") and text.startswith(" that ", mention.end):
-        return False  # "it is true that" speaks of something else
-    goes_on = _GOES_ON.match(text, mention.end)
-    if _PREDICATE.search(before) and not goes_on:
-        return True
-    if word.lower() in _GRAMMAR:
-        return not goes_on and not _QUANTIFIED.search(before)
-    # "Their account" is the customer's; "the account category" is the class.
-    return not _POINTED_AT.search(before) or bool(_CALLED_A_CLASS.match(text, mention.end))

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from selfinstruct.core.types import Answer
-from selfinstruct.tasks.answers.sentences import boxes, has_words, sentence_end
+from selfinstruct.tasks.answers.sentences import ANSWER_NOUNS, boxes, has_words, sentence_end
 
 _TAGGED = re.compile(
     r"(?:<(?P<tag>(?:final[_ -]?)?answer|label|solution|final)>|\[(?P<name>answer)\](?=[^\[]{1,200}\[/)"
@@ -26,7 +26,7 @@ _HEADING = re.compile(
     r"|^#### ?(?=[-$€£]{0,2}\d[\d,.]*\s*$)",  # as in GSM8K
     re.IGNORECASE | re.MULTILINE,
 )
-_END_TOKEN = re.compile(r"<(?:eo\w|/\w+)>")
+_ANY_HEADING = re.compile(rf"(?im)^[ *#]{{0,6}}(?:{ANSWER_NOUNS})\**:(.+)")
 # After a heading: working, a list, or a sentence that announces the answer itself.
 _NO_VALUE = re.compile(r"\W*(?:\d\d?[.)]\** \S|(?:let|sure|first|step|we)['’ ,]|the(?: answer\b|\s*\Z))", re.I)
 _LISTED = re.compile(r"[.\s]*\n[ \t]*(?:[-•*]|\(?\w[.)]) ")
@@ -47,6 +47,7 @@ class Mark(NamedTuple):
     start: int
     end: int
     kind: Literal["box", "tag", "final", "heading"]
+    rival: str = ""  # an equal mark that this one does not replace, as in "\boxed{4} or \boxed{5}"
 
     def is_brief(self, text: str) -> bool:
         return len(text[self.start : self.end].split()) < _FEW_WORDS
@@ -62,24 +63,18 @@ class Mark(NamedTuple):
 def last_mark(text: str) -> Mark | None:
     """The last mark, unless the response goes on to correct itself."""
     boxed = boxes(text)
-    marks = [Mark(*span, "box") for span in boxed[-1:]]
+    is_joined = len(boxed) > 1 and _JOINED.fullmatch(text, boxed[-2][1], boxed[-1][0])
+    marks = [Mark(*span, "box", text[slice(*boxed[-2])] if is_joined else "") for span in boxed[-1:]]
     marks += [Mark(*tagged.span("value"), "tag") for tagged in _TAGGED.finditer(text)][-1:]
-    marks += [_headed(text, heading) for heading in list(_HEADING.finditer(text))[-1:]]
+    for last in list(_HEADING.finditer(text))[-1:]:
+        end = sentence_end(text, last.end())
+        is_called_final = last["final"] or last["final_after"] or last["bracket"]
+        earlier = None if is_called_final else _ANY_HEADING.search(text, 0, last.start())
+        rival = earlier[1] if earlier and not _CORRECTION.search(text, earlier.end()) else ""
+        is_final = is_called_final or not has_words(text, end)
+        marks.append(Mark(last.end(), end, "final" if is_final else "heading", rival))
     mark = max(marks, key=lambda mark: mark.start, default=None)
     if mark is None or _CORRECTION.search(text, mark.end):
         return None
-    if mark.kind == "box":
-        is_joined = len(boxed) > 1 and _JOINED.fullmatch(text, boxed[-2][1], mark.start)
-        is_one_of_several = is_joined and text[slice(*boxed[-2])] != text[mark.start : mark.end]
-        return Mark(mark.end, mark.end, "tag") if is_one_of_several else mark  # an empty tag answers nothing
-    if mark.kind == "tag":
-        return mark
-    is_other = _NO_VALUE.match(text, mark.start) or _LISTED.match(text, mark.end)
-    return None if is_other or mark.start == mark.end else mark
-
-
-def _headed(text: str, heading: re.Match[str]) -> Mark:
-    end = sentence_end(text, heading.end())
-    token = _END_TOKEN.search(text, heading.end(), end)
-    is_final = heading["final"] or heading["final_after"] or heading["bracket"] or not has_words(text, end)
-    return Mark(heading.end(), token.start() if token else end, "final" if is_final else "heading")
+    is_other = _NO_VALUE.match(text, mark.start) or _LISTED.match(text, mark.end) or mark.start == mark.end
+    return None if is_other and mark.kind in ("final", "heading") else mark

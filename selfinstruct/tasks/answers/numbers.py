@@ -20,12 +20,12 @@ _ANY_SCALE = {f" {word}": size for word, size in _SCALES.items()} | _OTHER_SCALE
 _MYRIADS = dict(zip("十百千万萬亿億兆백천만억", (10**n for n in (1, 2, 3, 4, 4, 8, 8, 12, 2, 3, 4, 8)), strict=True))
 _NUMERALS = dict(zip("零〇一二两三四五六七八九", "001223456789", strict=True))
 _MYRIAD = rf"[{''.join(_MYRIADS)}](?![克米瓦卡焦帕分])"  # 千克 is a unit, the kilogram
-_UNITS = (
+UNITS = (
     "zero one two three four five six seven eight nine ten "  # noqa: SIM905
     "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split()
 )
 _TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
-_WORDS = {word: value for value, word in enumerate(_UNITS)} | {word: 20 + 10 * n for n, word in enumerate(_TENS)}
+_WORDS = {word: value for value, word in enumerate(UNITS)} | {word: 20 + 10 * n for n, word in enumerate(_TENS)}
 
 GROUP_MARK = r"(?:,\\!|,|\{,\}|\\,|[\u202f\u2009\xa0'’])"
 _SIGN = r"(?P<sign>(?<![\w)%}])[-−](?:\\?[$€£])?)?"

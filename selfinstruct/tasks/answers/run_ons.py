@@ -5,12 +5,25 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from selfinstruct.core.text import folded
 from selfinstruct.core.types import Prefix
-from selfinstruct.tasks.answers.sentences import has_words
+from selfinstruct.tasks.answers.sentences import blanked, has_words
 
-_NEW_TURN = r"^[ \t]*#{2,4} ?(?:Instruction|Input)\b|<\|(?:im_start|user|endoftext)\|>|\[INST\]|^(?:User|Human|USER):"
+# Chat markers. A server that drops special tokens leaves only the role, as in "negativeassistant".
+_ROLE = r"(?:<\|(?:im_start|start_header_id|start)\|>|<start_of_turn>|<\|turn>)"
+_PROMPT = rf"{_ROLE}(?:system|user)|<[|｜](?i:system|user)[|｜]>|\[INST\]"
+_BARE = r"(?<![ _-])assistant(?=\n\s{0,9}\S)|(?<=[^\W_]|[.!?])assistant(?=\s{0,9}\Z)"
+_REPLY = rf"{_ROLE}(?:assistant(?!<\|ch)|model)(?:<\|end_header_id\|>)?|<[|｜](?i:assistant)[|｜]>|\[/INST\]"
+_NEW_TURN = r"^[ \t]*#{2,4} ?(?:Instruction|Input)\b|^(?:User|Human|USER):|^user\n(?=\s{0,9}\S)"
+_OPENS_PROMPT = re.compile(rf"(?m)(?:\A\s*(?:<[^<>]{{1,30}}>\s*)?)?(?:{_PROMPT}|{_NEW_TURN}|(?:system|user)\n)")
+_OPENS_REPLY = re.compile(rf"(?m)(?=[<\[aAm#])(?:{_REPLY}|({_BARE}|^(?:Assistant:|model$|### Response:)|ASSISTANT:))")
+_END_OF_TURN = re.compile(
+    r"(?=[<\[au])(?:<\|(?i:return|im_end|eo[tm](?:_id)?|end_?of_?(?:text|turn\w*)|end_response|end(?!\|>\s?<\|(?:start|ch)))\|>"
+    rf"|</s>|<end_of_turn>|<turn\|>|<eo[as]>|<｜end▁of▁sentence｜>|{_PROMPT}|{_REPLY}|{_BARE}|(?<=[a-z.!?])user\n\n)"
+)
+_COLON = "[:：】]"  # every heading ends in one
 _QUESTION = (
-    r"^Q:|^[ *#【]{0,5}(?:问题|题目|問題|質問|질문|문제|Frage|Pregunta|Pergunta|Domanda|Вопрос) ?\d{0,2}[*]{0,2}[:：】]"
+    r"^(?:Q|[ *#【]{0,5}(?:问题|题目|問題|質問|질문|문제|Frage|P(?:re|er)gunta|Domanda|Вопрос) ?\d*\**)" + _COLON
 )
 # An invented example has its response's heading right below its fields.
 _CUE = re.compile(r"\bResponse[*_ ]{0,3}:|^[*_ ]{0,3}(?i:(?:\w+ )?answer|label|reasonings?|rationale)[*_ ]{0,3}:", re.M)
@@ -22,10 +35,10 @@ _LEAD_IN = re.compile(
 )
 _MOST_ECHOES = 4
 _FIELD_OPENING = 200  # characters
+_LONGEST_LABEL = 20  # characters. A shorter line after the heading may be the answer, as in "Review: positive"
 _NGRAM = 4  # characters, as not every script has spaces
 _LEAST_OVERLAP = 0.5  # an echo with a few words changed has over 0.8, and another example mostly under 0.3
-_RETYPED_WORDS = 6  # so many of an instruction's first words show that it is being typed again
-_FEWEST_RETYPED_WORDS = 3
+_FEWEST_RETYPED_WORDS, _RETYPED_WORDS = 3, 6  # an instruction's first words, which show that it is typed again
 
 
 def instructions_of(prefix: Prefix) -> tuple[str, ...]:
@@ -43,16 +56,23 @@ def instructions_of(prefix: Prefix) -> tuple[str, ...]:
 
 
 def may_hold_examples(text: str) -> bool:
-    """An example has a heading, and so has its response."""
-    return sum(map(text.count, ":：】")) > 1
+    """Whether reading the text can depend on the item's inputs: only a heading or a chat marker is held to them."""
+    return bool(re.search(_COLON, text) or _OPENS_PROMPT.search(text) or _OPENS_REPLY.search(text))
+
+
+def turn_end(text: str, start: int) -> tuple[int, bool]:
+    """Where the turn that begins at `start` ends, and whether the model wrote on after that."""
+    marker = _END_OF_TURN.search(text, start)
+    return (marker.start(), has_words(_END_OF_TURN.sub("", text[marker.start() :]))) if marker else (len(text), False)
 
 
 def _is_echo(written: str, field: str) -> bool:
-    """Whether a line is mostly taken from an item's field."""
-    written = written.strip()[:_FIELD_OPENING].casefold()
-    field = " ".join(field.casefold().split())
+    """Whether a line is mostly taken from an item's field, and does not put other numbers in place of the field's."""
+    written, field = folded(written[:_FIELD_OPENING]), folded(field)
+    numbers, own_numbers = (set(re.findall(r"\d+", each.replace(",", ""))) for each in (written, field))
     ngrams = [written[start : start + _NGRAM] for start in range(len(written) - _NGRAM + 1)]
-    return sum(ngram in field for ngram in ngrams) >= _LEAST_OVERLAP * len(ngrams)
+    is_renumbered = len(field) < _FIELD_OPENING and numbers - own_numbers and own_numbers - numbers
+    return not is_renumbered and sum(ngram in field for ngram in ngrams) >= _LEAST_OVERLAP * len(ngrams)
 
 
 class RunOnFinder:
@@ -60,9 +80,8 @@ class RunOnFinder:
 
     def __init__(self, headings: Sequence[str], instructions: Sequence[str]) -> None:
         first = re.escape(headings[0])
-        heading = (
-            rf"(?:^[ \t>#*_\-\d.)]{{0,8}}(?i:{first})|(?<=[.!?。\"*] ){first}|(?<=[.!?。]){first})[*_ ]{{0,3}}\d?[:：]"
-        )
+        name = rf"^[ \t>#*_\-\d.)]{{0,8}}(?i:{first})|(?<=[.!?。\"*] ){first}|(?<=[.!?。]){first}"
+        heading = rf"(?:{name})[*_ ]{{0,3}}\d?{_COLON}"
         retyped = "|".join(map(re.escape, instructions)) or "(?!)"
         instruction = rf"(?:^[ \t>#*_]{{0,8}}|(?<=[.!?。] ))(?:{retyped})"
         self.boundary = re.compile(
@@ -72,7 +91,7 @@ class RunOnFinder:
         self.retyped = re.compile(rf"{instruction}.*\n?", re.MULTILINE)
         self.fields = [re.compile(rf"^ ?{re.escape(name)}:(.*)", re.MULTILINE) for name in headings]
         names = "|".join(map(re.escape, headings))
-        self.echo = re.compile(rf"^[ \t>#*_\-]{{0,8}}(?:{names})[*_ ]{{0,3}}[:：].*\n", re.I | re.MULTILINE)
+        self.echo = re.compile(rf"^[ \t>#*_\-]{{0,8}}(?:{names})[*_ ]{{0,3}}[:：].*(?=\n)", re.I | re.MULTILINE)
 
     def find(self, text: str, has_answer: Callable[[str], bool], inputs: Sequence[str]) -> int | None:
         """Where the first example starts that is not the item, which has these `inputs`."""
@@ -95,11 +114,32 @@ class RunOnFinder:
 
     def _is_another_example(self, text: str, boundary: re.Match[str], end: int, inputs: Sequence[str]) -> bool:
         """Whether a field is not the item's. Outside a demonstration's layout, that may be a mere paraphrase."""
+        opens_with_field = boundary.lastgroup is None and not has_words(text, 0, boundary.start())
+        if opens_with_field and len(inputs) == 1 and inputs[0]:  # the answer may follow on the same line
+            line = text[boundary.end() : end].lstrip("* \n").partition("\n")[0]
+            return len(line) > _LONGEST_LABEL and not _is_echo(line[: len(inputs[0]) + _NGRAM], inputs[0])
         cue = _AS_DEMONSTRATED.search(text, boundary.end(), end)
-        if not cue:
-            return False
-        lines = [field.search(text, boundary.start(), cue.start()) for field in self.fields]
+        return bool(cue and self._has_other_fields(text[boundary.start() : cue.start()], inputs))
+
+    def _has_other_fields(self, text: str, inputs: Sequence[str]) -> bool:
+        lines = [field.search(text) for field in self.fields]
         return any(line and own and not _is_echo(line[1], own) for line, own in zip(lines, inputs, strict=False))
+
+    def turn_start(self, text: str, has_answer: Callable[[str], bool], inputs: Sequence[str]) -> int:
+        """Where the reply starts, in a response that first echoes its prompt with the chat markers."""
+        replies = list(_OPENS_REPLY.finditer(text))
+        before = text[: replies[0].start()] if replies else ""
+        if not replies or not has_words(before):
+            return replies[0].end() if replies else 0
+        is_plain_word = replies[0].lastindex  # which only a prompt's own marker shows to be a role
+        if not _OPENS_PROMPT.match(text) and (is_plain_word or _END_OF_TURN.search(before) or has_answer(before)):
+            return 0
+        item = text.find(inputs[0][:_FIELD_OPENING]) if inputs else -1
+        if after_item := [reply for reply in replies if 0 <= item < reply.start()]:
+            return after_item[0].end()
+        # Of several exchanges without the item, any may be a demonstration or an invention.
+        has_several = _OPENS_PROMPT.search(text, replies[0].end(), replies[-1].start())
+        return 0 if has_several or self._has_other_fields(before, inputs) else replies[0].end()
 
     def item_start(self, text: str, inputs: Sequence[str]) -> int:
         """Where a response that opens by reciting other examples turns to the item."""
@@ -110,7 +150,7 @@ class RunOnFinder:
 
     def without_echo(self, text: str) -> str:
         """Blank the lines that repeat the item, whose words are not the model's own."""
-        return self.echo.sub(lambda line: " " * (len(line[0]) - 1) + "\n", text)
+        return blanked(self.echo, text)
 
 
 run_on_finder = lru_cache(maxsize=256)(RunOnFinder)

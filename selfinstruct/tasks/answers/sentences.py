@@ -8,6 +8,9 @@ _LONGEST = 600
 # Only the last announcements can decide, and reading no more keeps the time linear.
 _MOST_ANNOUNCEMENTS = 6
 
+# What a heading or a JSON field calls a class.
+ANSWER_NOUNS = "answer|label|prediction|intent|class|classification|category|verdict|sentiment|grade|rating|score"
+
 _BEFORE_A_NAME = "[A-Z] Mr Ms Dr St Mt Ft Jr Sr Lt Co v vs Mrs Rev Gen Gov Sen Col Sgt Inc Ltd Ave Prof Capt Bros Corp"
 _BEFORE_A_NUMBER = "No no Nr Op Ch Rs ca pp p c Nos Vol vol Fig Art Sec Jan Feb Aug Oct Nov Dec Sept approx"
 _ABBREVIATION = (
@@ -21,16 +24,22 @@ _END = re.compile(rf"\n|。|(?:[!?]|(?=\.){_ABBREVIATION}\.)(?=[*_\"'”’)]{{0
 _END_OF_A_NAME = re.compile(rf"(?<=[a-z])[.!] (?!{_OPENER})[A-Z\d]\w+$", re.MULTILINE)  # as in "Yahoo! Japan"
 _MARKS = r"[*_\"']{0,3}"
 _LEAD = re.compile(
-    rf"(?:(?<![a-z])answer|\b(?:correct|right|best) (?:option|choice)){_MARKS}"
+    rf"(?:(?:(?<![a-z])answer|\b(?:correct|right|best) (?:option|choice)){_MARKS}"
     rf"(?:(?: (?:to|for) [\w' ]{{1,40}}?)?,? (?:is|(?:would|should|must) be)\b(?:\*\*(?=\s))?(?: ?[:：])?"
     rf"|(?P<colon> ?[:：]|(?<=final answer)(?=\n)|(?<=final answer\*\*)(?=\n)))(?:\*\*(?=\s))?"
-    r"|(?P<tag><(?:final_)?answer>)|答案[是为為][:：]?|答案[:：]",
+    r"|答案[是为為][:：]?|答案[:：])\s{0,20}(?:(?<=\n)> )?",
     re.IGNORECASE,
 )
-_SUPPOSED = re.compile(r"\b(?:if|whether|unless|suppose|what)(?: \w+){0,2} ?\Z", re.IGNORECASE)
-_FINAL = re.compile(r"final[ _]\Z", re.IGNORECASE)
-_SPACE = re.compile(r"\s{0,20}(?:(?<=\n)> )?")
-_FULL_STOP = re.compile(r"[.!。][\s*_\"'”’)\]}$]*\Z")
+# What opens a clause whose answer is only supposed, reported, considered, or a runner-up.
+SUPPOSED = re.compile(
+    r"(?i)\b(?:(?:if|whether|unless|suppose|what)(?: \w+){0,2}"
+    r"|(?:thought(?: was)?|believed|said|says|wrote|claim(?:s|ed)|assumed|doubt|at first(?: glance| sight)?,?"
+    r"|initially,?|on the surface,?|(?:(?<!\bI )(?<!\bwe )(?:might|may|could|would)|(?:tempt\w+|easy|wrong) to)"
+    r" (?:think|say|argue|assume|guess|conclude|seem|expect))"
+    r"(?: (?:that|the|my|their|correct|right|final|it|seem\w+|appear\w+|look\w+|like))*"
+    r"|(?:second(?:ary)?|alternative|runner-up|next|other|wrong|initial|my first|tempting|obvious|naive)"
+    r"(?:[ -](?:best|most|likely|possible))*) ?\Z"
+)
 _WORD = re.compile(r"[^\W_]")
 _REFUSAL = re.compile(
     r"\b(?:can(?:no|['’])t|can not|could(?: no|n['’])t|(?:unable|impossible|not possible|no way) to) "
@@ -59,6 +68,10 @@ _BOX = re.compile(rf"\\(?:boxed|fbox) ?\{{({_CONTENT})\}}")
 _VARIANTS = [*range(0xFF10, 0xFF5B), *range(0x24B6, 0x24EA), *range(0x1D400, 0x1D6A4), *range(0x1D7CE, 0x1D800)]
 _NARROW = {code: unicodedata.normalize("NFKC", chr(code)) for code in _VARIANTS if chr(code) not in "；？"}
 _NARROW |= dict(zip(map(ord, "（）．－／％＄٫٬\u3000"), "().-/%$., ", strict=True))
+_TICK = r"\[[xX✓✔]\]|^\W{0,3}\(x\)|[☑☒✅✓✔]"
+_UNTICKED = re.compile(
+    rf"(?m)^[^\[☐\n]{{1,40}}(?:\[ \]|[☐❌✗]) *$|(?:\[ \]|^\W{{0,3}}\( \)|[☐⬜❌✗])[^\[☑☒✅\n]*|{_TICK}"
+)
 _WIDE_COMMA = re.compile("(?<=[０-９])，(?=[０-９]{3})")
 
 
@@ -74,14 +87,12 @@ def announcements(text: str) -> list[Announcement]:
     """The last few sentences that announce an answer, in the order of the text."""
     found = []
     for lead in list(_LEAD.finditer(text))[-_MOST_ANNOUNCEMENTS:]:
-        if _SUPPOSED.search(text, max(0, lead.start() - 40), lead.start()):
+        if SUPPOSED.search(text, max(0, lead.start() - 60), lead.start()):
             continue
-        space = _SPACE.match(text, lead.end())
-        start = space.end() if space else lead.end()
-        end = sentence_end(text, start)
-        is_called_final = lead["tag"] or _FINAL.search(text, max(0, lead.start() - 6), lead.start())
+        end = sentence_end(text, lead.end())
+        is_called_final = text[max(0, lead.start() - 6) : lead.start()].lower() in ("final ", "final_")
         is_final = is_called_final or (lead["colon"] and not has_words(text, end))
-        found.append(Announcement(start, end, bool(is_final)))
+        found.append(Announcement(lead.end(), end, bool(is_final)))
     return found
 
 
@@ -107,10 +118,6 @@ def last_sentence_start(text: str) -> int:
     return sentence_start(text, len(text) - last_word.end()) if last_word else 0
 
 
-def ends_in_full_stop(text: str) -> bool:
-    return bool(_FULL_STOP.search(text.rstrip()[-10:]))
-
-
 def has_words(text: str, start: int = 0, end: int | None = None) -> bool:
     return bool(_WORD.search(text, start, len(text) if end is None else end))
 
@@ -120,14 +127,19 @@ def declines(text: str) -> bool:
     return bool(_REFUSAL.search(text))
 
 
-def narrowed(text: str) -> str:
-    """With ordinary letters and digits for wide ones and the like, and every offset kept."""
-    return text if text.isascii() else _WIDE_COMMA.sub(",", text).translate(_NARROW)
+def normalised(text: str) -> str:
+    """With ordinary letters and digits for wide ones, and only the ticked items of a list. Every offset is kept."""
+    text = text if text.isascii() else _WIDE_COMMA.sub(",", text).translate(_NARROW)
+    return blanked(_UNTICKED, text).replace("\\_", "__").replace("&gt;", ">   ")
+
+
+def blanked(pattern: re.Pattern[str], text: str) -> str:
+    """With spaces for each match, so that an answer can still be marked in the raw response."""
+    return pattern.sub(lambda match: " " * len(match[0]), text)
 
 
 def without_markup(text: str) -> str:
-    """Blank out markup and keep every offset, so that an answer can be marked in the raw response."""
-    return _MARKUP.sub(lambda match: " " * len(match[0]), text)
+    return blanked(_MARKUP, text)
 
 
 def boxes(text: str) -> list[tuple[int, int]]:

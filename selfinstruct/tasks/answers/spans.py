@@ -5,23 +5,24 @@ import re
 from collections.abc import Callable
 
 _OPENS = (
-    r"(?i:<(?:seed:)?(?:think|thinking|thought)>|\[THINK\])|◁think▷|<\|channel>thought"
+    r"(?i:<\|?(?:seed:|start_|begin_of_)?(?:think|thinking|thought)\|?>|\[THINK\])|◁think▷|<\|channel>thought"
     r"|<\|channel\|>(?:analysis|commentary)"
     r"|\A\s{0,4}analysis(?=[A-Z\d])"  # gpt-oss, from a server that drops special tokens
 )
 _CLOSES = (
-    r"(?i:</(?:seed:)?(?:think|thinking|thought)>|\[/THINK\])|◁/think▷|<channel\|>"
+    r"(?i:<(?:/|/seed:|\|end_(?:of_)?)(?:think|thinking|thought)\|?>|\[/THINK\])|◁/think▷|<channel\|>"
     r"|<\|channel\|>final(?:[^\n]{0,40}?<\|message\|>)?"
     r"|assistantfinal"
 )
 _TAG = re.compile(rf"(?:\A|(?=[<\[◁a]))(?:{_OPENS}|(?P<closes>{_CLOSES}))")
-_END_OF_TURN = re.compile(r"<\|(?:return|end|im_end|eot_id)\|>\s*\Z|(?:</s>|<end_of_turn>|<eo[as]>)\s*\Z")
 _LAST_SENTENCE = re.compile(r".*(?:[.!?。]\W{0,3}\n|[^A-Z][.!?。] )\s*(?=\w|\W+\w)", re.DOTALL)
 _DOUBT = re.compile(r"\b(?:perhaps|maybe|might|could|possibly|guess|but|wait|hmm+|let me|let['’]s|if)\b|\?", re.I)
 _LONGEST_CLOSING = 300
 _THINKING_ALOUD = re.compile(
-    r"\A\s*(?:(?:Okay|Alright), (?:so|let|I|the user|we)\b|嗯)|(?:^|[.!?] )(?:Hmm+\b|(?:But w|W)ait[,.!])", re.MULTILINE
+    r"(?m)\A\s*(?:(?:Okay|Alright), (?:so|let|I|the user|we)\b|嗯)|(?:^|[.!?] )(?:Hmm+\b|(?:But w|W)ait[,.!])"
 )
+# After an answer, in a response that was then cut off: the answer did not stand yet.
+SECOND_THOUGHTS = re.compile(r"(?i)(?:[.!?\n]\s*(?:but )?|, but )(?:actually|hold on|maybe|alternatively|let me)\b")
 
 _GATHER = r"\b(?:combin|collect|gather|compil|summar|recap|put|list)\w*"
 _RECAP = re.compile(
@@ -42,17 +43,15 @@ _MOST_RECAPS = 2
 
 def after_thinking(text: str) -> tuple[int, int]:
     """The span that follows the last thinking block. A block that never closes takes the rest."""
-    last_token = _END_OF_TURN.search(text, max(0, len(text) - 20))
-    length = last_token.start() if last_token else len(text)
-    start, end = 0, length
+    start, end = 0, len(text)
     before = None
     for tag in _TAG.finditer(text):
         if tag["closes"]:
             before = before or (start, end)
-            start, end = tag.end(), length
+            start, end = tag.end(), len(text)
         else:
             end = min(end, tag.start())
-    if before and before[1] < length and not text[start:end].strip():  # it answered first, and mused after
+    if before and before[1] < len(text) and not text[start:end].strip():  # it answered first, and mused after
         return before
     return start, end
 
@@ -63,8 +62,7 @@ def is_thinking(text: str) -> bool:
 
 
 def without_open_thinking(text: str) -> str:
-    tag = _open_tag(text)
-    return text[: tag.start()] if tag else text
+    return text[: tag.start()] if (tag := _open_tag(text)) else text
 
 
 def only_closes_thinking(text: str) -> bool:
@@ -82,12 +80,10 @@ def without_cut_thinking(text: str, was_opened: bool) -> str:
 
 def closing_sentence(text: str) -> int | None:
     """Where the last sentence of a thinking block that never closed starts, unless it is in doubt."""
-    tag = _open_tag(text)
-    if not tag:
+    if not (tag := _open_tag(text)):
         return None
     start = max(tag.end(), len(text.rstrip()) - _LONGEST_CLOSING)
-    earlier = _LAST_SENTENCE.match(text, start)
-    if earlier:
+    if earlier := _LAST_SENTENCE.match(text, start):
         start = earlier.end()
     return None if _DOUBT.search(text, start) else start
 
