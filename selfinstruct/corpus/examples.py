@@ -90,6 +90,7 @@ class LabelledRows:
         if not self.examples:
             why = f" It has {' and '.join(self.drops())}." if self.dropped else ""
             raise InputError(f"{self.table.origin}: there are no labelled rows.{why}")
+        check_labels(self.table, self.task, self.label, [example.label for example in self.examples])
 
     def _example(self, line: int, row: dict[str, Any]) -> Example:
         text = self.table.text
@@ -168,6 +169,14 @@ def _holds_latex(table: Table, column: str) -> bool:
     head = list(itertools.islice(table.rows, _ROWS_TO_FIND_LATEX))
     table.rows = itertools.chain(head, table.rows)
     return any(_LATEX_COMMAND.search(table.text(line, row, column)) for line, row in head)
+
+
+def check_labels(table: Table, task: Task, column: str, labels: Sequence[str]) -> None:
+    """Refuse a column whose labels, taken together, do not suit the task."""
+    try:
+        task.check_labels(labels, column)
+    except ValueError as error:
+        raise InputError(f"{table.origin}: {error}") from error
 
 
 def label_reader(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from selfinstruct.core.errors import InputError, log
 from selfinstruct.core.rows import Json
 from selfinstruct.core.types import Completion, Example, FinishReason
-from selfinstruct.corpus.examples import label_reader
+from selfinstruct.corpus.examples import check_labels, label_reader
 from selfinstruct.corpus.load import resolve_task
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.corpus.options import OptionReader, Options
@@ -67,6 +67,7 @@ class ResponseFile:
         option_reader = self._option_reader()
         any_letter = tuple(LETTERS if self.task.spec.options else ())
         read_label = label_reader(table, self.task, self._label, self._drop_labels) if self._label else None
+        labels = set()
         for line, row in table.rows:
             raw = table.value(row, self._response)
             text = raw if isinstance(raw, str) else table.text(line, row, self._response)  # with its spacing
@@ -77,10 +78,12 @@ class ResponseFile:
             gold = listed.right or None
             if read_label and self._label and listed.right is None:
                 gold = read_label(line, table.text(line, row, self._label), options)
+            labels.add(gold)
             # In JSON, null is a request that failed. A spreadsheet has only one kind of blank.
             has_failed = raw is None and table.format.startswith("JSON") and completion.finish_reason == "stop"
             inputs = {name: table.text(line, row, column) if column else "" for name, column in input_columns.items()}
             yield ResponseRow(line, row, completion, Example("", inputs, "", options=options), gold, has_failed)
+        check_labels(table, self.task, self._label or "", sorted(filter(None, labels)))
 
     def _option_reader(self) -> OptionReader | None:
         names = self.task.spec.options

@@ -1,6 +1,10 @@
+import json
+from pathlib import Path
+
 import pytest
 
-from selfinstruct import Completion, Example
+import selfinstruct
+from selfinstruct import Completion, Example, InputError
 from selfinstruct.prompting.helper_checks import check
 from tests.support import task
 from tests.tasks.helpers import stated
@@ -107,3 +111,41 @@ def test_reasoning_that_was_cut_off_is_no_answer():
 def test_a_helpers_rationale_is_held_to_any_reference(text, fault):
     checked = check(Completion(text), Example("x", {"question": "?"}, '["Lisbon", "Lisboa"]'), TEXT, None)
     assert (checked.rationale, checked.fault) == ("It lies on the Tagus", fault)
+
+
+TAGS = ["billing", "urgent", "login", "refund", "mobile"]
+
+
+def tagged(column):
+    return [
+        {"question": f"Ticket {n}?", column: [TAGS[n % 5], TAGS[(n + 1 + n % 3) % 5]], "response": TAGS[n % 5]}
+        for n in range(30)
+    ]
+
+
+def as_json_lines(rows):
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return "rows.jsonl"
+
+
+@pytest.mark.parametrize("column", ["label", "answer", "tags"])
+def test_a_list_of_tags_is_refused_before_any_request(experiment, server, column):
+    spec, source = {"kind": "text", "label": column}, as_json_lines(tagged(column))
+    with pytest.raises(InputError, match=f"rows.jsonl: '{column}' holds several labels in a row"):
+        selfinstruct.run(experiment | {"task": spec, "data": {"source": source}, "conditions": {"a": {}}})
+    assert server.requests == []
+    with pytest.raises(InputError, match="several labels in a row"):
+        selfinstruct.score(source, task=spec)
+
+
+def test_the_advice_for_a_list_of_tags_works():
+    renamed = selfinstruct.score(as_json_lines(tagged("references")), task={"kind": "text", "label": "references"})
+    rows = [row | dict.fromkeys(["label", "response"], ", ".join(sorted(row["label"]))) for row in tagged("label")]
+    joined = selfinstruct.score(as_json_lines(rows), task="text")
+    assert (renamed.summary.accuracy[0], joined.summary.accuracy[0]) == (1, 1)
+
+
+def test_wordings_of_one_answer_are_not_taken_for_tags():
+    wordings = [["Mumbai", "Bombay"], ["Mumbai"], ["Bombay"], ["Denver Broncos", "Broncos"], ["2", "two"], ["1", "one"]]
+    rows = [{"label": label, "response": label[-1]} for label in wordings * 3]
+    assert selfinstruct.score(as_json_lines(rows), task="text").summary.accuracy[0] == 1
