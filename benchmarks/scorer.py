@@ -1,7 +1,12 @@
-"""`make bench-scorer`: both rules on the PaLM completions that Hsieh et al. (2023) published for e-SNLI."""
+"""`make bench-scorer`: both rules on the PaLM completions that Hsieh et al. (2023) published for e-SNLI.
+
+It also times the reading of 2,000 responses on a task with 500 classes.
+"""
 
 import argparse
+import itertools
 import json
+import time
 
 import pandas
 
@@ -25,6 +30,20 @@ def labelled_responses() -> pandas.DataFrame:
     return selfinstruct.data("esnli:validation").examples.assign(response=responses)
 
 
+def seconds_for_500_classes() -> float:
+    """Processor time to score 2,000 responses of two sentences each."""
+    words = ("card", "transfer", "refund", "account", "fee", "limit", "parcel", "cash", "rate", "app")
+    labels = ["_".join(name) for name in itertools.permutations(words, 3)][:500]
+    rows = [
+        {"response": f"Ticket {n} is about a card, a fee and the account. So the answer is {label}.", "label": label}
+        for n, label in enumerate(labels * 4)
+    ]
+    started = time.process_time()
+    selfinstruct.score(pandas.DataFrame(rows), task={"inputs": ["text"], "labels": labels})
+    return time.process_time() - started
+
+
 if __name__ == "__main__":
     start(argparse.ArgumentParser(description=__doc__))
     print(selfinstruct.score(local_copy("palm_esnli_validation.jsonl") or labelled_responses()))
+    print(f"500 classes, 2,000 responses: {seconds_for_500_classes():.1f} s")
