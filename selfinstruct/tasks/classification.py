@@ -21,15 +21,17 @@ _Names = Mapping[str, Sequence[str]]
 _TRUTH_VALUES = ({"true": ["yes"], "false": ["no"]}, {"yes": ["true"], "no": ["false"]})
 _NEGATOR = re.compile(r"\A(?:(?:not|non|no) ?|un|i[nmr])")
 _DENIAL = re.compile(
-    rf"(?i)(?:\b(?:not?|non|nothing|without|lacks|(?:free|devoid|void) (?:of|from))|n['’]t){VERB}{{0,3}}"
+    rf"(?i)(?:\b(?:not?|non|nothing|without|lacks|(?:free|devoid|void|absen\w+) (?:of|from))|n['’]t){VERB}{{0,3}}"
     r"(?: (?:an?|any|at all|really|actually|signs? of))*[ -][*\"]{0,2}\Z"
 )
+_CONTENT = re.compile(r" (?:language|content|words|remarks)(?: (?:was |is )?(?:detected|found|present))?\b")
 _YES_OR_NO = re.compile(
-    r"(?i)(?: \w+)?[*\"]*(?: ?[:=?]| [–—-])[\s*\"]*"
-    r"(?:(?P<yes>yes|true|1)|no|not at all|false|none|absent|0)\b(?![.,]?\d| \w)"
+    r"(?i)(?: \w+)?[*\"]*(?: ?[:=?]| [–—-]| ?[(\n](?=[a-z]+\W*\Z))[\s*\"]*"
+    r"(?:(?P<yes>yes|true|1)|no|not (?:at all|detected|found|present)|false|none|absent|0)\b(?![.,]?\d| \w|(?<=1)[.)] )"
 )
 _OUT_OF = r"\**(?: ?/ ?| \(?(?:out |on a scale )?of (?:a possible )?)(?P<top>\w+)\)?(?: stars?)?"
 _SCALE = re.compile(rf"(?i)(?:[ -](?:star|point)s?)?(?:{_OUT_OF})?")
+_EMPHASIS = re.compile(r"</?(?:b|i|u|em|strong)>")
 _RANGE = re.compile(r"-?\b\d+(?: \(\w+\))?(?:[-–]| to )\+?\d+\b|\b\d+(?:-point| is the \w+est| being| indicates| = \D)")
 _NUMBERING = re.compile(r"^[ *#(]*(?:Step )?\d\d?[.):](?=\** \S)", re.MULTILINE)
 
@@ -123,7 +125,9 @@ class Classification(Task):
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
         if self._by_letter:
             return self._stated_letter(text, explicit_only)
+        text = blanked(_EMPHASIS, text)
         if self._top_of_scale:
+            text = text.replace("− ", " −")
             is_list = len(_NUMBERING.findall(text)) > 1 or re.match(r"\W*\d+\W*\n\W*1[.)] ", text)
             text = blanked(_RANGE, blanked(_NUMBERING, text) if is_list else text)
         names = [self._whole(text, name) for name in self._find_forms(text)]
@@ -143,10 +147,15 @@ class Classification(Task):
         if self._top_of_scale and (scale := _SCALE.match(text, name.end)):
             return Answer(name.label if scale["top"] in (None, *self._top_of_scale) else "", name.start, scale.end())
         opposite = self._opposites.get(name.label)
-        if (reply := _YES_OR_NO.match(text, name.end)) and (label := name.label if reply["yes"] else opposite):
-            return Answer(label, len(text[: name.start].removesuffix("is_")), reply.end())
+        reply = _YES_OR_NO.match(text, name.end)
+        start = len(text[: name.start].removesuffix("is_")) if reply else name.start
+        if reply and reply["yes"]:
+            return Answer(name.label, start, reply.end())
+        if reply and opposite and not _NEGATOR.match(label_key(name.label)):  # "not spam: 0" may only give its code
+            return Answer(opposite, start, reply.end())
         denial = _DENIAL.search(text, max(0, name.start - 50), name.start) if opposite else None
-        return Answer(opposite, denial.start(), name.end) if opposite and denial else name
+        content = _CONTENT.match(text, name.end)
+        return Answer(opposite, denial.start(), content.end() if content else name.end) if opposite and denial else name
 
     def _stated_letter(self, text: str, explicit_only: bool) -> Answer | None:
         found = list(ranked(text, ChoiceResponse(text, dict.fromkeys(self._by_letter, "")).claims()))

@@ -54,8 +54,9 @@ _IS_SUBJECT = re.compile(
     r"|(?: [a-z]+){0,2} (?:costs?|weighs?|takes?|equals?|is equal to) \$?\d| is \$?\d"
 )
 _CHECK = re.compile(
-    r"(?:^|(?<=[.!] ))[ *#(]{0,5}(?:(?:to|let['’]s|let (?:me|us)|we can|as a|now|quick|sanity|double)[ -]){0,3}"
-    r"(?:(?:check|verif|confirm|proof)\w*(?: it| this| of)?|(?:plug|substitut|test)\w*(?: in| back)?(?= \w+ answer))"
+    r"(?:^|(?<=[.!] ))[ *#(]{0,5}(?:(?:to|let['’]s|let|me|us|I|we|can|will|as a|now|quick|sanity|double)[ -]){0,4}"
+    r"(?:(?:check|verif|confirm|validat|proof)\w*(?: it| this| of)?"
+    r"|(?:plug|substitut|test)\w*(?: in| back)?(?= \w+ answer))"
     r"(?: (?:the|our|my|this) (?:answer|result|solution|work))?(?:\**(?:[:,.]|$)| by\b)",
     re.IGNORECASE | re.MULTILINE,
 )

@@ -14,17 +14,18 @@ from selfinstruct.tasks.answers.stated import ATTRIBUTE, FILLER, INFERS, Claim, 
 
 VERB = (
     r"(?: ?\b(?:is|are|was|be|seem|appear|sound|look|feel|read|seen|discuss|express|convey|show|has|have|contain|use"
-    r"|indicate|suggest|reflect|describe|concern|relate|belong|fall|go|fit|ask|want|request|consider|deserve|get|do)"
-    r"(?:e?s|e?d)?(?: (?:to be|to|as|like|in|into|under|about|for|with|any))?\b)"
+    r"|indicate|suggest|reflect|describe|concern|relate|belong|fall|go|fit|ask|want|request|consider|deserve|get|do"
+    r"|match|include)(?:e?s|e?d)?(?: (?:to be|to|as|like|in|into|under|about|for|with|any))?\b)"
 )
 _OPENING = r"^|[,:;=>.\n–—]|\W-|[^\x00-\u024f]|['’]s|\b(?:but|and|ist|est|es|é|è)"
 _AFFIRMS = re.compile(rf"(?:{_OPENING}|(?<!\bto)(?<!\bto )(?<!only)(?<!only ){VERB})\s*{FILLER}")
 _WEAKENS_A_VERB = re.compile(r"\b(?:to|almost|(?!direct|logical|necessari)\w+ly) $")
-_LIMITED = re.compile(r",? (?:only(?! bec)|or |except|part\w*ly|at (?:first|best|times)|in part|on the surf|to some)")
+_LIMITED = re.compile(r",? (?:only(?! bec)|or |except|part\w*ly|at (?:first|best)|in part|on the s|to (?:some|a) )")
 _CONTRAST = re.compile(r"[^.\n]*?(?:\b(?:but|(?:al)?though|yet)\b|\.\s+(?:but|however)\b)|: ?(?:not\b|\S+\s*(?:\n|$))")
+_RATES = re.compile(rf"(?:rat(?:e|ing)|giv|say|pick|deserv|{ANSWER_NOUNS})[^.,]*\Z")  # unlike "it is 3 days late"
 _JOINT = r"(?:\\?_{1,2}|[-/]| > |::)"
 _JOINED_BEFORE = re.compile(rf"{LETTER}{_JOINT}\Z")
-_JOINED_AFTER = re.compile(rf"(?:{_JOINT}| / ){LETTER}|\.[a-z]")
+_JOINED_AFTER = re.compile(rf"(?:{_JOINT}| [/→] ){LETTER}|\.[a-z]")
 
 # Words of grammar, which any explanation is full of.
 _GRAMMAR = frozenset(
@@ -43,7 +44,7 @@ _HEADING = re.compile(rf"(?:^|\. )[\W_]{{0,6}}{_OWN_NOUN} ?[:>–-][\W_]*\Z", re
 _MAIN_CLAUSE = re.compile(rf"(?i)(?:^|[,;:]|\b(?:so|thus|therefore|hence|and|(?:I|we) \w+(?: that)?))\W*{_OWN_NOUN}")
 _ANNOUNCED = re.compile(
     rf"(?i)(?:{_NOUN}(?: ?[:>]|(?: (?:of|in) [\w ]{{1,30}}?)? is )|\bclassif\w+ (?:\w+ ){{0,3}}as "
-    r"|\A(?:[\s*]{0,6}\w+\**:(?=[ *]*\w+\**\n))?(?=[\s*]{0,6}\w+\**(?:[.\n]| [–—-] )))[\s*\"'`]{0,6}+"
+    r"|\A(?:[\s*]{0,6}\w+\**:(?=[ *]*\w+\**\n))?(?=[\s*]{0,6}\w+(?: sentiment)?\**(?:[.\n]| [–—-] )))[\s*\"'`]{0,6}+"
     r"(?!(?:yes|no|sure|ok|okay|certainly|clear|as follows|analysis|reasoning|explanation)\b)(\w(?:[\w '’/]|-\w){0,80})"
 )
 
@@ -79,8 +80,8 @@ def _is_affirmed(text: str, plain: str, claim: Claim, verbs: frozenset[str]) -> 
         return False
     if text[start:end].lower() in verbs:
         return not _WEAKENS_A_VERB.search(re.sub(FILLER, " ", before, count=1))
-    if claim.answer.label.isdecimal() and (claim.force > Force.MENTION or re.search("/| of |star", text[start:end])):
-        return True  # a rating, which any word may follow
+    if claim.answer.label.isdecimal() and (re.match(" [a-z]", after) or not text[start:end].isalnum()):
+        return not text[start:end].isalnum() or bool(_RATES.search(before)) or after.startswith((" because", " since"))
     has_lead = claim.force >= Force.STATEMENT and not re.search(r"\ban? $", before)
     goes_on = ATTRIBUTE.match(text[end : end + 30].lower()) and not after.startswith(f" {text[start:end].lower()}")
     if goes_on and (has_lead or re.search(r"(?:^|[.:\n])\W*\Z", before)):
@@ -96,8 +97,9 @@ def ranked(text: str, found: list[Claim]) -> Iterator[Claim]:
         before = text[max(0, claim.answer.start - 100) : claim.answer.start]
         sentence = before[sentence_start(before + "x", len(before)) :]
         force = claim.force
-        if text.startswith(" is correct", claim.answer.end) and re.search(r"(?:\w+ ){3}\Z", sentence):
-            force = Force.MENTION  # as in "they want to make sure the exchange rate is correct"
+        is_aside = text.startswith(" is correct", claim.answer.end) and re.search(r"(?:\w+ ){3}\Z", sentence)
+        if is_aside or (len(found) > 1 and sentence.strip() in ("-", "•") and not _HEADING.search(before)):
+            force = Force.MENTION  # as in "they make sure the exchange rate is correct", or one item of a list
         elif _HEADING.search(before) or (force == Force.STATEMENT and INFERS.search(sentence)):
             force = Force.HEADING
         elif force == Force.STATEMENT and re.search(_NOUN, sentence) and not _MAIN_CLAUSE.search(sentence):

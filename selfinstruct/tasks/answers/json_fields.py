@@ -23,7 +23,7 @@ _LATEX_AS_ESCAPE = re.compile(r"[\b\f\t](?=[a-z])")  # "\frac" and "\boxed" are 
 
 # Names as `name_key` spells them, the surest first.
 _ANSWER_NAMES = ("finalanswer", "answer", "correctanswer", "答案", "predictedlabel", "prediction")
-_LIKELY_NAMES = (*ANSWER_NOUNS.split("|"), "choice", "option", "result")
+_LIKELY_NAMES = (*ANSWER_NOUNS.split("|"), "choice", "option", "result", "overall")
 _MAIN = re.compile(r"\A(?:overall|final|primary|main|predicted)(?=.)")
 _ASIDE = re.compile(
     r"reason|rationale|expla|why|justif|thought|think|analys|step|work|evidence|note|comment|confiden|probab|score"

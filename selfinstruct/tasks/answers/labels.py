@@ -67,7 +67,8 @@ def _as_spelt(text: str, start: int, end: int, spellings: Mapping[str, str]) -> 
         if at >= 0:
             return [Answer(label, at, at + len(name))]
     is_ambiguous = len({label_key(name) for name in spellings}) > 1 and len(set(spellings.values())) > 1
-    return [] if is_ambiguous else [Answer(next(iter(spellings.values())), start, end)]
+    name, label = next(iter(spellings.items()))
+    return [] if is_ambiguous else [Answer(label, start, end + (name[-1] == text[end : end + 1] == "?"))]
 
 
 def last_word(text: str, mentions: list[Answer]) -> str | None:

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from selfinstruct.core.types import Answer
-from selfinstruct.tasks.answers.sentences import ANSWER_NOUNS, boxes, has_words, sentence_end
+from selfinstruct.tasks.answers.sentences import ANSWER_NOUNS, SUPPOSED, boxes, has_words, sentence_end
 
 _TAGGED = re.compile(
     r"(?:<(?P<tag>(?:final[_ -]?)?answer|label|solution|final)>|\[(?P<name>answer)\](?=[^\[]{1,200}\[/)"
@@ -62,7 +62,7 @@ class Mark(NamedTuple):
 
 def last_mark(text: str) -> Mark | None:
     """The last mark, unless the response goes on to correct itself."""
-    boxed = boxes(text)
+    boxed = [span for span in boxes(text)[-2:] if not SUPPOSED.search(text, span[0] - 60, span[0] - len(r"\boxed{"))]
     is_joined = len(boxed) > 1 and _JOINED.fullmatch(text, boxed[-2][1], boxed[-1][0])
     marks = [Mark(*span, "box", text[slice(*boxed[-2])] if is_joined else "") for span in boxed[-1:]]
     marks += [Mark(*tagged.span("value"), "tag") for tagged in _TAGGED.finditer(text)][-1:]

@@ -69,9 +69,8 @@ _VARIANTS = [*range(0xFF10, 0xFF5B), *range(0x24B6, 0x24EA), *range(0x1D400, 0x1
 _NARROW = {code: unicodedata.normalize("NFKC", chr(code)) for code in _VARIANTS if chr(code) not in "；？"}
 _NARROW |= dict(zip(map(ord, "（）．－／％＄٫٬\u3000"), "().-/%$., ", strict=True))
 _TICK = r"\[[xX✓✔]\]|^\W{0,3}\(x\)|[☑☒✅✓✔]"
-_UNTICKED = re.compile(
-    rf"(?m)^[^\[☐\n]{{1,40}}(?:\[ \]|[☐❌✗]) *$|(?:\[ \]|^\W{{0,3}}\( \)|[☐⬜❌✗])[^\[☑☒✅\n]*|{_TICK}"
-)
+_UNTICKED = r"^[^\[☐\n]{1,40}(?:\[ \]|[☐❌✗]) *$|(?:\[ \]|^\W{0,3}\( \)|[☐⬜❌✗])[^\[☑☒✅\n]*"
+_CHECKBOXES = re.compile(f"{_UNTICKED}|{_TICK}", re.MULTILINE)
 _WIDE_COMMA = re.compile("(?<=[０-９])，(?=[０-９]{3})")
 
 
@@ -130,7 +129,7 @@ def declines(text: str) -> bool:
 def normalised(text: str) -> str:
     """With ordinary letters and digits for wide ones, and only the ticked items of a list. Every offset is kept."""
     text = text if text.isascii() else _WIDE_COMMA.sub(",", text).translate(_NARROW)
-    return blanked(_UNTICKED, text).replace("\\_", "__").replace("&gt;", ">   ")
+    return blanked(_CHECKBOXES, text).replace("\\_", "__").replace("&gt;", ">   ")
 
 
 def blanked(pattern: re.Pattern[str], text: str) -> str:

@@ -19,7 +19,10 @@ _ALTERNATIVE = re.compile(
     r"|and|[&和与及、と와과и]|und|et|y|,\s*(?:maybe|perhaps|possibly)|\n\s*(?:[-•]|\w[.)]|\d))\s*"
 )
 _COMMA = re.compile(r"\s*[,\n]\s*(?:and\s+)?")
-_CORRECTION = re.compile(r"(?i)\b(?:wait|actually|in fact|correction|on (?:second|reflect)|reread|i mean|sorry|no[,:])")
+_CORRECTION = re.compile(
+    r"(?i)(?:[.!?,;(\n–—]|\bbut|\boh)[\s*_]{0,4}(?:wait|actually|in fact|correction|on (?:second|reflect)|after reread"
+    r"|i mean|(?:i['’]m )?sorry|no[,:])|\bactually\W*(?:an? )?\Z"
+)
 _SETTLES = re.compile(r"\b(?:overall|final\w*|on balance|in (?:conclusion|the end)|ultimately)\b[^.\n]*\Z", re.I)
 INFERS = re.compile(r"\b(?:so|therefore|thus|hence)\b[^.\n]*\Z", re.IGNORECASE)
 _BUT = re.compile(r"\W{1,6}(?:but|however|yet)\b", re.IGNORECASE)
@@ -27,8 +30,8 @@ _BUT = re.compile(r"\W{1,6}(?:but|however|yet)\b", re.IGNORECASE)
 FILLER = (
     r"(?: ?\b(?:an?|the|clear(?:ly)?|definitely|probably|likely|most|simply|just|actually|really|indeed|therefore|thus"
     r"|then|still|also|obviously|certainly|best|option|choice|either|(?:one |case |example |instance )?of|that|it is"
-    r"|it's|this is|not|maybe|perhaps|possibly|about|approximately|exactly|equal to|very|quite|overall|in the"
-    r"|(?:strong|high|extreme|entire|complete|ful|overwhelming|predominant|general)ly)\b,?){0,5} ?$"
+    r"|label|intent|it's|this is|not|maybe|perhaps|possibly|about|approximately|exactly|equal to|very|quite|in the"
+    r"|overall|(?:strong|high|extreme|entire|complete|ful|overwhelming|predominant|general)ly)\b,?){0,5} ?$"
 )
 _WOULD = r"would|should|must|will|(?:has|seems|appears) to"
 _IS = rf"(?:is|isn't|was|are|be|remains|becomes|seems|'s|(?:{_WOULD})(?: not)? be)"
@@ -61,6 +64,7 @@ _NEGATION = re.compile(
     r"|hardly|far from|anything but)\b|n['’]t\b|[不非没]"
 )
 _DISBELIEF = re.compile(r"(?:not|n['’]t) (?:think|believe|say|mean|conclude|sure|true)\b")
+_INFINITIVE = re.compile(r"\b(?!(?:have|has|is|need|safe|fair|going|like|inclined|reasonable) )\w+ to (?:say )?$")
 _REJECTED = re.compile(
     r" ?(?:(?:is|would be|seems) (?:not|too|wrong|incorrect|ruled out|impossible)"
     r"|isn't|(?:does ?n[o']t|cannot) \w|: ?(?:no|false)\b|(?:选?项)?(?:不|错))"
@@ -184,7 +188,8 @@ def _weigh(before: str, after: str, in_list: bool) -> tuple[Force, bool] | None:
         opening = before[: lead.start()]
         if SUPPOSED.search(opening) or ("would" in lead[0] and _COUNTERFACTUAL.search(before)):
             return None
-        is_doubted = (_DISBELIEF if statement else _NEGATION).search(_CLAUSE_START.split(opening)[-1])
+        clause = _CLAUSE_START.split(opening)[-1]
+        is_doubted = _DISBELIEF.search(clause) if statement else _NEGATION.search(clause) or _INFINITIVE.search(clause)
         if statement or not is_in_the_story:
             denied = re.search(r"\bnot\b|n['’]t\b", lead[0]) or is_doubted or _REJECTED.match(after)
             return Force.STATEMENT if statement else Force.CONCLUSION, bool(denied)
