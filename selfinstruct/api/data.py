@@ -1,10 +1,10 @@
 """`data`: how a source is read. And `list`: what there is to run."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.decoding import check_encoding
@@ -16,6 +16,8 @@ from selfinstruct.corpus.guess.task import LIKELY_COLUMNS, guess_task
 from selfinstruct.corpus.known import KNOWN_SETS
 from selfinstruct.corpus.load import resolve_task, with_known_defaults
 from selfinstruct.corpus.locate import DataSources
+from selfinstruct.corpus.response_task import DescribedTask
+from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.load import load, shipped_experiments, task_spec
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.reports.tables import Document, TextTable
@@ -51,22 +53,20 @@ def sources_for(
     return DataSources(data_folder(data_dir), cache_folder(cache_dir), frames=frames, encoding=encoding), name
 
 
-class DescribedTask(NamedTuple):
-    spec: TaskSpec
-    drop_labels: Sequence[str] = ()
-    encoding: str | None = None
-
-
 def described_task(task: TaskName) -> DescribedTask:
     """The task that a name, a mapping, a known set or an experiment file describes."""
+    sources = DataSources(data_folder(None), cache_folder(None))
     if isinstance(task, str) and task in KNOWN_SETS and task not in TASKS:
-        return DescribedTask(KNOWN_SETS[task].spec, KNOWN_SETS[task].faulty_labels)
-    if isinstance(task, Mapping) or not Path(task).is_file():
+        spec, settings = TaskSpec(kind="nli"), Data(source=task)
+    elif isinstance(task, Mapping) or not Path(task).is_file():
         return DescribedTask(task_spec(task))
-    loaded = load(task)
-    sources = DataSources(None, cache_folder(None), loaded.locate)
-    spec, settings = with_known_defaults(loaded.experiment.task, loaded.experiment.data, sources)
-    return DescribedTask(spec, settings.drop_labels, settings.encoding)
+    else:
+        loaded = load(task)
+        spec, settings = loaded.experiment.task, loaded.experiment.data
+        sources = replace(sources, locate=loaded.locate, encoding=settings.encoding)
+    spec, settings = with_known_defaults(spec, settings, sources)
+    test = settings.source or settings.test or ""
+    return DescribedTask(spec, settings.drop_labels, sources, settings.demos or test, test)
 
 
 def data(
@@ -86,8 +86,10 @@ def data(
     if known and name in KNOWN_SETS:
         name = f"{name}:{known.test}"
     if task:
-        spec, drop_labels, its_encoding = described_task(task)
-        sources = replace(sources, encoding=encoding or its_encoding)
+        described = described_task(task)
+        spec, drop_labels = described.spec, described.drop_labels
+        if described.sources:
+            sources = replace(sources, encoding=encoding or described.sources.encoding)
     elif known:
         spec, drop_labels = known.spec, known.faulty_labels
     else:

@@ -1,8 +1,8 @@
 """`score`: both rules, on responses made anywhere."""
 
-from collections import Counter, defaultdict
-from dataclasses import replace
+from collections import Counter
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from selfinstruct.analysis.measures import answer_measures, text_measures
@@ -12,8 +12,9 @@ from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
 from selfinstruct.core.rows import as_json
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Response, Trial
-from selfinstruct.corpus.responses import ResponseFile
+from selfinstruct.core.types import Trial
+from selfinstruct.corpus.response_task import read_responses
+from selfinstruct.corpus.responses import NO_RESPONSE, Columns, ResponseFile, ResponseRow, as_responses
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.corpus.tables.writing import OutputTable, write_json_lines
 from selfinstruct.experiment.condition import Condition
@@ -40,14 +41,14 @@ class ScoredFile(Summary):
 def score(
     source: Any,
     *,
-    task: TaskName = "nli",
+    task: TaskName | None = None,
     response: str | None = None,
     label: str | None = None,
     answer_field: str | None = None,
     encoding: str | None = None,
     out: str | Path | None = None,
 ) -> ScoredFile:
-    """Score the rows of a file or a DataFrame.
+    """Score the rows of a file, another tool's log or a DataFrame. Without `task`, the labels tell it.
 
     `response` and `label` name its columns, where they are called otherwise. A column `finish_reason` is used too.
     With `answer_field`, the responses are JSON. Without labels, the answers are read and counted.
@@ -55,45 +56,65 @@ def score(
     inputs = [Path(given).expanduser() for given in (source, task) if isinstance(given, str | Path)]
     file = OutputTable(out, inputs, fallback=write_json_lines) if out else None
     sources, name = sources_for(source, None, None, encoding)
-    described = described_task(task)
-    responses = ResponseFile(sources, name, described.spec, described.drop_labels, response or "response", label)
-    table = responses.table
-    rows = list(responses)
+    responses = read_responses(sources, [name], described_task(task) if task else None, Columns(response, label))
+    (given,), (rows,) = responses.files, responses.rows
+    table = given.table
+    if given.is_graded:
+        return _as_logged(name, given, rows, file)
     reader = Reader.of(Condition(answer_field=answer_field or None), responses.task, "stated")
-    unread = [
-        Trial("", name, replace(row.item, label=row.gold or ""), responses=[Response(row.completion)]) for row in rows
-    ]
+    unread = [Trial("", name, row.item, responses=[own]) for row, own in zip(rows, as_responses(rows), strict=True)]
     (trials,) = read_trials([(reader, unread)], thinking_targets(unread))
     written = []
     labelled = []
     invalid_json = 0
-    left_out: dict[str, list[int]] = defaultdict(list)
     for row, trial in zip(rows, trials, strict=True):
         found = trial.response.reading
-        invalid_json += found.invalid_json and not row.has_failed
+        invalid_json += found.invalid_json and row.fault != NO_RESPONSE
         written.append(row.cells | {"predicted": found.predicted, "predicted_last_word": found.predicted_last_word})
-        if row.gold is None:
-            left_out["no agreed label"].append(row.line)
-        elif row.has_failed:
-            left_out["no response"].append(row.line)
-        else:
+        if not row.fault:
             labelled.append(trial)
-    if not written:
-        raise InputError(f"{table.origin}: it has no rows.")
-    if not labelled and "no response" in left_out:
+    if not labelled and any(row.item.label for row in rows):
         raise InputError(f"{table.origin}: no row has both a response and a label.")
     if file:
-        columns = dict.fromkeys(column for row in written for column in row if column not in _ADDED)
-        file.write([*columns, *_ADDED], written)
+        _write(file, written)
     if not labelled:
         return _without_labels(name, written, table, invalid_json)
 
     trials = scored(labelled, responses.task, "stated")
     measures = {"n": len(trials), **as_json(answer_measures(trials, bool(responses.task.labels)))}
     measures |= as_json(text_measures([trial.response for trial in trials]))
-    result = ScoredFile([measures], Document(name, [_rules(measures, table)], _notes(measures, left_out, table)))
+    notes = [*_notes(measures), *_about_file(given, rows)]
+    result = ScoredFile([measures], Document(name, [_rules(measures, table)], notes))
     result._scored = written
     return result
+
+
+def _write(file: OutputTable, rows: Rows) -> None:
+    columns = dict.fromkeys(column for row in rows for column in row if column not in _ADDED)
+    file.write([*columns, *_ADDED], rows)
+
+
+def _as_logged(name: str, given: ResponseFile, rows: list[ResponseRow], out: OutputTable | None) -> ScoredFile:
+    """The other tool's own score, for a log whose answers we cannot read."""
+    scores = [row.logged_score or 0 for row in rows if not row.fault]
+    if not scores:
+        raise InputError(f"{given.origin}: no row has both a response and a score.")
+    written = [row.cells | dict.fromkeys(_ADDED) for row in rows]
+    if out:
+        _write(out, written)
+    measures = {"n": len(scores), "accuracy": fmean(scores)}
+    title = f"{given.origin}: {counted(len(scores), 'response')}"
+    shown = TextTable(title, ["rule", "accuracy, %"], [["logged", percent(fmean(scores))]])
+    result = ScoredFile([measures], Document(name, [shown], _about_file(given, rows)))
+    result._scored = written
+    return result
+
+
+def _about_file(given: ResponseFile, rows: list[ResponseRow]) -> list[str]:
+    notes = [note] if (note := given.about_logged_scores(rows)) else []
+    if (conditions := len({row.condition for row in rows})) > 1:
+        notes.append(f"These are {conditions} conditions, counted together. `selfinstruct import` compares them.")
+    return notes + [f"Not counted: {each}." for each in given.faults(rows)]
 
 
 def _without_labels(name: str, rows: Rows, table: Table, invalid_json: int) -> ScoredFile:
@@ -125,7 +146,7 @@ def _rules(measures: dict[str, Any], table: Table) -> TextTable:
     return TextTable(title, ["rule", "accuracy, %", "unanswered"], rows)
 
 
-def _notes(measures: dict[str, Any], left_out: dict[str, list[int]], table: Table) -> list[str]:
+def _notes(measures: dict[str, Any]) -> list[str]:
     spread = listed(
         f"{shortened(answer, 40)} {percent(share)}%" for answer, share in measures["predicted_share"].items()
     )
@@ -135,7 +156,7 @@ def _notes(measures: dict[str, Any], left_out: dict[str, list[int]], table: Tabl
     ]
     if measures["cut_off"]:
         notes.append(f"Cut off: {number(measures['cut_off'])}.")
-    return notes + _invalid_json(measures) + [f"Not counted: {rows}." for rows in table.describe(left_out)]
+    return notes + _invalid_json(measures)
 
 
 def _invalid_json(measures: dict[str, Any]) -> list[str]:

@@ -66,7 +66,7 @@ def init(
 
 
 def score(
-    file: Annotated[Path, Argument(help="A table with a column of responses and any labels.")],
+    file: Annotated[Path, Argument(help="A table of responses and any labels, or another tool's log.")],
     task: flags.Task = None,
     response: Annotated[str | None, Option(metavar="COLUMN", help="The column of responses.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
@@ -77,6 +77,6 @@ def score(
 ) -> None:
     """Score responses that were made anywhere, under both rules."""
     scores = selfinstruct.score(
-        file, task=task or "nli", response=response, label=label, answer_field=answer_field, encoding=encoding, out=out
+        file, task=task, response=response, label=label, answer_field=answer_field, encoding=encoding, out=out
     )
     show(scores, format)

@@ -5,7 +5,8 @@ import pandas
 import pytest
 
 import selfinstruct
-from tests.support import command_line, shared, write_csv
+from selfinstruct.corpus.known import KNOWN_SETS
+from tests.support import command_line, saved, shared, write_csv
 
 
 def test_the_columns_can_be_named():
@@ -59,3 +60,33 @@ def test_free_text_is_scored_against_every_reference():
 @pytest.mark.parametrize("file", ["bracketed_responses.jsonl", "lettered_responses.jsonl"])
 def test_letters_count_with_or_without_brackets(file, task):
     assert selfinstruct.score(shared(f"cases/files/{file}"), task=task).summary.accuracy[0] == 1
+
+
+def test_the_classes_are_those_of_the_experiments_data():
+    data = write_csv("d.csv", [{"text": name, "label": name} for name in ("card", "virtual card", "fee")])
+    experiment = saved({"task": {"inputs": ["text"]}, "data": {"source": data}, "conditions": {"a": {"shots": 0}}})
+    rows = pandas.DataFrame({"response": ["virtual card", "fee"], "label": ["card", "fee"]})
+    assert selfinstruct.score(rows, task=experiment).summary.accuracy[0] == 0.5
+
+
+def test_banking77s_listed_classes_are_those_of_its_data():
+    rows = pandas.read_csv(shared("data/banking77/test.csv"))
+    assert sorted(KNOWN_SETS["banking77"].classes) == sorted(set(rows.category))
+
+
+@pytest.mark.parametrize(
+    ("labels", "responses"),
+    [
+        (["0", "1", "1", "0"], ["0", "1", "1", "1"]),
+        (["0", "1", "1", "0"], ["entailment", "neutral", "neutral", "neutral"]),
+        (["12", "7", "300", "41"], ["So 12.", "7.0", "It is $300.", "40"]),
+        (["Lima", "Quito", "Bern", "Oslo"], ["Lima.", "quito", "Bern", "Rome"]),
+    ],
+)
+def test_the_labels_tell_the_task(labels, responses):
+    assert selfinstruct.score(pandas.DataFrame({"prediction": responses, "gold": labels})).summary.accuracy[0] == 0.75
+
+
+def test_a_models_own_answer_is_not_taken_for_the_label():
+    rows = pandas.DataFrame({"response": ["4", "5"], "answer": [4, 5], "gold": [4, 6]})
+    assert selfinstruct.score(rows, task="math").summary.accuracy[0] == 0.5
