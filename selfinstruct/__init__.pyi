@@ -4,6 +4,7 @@ from .api.data import data as data
 from .api.data import list_experiments as list_experiments
 from .api.export import export as export
 from .api.gist import gist_train as gist_train
+from .api.import_responses import import_responses as import_responses
 from .api.init import init as init
 from .api.judge import judge_score as judge_score
 from .api.judge import judge_train as judge_train

@@ -1,5 +1,6 @@
 """What lies under a comparison of two runs: the classes that moved, and the items whose answer changed."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -91,12 +92,14 @@ def describe_classes(document: Document, moved: Sequence[MovedClass], family: in
         )
 
 
-def changed_answers(a: Results, b: Results, places: tuple[Place, Place], ids: Mapping[str, str]) -> Iterator[Json]:
+def changed_answers(
+    a: Results, b: Results, places: tuple[Place, Place], ids: Mapping[str, str], seeds: Sequence[tuple[int, int]]
+) -> Iterator[Json]:
     """A row for each item and seed with another answer in the second run. `ids` has its id for each of the first's."""
     later = {(trial.seed, trial.item.id): trial for trial in b.scored(places[1])}
-    for first in a.scored(places[0]):
-        second = later.get((first.seed, ids.get(first.item.id, "")))
-        if second and not _is_same(a, first, second):
+    for first, (seed, its_match) in itertools.product(a.scored(places[0]), seeds):
+        second = later.get((its_match, ids.get(first.item.id, "")))
+        if first.seed == seed and second and not _is_same(a, first, second):
             gain = second.scores[CORRECT] - first.scores[CORRECT]
             change = "better" if gain > 0 else "worse" if gain < 0 else "neither"
             where = second.condition, first.target, second.target, second.seed, second.item.id

@@ -209,6 +209,7 @@ def predict(
         raise typer.Exit(1)
 
 
+app.command("import")(data.import_responses)
 app.command()(data.score)
 app.command()(data.data)
 app.command()(data.init)

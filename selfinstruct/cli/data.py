@@ -1,13 +1,14 @@
 """The commands that take a data file."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import selfinstruct
 from selfinstruct.cli import flags
-from selfinstruct.cli.output import show
+from selfinstruct.cli.gate import Gate
+from selfinstruct.cli.output import show, show_run
 from selfinstruct.cli.streams import write_data
 
 
@@ -65,12 +66,37 @@ def init(
     print(f"Wrote {path}. Next: selfinstruct run {path}")
 
 
+@flags.shared("overwrite", "all_tables", *flags.GATE)
+def import_responses(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Tables or logs. The first is the baseline.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder to write.")],
+    task: flags.Task = None,
+    response: flags.Response = None,
+    label: flags.Label = None,
+    id: Annotated[str | None, Option(metavar="COLUMN", help="The column that identifies an item.")] = None,
+    condition: Annotated[str | None, Option(metavar="COLUMN", help="By default each file is a condition.")] = None,
+    answer_field: flags.AnswerField = None,
+    encoding: flags.Encoding = None,
+    *,
+    all_tables: bool,
+    fail_if: list[str] | None,
+    fail_under: float | None,
+    **options: Any,
+) -> None:
+    """Compare responses that were made elsewhere, and write them as a run folder."""
+    gate = Gate(fail_if, fail_under)
+    options |= {"response": response, "label": label, "id": id, "condition": condition, "answer_field": answer_field}
+    result = selfinstruct.import_responses(*files, out=out, task=task, encoding=encoding, **options)
+    show_run(result, all_tables)
+    gate.check(result)
+
+
 def score(
     file: Annotated[Path, Argument(help="A table of responses and any labels, or another tool's log.")],
     task: flags.Task = None,
-    response: Annotated[str | None, Option(metavar="COLUMN", help="The column of responses.")] = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
-    answer_field: Annotated[str | None, Option(metavar="NAME", help="The JSON field with the answer.")] = None,
+    response: flags.Response = None,
+    label: flags.Label = None,
+    answer_field: flags.AnswerField = None,
     encoding: flags.Encoding = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its answers.")] = None,
     format: flags.Format = "table",

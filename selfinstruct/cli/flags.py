@@ -12,7 +12,12 @@ from typer import Argument, Option
 Experiment = Annotated[str, Argument(help="An experiment file, or the name of a shipped one.")]
 RunFolder = Annotated[Path, Argument(help="A run folder.")]
 Format = Annotated[str, Option(help="table, md, csv, json or latex.")]
-Task = Annotated[str | None, Option(help="nli, math, text, or an experiment file that describes the task.")]
+Task = Annotated[
+    str | None, Option(help="nli, math, text, a known set or an experiment file. By default it is guessed.")
+]
+Response = Annotated[str | None, Option(metavar="COLUMN", help="The column of responses.")]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")]
+AnswerField = Annotated[str | None, Option(metavar="NAME", help="The JSON field with the answer.")]
 DataDir = Annotated[Path | None, Option(metavar="DIR", help="Look for DIR/SET/SPLIT.* before downloading.")]
 CacheDir = Annotated[Path | None, Option(metavar="DIR", help="Where responses and downloads are kept.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1250. By default it is detected.")]

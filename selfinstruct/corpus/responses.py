@@ -6,7 +6,7 @@ from os.path import commonprefix
 from statistics import fmean
 from typing import NamedTuple
 
-from selfinstruct.core.errors import InputError, log
+from selfinstruct.core.errors import InputError, listed, log
 from selfinstruct.core.rows import Json, grouped
 from selfinstruct.core.types import Completion, Example, FinishReason, Prefix, Prompt, Response
 from selfinstruct.corpus.examples import ID_COLUMNS, content_key, label_reader
@@ -78,7 +78,7 @@ class ResponseFile:
         if not self.rows:
             raise InputError(f"{table.origin}: it has no rows.")
         self.log = table if isinstance(table, Log) else None
-        self._named = named
+        self.named = named
         self._label_names = label_names
         responses = [named.response] if named.response else [name for name in RESPONSE_NAMES if name != named.label]
         self.response = "response" if self.log else table.find(responses)
@@ -94,15 +94,15 @@ class ResponseFile:
         return replace(self._table, rows=iter(self.rows))
 
     def _label_column(self) -> str | None:
-        if self._named.label:
-            return self._table.find([self._named.label])
+        if self.named.label:
+            return self._table.find([self.named.label])
         names = ["target"] if self.log else []
         names += ["label", *self._label_names, *LABEL_NAMES]
         return self._table.find(name for name in names if self._table.find([name]) != self.response)
 
     def check_columns(self) -> None:
         """Refuse a file that has no responses, or lacks a column that the user named."""
-        table, named = self._table, self._named
+        table, named = self._table, self.named
         if not self.response:
             table.require([named.response or "response"], "Name the column of responses with `--response`.")
         if named.label and not self.label:
@@ -129,11 +129,14 @@ class ResponseFile:
         items.pop("", None)
         found = [items.get(self._key(line, row, ours), {}) for line, row in self.rows]
         if not any(found):
+            by = listed(inputs) if inputs else "id"
+            log.warning("%s: no row is found in %s by its %s. `--id` names the ids.", self.origin, data.origin, by)
             return
         self.rows = [(line, item | row) for (line, row), item in zip(self.rows, found, strict=True)]
         own, other = self._table, data._table
         columns = [*own.columns, *(name for name in other.columns if not own.find([name]))]
-        self._table = replace(own, columns=columns, nested=other.nested | own.nested, class_names=other.class_names)
+        class_names = other.class_names | own.class_names
+        self._table = replace(own, columns=columns, nested=other.nested | own.nested, class_names=class_names)
         self.label = self.label or data.label
 
     def _key(self, line: int, row: Json, columns: Sequence[str]) -> str:
@@ -169,17 +172,17 @@ class ResponseFile:
         def read_row(line: int, row: Json) -> ResponseRow:
             cell = {role: table.text(line, row, column) if column else "" for role, column in columns.items()}
             inputs = {name: readable(table.text(line, row, own)) if own else "" for name, own in inputs_of.items()}
-            listed = Options()
+            offered = Options()
             if option_reader and self._key(line, row, option_reader.columns):
-                question, listed = option_reader.read(line, row)
+                question, offered = option_reader.read(line, row)
                 inputs |= question
-            options = listed.texts or any_letter
-            label = listed.right
+            options = offered.texts or any_letter
+            label = offered.right
             if read_label and label is None:
                 is_own_key = not (cell["label"].isdecimal() and task.spec.first_option is not None)
-                label = read_label(line, (is_own_key and listed.letter_of(cell["label"])) or cell["label"], options)
+                label = read_label(line, (is_own_key and offered.letter_of(cell["label"])) or cell["label"], options)
             present = {name: text for name, text in inputs.items() if inputs_of[name]}
-            key = content_key(present, listed.texts) if any(present.values()) else ""
+            key = content_key(present, offered.texts) if any(present.values()) else ""
             cluster = cell["cluster"] or task.cluster_of(inputs) or ""
             item = Example(cell["id"], inputs, label or "", cluster=cluster, options=options, key=key)
             completion = self._completion(line, row, cell)
@@ -200,8 +203,8 @@ class ResponseFile:
         if not self.log or not scores:
             return None
         if self.is_graded:
-            return f"{self.origin} is scored by {self.log.scorer}, as logged. Its answers are not read again."
-        return f"The answers in {self.origin} are read again. By {self.log.scorer}, it scored {fmean(scores):.1%}."
+            return f"The scores are those that the log holds, from {self.log.scorer}."
+        return f"The answers were read again. The log's own score, from {self.log.scorer}, is {fmean(scores):.1%}."
 
     def _without_repeated_headers(self) -> list[Row]:
         """Files that were joined end to end have their header again."""

@@ -63,6 +63,7 @@ def page(results: Results) -> str:
         description=results.about.description,
         forest_legend=legend,
         plan=results.plan,
+        seed_word=_seed_word(results),
         cards=_cards(results),
         packs=_packs(results),
     )
@@ -97,7 +98,7 @@ def _cards(results: Results) -> dict[Place, Json]:
         lengths = [min(len(trial.response.completion.text), longest) for trial in answers]
         bars, _ = np.histogram(lengths, bins=_BINS, range=(0, longest))
         pairs = Counter((trial.item.label, trial.predicted) for trial in answers)
-        wrong = Counter((trial.item.label, trial.predicted) for trial in answers if trial.scores[CORRECT] < 1)
+        wrong = Counter((trial.item.label, _answer(trial)) for trial in answers if trial.scores[CORRECT] < 1)
         cards[place] = {
             "answers": len(answers),
             "wrong": wrong.total(),
@@ -144,6 +145,7 @@ def _packs(results: Results) -> dict[str, str]:
     index = {
         "columns": [[target, name, conditions[name].baseline] for target, name in results.places],
         "seeds": results.plan.seeds,
+        "seedWord": _seed_word(results),
         "inBlocks": bool(results.plan.blocks),
         "items": items,
     }
@@ -164,12 +166,22 @@ def _packed(text: str) -> str:
     return base64.b64encode(gzip.compress(text.encode(errors="backslashreplace"), 6, mtime=0)).decode()
 
 
+def _seed_word(results: Results) -> str:
+    return "repeat" if results.about.is_imported else "seed"
+
+
+def _answer(trial: Trial) -> str | None:
+    """Where another tool scored a text, no answer that was read in it counts, so its score is shown."""
+    is_graded = CORRECT in trial.response.scores and not trial.item.options
+    return f"scored {trial.scores[CORRECT]:g}" if is_graded else trial.predicted
+
+
 def _gold(results: Results, label: str) -> str:
     return results.plan.task.shown_label(label) if results.plan.task else label
 
 
 def _verdict(trial: Trial, column: int) -> list[Any]:
-    return [column, trial.seed, trial.draw, trial.predicted, int(trial.scores[CORRECT] == 1)]
+    return [column, trial.seed, trial.draw, _answer(trial), int(trial.scores[CORRECT] == 1)]
 
 
 def _texts(results: Results, item: Example, trials: list[Trial], prefixes: Mapping[Prefix, Json]) -> Json:
@@ -189,7 +201,8 @@ def _texts(results: Results, item: Example, trials: list[Trial], prefixes: Mappi
             shown["samples"] = [_passage(results, item, each) | {"answer": each.reading.predicted} for each in samples]
         responses.append(shown)
     endings = [packed_suffix(suffix, item) for suffix in numbers]
-    return {"inputs": _inputs(item), "responses": responses, "suffixes": endings}
+    inputs = [(name, text) for name, text in _inputs(item) if text or not results.about.is_imported]
+    return {"inputs": inputs, "responses": responses, "suffixes": endings}
 
 
 def _passage(results: Results, item: Example, response: Response) -> Json:
@@ -204,7 +217,7 @@ def _passage(results: Results, item: Example, response: Response) -> Json:
     span = reading.answer_span
     if results.plan.rule == "last-word" and not reading.probabilities:
         span = _last_word_span(results.plan.task, completion.text, item.options, reading.predicted)
-    if span:
+    if span and CORRECT not in response.scores:
         passage["span"] = [offset(end) for end in span]
     if reading.run_on_at is not None:
         passage["runOn"] = offset(reading.run_on_at)
@@ -233,7 +246,7 @@ def _last_word_span(task: Task | None, text: str, options: Sequence[str], answer
 
 def _scores(scores: NamedScores) -> str | None:
     """The scores that came from outside, without their controls, whose names extend theirs."""
-    controls = {f"{name}_{kind}" for name in scores for kind in ("moved", "dummy")} | {"with_rationale"}
+    controls = {f"{name}_{kind}" for name in scores for kind in ("moved", "dummy")} | {"with_rationale", CORRECT}
     shown = [f"{name} {value:.2f}" for name, value in scores.items() if value is not None and name not in controls]
     return ", ".join(shown) or None
 

@@ -106,6 +106,9 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
 def accuracy_title(results: Results, rows: Rows) -> str:
     """A table may be quoted alone, so its title says if it rests on fewer than all the items."""
     items = items_text(results, [row.items for row in rows])
+    if results.about.is_imported:
+        repeats = f", {_range([row.seeds for row in rows])} repeats" if len(results.plan.seeds) > 1 else ""
+        return f"{measure_name(results.measure)} in % ({items}{repeats})"
     design = counted(len(results.plan.seeds), "seed")
     if results.plan.blocks:
         draws = _range([row.draws for row in rows])

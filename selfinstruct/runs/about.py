@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from selfinstruct.analysis.plan import About, SearchOutcome, SearchRound
 from selfinstruct.core.errors import counted, listed
-from selfinstruct.core.rows import Json
+from selfinstruct.core.rows import Json, grouped
 from selfinstruct.core.text import shortened
 from selfinstruct.reports.numbers import money
-from selfinstruct.runs.manifest import Manifest
+from selfinstruct.runs.manifest import ImportNote, Manifest
 
 if TYPE_CHECKING:
     from selfinstruct.runs.record import RunRecord
@@ -61,6 +61,8 @@ _SAID_ELSEWHERE = ("shots", "examples", "rationale", "helper", "baseline", "prom
 
 def about(record: "RunRecord") -> About:
     manifest = record.manifest
+    if manifest.imported:
+        return _about_import(record, manifest.imported)
     return About(
         name=manifest.experiment.name,
         description=manifest.experiment.description,
@@ -73,6 +75,30 @@ def about(record: "RunRecord") -> About:
         problems=list(_problems(manifest)),
         warnings=[*_warnings(record), *_helper_warnings(manifest), *_judge_warnings(record)],
         search=_search(manifest),
+    )
+
+
+def _about_import(record: "RunRecord", note: ImportNote) -> About:
+    items = counted(len(record.items), "item")
+    data = f"{items}, paired by {note.paired_by}" if len(note.conditions) > 1 else items
+    notices = ["These responses were imported, so the results hold for their particular prompts and models only."]
+    logged = grouped(note.conditions, lambda name: note.conditions[name].logged)
+    notices += [f"{listed(names)}: {sentence}" for sentence, names in logged.items() if sentence]
+    if any(each.repeats > 1 for each in note.conditions.values()):
+        notices.append("An item's repeats count together as one item.")
+    return About(
+        name=record.manifest.experiment.name,
+        is_complete=record.manifest.status == "complete",
+        is_imported=True,
+        task=f"{_task(record)}. {items}",
+        setup=[("Task", _task(record)), ("Data", data)],
+        captions=dict.fromkeys(("", *record.manifest.targets), f"{items}. The responses were imported."),
+        conditions={
+            name: f"From {listed(each.files)}" + (f", by {listed(each.models)}" if each.models else "")
+            for name, each in note.conditions.items()
+        },
+        problems=record.manifest.problems,
+        warnings=[*_warnings(record), *notices, *_judge_warnings(record)],
     )
 
 
@@ -133,7 +159,8 @@ def _task(record: "RunRecord") -> str:
     classes = f"{len(manifest.labels)} classes"
     if len(manifest.labels) <= _MOST_CLASSES_NAMED:
         classes = f"{', '.join(manifest.labels[:-1])} or {manifest.labels[-1]}"
-    inputs = f" of {listed(items[0].inputs)}" if items and kind not in _KINDS else ""
+    names = [name for name in items[0].inputs if any(item.inputs.get(name) for item in items)] if items else []
+    inputs = f" of {listed(names)}" if names and kind not in _KINDS else ""
     return f"{name}{inputs}: {classes}"
 
 

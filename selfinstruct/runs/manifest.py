@@ -151,6 +151,18 @@ class PoolNote(Stored):
     conditions: dict[str, RetrievalNote]
 
 
+class ImportedCondition(Stored):
+    files: list[str]  # their names, without folders
+    models: list[str]  # those that the files name
+    repeats: int  # the responses that most items have
+    logged: str | None  # a sentence on the other tool's own score, and whether it is used
+
+
+class ImportNote(Stored):
+    paired_by: str
+    conditions: dict[str, ImportedCondition]
+
+
 class Manifest(Stored):
     format_version: int
     status: Status
@@ -170,7 +182,7 @@ class Manifest(Stored):
     notes: dict[str, list[str]]
     usage: UsageNote
     packages: dict[str, str]
-    hardware: Hardware
+    hardware: Hardware | None
     warnings: list[str]  # about the experiment and its data
     helpers: list[HelperNote]
     responses: int  # the rows of responses.jsonl, by which a file that was cut short is known
@@ -179,6 +191,7 @@ class Manifest(Stored):
     search: SearchNote | None = optional()
     judge: JudgeNote | None = optional()
     pool: PoolNote | None = optional()
+    imported: ImportNote | None = optional()  # the responses were made elsewhere, and a seed numbers a repeat
     costs: dict[str, dict[str, PrefixCosts]]  # by target and condition
     prompts: dict[str, dict[str, PromptSettings]]  # likewise
     keeps_draws: bool = False  # an earlier release drew its demonstrations, so they are taken from demos.jsonl

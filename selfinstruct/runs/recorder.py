@@ -60,6 +60,10 @@ class Recorder:
             self.found = found = self._read(overwrite)
             study.models.served.verifies = overwrite or verify_model
             if found and not overwrite:
+                if found.manifest.imported:
+                    raise InputError(
+                        f"{self.folder.path} holds imported responses, so no run resumes there. Choose another --out."
+                    )
                 self.design.carry_on(found)
                 self._refuse(changed_settings(found, self.settings, study.experiment.seeds, self.design.items))
                 study.models.restore(found.completions())

@@ -22,6 +22,11 @@ def choose_trial(
 
     `filters` name a seed, an item or a draw. Without any, the first draw is taken: the best one's lead is mostly luck.
     """
+    if record.manifest.imported:
+        raise InputError(
+            "This run's responses were imported, so it has no prompt or model to use. "
+            "To serve a prompt, make it a condition's `prompt` in an experiment file, and run that."
+        )
     trials = [trial for trial in record.trials if trial.responses]
     if not trials:
         raise InputError("The run has no responses yet, so it has no prompt to use.")

@@ -96,7 +96,7 @@ function sampleList(samples, answer, query) {
 function responseCell(verdict, response, { where, query, onPrompt }) {
   const outcome = element("span", verdict.right ? "right" : "wrong", (verdict.right ? "✓ " : "✗ ") + answerWords(verdict.answer));
   const line = element("p", "verdict", outcome, response.ending && element("span", "quiet", response.ending));
-  const foot = element("p", "foot", where && where + " · ", smallButton("prompt", onPrompt));
+  const foot = element("p", "foot", where, where && onPrompt && " · ", onPrompt && smallButton("prompt", onPrompt));
   const scores = response.scores && element("small", "", response.scores);
   const samples = response.samples && sampleList(response.samples, verdict.answer, query);
   return element("td", "", line, passage(response, query), scores, samples, foot);

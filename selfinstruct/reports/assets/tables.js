@@ -122,13 +122,13 @@ async function matchingItems(run, columns, query) {
 async function itemRows(run, { item, rows }, columns, query) {
   const texts = await textsOf(item);
   const drawn = rows.map((row) => {
-    const where = [run.seeds.length > 1 && `seed ${row.seed}`, run.inBlocks && `draw ${row.draw}`].filter((part) => part).join(", ");
+    const where = [run.seeds.length > 1 && `${run.seedWord} ${row.seed}`, run.inBlocks && `draw ${row.draw}`].filter((part) => part).join(", ");
     const cells = columns.map((column) => {
       const verdict = row.verdicts[column.at];
-      if (!verdict) return element("td", "quiet", row.errors[column.at] ?? "not asked");
+      if (!verdict) return element("td", "quiet", row.errors[column.at] ?? (run.seedWord === "seed" ? "not asked" : "no response"));
       const response = texts.responses[verdict.position];
       const about = [column.target, column.name, where, `item id ${item.id}`].filter((part) => part).join(" · ");
-      const onPrompt = () => showPrompt(response.prefix, suffixOf(texts, response), about);
+      const onPrompt = response.prefix && (() => showPrompt(response.prefix, suffixOf(texts, response), about));
       return responseCell(verdict, response, { where, query, onPrompt });
     });
     return element("tr", "", ...cells);
