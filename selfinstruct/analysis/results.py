@@ -100,7 +100,7 @@ class Results:
         self.about = plan.about
         self.measure = plan.measure
         self.margin = plan.margin / 100
-        self.board = Scoreboard(trials, plan.items, plan.seeds, plan.rule)
+        self.board = Scoreboard(trials, plan.items, plan.seeds, plan.rule, repeats=plan.about.is_imported)
         self._tried = grouped((trial for trial in trials if trial.responses or trial.failures), lambda own: own.place)
         self._tallies: dict[tuple[Place, str], Tally] = {}
         self.places = [place for place in itertools.product(plan.targets, plan.conditions) if place in self._tried]

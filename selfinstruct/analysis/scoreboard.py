@@ -1,6 +1,8 @@
 """Trials laid out by item and seed, so that conditions can be compared on the same items."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +17,11 @@ from selfinstruct.core.types import Example, Place, Rule, Trial
 
 
 class Scoreboard:
-    def __init__(self, trials: Sequence[Trial], items: Sequence[Example], seeds: Sequence[int], rule: Rule) -> None:
+    def __init__(
+        self, trials: Sequence[Trial], items: Sequence[Example], seeds: Sequence[int], rule: Rule, repeats: bool = False
+    ) -> None:
+        """With `repeats`, a seed only numbers an item's responses, and ties none of them to another condition's."""
+        self.repeats = repeats
         self.other_rule = other_rule(rule)
         self.labels = [item.label for item in items]
         self.item_rows = {item.id: row for row, item in enumerate(items)}
@@ -28,6 +34,7 @@ class Scoreboard:
     def tally(self, place: Place, look: Look, measure: str = "accuracy") -> Tally:
         """`measure` is accuracy, macro-f1, recall:CLASS or the name of a score."""
         trials = self.scored.get(place, [])
+        trials = self._in_every_column(trials) if self.repeats else trials
         cells = [self.item_rows[each.item.id] for each in trials], [self.seed_columns[each.seed] for each in trials]
 
         def laid_out(value: Callable[[Trial], float]) -> Scores:
@@ -51,6 +58,14 @@ class Scoreboard:
         if measure.startswith(RECALL):
             return tally.only([row for row, label in enumerate(self.labels) if rests_on(measure, label)])
         return tally.as_macro_f1(self._classes(trials)) if measure == "macro-f1" else tally
+
+    def _in_every_column(self, trials: Sequence[Trial]) -> list[Trial]:
+        """An item with fewer repeats fills the columns with them in turn, so that all of the other side's count."""
+        filled = []
+        for own in grouped(trials, lambda trial: trial.item.id).values():
+            turns = zip(self.seed_columns, itertools.cycle(own))
+            filled += [trial if trial.seed == seed else replace(trial, seed=seed) for seed, trial in turns]
+        return filled
 
     def _by_other_rule(self, trial: Trial) -> float:
         return trial.scores.get(self.other_rule, trial.scores[CORRECT])

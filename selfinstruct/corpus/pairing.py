@@ -118,7 +118,9 @@ def _names(rows: Rows, keys: Names) -> tuple[Names, str]:
             "The responses have no ids and no inputs, and their labels are not in the same order, so nothing pairs "
             "them. Add a column that names each item, and pass it as `--id`."
         )
-    return {condition: [f"row {number + 1}" for number in range(len(own))] for condition, own in rows.items()}, "row order"
+    return {
+        condition: [f"row {number + 1}" for number in range(len(own))] for condition, own in rows.items()
+    }, "row order"
 
 
 def _by_inputs(rows: Rows, keys: Names) -> Names:
