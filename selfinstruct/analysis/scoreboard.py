@@ -21,7 +21,7 @@ class Scoreboard:
         self, trials: Sequence[Trial], items: Sequence[Example], seeds: Sequence[int], rule: Rule, repeats: bool = False
     ) -> None:
         """With `repeats`, a seed only numbers an item's responses, and ties none of them to another condition's."""
-        self.repeats = repeats
+        self.repeats = repeats and len(seeds) > 1
         self.other_rule = other_rule(rule)
         self.labels = [item.label for item in items]
         self.item_rows = {item.id: row for row, item in enumerate(items)}

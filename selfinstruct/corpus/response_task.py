@@ -160,9 +160,10 @@ def _guessed(files: Sequence[ResponseFile]) -> tuple[Task, Sequence[str]]:
     # Repeats would make any answers look like classes, so each item is shown once.
     items = {}
     for line, row in file.rows:
-        cells = {name: table.value(row, name) for name in columns} if inputs else {**row, "input": f"Item {line}"}
-        items[str([table.value(row, file.id or ""), *cells.values()])] = line, cells
-    shown = replace(table, columns=columns if inputs else [*columns, "input"], rows=iter(items.values()), nested={})
+        cells = {name: table.value(row, name) for name in columns}
+        item = str([table.value(row, file.id or ""), *cells.values()]) if inputs or file.id else str(line)
+        items[item] = line, {"input": f"Item {line}"} | cells
+    shown = replace(table, columns=columns if inputs else ["input", *columns], rows=iter(items.values()), nested={})
     guess = guess_task(shown, file.label, inputs or ["input"], may_assume=True)
     spec = guess.task.model_copy(update={"id": None})
     return _with_classes(spec, files, guess.drop_labels), guess.drop_labels

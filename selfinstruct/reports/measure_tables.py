@@ -6,7 +6,7 @@ from selfinstruct.analysis.measure_rows import MeasureRow
 from selfinstruct.analysis.measures import RECALL, Recall
 from selfinstruct.analysis.reasoning import ReasoningRow
 from selfinstruct.analysis.results import Results, SummaryRow
-from selfinstruct.analysis.scoring import OF_TEXTS
+from selfinstruct.analysis.scoring import CORRECT, OF_TEXTS
 from selfinstruct.reports import numbers
 from selfinstruct.reports.numbers import CONDITION, in_unit, measure_name, number, percent, rate, two_decimals, whole
 from selfinstruct.reports.tables import Column, TextTable, table
@@ -19,12 +19,18 @@ _WHAT_IT_READS = {"quality": ", which reads the item too", "masked": ", which re
 
 def measure_tables(results: Results, rows: Rows) -> list[TextTable]:
     """A table that does not apply to these rows is empty."""
+    # Where another tool gave the scores, neither of our rules was used.
+    read = [
+        row
+        for row in rows
+        if not any(CORRECT in trial.response.scores for trial in results.scored((row.target, row.condition)))
+    ]
     return [
         _why(results, rows[0].target),
         _cost(rows),
         _study(results, rows),
         _measures(results, rows[0].target),
-        _scoring(results, rows),
+        _scoring(results, read),
         _between_draws(rows),
         _responses(results, rows),
         _classes(results, rows),
@@ -162,13 +168,14 @@ def _responses(results: Results, rows: Rows) -> TextTable:
         *((f"{measure}, %", share(measure)) for measure in ("unanswered", "run-on", "cut-off")),
         ("refused", lambda row: number(row.texts.refused or None)),
         ("errors", lambda row: number(row.errors or None)),
-        ("rationale length", lambda row: whole(row.rationale_length)),
+        ("rationale length", lambda row: "" if results.about.is_imported else whole(row.rationale_length)),
     ]
     legend = (
         "Lengths are in characters. An unanswered response gives no answer that can be read, and counts as wrong. A "
-        "run-on goes on to invent another item. One that is cut off met the limit on tokens. Rationale length is that "
-        "of the demonstrations'."
+        "run-on goes on to invent another item. One that is cut off met the limit on tokens."
     )
+    if not results.about.is_imported:
+        legend += " Rationale length is that of the demonstrations' rationales."
     return table("Responses", rows, columns, is_main=False, name="responses", legend=legend)
 
 
@@ -182,11 +189,12 @@ def _why(results: Results, target: str) -> TextTable:
         ("like own", lambda row: percent(row.like_own)),
         ("like others", lambda row: percent(row.like_others)),
     ]
-    legend = (
-        "Copy is the share of the reasoning's words that are taken from the item, three or more in a row. Like own is "
-        "how closely responses follow the wording of their own demonstrations' rationales, and like others that of the "
-        "other sources' rationales in the same draw: the overlap in pairs of words, from 0 to 100."
-    )
+    legend = "Copy is the share of the reasoning's words that are taken from the item, three or more in a row."
+    if any(row.like_own is not None for row in rows):
+        legend += (
+            " Like own is how closely responses follow the wording of their own demonstrations' rationales, and like "
+            "others that of the other sources' rationales in the same draw: the overlap in word pairs, from 0 to 100."
+        )
     has_reasoning = any(row.with_reasoning or row.demos_copied is not None for row in rows)
     title = "Why: what the reasoning is made of, in %"
     return table(title, rows if has_reasoning else [], columns, name="why", legend=legend)

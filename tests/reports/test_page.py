@@ -313,3 +313,12 @@ def test_all_text_meets_wcag_aa_in_both_themes_and_dark_prints_light(visit):
     page.emulate_media(media="print", color_scheme="dark")
     expect(page.locator("body")).to_have_css("color", "rgb(28, 35, 48)")
     expect(page.locator("nav")).to_be_hidden()
+
+
+def test_an_imported_run_shows_its_repeats_and_no_prompt_that_it_lacks(visit):
+    rows = [{"text": f"Review {row % 4} is here.", "label": "ab"[row % 2], "response": "a"} for row in range(8)]
+    page = visit(of=selfinstruct.import_responses(write_csv("a.csv", rows), write_csv("b.csv", rows), out="run"))
+    expect(page.locator("#items td")).to_have_count(16)
+    expect(page.locator("#items")).to_contain_text("repeat 1")
+    expect(page.locator("#items").get_by_role("button", name="prompt")).to_have_count(0)
+    assert not re.search("seed|draw|demonstration", page.inner_text("body"), re.IGNORECASE)
