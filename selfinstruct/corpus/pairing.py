@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from os.path import commonprefix
 
 from selfinstruct.core.errors import InputError, counted, listed, warn
-from selfinstruct.core.text import shortened
+from selfinstruct.core.text import name_key, shortened
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.examples import content_key
 from selfinstruct.corpus.responses import ResponseRow
@@ -16,6 +16,7 @@ Rows = Mapping[str, Sequence[ResponseRow]]  # by condition
 Names = Mapping[str, Sequence[str]]  # by condition, what each row's item is called
 _OPENING = r"[\n：。]|[:.?!]\s"  # where a template's opening may end
 _ENDING = r"\n|[a-z][A-Z]\s"  # where its ending may start, read backwards: at a new line or a capitalised word
+_REPEAT_NAMES = ("seed", "epoch", "repeat")
 _MOST_OTHER_LABELS = 0.2  # where more of the items than this disagree, the files are not about the same items
 
 
@@ -113,11 +114,14 @@ def _names(rows: Rows, keys: Names) -> tuple[Names, str]:
             return ids, "id"
     if has_keys:
         return _by_inputs(rows, keys), "their inputs"
-    if len({tuple(row.item.label for row in own) for own in rows.values()}) > 1:
+    has_repeats = any(name_key(column) in _REPEAT_NAMES for own in rows.values() for column in own[0].cells)
+    if has_repeats or len({tuple(row.item.label for row in own) for own in rows.values()}) > 1:
+        cause = "an item may have several rows" if has_repeats else "their labels are not in the same order"
         raise InputError(
-            "The responses have no ids and no inputs, and their labels are not in the same order, so nothing pairs "
-            "them. Add a column that names each item, and pass it as `--id`."
+            f"The responses have no ids and no inputs, and {cause}, so nothing pairs them. "
+            "Add a column that names each item, and pass it as `--id`."
         )
+    warn("The responses have no ids and no inputs, so each row is taken for an item of its own, in the files' order.")
     return {
         condition: [f"row {number + 1}" for number in range(len(own))] for condition, own in rows.items()
     }, "row order"

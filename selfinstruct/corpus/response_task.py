@@ -16,6 +16,7 @@ from selfinstruct.corpus.responses import LABEL_NAMES, RESPONSE_NAMES, Columns, 
 from selfinstruct.corpus.tables.table import Table
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
+from selfinstruct.tasks.answers.numbers import parse_number
 from selfinstruct.tasks.base import Task
 
 _NLI = make_task(TaskSpec(kind="nli"))
@@ -156,16 +157,19 @@ def _guessed(files: Sequence[ResponseFile]) -> tuple[Task, Sequence[str]]:
         return _NLI, ()
     inputs = file.likely_inputs()
     options = [name for name in table.columns if _OPTION_COLUMN.fullmatch(name) and name != file.response]
-    columns = [*inputs, *options, file.label]
+    # A file of responses calls any right answer `label`, so that name must not make classes of quantities.
+    are_numbers = share((label for _, label in _labels(file) if label), parse_number) > 0.5
+    label = "answer" if are_numbers and file.label not in table.class_names else file.label
+    columns = [*inputs, *options, label]
     # Repeats would make any answers look like classes, so each item is shown once.
     items = {}
     for line, row in file.rows:
-        cells = {name: table.value(row, name) for name in columns}
+        cells = {name: table.value(row, file.label if name == label else name) for name in columns}
         item = str([table.value(row, file.id or ""), *cells.values()]) if inputs or file.id else str(line)
         items[item] = line, {"input": f"Item {line}"} | cells
     shown = replace(table, columns=columns if inputs else ["input", *columns], rows=iter(items.values()), nested={})
-    guess = guess_task(shown, file.label, inputs or ["input"], may_assume=True)
-    spec = guess.task.model_copy(update={"id": None})
+    guess = guess_task(shown, label, inputs or ["input"], may_assume=True)
+    spec = guess.task.model_copy(update={"id": None, "label": file.label})
     return _with_classes(spec, files, guess.drop_labels), guess.drop_labels
 
 

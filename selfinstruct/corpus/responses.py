@@ -9,7 +9,7 @@ from typing import NamedTuple
 from selfinstruct.core.errors import InputError, listed, log
 from selfinstruct.core.rows import Json, grouped
 from selfinstruct.core.types import Completion, Example, FinishReason, Prefix, Prompt, Response
-from selfinstruct.corpus.examples import ID_COLUMNS, content_key, label_reader
+from selfinstruct.corpus.examples import ID_COLUMNS, check_labels, content_key, label_reader
 from selfinstruct.corpus.guess.inputs import input_columns, readable_columns
 from selfinstruct.corpus.guess.sample import Sample
 from selfinstruct.corpus.logs.log import Log
@@ -26,7 +26,7 @@ LABEL_NAMES = (
     *("label", "gold_label", "true_label", "gold", "gold_answer", "ground_truth", "correct_answer", "expected"),
     *("expected_output", "reference", "answer", "target"),
 )
-_ID_NAMES = ("custom_id", "item_id", "question_id", "doc_id", *ID_COLUMNS)
+_ID_NAMES = ("custom_id", "item_id", "question_id", "example_id", "doc_id", *ID_COLUMNS, "qid", "idx")
 _NOT_INPUTS = {"response", "prediction", "predicted", "completion", "generation", "output", "error", "model", "answer"}
 _ROWS_TO_FIND_INPUTS = 500
 NO_RESPONSE = "no response"
@@ -190,7 +190,10 @@ class ResponseFile:
             fault = self._fault(row, item, completion, logged)
             return ResponseRow(line, row, item, completion, cell["condition"], cell["prompt"], logged, fault)
 
-        return [read_row(line, row) for line, row in self._without_repeated_headers()]
+        rows = [read_row(line, row) for line, row in self._without_repeated_headers()]
+        if not self.is_graded:
+            check_labels(table, task, self.label or "", sorted({row.item.label for row in rows} - {""}))
+        return rows
 
     def faults(self, rows: Sequence[ResponseRow]) -> list[str]:
         """For each reason not to count a row, a phrase such as "2 rows with no response (line 4, 9)"."""

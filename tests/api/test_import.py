@@ -114,6 +114,8 @@ def test_rows_without_ids_or_inputs_pair_only_if_their_labels_line_up():
     assert second(imported(bare, bare)).n_paired == 40
     with pytest.raises(selfinstruct.InputError, match="--id"):
         imported(bare, bare[::-1], out="other")
+    with pytest.raises(selfinstruct.InputError, match="--id"):
+        imported([row | {"seed": seed} for seed in (0, 1) for row in bare], out="other")
 
 
 def test_other_items_are_refused():

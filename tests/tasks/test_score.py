@@ -87,6 +87,11 @@ def test_the_labels_tell_the_task(labels, responses):
     assert selfinstruct.score(pandas.DataFrame({"prediction": responses, "gold": labels})).summary.accuracy[0] == 0.75
 
 
+def test_numbers_that_recur_are_no_classes_for_being_called_label():
+    file = shared("data/responses/gpt3_gsm8k_test.jsonl")
+    assert selfinstruct.score(file).summary.accuracy[0] == selfinstruct.score(file, task="math").summary.accuracy[0]
+
+
 def test_a_models_own_answer_is_not_taken_for_the_label():
     rows = pandas.DataFrame({"response": ["4", "5"], "answer": [4, 5], "gold": [4, 6]})
     assert selfinstruct.score(rows, task="math").summary.accuracy[0] == 0.5
