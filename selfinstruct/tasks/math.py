@@ -22,7 +22,7 @@ from selfinstruct.tasks.answers.stated import Claim, Force, claims, committed
 from selfinstruct.tasks.base import Task
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
-_IN_LATEX = re.compile(r"-?\\\$.+|.+\\%|[\dA-F]+_\{?\d+\}?")  # \$41, 10\% and 52_8
+_IN_LATEX = re.compile(r"-?\\\$.+|.+\\%|-?[\dA-F]+_\{?\d+\}?")  # \$41, 10\% and 52_8
 
 _MARKER = re.compile(r"(?:#### ?|(?:^|\n)A: ?)[ $€£*]{0,4}\Z")
 _BOLD = re.compile(r"\*\*[ $€£]{0,2}\Z")

@@ -95,3 +95,8 @@ def test_numbers_that_recur_are_no_classes_for_being_called_label():
 def test_a_models_own_answer_is_not_taken_for_the_label():
     rows = pandas.DataFrame({"response": ["4", "5"], "answer": [4, 5], "gold": [4, 6]})
     assert selfinstruct.score(rows, task="math").summary.accuracy[0] == 0.5
+
+
+def test_a_negative_number_in_another_base_is_a_label():
+    file = shared("cases/classes-and-logs/files/negative_base_label.jsonl")
+    assert selfinstruct.score(file, task="math").summary.accuracy[0] == 1
