@@ -273,3 +273,11 @@ def test_nothing_is_replaced_unasked():
         with pytest.raises(selfinstruct.InputError, match=r"responses\.jsonl"):
             selfinstruct.import_responses(source, out=".", overwrite=True)
     assert read_rows(mine) == answers()
+
+
+def test_whole_prompts_compare_with_our_run_on_their_items(server):
+    server.answer = lambda body: "no"
+    experiment = {"data": {"test": "bbh/sports_understanding:test"}, "target": server.model(), "design": "crossed"}
+    selfinstruct.run(experiment | {"conditions": {"plain": {"shots": 0}}}, out="ours", data_dir=shared("data"))
+    selfinstruct.import_responses(codex("cot"), out="cot")
+    assert selfinstruct.compare("ours", "cot").summary.n_paired[0] == 250
