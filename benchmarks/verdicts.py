@@ -1,4 +1,4 @@
-"""`make bench-verdicts`: error rates and costs of verdicts, by seeded simulation. Writes results/STUDY.json."""
+"""`make bench-verdicts`: power, error rates and costs, by seeded simulation. Writes results/STUDY.json."""
 
 import argparse
 import itertools
@@ -9,64 +9,105 @@ import numpy as np
 from benchmarks.harness import save, start
 from selfinstruct.analysis.intervals import pool_is_small
 from tests.analysis.simulated_measures import MEASURES, coverage
-from tests.analysis.simulation import MARGIN, TABLE_1, AllPairsRun, BestRun, Run, SpendingRun, runs
+from tests.analysis.simulation import (
+    MARGIN,
+    TABLE_1,
+    BestRun,
+    CollapsingRun,
+    IndependentRun,
+    RareClassRun,
+    RepeatedRun,
+    Run,
+    runs,
+)
 
-SETTLED = {"stops_early": True}
+EARLY = {"stops_early": True}
+WORLDS = {
+    "clusters and draws that matter": (Run, 9),
+    "independent items, a draw for each": (IndependentRun, 1),
+    "independent items in blocks": (IndependentRun, 9),
+}
 # How a run is used: the file's items, its settings, and what its user does.
-QUICK_USES = {
+USES = {
     "whole file of 40": (40, {}, Run.go),
-    "whole file of 100": (100, {}, Run.go),
     "whole file of 2000": (2000, {}, Run.go),
-    "limit 24 of 100, then advice": (100, {}, lambda run: run.go(24).follow_advice()),
-    "limit 100 of 2000, then advice": (2000, {}, lambda run: run.go(100).follow_advice()),
+    "limit 500 of 10000": (10000, {}, lambda run: run.go(500)),
+    "limit 24, then 500 of 10000, then advice": (10000, {}, lambda run: run.go(24).go(500).follow_advice()),
+    "limit 500 of 1500, raised by 200 at a time": (1500, {}, lambda run: run.go(500).raise_limit_by(200)),
     "whole file of 300, then 2 more seeds": (300, {"seeds": 3}, lambda run: run.go().add_seeds()),
-    "settled, 100": (100, SETTLED, Run.go),
+    "settled, 500": (500, EARLY, Run.go),
+    "settled, limit 200 of 600, then all": (600, EARLY, lambda run: run.go(200).go()),
 }
-SLOW_USES = {
-    "limit 500 of 16000, then advice": (16000, {}, lambda run: run.go(500).follow_advice()),
-    "limit 500 of 1500, raised by 100 at a time": (1500, {}, lambda run: run.go(500).raise_limit_by(100)),
-    "settled, 2000": (2000, SETTLED, Run.go),
-    "settled, limit 40 of 16000, then advice": (16000, SETTLED, lambda run: run.go(40).follow_advice()),
-    "settled, limit 100 of 300, raised by 50 at a time": (300, SETTLED, lambda run: run.go(100).raise_limit_by(50)),
+# The true differences in a family of comparisons, and its share of the trials.
+FAMILIES = {"one equal": ([0], 1), "one at the margin": ([MARGIN], 0.5), "six equal": ([0] * 6, 0.25)}
+# The true differences against the baseline, and each condition's cost as a multiple of the baseline's.
+CONTESTS = {
+    "seven, the baseline 10 points behind": ([0.1] * 6, None),
+    "seven, as in the study's table 1": (TABLE_1, None),
+    "seven, one ahead by the margin": ([0] * 5 + [MARGIN], None),
+    "seven equal, six of them dearer": ([0] * 6, [4] * 6),
+    "two, one ahead by 10": ([0.1], None),
+    "two, one ahead by the margin": ([MARGIN], None),
+    "two equal, one dearer": ([0], [4]),
+    "two equal, one cheaper": ([0], [0.25]),
+    "two, one cheaper and a margin behind": ([-MARGIN], [0.25]),
 }
-# The true differences in a table, and its share of the trials.
-TABLES = {"one equal": ([0], 1), "one at the margin": ([MARGIN], 0.25), "six equal": ([0] * 6, 0.25)}
-GAINS = (0, 0.025, 0.05, 0.1)
-FIELDS = {"the study's table 1": TABLE_1, "one ahead by the margin": [0] * 5 + [MARGIN], "all equal": [0] * 6}
 
 
 def means(finished, *names):
-    values = np.mean([[getattr(run, name) for name in names] for run in finished], axis=0)
-    return {name: round(float(value), 3) for name, value in zip(names, values, strict=True)}
+    values = [[getattr(run, name) for name in names] for run in finished]
+    figures = {name: round(float(value), 3) for name, value in zip(names, np.mean(values, axis=0), strict=True)}
+    return {"trials": len(values), **figures}
+
+
+def power(trials):
+    """How often one true gain is found with a limit of 500 from 10,000 rows, beside Dunnett's test on the same."""
+    for world, conditions, gain in itertools.product(WORLDS, (2, 4, 7), (0.05, 0.08)):
+        kind, block = WORLDS[world]
+        started = runs(trials, 10000, [gain] + [0] * (conditions - 2), kind, block=block)
+        figures = means((run.go(500) for run in started), "found", "dunnett_found")
+        yield {"world": world, "conditions": conditions, "gain": gain, **figures}
 
 
 def error_rates(trials):
-    for (use, (items, settings, act)), table in itertools.product((QUICK_USES | SLOW_USES).items(), TABLES):
-        gains, share = TABLES[table]
-        count = int(trials * share * (2 if use in QUICK_USES else 1))
-        figures = means(map(act, runs(count, items, gains, **settings)), "misled", "covered", "accuracy_covered")
-        yield {"use": use, "table": table, "trials": count, **figures}
+    for (use, (items, settings, act)), family in itertools.product(USES.items(), FAMILIES):
+        gains, share = FAMILIES[family]
+        finished = map(act, runs(int(2 * trials * share), items, gains, **settings))
+        yield {"use": use, "family": family, **means(finished, "misled", "accuracy_covered")}
 
 
-def settling(trials):
-    for items, comparisons, gain in itertools.product((300, 2000, 4000), (1, 6), GAINS):
-        count = trials // (4 if comparisons == 1 else 12)
-        row = {"items": items, "comparisons": comparisons, "gain": gain, "trials": count}
-        for name, kind in (("ours", Run), ("alpha_spending", SpendingRun)):
-            started = runs(count, items, [gain] * comparisons, kind, stops_early=True)
-            row[name] = means((run.go() for run in started), "requests", "undecided")
-        yield row
+def raised_limits(trials):
+    """A true gain of 6 points, with a limit of 500 from 10,000 rows that is then raised."""
+    for limit in (552, 1000, 2000):
+        figures = means((run.go(500).go(limit) for run in runs(trials, 10000, [0.06])), "found", "withdrew")
+        at_once = means((run.go(limit) for run in runs(trials, 10000, [0.06])), "found")
+        yield {"limit": limit, **figures, "found_as_the_first_limit": at_once["found"]}
 
 
 def advice(trials):
-    """How often the advised items settle an undecided comparison, where the file has them."""
-    for limit, gain in itertools.product((40, 500), GAINS[:3]):
-        settled = []
-        for run in runs(trials // 4, 16000, [gain]):
-            (found,) = run.go(limit).reports[-1]
-            if found.more_items and found.more_items <= found.items_left:
-                settled.append(not run.go(limit + found.more_items).undecided)
-        yield {"limit": limit, "gain": gain, "advised": len(settled), "came_true": round(float(np.mean(settled)), 3)}
+    """How often the advised items give an undecided comparison a verdict."""
+    for limit, gain in itertools.product((40, 500), (0, 0.025, 0.05, 0.1)):
+        advised, settled = [], []
+        for run in runs(trials // 2, 10000, [gain]):
+            if more := run.go(limit).reports[-1][0].more_items:
+                advised.append(more)
+                settled.append(not run.go(limit + more).undecided)
+        if advised:
+            figures = {"median_items": int(np.median(advised)), "came_true": round(float(np.mean(settled)), 3)}
+            yield {"limit": limit, "gain": gain, "advised": len(advised), **figures}
+
+
+def hard_cases(trials):
+    for items in (30, 100):
+        repeated = (run.go() for run in runs(2 * trials, items, [-MARGIN], RepeatedRun, seeds=5, block=1))
+        yield {"case": f"five passes over {items} items", **means(repeated, "misled")}
+    for block in (8, 1):
+        collapsing = (run.go() for run in runs(2 * trials, 200, [0], CollapsingRun, block=block))
+        yield {"case": f"collapsing draws, blocks of {block}", **means(collapsing, "misled")}
+    for share in (0.01, 0.02, 0.03):
+        rare = (run.go() for run in runs(trials // 2, 1000, [-0.1], RareClassRun, share=share, **EARLY))
+        figures = means(rare, "named", "named_wrongly", "changed_wrongly", "requests")
+        yield {"case": f"until best, macro F1 with a class of {share:.0%}", **figures}
 
 
 def pools(trials):
@@ -79,12 +120,11 @@ def pools(trials):
 
 
 def best(trials):
-    """The best of seven within 2,000 items, beside a run that settles every pair."""
-    for field, gains in FIELDS.items():
-        finished = (run.go() for run in runs(trials // 4, 2000, gains, BestRun, stops_early=True))
-        figures = means(finished, "named", "named_wrongly", "dropped_a_best", "requests")
-        all_pairs = (run.go() for run in runs(trials // 48, 2000, gains, AllPairsRun, stops_early=True))
-        yield {"field": field, "trials": trials // 4, **figures, "all_pairs": means(all_pairs, "requests")["requests"]}
+    """`until: best` on a file of 3,000 items."""
+    for name, (gains, costs) in CONTESTS.items():
+        count = trials // (2 if len(gains) == 1 else 4)
+        finished = (run.go() for run in runs(count, 3000, gains, BestRun, costs=costs, **EARLY))
+        yield {"contest": name, **means(finished, "changed", "changed_wrongly", "named", "named_wrongly", "requests")}
 
 
 def measures(trials):
@@ -93,13 +133,13 @@ def measures(trials):
         yield {"measure": measure, "items": items, "trials": 2 * trials, "covered": covered}
 
 
-STUDIES = {"verdicts": (settling, error_rates, advice, pools), "best": (best, measures)}
+STUDIES = {"verdicts": (power, error_rates, raised_limits, advice, hard_cases, pools), "best": (best, measures)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=list(STUDIES), help=f"any of {', '.join(STUDIES)}")
-    parser.add_argument("--trials", type=int, default=480)
+    parser.add_argument("--trials", type=int, default=800)
     arguments = start(parser)
     for study in arguments.studies:
         figures = {}

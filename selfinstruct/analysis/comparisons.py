@@ -1,22 +1,26 @@
-"""Paired comparisons. Each has one interval, which allows for its table and the looks, and gives its verdict."""
+"""Paired comparisons. Each has one interval, which allows for its family and the interim analyses."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from selfinstruct.analysis.intervals import ALPHA, Draws, Scores, Spread, paired_difference, pool_is_small
-from selfinstruct.analysis.looks import ONE_LOOK, Look
-from selfinstruct.analysis.macro_f1 import NO_CLASS, Classes, macro_f1_scores
+from selfinstruct.analysis.looks import ONE_LOOK, Look, growing
+from selfinstruct.analysis.macro_f1 import NO_CLASS, Classes, macro_f1_scores, rarest_item_weight
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 Key = TypeVar("Key")
 
 _FEWEST_ANSWERED = 0.1
-_ADVISED_WIDTH = 0.9  # of the margin, which leaves room for a variance that was underestimated
+_LIKELY = 0.6  # the chance of a verdict that an advised number of items is to give
+_USUAL_DIFFERENCE = 0.1  # the standard deviation of true differences that the advice assumes
+_MOST_ADVISED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,13 @@ class Tally:
     pool_draws: float = math.inf  # how many draws its pool would fill: 0 for fixed demonstrations, inf for none
     stopped_early: bool = False
     classes: Classes | None = None  # for macro F1, each cell's gold class, its answer under each rule, and if uncut
+    class_count: int = 0  # for macro F1, the gold classes among all of the run's items, asked yet or not
+    is_drawn: bool = True  # whether its prompt changes from draw to draw
+
+    @property
+    def drawings(self) -> list[Draws]:
+        """What its intervals take as its draws. A prompt that never changes has one, however many blocks it met."""
+        return [self.draws if self.is_drawn else np.zeros_like(self.draws)]
 
     @property
     def value(self) -> float | None:
@@ -67,6 +78,7 @@ class Tally:
             answered=max(tally.answered for tally in tallies),
             pool_draws=min(tally.pool_draws for tally in tallies),
             stopped_early=any(tally.stopped_early for tally in tallies),
+            is_drawn=any(tally.is_drawn for tally in tallies),
         )
 
     def only(self, rows: Sequence[int]) -> "Tally":
@@ -89,12 +101,13 @@ class Tally:
     def part(self, rows: Sequence[int], columns: Sequence[int]) -> "Tally":
         """The tally of these items and seeds, in this order."""
         cells = np.ix_(rows, columns)
+        # In another order, the first rows are no longer those of an earlier limit.
+        look = Look(self.look.plan.model_copy(update={"reported": ()}), self.look.items)
+        part = replace(self, draws=self.draws[cells], look=look)
         if self.classes is not None:
-            return replace(self, draws=self.draws[cells]).as_macro_f1(self.classes[cells])
+            return part.as_macro_f1(self.classes[cells])
         cut_off = np.broadcast_to(self.cut_off, self.headline.shape)[cells]
-        return replace(
-            self, headline=self.headline[cells], other=self.other[cells], draws=self.draws[cells], cut_off=cut_off
-        )
+        return replace(part, headline=self.headline[cells], other=self.other[cells], cut_off=cut_off)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,21 +118,18 @@ class Comparison:
     delta_low: float
     delta_high: float
     p_value: float
-    p_uncorrected: float  # as if the table held no other comparison
+    p_uncorrected: float  # as if there were no other comparison and no other look
     n_paired: int
     accuracy_paired: float
     baseline_accuracy_paired: float
     delta_from_scoring: float
     verdict: Verdict
     within_margin: bool
-    ruled_out_below: float
-    ruled_out_above: float
     stopped_early: bool
     about_these_demos: bool  # it rests on one draw, on fixed demonstrations or on a small pool
     cap_may_decide: bool  # the verdict could change with the responses that were cut off
-    more_items: int | None  # that would almost certainly settle it, where a higher limit can go on
+    more_items: int | None  # that would probably give a verdict, if the test file has so many left
     items_left: int | None  # that the plan still has, beside that advice
-    more_seeds: None  # never advised, since no plan allows for them
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +142,7 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Difference:
-    """A paired difference, before it is put in a table of so many `comparisons`."""
+    """A paired difference, before it is put in a family of so many `comparisons`."""
 
     spread: Spread
     baseline_accuracy: float
@@ -140,67 +150,148 @@ class Difference:
     looks: tuple[Look, ...] = (ONE_LOOK,)  # one for each side
     stopped_early: bool = False
     about_these_demos: bool = False
-    if_uncut: tuple[Spread, ...] = ()  # had one side's cut-off responses all been right
+    if_uncut: tuple[Spread | None, Spread | None] = (None, None)  # for each side that has cut-off responses
+    earlier: tuple["Difference", ...] = ()  # as it was reported at each earlier limit
 
     @classmethod
     def of(cls, first: Tally, second: Tally, clusters: Sequence[int]) -> "Difference | None":
         """None where the two share no item, or give too few answers for accuracy to mean anything."""
         if lacks_answers(first, second):
             return None
+        difference = cls._at_one_look(first, second, clusters)
+        if difference is None:
+            return None
+        behind, ahead = sorted((first.look.items, second.look.items))
+        earlier = []
+        for limit in first.look.plan.reported:
+            if limit <= behind and limit < ahead:
+                rows = range(min(limit, len(first.headline)))
+                sides = [replace(side.only(rows), look=Look(side.look.plan, limit)) for side in (first, second)]
+                earlier.append(cls._at_one_look(sides[0], sides[1], clusters))
+        return replace(difference, earlier=tuple(filter(None, earlier)))
+
+    @classmethod
+    def _at_one_look(cls, first: Tally, second: Tally, clusters: Sequence[int]) -> "Difference | None":
         first, second = Tally.shared([first, second])
         paired = ~np.isnan(first.headline)
-        drawn_alike = np.array_equal(first.draws[paired], second.draws[paired])
-        drawings = [first.draws] if drawn_alike else [first.draws, second.draws]
-        spread = paired_difference(first.headline, second.headline, clusters, drawings)
-        if spread is None:
+        if not paired.any():
             return None
-        from_scoring = spread.mean - float((first.other - second.other)[paired].mean())
-        if_uncut = []
-        if np.any(first.cut_off):
-            if_uncut.append(paired_difference(first.headline + first.cut_off, second.headline, clusters, drawings))
-        if np.any(second.cut_off):
-            if_uncut.append(paired_difference(first.headline, second.headline + second.cut_off, clusters, drawings))
-        pool_draws = min(first.pool_draws, second.pool_draws)
-        has_one_draw = pool_draws < math.inf and not spread.by_draw
+        drawings = [*first.drawings, *second.drawings]
+        if np.array_equal(drawings[0][paired], drawings[1][paired]):
+            drawings.pop()
+        weight = 0.0 if first.classes is None else rarest_item_weight(first.classes[..., 0], first.class_count)
+
+        def between(own: Scores, other: Scores) -> Spread:
+            spread = paired_difference(own, other, clusters, drawings, weight)
+            assert spread  # some responses are paired
+            return spread
+
+        spread = between(first.headline, second.headline)
+        first_uncut = between(first.headline + first.cut_off, second.headline) if np.any(first.cut_off) else None
+        second_uncut = between(first.headline, second.headline + second.cut_off) if np.any(second.cut_off) else None
+        has_one_draw = not spread.by_draw and any(
+            side.is_drawn and side.pool_draws < math.inf for side in (first, second)
+        )
         return cls(
             spread,
             float(second.headline[paired].mean()),
-            from_scoring,
+            spread.mean - float((first.other - second.other)[paired].mean()),
             (first.look, second.look),
             stopped_early=first.stopped_early or second.stopped_early,
-            about_these_demos=has_one_draw or pool_is_small(pool_draws, spread.items),
-            if_uncut=tuple(filter(None, if_uncut)),
+            about_these_demos=has_one_draw or pool_is_small(min(first.pool_draws, second.pool_draws), spread.items),
+            if_uncut=(first_uncut, second_uncut),
         )
+
+    @property
+    def look(self) -> Look:
+        """That of the side that has been asked the fewer items."""
+        return min(self.looks, key=lambda look: look.items)
+
+    @property
+    def both_score_zero(self) -> bool:
+        """Such prompts are broken, or their answers are misread, and that is no evidence that they are alike."""
+        return abs(self.baseline_accuracy) + abs(self.spread.mean) < 1e-12
 
     def level(self, comparisons: int) -> float:
         return min(look.level(comparisons) for look in self.looks)
 
+    def interval(self, comparisons: int, bound: float = 1.0) -> tuple[float, float]:
+        """The part that it shares with the intervals at earlier limits, so that a higher limit withdraws no verdict.
+
+        All of them hold together, so that part holds too. It is widened, if need be, to take in the estimate.
+        """
+        intervals = [each.spread.interval(each.level(comparisons), bound) for each in (self, *self.earlier)]
+        lows, highs = zip(*intervals, strict=True)
+        return min(max(lows), self.spread.mean), max(min(highs), self.spread.mean)
+
+    def uncut(self) -> list["Difference"]:
+        """The difference had all of the first side's cut-off responses been right, and had the second side's."""
+        return [self._uncut(side) for side, spread in enumerate(self.if_uncut) if spread]
+
+    def _uncut(self, side: int) -> "Difference":
+        earlier = tuple(each._uncut(side) for each in self.earlier)
+        return replace(self, spread=self.if_uncut[side] or self.spread, earlier=earlier)
+
     def comparison(self, comparisons: int, margin: float) -> Comparison:
-        low, high = self.spread.interval(self.level(comparisons))
+        low, high = self.interval(comparisons)
         verdict = verdict_of(low, high, margin)
-        if_uncut = {verdict_of(*spread.interval(self.level(comparisons)), margin) for spread in self.if_uncut}
-        p_value = self.spread.p_value()
+        if_uncut = {verdict_of(*each.interval(comparisons), margin) for each in self.uncut()}
+        agreeing = [self, *(each for each in self.earlier if each.spread.mean * self.spread.mean > 0)]
+        p_values = [each.spread.p_value() * ALPHA / each.level(comparisons) for each in agreeing]
         return Comparison(
             delta=self.spread.mean,
             delta_low=low,
             delta_high=high,
-            p_value=min(1.0, p_value * (ALPHA / self.level(comparisons))),
-            p_uncorrected=min(1.0, p_value * (ALPHA / self.level(1))),
+            p_value=min(1.0, *p_values),
+            p_uncorrected=self.spread.p_value(),
             n_paired=self.spread.items,
             accuracy_paired=self.baseline_accuracy + self.spread.mean,
             baseline_accuracy_paired=self.baseline_accuracy,
             delta_from_scoring=self.from_scoring,
             verdict=verdict,
             within_margin=-margin < low and high < margin,
-            ruled_out_below=low,
-            ruled_out_above=high,
             stopped_early=self.stopped_early,
             about_these_demos=self.about_these_demos,
             cap_may_decide=bool(if_uncut - {verdict}),
             more_items=None,
             items_left=None,
-            more_seeds=None,
         )
+
+    def more_items(self, comparisons: int, margin: float) -> int | None:
+        """How many of the items that the test file has left would probably give a verdict. None if too few are."""
+        total = self._first_likely(self.look.later(), self.look.items, comparisons, margin)
+        return total - self.look.items if total else None
+
+    def items_for_a_new_run(self, comparisons: int, margin: float, items: int) -> int | None:
+        """The size of a test file that would probably give a verdict, where this difference took so many `items`."""
+        sizes = itertools.takewhile(lambda size: size < _MOST_ADVISED, growing(items + 1))
+        return self._first_likely((replace(ONE_LOOK, items=size) for size in sizes), items, comparisons, margin)
+
+    def _first_likely(self, looks: Iterable[Look], items: int, comparisons: int, margin: float) -> int | None:
+        """The items of the first of these looks at which a verdict is likely."""
+        if self.spread.clusters < 2:
+            return None
+        chances = (
+            (look, _verdict_chance(self.spread, look.items / items, look.level(comparisons), margin)) for look in looks
+        )
+        return next((look.items for look, chance in chances if chance >= _LIKELY), None)
+
+
+def _verdict_chance(spread: Spread, growth: float, level: float, margin: float) -> float:
+    """Predictive power: the chance of a verdict with `growth` times the items, given the difference so far."""
+    later = spread.scaled(growth)
+    variance = growth * later.half_width(2 * special.ndtr(-1)) ** 2  # of today's estimate
+    trust = _USUAL_DIFFERENCE**2 / (_USUAL_DIFFERENCE**2 + variance)  # a large estimate on few items is mostly luck
+    new = 1 - 1 / growth  # the share of the later estimate that new items decide
+    mean = (1 - new + new * trust) * spread.mean
+    deviation = math.sqrt(new * variance * (new * trust + 1 - new))
+
+    def chance_within(size: float) -> float:
+        return float(special.ndtr((size - mean) / deviation) - special.ndtr((-size - mean) / deviation))
+
+    half_width = later.half_width(level)
+    equivalent = chance_within(min(half_width, max(0.0, margin - half_width)))
+    return 1 - chance_within(half_width) + equivalent
 
 
 def lacks_answers(first: Tally, second: Tally) -> bool:
@@ -218,56 +309,17 @@ def verdict_of(low: float, high: float, margin: float) -> Verdict:
 def compare_together(
     pairs: Mapping[Key, tuple[Tally, Tally]], clusters: Sequence[int], margin: float, advise: bool = False
 ) -> dict[Key, Comparison]:
-    """A comparison for each pair that shares any answer, corrected as one table. `margin` is a share, like 0.05.
+    """A comparison for each pair that has one, corrected as one family. `margin` is a share, like 0.05.
 
     `advise` is for a run's own table, since only its pairs are sure to go on when the limit is raised.
     """
     comparisons = {}
     for key, (first, second) in pairs.items():
-        if difference := Difference.of(first, second, clusters):
+        difference = Difference.of(first, second, clusters)
+        if difference and not difference.both_score_zero:
             comparison = difference.comparison(len(pairs), margin)
             if advise and comparison.verdict == "undecided":
-                look = min(difference.looks, key=lambda look: look.items)
-                more_items = _items_to_settle(difference.spread, look, len(pairs), margin)
-                comparison = replace(comparison, more_items=more_items, items_left=look.items_left)
+                more_items = difference.more_items(len(pairs), margin)
+                comparison = replace(comparison, more_items=more_items, items_left=difference.look.items_left)
             comparisons[key] = comparison
     return comparisons
-
-
-def next_looks(
-    tallies: Mapping[Key, Tally],
-    pairs: Sequence[tuple[Key, Key]],
-    clusters: Sequence[int],
-    margin: float,
-    limit: int,
-    table_size: int | None = None,
-) -> dict[Key, int]:
-    """Early stopping: who goes on, and to how many items. Each undecided pair gets one more look, within `limit`.
-
-    The tallies are all the state, so a resumed run decides as an unbroken one does.
-    """
-    wanted: dict[Key, int] = {}
-    for first, second in pairs:
-        look = min(tallies[first].look, tallies[second].look, key=lambda look: look.items)
-        if not look.items_left or look.items >= limit:
-            continue
-        if lacks_answers(tallies[first], tallies[second]):
-            continue
-        difference = Difference.of(tallies[first], tallies[second], clusters)  # None until a recall's class comes up
-        level = look.level(table_size or len(pairs))
-        if not difference or verdict_of(*difference.spread.interval(level), margin) == "undecided":
-            items = min(look.next().items, limit)
-            for side in (first, second):
-                if items > wanted.get(side, tallies[side].look.items):
-                    wanted[side] = items
-    return wanted
-
-
-def _items_to_settle(spread: Spread, look: Look, comparisons: int, margin: float) -> int | None:
-    """The items until the first look whose interval is narrower than the margin. Such an interval has a verdict."""
-    if not look.items_left or spread.clusters < 2:
-        return None
-    later = look.next()
-    while spread.scaled(later.items / look.items).half_width(later.level(comparisons)) > _ADVISED_WIDTH * margin / 2:
-        later = later.next()
-    return later.items - look.items

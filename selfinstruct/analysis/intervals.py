@@ -134,17 +134,23 @@ def accuracy_interval(
 
 
 def paired_difference(
-    first: Scores, second: Scores, clusters: Sequence[int], drawings: Sequence[Draws] = ()
+    first: Scores, second: Scores, clusters: Sequence[int], drawings: Sequence[Draws] = (), item_weight: float = 0.0
 ) -> Spread | None:
-    """`first` minus `second`, on the responses that both have."""
+    """`first` minus `second`, on the responses that both have.
+
+    `item_weight` is how far one item can move the mean, where some items count for more than others.
+    """
     differences = first - second
     if np.isnan(differences).all():
         return None
     spread = Spread.of(differences, clusters, drawings)
     units = spread.items if spread.by_cluster > 1e-20 else spread.clusters
-    gaps = np.abs(np.nanmean(differences[~np.isnan(differences).all(axis=1)], axis=1))
-    usual_gap = float((gaps**2).sum() / gaps.sum()) if gaps.any() else 1.0  # of an item on which the two differ
-    return replace(spread, by_cluster=spread.by_cluster + (_PSEUDO_ITEMS * usual_gap / units) ** 2)
+    gaps = np.abs(differences[~np.isnan(differences)])
+    gap = float((gaps**2).sum() / gaps.sum()) if gaps.any() else 1.0  # of a response on which the two differ
+    # Passes average an item's gap down. But an item that was not sampled may differ on every pass, which sets a floor.
+    item_gap = np.abs(np.nanmean(differences[~np.isnan(differences).all(axis=1)], axis=1)).max()
+    small_sample = _PSEUDO_ITEMS * max(min(gap, float(item_gap)) / units, item_weight)
+    return replace(spread, by_cluster=max(spread.by_cluster + small_sample**2, (_PSEUDO_ITEMS * gap / units) ** 2))
 
 
 def detectable_difference(items: int, clusters: int, alpha: float, seeds: int = 1, draws: int = 1) -> float:

@@ -1,12 +1,13 @@
-"""When a run may look at its results, and the level at which its intervals hold over all of those looks.
+"""A run's interim analyses ("looks"), and the significance level that each one gets.
 
-These are Pocock's repeated confidence intervals (Jennison and Turnbull 1989). They hold whichever of the planned
-looks are taken, and whatever the reason to stop or go on. So early stopping and raising `limit` are both safe.
+Most of the error goes to the primary analysis, where the user means to stop. The other looks share the rest at one
+common level, as repeated confidence intervals (Jennison and Turnbull 1989). The intervals hold whichever looks are
+taken, and whatever the reason to stop or go on. So early stopping and raising `limit` are both safe.
 """
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,22 +17,26 @@ from scipy import special
 
 from selfinstruct.analysis.intervals import ALPHA, DISAGREEMENT
 
+FEWEST_ITEMS = 64  # a lower limit makes a trial run, and no run stops early on fewer
 _GROWTH = 1.1  # of the items, from one look to the next
 _FIRST_BLOCKS = 8
-_FIRST_ITEMS = 64
 _HORIZON = 36  # over the margin squared: so many items settle even conditions that disagree on every one
-_RESERVE = 0.5
+_LIMIT_RESERVE = 0.9
+_END_RESERVE = 0.5
+_TRIAL_SHARE = 0.02  # Haybittle and Peto's level of 0.001, which is small enough to leave out of the plan
 _EXTENSION_SHARE = 0.25  # so that all extensions together add at most a third to the error
 _GRID_CELLS = 128
 
 
 class LookPlan(BaseModel):
-    """When a run may look at its results. It is fixed at the start. With no `looks`, there is one, at the end."""
+    """A run's interim analyses, which are fixed at its start. With no `looks`, there is one analysis, at the end."""
 
     model_config = ConfigDict(frozen=True)
 
     looks: tuple[int, ...] = ()  # each is a number of items, from the head of the shuffled file, under every seed
-    reserve: float = 0.0  # the last look's level is at least this share of the error
+    primary: int | None = None  # the look at which the run is meant to end. Older plans have None, for the last
+    reserve: float = 0.0  # the primary look's level is at least this share of the error
+    reported: tuple[int, ...] = ()  # the earlier limits, whose intervals the user has seen
     extensions: int = 0  # how often the run has gone beyond a plan, as by adding seeds
 
 
@@ -46,19 +51,46 @@ class Look:
     def items_left(self) -> int:
         return max(0, max(self.plan.looks, default=0) - self.items)
 
+    @property
+    def is_trial(self) -> bool:
+        """Whether it comes before the plan's first look. The plan is then not fixed yet."""
+        return self.plan.primary is not None and self.items < min(FEWEST_ITEMS, self.plan.looks[0])
+
     def level(self, comparisons: int = 1) -> float:
-        """The significance level of one interval here, in a table of so many comparisons."""
-        alpha = ALPHA / max(1, comparisons) * _EXTENSION_SHARE**self.plan.extensions
-        level = _pocock_level(self.plan, alpha)
-        return level if self.items_left else max(level, self.plan.reserve * alpha)
+        """The significance level of one interval here, in a family of so many comparisons."""
+        plan = self.plan
+        alpha = ALPHA / max(1, comparisons) * _EXTENSION_SHARE**plan.extensions
+        if self.is_trial:
+            return _TRIAL_SHARE * alpha
+        primary = plan.primary or max(plan.looks, default=0)
+        level = _common_level(plan.looks, primary, plan.reserve, alpha)
+        is_primary = self.items == plan.primary if plan.primary else not self.items_left
+        return max(level, plan.reserve * alpha) if is_primary else level
 
     def next(self) -> "Look":
-        """The next planned look. Beyond the plan, the one that a longer file would have."""
-        later = (items for items in self.plan.looks if items > self.items)
-        return Look(self.plan, next(later, math.ceil(_GROWTH * self.items)))
+        """The next planned look, which must exist."""
+        return Look(self.plan, next(items for items in self.plan.looks if items > self.items))
+
+    def later(self) -> Iterator["Look"]:
+        """The looks that a higher limit could reach."""
+        if not self.is_trial:
+            yield from (Look(self.plan, items) for items in self.plan.looks if items > self.items)
+            return
+        # After a trial run, the next limit will be the primary analysis of a new plan.
+        end = self.plan.looks[-1]
+        for limit in itertools.takewhile(lambda items: items < end, growing(FEWEST_ITEMS)):
+            yield Look(LookPlan(looks=(limit, end), primary=limit, reserve=_LIMIT_RESERVE), limit)
+        yield Look(LookPlan(), end)
 
 
 ONE_LOOK = Look(LookPlan(), 0)
+
+
+def growing(items: int) -> Iterator[int]:
+    """Numbers of items without end, each a tenth above the last."""
+    while True:
+        yield items
+        items = math.ceil(_GROWTH * items)
 
 
 def plan_looks(
@@ -68,35 +100,46 @@ def plan_looks(
     totals = list(itertools.accumulate(blocks))
     horizon = next((total for total in totals if total >= _HORIZON / margin**2), totals[-1])
     end = horizon if stops_early else totals[-1]
-    pause = min(limit or end, end)
+    primary = min(limit, end) if limit and limit >= FEWEST_ITEMS else end
 
     # A run that does not stop early sees nothing before its limit, so it spends no error there.
-    first = pause
+    first = primary
     if stops_early:
-        first = next((total for total in totals[_FIRST_BLOCKS - 1 :] if total >= _FIRST_ITEMS), end)
+        first = next((total for total in totals[_FIRST_BLOCKS - 1 :] if total >= FEWEST_ITEMS), end)
     looks = [min(first, end)]
     for total in totals:
         if _GROWTH * looks[-1] <= total <= horizon:
             looks.append(total)
 
-    # Where the items are likely to run out, most comparisons end at the last look, so it keeps a narrower interval.
-    may_run_out = end < DISAGREEMENT * _HORIZON / margin**2
-    reserve = _RESERVE if may_run_out else 0.0
-    return LookPlan(looks=tuple(sorted({*looks, pause, end})), reserve=reserve, extensions=extensions)
+    reserve = _LIMIT_RESERVE if primary < end else _END_RESERVE
+    if stops_early and primary >= DISAGREEMENT * _HORIZON / margin**2:
+        reserve = 0.0  # nearly every comparison has a verdict before so many items
+    return LookPlan(
+        looks=tuple(sorted({*looks, primary, end})), primary=primary, reserve=reserve, extensions=extensions
+    )
+
+
+def resumed_plan(stored: LookPlan, items_before: int, fresh: LookPlan, items: int) -> LookPlan:
+    """The plan of a run that had `items_before` and now has `items`. `fresh` is what a new run would get."""
+    if Look(stored, items_before).is_trial:
+        return stored if stored.reported else fresh.model_copy(update={"extensions": stored.extensions})
+    if items != items_before:
+        return stored.model_copy(update={"reported": tuple(sorted({*stored.reported, items_before}))})
+    return stored
 
 
 @cache
-def _pocock_level(plan: LookPlan, alpha: float) -> float:
-    """The level for each look at which an interval misses at any of them with a chance of `alpha`."""
+def _common_level(looks: tuple[int, ...], primary: int, reserve: float, alpha: float) -> float:
+    """The level for the looks beside the primary, at which an interval misses at any look with a chance of `alpha`."""
     from scipy.optimize import brentq
 
     def excess(share: float) -> float:
-        shares = [share] * (len(plan.looks) - 1) + [max(share, plan.reserve)]
-        return _crossing_chance(plan.looks, [alpha * each for each in shares]) - alpha
+        shares = [max(share, reserve) if items == primary else share for items in looks]
+        return _crossing_chance(looks, [alpha * each for each in shares]) - alpha
 
-    if len(plan.looks) < 2:
+    if len(looks) < 2:
         return alpha
-    return alpha * float(brentq(excess, 0.1 / len(plan.looks), 1.1, rtol=1e-5))
+    return alpha * float(brentq(excess, 0.01 / len(looks), 1.1, rtol=1e-5))
 
 
 def _crossing_chance(looks: Sequence[int], levels: Sequence[float]) -> float:

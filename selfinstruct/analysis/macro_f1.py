@@ -7,6 +7,7 @@ from selfinstruct.analysis.intervals import Scores
 
 Classes = NDArray[np.int64]  # each class has a number
 NO_CLASS = -1
+_FEWEST_MEMBERS = 2  # any lower, and the interval would be far wider than all that one class can contribute
 
 
 def macro_f1_scores(gold: Classes, given: Classes) -> Scores:
@@ -17,6 +18,16 @@ def macro_f1_scores(gold: Classes, given: Classes) -> Scores:
         value, without = _left_out(gold[asked], given[asked])
         scores[asked] = value + (len(without) - 1) * (without.mean() - without)
     return scores
+
+
+def rarest_item_weight(gold: Classes, class_count: int) -> float:
+    """How far one item of the rarest class can move macro F1. `gold` has a row for each item.
+
+    The jackknife sees no variance in a class that has hardly come up, or in one of the `class_count` that has not.
+    """
+    members = np.bincount(gold.max(axis=1) + 1, minlength=class_count + 1)[1:]
+    members = members if class_count else members[members > 0]
+    return 1 / (len(members) * max(_FEWEST_MEMBERS, int(members.min())))
 
 
 def _left_out(gold: Classes, given: Classes) -> tuple[float, Scores]:

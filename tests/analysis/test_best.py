@@ -5,16 +5,32 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
-from tests.analysis.simulation import TABLE_1, AllPairsRun, BestRun, runs
+from tests.analysis.simulation import TABLE_1, BestRun, RareClassRun, runs
 from tests.planted import Planted, answer, by_skill, skilled
 from tests.support import command_line, saved
 
 
-def test_the_best_of_seven_is_named_with_far_fewer_requests_than_all_pairs_take():
+def test_the_best_of_seven_is_named_on_a_fraction_of_the_items():
     finished = [run.go() for run in runs(20, 2000, TABLE_1, BestRun, stops_early=True)]
-    all_pairs = [run.go() for run in runs(2, 2000, TABLE_1, AllPairsRun, stops_early=True)]
     assert all(run.named and not run.named_wrongly for run in finished)
-    assert np.mean([run.requests for run in finished]) <= 0.6 * np.mean([run.requests for run in all_pairs])
+    assert np.mean([run.requests for run in finished]) <= 0.25 * 7 * 2000
+
+
+def test_the_leader_of_six_equals_is_proven_against_a_baseline_that_is_behind():
+    finished = [run.go() for run in runs(20, 3000, [0.1] * 6, BestRun, stops_early=True)]
+    assert {run.recommendation.reason for run in finished} == {"better"}
+    assert np.mean([run.requests for run in finished]) <= 0.3 * 7 * 3000
+
+
+def test_a_large_gain_on_a_small_file_is_proven_before_the_run_stops():
+    finished = [run.go() for run in runs(100, 237, [0.19], BestRun, stops_early=True)]
+    assert all(run.changed for run in finished if run.requests < 2 * 237)
+    assert np.mean([run.changed for run in finished]) >= 0.95
+
+
+def test_a_prompt_that_misses_a_rare_class_is_not_named_before_the_class_comes_up():
+    finished = [run.go() for run in runs(60, 1000, [-0.1], RareClassRun, share=0.01, stops_early=True)]
+    assert not any(run.named_wrongly or run.changed for run in finished)
 
 
 def test_among_equals_one_is_seldom_ruled_out():
