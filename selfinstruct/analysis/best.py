@@ -106,7 +106,7 @@ class Contest:
         leader, *others = self.order
         near = list(filter(self.is_near_best, self.survivors[:_MOST_CHALLENGERS])) if self.is_settled else []
         standing: Standing = "within the margin" if near else "open"
-        if near and all(self.beats(leader, other) for other in others):
+        if near and self.beats_all(leader):
             standing = "best"
         ranking = [Ranked(leader[1], standing, None, None)]
         for place in others:
@@ -137,6 +137,9 @@ class Contest:
 
     def beats(self, first: Place, second: Place) -> bool:
         return self._lead(first, second) > 0 and self.lower_bound(first, second) > 0
+
+    def beats_all(self, place: Place) -> bool:
+        return all(self.beats(place, other) for other in self.candidates if other != place)
 
     def is_near(self, place: Place, rival: Place) -> bool:
         """Whether `rival` is shown to be less than the margin ahead of `place`, if at all."""

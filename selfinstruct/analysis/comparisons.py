@@ -138,6 +138,7 @@ class Contrast:
     condition: str
     baseline: str
     comparison: Comparison
+    baseline_target: str | None = None  # where it is not `target`
 
 
 @dataclass(frozen=True)

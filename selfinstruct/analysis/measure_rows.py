@@ -49,7 +49,7 @@ def measure_rows(
                 difference = Difference.of(own, tally((place[0], baseline), measure), clusters)
                 if difference:
                     bound = np.inf if measure == "length" else 1
-                    low, high = difference.spread.interval(difference.level(table_size), bound)
+                    low, high = difference.interval(table_size, bound)
                     row = _compared(row, difference.spread.mean, low, high, margin)
             yield row
 

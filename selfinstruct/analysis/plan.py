@@ -1,12 +1,13 @@
 """The plan of an analysis: what is compared with what, and by which measure. With the trials, it is all it needs."""
 
-from collections.abc import Collection, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from selfinstruct.analysis.looks import LookPlan
 from selfinstruct.core.rows import Stored
-from selfinstruct.core.types import Example, Level, Rule
+from selfinstruct.core.types import Example, Level, Place, Rule
 from selfinstruct.tasks.base import Task
 
 
@@ -100,7 +101,9 @@ class Plan:
     targets: Sequence[str]
     conditions: Mapping[str, ConditionPlan]
     contrasts: Sequence[tuple[str, str]] = ()
+    target_contrasts: Sequence[tuple[Place, Place]] = ()  # those that name a target for each side
     skipped: Collection[str] = ()  # conditions that were not run
+    obstacles: Mapping[str, str] = field(default_factory=dict)  # why a condition cannot be used on new items
     seeds: Sequence[int] = (0,)
     rule: Rule = "stated"
     measure: str = "accuracy"
@@ -117,3 +120,33 @@ class Plan:
         """Each condition with its baseline, and then the contrasts."""
         baselines = [(name, condition.baseline) for name, condition in self.conditions.items() if condition.baseline]
         return [pair for pair in dict.fromkeys([*baselines, *self.contrasts]) if set(self.skipped).isdisjoint(pair)]
+
+    @property
+    def family(self) -> list[tuple[Place, Place]]:
+        """The comparisons of the run's table, which share its error."""
+        across = [pair for pair in self.target_contrasts if all(name not in self.skipped for _, name in pair)]
+        return family_of(self.targets, self.compared, across)
+
+    @property
+    def candidates(self) -> list[str]:
+        """The conditions that are ranked."""
+        return [name for name, own in self.conditions.items() if own.competes and name not in self.skipped]
+
+    @property
+    def baseline(self) -> str:
+        """The condition that is recommended unless another earns a change."""
+        names = [name for name in self.conditions if name not in self.skipped]
+        return main_baseline(names, {name: own.baseline for name, own in self.conditions.items()})
+
+
+def family_of(
+    targets: Iterable[str], compared: Iterable[tuple[str, str]], target_contrasts: Iterable[tuple[Place, Place]]
+) -> list[tuple[Place, Place]]:
+    """The `compared` conditions on every target, and then the contrasts that name their targets."""
+    on_each = [((target, first), (target, second)) for target, (first, second) in itertools.product(targets, compared)]
+    return list(dict.fromkeys([*on_each, *target_contrasts]))
+
+
+def main_baseline(names: Sequence[str], baselines: Mapping[str, str | None]) -> str:
+    """The first condition that is a baseline and has none itself."""
+    return min(names, key=lambda name: (bool(baselines.get(name)), name not in baselines.values()))

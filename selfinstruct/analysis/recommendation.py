@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from selfinstruct.analysis.best import Contest
+from selfinstruct.analysis.best import Contest, Ranked
+from selfinstruct.core.rows import Json
 from selfinstruct.core.types import Place
 
 Reason = Literal["better", "cheaper", "baseline"]
@@ -17,17 +18,19 @@ _CLEARLY_CHEAPER = 0.8  # of the other's cost. A smaller saving is not worth the
 
 @dataclass(frozen=True, slots=True)
 class Expense:
-    """What one item takes under a condition."""
+    """What one item takes under a condition, with its prompt and its responses. Each is None where it is not known."""
 
     target: str
-    size: float  # of the prompt and its responses, in a unit that holds for one target
-    money: float | None = None  # where the target has a price
+    characters: float | None = None
+    tokens: float | None = None
+    money: float | None = None
 
     def share_of(self, other: "Expense") -> float | None:
-        """None for two targets without prices, since nothing says which model is the dearer."""
-        if self.money is not None and other.money:
-            return self.money / other.money
-        return self.size / other.size if self.target == other.target and other.size else None
+        """In the best unit that both have. Between two targets, only prices say which is the dearer."""
+        units = [(self.money, other.money)]
+        if self.target == other.target:
+            units += [(self.tokens, other.tokens), (self.characters, other.characters)]
+        return next((own / others for own, others in units if own is not None and others), None)
 
     def is_clearly_below(self, other: "Expense") -> bool:
         share = self.share_of(other)
@@ -39,6 +42,38 @@ class Recommendation:
     place: Place
     reason: Reason
     baseline: Place  # what it was set against
+
+
+@dataclass(frozen=True, slots=True)
+class Best:
+    """One target's row of best.json, and its ranking."""
+
+    target: str
+    condition: str  # the leader
+    settled: bool  # it is shown to be within the margin of the best
+    ruled_out: list[str]
+    about_these_demos: bool
+    cap_may_decide: bool
+    recommended: str
+    reason: Reason
+    ranking: list[Ranked]  # the leader first
+
+    @classmethod
+    def of(cls, contest: Contest, recommendation: Recommendation) -> "Best":
+        ranking = contest.ranking()
+        return cls(
+            *contest.survivors[0],
+            settled=contest.is_settled,
+            ruled_out=[row.condition for row in ranking if row.standing == "ruled out"],
+            about_these_demos=any(row.comparison.about_these_demos for row in ranking if row.comparison),
+            cap_may_decide=contest.is_settled and contest.cap_may_decide,
+            recommended=recommendation.place[1],
+            reason=recommendation.reason,
+            ranking=ranking,
+        )
+
+    def json(self) -> Json:
+        return {name: getattr(self, name) for name in self.__slots__ if name != "ranking"}
 
 
 def recommend(

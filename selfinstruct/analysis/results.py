@@ -9,7 +9,7 @@ from functools import cached_property
 from statistics import fmean
 
 from selfinstruct.analysis import measures
-from selfinstruct.analysis.best import Best, contests
+from selfinstruct.analysis.best import Contest
 from selfinstruct.analysis.comparisons import Comparison, Contrast, Difference, Tally, compare_together
 from selfinstruct.analysis.effects import (
     Interaction,
@@ -25,6 +25,7 @@ from selfinstruct.analysis.measure_rows import MeasureRow, measure_rows
 from selfinstruct.analysis.measures import CompressionMeasures, Recall
 from selfinstruct.analysis.plan import Coverage, Plan
 from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
+from selfinstruct.analysis.recommendation import Best, Expense, Recommendation, recommend
 from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.analysis.scoring import OF_TEXTS, other_rule
 from selfinstruct.core.rows import Json, as_json, grouped
@@ -104,13 +105,25 @@ class Results:
         self._tried = grouped((trial for trial in trials if trial.responses or trial.failures), lambda own: own.place)
         self._tallies: dict[tuple[Place, str], Tally] = {}
         self.places = [place for place in itertools.product(plan.targets, plan.conditions) if place in self._tried]
-        comparisons = compare_together(self.pairs, self.board.clusters, self.margin, advise=True)
-        self.comparisons = dict(comparisons)
+        self._contests: dict[tuple[Place, ...], Contest] = {}
+        sides = {pair: (self.tally(pair[0]), self.tally(pair[1])) for pair in plan.family}
+        found = compare_together(sides, self.board.clusters, self.margin, advise=self._goes_on_for_verdicts)
+        # Those within one target, by the target and the two conditions.
+        self.comparisons = {(*first, second[1]): own for (first, second), own in found.items() if first[0] == second[0]}
         self.summary = []
         for target, name in self.places:
-            against_baseline = comparisons.pop((target, name, plan.conditions[name].baseline or ""), None)
+            against_baseline = found.pop(((target, name), (target, plan.conditions[name].baseline or "")), None)
             self.summary.append(self._row((target, name), against_baseline))
-        self.contrasts = [Contrast(*names, comparison) for names, comparison in comparisons.items()]
+        self.contrasts = [
+            Contrast(*first, name, comparison, None if target == first[0] else target)
+            for (first, (target, name)), comparison in found.items()
+        ]
+
+    @property
+    def _goes_on_for_verdicts(self) -> bool:
+        """Whether a higher limit would ask more items for the sake of an undecided comparison."""
+        stops_at_best = self.plan.until == "best" and len(self.plan.candidates) > 1
+        return bool(self.plan.blocks and not self.plan.blocks.paused and not stops_at_best)
 
     def scored(self, place: Place) -> list[Trial]:
         """A target and condition's trials whose responses have all arrived."""
@@ -131,13 +144,31 @@ class Results:
 
     @cached_property
     def best(self) -> list[Best]:
-        """One for each target on which any contender has answered."""
-        conditions = self.plan.conditions
-        names = [name for name in conditions if conditions[name].competes and name not in self.plan.skipped]
-        tallies = {place: self.tally(place) for place in itertools.product(self.plan.targets, names)}
-        pairs = [((target, first), (target, second)) for target, first, second in self.pairs]
-        found = (contest.best() for contest in contests(tallies, pairs, self.board.clusters, self.margin))
-        return list(filter(None, found))
+        """One for each target on which any candidate has answered."""
+        contests = (self.contest([target]) for target in self.plan.targets)
+        return [Best.of(contest, self.recommendation(contest)) for contest in contests if contest.survivors]
+
+    def contest(self, targets: Sequence[str], conditions: Sequence[str] | None = None) -> Contest:
+        """These targets' candidates, ranked together. `conditions` takes the place of those in `rank`."""
+        candidates = tuple(itertools.product(targets, conditions or self.plan.candidates))
+        if candidates not in self._contests:
+            tallies = {place: self.tally(place) for place in itertools.product(self.plan.targets, self.plan.conditions)}
+            self._contests[candidates] = Contest(
+                tallies, candidates, self.plan.family, self.board.clusters, self.margin
+            )
+        return self._contests[candidates]
+
+    def recommendation(self, contest: Contest, baseline: str | None = None) -> Recommendation:
+        """Which of a contest's candidates to use, starting from its first target's baseline."""
+        first_target, _ = contest.candidates[0]
+        usable = [place for place in contest.candidates if place[1] not in self.plan.obstacles]
+        return recommend(contest, (first_target, baseline or self.plan.baseline), self.expenses, usable)
+
+    @cached_property
+    def expenses(self) -> dict[Place, Expense]:
+        return {
+            place: self.board.expense(place) for place in itertools.product(self.plan.targets, self.plan.conditions)
+        }
 
     @cached_property
     def measures(self) -> list[MeasureRow]:
@@ -210,8 +241,9 @@ class Results:
 
     @cached_property
     def pairs(self) -> dict[tuple[str, str, str], tuple[Tally, Tally]]:
-        """The sides of every target's baselines and contrasts, by the target and the two conditions."""
-        return self._sides(self.plan.compared)
+        """The sides of the table's comparisons within one target, by the target and the two conditions."""
+        within = [(first, second) for first, second in self.plan.family if first[0] == second[0]]
+        return {(*first, second[1]): (self.tally(first), self.tally(second)) for first, second in within}
 
     def _sides(self, names: list[tuple[str, str]]) -> dict[tuple[str, str, str], tuple[Tally, Tally]]:
         return {
@@ -269,7 +301,7 @@ class Results:
     def _interval(self, tally: Tally) -> tuple[float, float] | tuple[None, None]:
         if tally.value is None:
             return None, None
-        return accuracy_interval(tally.headline, self.board.clusters, [tally.draws], tally.look.level())
+        return accuracy_interval(tally.headline, self.board.clusters, tally.drawings, tally.look.level())
 
     def _compressed(self, place: Place) -> CompressionMeasures | None:
         """Only a run that compresses some prefix has these."""

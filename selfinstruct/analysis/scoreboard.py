@@ -11,9 +11,11 @@ from selfinstruct.analysis.intervals import Scores
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.macro_f1 import NO_CLASS, Classes
 from selfinstruct.analysis.measures import RECALL, is_accuracy, lost_to_cap, rests_on
+from selfinstruct.analysis.recommendation import Expense
 from selfinstruct.analysis.scoring import CORRECT, answer_under, mean, other_rule
 from selfinstruct.core.rows import grouped
-from selfinstruct.core.types import Example, Place, Rule, Trial
+from selfinstruct.core.types import Example, Place, Response, Rule, Trial
+from selfinstruct.models.backend import prefix_characters
 
 
 class Scoreboard:
@@ -46,7 +48,7 @@ class Scoreboard:
         draws = np.nan_to_num(laid_out(lambda trial: trial.draw)).astype(np.int64)
         if not is_accuracy(measure):
             scores = laid_out(lambda trial: trial.scores.get(measure, np.nan))
-            return Tally(scores, scores, draws, look)
+            return Tally(scores, scores, draws, look, is_drawn=_is_drawn(trials))
         tally = Tally(
             laid_out(lambda trial: trial.scores[CORRECT]),
             laid_out(self._by_other_rule),
@@ -54,6 +56,8 @@ class Scoreboard:
             look,
             cut_off=np.nan_to_num(laid_out(lost_to_cap)),
             answered=mean(1 - trial.scores["unanswered"] for trial in trials) or 0,
+            class_count=len(set(self.labels)),
+            is_drawn=_is_drawn(trials),
         )
         if measure.startswith(RECALL):
             return tally.only([row for row, label in enumerate(self.labels) if rests_on(measure, label)])
@@ -66,6 +70,15 @@ class Scoreboard:
             turns = zip(self.seed_columns, itertools.cycle(own))
             filled += [trial if trial.seed == seed else replace(trial, seed=seed) for seed, trial in turns]
         return filled
+
+    def expense(self, place: Place) -> Expense:
+        trials = self.scored.get(place, [])
+
+        def per_item(size: Callable[[Response], int | None]) -> float | None:
+            sizes = [size(response) for trial in trials for response in trial.responses]
+            return None if not sizes or None in sizes else sum(filter(None, sizes)) / len(trials)
+
+        return Expense(place[0], per_item(_characters), per_item(_tokens), mean(trial.cost for trial in trials))
 
     def _by_other_rule(self, trial: Trial) -> float:
         return trial.scores.get(self.other_rule, trial.scores[CORRECT])
@@ -82,3 +95,23 @@ class Scoreboard:
             cell = self.item_rows[trial.item.id], self.seed_columns[trial.seed]
             classes[cell] = [numbers.get(label, NO_CLASS) for label in named]
         return classes
+
+
+def _is_drawn(trials: Sequence[Trial]) -> bool:
+    """Whether each draw has demonstrations of its own, which its items share. Fixed and retrieved ones are not."""
+    by_draw = {trial.draw: trial.demos for trial in trials}
+    if any(trial.demos != by_draw[trial.draw] for trial in trials):
+        return False
+    return len(by_draw) < 2 or any(demos != trials[0].demos for demos in by_draw.values())
+
+
+def _characters(response: Response) -> int | None:
+    prompt = response.prompt
+    completion = response.completion
+    written = len(completion.text) + len(completion.reasoning or "")
+    return prefix_characters(prompt.prefix) + len(prompt.suffix) + written if prompt else None
+
+
+def _tokens(response: Response) -> int | None:
+    read, written = response.completion.prompt_tokens, response.completion.completion_tokens
+    return None if read is None or written is None else read + written

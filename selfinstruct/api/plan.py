@@ -7,6 +7,7 @@ from typing import Unpack
 
 from selfinstruct.analysis.intervals import DISAGREEMENT, DRAW_DEVIATION, detectable_difference
 from selfinstruct.analysis.looks import Look
+from selfinstruct.analysis.plan import family_of
 from selfinstruct.api.run import prompter_for
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted
@@ -263,7 +264,7 @@ def _power(design: Design) -> tuple[float, str]:
     """The smallest difference that the design would find, and a sentence on it."""
     study = design.study
     grid = study.file.grid
-    comparisons = len(study.targets) * len({*grid.baselines.items(), *grid.contrasts})
+    comparisons = len(family_of(study.targets, [*grid.baselines.items(), *grid.contrasts], grid.target_contrasts))
     items = len(design.items)
     draws = len(design.draws)
     clusters = len({item.cluster for item in design.items})

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from selfinstruct.core.errors import suggest
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Level
+from selfinstruct.core.types import Level, Place
 from selfinstruct.experiment.condition import Chosen, Compress, Condition, RationaleColumn
 from selfinstruct.experiment.model import Generation, Model
-from selfinstruct.experiment.schema import Experiment
+from selfinstruct.experiment.schema import ContrastSide, Experiment
 from selfinstruct.experiment.validation import SettingError
 from selfinstruct.experiment.yaml_file import KeyPath
 
@@ -37,6 +37,7 @@ class Grid:
     baselines: dict[str, str]
     contrasts: list[tuple[str, str]]
     contenders: list[str]
+    target_contrasts: Sequence[tuple[Place, Place]] = ()
 
 
 def expand(experiment: Experiment) -> Grid:
@@ -58,7 +59,8 @@ def expand(experiment: Experiment) -> Grid:
         if experiment.design and ("design" in experiment.model_fields_set or not has_soft_prompt(variants)):
             _check_fits_blocks(variant, names)
     baselines = dict(_baselines(experiment, variants, names))
-    return Grid(variants, baselines, list(_contrasts(experiment, names)), _contenders(experiment, variants, names))
+    contrasts, target_contrasts = _contrasts(experiment, names)
+    return Grid(variants, baselines, contrasts, _contenders(experiment, variants, names), target_contrasts)
 
 
 def has_soft_prompt(variants: list[Variant]) -> bool:
@@ -192,19 +194,42 @@ def _contenders(experiment: Experiment, variants: list[Variant], names: _Names) 
     return [each.name for each in variants if each.name in ranked]
 
 
-def _contrasts(experiment: Experiment, names: _Names) -> Iterator[tuple[str, str]]:
+def _contrasts(experiment: Experiment, names: _Names) -> tuple[list[tuple[str, str]], list[tuple[Place, Place]]]:
+    """Those that are tested on every target, and those that name their targets."""
+    on_every_target = []
+    on_named_targets = []
     for index, (first, second) in enumerate(experiment.contrasts):
         path = ("contrasts", index)
-        firsts = names.members(first, path)
-        seconds = names.members(second, path)
+        if isinstance(first, str) and isinstance(second, str):
+            on_every_target += [(a, b) for a, b in _partners(first, second, names, path) if a != b]
+        elif isinstance(first, ContrastSide) and isinstance(second, ContrastSide):
+            _check_targets(experiment, (first, second), path)
+            partners = _partners(first.condition, second.condition, names, path)
+            places = [((first.target, a), (second.target, b)) for a, b in partners]
+            on_named_targets += [(a, b) for a, b in places if a != b]
+        else:
+            raise SettingError(path, "give a target for both sides of a contrast, or for neither.")
         if first == second:
             raise SettingError(path, "a contrast needs two different conditions.")
-        # Each member of the finer side finds its partner on the coarser.
-        swapped = len(seconds) > len(firsts)
-        for variant in seconds if swapped else firsts:
-            other = first if swapped else second
-            partner = names.partner(variant, other, path)
-            if not partner:
-                raise _unmatched(variant, other, names, path)
-            if partner is not variant:
-                yield (partner.name, variant.name) if swapped else (variant.name, partner.name)
+    return on_every_target, on_named_targets
+
+
+def _check_targets(experiment: Experiment, sides: Sequence[ContrastSide], path: KeyPath) -> None:
+    targets = [model.title for model in experiment.target]
+    for position, side in enumerate(sides):
+        if side.target not in targets:
+            cause = f"there is no target {side.target!r}. {suggest(side.target, targets)}"
+            raise SettingError((*path, position, "target"), cause)
+
+
+def _partners(first: str, second: str, names: _Names, path: KeyPath) -> Iterator[tuple[str, str]]:
+    """Each member of the finer side finds its partner on the coarser."""
+    firsts = names.members(first, path)
+    seconds = names.members(second, path)
+    swapped = len(seconds) > len(firsts)
+    for variant in seconds if swapped else firsts:
+        other = first if swapped else second
+        partner = names.partner(variant, other, path)
+        if not partner:
+            raise _unmatched(variant, other, names, path)
+        yield (partner.name, variant.name) if swapped else (variant.name, partner.name)

@@ -94,6 +94,22 @@ class Search(Section):
     """The helper's, for every candidate but the first."""
 
 
+class ContrastSide(Section):
+    """One side of a contrast between targets."""
+
+    target: Text
+    """The target's `name`, or else BACKEND:MODEL."""
+    condition: Text
+
+
+def _side(value: Any) -> Any:
+    """A mapping is checked as one, so that its error names the key at fault."""
+    return ContrastSide.model_validate(value) if isinstance(value, dict) else value
+
+
+Side = Annotated[Text | ContrastSide, BeforeValidator(_side)]
+
+
 class Experiment(Section):
     name: Annotated[Text, Field(max_length=200)]
     """The run folder is results/NAME. By default the file's name."""
@@ -123,15 +139,15 @@ class Experiment(Section):
     measure: Text = "accuracy"
     """What verdicts, stopping and the ranking go by: accuracy, macro-f1 or recall:CLASS."""
     rank: Annotated[Texts, Field(min_length=1)] | None = None
-    """Who competes for the best. By default every condition without `corrupt` or `compress`."""
+    """The candidates for the recommendation. By default every condition without `corrupt` or `compress`."""
     margin: Annotated[float, Field(gt=0, le=100)] = 5
     """The points of the measure that would matter. A difference that is shown to be smaller is `equivalent`."""
     baseline: Text | None = None
     """By default the first condition."""
     conditions: Annotated[dict[Text, dict[str, Any] | None], Field(min_length=1)]
     """A list in place of a value expands into every combination."""
-    contrasts: list[tuple[Text, Text]] = Field(default_factory=list)
-    """Further pairs to test: the first minus the second."""
+    contrasts: list[tuple[Side, Side]] = Field(default_factory=list)
+    """Further pairs to test: the first minus the second. Each side is a condition, or a target and a condition."""
     published: dict[
         Text, Annotated[Published, BeforeValidator(Published.long_form, json_schema_input_type=float | Published)]
     ] = Field(default_factory=dict)

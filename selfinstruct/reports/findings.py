@@ -1,14 +1,12 @@
 """What the table says, in plain sentences."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import grouped
-from selfinstruct.reports.headlines import contested
 from selfinstruct.reports.numbers import difference_sentence, money, named, percent, points, whole
 
 _MOST_UNDECIDED_NAMED = 6
@@ -21,7 +19,7 @@ def run_findings(results: Results, brief: bool = False) -> list[str]:
     name_targets = len(plan.targets) > 1
     rows = results.summary
     if brief and len(rows) > _MOST_ROWS_NAMED:
-        leaders = {(best.target, best.condition) for best in results.best}
+        leaders = {(best.target, name) for best in results.best for name in (best.condition, best.recommended)}
         rows = [row for row in rows if (row.target, row.condition) in leaders]
     compared = [
         Contrast(row.target, row.condition, row.baseline, row.comparison)
@@ -29,9 +27,6 @@ def run_findings(results: Results, brief: bool = False) -> list[str]:
         if row.baseline and row.comparison
     ]
     compared += results.contrasts
-    if plan.until == "best" and contested(results):
-        # Such a run does not go on for the sake of one comparison, so a higher limit is no advice.
-        compared = [replace(row, comparison=replace(row.comparison, more_items=None)) for row in compared]
     sentences = findings(compared, plan.margin, name_targets)
     sentences += _between_targets(results, compared if brief else None)
     sentences += _costs_of_gains(results, name_targets)
@@ -61,13 +56,15 @@ def disagree(found: Sequence[Comparison]) -> bool:
 
 def search_finding(results: Results) -> str:
     search = results.about.search
+    tested = next((row.comparison for row in results.summary if row.condition == "searched"), None)
+    if results.about.is_complete and tested and tested.verdict == "better":
+        return "The search found a better prompt: it beat the unsearched one on the test split."
+    if any(best.recommended == "searched" for best in results.best) and results.about.is_complete:
+        return "The search's prompt is recommended, though it is not shown to be more accurate than the unsearched one."
     if not (search and search.has_winner):
         return "The search found nothing: no prompt beat the unsearched one on the development split."
-    tested = next((row.comparison for row in results.summary if row.condition == "searched"), None)
     if not results.about.is_complete or tested is None:
         return "The search has a winner, but its test is not complete."
-    if tested.verdict == "better":
-        return "The search found a better prompt: its winner's lead held on the test split."
     return "The search found nothing: its winner's lead on the development split was not confirmed on the test split."
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from selfinstruct.analysis.best import Best
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import Interaction
 from selfinstruct.analysis.measure_rows import MeasureRow
 from selfinstruct.analysis.measures import RECALL
+from selfinstruct.analysis.recommendation import Best
 from selfinstruct.analysis.results import SummaryRow
 from selfinstruct.core.errors import counted
 
@@ -156,12 +156,14 @@ def scope(*found: Comparison | Best) -> str:
 def difference_sentence(row: Contrast, margin: float) -> str:
     found = row.comparison
     name, baseline = named(row.condition), named(row.baseline)
+    if row.baseline_target:
+        baseline += f" on {named(row.baseline_target)}"
     within = f"within the margin of {number(margin)} points"
     end = f" on {counted(found.n_paired, 'item')}{scope(found)}"
     if found.verdict == "equivalent":
         return f"{name} is equivalent to {baseline}{end}: their difference is {within}."
     if found.verdict == "undecided":
-        return f"{name} cannot be told from {baseline}{end}.{_advice(found)}"
+        return f"{name} is not significantly different from {baseline}{end}.{_advice(found)}"
     verb = "beats" if found.verdict == "better" else "is worse than"
     sentence = f"{name} {verb} {baseline} by {percent(abs(found.delta))} points{end}."
     if found.within_margin:
@@ -174,7 +176,4 @@ def difference_sentence(row: Contrast, margin: float) -> str:
 def _advice(found: Comparison) -> str:
     if not found.more_items:
         return ""
-    needed = counted(found.more_items, "more item")
-    if found.more_items > (found.items_left or 0):
-        return f" It may take {needed} to settle, and the test split has only {found.items_left or 0:,} more."
-    return f" {needed} would almost certainly settle it: raise `limit`."
+    return f" Raising `limit` by {found.more_items:,} will probably give a verdict."

@@ -168,8 +168,8 @@ def _ranking(results: Results, target: str) -> TextTable:
     ]
     legend = (
         f"Diff. is in points of {measure_name(results.measure)}, against the leader or against the condition that "
-        "ruled it out by beating it. The best, and those within the margin, are shown to be less than "
-        f"{numbers.number(results.plan.margin)} points behind any other."
+        "ruled it out by beating it. The best is shown to beat every other. Those within the margin are shown to be "
+        f"less than {numbers.number(results.plan.margin)} points behind any other. Open means not significantly behind."
     )
     return table("Ranking", rows, columns, 3, name="ranking", legend=legend)
 
@@ -229,7 +229,7 @@ def _legend(results: Results, how: str, family: int, noun: str) -> str:
 def _pair(subject: str) -> list[Column[Contrast]]:
     return [
         (subject, lambda row: row.condition),
-        ("minus", lambda row: row.baseline),
+        ("minus", lambda row: " on ".join(filter(None, [row.baseline, row.baseline_target]))),
         numbers.PAIRED_ITEMS,
         *DIFFERENCE,
     ]
@@ -256,7 +256,7 @@ def _slices(results: Results, target: str, rows: Rows) -> Iterator[TextTable]:
 
 def family_size(results: Results) -> int:
     """How many comparisons of conditions were corrected together."""
-    return len(results.pairs)
+    return len(results.plan.family)
 
 
 def _baselines(results: Results, rows: Rows) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from selfinstruct.analysis.best import Best
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
+from selfinstruct.analysis.recommendation import Best
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
 from selfinstruct.reports import numbers

@@ -58,6 +58,7 @@ def describe_run(design: Design, cells: Cells, settings: Settings, earlier: Mani
         targets=list(study.targets),
         conditions={variant.name: _condition(design, variant) for variant in study.variants},
         contrasts=study.file.grid.contrasts,
+        target_contrasts=tuple(study.file.grid.target_contrasts),
         skipped=study.demonstrator.skipped,
         settings=settings,
         data=DataNote(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from selfinstruct.analysis.looks import LookPlan
+from selfinstruct.analysis.looks import FEWEST_ITEMS, Look, LookPlan, resumed_plan
 from selfinstruct.analysis.plan import BlocksNote
 from selfinstruct.core.errors import InputError, listed
 from selfinstruct.core.rows import Json
@@ -116,10 +116,11 @@ class Design(ABC):
         planned = earlier.manifest.plan
         covered = max(planned.looks, default=len(earlier.items))
         has_new_seeds = set(self.study.experiment.seeds) - set(earlier.manifest.experiment.seeds)
-        if has_new_seeds or not self.last_look <= covered <= len(self.study.corpus.test):
+        goes_beyond = has_new_seeds or not self.last_look <= covered <= len(self.study.corpus.test)
+        if goes_beyond and not Look(planned, len(earlier.items)).is_trial:
             self.plan = self.plan.model_copy(update={"extensions": planned.extensions + 1})
         else:
-            self.plan = planned
+            self.plan = resumed_plan(planned, len(earlier.items), self.plan, len(self.items))
 
     def embedding_model(self, condition: Condition) -> str | None:
         """The name or the folder of the model that a condition retrieves with, if it names one."""
@@ -166,6 +167,9 @@ class Crossed(Design):
 
     def __init__(self, study: Study) -> None:
         super().__init__(study, study.pool, study.corpus.items, _crossed_draws(study, study.corpus.items))
+        rows = len(study.corpus.test)
+        if len(self.items) < min(FEWEST_ITEMS, rows):  # a trial run, which leaves the error for a higher limit
+            self.plan = LookPlan(looks=(rows,), primary=rows)
 
     def settings(self) -> None:
         return None

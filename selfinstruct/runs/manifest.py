@@ -7,7 +7,7 @@ from pydantic import model_validator
 from selfinstruct.analysis.looks import LookPlan
 from selfinstruct.analysis.plan import BlocksNote, ConditionPlan, PrefixCosts
 from selfinstruct.core.rows import Stored, optional
-from selfinstruct.core.types import Rule
+from selfinstruct.core.types import Place, Rule
 from selfinstruct.experiment.model import Price
 from selfinstruct.prompting.program import PromptSettings
 
@@ -175,6 +175,7 @@ class Manifest(Stored):
     targets: list[str]
     conditions: dict[str, ConditionPlan]
     contrasts: list[tuple[str, str]]
+    target_contrasts: tuple[tuple[Place, Place], ...] = ()  # those that name a target for each side
     skipped: dict[str, str]  # an optional condition, and the sheet that it waits for
     settings: Settings
     data: DataNote
@@ -203,3 +204,15 @@ class Manifest(Stored):
         if any(condition.baseline not in (None, *self.conditions) for condition in self.conditions.values()):
             raise ValueError("baseline")
         return self
+
+    def obstacle(self, condition: str) -> str | None:
+        """Why a condition cannot be used on new items, if it cannot."""
+        retrieves = self.conditions[condition].retrieves
+        if retrieves and not self.pool:
+            return "it retrieves from a pool that this folder lacks until its experiment is run once more"
+        if retrieves and self.pool and condition not in self.pool.conditions:
+            return "the rows that it retrieves get their rationales from a model that a run folder cannot reach"
+        compress = self.settings.conditions[condition].compress
+        if compress and compress["method"] != "compact":
+            return f"it is compressed by {compress['method']}, and a run folder holds only the full prompt"
+        return None

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from selfinstruct.analysis.best import looks_toward_best
-from selfinstruct.analysis.comparisons import next_looks
+from selfinstruct.analysis.best import Contest
 from selfinstruct.analysis.looks import Look
+from selfinstruct.analysis.plan import family_of, main_baseline
 from selfinstruct.analysis.scoreboard import Scoreboard
+from selfinstruct.analysis.stopping import looks_toward_best, next_looks
 from selfinstruct.core.errors import listed, log
 from selfinstruct.core.types import Place, Trial
 from selfinstruct.experiment.schema import BlockSpec
@@ -18,7 +19,7 @@ _WRITTEN_AHEAD = 4  # times the items so far
 
 
 class Settling(Blocks):
-    """Blocks in rounds, with early stopping: a condition stops once its comparisons, or the best, are settled."""
+    """Blocks in rounds, with early stopping: a condition stops once no open question depends on it."""
 
     stops_early = True
 
@@ -29,7 +30,8 @@ class Settling(Blocks):
         self._starts = {draw.number: ranks[draw.items[0].id] for draw in self.draws}
         self._waiting: list[Assignment] = []
         self._pairs: list[tuple[Place, Place]] = []
-        self._contenders: set[str] = set()  # where it is a best that is sought
+        self._candidates: list[str] = []  # for `until: best`
+        self._baseline = ""
         self._round: Mapping[Place, int] = {}  # the look that each place of the latest round goes to
 
     @property
@@ -75,14 +77,15 @@ class Settling(Blocks):
         self._waiting = self.assignments()
         places = dict.fromkeys(assignment.place for assignment in self._waiting)
         grid = self.study.file.grid
-        names = dict.fromkeys([*grid.baselines.items(), *grid.contrasts])
-        all_pairs = [((target, a), (target, b)) for target in self.study.targets for a, b in names]
-        self._pairs = [(first, second) for first, second in all_pairs if first in places and second in places]
-        contenders = {name for _, name in places} & set(grid.contenders)
-        if self.spec.until == "best" and len(contenders) > 1:
-            self._contenders = contenders
+        family = family_of(self.study.targets, [*grid.baselines.items(), *grid.contrasts], grid.target_contrasts)
+        self._pairs = [(first, second) for first, second in family if first in places and second in places]
+        names = list(dict.fromkeys(name for _, name in places))
+        candidates = [name for name in names if name in grid.contenders]
+        if self.spec.until == "best" and len(candidates) > 1:
+            self._candidates = candidates
+            self._baseline = main_baseline(names, grid.baselines)
         compared = {place for pair in self._pairs for place in pair}
-        compared |= {place for place in places if place[1] in self._contenders}
+        compared |= {place for place in places if place[1] in self._candidates}
         first = min([self._pause, *self.plan.looks[:1]])
         # With no comparison, there is nothing to stop for.
         looks = {place: first if place in compared else self._pause for place in places}
@@ -97,9 +100,16 @@ class Settling(Blocks):
         margin = experiment.margin / 100
 
         def within(limit: int) -> dict[Place, int]:
-            if self._contenders:
-                return looks_toward_best(tallies, self._contenders, self._pairs, board.clusters, margin, limit)
-            return next_looks(tallies, self._pairs, board.clusters, margin, limit)
+            if not self._candidates:
+                return next_looks(tallies, self._pairs, board.clusters, margin, limit)
+            expenses = {place: board.expense(place) for place in tallies}
+            for target in self.study.targets:
+                candidates = [(target, name) for name in self._candidates]
+                contest = Contest(tallies, candidates, self._pairs, board.clusters, margin)
+                if wanted := looks_toward_best(contest, (target, self._baseline), expenses, self._pairs, limit):
+                    return wanted
+            across = [(first, second) for first, second in self._pairs if first[0] != second[0]]
+            return next_looks(tallies, across, board.clusters, margin, limit, len(self._pairs))
 
         wanted = within(self._pause)
         if not wanted:

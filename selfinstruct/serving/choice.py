@@ -1,24 +1,20 @@
 """Which of a run's prompts `load`, `predict` and `export` take."""
 
-from collections.abc import Sequence
-from statistics import fmean
-
-from selfinstruct.analysis.comparisons import Difference
-from selfinstruct.analysis.intervals import ALPHA
-from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import InputError, suggest
-from selfinstruct.core.types import Trial
-from selfinstruct.models.backend import prefix_characters
-from selfinstruct.runs.manifest import Manifest
+from selfinstruct.core.types import Place, Trial
 from selfinstruct.runs.record import RunRecord
 
-_MOST_CHALLENGERS = 10
+_REASONS = {
+    "better": "which is shown to beat the baseline",
+    "cheaper": "which is cheaper than the baseline and shown to be within the margin of it",
+    "baseline": "since no other is shown to be worth a change",
+}
 
 
 def choose_trial(
-    record: RunRecord, condition: str | None = None, target: str | None = None, choose: bool = False, **filters: object
+    record: RunRecord, condition: str | None = None, target: str | None = None, **filters: object
 ) -> tuple[Trial, str]:
-    """A trial with the named condition's prompt, or if it may `choose`, the recommended one's. And the reason.
+    """A trial with the recommended prompt, among those of any `condition` and `target` that is named. And the reason.
 
     `filters` name a seed, an item or a draw. Without any, the first draw is taken: the best one's lead is mostly luck.
     """
@@ -31,27 +27,15 @@ def choose_trial(
     if not trials:
         raise InputError("The run has no responses yet, so it has no prompt to use.")
     reason = ""
-    if record.manifest.search and not (condition or choose):
-        condition = _confirmed_winner(record)
     trials = _having(trials, "condition", condition)
     trials = _having(trials, "target", target)
-    if choose and (not condition or len({trial.target for trial in trials}) > 1):
-        trials, reason = _best_value(record, trials)
-    for flag in ("condition", "target"):
-        present = dict.fromkeys(getattr(trial, flag) for trial in trials)
-        if len(present) > 1:
-            raise InputError(f"The run has more than one {flag}, so name one with --{flag}. {suggest('', present)}")
+    targets = [target] if target else record.manifest.targets
+    if len(targets) > 1 or (len(record.manifest.conditions) > 1 and not condition):
+        place, reason = _recommended(record, targets, condition)
+        trials = [trial for trial in trials if trial.place == place]
     for flag, wanted in filters.items():
         trials = _having(trials, flag, wanted)
     return min(trials, key=lambda trial: trial.draw), reason
-
-
-def _confirmed_winner(record: RunRecord) -> str:
-    results = record.rescored().results
-    winners = [row for row in results.summary if row.condition == "searched"]
-    if any(_is_beaten(results, row, results.summary) for row in winners):
-        raise InputError("The search's winner did worse than another prompt in its test. Name one with --condition.")
-    return "searched"
 
 
 def _having(trials: list[Trial], flag: str, wanted: object) -> list[Trial]:
@@ -66,61 +50,14 @@ def _having(trials: list[Trial], flag: str, wanted: object) -> list[Trial]:
     return matching
 
 
-def _best_value(record: RunRecord, rows: list[Trial]) -> tuple[list[Trial], str]:
-    """The trials of the cheapest target and condition that no other is shown to beat."""
-    manifest = record.manifest
-    if manifest.status != "complete":
-        raise InputError("The run is not complete, so it cannot say which prompt is best. Carry it on, or name one.")
+def _recommended(record: RunRecord, targets: list[str], condition: str | None) -> tuple[Place, str]:
+    """What the report recommends. Where a condition is named, only its target is left to choose."""
+    advice = "name the prompt with --condition" + (" and --target" if len(targets) > 1 else "")
+    if record.manifest.status != "complete":
+        raise InputError(f"The run is not complete, so it recommends no prompt. Resume it, or {advice}.")
     results = record.rescored().results
-    places = {row.place for row in rows}
-    entrants = [row for row in results.summary if (row.target, row.condition) in places]
-    usable = [row for row in entrants if not obstacle(manifest, row.condition)]
-    settings = manifest.settings.conditions
-    unspoiled = [row for row in usable if not (settings[row.condition].corrupt or settings[row.condition].compress)]
-    field = sorted(unspoiled or usable or entrants, key=lambda row: -(row.value or 0))
-    contenders = [row for row in field if not _is_beaten(results, row, field[:_MOST_CHALLENGERS])] or field[:1]
-    best = min(contenders, key=lambda row: _expense(results, row, contenders))
-    among = "" if len(field) == len(entrants) else " of those that are fit for use"
-    top = "most accurate" if results.measure == "accuracy" else f"highest in {results.measure}"
-    reason = f", the {top}{among} ({best.value or 0:.1%})"
-    if len(contenders) > 1:
-        reason = f", the cheapest of {len(contenders)} that cannot be told apart ({best.value or 0:.1%})"
-    return [row for row in rows if row.place == (best.target, best.condition)], reason
-
-
-def _is_beaten(results: Results, row: SummaryRow, challengers: Sequence[SummaryRow]) -> bool:
-    """Whether another is shown to be better, or is far ahead on too few items to show it.
-
-    Each test stands alone, without the table's correction, since passing over an equal does little harm.
-    """
-    far = 2 * results.margin
-    own = results.tally((row.target, row.condition))
-    for other in challengers:
-        difference = Difference.of(results.tally((other.target, other.condition)), own, results.board.clusters)
-        lead = difference.spread.mean if difference else (other.value or 0) - (row.value or 0)
-        if lead > far or (difference and difference.spread.interval(ALPHA)[0] > 0):
-            return True
-    return False
-
-
-def _expense(results: Results, row: SummaryRow, rivals: Sequence[SummaryRow]) -> float:
-    """Money where all the rivals have a price, and else the characters that an item takes."""
-    if all(rival.costs.cost_per_1000 is not None for rival in rivals):
-        return row.costs.cost_per_1000 or 0
-    trials = results.scored((row.target, row.condition))
-    sent = [(each.prompt, each.completion.text) for trial in trials for each in trial.responses if each.prompt]
-    sizes = [prefix_characters(prompt.prefix) + len(prompt.suffix + text) for prompt, text in sent]
-    return fmean(sizes or [0]) * results.plan.conditions[row.condition].samples
-
-
-def obstacle(manifest: Manifest, condition: str) -> str | None:
-    """Why a condition cannot be used on new items, if it cannot."""
-    retrieves = manifest.conditions[condition].retrieves
-    if retrieves and not manifest.pool:
-        return "it retrieves from a pool that this folder lacks until its experiment is run once more"
-    if retrieves and manifest.pool and condition not in manifest.pool.conditions:
-        return "the rows that it retrieves get their rationales from a model that a run folder cannot reach"
-    compress = manifest.settings.conditions[condition].compress
-    if compress and compress["method"] != "compact":
-        return f"it is compressed by {compress['method']}, and a run folder holds only the full prompt"
-    return None
+    contest = results.contest(targets, [condition] if condition else None)
+    if not contest.survivors:
+        raise InputError(f"No ranked condition gave any answer, so the run recommends no prompt: {advice}.")
+    recommendation = results.recommendation(contest, condition)
+    return recommendation.place, f", {_REASONS[recommendation.reason]}"

@@ -16,7 +16,7 @@ from selfinstruct.runs.evaluate import Evaluator
 from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.study import Options, assigned, refuse_unknown
-from selfinstruct.serving.choice import choose_trial, obstacle
+from selfinstruct.serving.choice import choose_trial
 from selfinstruct.serving.connection import Connection
 from selfinstruct.serving.saved import PROGRAM, SavedProgram
 
@@ -96,8 +96,8 @@ class Deployment:
         folder = RunFolder(path)
         record = folder.read()
         named = options.get("condition"), options.get("target")
-        trial, self.reason = choose_trial(record, *named, choose=True, draw=options.get("draw"))
-        if cause := obstacle(record.manifest, trial.condition):
+        trial, self.reason = choose_trial(record, *named, draw=options.get("draw"))
+        if cause := record.manifest.obstacle(trial.condition):
             raise InputError(f"{trial.condition} cannot label new rows: {cause}. Name another with --condition.")
         saved = checked_program(record, trial)
         if not saved:
