@@ -263,10 +263,11 @@ class Difference:
         total = self._first_likely(self.look.later(), self.look.items, comparisons, margin)
         return total - self.look.items if total else None
 
-    def items_for_a_new_run(self, comparisons: int, margin: float, items: int) -> int | None:
-        """The size of a test file that would probably give a verdict, where this difference took so many `items`."""
-        sizes = itertools.takewhile(lambda size: size < _MOST_ADVISED, growing(items + 1))
-        return self._first_likely((replace(ONE_LOOK, items=size) for size in sizes), items, comparisons, margin)
+    def larger_test_set(self, comparisons: int, margin: float, items: int) -> int | None:
+        """How large a test set would probably give a verdict, where this one of so many `items` cannot."""
+        plan = self.look.plan if self.look.items_left else ONE_LOOK.plan  # a run that has ended is begun anew
+        sizes = itertools.takewhile(lambda size: size < _MOST_ADVISED, growing(items + self.look.items_left + 1))
+        return self._first_likely((Look(plan, size) for size in sizes), items, comparisons, margin)
 
     def _first_likely(self, looks: Iterable[Look], items: int, comparisons: int, margin: float) -> int | None:
         """The items of the first of these looks at which a verdict is likely."""

@@ -87,8 +87,10 @@ ONE_LOOK = Look(LookPlan(), 0)
 
 
 def growing(items: int) -> Iterator[int]:
-    """Numbers of items without end, each a tenth above the last."""
+    """Round numbers without end, from `items` up, each about a tenth above the last."""
     while True:
+        step = 10 ** max(0, len(str(items)) - 2)
+        items = math.ceil(items / step) * step
         yield items
         items = math.ceil(_GROWTH * items)
 

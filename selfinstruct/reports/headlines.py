@@ -38,13 +38,16 @@ def best_headlines(results: Results) -> list[Headline]:
     headlines = [best_headline(results, best, len(targets) > 1) for best in contested(results).values()]
     if len(results.best) > 1:
         advice = _Advice(results, results.contest(targets))
-        headlines.insert(0, Headline(f"Overall, {advice.answer()}", " ".join([*advice.figures(), *advice.next_step()])))
+        evidence = [*advice.figures(), *(advice.next_step() if advice.reason == "baseline" else ())]
+        headlines.insert(0, Headline(f"Overall, {advice.answer()}", " ".join(evidence)))
     return headlines
 
 
 def best_headline(results: Results, best: Best, name_target: bool) -> Headline:
     advice = _Advice(results, results.contest([best.target]))
-    evidence = [*advice.figures(), *_standings(best), *_asking(results, best), *advice.next_step()]
+    evidence = list(advice.figures())
+    if not advice.scores_nothing:
+        evidence += [*_standings(best), *_asking(results, best), *advice.next_step()]
     return Headline(on_target(best.target if name_target else "", advice.answer()), " ".join(evidence))
 
 
@@ -108,7 +111,7 @@ class _Advice:
         yield f"It has {value}{gain}."
         leader = self.contest.order[0]
         lead = self.contest.comparison(leader, self.place) if leader != self.place else None
-        if not lead:
+        if not lead or lead.delta <= 0:
             return
         why = _REALITY[lead.verdict]
         if leader[1] in self.plan.obstacles:
@@ -124,8 +127,6 @@ class _Advice:
         difference = self.contest.difference(*pair) if pair else None
         if not (pair and difference) or self.scores_nothing or (plan.blocks and plan.blocks.paused):
             return
-        if difference.look.is_trial:
-            yield f"A `limit` under {FEWEST_ITEMS} is a trial run, which shows only very large differences."
         question = f"To decide between {self._name(pair[0])} and {self._name(pair[1])}"
         items = difference.look.items if plan.blocks else len(plan.items)
         family = self.contest.family(*pair)
@@ -136,8 +137,12 @@ class _Advice:
             yield f"{question}, run again with `design.until: end`, since the run stopped early for them."
         elif plan.blocks and (more := difference.more_items(family, self.contest.margin)):
             yield f"{question}, raise `limit` to {items + more:,}, which will probably be enough."
-        elif size := difference.items_for_a_new_run(family, self.contest.margin, items):
-            yield f"{question} would probably take a new run on about {float(f'{size:.2g}'):,.0f} test items."
+        elif difference.look.is_trial:
+            yield f"{question}, raise or remove `limit`."
+        elif size := difference.larger_test_set(family, self.contest.margin, items):
+            yield f"{question}, you would probably need a larger test set, of about {size:,} items."
+        if difference.look.is_trial:
+            yield f"A `limit` under {FEWEST_ITEMS} is a trial run, which shows only very large differences."
 
     def _open_question(self) -> tuple[Place, Place] | None:
         """The pair on which more items might change the recommendation."""
