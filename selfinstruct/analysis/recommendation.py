@@ -90,10 +90,11 @@ def recommend(
         return recommend(contest, min(eligible, key=contest.candidates.index), expenses, usable)
     if not earned:
         return Recommendation(baseline, "baseline", baseline)
-    choice, *others = [place for place in earned if contest.is_near_best(place)] or list(earned)[:1]
-    for place in others:
-        if expenses[place].is_clearly_below(expenses[choice]):
-            choice = place
+    cheapest = None
+    for place in earned:
+        if (not cheapest or expenses[place].is_clearly_below(expenses[cheapest])) and contest.is_near_best(place):
+            cheapest = place
+    choice = cheapest or next(iter(earned))
     return Recommendation(choice, earned[choice], baseline)
 
 

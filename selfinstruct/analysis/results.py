@@ -107,7 +107,7 @@ class Results:
         self.places = [place for place in itertools.product(plan.targets, plan.conditions) if place in self._tried]
         self._contests: dict[tuple[Place, ...], Contest] = {}
         sides = {pair: (self.tally(pair[0]), self.tally(pair[1])) for pair in plan.family}
-        found = compare_together(sides, self.board.clusters, self.margin, advise=self._goes_on_for_verdicts)
+        found = compare_together(sides, self.board.clusters, self.margin, advise=self._can_advise)
         # Those within one target, by the target and the two conditions.
         self.comparisons = {(*first, second[1]): own for (first, second), own in found.items() if first[0] == second[0]}
         self.summary = []
@@ -120,10 +120,11 @@ class Results:
         ]
 
     @property
-    def _goes_on_for_verdicts(self) -> bool:
-        """Whether a higher limit would ask more items for the sake of an undecided comparison."""
-        stops_at_best = self.plan.until == "best" and len(self.plan.candidates) > 1
-        return bool(self.plan.blocks and not self.plan.blocks.paused and not stops_at_best)
+    def _can_advise(self) -> bool:
+        """Whether `more_items` would be true. A higher limit does not help a comparison that the run leaves alone."""
+        if not self.plan.blocks:
+            return not self.plan.looks.looks  # only a crossed trial run has any, and its next limit is a new plan
+        return not self.plan.blocks.paused and not (self.plan.until == "best" and len(self.plan.candidates) > 1)
 
     def scored(self, place: Place) -> list[Trial]:
         """A target and condition's trials whose responses have all arrived."""

@@ -194,7 +194,7 @@ def _design(manifest: Manifest) -> str:
     stopping = ""
     if design.stops_early:
         is_for_best = manifest.experiment.design and manifest.experiment.design.until == "best"
-        stopping = ", until the best is named" if is_for_best else ", until settled"
+        stopping = ", until it can recommend a prompt" if is_for_best else ", until settled"
     size = counted(design.block, "item")
     pool = f" from a pool capped at {counted(design.pool, 'row')}" if design.pool else ""
     return f"Blocks of about {size}, each with its own draw of demonstrations{pool}{passes}{stopping}"

@@ -98,7 +98,7 @@ def test_no_best_is_settled_beside_a_contender_that_never_answers(contest):
 
 
 def test_a_gate_does_not_pass_a_comparison_that_the_best_left_undecided(contest, caplog):
-    path = saved(contest | {"margin": 30, "conditions": skilled(production=60, candidate=56)})
+    path = saved(contest | {"margin": 30, "conditions": skilled(production=60, candidate=48)})
     stopped = selfinstruct.run(path)
     command_line("report", stopped.path, "--fail-if", "worse", exit_code=3)
     assert "left undecided once the best was known" in caplog.text

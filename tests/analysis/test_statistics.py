@@ -119,7 +119,7 @@ def test_a_table_pairs_on_what_both_sides_have_and_corrects_together(experiment,
     assert "54 to 60 of 60 items" in text
     assert "over 90% of the answers are 'neutral' in none, dummy" in text
     assert "“dataset” beats “none” by 66.7 points on 54 items, for these demonstrations only." in text
-    assert "“dummy” cannot be told from “none” on 60 items, for these demonstrations only." in text
+    assert "“dummy” is not significantly different from “none” on 60 items, for these demonstrations only." in text
 
 
 @pytest.mark.parametrize(("ending", "is_shaped"), [("", False), ("\nPremise: neutral", True)])

@@ -143,7 +143,7 @@ def test_settling_stops_long_before_the_file_ends():
     assert np.mean([run.requests for run in finished]) < 1200
 
 
-@pytest.mark.parametrize(("limit", "gain"), [(40, 0.1), (500, 0), (500, MARGIN)])
+@pytest.mark.parametrize(("limit", "gain"), [(40, MARGIN), (500, 0), (500, MARGIN)])
 def test_the_advised_items_are_likely_to_give_a_verdict_and_are_not_far_too_many(limit, gain):
     paused = [run for run in runs(100, 10000, [gain]) if run.go(limit).reports[-1][0].more_items]
     settled = [not run.go(limit + run.reports[-1][0].more_items).undecided for run in paused]

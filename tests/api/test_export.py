@@ -73,8 +73,8 @@ def test_the_cell_is_chosen_by_name(experiment):
     run = selfinstruct.run(experiment | {"seeds": [4, 5]})
     first, default, second = (selfinstruct.export(run, condition="none", seed=seed) for seed in (4, None, 5))
     assert first == default != second
+    assert selfinstruct.export(run) == selfinstruct.export(run, condition=run.best.recommended[0])
     for options, message in [
-        ({}, "name one with --condition"),
         ({"condition": "datset"}, "Did you mean 'dataset'"),
         ({"condition": "none", "seed": 6}, "--seed 6"),
         ({"condition": "none", "item": "nope"}, "--item nope"),

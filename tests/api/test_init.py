@@ -32,7 +32,7 @@ def test_from_a_spreadsheet_to_a_table_in_two_commands(server):
     server.answer = lambda body: "The words show it." if is_helper(body) else "billing"
     done = cli("run", "tickets.yaml")
     assert done.returncode == 0
-    assert "“helper” cannot be told from “no-rationale”" in done.stdout
+    assert "“helper” is not significantly different from “no-rationale”" in done.stdout
     with pytest.raises(InputError, match="already exists"):
         selfinstruct.init("tickets.csv")
 

@@ -91,10 +91,12 @@ def test_a_folder_of_the_first_release_serves(version, monkeypatch):
         assert labelled.response.notna().all()
 
 
-def test_the_most_accurate_unspoiled_condition_is_the_default(experiment, server, caplog):
+def test_the_recommended_condition_is_the_default_and_is_never_a_control(experiment, server, caplog):
+    write_csv("test.csv", pairs(60, "test"))
+
     def answer(body):
         claim = int(text_of(body).rpartition("Claim ")[2].split()[0])
-        is_right = "Spoiled" in text_of(body) or ("supports it" in text_of(body) and claim < 9)
+        is_right = "Spoiled" in text_of(body) or ("supports it" in text_of(body) and claim < 45)
         return f"The answer is {LABELS[(claim + (not is_right)) % 3]}."
 
     server.answer = answer
@@ -102,7 +104,7 @@ def test_the_most_accurate_unspoiled_condition_is_the_default(experiment, server
     selfinstruct.run(experiment | {"seeds": [4, 5]}, out="run")
     caplog.set_level("INFO", "selfinstruct")
     assert selfinstruct.predict("run", "test.csv").attrs["condition"] == "dataset"
-    assert "(75.0%), with draw 0 (seed 4)" in caplog.text
+    assert "shown to beat the baseline, with draw 0 (seed 4)" in caplog.text
 
 
 def test_a_search_s_winner_gives_the_responses_that_it_was_tested_with(experiment, server):

@@ -59,10 +59,10 @@ def words(text):
 
 
 def test_every_format_opens_with_the_best(known):
-    answer = "Use “helper”: it is the best, and its lead is real."
+    answer = "Use “helper”: it is the best, and beats “none” by 60.0 points."
     printed = words(command_line("run", saved(known)))
     assert printed.startswith(f"{answer} It has 90.0% accuracy on 240 items, +60.0 points against “none”")
-    assert "Ruled out: “person” and “none”." in printed
+    assert "Significantly behind: “person” and “none”." in printed
     run = selfinstruct.report("trial")
     assert run.render().startswith(answer)
     assert run.render("md").startswith(f"# trial\n\n{answer}")
@@ -70,12 +70,12 @@ def test_every_format_opens_with_the_best(known):
     assert "| person | ruled out | helper | 240 | -30.0 |" in run.render("md", table="ranking")
 
 
-def test_a_tie_names_each_and_too_few_items_name_none(known):
+def test_a_tie_keeps_the_baseline_and_so_do_too_few_items_for_now(known):
     tie = words(selfinstruct.run(known | {"target": "known:expert"}).render())
-    assert tie.startswith("Use “none”, “person” or “helper”: each is shown to be within 5 points of the best.")
+    assert tie.startswith("Keep “none”: no other candidate is better by as much as 5 points.")
     few = words(selfinstruct.run(known, limit=4, out="few").render())
-    assert re.match(r"“\w+” leads, but that may be chance: the best is not settled", few)
-    assert "To go on, raise `limit`: the test split has 236 more items." in few
+    assert few.startswith("Keep “none” for now")
+    assert "raise or remove `limit`" in few
 
 
 def test_a_run_without_a_contest_opens_with_its_comparison_or_its_figure(known):
@@ -90,7 +90,8 @@ def test_a_helper_that_works_is_never_pooled_with_one_that_does_not(known):
     known["conditions"] = {"none": {}, "by": {"rationale": "helper", "helper": ["known:Sound", "known:Vague"]}}
     run = selfinstruct.run(known)
     text = words(run.render())
-    assert text.startswith("On “known:learner”, use “by[helper=Sound]”: it is the best")
+    assert text.startswith("Overall, use “by[helper=Sound]” on “known:learner”")
+    assert "On “known:learner”, use “by[helper=Sound]”: it is the best" in text
     assert "“by” beats" not in text
     learner, expert = run.render("md", table="effects").split("**known:expert")
     assert "| by | none |" not in learner
@@ -103,8 +104,8 @@ def test_asking_is_told_from_showing_and_asking_in_vain_is_flagged(known):
     known["conditions"] = CONDITIONS | {"asked": {"examples": 0, "answer": "last"}, "vain": {"answer": "last"}}
     run = selfinstruct.run(known)
     text = words(run.render())
-    assert "reasoning, as “asked” does, gives +20.0 points against “none” on 240 items, a real gain." in text
-    assert "rationales, as “helper” does, adds +40.0 points against “asked” on 240 items, a real gain." in text
+    assert "reasoning, as “asked” does, gives +20.0 points against “none” on 240 items, a significant gain." in text
+    assert "rationales, as “helper” does, adds +40.0 points against “asked” on 240 items, a significant gain." in text
     assert "vain asks for reasoning, but only 0% of 240 responses have any. The model copies its demon" in text
     assert "| helper | 100.0 (240/240) |" in run.render("md", table="why")
 

@@ -101,13 +101,13 @@ def test_a_difference_has_one_interval_and_people_read_no_p_value(larger):
 def test_the_advice_on_items_comes_true_under_the_first_plan(larger, server):
     write_csv("test.csv", pairs(1500, "test"))
     server.answer = by_condition(0.8, 0.8)
-    first = selfinstruct.run(larger | {"margin": 20}, limit=60)
+    first = selfinstruct.run(larger | {"margin": 15}, limit=64)
     row = first.summary.iloc[1]
     assert row.verdict == "undecided"
-    assert f"{int(row.more_items)} more items would almost certainly settle it" in words(first.render())
-    second = selfinstruct.run(larger | {"margin": 20}, limit=60 + int(row.more_items))
+    assert f"Raising `limit` by {int(row.more_items)} " in words(first.render())
+    second = selfinstruct.run(larger | {"margin": 15}, limit=64 + int(row.more_items))
     assert second.summary.verdict[1] == "equivalent"
-    assert second.manifest["plan"] == first.manifest["plan"]
+    assert second.manifest["plan"] == first.manifest["plan"] | {"reported": [64]}
 
 
 def test_a_new_seed_gets_a_plan_with_less_error_to_spend(larger):
@@ -414,8 +414,8 @@ def test_a_search_s_winner_that_lost_its_test_is_not_taken(larger, server):
     )
     run = selfinstruct.search(larger | {"search": {"candidates": 1, "sets": 2, "orders": 1, "requests": 24}})
     assert selfinstruct.predict(run, run.items.head(2)).attrs["condition"] == "production"
-    with pytest.raises(InputError, match="did worse than another prompt"):
-        selfinstruct.export(run)
+    assert selfinstruct.export(run) == selfinstruct.export(run, condition="production")
+    assert "Use “production”" in run.render()
 
 
 def test_an_incomplete_run_chooses_no_prompt(experiment, server):

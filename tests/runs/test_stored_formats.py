@@ -38,7 +38,8 @@ def stored(request, monkeypatch):
 
 
 # The first release measured a rationale before the template, and advice now follows the plan of looks.
-MEASURED_OTHERWISE = {"rationale_length", "more_items", "more_seeds"}
+MEASURED_OTHERWISE = {"rationale_length", "more_items"}
+REMOVED = {"more_seeds", "ruled_out_below", "ruled_out_above"}
 
 
 def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
@@ -47,7 +48,7 @@ def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
     for run in (opened, selfinstruct.run("experiment.yaml", out="run", set=design), selfinstruct.report("run")):
         assert run.responses.equals(opened.responses)
         for row, expected in zip(json.loads(run.render("json")), stored, strict=True):
-            kept = expected.keys() - MEASURED_OTHERWISE
+            kept = expected.keys() - MEASURED_OTHERWISE - REMOVED
             assert {key: rounded(row[key]) for key in kept} == {key: rounded(expected[key]) for key in kept}
 
 
