@@ -9,6 +9,7 @@ import pytest
 import typer.main
 
 from selfinstruct.cli.commands import app
+from selfinstruct.core.rows import grouped
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.load import load
@@ -136,8 +137,15 @@ def test_the_readme_gives_the_figures_of_the_benchmarks():
 def test_the_figures_for_the_best_are_those_of_the_simulation():
     manual = (ROOT / "docs" / "statistics.md").read_text()
     for row in results("best.json")["best"]:
-        shares = " | ".join(f"{100 * row[key]:g}" for key in ("named", "named_wrongly", "dropped_a_best"))
-        assert f"| {shares} | {row['requests']:,.0f} | {row['all_pairs']:,.0f} |" in manual
+        shares = " | ".join(f"{100 * row[key]:.3g}" for key in ("changed", "changed_wrongly", "named_wrongly"))
+        assert f"| {row['contest'].capitalize()} | {shares} | {row['requests']:,.0f} |" in manual
+
+
+def test_the_figures_for_power_are_those_of_the_simulation():
+    manual = (ROOT / "docs" / "statistics.md").read_text()
+    for row in grouped(results("verdicts.json")["power"], lambda row: (row["world"], row["gain"])).values():
+        cells = [f"{100 * each['found']:.0f} ({100 * each['dunnett_found']:.0f})" for each in row]
+        assert f"| {100 * row[0]['gain']:.0f} | {' | '.join(cells)} |" in manual
 
 
 @pytest.mark.parametrize("part", ["colours", "animals", "all", "esnli", "shipped"])

@@ -106,8 +106,7 @@ class Results:
         self._tallies: dict[tuple[Place, str], Tally] = {}
         self.places = [place for place in itertools.product(plan.targets, plan.conditions) if place in self._tried]
         self._contests: dict[tuple[Place, ...], Contest] = {}
-        sides = {pair: (self.tally(pair[0]), self.tally(pair[1])) for pair in plan.family}
-        found = compare_together(sides, self.board.clusters, self.margin, advise=self._can_advise)
+        found = self._table()
         # Those within one target, by the target and the two conditions.
         self.comparisons = {(*first, second[1]): own for (first, second), own in found.items() if first[0] == second[0]}
         self.summary = []
@@ -119,12 +118,15 @@ class Results:
             for (first, (target, name)), comparison in found.items()
         ]
 
-    @property
-    def _can_advise(self) -> bool:
-        """Whether `more_items` would be true. A higher limit does not help a comparison that the run leaves alone."""
-        if not self.plan.blocks:
-            return not self.plan.looks.looks  # only a crossed trial run has any, and its next limit is a new plan
-        return not self.plan.blocks.paused and not (self.plan.until == "best" and len(self.plan.candidates) > 1)
+    def _table(self) -> dict[tuple[Place, Place], Comparison]:
+        plan = self.plan
+        sides = {pair: (self.tally(pair[0]), self.tally(pair[1])) for pair in plan.family}
+        is_crossed_trial = not plan.blocks and bool(plan.looks.looks)  # its next limit will have another plan
+        found = compare_together(sides, self.board.clusters, self.margin, advise=not is_crossed_trial)
+        if plan.blocks and (plan.blocks.paused or (plan.until == "best" and len(plan.candidates) > 1)):
+            # A higher limit would not make such a run go on for the sake of one comparison.
+            return {pair: replace(comparison, more_items=None) for pair, comparison in found.items()}
+        return found
 
     def scored(self, place: Place) -> list[Trial]:
         """A target and condition's trials whose responses have all arrived."""
