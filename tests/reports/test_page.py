@@ -74,10 +74,11 @@ def test_the_first_screen_says_what_was_run_and_what_it_found(visit):
 
 @WIDE_AND_NARROW
 def test_each_targets_first_sentence_is_on_the_first_screen_with_its_names_set_off(visit, width):
-    small, large = visit(width=width).locator(".headlines strong").all()
-    expect(small).to_contain_text("On small, why[shots=1] leads, and its gain over none is real")
+    overall, small, large = visit(width=width).locator(".headlines strong").all()
+    expect(overall).to_contain_text("Overall, use")
+    expect(small).to_contain_text("On small, use why[shots=1]: it beats none")
     expect(small.locator(".name")).to_have_text(["small", "why[shots=1]", "none"])
-    expect(large).to_contain_text("the best is not settled")
+    expect(large).to_contain_text("On large, keep none")
     expect(large).to_be_in_viewport(ratio=1)
 
 

@@ -49,6 +49,9 @@ def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
         assert run.responses.equals(opened.responses)
         for row, expected in zip(json.loads(run.render("json")), stored, strict=True):
             kept = expected.keys() - MEASURED_OTHERWISE - REMOVED
+            if row["measure"] == "macro-f1" and row["verdict"]:  # its interval now allows for the rarest class
+                kept -= {"p_value", "p_uncorrected"}
+                assert expected["p_value"] <= row["p_value"] < expected["p_value"] + 0.001
             assert {key: rounded(row[key]) for key in kept} == {key: rounded(expected[key]) for key in kept}
 
 
