@@ -109,7 +109,10 @@ class _Advice:
         value = f"{percent(tally.value)}% {measure_name(self.results.measure)} on {counted(tally.items, 'item')}"
         gain = f", {self._against(self.gain, self.place, self.baseline)}" if self.gain else ""
         yield f"It has {value}{gain}."
-        leader = self.contest.order[0]
+        contest = self.contest
+        if self.gain and contest.is_settled and contest.is_near_best(self.place) and not contest.beats_all(self.place):
+            yield f"No other candidate is better by as much as {number(self.plan.margin)} points."
+        leader = contest.order[0]
         lead = self.contest.comparison(leader, self.place) if leader != self.place else None
         if not lead or lead.delta <= 0:
             return
