@@ -188,6 +188,7 @@ def run(
     """Run an experiment, or carry it on. If some requests failed, the result's `complete` is False.
 
     With `verify_model` or `overwrite`, a server is asked which model answers before any cached response is used.
+    With `fresh`, the targets answer every request again. The cache keeps what it has, and still gives the rationales.
     """
     with Study(load_with(experiment, options), options) as study:
         design = design_of(study)

@@ -50,7 +50,7 @@ def _before_any_command(
 
 @app.command("search", help="Find the best prompt on development items, and test it.")
 @app.command("run", help="Run an experiment, or carry it on, and print its table.")
-@flags.shared("out", *EXPERIMENT, "overwrite", *TRUST, *RAY, "all_tables", *GATE)
+@flags.shared("out", *EXPERIMENT, "overwrite", "fresh", *TRUST, *RAY, "all_tables", *GATE)
 def run(
     context: typer.Context,
     experiment: flags.Experiment,
@@ -69,7 +69,9 @@ def run(
 
 
 @app.command()
-@flags.shared(*EXPERIMENT, "trust_remote_code", ignored=("out", "overwrite", "allow_host", *RAY, "all_tables", *GATE))
+@flags.shared(
+    *EXPERIMENT, "fresh", "trust_remote_code", ignored=("out", "overwrite", "allow_host", *RAY, "all_tables", *GATE)
+)
 def plan(
     experiment: flags.Experiment,
     prompts: Annotated[bool, Option("--prompts", help="Also print one prompt for each condition.")] = False,

@@ -37,6 +37,7 @@ _FLAGS: dict[str, Any] = {
         list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of the file. Repeatable.")
     ],
     "overwrite": Annotated[bool, Option("--overwrite", help="Replace what the folder holds.")],
+    "fresh": Annotated[bool, Option("--fresh", help="Ask the targets again, and use none of their cached responses.")],
     "allow_host": Annotated[
         list[str] | None, Option(metavar="HOST", help="Let the file send data and a key to this host.")
     ],

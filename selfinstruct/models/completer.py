@@ -108,6 +108,7 @@ class Completer:
         self._failures = 0  # among the requests that are being completed
         self._counted: set[str] = set()
         self._stale: dict[str, Completion] = {}
+        self._fresh: set[str] = set()  # the keys of requests that are sent even if the cache has a response
         self._shorter: dict[str, str] = {}  # the key of the try before each further one
         self._restored_caps: dict[str, int] = {}
 
@@ -141,9 +142,11 @@ class Completer:
         self.complete(model, by_key, title)
         return [self._outcomes[self._latest(model, key, by_key[key])[0]] for key in keys]
 
-    def look_up(self, model: Model, requests: Sequence[Request]) -> list[str]:
-        """Each request's key. What the cache has for them is taken in."""
+    def look_up(self, model: Model, requests: Sequence[Request], fresh: bool = False) -> list[str]:
+        """Each request's key. What the cache has for them is taken in, or with `fresh` is left there unused."""
         keys = request_keys(self.backend(model), requests)
+        if fresh:
+            self._fresh.update(keys)
         self._take_from_cache(model, dict(zip(keys, requests, strict=True)))
         return keys
 
@@ -258,7 +261,7 @@ class Completer:
     def _take_from_cache(self, model: Model, requests: Requests) -> None:
         """A response of another model than the one that answers now is not taken."""
         backend = self.backend(model)
-        found = self.cache.get(list(self._unanswered(requests)))
+        found = self.cache.get([key for key in self._unanswered(requests) if room.first_key(key) not in self._fresh])
         for key, request in requests.items():
             completion = found.get(key) or self._outcomes.get(key)
             if isinstance(completion, Completion) and self.served.must_ask(backend, completion):

@@ -28,15 +28,17 @@ class Cell:
 
 
 class Evaluator:
-    def __init__(self, models: Completer) -> None:
+    def __init__(self, models: Completer, fresh: bool = False) -> None:
         self.models = models
+        self.fresh = fresh  # whether the targets are asked again for the responses that the cache has
         self._thinking: set[str] = set()
 
     def cell(
         self, name: str, place: Place, draw: int, model: Model, program: Program, items: Sequence[Example]
     ) -> Cell:
         requests = [program.request(item, sample) for sample in range(program.reader.samples) for item in items]
-        return Cell(name, place, draw, model, program, items, requests, self.models.look_up(model, requests))
+        keys = self.models.look_up(model, requests, self.fresh)
+        return Cell(name, place, draw, model, program, items, requests, keys)
 
     def evaluate(self, cells: Collection[Cell], title: str, skips_overlong: bool = False) -> list[Trial]:
         """A trial for each item. A prompt that is too long is refused, or with `skips_overlong` fails by itself."""

@@ -67,6 +67,7 @@ class Settings(Stored):
     conditions: dict[str, ConditionSettings]
     design: dict[str, Any] | None = optional()
     search: dict[str, Any] | None = optional()
+    fresh: bool | None = optional()  # true where no target's response was taken from the cache
 
 
 class SplitNote(Stored):

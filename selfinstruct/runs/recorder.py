@@ -64,6 +64,11 @@ class Recorder:
                     raise InputError(
                         f"{self.folder.path} holds imported responses, so no run resumes there. Choose another --out."
                     )
+                if self.settings.fresh and found.manifest.status == "complete":
+                    raise InputError(
+                        f"{self.folder.path} holds a complete run, and --fresh would ask for none of it again. "
+                        "Choose another --out, or pass --overwrite."
+                    )
                 self.design.carry_on(found)
                 self._refuse(changed_settings(found, self.settings, study.experiment.seeds, self.design.items))
                 study.models.restore(found.completions())
@@ -172,7 +177,7 @@ class Recorder:
         if lines:
             raise InputError(
                 f"{self.folder.path} holds a run with other settings:{lines}\n"
-                "Choose another --out, or pass --overwrite. The cache keeps the old responses either way."
+                "Choose another --out, or pass --overwrite. The cache keeps its responses either way."
             )
 
 

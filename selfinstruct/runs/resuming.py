@@ -35,6 +35,7 @@ def decisive_settings(study: Study, design: Json | None, search: Json | None) ->
         "conditions": {variant.name: _condition_settings(study, variant) for variant in study.variants},
         "design": design,
         "search": search,
+        "fresh": study.options.get("fresh") or None,
     }
     return Settings.model_validate_json(json.dumps(settings))
 

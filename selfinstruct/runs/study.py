@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     limit: int | None
     data_dir: str | Path | None
     cache_dir: str | Path | None
+    fresh: bool
     set: Mapping[str, Any] | Sequence[str] | None
     allow_host: str | Sequence[str] | None
     trust_remote_code: bool
@@ -69,7 +70,7 @@ class Study:
         file = self.file
         engines = open_engines(file.models(), self.experiment.budget, file.typed_by_user, file.origin, self.options)
         self.models = self._open.enter_context(Completer(engines))
-        self.evaluator = Evaluator(self.models)
+        self.evaluator = Evaluator(self.models, self.options.get("fresh", False))
         self._open.enter_context(collecting_warnings(self.warnings))
         return self
 
