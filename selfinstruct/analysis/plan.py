@@ -25,6 +25,7 @@ class ConditionPlan(Stored):
     retrieves: bool = False
     shows_rationales: bool = False
     asks_for_reasoning: bool = False
+    is_corrupted: bool = False  # a control whose demonstrations are spoilt on purpose
     family: str = ""  # shared by conditions that differ in size alone
     full: str | None = None  # the condition that sends a compressed one's prompts in full
     published: dict[str, float] | None = None

@@ -109,6 +109,7 @@ def _condition(design: Design, variant: Variant) -> ConditionPlan:
         is_drawn=condition.choose == "random" and variant.name not in design.fixed_demos,
         retrieves=condition.retrieves,
         shows_rationales=condition.size > 0 and condition.rationale != "none",
+        is_corrupted=condition.corrupt != "none",
         asks_for_reasoning=condition.answer in ("last", "first"),
         family=digest([all_but_size, condition.examples is None])[:12],
         full=_uncompressed(study, variant) if condition.compress else None,

@@ -27,6 +27,7 @@ def _to_version_5(stored: Json) -> Json:
             "is_drawn": own["is_drawn"] and not is_searched,
             "retrieves": bool(own["size"]) and (choose == "similar" or "embeddings" in (choose or ())),
             "shows_rationales": bool(own["size"] and settings.get("rationale")),
+            "is_corrupted": "corrupt" in settings,
             "asks_for_reasoning": settings.get("answer") in ("last", "first"),
         }
     return stored | {"conditions": conditions}
