@@ -71,9 +71,12 @@ def compare(
     """
     output = OutputTable(out) if out else None
     run_a = report(first, measure=measure)
-    a = run_a._results
-    run_b = report(second, scoring=a.plan.rule, measure=a.measure)
-    run_a, run_b = _with_corrections(run_a, run_b), _with_corrections(run_b, run_a)
+    run_b = report(second, scoring=run_a._results.plan.rule, measure=run_a._results.measure)
+    return compare_scored(_with_corrections(run_a, run_b), _with_corrections(run_b, run_a), output)
+
+
+def compare_scored(run_a: Run, run_b: Run, output: OutputTable | None = None) -> Compared:
+    """`compare`, for two runs that are scored by the same rule and measure."""
     a, b = run_a._results, run_b._results
     items_a, items_b = _shared_items(a, b)
     if not items_a:

@@ -51,11 +51,14 @@ _FLAGS: dict[str, Any] = {
     "fail_if": Annotated[
         list[str] | None,
         Option(
-            metavar="VERDICT", help="Exit 3 if any comparison is better, worse, equivalent or undecided. Repeatable."
+            metavar="VERDICT",
+            help="Exit 3 if any comparison is better, worse, equivalent, undecided, or may-be-worse by the margin. "
+            "Repeatable.",
         ),
     ],
     "fail_under": Annotated[
-        float | None, Option(metavar="PERCENT", help="Exit 3 if any condition's accuracy, or other measure, is lower.")
+        float | None,
+        Option(metavar="PERCENT", help="Exit 3 if any condition but a replaced baseline or a control scores lower."),
     ],
 }
 EXPERIMENT = ("target", "helper", "limit", "data_dir", "cache_dir", "set")

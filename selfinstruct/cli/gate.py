@@ -9,10 +9,11 @@ from selfinstruct.cli.flags import EXPERIMENT
 from selfinstruct.core.errors import InputError, log, suggest
 
 if TYPE_CHECKING:
-    from selfinstruct.analysis.results import Results
+    from selfinstruct.analysis.results import Results, SummaryRow
     from selfinstruct.api.summary import Summary
 
-_VERDICTS = ("better", "worse", "equivalent", "undecided")
+_MAY_BE_WORSE = "may-be-worse"
+_VERDICTS = ("better", "worse", "equivalent", "undecided", _MAY_BE_WORSE)
 _FAILED = 3
 
 Row = Mapping[str, Any]
@@ -47,68 +48,95 @@ class Gate:
 
     def check(self, result: "Summary") -> None:
         """Exit unless a run, a joint report or a comparison passes."""
-        from selfinstruct.analysis.effects import ALL_TARGETS
-        from selfinstruct.core.rows import as_json
-
-        if not self.is_set:
-            return
-        runs = [run._results for run in getattr(result, "runs", [result])]
-        if any(not run.about.is_complete or (run.plan.blocks and run.plan.blocks.paused) for run in runs):
-            log.error("Error: an incomplete or paused run cannot pass a gate. The command that began it carries it on.")
-            raise typer.Exit(1)
-        rows = list(result._rows)
-        untested = [gap for run in runs for gap in _unfinished(run)]
-        if hasattr(result, "unpaired"):
-            untested += result.unpaired
-        else:
-            further = [row for run in runs for row in run.contrasts]
-            further += [row for run in runs for row in run.effects if row.target == ALL_TARGETS]
-            rows += map(as_json, [*further, *getattr(result, "_effects", ())])
-            if self.verdicts and not any(run.pairs or len(run.plan.targets) > 1 for run in runs):
-                raise InputError("--fail-if: nothing is compared, so this could never fail. Name a `baseline`.")
-            untested += [gap for run in runs for gap in self._untested(run)]
-        failures = [*(failure for row in rows for failure in self._failures(row)), *untested]
+        failures = self.failures(result) if self.is_set else []
         for failure in failures:
             log.error("Failed: %s.", failure)
         if failures:
             raise typer.Exit(_FAILED)
 
-    def _failures(self, row: Row) -> Iterator[str]:
-        places = [row[key] for key in ("run", "target") if row.get(key)]
-        name = f"{row['condition']!r} on {', '.join(places)}" if places else repr(row["condition"])
-        if row.get("verdict") in self.verdicts:
-            baseline = repr(row["baseline"]) if row.get("baseline") else "the first run"
+    def failures(self, result: "Summary") -> list[str]:
+        from selfinstruct.analysis.effects import ALL_TARGETS
+        from selfinstruct.core.rows import as_json
+
+        runs = [run._results for run in getattr(result, "runs", [result])]
+        if any(not run.about.is_complete or (run.plan.blocks and run.plan.blocks.paused) for run in runs):
+            log.error("Error: an incomplete or paused run cannot pass a gate. The command that began it carries it on.")
+            raise typer.Exit(1)
+        rows = list(result._rows)
+        failures = [gap for run in runs for gap in _unfinished(run)]
+        if hasattr(result, "unpaired"):
+            failures += result.unpaired
+        else:
+            further = [row for run in runs for row in run.contrasts]
+            further += [row for run in runs for row in run.effects if row.target == ALL_TARGETS]
+            rows += map(as_json, [*further, *getattr(result, "_effects", ())])
+            if self.verdicts and not any(run.plan.family or len(run.plan.targets) > 1 for run in runs):
+                raise InputError("--fail-if: nothing is compared, so this could never fail. Name a `baseline`.")
+            failures += [gap for run in runs if self.verdicts for gap in _uncompared(run)]
+            for run in getattr(result, "runs", [result]):
+                where = f"in {run.path}, " if len(runs) > 1 else ""
+                failures += [where + failure for failure in self._too_low(run._results)]
+        return [*(failure for row in rows for failure in self._bad_verdicts(row, runs[0].margin)), *failures]
+
+    def _bad_verdicts(self, row: Row, margin: float) -> Iterator[str]:
+        if not row.get("verdict"):
+            return
+        places = [row[key] for key in ("run", "target", "second_target") if row.get(key)]
+        name = f"{row['condition']!r} on {', '.join(places)}"
+        baseline = repr(row["baseline"]) if row.get("baseline") else "the first run"
+        if row["verdict"] in self.verdicts:
             yield f"{name} is {row['verdict']} against {baseline} (--fail-if)"
-        value = row.get("value")
-        if self.least_percent is not None and value is not None and round(100 * value, 9) < self.least_percent:
-            measure = "an accuracy" if row["measure"] == "accuracy" else f"a {row['measure']}"
-            yield f"{name} has {measure} of {value:.2%}, under {self.least_percent:g}% (--fail-under)"
+        elif _MAY_BE_WORSE in self.verdicts and row["delta_low"] <= -margin:
+            yield (
+                f"{name} may be up to {-100 * row['delta_low']:.1f} points worse than {baseline}, and the margin is "
+                f"{100 * margin:g} (--fail-if)"
+            )
 
-    def _untested(self, results: "Results") -> Iterator[str]:
-        """The conditions for which the flags' question has no answer."""
-        from selfinstruct.analysis.comparisons import lacks_answers
-
-        compared = {(target, name) for target, *names in results.pairs for name in names}
-        for (target, first, second), sides in results.pairs.items():
-            if self.verdicts and lacks_answers(*sides):
-                yield f"{first!r} against {second!r} on {target} has no verdict, for want of answers (--fail-if)"
-            found = results.comparisons.get((target, first, second))
-            if self.verdicts and found and found.verdict == "undecided" and found.stopped_early:
-                yield (
-                    f"{first!r} against {second!r} on {target} was left undecided once the best was known. "
-                    "Give the gate to `run`, which then goes on (--fail-if)"
-                )
-        for row in results.summary:
-            place = row.target, row.condition
+    def _too_low(self, results: "Results") -> Iterator[str]:
+        if self.least_percent is None:
+            return
+        for row in _held_to_the_floor(results):
             name = f"{row.condition!r} on {row.target}"
-            if self.verdicts and place not in compared and len(results.plan.conditions) > 1:
-                yield f"{name} is compared with nothing. Give it a `baseline` (--fail-if)"
-            is_doubtful = self.least_percent and 100 * (row.value_low or 0) < self.least_percent
-            if is_doubtful and results.tally(place).stopped_early:
+            if row.value is not None and round(100 * row.value, 9) < self.least_percent:
+                measure = "an accuracy" if row.measure == "accuracy" else f"a {row.measure}"
+                yield f"{name} has {measure} of {row.value:.2%}, under {self.least_percent:g}% (--fail-under)"
+            is_doubtful = 100 * (row.value_low or 0) < self.least_percent
+            if is_doubtful and results.tally((row.target, row.condition)).stopped_early:
                 yield (
                     f"{name} stopped early, and its {row.n:,} items do not show that it reaches "
                     f"{self.least_percent:g}%. Use --set design.until=end (--fail-under)"
                 )
+
+
+def _held_to_the_floor(results: "Results") -> list["SummaryRow"]:
+    """All but the corrupted controls and the replaced baselines, unless none would be left."""
+    plan = results.plan
+    baselines = {condition.baseline for condition in plan.conditions.values()}
+    changes = {best.target: best.recommended for best in results.best if best.reason != "baseline"}
+    replaced = {(target, name) for target, choice in changes.items() for name in baselines - {choice}}
+    if (
+        len(results.best) > 1
+        and (overall := results.recommendation(results.contest(plan.targets))).reason != "baseline"
+    ):
+        replaced = (replaced | {overall.baseline}) - {overall.place}
+    rows = [row for row in results.summary if (row.target, row.condition) not in replaced]
+    return [row for row in rows if not plan.conditions[row.condition].is_corrupted] or results.summary
+
+
+def _uncompared(results: "Results") -> Iterator[str]:
+    """The conditions for which `--fail-if` has no verdict to go by."""
+    across = {(row.target, row.condition, row.baseline_target or row.target, row.baseline) for row in results.contrasts}
+    for (target, first), (other_target, second) in results.plan.family:
+        name = f"{first!r} against {second!r} on {target}"
+        found = results.comparisons.get((target, first, second)) if target == other_target else None
+        if not found and (target, first, other_target, second) not in across:
+            yield f"{name} has no verdict, for want of answers or of any right answer (--fail-if)"
+        if found and found.verdict == "undecided" and found.stopped_early:
+            yield f"{name} was left undecided by `until: best`. Give the gate to `run`, which goes on (--fail-if)"
+    compared = {place for pair in results.plan.family for place in pair}
+    for target, name in results.places:
+        if (target, name) not in compared and len(results.plan.conditions) > 1:
+            yield f"{name!r} on {target} is compared with nothing. Give it a `baseline` (--fail-if)"
 
 
 def _unfinished(results: "Results") -> Iterator[str]:
