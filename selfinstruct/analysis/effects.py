@@ -1,22 +1,11 @@
-"""Tables beside a run's own: pooled effects, how they differ between targets, slices, and several runs."""
+"""Effects that are pooled over a grid or over conditions, and whether they depend on the target or on a factor."""
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
-from selfinstruct.analysis.comparisons import (
-    Comparison,
-    Contrast,
-    Difference,
-    Tally,
-    compare_together,
-    lacks_answers,
-    verdict_of,
-)
-from selfinstruct.analysis.intervals import ALPHA, BetweenDraws, Spread, accuracy_interval, t_quantile
+from selfinstruct.analysis.comparisons import Contrast, Difference, Tally, compare_together, lacks_answers, verdict_of
 from selfinstruct.analysis.plan import ConditionPlan, Plan
 from selfinstruct.core.types import Place
 
@@ -124,104 +113,3 @@ def _between_levels(grid: str, members: Conditions) -> Iterator[Question]:
             pairs = pairs[: len(levels) - 1]
         for earlier, later in pairs:
             yield later, earlier, list(zip(levels[later], levels[earlier], strict=True))
-
-
-@dataclass(frozen=True, slots=True)
-class SliceRow:
-    column: str
-    value: str
-    target: str
-    condition: str
-    n: int
-    accuracy: float
-    ci_low: float
-    ci_high: float
-    baseline: str | None
-    comparison: Comparison | None
-
-
-def slice_rows(plan: Plan, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[SliceRow]:
-    """A row for each slice, target and condition. All of their comparisons are corrected together."""
-    members: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for row, item in enumerate(plan.items):
-        for column_and_value in (item.columns or {}).items():
-            members[column_and_value].append(row)
-    parts = {(name, place): tally.only(members[name]) for name in sorted(members) for place, tally in tallies.items()}
-    baselines = {name: condition.baseline for name, condition in plan.conditions.items()}
-    pairs = {}
-    for (name, (target, condition)), part in parts.items():
-        baseline = parts.get((name, (target, baselines[condition] or "")))
-        if baseline:
-            pairs[name, (target, condition)] = part, baseline
-    comparisons = compare_together(pairs, clusters, plan.margin / 100)
-
-    rows = []
-    for (name, place), part in parts.items():
-        if part.value is not None:
-            interval = accuracy_interval(part.headline, clusters, [part.draws], part.look.level())
-            against = baselines[place[1]], comparisons.get((name, place))
-            rows.append(SliceRow(*name, *place, part.items, part.value, *interval, *against))
-    return rows
-
-
-@dataclass(frozen=True)
-class RunDifferences:
-    """What a run brings to a joint report."""
-
-    differences: Mapping[tuple[str, str, str], Difference]  # by target, condition and baseline
-    data: frozenset[str]  # hashes of its pool and items. Runs that share any may err together
-
-
-def compare_runs(runs: Sequence[RunDifferences], margin: float) -> tuple[list[list[Contrast]], list[Contrast]]:
-    """Each run's rows, and the pooled effects of what recurs. All are corrected as one table.
-
-    A pair of names is pooled for each target. Only where no target has it twice is it pooled over all of them.
-    """
-    found = defaultdict(list)
-    for run in runs:
-        for names, difference in run.differences.items():
-            found[names].append((difference, run.data))
-    pooled_apart = {names[1:] for names, own in found.items() if len(own) > 1}
-    for names in [names for names in found if names[1:] not in pooled_apart]:
-        own = found.pop(names)
-        found[ALL_TARGETS, *names[1:]] += own
-    recurring = {names: own for names, own in found.items() if len(own) > 1}
-    count = sum(len(run.differences) for run in runs) + len(recurring)
-
-    rows = []
-    for run in runs:
-        rows.append([Contrast(*names, each.comparison(count, margin)) for names, each in run.differences.items()])
-    pooled = {names: _pooled(_related(own), count) for names, own in recurring.items()}
-    return rows, [Contrast(*names, each.comparison(count, margin)) for names, each in pooled.items()]
-
-
-def _pooled(groups: Sequence[Sequence[Difference]], comparisons: int) -> Difference:
-    """The mean of the differences. Their half-widths add up in full within a group, and in squares between groups."""
-    differences = [each for group in groups for each in group]
-    parts = []
-    for group in groups:
-        half_width = math.fsum(min(2.0, each.spread.half_width(each.level(comparisons))) for each in group)
-        draws = [part.count for each in group for part in each.spread.by_draw]
-        units = max(2, min([*draws, *(each.spread.clusters for each in group)]))
-        deviation = half_width / len(differences) / t_quantile(units, ALPHA / comparisons)
-        parts.append(BetweenDraws(units, deviation**2, interaction=0.0))
-    items = sum(each.spread.items for each in differences)
-    spread = Spread(fmean(each.spread.mean for each in differences), items, items, by_draw=tuple(parts))
-    baseline_accuracy = fmean(each.baseline_accuracy for each in differences)
-    return Difference(
-        spread,
-        baseline_accuracy,
-        fmean(each.from_scoring for each in differences),
-        stopped_early=any(each.stopped_early for each in differences),
-        about_these_demos=any(each.about_these_demos for each in differences),
-    )
-
-
-def _related(findings: Sequence[tuple[Difference, frozenset[str]]]) -> list[list[Difference]]:
-    """The differences in groups that share no data with each other."""
-    groups: dict[frozenset[str], list[Difference]] = {}
-    for difference, data in findings:
-        linked = [shared for shared in groups if not data.isdisjoint(shared)]
-        members = [member for shared in linked for member in groups.pop(shared)]
-        groups[data.union(*linked)] = [*members, difference]
-    return list(groups.values())

@@ -10,15 +10,8 @@ from statistics import fmean
 
 from selfinstruct.analysis import measures
 from selfinstruct.analysis.best import Contest
-from selfinstruct.analysis.comparisons import Comparison, Contrast, Difference, Tally, compare_together
-from selfinstruct.analysis.effects import (
-    Interaction,
-    RunDifferences,
-    SliceRow,
-    interactions,
-    pooled_effects,
-    slice_rows,
-)
+from selfinstruct.analysis.comparisons import Comparison, Contrast, Tally, compare_together
+from selfinstruct.analysis.effects import Interaction, interactions, pooled_effects
 from selfinstruct.analysis.intervals import ALPHA, Spread, accuracy_interval
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.measure_rows import MeasureRow, measure_rows
@@ -28,6 +21,7 @@ from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
 from selfinstruct.analysis.recommendation import Best, Expense, Recommendation, recommend
 from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.analysis.scoring import OF_TEXTS, other_rule
+from selfinstruct.analysis.slices import SliceRow, slice_rows
 from selfinstruct.core.rows import Json, as_json, grouped
 from selfinstruct.core.types import Level, Place, Trial
 
@@ -218,13 +212,6 @@ class Results:
             tally = self.board.tally(place, look, key[1])
             self._tallies[key] = replace(tally, pool_draws=self._pool_draws(place), stopped_early=stopped_early)
         return self._tallies[key]
-
-    def differences(self) -> RunDifferences:
-        """Each condition against its baseline, and the contrasts, for a joint report."""
-        found = {names: Difference.of(*sides, self.board.clusters) for names, sides in self.pairs.items()}
-        differences = {names: difference for names, difference in found.items() if difference}
-        data = frozenset({self.plan.pool_hash, *(item.key for item in self.plan.items)})
-        return RunDifferences(differences, data)
 
     def _pool_draws(self, place: Place) -> float:
         """How many draws a condition's pool would fill: 0 for fixed demonstrations, and infinity for none."""

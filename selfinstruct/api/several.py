@@ -1,12 +1,11 @@
-"""`report` on several runs: their comparisons as one table, and their pooled effects."""
+"""`report` on several runs: their comparisons in one table, and their pooled effects."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from selfinstruct.analysis.effects import compare_runs
-from selfinstruct.analysis.results import summary_json
+from selfinstruct.analysis.results import Results, summary_json
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError
@@ -25,23 +24,24 @@ class SeveralRuns(Summary):
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = runs
-        named = dict(zip(_names([run.path for run in runs]), (run._results for run in runs), strict=True))
-        differences = [results.differences() for results in named.values()]
-        own, self._effects = compare_runs(differences, runs[0]._results.margin)
-        self._joint = Joint(named, dict(zip(named, own, strict=True)), self._effects)
-        rows = []
-        self._contrasts = []
-        for name, contrasts in self._joint.comparisons.items():
-            found = {(each.target, each.condition, each.baseline): each for each in contrasts}
-            for row in named[name].summary:
-                joint = found.pop((row.target, row.condition, row.baseline or ""), None)
-                rows.append({"run": name} | summary_json(replace(row, comparison=joint.comparison if joint else None)))
-            self._contrasts += [{"run": name} | as_json(each) for each in found.values()]
+        margin = runs[0]._results.plan.margin
+        named = {}
+        notes = []
+        for name, run in zip(_names([run.path for run in runs]), runs, strict=True):
+            plan = run._results.plan
+            named[name] = Results(run._results.trials, replace(plan, margin=margin))
+            own = run._record.manifest.experiment
+            for setting, used in (("scoring", plan.rule), ("measure", plan.measure), ("margin", margin)):
+                if getattr(own, setting) != used:
+                    notes.append(f"{name} is shown with `{setting}: {used}`, in place of its {getattr(own, setting)}.")
+        self._joint = Joint(named, notes)
+        self._effects = self._joint.effects
+        rows = [{"run": name} | summary_json(row) for name, results in named.items() for row in results.summary]
         super().__init__(rows, joint_document(self._joint))
 
     @property
     def contrasts(self) -> "pandas.DataFrame":
-        return frame(self._contrasts)
+        return frame([{"run": name} | as_json(row) for name, run in self._joint.runs.items() for row in run.contrasts])
 
     @property
     def effects(self) -> "pandas.DataFrame":
@@ -81,7 +81,8 @@ def report_several(
     labels: str | Path | None = None,
 ) -> SeveralRuns:
     first = report(runs[0], scoring=scoring, measure=measure, labels=labels)
-    others = [report(run, scoring=scoring, measure=first._results.measure, labels=labels) for run in runs[1:]]
+    plan = first._results.plan
+    others = [report(run, scoring=plan.rule, measure=plan.measure, labels=labels) for run in runs[1:]]
     reports = [first, *others]
     paths = [run.path.resolve() for run in reports]
     repeated = [path for path in paths if paths.count(path) > 1]

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from selfinstruct.analysis.best import Ranked
 from selfinstruct.analysis.comparisons import Contrast
-from selfinstruct.analysis.effects import ALL_TARGETS, Interaction, SliceRow
+from selfinstruct.analysis.effects import ALL_TARGETS, Interaction
 from selfinstruct.analysis.results import Results, SummaryRow
+from selfinstruct.analysis.slices import SliceRow
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports import numbers
 from selfinstruct.reports.findings import mixed_grids

@@ -1,34 +1,49 @@
-"""The report over several runs: the best for each target, each run's comparisons, and their pooled effects."""
+"""The report over several runs: the recommendation for each target, each run's comparisons, and their pooled effects."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.recommendation import Best
 from selfinstruct.analysis.results import Results
+from selfinstruct.analysis.several import differences_of, pooled_over_runs
 from selfinstruct.core.errors import counted
 from selfinstruct.reports import numbers
 from selfinstruct.reports.findings import disagree, findings
-from selfinstruct.reports.headlines import best_headline, contested, on_target, standing, standing_words
+from selfinstruct.reports.headlines import best_headline, contested, on_target, standing_words
 from selfinstruct.reports.notes import differing_rationales, run_warnings
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, named, percent
 from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table
 
 POOLED = "pooled"
+_REASONS = {
+    "better": "it beats the baseline",
+    "cheaper": "it costs less than the baseline, and any loss is shown to be under the margin",
+    "baseline": "no other candidate is shown to be better",
+}
 
 
 @dataclass(frozen=True)
 class Joint:
-    """Several runs by name, with comparisons that were corrected as one table."""
+    """Several runs by name. Each comparison keeps the interval that it has in its own run."""
 
     runs: Mapping[str, Results]
-    comparisons: Mapping[str, Sequence[Contrast]]
-    effects: Sequence[Contrast]
+    notes: Sequence[str] = ()
+
+    @cached_property
+    def comparisons(self) -> dict[str, list[Contrast]]:
+        return {name: _comparisons(results) for name, results in self.runs.items()}
+
+    @cached_property
+    def effects(self) -> list[Contrast]:
+        differences = [each for name, results in self.runs.items() for each in differences_of(name, results)]
+        return pooled_over_runs(differences, self.first.margin)
 
     @property
     def first(self) -> Results:
-        """Its measure and margin hold for all."""
+        """Its scoring rule, measure and margin hold for all."""
         return next(iter(self.runs.values()))
 
     @property
@@ -49,9 +64,13 @@ class _Row:
 
 def joint_document(joint: Joint) -> Document:
     runs = joint.runs
-    notes = ["A pooled difference is the mean of the runs' own. It speaks for these tasks and models, not for others."]
+    notes = [
+        "A pooled difference is the mean of the runs' differences, and an item that several runs share counts once. "
+        "It holds for these tasks and models, not for others."
+    ]
     if not joint.effects:
         notes = ["Nothing is pooled, since no two runs compare conditions of the same names."]
+    notes += joint.notes
     notes += [f"{name} is not complete." for name, results in runs.items() if not results.about.is_complete]
     warnings = [f"{name}: {warning}" for name, results in runs.items() for warning in run_warnings(results)]
     warnings += differing_rationales(runs)
@@ -72,6 +91,12 @@ def joint_document(joint: Joint) -> Document:
     return Document("Several runs", tables, notes, sentences, warnings, setup, headlines)
 
 
+def _comparisons(results: Results) -> list[Contrast]:
+    rows = results.summary
+    own = [Contrast(row.target, row.condition, row.baseline or "", row.comparison) for row in rows if row.comparison]
+    return [*own, *results.contrasts]
+
+
 def _margin(joint: Joint) -> float:
     return joint.first.plan.margin
 
@@ -88,6 +113,7 @@ def _is_mixed(joint: Joint, effect: Contrast) -> bool:
         for row in own
         if (row.condition, row.baseline) == (effect.condition, effect.baseline)
         and effect.target in (row.target, ALL_TARGETS)
+        and not row.baseline_target
     ]
     return disagree(found)
 
@@ -105,44 +131,36 @@ def _headline(joint: Joint, target: str) -> Iterator[Headline]:
         yield Headline(answer, f"This is from {named(name)} alone. {evidence}")
     elif bests:
         answer, chosen = _answer(list(bests.values()))
-        evidence = " ".join([*_pooled(joint, target, chosen), *map(_leader, bests, bests.values())])
-        yield Headline(on_target(target, answer), evidence)
+        evidence = _pooled(joint, target, chosen) if chosen else map(_advice, bests, bests.values())
+        yield Headline(on_target(target, answer), " ".join(evidence))
 
 
 def _answer(bests: Sequence[Best]) -> tuple[str, str | None]:
     """The clause, and the condition that it names."""
     everywhere = "both runs" if len(bests) == 2 else f"all {len(bests)} runs"
-    end = f"{numbers.scope(*bests)}."
-
-    def in_all(*kinds: str) -> list[str]:
-        own = [standing(best, *kinds) for best in bests]
-        common = [name for name in own[0] if all(name in each for each in own)]
-        return sorted(common, key=lambda name: sum(each.index(name) for each in own))
-
-    if near := in_all("best", "within the margin"):
-        is_alone = all(len(best.ruled_out) == len(best.ranking) - 1 for best in bests)
-        shown = "the best, and its lead is real," if is_alone else "shown to be within the margin of the best"
-        return f"use {named(near[0])}: it is {shown} in {everywhere}{end}", near[0]
-    if still_in := in_all("best", "within the margin", "open"):
-        return f"{named(still_in[0])} ranks highest, but is not shown to be the best in {everywhere}{end}", still_in[0]
-    if in_all("best", "within the margin", "open", "ruled out"):
-        return f"the best depends on the run: each condition that they share is beaten in one{end}", None
-    return "no condition can be named for all the runs, as they have none in common.", None
+    choice, *others = dict.fromkeys(best.recommended for best in bests)
+    if others:
+        return "the recommendation depends on the run.", None
+    reason, *other_reasons = dict.fromkeys(best.reason for best in bests)
+    why = "it is recommended" if other_reasons else _REASONS[reason]
+    verb = "keep" if reason == "baseline" and not other_reasons else "use"
+    return f"{verb} {named(choice)}: in {everywhere}, {why}{numbers.scope(*bests)}.", choice
 
 
-def _pooled(joint: Joint, target: str, condition: str | None) -> Iterator[str]:
+def _pooled(joint: Joint, target: str, condition: str) -> Iterator[str]:
     effect = next((row for row in joint.effects if (row.target, row.condition) == (target, condition)), None)
     if effect and not _is_mixed(joint, effect):
         yield f"Pooled, {numbers.difference_sentence(effect, _margin(joint))}"
 
 
-def _leader(run: str, best: Best) -> str:
-    return f"In {named(run)}, {named(best.condition)} {'is settled' if best.settled else 'leads'}."
+def _advice(run: str, best: Best) -> str:
+    verb = "keep" if best.reason == "baseline" else "use"
+    return f"In {named(run)}, {verb} {named(best.recommended)}."
 
 
 def _ranking(joint: Joint, target: str) -> TextTable:
     rows = [[run, *pair] for run, best in _bests(joint, target).items() for pair in standing_words(best).items()]
-    legend = "A standing is that of the run's own report, under its own margin."
+    legend = "Each run is ranked by itself."
     title = f"{target}: the ranking in each run"
     return TextTable(title, ["run", "condition", "standing"], rows, 3, name="ranking", legend=legend)
 
@@ -164,21 +182,21 @@ def _table(joint: Joint, target: str) -> TextTable:
         *([numbers.PAIRED] if stopped_apart else []),
         *DIFFERENCE,
     ]
-    rules = " and ".join(dict.fromkeys(results.plan.rule for results in joint.runs.values()))
     where = "All targets" if target == ALL_TARGETS else target
-    title = f"{where}: {numbers.measure_name(measure)} in % over {counted(len(joint.runs), 'run')} ({rules} rule)"
-    family = sum(map(len, joint.comparisons.values())) + len(joint.effects)
-    legend = f"Diff. is in points. {numbers.difference_legend(family, 'comparison', _margin(joint))}"
+    title = f"{where}: {numbers.measure_name(measure)} in % over {counted(len(joint.runs), 'run')} "
+    title += f"({joint.first.plan.rule} rule)"
+    legend = "Diff. is in points. The 95% intervals hold together within each run, and among the pooled rows. "
+    legend += numbers.difference_legend(1, "comparison", _margin(joint))
     legend += f" {numbers.SHARED_ITEMS}" if stopped_apart else ""
     return table(title, rows, columns, 3, name="accuracy", legend=legend)
 
 
 def _rows(joint: Joint, run: str, target: str) -> Iterator[_Row]:
     """Each condition against its baseline, and then the contrasts."""
-    found = {(row.condition, row.baseline): row.comparison for row in joint.comparisons[run] if row.target == target}
     for row in joint.runs[run].summary:
         if row.target == target:
-            comparison = found.pop((row.condition, row.baseline or ""), None)
-            yield _Row(run, row.condition, row.baseline, row.items, row.value, comparison)
-    for (condition, baseline), comparison in found.items():
-        yield _Row(run, condition, baseline, comparison.n_paired, None, comparison)
+            yield _Row(run, row.condition, row.baseline, row.items, row.value, row.comparison)
+    for each in joint.runs[run].contrasts:
+        if each.target == target:
+            against = " on ".join(filter(None, [each.baseline, each.baseline_target]))
+            yield _Row(run, each.condition, against, each.comparison.n_paired, None, each.comparison)

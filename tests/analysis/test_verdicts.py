@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -5,10 +6,10 @@ import pytest
 from scipy import special
 
 from selfinstruct.analysis.comparisons import Difference, Tally, compare_together
-from selfinstruct.analysis.effects import RunDifferences, compare_runs
 from selfinstruct.analysis.intervals import ALPHA, detectable_difference, paired_difference, pool_is_small
 from selfinstruct.analysis.looks import ONE_LOOK, Look, LookPlan, plan_looks, resumed_plan
 from selfinstruct.analysis.results import draw_spread
+from selfinstruct.analysis.several import RunDifference, pooled_over_runs
 from selfinstruct.analysis.stopping import next_looks
 from tests.analysis.simulation import MARGIN, CollapsingRun, RepeatedRun, Run, block_sizes, dunnett_tail, runs
 
@@ -228,13 +229,14 @@ def test_only_undecided_pairs_go_on_and_only_within_the_limit():
 
 
 @pytest.mark.parametrize(("data", "narrowing"), [("aa", 1), ("ab", 2**-0.5)])
-def test_a_joint_report_is_one_table_and_only_unrelated_runs_narrow_it(data, narrowing):
+def test_only_unrelated_runs_narrow_a_pooled_effect(data, narrowing):
     pair = sides(60, 40, 400)
-    differences = {("model", "rationale", "none"): Difference.of(*pair, range(400))}
-    ((first,), _), (pooled,) = compare_runs([RunDifferences(differences, frozenset(own)) for own in data], MARGIN)
-    assert first.comparison == compare_together(dict.fromkeys(range(3), pair), range(400), MARGIN)[0]
+    names, difference = ("model", "rationale", "none"), Difference.of(*pair, range(400))
+    runs = [RunDifference(f"run {run}", names, difference, Counter([own]), "") for run, own in enumerate(data)]
+    (pooled,) = pooled_over_runs(runs, MARGIN)
+    alone = compare_together({0: pair}, range(400), MARGIN)[0]
     assert pooled.comparison.delta == pytest.approx(0.05)
-    assert pooled.comparison.delta_high - 0.05 == pytest.approx(narrowing * (first.comparison.delta_high - 0.05))
+    assert pooled.comparison.delta_high - 0.05 == pytest.approx(narrowing * (alone.delta_high - 0.05))
 
 
 def test_a_pool_is_small_below_one_draw_for_every_ten_items():
