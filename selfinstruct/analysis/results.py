@@ -28,7 +28,7 @@ from selfinstruct.core.types import Level, Place, Trial
 
 @dataclass(frozen=True, slots=True)
 class DrawSpread:
-    """The standard deviation of one draw's true accuracy, with its interval."""
+    """The standard deviation of one draw's true value on the run's measure, with its interval."""
 
     draw_spread_low: float
     draw_spread: float
@@ -282,7 +282,9 @@ class Results:
             rationale_length=fmean([demo.shown_length for demo in measures.shown_demos(self._tried[place])] or [0]),
             costs=measures.costs_of(trials),
             scores=measures.given_scores(trials),
-            between_draws=draw_spread(tally, clusters) if trials and condition.size and condition.is_drawn else None,
+            between_draws=draw_spread(headline, clusters)
+            if headline.items and condition.size and condition.is_drawn
+            else None,
             compressed=self._compressed(place),
             votes=measures.vote_measures(trials) if condition.samples > 1 else None,
             probabilities=measures.probability_measures(trials),

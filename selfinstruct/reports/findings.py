@@ -7,7 +7,7 @@ from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import grouped
-from selfinstruct.reports.numbers import difference_sentence, money, named, percent, points, whole
+from selfinstruct.reports.numbers import difference_sentence, measure_name, money, named, percent, points, whole
 
 _MOST_UNDECIDED_NAMED = 6
 _MOST_ROWS_NAMED = 8
@@ -162,6 +162,7 @@ def _costs(results: Results, row: SummaryRow, baseline: SummaryRow) -> list[str]
 
 def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:
     """How much one prompt's luck matters, for each target's first condition that has demonstrations."""
+    measure = measure_name(results.measure)
     for target in results.plan.targets:
         row = next((row for row in results.summary if row.target == target and row.between_draws), None)
         if not (row and row.between_draws):
@@ -170,12 +171,12 @@ def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:
         lead = f"{_where(target, name_targets)}{named(row.condition)}"
         if spread.draw_spread_low > 1e-6:  # above rounding error
             yield (
-                f"{lead} depends on its demonstrations: one draw's accuracy lies about "
+                f"{lead} depends on its demonstrations: one draw's {measure} lies about "
                 f"{percent(spread.draw_spread)} points from the mean ({percent(spread.draw_spread_low)} to "
                 f"{percent(spread.draw_spread_high)}), so a search may pay."
             )
         elif spread.draw_spread_high < 0.5:
             yield (
-                f"{lead} is not shown to depend on its demonstrations: one draw's accuracy may lie up to about "
+                f"{lead} is not shown to depend on its demonstrations: one draw's {measure} may lie up to about "
                 f"{percent(spread.draw_spread_high)} points from the mean."
             )
