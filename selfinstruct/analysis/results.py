@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 
 from selfinstruct.analysis import measures
@@ -188,11 +188,19 @@ class Results:
 
     @cached_property
     def beyond_asking(self) -> list[Contrast]:
-        """Each condition that shows rationales, against the control that shows nothing and asks for reasoning."""
+        """Each condition that shows rationales, against a control that shows none and asks for reasoning."""
         conditions = self.plan.conditions
-        asked = [name for name, own in conditions.items() if own.asks_for_reasoning and not own.size][:1]
-        showing = [name for name, own in conditions.items() if own.competes and own.shows_rationales]
-        pairs = self._sides(list(itertools.product(showing, asked)))
+        intact = {name: own for name, own in conditions.items() if not own.is_corrupted and not own.full}
+        asking = [name for name, own in intact.items() if own.asks_for_reasoning and not own.shows_rationales]
+        showing = [name for name, own in conditions.items() if own.competes and own.shows_rationales and asking]
+
+        def distance(name: str, control: str) -> tuple[int, bool, bool]:
+            """Matching levels of a grid come first. Then come no demonstrations, since a model may copy bare ones."""
+            own, other = conditions[name], conditions[control]
+            differing = sum(other.factors.get(factor, level) != level for factor, level in own.factors.items())
+            return differing, other.size > 0, other.size != own.size
+
+        pairs = self._sides([(name, min(asking, key=partial(distance, name))) for name in showing])
         found = compare_together(pairs, self.board.clusters, self.margin)
         # A pair that the run's table has keeps its interval.
         return [Contrast(*key, self.comparisons.get(key, comparison)) for key, comparison in found.items()]

@@ -183,7 +183,7 @@ def _contrasts(results: Results, target: str) -> TextTable:
 
 def _asking(results: Results, target: str) -> TextTable:
     rows = [row for row in results.beyond_asking if row.target == target]
-    how = ", against a prompt that shows nothing and asks for reasoning"
+    how = ", against a prompt that shows no rationales and asks for reasoning"
     legend = _legend(results, how, len(results.beyond_asking), "comparison")
     return table("What showing rationales adds to asking", rows, _pair("condition"), 2, name="asking", legend=legend)
 
