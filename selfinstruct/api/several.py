@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from selfinstruct.analysis.results import Results, summary_json
+from selfinstruct.analysis.results import summary_json
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError
@@ -23,15 +23,14 @@ class SeveralRuns(Summary):
     """`summary` has every run's rows, each with its `run`."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = runs
         margin = runs[0]._results.plan.margin
-        named = {}
+        self.runs = [_with_margin(run, margin) for run in runs]
+        names = _names([run.path for run in runs])
+        named = {name: run._results for name, run in zip(names, self.runs, strict=True)}
         notes = []
-        for name, run in zip(_names([run.path for run in runs]), runs, strict=True):
-            plan = run._results.plan
-            named[name] = Results(run._results.trials, replace(plan, margin=margin))
+        for (name, results), run in zip(named.items(), runs, strict=True):
             own = run._record.manifest.experiment
-            for setting, used in (("scoring", plan.rule), ("measure", plan.measure), ("margin", margin)):
+            for setting, used in (("scoring", results.plan.rule), ("measure", results.measure), ("margin", margin)):
                 if getattr(own, setting) != used:
                     notes.append(f"{name} is shown with `{setting}: {used}`, in place of its {getattr(own, setting)}.")
         self._joint = Joint(named, notes)
@@ -89,6 +88,14 @@ def report_several(
     if repeated:
         raise InputError(f"{repeated[0]} is named twice, which would count its evidence twice.")
     return SeveralRuns(reports)
+
+
+def _with_margin(run: Run, margin: float) -> Run:
+    manifest = run._record.manifest
+    if manifest.experiment.margin == margin:
+        return run
+    experiment = manifest.experiment.model_copy(update={"margin": margin})
+    return Run(run.path, replace(run._record, manifest=manifest.model_copy(update={"experiment": experiment})))
 
 
 def _names(paths: Sequence[Path]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The report over several runs: the recommendation for each target, each run's comparisons, and their pooled effects."""
+"""The report over several runs: each target's recommendation, each run's comparisons, and their pooled effects."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -131,8 +131,8 @@ def _headline(joint: Joint, target: str) -> Iterator[Headline]:
         yield Headline(answer, f"This is from {named(name)} alone. {evidence}")
     elif bests:
         answer, chosen = _answer(list(bests.values()))
-        evidence = _pooled(joint, target, chosen) if chosen else map(_advice, bests, bests.values())
-        yield Headline(on_target(target, answer), " ".join(evidence))
+        sentences = _pooled(joint, target, chosen) if chosen else map(_advice, bests, bests.values())
+        yield Headline(on_target(target, answer), " ".join(sentences))
 
 
 def _answer(bests: Sequence[Best]) -> tuple[str, str | None]:
