@@ -61,7 +61,7 @@ class Run(Summary):
 
     @property
     def interactions(self) -> "pandas.DataFrame":
-        """Whether each effect differs between targets."""
+        """Whether each effect depends on a `factor`: the target, or another factor of its grid."""
         return frame([as_json(row) for row in self._results.interactions])
 
     @property

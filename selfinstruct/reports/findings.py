@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
-from selfinstruct.analysis.effects import ALL_TARGETS
+from selfinstruct.analysis.effects import ALL_TARGETS, TARGET, Interaction, crossings
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import grouped
@@ -30,19 +30,25 @@ def run_findings(results: Results, brief: bool = False) -> list[str]:
     sentences = findings(compared, plan.margin, name_targets)
     sentences += _between_targets(results, compared if brief else None)
     sentences += _costs_of_gains(results, name_targets)
+    sentences += _pooled(results, name_targets, brief)
     if not brief:
-        sentences += _pooled(results, name_targets)
         sentences += _other_measures(results, name_targets)
         sentences += _between_draws(results, name_targets)
     return sentences
 
 
 def mixed_grids(results: Results, *targets: str) -> set[str]:
-    """The grids whose members are shown to differ. Their mean may hide one that fails behind one that works."""
+    """The grids whose members' gains over their baselines are shown to differ, so that their mean could mislead.
+
+    A factor that the baselines have too, such as the wording, can change both sides and leave the gain as it is.
+    """
     conditions = results.plan.conditions
-    grids = {condition.group for condition in conditions.values() if condition.factors}
+    matched = {(grid, factor) for grid, _, factor in crossings(conditions)}
+    factors = {(condition.group, factor) for condition in conditions.values() for factor in condition.factors}
     real = [row for row in results.effects if row.target in targets and row.comparison.verdict in ("better", "worse")]
-    mixed = {grid for grid in grids if any(row.condition.startswith(f"{grid}[") for row in real)}
+    mixed = {
+        grid for grid, factor in factors - matched if any(row.condition.startswith(f"{grid}[{factor}=") for row in real)
+    }
     members = [row for row in results.summary if row.target in targets and row.factors and row.comparison]
     for (_, grid), own in grouped(members, lambda row: (row.target, conditions[row.condition].group)).items():
         if disagree([row.comparison for row in own if row.comparison]):
@@ -85,26 +91,43 @@ def _between_targets(results: Results, only: Sequence[Contrast] | None) -> Itera
         if effect.target == ALL_TARGETS:
             yield f"Over all conditions, {difference_sentence(effect, results.plan.margin)}"
     pairs = results.plan.compared if only is None else [(row.condition, row.baseline) for row in only]
-    differing = [row for row in results.interactions if row.verdict in ("larger", "smaller")]
-    for row in differing:
-        if (row.condition, row.baseline) in pairs:
-            yield (
-                f"The effect of {named(row.condition)} against {named(row.baseline)} depends on the target: "
-                f"{points(row.other_effect)} points on {named(row.other_target)}, and {points(row.effect)} on "
-                f"{named(row.target)}, on {counted(row.n, 'item')}."
-            )
-    if results.interactions and not differing:
+    tested = [row for row in results.interactions if row.factor == TARGET]
+    differing = [row for row in tested if row.verdict in ("larger", "smaller")]
+    yield from (_dependence(row) for row in differing if (row.condition, row.baseline) in pairs)
+    if tested and not differing:
         yield "No effect is shown to differ between the targets."
 
 
-def _pooled(results: Results, name_targets: bool) -> Iterator[str]:
-    """The settled effects of whole grids, and of levels that pool more than one pair."""
+def _pooled(results: Results, name_targets: bool, brief: bool) -> Iterator[str]:
+    """The settled effects of whole grids and of their levels. In `brief`, only those that cross another factor."""
+    by_factor = [row for row in results.interactions if row.factor != TARGET]
+    tested = grouped(by_factor, lambda row: (row.target, row.condition, row.baseline))
     for target in results.plan.targets:
         unsaid = mixed_grids(results, target) | results.plan.conditions.keys()
         for row in results.effects:
-            if row.target == target and row.condition not in unsaid and row.comparison.verdict != "undecided":
+            crossed = tested.get((target, row.condition, row.baseline), [])
+            if row.target != target or (brief and not crossed):
+                continue
+            is_said = row.condition not in unsaid and row.comparison.verdict != "undecided"
+            if is_said:
                 lead = f"On {named(target)}, pooled" if name_targets else "Pooled"
                 yield f"{lead}, {difference_sentence(row, results.plan.margin)}"
+            for factor, own in grouped(crossed, lambda each: each.factor).items():
+                real = [each for each in own if each.verdict in ("larger", "smaller")]
+                if real:
+                    widest = max(real, key=lambda each: abs(each.delta))
+                    yield _dependence(widest, f" on {named(target)}" if name_targets else "")
+                elif is_said:
+                    yield f"That effect is not shown to depend on `{factor}`."
+
+
+def _dependence(row: Interaction, where: str = "") -> str:
+    factor, link = ("the target", "on") if row.factor == TARGET else (f"`{row.factor}`", "with")
+    return (
+        f"The effect of {named(row.condition)} against {named(row.baseline)}{where} depends on {factor}: "
+        f"{points(row.other_effect)} points {link} {named(row.other_level)}, and {points(row.effect)} {link} "
+        f"{named(row.level)}, on {counted(row.n, 'item')}."
+    )
 
 
 def _other_measures(results: Results, name_targets: bool) -> Iterator[str]:

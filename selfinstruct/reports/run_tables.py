@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from selfinstruct.analysis.best import Ranked
 from selfinstruct.analysis.comparisons import Contrast
-from selfinstruct.analysis.effects import ALL_TARGETS, Interaction
+from selfinstruct.analysis.effects import ALL_TARGETS, TARGET, Interaction
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.analysis.slices import SliceRow
 from selfinstruct.core.errors import counted, listed
@@ -33,11 +33,12 @@ def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
             _contrasts(results, target),
             _asking(results, target),
             _effects(results, target),
+            _interactions(results, target),
             *_slices(results, target, rows),
             *measure_tables(results, rows),
         ]
         tables += _captioned(results, target, rows, [each for each in own if each.rows])
-    between_targets = [_effects(results, ALL_TARGETS), _interactions(results)]
+    between_targets = [_effects(results, ALL_TARGETS), _interactions(results, ALL_TARGETS)]
     return tables + [replace(each, context=results.about.captions[""]) for each in between_targets if each.rows]
 
 
@@ -197,18 +198,22 @@ def _effects(results: Results, target: str) -> TextTable:
         title = "Target against target, over all conditions"
         return table(title, rows, _pair("target"), 2, name="targets", legend=legend)
     if mixed:
-        legend += f" A grid whose members are shown to differ has no row of its own: {listed(sorted(mixed))}."
+        legend += f" A grid whose members' gains are shown to differ has no row of its own: {listed(sorted(mixed))}."
     return table("Pooled effects", rows, _pair("condition"), 2, name="effects", legend=legend)
 
 
-def _interactions(results: Results) -> TextTable:
+def _interactions(results: Results, target: str) -> TextTable:
+    """Between targets, or on one target between the levels of a grid's factors."""
+    across = target == ALL_TARGETS
+    family = [row for row in results.interactions if (row.factor == TARGET) == across]
     mixed = mixed_grids(results, *results.plan.targets)
-    rows = [row for row in results.interactions if row.condition not in mixed]
-    has_two = len(results.plan.targets) == 2
+    rows = [row for row in family if (row.condition not in mixed if across else row.target == target)]
+    has_two = across and len(results.plan.targets) == 2
     columns: list[Column[Interaction]] = [
         ("condition", lambda row: row.condition),
         ("minus", lambda row: row.baseline),
-        ("targets", lambda row: "" if has_two else f"{row.other_target}, {row.target}"),
+        ("factor", lambda row: "" if across else row.factor),
+        ("targets" if across else "levels", lambda row: "" if has_two else f"{row.other_level}, {row.level}"),
         ("items", lambda row: f"{row.n:,}"),
         ("first", lambda row: points(row.other_effect)),
         ("second", lambda row: points(row.effect)),
@@ -216,10 +221,12 @@ def _interactions(results: Results) -> TextTable:
         ("95% CI", numbers.interval),
         ("verdict", lambda row: row.verdict),
     ]
-    targets = " and on ".join(results.plan.targets) if has_two else "the two targets"
-    legend = f"First and second are the effects on {targets}. "
-    legend += _legend(results, ": the second minus the first", len(results.interactions), "comparison")
-    return table("Does an effect differ between targets?", rows, columns, 3, name="interactions", legend=legend)
+    where = "on the two targets" if across else "at the two levels"
+    where = f"on {' and on '.join(results.plan.targets)}" if has_two else where
+    legend = f"First and second are the effects {where}. "
+    legend += _legend(results, ": the second minus the first", len(family), "comparison")
+    title = "Does an effect differ between targets?" if across else "Does an effect depend on another factor?"
+    return table(title, rows, columns, 4, name="interactions", legend=legend)
 
 
 def _legend(results: Results, how: str, family: int, noun: str) -> str:
