@@ -162,7 +162,8 @@ def _unpaired(a: Results, b: Results, rows: list[ComparedRow]) -> Iterator[str]:
     most = max(_measured_items(a), _measured_items(b))
     for row in rows:
         if row.comparison.verdict == "undecided" and row.comparison.n_paired < NEARLY_ALL * most:
-            yield f"{row.condition!r} is undecided on only {row.comparison.n_paired:,} of {most:,} items"
+            advice = ". Make both runs with --set design.until=end" if row.comparison.stopped_early else ""
+            yield f"{row.condition!r} is undecided on only {row.comparison.n_paired:,} of {most:,} items{advice}"
 
 
 def _measured_items(results: Results) -> int:

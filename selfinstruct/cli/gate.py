@@ -87,9 +87,10 @@ class Gate:
         if row["verdict"] in self.verdicts:
             yield f"{name} is {row['verdict']} against {baseline} (--fail-if)"
         elif _MAY_BE_WORSE in self.verdicts and row["delta_low"] <= -margin:
+            advice = ". If that is chance, more test items will show it" if row["verdict"] != "worse" else ""
             yield (
                 f"{name} may be up to {-100 * row['delta_low']:.1f} points worse than {baseline}, and the margin is "
-                f"{100 * margin:g} (--fail-if)"
+                f"{100 * margin:g}{advice} (--fail-if)"
             )
 
     def _too_low(self, results: "Results") -> Iterator[str]:
