@@ -6,7 +6,7 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 	VLLM_HOST_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1
 
 .PHONY: quickstart test test-quick test-vllm lint bench bench-scale bench-compact bench-gist bench-judge bench-scorer reference
-.PHONY: test-gpu bench-verdicts bench-blocks bench-predict bench-probabilities bench-serving
+.PHONY: test-gpu bench-verdicts bench-gate bench-blocks bench-predict bench-probabilities bench-serving
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run first-look $(ARGS)
@@ -53,6 +53,9 @@ bench-scorer: .venv/installed
 
 bench-verdicts: .venv/installed
 	.venv/bin/python -m benchmarks.verdicts $(ARGS)
+
+bench-gate: .venv/installed
+	.venv/bin/python -m benchmarks.gate $(ARGS)
 
 bench-blocks: .venv/installed
 	.venv/bin/python -m benchmarks.block_sizes $(ARGS)

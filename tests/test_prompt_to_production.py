@@ -13,7 +13,13 @@ from tests.support import ROOT, command_line, write_csv
 
 PAGE = (ROOT / "docs" / "from-prompt-to-production.md").read_text()
 with (ROOT / "experiments" / "samples" / "tickets.csv").open(encoding="utf-8-sig") as file:
-    TICKETS = list(csv.DictReader(file))
+    SAMPLES = list(csv.DictReader(file))
+# Each sample stands for four tickets, since the gate needs more test items than the file has.
+TICKETS = [
+    ticket | {"id": f"{ticket['id']}-{copy}", "body": f"{ticket['body']} Order {copy}{number:03}."}
+    for copy in range(1, 5)
+    for number, ticket in enumerate(SAMPLES)
+]
 
 
 def write_workbook(name, queues):
@@ -68,8 +74,7 @@ def test_the_page_leads_from_a_spreadsheet_to_labelled_rows_and_a_gate(server, m
 
     def run_command(*arguments):
         before = len(server.requests)
-        # The gate fails, rightly: the production prompt is under its floor.
-        command_line(*arguments, exit_code=3 if "--fail-under" in arguments else 0)
+        command_line(*arguments)  # the production prompt is under the floor, but it is replaced
         requests[arguments[0]] = server.requests[before:]
 
     follow(run_command)
@@ -78,12 +83,12 @@ def test_the_page_leads_from_a_spreadsheet_to_labelled_rows_and_a_gate(server, m
     shown = [body["messages"][-1]["content"].count('Response: {"queue": "') for body in requests["predict"]]
     assert shown == [8] * 6
 
-    def accuracy(*flags):
-        rows = json.loads(command_line("report", "results/tickets", "--format", "json", *flags))
+    def accuracy(run):
+        rows = json.loads(command_line("report", run, "--format", "json"))
         return {row["condition"]: row["accuracy"] for row in rows}
 
-    assert accuracy()["production"] < accuracy()["retrieved"] < 1
-    assert accuracy("--labels", "corrected.xlsx")["retrieved"] == 1
+    assert accuracy("accepted")["production"] < accuracy("accepted")["retrieved"] < 1
+    assert accuracy("results/tickets")["retrieved"] == 1  # its labels were corrected
 
     labelled = pandas.read_excel("labelled.xlsx", dtype=str)
     assert list(labelled) == ["No", "Subject", "Body", "predicted", "response"]
@@ -94,7 +99,13 @@ def test_the_page_leads_from_a_spreadsheet_to_labelled_rows_and_a_gate(server, m
     server.answer = lambda body: '{"queue": "billing"}' if "Guess" in body["messages"][0]["content"] else answer(body)
     Path("production.json").write_text(Path("production.json").read_text().replace("You route", "Guess. You route"))
     run, compare = (shlex.split(line)[1:] for line in re.findall(r"```sh\n(.*?)```", PAGE, re.S)[-1].splitlines())
-    command_line(*run, exit_code=3)
+    command_line(*run)
     assert "“production” is worse than the first run" in command_line(*compare, exit_code=3)
     assert set(pandas.read_csv("changed.csv").condition) == {"production"}
     command_line("report", "results/ci", "--fail-if", "worse")  # a run by itself cannot see that its baseline fell
+
+    # The prompts are as they were accepted, and the model behind the name has changed.
+    Path("production.json").write_text(Path("production.json").read_text().replace("Guess. ", ""))
+    server.answer = lambda body: answer(body).replace("account", "bug")
+    command_line(*run, exit_code=3)
+    command_line(*compare, exit_code=3)

@@ -29,7 +29,7 @@ def test_an_unchanged_prompt_passes_and_one_that_is_a_margin_worse_fails(without
 
 @pytest.mark.parametrize(
     ("lost", "gained", "verdict", "exit_code"),
-    [(0, 0, "equivalent", 0), (0, 6, "undecided", 0), (6, 0, "undecided", 3), (30, 0, "worse", 3)],
+    [(0, 0, "equivalent", 0), (6, 11, "undecided", 0), (11, 6, "undecided", 3), (30, 0, "worse", 3)],
 )
 def test_may_be_worse_goes_by_the_interval_and_not_the_verdict(small, lost, gained, verdict, exit_code):
     def respond(prompt, number, dice, model):

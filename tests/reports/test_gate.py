@@ -5,6 +5,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
+from tests.reports.scripted import ITEMS
 from tests.support import command_line, saved
 
 
@@ -13,9 +14,9 @@ from tests.support import command_line, saved
     [
         (["--fail-if", "worse"], 0),
         (["--fail-if", "worse", "--fail-if", "better"], 3),
-        (["--fail-under", 33], 0),
-        (["--fail-under", 100 / 3 - 1e-9], 0),
-        (["--fail-under", 34], 3),
+        (["--fail-under", 34], 0),  # above the baseline, which is replaced
+        (["--fail-under", 100 * (1 - 2 / len(ITEMS)) - 1e-9], 0),
+        (["--fail-under", 100 * (1 - 2 / len(ITEMS)) + 0.01], 3),
     ],
 )
 def test_run_and_report_exit_3_and_still_print(small, flags, exit_code):

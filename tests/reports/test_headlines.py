@@ -135,7 +135,7 @@ def test_headings_name_the_measure_and_count_its_items(known):
 def test_a_joint_report_pools_for_each_target_and_keeps_the_contrasts(known):
     known |= {"target": ["known:learner", "known:expert"], "contrasts": [["helper", "person"]]}
     joint = selfinstruct.report(*(selfinstruct.run(known | {"data": data(name)}, out=name) for name in "ab"))
-    assert words(joint.render()).startswith("On “known:learner”, use “helper”: it is the best, and its lead is real")
+    assert words(joint.render()).startswith("On “known:learner”, use “helper”: in both runs")
     pooled = joint.effects.set_index(["target", "condition", "baseline"]).delta
     assert pooled["known:learner", "helper", "none"] == pytest.approx(0.6)
     assert pooled["known:expert", "helper", "none"] == 0
@@ -151,6 +151,6 @@ def test_a_joint_report_pools_for_each_target_and_keeps_the_contrasts(known):
 def test_a_joint_report_says_when_the_runs_disagree(known):
     runs = [selfinstruct.run(known | {"data": data(name)}, out=name) for name in ("first", "other")]
     text = words(selfinstruct.report(*runs).render())
-    assert text.startswith("On “known:learner”, the best depends on the run")
-    assert "In “first”, “helper” is settled. In “other”, “none” is settled." in text
+    assert text.startswith("On “known:learner”, the recommendation depends on the run")
+    assert "In “first”, use “helper”. In “other”, keep “none”." in text
     assert "The runs disagree about “helper” against “none”" in text

@@ -43,7 +43,7 @@ def test_all_runs_are_scored_by_the_first_ones_rule_and_margin(run):
     joint = selfinstruct.report(*runs)
     assert list(joint.summary.accuracy) == [1] * 4
     assert list(joint.summary.verdict.dropna()) == ["equivalent"] * 2
-    assert re.search(r"\nb .*scoring: stated.*last-word", joint.render("md"))
+    assert re.search(r"\bb is .*scoring: stated.*last-word", joint.render("md"))
 
 
 def test_a_difference_has_the_interval_of_its_own_run_everywhere(run):

@@ -389,7 +389,7 @@ def test_compare_s_gate_fails_a_condition_without_a_partner(experiment, caplog):
 
 def test_an_early_stop_passes_a_threshold_only_if_its_interval_does(stopped, server, caplog):
     del stopped["conditions"]["dummy"]
-    row = selfinstruct.run(stopped).summary.iloc[0]
+    row = selfinstruct.run(stopped).summary.iloc[1]
     command_line("report", "trial", "--fail-under", 100 * row.ci_low - 1)
     command_line("report", "trial", "--fail-under", 100 * row.accuracy - 1, exit_code=3)
     assert "stopped early" in caplog.text
