@@ -208,13 +208,14 @@ def _interactions(results: Results, target: str) -> TextTable:
     family = [row for row in results.interactions if (row.factor == TARGET) == across]
     mixed = mixed_grids(results, *results.plan.targets)
     rows = [row for row in family if (row.condition not in mixed if across else row.target == target)]
+    factors = dict.fromkeys(row.factor for row in rows)
     has_two = across and len(results.plan.targets) == 2
     columns: list[Column[Interaction]] = [
         ("condition", lambda row: row.condition),
         ("minus", lambda row: row.baseline),
-        ("factor", lambda row: "" if across else row.factor),
+        ("factor", lambda row: row.factor if len(factors) > 1 else ""),
         ("targets" if across else "levels", lambda row: "" if has_two else f"{row.other_level}, {row.level}"),
-        ("items", lambda row: f"{row.n:,}"),
+        ("items", lambda row: f"{row.n:,}" if across or results.stopped_apart else ""),
         ("first", lambda row: points(row.other_effect)),
         ("second", lambda row: points(row.effect)),
         ("diff.", lambda row: points(row.delta)),
@@ -225,7 +226,7 @@ def _interactions(results: Results, target: str) -> TextTable:
     where = f"on {' and on '.join(results.plan.targets)}" if has_two else where
     legend = f"First and second are the effects {where}. "
     legend += _legend(results, ": the second minus the first", len(family), "comparison")
-    title = "Does an effect differ between targets?" if across else "Does an effect depend on another factor?"
+    title = "Does an effect differ between targets?" if across else f"Does an effect depend on {' or '.join(factors)}?"
     return table(title, rows, columns, 4, name="interactions", legend=legend)
 
 
