@@ -30,10 +30,11 @@ class RunDifference:
 
 def differences_of(run: str, results: Results) -> Iterator[RunDifference]:
     plan = results.plan
+    pool = plan.pool_hash if plan.pool_size else ""
     for names, (first, second) in results.pairs.items():
         if names in results.comparisons and (difference := Difference.of(first, second, results.board.clusters)):
             rows = np.flatnonzero(np.isfinite(first.headline - second.headline).any(axis=1)).tolist()
-            yield RunDifference(run, names, difference, Counter(plan.items[row].key for row in rows), plan.pool_hash)
+            yield RunDifference(run, names, difference, Counter(plan.items[row].key for row in rows), pool)
 
 
 def pooled_over_runs(differences: Sequence[RunDifference], margin: float) -> list[Contrast]:

@@ -86,9 +86,9 @@ def test_the_measure_decides_verdicts_the_best_the_gates_and_the_prompt_that_is_
     assert (by_f1.summary.verdict[1], by_f1.best.condition[0]) == ("better", "keen")
     assert by_f1.summary.delta[1] == pytest.approx(run.summary.macro_f1[1] - run.summary.macro_f1[0])
     assert by_f1.summary.accuracy.equals(run.summary.accuracy)
-    command_line("report", str(run.path), "--fail-under", "80")
-    command_line("report", run.path, "--fail-under", "80", "--measure", "recall:neutral", exit_code=3)
-    assert "'blunt' on planted:target has a recall:neutral of 0.00%" in caplog.text
+    command_line("report", str(run.path), "--fail-under", "90")
+    command_line("report", run.path, "--fail-under", "90", "--measure", "recall:entailment", exit_code=3)
+    assert "'keen' on planted:target has a recall:entailment of 89.47%" in caplog.text
 
     command_line("run", saved(rare_class | {"measure": "recall:neutral"}), "--fail-if", "worse")
     row = selfinstruct.report(run).summary.iloc[1]

@@ -232,7 +232,7 @@ def test_only_undecided_pairs_go_on_and_only_within_the_limit():
 def test_only_unrelated_runs_narrow_a_pooled_effect(data, narrowing):
     pair = sides(60, 40, 400)
     names, difference = ("model", "rationale", "none"), Difference.of(*pair, range(400))
-    runs = [RunDifference(f"run {run}", names, difference, Counter([own]), "") for run, own in enumerate(data)]
+    runs = [RunDifference(f"run {run}", names, difference, Counter({own: 400}), "") for run, own in enumerate(data)]
     (pooled,) = pooled_over_runs(runs, MARGIN)
     alone = compare_together({0: pair}, range(400), MARGIN)[0]
     assert pooled.comparison.delta == pytest.approx(0.05)
