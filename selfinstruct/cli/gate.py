@@ -133,7 +133,7 @@ def _uncompared(results: "Results") -> Iterator[str]:
         if not found and (target, first, other_target, second) not in across:
             yield f"{name} has no verdict, for want of answers or of any right answer (--fail-if)"
         if found and found.verdict == "undecided" and found.stopped_early:
-            yield f"{name} was left undecided by `until: best`. Give the gate to `run`, which goes on (--fail-if)"
+            yield f"{name} was left undecided once the best was known. With a gate, `run` goes on (--fail-if)"
     compared = {place for pair in results.plan.family for place in pair}
     for target, name in results.places:
         if (target, name) not in compared and len(results.plan.conditions) > 1:
