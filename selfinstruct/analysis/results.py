@@ -5,20 +5,13 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 
 from selfinstruct.analysis import measures
 from selfinstruct.analysis.best import Contest
-from selfinstruct.analysis.comparisons import Comparison, Contrast, Difference, Tally, compare_together
-from selfinstruct.analysis.effects import (
-    Interaction,
-    RunDifferences,
-    SliceRow,
-    interactions,
-    pooled_effects,
-    slice_rows,
-)
+from selfinstruct.analysis.comparisons import Comparison, Contrast, Tally, compare_together
+from selfinstruct.analysis.effects import Interaction, interactions, pooled_effects
 from selfinstruct.analysis.intervals import ALPHA, Spread, accuracy_interval
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.measure_rows import MeasureRow, measure_rows
@@ -28,13 +21,14 @@ from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
 from selfinstruct.analysis.recommendation import Best, Expense, Recommendation, recommend
 from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.analysis.scoring import OF_TEXTS, other_rule
+from selfinstruct.analysis.slices import SliceRow, slice_rows
 from selfinstruct.core.rows import Json, as_json, grouped
 from selfinstruct.core.types import Level, Place, Trial
 
 
 @dataclass(frozen=True, slots=True)
 class DrawSpread:
-    """The standard deviation of one draw's true accuracy, with its interval."""
+    """The standard deviation of one draw's true value on the run's measure, with its interval."""
 
     draw_spread_low: float
     draw_spread: float
@@ -194,11 +188,19 @@ class Results:
 
     @cached_property
     def beyond_asking(self) -> list[Contrast]:
-        """Each condition that shows rationales, against the control that shows nothing and asks for reasoning."""
+        """Each condition that shows rationales, against a control that shows none and asks for reasoning."""
         conditions = self.plan.conditions
-        asked = [name for name, own in conditions.items() if own.asks_for_reasoning and not own.size][:1]
-        showing = [name for name, own in conditions.items() if own.competes and own.shows_rationales]
-        pairs = self._sides(list(itertools.product(showing, asked)))
+        intact = {name: own for name, own in conditions.items() if not own.is_corrupted and not own.full}
+        asking = [name for name, own in intact.items() if own.asks_for_reasoning and not own.shows_rationales]
+        showing = [name for name, own in conditions.items() if own.competes and own.shows_rationales and asking]
+
+        def distance(name: str, control: str) -> tuple[int, bool, bool]:
+            """Matching levels of a grid come first. Then come no demonstrations, since a model may copy bare ones."""
+            own, other = conditions[name], conditions[control]
+            differing = sum(other.factors.get(factor, level) != level for factor, level in own.factors.items())
+            return differing, other.size > 0, other.size != own.size
+
+        pairs = self._sides([(name, min(asking, key=partial(distance, name))) for name in showing])
         found = compare_together(pairs, self.board.clusters, self.margin)
         # A pair that the run's table has keeps its interval.
         return [Contrast(*key, self.comparisons.get(key, comparison)) for key, comparison in found.items()]
@@ -218,13 +220,6 @@ class Results:
             tally = self.board.tally(place, look, key[1])
             self._tallies[key] = replace(tally, pool_draws=self._pool_draws(place), stopped_early=stopped_early)
         return self._tallies[key]
-
-    def differences(self) -> RunDifferences:
-        """Each condition against its baseline, and the contrasts, for a joint report."""
-        found = {names: Difference.of(*sides, self.board.clusters) for names, sides in self.pairs.items()}
-        differences = {names: difference for names, difference in found.items() if difference}
-        data = frozenset({self.plan.pool_hash, *(item.key for item in self.plan.items)})
-        return RunDifferences(differences, data)
 
     def _pool_draws(self, place: Place) -> float:
         """How many draws a condition's pool would fill: 0 for fixed demonstrations, and infinity for none."""
@@ -295,7 +290,9 @@ class Results:
             rationale_length=fmean([demo.shown_length for demo in measures.shown_demos(self._tried[place])] or [0]),
             costs=measures.costs_of(trials),
             scores=measures.given_scores(trials),
-            between_draws=draw_spread(tally, clusters) if trials and condition.size and condition.is_drawn else None,
+            between_draws=draw_spread(headline, clusters)
+            if headline.items and condition.size and condition.is_drawn
+            else None,
             compressed=self._compressed(place),
             votes=measures.vote_measures(trials) if condition.samples > 1 else None,
             probabilities=measures.probability_measures(trials),

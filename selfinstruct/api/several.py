@@ -1,11 +1,10 @@
-"""`report` on several runs: their comparisons as one table, and their pooled effects."""
+"""`report` on several runs: their comparisons in one table, and their pooled effects."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from selfinstruct.analysis.effects import compare_runs
 from selfinstruct.analysis.results import summary_json
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary, frame
@@ -24,24 +23,24 @@ class SeveralRuns(Summary):
     """`summary` has every run's rows, each with its `run`."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = runs
-        named = dict(zip(_names([run.path for run in runs]), (run._results for run in runs), strict=True))
-        differences = [results.differences() for results in named.values()]
-        own, self._effects = compare_runs(differences, runs[0]._results.margin)
-        self._joint = Joint(named, dict(zip(named, own, strict=True)), self._effects)
-        rows = []
-        self._contrasts = []
-        for name, contrasts in self._joint.comparisons.items():
-            found = {(each.target, each.condition, each.baseline): each for each in contrasts}
-            for row in named[name].summary:
-                joint = found.pop((row.target, row.condition, row.baseline or ""), None)
-                rows.append({"run": name} | summary_json(replace(row, comparison=joint.comparison if joint else None)))
-            self._contrasts += [{"run": name} | as_json(each) for each in found.values()]
+        margin = runs[0]._results.plan.margin
+        self.runs = [_with_margin(run, margin) for run in runs]
+        names = _names([run.path for run in runs])
+        named = {name: run._results for name, run in zip(names, self.runs, strict=True)}
+        notes = []
+        for (name, results), run in zip(named.items(), runs, strict=True):
+            own = run._record.manifest.experiment
+            for setting, used in (("scoring", results.plan.rule), ("measure", results.measure), ("margin", margin)):
+                if getattr(own, setting) != used:
+                    notes.append(f"{name} is shown with `{setting}: {used}`, in place of its {getattr(own, setting)}.")
+        self._joint = Joint(named, notes)
+        self._effects = self._joint.effects
+        rows = [{"run": name} | summary_json(row) for name, results in named.items() for row in results.summary]
         super().__init__(rows, joint_document(self._joint))
 
     @property
     def contrasts(self) -> "pandas.DataFrame":
-        return frame(self._contrasts)
+        return frame([{"run": name} | as_json(row) for name, run in self._joint.runs.items() for row in run.contrasts])
 
     @property
     def effects(self) -> "pandas.DataFrame":
@@ -81,13 +80,22 @@ def report_several(
     labels: str | Path | None = None,
 ) -> SeveralRuns:
     first = report(runs[0], scoring=scoring, measure=measure, labels=labels)
-    others = [report(run, scoring=scoring, measure=first._results.measure, labels=labels) for run in runs[1:]]
+    plan = first._results.plan
+    others = [report(run, scoring=plan.rule, measure=plan.measure, labels=labels) for run in runs[1:]]
     reports = [first, *others]
     paths = [run.path.resolve() for run in reports]
     repeated = [path for path in paths if paths.count(path) > 1]
     if repeated:
         raise InputError(f"{repeated[0]} is named twice, which would count its evidence twice.")
     return SeveralRuns(reports)
+
+
+def _with_margin(run: Run, margin: float) -> Run:
+    manifest = run._record.manifest
+    if manifest.experiment.margin == margin:
+        return run
+    experiment = manifest.experiment.model_copy(update={"margin": margin})
+    return Run(run.path, replace(run._record, manifest=manifest.model_copy(update={"experiment": experiment})))
 
 
 def _names(paths: Sequence[Path]) -> list[str]:

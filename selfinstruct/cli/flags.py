@@ -37,6 +37,7 @@ _FLAGS: dict[str, Any] = {
         list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of the file. Repeatable.")
     ],
     "overwrite": Annotated[bool, Option("--overwrite", help="Replace what the folder holds.")],
+    "fresh": Annotated[bool, Option("--fresh", help="Ask the targets again, and use none of their cached responses.")],
     "allow_host": Annotated[
         list[str] | None, Option(metavar="HOST", help="Let the file send data and a key to this host.")
     ],
@@ -50,11 +51,14 @@ _FLAGS: dict[str, Any] = {
     "fail_if": Annotated[
         list[str] | None,
         Option(
-            metavar="VERDICT", help="Exit 3 if any comparison is better, worse, equivalent or undecided. Repeatable."
+            metavar="VERDICT",
+            help="Exit 3 if any comparison is better, worse, equivalent, undecided, or may-be-worse by the margin. "
+            "Repeatable.",
         ),
     ],
     "fail_under": Annotated[
-        float | None, Option(metavar="PERCENT", help="Exit 3 if any condition's accuracy, or other measure, is lower.")
+        float | None,
+        Option(metavar="PERCENT", help="Exit 3 if any condition but a replaced baseline or a control scores lower."),
     ],
 }
 EXPERIMENT = ("target", "helper", "limit", "data_dir", "cache_dir", "set")
