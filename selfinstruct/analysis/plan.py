@@ -10,6 +10,8 @@ from selfinstruct.core.rows import Stored
 from selfinstruct.core.types import Example, Level, Place, Rule
 from selfinstruct.tasks.base import Task
 
+NO_ONE_MODEL = "imported"  # the target of an import whose files name different models, or none
+
 
 class ConditionPlan(Stored):
     """A condition's place in the table. The defaults describe a prompt of which nothing is known."""

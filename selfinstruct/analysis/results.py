@@ -16,7 +16,7 @@ from selfinstruct.analysis.intervals import ALPHA, Spread, accuracy_interval
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.measure_rows import MeasureRow, measure_rows
 from selfinstruct.analysis.measures import CompressionMeasures, Recall
-from selfinstruct.analysis.plan import Coverage, Plan
+from selfinstruct.analysis.plan import NO_ONE_MODEL, Coverage, Plan
 from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
 from selfinstruct.analysis.recommendation import Best, Expense, Recommendation, recommend
 from selfinstruct.analysis.scoreboard import Scoreboard
@@ -163,9 +163,12 @@ class Results:
 
     @cached_property
     def expenses(self) -> dict[Place, Expense]:
-        return {
-            place: self.board.expense(place) for place in itertools.product(self.plan.targets, self.plan.conditions)
-        }
+        places = itertools.product(self.plan.targets, self.plan.conditions)
+        expenses = {place: self.board.expense(place) for place in places}
+        if self.about.is_imported and list(self.plan.targets) == [NO_ONE_MODEL]:
+            # Each file may come from another model, so fewer tokens do not show that it is cheaper.
+            return {place: replace(expense, target=place[1]) for place, expense in expenses.items()}
+        return expenses
 
     @cached_property
     def measures(self) -> list[MeasureRow]:

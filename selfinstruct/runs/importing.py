@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import PurePath
 
 from selfinstruct.analysis.looks import LookPlan
-from selfinstruct.analysis.plan import ConditionPlan
+from selfinstruct.analysis.plan import NO_ONE_MODEL, ConditionPlan
 from selfinstruct.analysis.scoring import CORRECT
 from selfinstruct.core.errors import InputError, listed, warn
 from selfinstruct.core.rows import grouped
@@ -34,7 +34,7 @@ def imported_record(name: str, responses: Responses, answer_field: str | None, w
     paired = pair_items(rows)
     models = {condition: sorted({row.completion.model or "" for row in own} - {""}) for condition, own in rows.items()}
     all_models = {", ".join(own) for own in models.values()}
-    target = (all_models.pop() if len(all_models) == 1 else "") or "imported"
+    target = (all_models.pop() if len(all_models) == 1 else "") or NO_ONE_MODEL
     repeats = {condition: statistics.median_low(map(len, own.values())) for condition, own in paired.rows.items()}
     reader = Reader.of(Condition(answer_field=answer_field), responses.task, "stated")
     items = {item.id: item for item in paired.items}

@@ -175,6 +175,18 @@ def test_a_column_names_the_conditions():
     assert (row.condition, row.baseline, row.delta) == ("long", "short", 0.5)
 
 
+@pytest.mark.parametrize(
+    ("models", "reason"), [(("one", "one"), "cheaper"), (("small", "large"), "baseline"), (("", ""), "baseline")]
+)
+def test_fewer_tokens_are_cheaper_only_on_one_model(models, reason):
+    def used(model, tokens):
+        columns = {"model": lambda _: model, "prompt_tokens": lambda _: tokens, "completion_tokens": lambda _: 1}
+        return answers(count=400, **columns)
+
+    run = imported(used(models[0], 900), used(models[1], 100))
+    assert json.loads(Path(run.path, "best.json").read_text())[0]["reason"] == reason
+
+
 def test_equal_stems_are_told_apart():
     files = ["old/model/out.csv", "new/model/out.csv", "a.csv", "a.tsv"]
     for file in files:
