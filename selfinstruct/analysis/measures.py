@@ -12,6 +12,7 @@ from selfinstruct.analysis.scoring import CORRECT, OF_TEXTS, mean
 from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Demonstration, Example, Reading, Response, Trial
+from selfinstruct.models.token_limits import may_finish
 
 RECALL = "recall:"
 
@@ -58,8 +59,8 @@ def lost_to_cap(trial: Trial) -> float:
     if not trial.scores["cut-off"]:
         return 0
     response = trial.response
-    may_finish = response.completion.needs_room and response.reading.run_on_at is None
-    return 1 - trial.scores[CORRECT] if may_finish else 0
+    is_unfinished = may_finish(response.completion) and response.reading.run_on_at is None
+    return 1 - trial.scores[CORRECT] if is_unfinished else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
-"""`plan`: what a run would send and cost, and the most that it could. It calls no model."""
+"""`plan`: what a run would send and cost. It calls no model."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Unpack
 
 from selfinstruct.analysis.intervals import DISAGREEMENT, DRAW_DEVIATION, detectable_difference
@@ -12,30 +12,26 @@ from selfinstruct.api.run import prompter_for
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import as_json, grouped
-from selfinstruct.core.types import Example, Place, Prompt, Request
+from selfinstruct.core.types import Place, Prompt, Request
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.experiment.model import Model
-from selfinstruct.models import room
 from selfinstruct.models.backend import by_prefix
 from selfinstruct.models.budget import cost
 from selfinstruct.models.completer import Completer
+from selfinstruct.models.token_limits import first_key
 from selfinstruct.prompting.helper import RationaleJob
 from selfinstruct.reports.numbers import number, percent
 from selfinstruct.reports.tables import Column, Document, table
 from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
-from selfinstruct.runs.evaluate import Cell
-from selfinstruct.runs.rationales import MOST_REDRAWS
 from selfinstruct.runs.study import Options, Study, load_with
 
 _USUAL_WORDS = {"one-sentence": 25, "detailed": 70}
-_TOKENS_A_MESSAGE = 16  # for its role, and a share of whatever the chat template adds
-_RETRY_WORDING = 400  # bytes that a helper's second attempt may add
 
 
 @dataclass(frozen=True)
 class PlanRow:
-    """The counts are for one try at each request. Those named `max`, and `cost`, allow for all that may follow."""
+    """The counts are for one attempt at each request."""
 
     model: str
     condition: str
@@ -46,21 +42,15 @@ class PlanRow:
     new_tokens: int
     too_long: int
     expected_cost: float | None
-    max_requests: int
-    max_prompt_tokens: int
-    max_output_tokens: int
-    cost: float | None
+    cost_of_1000_more_tokens: float | None  # in each response that has no limit from the user
 
 
 @dataclass(frozen=True)
 class _Work:
-    """One model's requests, and what is not known of them yet."""
+    """One model's requests."""
 
     model: Model
     requests: Sequence[Request]
-    times: int = 1  # how many may be sent for each of them
-    growth: int = 0  # the tokens by which each may grow
-    is_settled: bool = True  # if not, other requests may take the place of the cached ones
 
 
 _COLUMNS: list[Column[PlanRow]] = [
@@ -72,7 +62,6 @@ _COLUMNS: list[Column[PlanRow]] = [
     ("new tokens", lambda row: number(row.new_tokens)),
     ("too long", lambda row: number(row.too_long or None)),
     ("cost", lambda row: "" if row.expected_cost is None else f"{row.expected_cost:,.4f}"),
-    ("at most", lambda row: "" if row.cost is None else f"{row.cost:,.4f}"),
 ]
 
 
@@ -106,13 +95,11 @@ def _estimate(study: Study, search: bool) -> Estimate:
         study.demonstrator.writer.write(study.models, cached_only=True)
         unwritten = study.demonstrator.writer.failed
         work = _helper_work(design, search)
-        growth = max((_most_output(each.requests[0]) for each in work.values()), default=0)
-        growth += max(map(_size, study.pool.examples), default=0)
         _fill_with_placeholders(unwritten)
         all_cells = prompter.cells(assignments, ready=False).values()
         fitting = prompter.compressor.work_ahead(all_cells) if prompter.compressor else []
         for place, cells in grouped(all_cells, lambda cell: cell.place).items():
-            work[place] = _target_work(cells, growth if unwritten or search else 0)
+            work[place] = _Work(cells[0].model, [request for cell in cells for request in cell.requests])
         if search:
             work |= _development_work(study, work)
         seen: set[str] = set()
@@ -133,31 +120,20 @@ def _estimate(study: Study, search: bool) -> Estimate:
 
 
 def _helper_work(design: Design, search: bool) -> dict[Place, _Work]:
-    """Each rationale may take several attempts, and a demonstration that fails them all gives way to another."""
+    """A request for each rationale, and in a search for each candidate."""
     study = design.study
     writer = study.demonstrator.writer
-    slots = sum(len(drawn) for variant in study.variants for drawn in design.drawn(variant))
-    most_examples = min(len(study.pool.examples), MOST_REDRAWS * slots)
-    growth = _RETRY_WORDING + max(map(_size, study.pool.examples), default=0)
     work = {}
     for place, jobs in grouped(writer.jobs, lambda job: (f"helper {job.spec.helper.title}", job.spec.detail)).items():
         model = jobs[0].spec.helper
         requests = [job.last_request or job.request(study.models) for job in jobs]
-        specs = len({job.spec.key for job in jobs})
-        times = writer.attempts * math.ceil(specs * most_examples / len(jobs))
-        work[place] = _Work(model, requests, times, growth, is_settled=not writer.failed)
+        work[place] = _Work(model, requests)
         if search:
             settings = study.experiment.search
             count = settings.sets * settings.candidates * study.pool.total(study.variants[-1].condition)
             candidates = [_another(requests[number % len(requests)], number) for number in range(count)]
-            work[place[0], "candidates"] = _Work(model, candidates, writer.attempts, growth)
+            work[place[0], "candidates"] = _Work(model, candidates)
     return work
-
-
-def _target_work(cells: Sequence[Cell], growth_of_a_demo: int) -> _Work:
-    requests = [request for cell in cells for request in cell.requests]
-    growth = growth_of_a_demo * len(cells[0].program.demos)
-    return _Work(cells[0].model, requests, growth=growth, is_settled=not growth)
 
 
 def _development_work(study: Study, work: dict[Place, _Work]) -> dict[Place, _Work]:
@@ -167,29 +143,12 @@ def _development_work(study: Study, work: dict[Place, _Work]) -> dict[Place, _Wo
     search = study.experiment.search
     count = min(search.requests, search.sets * search.orders * search.candidates * len(study.corpus.dev))
     requests = [_another(tested.requests[number % len(tested.requests)], number) for number in range(count)]
-    growth = tested.growth + max(map(_size, study.corpus.dev), default=0)
-    return {(target, "development"): replace(tested, requests=requests, growth=growth)} if requests else {}
+    return {(target, "development"): replace(tested, requests=requests)} if requests else {}
 
 
 def _another(request: Request, number: int) -> Request:
     """A request of the same size, which is neither cached nor a repeat."""
     return replace(request, sampling=replace(request.sampling, sample=-1 - number))
-
-
-def _size(example: Example) -> int:
-    """In bytes, of which a token has at least one."""
-    texts = [*example.inputs.values(), *example.options, example.rationale or "", *(example.columns or {}).values()]
-    return sum(len(text.encode(errors="replace")) for text in texts)
-
-
-def _caps(request: Request) -> list[int]:
-    """The token cap of each try that a request may take."""
-    first = request.sampling.max_tokens
-    return [first, *(cap for cap in room.CAPS if request.more_room and cap > first)]
-
-
-def _most_output(request: Request) -> int:
-    return _caps(request)[-1]
 
 
 def _caveats(study: Study, rows: Sequence[PlanRow], has_unwritten: bool, counts_exactly: bool) -> Iterator[str]:
@@ -205,7 +164,7 @@ def _caveats(study: Study, rows: Sequence[PlanRow], has_unwritten: bool, counts_
     if repeats:
         yield f"Not sent, since they repeat another: {counted(repeats, 'request')}."
     if not counts_exactly:
-        yield "For API models, a token is taken as four characters (one byte in the bounds), and no context is known."
+        yield "For API models, a token is taken as four characters, and no context is known."
 
 
 def _fill_with_placeholders(jobs: Sequence[RationaleJob]) -> None:
@@ -228,21 +187,10 @@ def _row(place: Place, work: _Work, models: Completer, seen: set[str]) -> PlanRo
     cells = [backend.count_tokens([pending[index].prompt for index in group]) for group in by_prefix(pending)]
     sent = sum(count.total for cell in cells for count in cell)
     shared = sum(count.shared for cell in cells for count in cell[1:])
-    output = sum(request.sampling.max_tokens for request in pending)
-
-    most_requests = most_sent = most_output = 0
-    for request in pending if work.is_settled else work.requests:
-        times = work.times * (2 if backend.remote and request.sampling.patient_stop else 1)  # once more, with no stop
-        size = sum(
-            len(each["content"].encode(errors="replace")) + _TOKENS_A_MESSAGE for each in request.prompt.messages
-        )
-        caps = _caps(request)
-        most_requests += times * len(caps)
-        most_sent += times * len(caps) * (size + work.growth)
-        most_output += times * sum(caps)
+    output = len(pending) * _response_tokens(work, models)
+    unlimited = sum(request.more_room for request in pending)
     price = model.price
-    bounds = [cost(price, model.batch, most_sent, most_output, written=written) for written in (0, most_sent) if price]
-    waiting = set(map(room.first_key, uncached))
+    waiting = set(map(first_key, uncached))
     return PlanRow(
         model=place[0],
         condition=place[1],
@@ -253,11 +201,15 @@ def _row(place: Place, work: _Work, models: Completer, seen: set[str]) -> PlanRo
         new_tokens=sent - shared,
         too_long=len(backend.overlong(pending)),
         expected_cost=cost(price, model.batch, sent, output) if price else None,
-        max_requests=most_requests,
-        max_prompt_tokens=most_sent,
-        max_output_tokens=most_output,
-        cost=max(bounds, default=None),
+        cost_of_1000_more_tokens=cost(price, model.batch, 0, 1000 * unlimited) if price else None,
     )
+
+
+def _response_tokens(work: _Work, models: Completer) -> float:
+    """The tokens to expect in a response: its first limit, unless the cached responses have needed more."""
+    request = work.requests[0]
+    usual = models.engines.token_limit(models.backend(work.model), request).usual() if request.more_room else []
+    return max(request.sampling.max_tokens, fmean([attempt.completion_tokens or 0 for attempt in usual] or [0]))
 
 
 def _power(design: Design) -> tuple[float, str]:
@@ -292,18 +244,17 @@ def _totals(rows: Sequence[PlanRow], command: str, may_stop: bool) -> Iterator[s
     def total(column: str) -> float:
         return sum(getattr(row, column) or 0 for row in rows)
 
-    is_priced = any(row.cost is not None for row in rows)
+    is_priced = any(row.expected_cost is not None for row in rows)
     subject = f"If nothing settles early, the {command}" if may_stop else f"The {command}"
     price = f", costing about {total('expected_cost'):,.4f}" if is_priced else ""
     yield (
         f"{subject} would send {counted(int(total('to_send')), 'request')} with "
         f"{total('new_tokens') + total('shared_tokens'):,} prompt tokens, {total('new_tokens'):,} of them new{price}."
     )
-    price = f", and cost up to {total('cost'):,.4f}" if is_priced else ""
-    if total("max_requests"):
+    if more := total("cost_of_1000_more_tokens"):
         yield (
-            f"If every response needed all its tries and the most room, it would send up to {total('max_requests'):,} "
-            f"and generate up to {total('max_output_tokens'):,} tokens{price}. `budget` sets a lower limit."
+            f"A model that reasons at length costs more: {more:,.4f} for every 1,000 further tokens in each response. "
+            "`budget` sets a ceiling."
         )
     if total("too_long"):
         yield f"{counted(int(total('too_long')), 'prompt')} will not fit, so the {command} would be refused."

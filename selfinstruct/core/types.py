@@ -1,7 +1,6 @@
 """The vocabulary, in the order in which data flows: from an example, through a request, to a trial."""
 
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -123,13 +122,21 @@ class Request:
     prompt: Prompt
     sampling: Sampling
     decision: Decision | None = None
-    more_room: bool = False  # if the response is cut off, it is asked for again with a higher cap
+    more_room: bool = False  # a response that is cut off is retried with a higher token limit
     response_format: str | None = None  # the API's parameter, as JSON text
+    learned_limit: int = 0  # the higher token limit that an earlier run found this model to need
+    # Whether a response that was cut off had given its answer, so that it needs no retry.
+    has_answered: "Callable[[Completion], bool] | None" = field(default=None, compare=False, repr=False)
 
 
-# A loop's last so many characters compress to under this share. Prose and working keep a fifth or more.
-_LOOP_COMPRESSION = {1000: 0.15, 4000: 0.1}  # the longer ending shows a loop of several numbered steps
-_SHORTEST_LOOP = 250  # bytes
+class Attempt(NamedTuple):
+    """The tokens that one call to a model was billed for."""
+
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
 
 # "reasoning_length": hidden reasoning used up the token budget before any answer.
 FinishReason = Literal["stop", "length", "reasoning_length", "refusal"]
@@ -150,21 +157,17 @@ class Completion:
     log_probabilities: dict[str, float] | None = None  # of each label of a decision, before they are normalised
     model: str | None = None  # the name under which a server says it answered; "" if it gave none
     seconds: float | None = field(default=None, compare=False)  # of the call to an API that gave it
+    earlier_attempts: tuple[Attempt, ...] | None = None  # at the same request, such as with a lower token limit
 
     @property
     def is_cut_off(self) -> bool:
         return self.finish_reason in ("length", "reasoning_length")
 
     @property
-    def needs_room(self) -> bool:
-        """Whether more tokens might finish it. They do not help a text that has fallen into a loop."""
-        if not self.is_cut_off:
-            return False
-        for characters, share in _LOOP_COMPRESSION.items():
-            ending = self.text[-characters:].encode(errors="replace")
-            if len(ending) >= _SHORTEST_LOOP and len(zlib.compress(ending)) < share * len(ending):
-                return False
-        return True
+    def attempts(self) -> tuple[Attempt, ...]:
+        """All that was paid for to get this response."""
+        own = Attempt(self.prompt_tokens, self.completion_tokens, self.cached_tokens, self.cache_write_tokens)
+        return (*(self.earlier_attempts or ()), own)
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,7 +241,7 @@ class Trial:
     failures: Mapping[int, Failure] = field(default_factory=dict)  # by sample number
     answer: Reading | None = None
     scores: Mapping[str, float] = field(default_factory=dict)  # by name: correct, last-word, unanswered, masked, …
-    cost: float | None = None  # of all its responses, where the model has a price
+    cost: float | None = None  # of every attempt at its responses, where the model has a price
 
     @property
     def place(self) -> Place:

@@ -78,6 +78,10 @@ class Backend(ABC):
         """The token count of each request, by index, that does not fit the model."""
         return {}
 
+    def has_submitted(self, request: Request | None = None) -> bool:
+        """Whether an earlier command paid for this request, or for any, and `generate` has only to collect it."""
+        return False
+
     def check_access(self) -> None:  # noqa: B027
         """Raise InputError if `generate` could not even begin."""
 

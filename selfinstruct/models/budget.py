@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
-from selfinstruct.core.types import Completion, Request
+from selfinstruct.core.types import Attempt, Completion, Request
 from selfinstruct.experiment.model import Model, Price
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.models.backend import prefix_characters
@@ -39,14 +39,17 @@ def cost(price: Price, batch: bool, sent: float, generated: float, cached: float
 
 
 def price_of(completions: Sequence[Completion], price: Price | None, batch: bool) -> float | None:
-    """What these completions cost together, or None without a price or their token counts."""
+    """What every attempt at these completions cost together, or None without a price or their token counts."""
+    return price_of_attempts([attempt for each in completions for attempt in each.attempts], price, batch)
+
+
+def price_of_attempts(attempts: Sequence[Attempt], price: Price | None, batch: bool) -> float | None:
     total = 0.0
-    for each in completions:
-        sent, generated = each.prompt_tokens, each.completion_tokens
+    for sent, generated, cached, written in attempts:
         if not price or sent is None or generated is None:
             return None
-        total += cost(price, batch, sent, generated, each.cached_tokens or 0, each.cache_write_tokens or 0)
-    return total if completions else None
+        total += cost(price, batch, sent, generated, cached or 0, written or 0)
+    return total if attempts else None
 
 
 @dataclass
@@ -57,16 +60,17 @@ class Spending:
     tokens: int = 0
     money: float = 0.0
 
-    def add(self, model: Model, request: Request, completion: Completion) -> None:
-        """Count a response. Token counts that it lacks are estimated from the text."""
-        sent = completion.prompt_tokens or _estimated_tokens(request)
-        generated = completion.completion_tokens or len(completion.text) // 4
-        if completion.finish_reason == "reasoning_length" and not completion.completion_tokens:
-            generated = request.sampling.max_tokens
-        self.tokens += sent + generated
-        if model.price:
-            cached = completion.cached_tokens or 0
-            self.money += cost(model.price, model.batch, sent, generated, cached, completion.cache_write_tokens or 0)
+    def add(self, model: Model, request: Request, completion: Completion, counted: int = 0) -> None:
+        """Count a response's attempts, after the first `counted`. Token counts that one lacks are estimated."""
+        is_hidden = completion.finish_reason == "reasoning_length"
+        estimate = request.sampling.max_tokens if is_hidden else len(completion.text) // 4
+        for attempt in completion.attempts[counted:]:
+            sent = attempt.prompt_tokens or _estimated_tokens(request)
+            generated = attempt.completion_tokens or estimate
+            self.tokens += sent + generated
+            if model.price:
+                cached = attempt.cached_tokens or 0
+                self.money += cost(model.price, model.batch, sent, generated, cached, attempt.cache_write_tokens or 0)
 
     @property
     def exhausted(self) -> bool:

@@ -17,8 +17,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from selfinstruct.core.errors import RunError, counted, log, refuse_newer
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.types import Completion, Prefix, Request, Sampling
+from selfinstruct.core.types import Attempt, Completion, Prefix, Request, Sampling
 from selfinstruct.models.backend import Backend
+from selfinstruct.models.budget import is_token_count
 
 FORMAT_VERSION = 2
 LOCK_SECONDS = 60  # a running process holds a lock for a moment only
@@ -199,6 +200,9 @@ def _from_json(row: bytes | None) -> Completion | None:
     try:
         stored = {name: value for name, value in dict(json.loads(row or b"")).items() if name in _FIELDS}
         notes = tuple(stored.pop("notes", ()))
+        if (earlier := stored.get("earlier_attempts")) is not None:
+            counts = ([count if is_token_count(count) else None for count in attempt] for attempt in earlier)
+            stored["earlier_attempts"] = tuple(map(Attempt._make, counts))
         completion = Completion(**stored, notes=notes)
         numbers = (*(completion.log_probabilities or {}).values(), completion.seconds or 0)
         if not all(map(math.isfinite, numbers)):

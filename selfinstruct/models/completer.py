@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from statistics import fmean
 from types import GeneratorType
-from typing import Never, Self, TypeVar
+from typing import NamedTuple, Never, Self, TypeVar
 
 from tqdm import tqdm
 
@@ -17,19 +19,31 @@ from selfinstruct.core.text import without_escape_codes
 from selfinstruct.core.types import Completion, Failure, Request
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
-from selfinstruct.models import make_backend, room
+from selfinstruct.models import make_backend, token_limits
 from selfinstruct.models.backend import Backend, Outcome, Permissions
-from selfinstruct.models.budget import Spending, without_absurd_counts
+from selfinstruct.models.budget import Spending, price_of_attempts, without_absurd_counts
 from selfinstruct.models.cache import Cache, NoCache, request_keys
 from selfinstruct.models.served import ServedModels
+from selfinstruct.models.stopping import with_empty_explained
+from selfinstruct.models.token_limits import TokenLimit, attempt_keys, first_key, limit_of, with_limit
 from selfinstruct.models.workers import Cluster, Workers
 
+BUDGET_USED_UP = "The budget is used up"
 _LONGEST_PAUSE_SECONDS = 2  # between looks at what another run has stored
 _MOST_FIRST_FAILURES = 24  # after which a model that has answered nothing gets no more requests
 _REFUSALS = ("rejected", "too long")
 
 Requests = Mapping[str, Request]  # by cache key
 B = TypeVar("B", bound=Backend)
+
+
+class _Sent(NamedTuple):
+    """A request, and the attempt at it that is being sent, which may have a higher token limit."""
+
+    key: str
+    request: Request
+    attempt_key: str
+    attempt: Request
 
 
 @dataclass
@@ -43,10 +57,11 @@ class Usage:
     seconds: float = 0.0
 
     def add(self, completion: Completion) -> None:
-        self.requests += 1
-        self.prompt_tokens += completion.prompt_tokens or 0
-        self.cached_tokens += completion.cached_tokens or 0
-        self.completion_tokens += completion.completion_tokens or 0
+        for attempt in completion.attempts:
+            self.requests += 1
+            self.prompt_tokens += attempt.prompt_tokens or 0
+            self.cached_tokens += attempt.cached_tokens or 0
+            self.completion_tokens += attempt.completion_tokens or 0
 
 
 class Engines:
@@ -59,6 +74,7 @@ class Engines:
         self.spending = Spending(budget)
         self.served = ServedModels()
         self._backends: dict[str, Backend] = {}
+        self._token_limits: dict[tuple[Backend, int], TokenLimit] = {}
         self._loaded: tuple[Backend, Backend | Workers] | None = None
 
     def backend(self, model: Model) -> Backend:
@@ -67,6 +83,13 @@ class Engines:
         if settings not in self._backends:
             self._backends[settings] = make_backend(model, self.permissions, self.cache_dir)
         return self._backends[settings]
+
+    def token_limit(self, backend: Backend, request: Request) -> TokenLimit:
+        """What is known of the tokens that this model needs. A helper's requests have lower limits, and their own."""
+        kind = backend, request.sampling.max_tokens
+        if kind not in self._token_limits:
+            self._token_limits[kind] = TokenLimit(request.sampling.max_tokens, request.learned_limit)
+        return self._token_limits[kind]
 
     def engine(self, backend: Backend) -> Backend | Workers:
         """What generates for this backend: itself, or its replicas. Any other model leaves memory first."""
@@ -102,15 +125,18 @@ class Completer:
         self.usage = Usage()
         self._usages: dict[tuple[Backend, str], Usage] = defaultdict(Usage)
         self.bar: tqdm[Never] | None = None  # for a caller whose work takes many calls; else each has its own
-        self._outcomes: dict[str, Completion | Failure] = {}  # by cache key
+        self._completions: dict[str, Completion] = {}  # by the attempt's key
+        self._failed: dict[str, Failure] = {}  # by the request's key
         self._deciders: set[Backend] = set()
         self._working: set[tuple[Backend, str]] = set()  # each backend and title that has had a completion
         self._failures = 0  # among the requests that are being completed
-        self._counted: set[str] = set()
+        self._counted: dict[str, int] = {}  # how many of each request's attempts the budget has counted
         self._stale: dict[str, Completion] = {}
         self._fresh: set[str] = set()  # the keys of requests that are sent even if the cache has a response
-        self._shorter: dict[str, str] = {}  # the key of the try before each further one
-        self._restored_caps: dict[str, int] = {}
+        self._restored: dict[str, Completion] = {}
+        self._needs_retry: dict[str, bool] = {}  # by the attempt's key
+        self._learned_from: set[str] = set()
+        self._starts_low: set[str] = set()  # requests for which the provider refused the learned token limit
 
     def __enter__(self) -> Self:
         return self
@@ -128,8 +154,7 @@ class Completer:
 
     def restore(self, completions: Mapping[str, Completion]) -> None:
         """Take in a run folder's responses. They outrank the cache's, and refill a cache that has lost them."""
-        self._outcomes |= {key: without_absurd_counts(completion) for key, completion in completions.items()}
-        self._restored_caps = {room.first_key(key): room.cap_of(key) for key in completions if room.cap_of(key)}
+        self._restored = dict(completions)
         self.cache.put(completions)
 
     def answer(
@@ -140,7 +165,7 @@ class Completer:
         by_key = dict(zip(keys, requests, strict=True))
         self.check(model, by_key, dict(zip(keys, places, strict=True)))
         self.complete(model, by_key, title)
-        return [self._outcomes[self._latest(model, key, by_key[key])[0]] for key in keys]
+        return [self.outcome(model, key, by_key[key])[1] or self._failed[key] for key in keys]
 
     def look_up(self, model: Model, requests: Sequence[Request], fresh: bool = False) -> list[str]:
         """Each request's key. What the cache has for them is taken in, or with `fresh` is left there unused."""
@@ -152,34 +177,56 @@ class Completer:
 
     def outcome(self, model: Model, key: str, request: Request) -> tuple[str, Completion | Failure | None]:
         """What has come back for a request so far, with the cache key of the attempt that gave it."""
-        key, _ = self._latest(model, key, request)
-        return key, self._outcomes.get(key)
+        latest, _ = self._latest(self.backend(model), key, request)
+        return latest, self._completions.get(latest) or self._failed.get(key)
 
     def without_overlong(self, model: Model, requests: Requests) -> dict[str, Request]:
         """The requests that fit the model's context. Each of the others gets a failure as its outcome."""
-        keys = [key for key in requests if key not in self._outcomes]
+        keys = [key for key in requests if not self._attempts(key, requests[key])]
         overlong = self.backend(model).overlong([requests[key] for key in keys]) if keys else {}
         for index, tokens in overlong.items():
             message = f"Its prompt of {tokens:,} tokens and a response do not fit the model's context."
-            self._outcomes[keys[index]] = Failure("too long", message)
+            self._failed[keys[index]] = Failure("too long", message)
         too_long = {keys[index] for index in overlong}
         return {key: request for key, request in requests.items() if key not in too_long}
 
-    def _latest(self, model: Model, key: str, request: Request) -> tuple[str, Request]:
-        """The try whose outcome counts: the request itself, or after a cut-off response, one with more room."""
-        restored = self._restored_caps.get(key, 0)
-        while request.more_room and (room.cap_of(key) < restored or room.wants_more(self._outcomes.get(key))):
-            further = room.roomier(self.backend(model), key, request)
-            if not further:
-                break
-            self._shorter[further[0]] = key
-            key, request = further
-            self._take_from_cache(model, {key: request})
-        return key, request
-
     def pending(self, model: Model, requests: Requests) -> dict[str, Request]:
-        """The latest tries that have no completion yet."""
-        return self._unanswered(dict(self._latest(model, key, request) for key, request in requests.items()))
+        """The next attempt at each request that has no final response yet, by that attempt's key."""
+        backend = self.backend(model)
+        start = cache(TokenLimit.start)
+        attempts = {}
+        for key, request in requests.items():
+            limit = 0 if key in self._starts_low else start(self.engines.token_limit(backend, request))
+            if backend.has_submitted():  # a pending batch is collected, whichever limit it was sent with
+                limits = map(limit_of, attempt_keys(key, request))
+                limit = max(
+                    (each for each in limits if backend.has_submitted(with_limit(request, each))), default=limit
+                )
+            latest, attempt = self._latest(backend, key, request, limit)
+            if latest not in self._completions:
+                attempts[latest] = attempt
+        return attempts
+
+    def _attempts(self, key: str, request: Request) -> list[str]:
+        """The keys of a request's attempts that have a response, from the lowest token limit up."""
+        return [each for each in attempt_keys(key, request) if each in self._completions]
+
+    def _latest(self, backend: Backend, key: str, request: Request, start: int = 0) -> tuple[str, Request]:
+        """The attempt whose response counts, or else the one to send next, which has at least the limit `start`."""
+        if not request.more_room:
+            return key, request
+        made = self._attempts(key, request)
+        for each in made:
+            if each not in self._needs_retry:
+                self._needs_retry[each] = token_limits.needs_retry(self._completions[each], request)
+        kept = [each for each in made if each in self._restored]
+        for each in made[made.index(kept[-1]) if kept else 0 :]:
+            if not self._needs_retry[each]:
+                return each, request
+        lowest = max(start, limit_of(made[-1]) + 1) if made else start
+        while limit_of(key) < lowest and (higher := token_limits.next_attempt(backend, key, request)):
+            key, request = higher
+        return key, request
 
     def expect_decisions(self, model: Model) -> None:
         """Have it checked that this model gives probabilities, once any model is about to be paid."""
@@ -201,7 +248,7 @@ class Completer:
         overlong = backend.overlong(waiting)
         if overlong:
             worst = max(overlong, key=overlong.__getitem__)
-            place = places[room.first_key(list(pending)[worst])]
+            place = places[first_key(list(pending)[worst])]
             raise InputError(
                 f"{model.title}: {counted(len(overlong), 'prompt')} will not fit its context of "
                 f"{backend.context_length():,} tokens. The longest, for {place}, has "
@@ -214,30 +261,54 @@ class Completer:
             self._deciders.pop().check_probabilities()
         backend.warn(waiting)
 
-    def complete(self, model: Model, requests: Requests, title: str) -> None:
-        """Send what is pending. Each outcome is kept as it arrives, whatever stops the rest."""
-        known = [self._outcomes.get(key) for key in requests]
-        self._failures = sum(isinstance(outcome, Failure) for outcome in known)
-        if any(isinstance(outcome, Completion) for outcome in known):
-            self._working.add((self.backend(model), title))
-        tried: set[str] = set()
-        while waiting := {key: request for key, request in self.pending(model, requests).items() if key not in tried}:
-            if tried:
-                log.info("Asking again for %s that reached the token cap.", counted(len(waiting), "response"))
-            tried.update(waiting)
-            self._complete_once(model, waiting, title)
+    def complete(self, model: Model, requests: Requests, title: str, planned: int = 0) -> None:
+        """Send what is pending. Each outcome is kept as it arrives, whatever stops the rest.
 
-    def _complete_once(self, model: Model, waiting: dict[str, Request], title: str) -> None:
+        Retries go first, so that the other requests start at the token limit that proves to be enough. If that
+        changes, the user is told what the command's `planned` requests will now cost.
+        """
+        self._failures = sum(self._failed.pop(key, None) is not None for key in requests)
+        if any(self._attempts(key, request) for key, request in requests.items()):
+            self._working.add((self.backend(model), title))
+        patience = 1  # it grows, so that a model whose limit cannot be learned is seldom interrupted
+        while waiting := {first_key(key) for key in self.pending(model, requests)} - self._failed.keys():
+            rest = {key: request for key, request in requests.items() if key in waiting}
+            retries = {key: request for key, request in rest.items() if self._attempts(key, request)}
+            if retries:
+                log.info("Asking again for %s that reached the token limit.", counted(len(retries), "response"))
+                self._complete_once(model, retries, title, math.inf)
+            else:
+                self._announce_limit(model, next(iter(rest.values())), max(planned, len(requests)))
+                self._complete_once(model, rest, title, patience)
+                patience *= 4
+
+    def _announce_limit(self, model: Model, request: Request, planned: int) -> None:
+        limit = self.engines.token_limit(self.backend(model), request)
+        start = limit.start()
+        usual = limit.usual()
+        if not (request.more_room and usual) or start == limit.announced:
+            return
+        limit.announced = start
+        price = price_of_attempts(usual, model.price, model.batch)
+        tokens = fmean(attempt.completion_tokens or 0 for attempt in usual)
+        total = f"{planned * price / len(usual):,.4f}" if price else f"{planned * tokens:,.0f} output tokens"
+        change = f"its responses take about {tokens:,.0f} tokens, so the token limit is now {start or limit.lowest:,}"
+        log.warning(
+            "%s: %s. At this rate, %s will cost about %s.", model.title, change, counted(planned, "request"), total
+        )
+
+    def _complete_once(self, model: Model, waiting: dict[str, Request], title: str, patience: float) -> None:
         """Requests that another run on this cache is sending are left to it, and sent only if it gives them up."""
         pause = 0.0
         while waiting:
             with self.cache.claiming(waiting) as claimed:
                 # Only now is the cache's answer final: a run stores its responses before it gives up its claim.
                 self._take_from_cache(model, waiting)
-                waiting = self._unanswered(waiting)
-                own = {key: waiting.pop(key) for key in claimed if key in waiting}
+                attempts = {first_key(key): (key, request) for key, request in self.pending(model, waiting).items()}
+                waiting = {key: waiting[key] for key in attempts}
+                own = [_Sent(key, waiting.pop(key), *attempts[key]) for key in claimed if key in waiting]
                 if own:
-                    self._complete_claimed(model, own, title)
+                    self._complete_claimed(model, own, title, patience)
             if waiting and not own:
                 if not pause:
                     log.info("Another run on this cache is sending %s. Waiting.", counted(len(waiting), "request"))
@@ -246,36 +317,37 @@ class Completer:
 
     def forget(self) -> None:
         """Free the outcomes so far. The cache has the completions, and the budget still counts them."""
-        self._outcomes.clear()
+        for known in (self._completions, self._failed, self._needs_retry, self._learned_from):
+            known.clear()
 
     def hold(self, backend: B) -> B:
         """Give this backend the memory, for work other than completing."""
         self.engines.engine(backend)
         return backend
 
-    def _unanswered(self, requests: Requests) -> dict[str, Request]:
-        return {
-            key: request for key, request in requests.items() if not isinstance(self._outcomes.get(key), Completion)
-        }
-
     def _take_from_cache(self, model: Model, requests: Requests) -> None:
         """A response of another model than the one that answers now is not taken."""
         backend = self.backend(model)
-        found = self.cache.get([key for key in self._unanswered(requests) if room.first_key(key) not in self._fresh])
-        for key, request in requests.items():
-            completion = found.get(key) or self._outcomes.get(key)
-            if isinstance(completion, Completion) and self.served.must_ask(backend, completion):
+        wanted = {each: request for key, request in requests.items() for each in attempt_keys(key, request)}
+        unknown = [key for key in wanted if key not in self._completions]
+        found = self.cache.get(
+            [key for key in unknown if key not in self._restored and first_key(key) not in self._fresh]
+        )
+        for key, request in wanted.items():
+            completion = found.get(key) or self._completions.get(key) or self._restored.get(key)
+            if completion and self.served.must_ask(backend, completion):
                 self._ask_who_answers(model, request)
-        for key, completion in found.items():
-            if self.served.is_current(backend, completion):
-                self._outcomes[key] = without_absurd_counts(completion)
-            else:
+        for key in unknown:
+            completion = found.get(key)
+            if completion and not self.served.is_current(backend, completion):
                 self._stale[key] = completion
-                set_aside = self.cache.get([f"{key}@{self.served.names[backend]}"])
-                for earlier in set_aside.values():
-                    self._outcomes[key] = without_absurd_counts(earlier)
+                set_aside = f"{key}@{self.served.names[backend]}"
+                completion = self.cache.get([set_aside]).get(set_aside)
+            if completion := completion or self._restored.get(key):
+                completion = token_limits.with_earlier_attempts(completion, key, wanted[key].sampling.max_tokens)
+                self._accept(backend, model, key, wanted[key], without_absurd_counts(completion))
         for key, request in requests.items():
-            self._account(model, key, request)
+            self._learn(backend, key, request)
 
     def _ask_who_answers(self, model: Model, request: Request) -> None:
         """Send one request again, only to learn the name under which it is answered."""
@@ -287,21 +359,24 @@ class Completer:
             self.usage.add(outcome)
             self.served.check(self.backend(model), outcome)
 
-    def _complete_claimed(self, model: Model, requests: Requests, title: str) -> None:
-        affordable = list(requests.items())
+    def _complete_claimed(self, model: Model, requests: Sequence[_Sent], title: str, patience: float) -> None:
+        affordable = requests
         if model.batch:  # paid for all at once, so the budget must be met beforehand
-            affordable = affordable[: self.spending.affordable(model, requests.values())]
-        arrived = 0
+            affordable = requests[: self.spending.affordable(model, (sent.attempt for sent in requests))]
+        arrived, is_interrupted = 0, False
         if affordable and not self.spending.exhausted:
-            arrived = self._send(model, affordable, title)
-        if arrived == len(requests):
+            arrived, is_interrupted = self._send(model, affordable, title, patience)
+        if arrived == len(requests) or (is_interrupted and arrived < len(affordable)):
             return
         if self.spending.exhausted or len(affordable) < len(requests):
-            raise RunError(f"The budget is used up ({self.spending}). Raise `budget` to go on.")
+            raise RunError(f"{BUDGET_USED_UP} ({self.spending}). Raise `budget` to go on.")
         raise RunError(f"{model.title}: the backend answered {arrived:,} of {counted(len(requests), 'request')}.")
 
-    def _send(self, model: Model, requests: Sequence[tuple[str, Request]], title: str) -> int:
-        """Returns how many of the requests got an outcome."""
+    def _send(self, model: Model, requests: Sequence[_Sent], title: str, patience: float) -> tuple[int, bool]:
+        """Returns how many of the requests got an outcome, and whether the rest were held back.
+
+        A response that is cut off may change the token limit, so it holds them back once `patience` have arrived.
+        """
         backend = self.backend(model)
         engine = self.engines.engine(backend)
         engine.load()
@@ -309,20 +384,26 @@ class Completer:
             backend.on_timeout = lambda request: self._count_timeout(backend, request)
         usages = self.usage, self.usage_of(model, title)
         arrived = 0
+        is_limit_in_doubt = is_interrupted = False
         started = time.monotonic()
-        outcomes = engine.generate([request for _, request in requests])
+        outcomes = engine.generate([sent.attempt for sent in requests])
         try:
             with self._progress(len(requests), title) as bar:
                 for index, outcome in _checked(outcomes, model):
-                    key, request = requests[index]
-                    self._store(backend, key, outcome)
-                    self._account(model, key, request)
+                    sent = requests[index]
+                    self._store(backend, model, sent, outcome)
                     if isinstance(outcome, Completion):
                         for usage in usages:
                             usage.add(without_absurd_counts(outcome))
-                    self._stop_if_all_fail(backend, title, outcome)
+                    if isinstance(outcome, Completion) or sent.key in self._failed:
+                        self._stop_if_all_fail(backend, title, outcome)
                     arrived += 1
-                    if bar is not None:
+                    goes_again = self._needs_retry.get(sent.attempt_key, sent.key in self._starts_low)
+                    is_wasted = isinstance(outcome, Completion) and outcome.is_cut_off and sent.key != sent.attempt_key
+                    is_limit_in_doubt |= goes_again or is_wasted
+                    if is_limit_in_doubt and not is_interrupted and patience <= arrived < len(requests):
+                        is_interrupted = backend.wind_down()
+                    if bar is not None and not (goes_again and bar is self.bar):
                         bar.update()
                     if self.spending.exhausted and arrived < len(requests) and not backend.wind_down():
                         break
@@ -331,7 +412,7 @@ class Completer:
                 outcomes.close()
             for usage in usages:
                 usage.seconds += time.monotonic() - started
-        return arrived
+        return arrived, is_interrupted
 
     def _progress(self, requests: int, title: str) -> "AbstractContextManager[tqdm[Never] | None]":
         return progress_bar(requests, title) if self.shows_progress and self.bar is None else nullcontext(self.bar)
@@ -353,14 +434,26 @@ class Completer:
         if self.spending.exhausted:
             backend.wind_down()
 
-    def _store(self, backend: Backend, key: str, outcome: Completion | Failure) -> None:
+    def _store(self, backend: Backend, model: Model, sent: _Sent, outcome: Completion | Failure) -> None:
         """Take in what the backend has just given."""
-        if isinstance(outcome, Failure):
-            shorter = self._outcomes.get(self._shorter.get(key, ""))
-            if not (isinstance(shorter, Completion) and outcome.kind in _REFUSALS):
-                self._outcomes[key] = outcome
-                return
-            outcome = replace(shorter, notes=(*shorter.notes, room.REFUSED))
+        key = sent.attempt_key
+        keys = attempt_keys(sent.key, sent.request)
+        lower = keys[: keys.index(key)]
+        made = [self._completions[each] for each in lower if each in self._completions]
+        if isinstance(outcome, Completion):
+            if lower:
+                earlier = (*(made[-1].attempts if made else ()), *(outcome.earlier_attempts or ()))
+                outcome = replace(outcome, earlier_attempts=earlier)
+        elif not lower or outcome.kind not in _REFUSALS or (sent.key in self._starts_low and not made):
+            self._failed[sent.key] = outcome
+            return
+        elif lower[-1] in self._completions:
+            notes = (*made[-1].notes, token_limits.REFUSED)
+            outcome = replace(made[-1], notes=notes, earlier_attempts=made[-1].earlier_attempts or ())
+        else:  # the learned limit is too high for this prompt or this provider
+            self._starts_low.add(sent.key)
+            self.engines.token_limit(backend, sent.request).add(key, Completion("", "length"))
+            return
         if not all(map(math.isfinite, (outcome.log_probabilities or {}).values())):
             raise RunError(f"{backend.model.title}: its log-probabilities are not finite. Try another `dtype`.")
         outcome = without_absurd_counts(outcome)
@@ -369,21 +462,27 @@ class Completer:
         else:
             self.cache.put({key: outcome})
         self.served.check(backend, outcome)
-        self._outcomes[key] = outcome
+        self._accept(backend, model, key, sent.attempt, outcome)
+        self._learn(backend, sent.key, sent.request)
 
-    def _account(self, model: Model, key: str, request: Request) -> None:
+    def _accept(self, backend: Backend, model: Model, key: str, request: Request, completion: Completion) -> None:
         """Count a completion toward the budget, and pass on its notes, whichever run first got it."""
-        completion = self._outcomes.get(key)
-        if key in self._counted or not isinstance(completion, Completion):
-            return
-        self._counted.add(key)
-        if room.REFUSED not in completion.notes:  # a copy of the shorter response
-            self.spending.add(model, request, completion)
+        self._completions[key] = completion = with_empty_explained(completion, request.sampling)
+        already = self._counted.get(first_key(key), 0)
+        self.spending.add(model, request, completion, already)
+        self._counted[first_key(key)] = max(already, len(completion.attempts))
         for note in completion.notes:
-            notes = self.backend(model).notes
-            if note not in notes:
-                notes.append(note)
+            if note not in backend.notes:
+                backend.notes.append(note)
                 log.warning("%s: %s", model.title, note)
+
+    def _learn(self, backend: Backend, key: str, request: Request) -> None:
+        """Let a request's final response count toward the token limit at which later requests start."""
+        if request.more_room and key not in self._learned_from and self._attempts(key, request):
+            latest, _ = self._latest(backend, key, request)
+            if latest in self._completions:
+                self._learned_from.add(key)
+                self.engines.token_limit(backend, request).add(latest, self._completions[latest])
 
 
 def progress_bar(requests: int, title: str) -> "tqdm[Never]":

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from selfinstruct.core.errors import InputError, RunError, log, require_extra
@@ -71,7 +71,8 @@ class Workers:
             while waiting and idle:
                 actor = idle.pop()
                 shard = waiting.popleft()
-                stream = actor.generate.remote([requests[index] for index in shard])
+                # Only the driver reads responses, and a worker may not know the task.
+                stream = actor.generate.remote([replace(requests[index], has_answered=None) for index in shard])
                 running[stream] = actor, shard
             (stream,), _ = ray.wait(list(running))
             actor, shard = running[stream]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, Self
 
@@ -65,6 +65,7 @@ class Program:
     response_format: dict[str, Any] | None = None
     compression: Compression | None = None
     sent_prefix: Prefix | None = None  # a stored run's, which stays whatever becomes of the templates
+    learned_limit: int = 0  # the higher token limit that a run found its target to need
     _samplings: dict[int, Sampling] = field(default_factory=dict, init=False, repr=False, compare=False)
     _decisions: dict[int, Decision] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -100,7 +101,10 @@ class Program:
             prompt = self.layout.prompt(self.prefix, item)
         decision = self._decision(len(item.options))
         response_format = json.dumps(self.response_format) if self.response_format else None
-        return Request(prompt, self._samplings[sample], decision, self.generation.gives_more_room, response_format)
+        has_answered = partial(self.reader.has_answered, item, prompt.prefix)
+        retries = self.generation.gives_more_room
+        sampling = self._samplings[sample]
+        return Request(prompt, sampling, decision, retries, response_format, self.learned_limit, has_answered)
 
     def _decision(self, option_count: int) -> Decision | None:
         if self.decide == "text":

@@ -1,6 +1,7 @@
 """Read the answers out of a program's responses: from their text or their probabilities, and by vote."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +13,16 @@ from selfinstruct.experiment.condition import Condition
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.tasks.answers.run_ons import instructions_of, may_hold_examples
-from selfinstruct.tasks.answers.spans import only_closes_thinking
+from selfinstruct.tasks.answers.spans import after_thinking, only_closes_thinking
 from selfinstruct.tasks.base import Context, Task
 
 ByLabel = Mapping[str, float]
 Memo = dict[object, Reading]  # so that equal responses are read once
+
+# Characters after an answer. With fewer, a response may have been about to correct it, or be checking it by sums.
+_SHORTEST_RUN_ON = 200
+_LONGEST_CHECK = 4000
+_SENTENCE_END = re.compile(r"[^\w\n]*(?:\n|[.!]\W|。)")
 
 FEWEST_TO_CALIBRATE = 4  # the mean of fewer items says more about them than about their prompt
 
@@ -54,6 +60,26 @@ class Reader:
         label = max(probabilities, key=probabilities.__getitem__)  # under both rules, as neither has text to read
         decided = replace(memo[arguments], predicted=label, predicted_stated=label, predicted_last_word=label)
         return replace(decided, confidence=probabilities[label], probabilities=probabilities)
+
+    def has_answered(self, item: Example, prefix: Prefix | None, completion: Completion) -> bool:
+        """Whether a response that was cut off had turned to another example, or stated its answer well before."""
+        assert self.task
+        text = completion.text
+        reading = self.read(replace(completion, log_probabilities=None), item, prefix)
+        if reading.run_on_at is not None:
+            return True
+        if reading.predicted_stated is None or not reading.answer_span:
+            return False
+        start, end = reading.answer_span
+        rest = text[end:]
+        ends_sentence = bool(_SENTENCE_END.match(rest))
+        is_working = not ends_sentence or ("=" in rest and len(rest) < _LONGEST_CHECK)
+        if len(rest) < _SHORTEST_RUN_ON or (self.task.has_working and is_working and not self.answer_field):
+            return False
+        thought, _ = after_thinking(text)
+        opens_alone = ends_sentence and not re.search(r"\w", text[thought:start])
+        stated = self.task.stated(text[thought:], item.options, explicit_only=True)
+        return bool(self.answer_field or opens_alone or (stated and stated.label == reading.predicted_stated))
 
     def answered(self, trial: Trial, memo: Memo) -> Trial:
         """The trial with each response read, and with its answer if all of its responses have arrived."""

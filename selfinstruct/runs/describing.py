@@ -157,6 +157,7 @@ def _helper_notes(jobs: Sequence[RationaleJob]) -> list[HelperNote]:
     for (title, solves), own in by_helper.items():
         completions = {row.key: row.completion for job in own for row in job.attempts}.values()
         model = own[0].spec.helper
+        attempts = [attempt for completion in completions for attempt in completion.attempts]
         prices = [price_of([completion], model.price, model.batch) for completion in completions]
         known = [price for price in prices if price is not None]
         note = HelperNote(
@@ -164,9 +165,9 @@ def _helper_notes(jobs: Sequence[RationaleJob]) -> list[HelperNote]:
             solves=solves,
             asked=len(own),
             usable=sum(job.rationale is not None for job in own),
-            requests=len(completions),
-            prompt_tokens=sum(completion.prompt_tokens or 0 for completion in completions),
-            completion_tokens=sum(completion.completion_tokens or 0 for completion in completions),
+            requests=len(attempts),
+            prompt_tokens=sum(attempt.prompt_tokens or 0 for attempt in attempts),
+            completion_tokens=sum(attempt.completion_tokens or 0 for attempt in attempts),
             cost=sum(known) if known else None,
         )
         notes.append(note)

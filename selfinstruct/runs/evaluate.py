@@ -31,6 +31,7 @@ class Evaluator:
     def __init__(self, models: Completer, fresh: bool = False) -> None:
         self.models = models
         self.fresh = fresh  # whether the targets are asked again for the responses that the cache has
+        self.planned = 0  # the requests that a target may get in all, where they are asked in parts
         self._thinking: set[str] = set()
 
     def cell(
@@ -46,7 +47,7 @@ class Evaluator:
             if skips_overlong:
                 requests = self.models.without_overlong(model, requests)
             self.models.check(model, requests, names)
-            self.models.complete(model, requests, title)
+            self.models.complete(model, requests, title, self.planned)
         return self.trials(cells)
 
     def check(self, cells: Collection[Cell]) -> None:
@@ -60,7 +61,7 @@ class Evaluator:
     def ask(self, cells: Collection[Cell], title: str) -> None:
         """Each target gets all of its requests together. `title` names the work on the progress bar."""
         for model, requests, _ in _by_target(cells):
-            self.models.complete(model, requests, title)
+            self.models.complete(model, requests, title, self.planned)
 
     def trials(self, cells: Collection[Cell]) -> list[Trial]:
         """A trial for each item, with whatever has come back for it so far."""
@@ -90,7 +91,8 @@ class Evaluator:
 
 def _by_target(cells: Collection[Cell]) -> Iterator[tuple[Model, dict[str, Request], dict[str, str]]]:
     """Each target's model, with its requests and the names of their cells, by cache key."""
-    for own in grouped(cells, lambda cell: cell.place[0]).values():
+    # Two requests may share a key though only one of them is retried with a higher token limit, so they go apart.
+    for own in grouped(cells, lambda cell: (cell.place[0], cell.program.generation.gives_more_room)).values():
         final = [cell for cell in own if not cell.is_provisional]
         requests = {key: request for cell in final for key, request in zip(cell.keys, cell.requests, strict=True)}
         yield own[0].model, requests, {key: cell.name for cell in final for key in cell.keys}

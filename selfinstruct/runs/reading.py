@@ -14,6 +14,7 @@ from selfinstruct.core.errors import InputError, refuse_newer
 from selfinstruct.core.rows import Json, grouped, prefix_from
 from selfinstruct.core.types import Completion, Demonstration, Example, Failure, Prompt, Reading, Response, Trial
 from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.models.token_limits import limit_of, with_earlier_attempts
 from selfinstruct.prompting.helper import HelperRow
 from selfinstruct.runs.manifest import Manifest
 from selfinstruct.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_row
@@ -106,6 +107,10 @@ class _Reader(_Lines):
         judged = self.rows("judged.jsonl", _judged) if self.manifest.judge else []
         helper = self.rows("helper.jsonl", lambda row: _typed(HelperRow, row | {"completion": _completion(row)}))
         manifest = self._with_any_loss(len(responses))
+        if any(limit_of(row.key) and row.completion.earlier_attempts is None for row in helper):
+            # An earlier release left the helper's retries out of its cost.
+            unpriced = [note.model_copy(update={"cost": None}) for note in manifest.helpers]
+            manifest = manifest.model_copy(update={"helpers": unpriced})
         return RunRecord(manifest, list(self.items.values()), demos, helper, trials, dict(judged), self.original_labels)
 
     def _manifest(self, stored: Json) -> Manifest:
@@ -128,6 +133,9 @@ class _Reader(_Lines):
         scores = _typed(dict[str, float | None], row.get("scores", {}))
         sample = _typed(int, row.get("sample") or 0)
         prompt = self._prompt(row)
+        if prompt and limit_of(str(row["key"])):
+            lowest = self.manifest.prompts[row["target"]][row["condition"]].generation["max_tokens"]
+            completion = with_earlier_attempts(completion, row["key"], lowest)
         return key, Response(
             completion, prompt, str(row["key"]) if prompt else "", sample, _typed(Reading, row), scores
         )

@@ -9,7 +9,7 @@ from selfinstruct.core.text import differences
 from selfinstruct.core.types import Example, Trial
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.experiment.model import Model
-from selfinstruct.models.room import first_key
+from selfinstruct.models.token_limits import first_key
 from selfinstruct.prompting.template import shipped_hashes
 from selfinstruct.runs.design import Assignment
 from selfinstruct.runs.evaluate import Cell

@@ -22,6 +22,8 @@ _PILOT_REQUESTS = 24
 def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recorder) -> RunRecord:
     """Run a design into its recorder's folder. Whatever stops it, the responses so far are saved."""
     check_ahead(study, design, prompter)
+    samples = sum(variant.condition.samples for variant in study.variants)
+    study.evaluator.planned = samples * len(design.items) * len(study.experiment.seeds)
     unusable: dict[int, set[str]] = {}
     try:
         while assignments := design.next_round(recorder.trials):

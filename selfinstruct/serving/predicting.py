@@ -64,7 +64,8 @@ def label_rows(
     samples = deployment.program.reader.samples
     requests = _BATCH_CHUNK_REQUESTS if deployment.connection.target.batch else _CHUNK_REQUESTS
     evaluator = Evaluator(models)
-    with progress_bar(rows.items * samples, "predict") as bar:
+    evaluator.planned = rows.items * samples
+    with progress_bar(evaluator.planned, "predict") as bar:
         models.bar = bar
         for chunk in in_chunks(rows, max(1, requests // samples)):
             items = [deployment.clustered(row.item, row.cells) for row in chunk if row.item]

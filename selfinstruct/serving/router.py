@@ -16,6 +16,7 @@ from selfinstruct.core.types import Completion, Example, Request
 from selfinstruct.corpus.items import ItemReader, UnusableRow
 from selfinstruct.corpus.tables.formats import one_row
 from selfinstruct.models.completer import Completer
+from selfinstruct.models.token_limits import with_limit
 from selfinstruct.runs.evaluate import Evaluator
 from selfinstruct.serving.deployment import Deployment, Prediction
 
@@ -56,7 +57,7 @@ class Router:
         request = program.request(item)
         if request.prompt.prefix.compression:
             raise InputError(f"{self.condition} is compressed, so no text equals its prompt. Call the program itself.")
-        return request
+        return with_limit(request, program.learned_limit)
 
     def messages(self, /, **inputs: Any) -> list[dict[str, str]]:
         """The chat messages that would be sent, for a client of your own."""

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -13,10 +13,11 @@ from pydantic import Field
 from selfinstruct.core.errors import InputError, refuse_newer
 from selfinstruct.core.files import json_text, replacing, write_lines
 from selfinstruct.core.rows import Json, Stored, optional, prefix_from, prefix_json
-from selfinstruct.core.types import Demonstration, Example, Rule, Trial
+from selfinstruct.core.types import Attempt, Demonstration, Example, Rule, Trial
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.models.token_limits import TokenLimit
 from selfinstruct.prompting.helper import HelperSpec, RationaleWriter
 from selfinstruct.prompting.program import Program, PromptSettings
 from selfinstruct.prompting.reader import Reader, thinking_targets
@@ -77,6 +78,7 @@ class SavedProgram(Stored):
     models: dict[str, SavedModel]  # the target, and any helper that retrieval needs
     budget: Json | None
     tokens: Tokens | None  # what an item took on average
+    token_limit: int = 0  # at which requests start, where the run found the default too low
     overrides: dict[str, Any] = Field(default_factory=dict)  # what `set` gave when it was loaded
 
     @classmethod
@@ -96,6 +98,7 @@ class SavedProgram(Stored):
             identity=manifest.settings.target[target].identity,
             served_as=record.served_models().get(target),
         )
+        token_limit = _learned_limit(own, manifest.prompts[target][name])
         return cls(
             format_version=FORMAT_VERSION,
             condition=name,
@@ -117,7 +120,8 @@ class SavedProgram(Stored):
             retrieval=None,
             models={"target": model},
             budget=experiment.get("budget"),
-            tokens=_mean_tokens(own),
+            tokens=_mean_tokens(own, token_limit),
+            token_limit=token_limit,
         )
 
     def with_pool(self, record: RunRecord, folder: RunFolder) -> Self:
@@ -146,7 +150,7 @@ class SavedProgram(Stored):
         if spec.kind not in TASKS:
             raise InputError(f"The task {spec.kind!r} is not registered here. Call `register_task`.")
         reader = Reader(make_task(spec), **self.reader.model_dump(include=set(SavedReader.model_fields)))
-        program = Program.from_settings(self.prompt, reader, self.seed)
+        program = replace(Program.from_settings(self.prompt, reader, self.seed), learned_limit=self.token_limit)
         stored = self.retrieval
         if not stored:
             return replace(program, demos=self.demos, sent_prefix=prefix_from(self.prefix) if self.prefix else None)
@@ -184,9 +188,27 @@ class SavedProgram(Stored):
             write_lines(draft, [json_text(self.model_dump(exclude_defaults=True))])
 
 
-def _mean_tokens(trials: Sequence[Trial]) -> Tokens | None:
-    """Each kind of token for one item, over the trials whose responses all have counts."""
-    answered = [[response.completion for response in trial.responses] for trial in trials if not trial.failures]
+def _learned_limit(trials: Sequence[Trial], prompt: PromptSettings) -> int:
+    limit = TokenLimit(prompt.generation["max_tokens"])
+    for trial in trials:
+        for response in trial.responses:
+            limit.add(response.key, response.completion)
+    return limit.start()
+
+
+def _mean_tokens(trials: Sequence[Trial], token_limit: int) -> Tokens | None:
+    """Each kind of token for one item, over the trials whose responses all have counts.
+
+    Attempts that were cut off below `token_limit` are left out, since new items start at that limit.
+    """
+
+    def attempts(trial: Trial) -> Iterator[Attempt]:
+        for response in trial.responses:
+            *earlier, last = response.completion.attempts
+            yield from (each for each in earlier if (each.completion_tokens or 0) >= token_limit)
+            yield last
+
+    answered = [list(attempts(trial)) for trial in trials if not trial.failures]
     known = [own for own in answered if own and all(each.prompt_tokens is not None for each in own)]
     if not known:
         return None

@@ -437,27 +437,6 @@ def test_predict_leaves_no_sheet_unlabelled(experiment):
 # Money
 
 
-@pytest.mark.parametrize("command", ["run", "search"])
-def test_a_plan_s_bounds_hold_for_models_that_take_all_they_can(experiment, server, command):
-    spent = []
-
-    def answer(body):
-        spent.append((len(text_of(body).encode()), body["max_tokens"]))
-        if body["max_tokens"] < 16384:
-            return completion(body, "", "length")
-        return ("Sorry, no." if claim(body) % 2 else "Long " * 3000) if is_helper(body) else None
-
-    server.answer = answer
-    priced = server.model(price={"input": 1, "output": 4})
-    experiment["data"]["dev"] = write_csv("dev.csv", pairs(12, "dev"))
-    experiment |= {"target": priced, "helper": priced, "search": {"candidates": 2, "sets": 3, "requests": 60}}
-    experiment["conditions"]["dataset"] = {"rationale": "helper"}
-    plan = selfinstruct.plan(experiment, search=command == "search").summary
-    assert getattr(selfinstruct, command)(experiment).complete
-    assert plan.to_send.sum() < len(spent) <= plan.max_requests.sum()
-    assert plan.expected_cost.sum() < sum(sent + 4 * generated for sent, generated in spent) / 1e6 <= plan.cost.sum()
-
-
 def test_search_and_predict_give_their_estimate_first(experiment, server, caplog):
     caplog.set_level("INFO", "selfinstruct")
     said = []

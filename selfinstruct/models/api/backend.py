@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from selfinstruct.core.errors import InputError, RunError
 from selfinstruct.core.hashing import digest
-from selfinstruct.core.types import Completion, Decision, Prefix, Prompt, Request, Sampling
+from selfinstruct.core.types import Attempt, Completion, Decision, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.api.dispatch import Dispatcher
 from selfinstruct.models.api.endpoint import Endpoint
@@ -21,6 +22,7 @@ from selfinstruct.models.backend import Backend, Outcome, Permissions, by_prefix
 from selfinstruct.models.stopping import has_begun
 
 if TYPE_CHECKING:  # the SDK is slow to import, and a cached run does without it
+    from selfinstruct.models.api.batch import BatchRunner
     from selfinstruct.models.api.client import Client
 
 _TRIAL_TEXT = "One, two, three,"
@@ -39,7 +41,7 @@ class OpenAI(Backend):
         super().__init__(model, permissions, cache_dir)
         self.endpoint = Endpoint(model)
         self.builder = RequestBuilder(self.endpoint, self.notes)
-        self._dispatcher: Dispatcher[Completion] | None = None
+        self._senders: dict[int, Dispatcher[Completion] | BatchRunner] = {}  # by the thread that is generating
         self._gave_probabilities = False
         self._connecting = threading.Lock()
         self._clients: dict[int, Client] = {}  # by process id, since a fork does not inherit the client's thread
@@ -69,15 +71,36 @@ class OpenAI(Backend):
             raise InputError(f"{self.model.title}: the trial request for log-probabilities failed: {error}") from None
         self._gave_probabilities = True
 
+    def has_submitted(self, request: Request | None = None) -> bool:
+        if request is None or not self._submitted:
+            return bool(self._submitted)
+        from selfinstruct.models.api.batch import id_in_batch
+
+        return id_in_batch(request) in self._submitted
+
+    @cached_property
+    def _batches(self) -> Path:
+        return self.cache_dir / "batches" / digest(self.identity())[:24]
+
+    @cached_property
+    def _submitted(self) -> set[str]:
+        """The ids of the requests in the batches that earlier commands left uncollected."""
+        if not any(self._batches.glob("*")):
+            return set()
+        from selfinstruct.models.api.batch.receipts import Receipts
+
+        return {each for receipt in Receipts(self._batches).read() for each in receipt.ids}
+
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
-        batches = self.cache_dir / "batches" / digest(self.identity())[:24]
         try:
-            if self.model.batch or batches.exists():
-                yield from self._with_batches(batches, requests)
+            if self.model.batch or self._batches.exists():
+                yield from self._with_batches(self._batches, requests)
             else:
                 yield from self._directly(self._client(), requests, ())
         except RunError as error:
             raise RunError(f"{self.model.title}: {error}") from None
+        finally:
+            self._senders.pop(threading.get_ident(), None)
 
     def close(self) -> None:
         if client := self._clients.pop(os.getpid(), None):
@@ -98,18 +121,23 @@ class OpenAI(Backend):
 
         runner = BatchRunner(self._client(), self.builder, Receipts(folder), requests)
         if self.model.batch:
+            self._senders[threading.get_ident()] = runner
             return runner.run(self._post)
         return self._directly(self._client(), requests, runner.already_paid_for())  # `batch` was on before
 
     def wind_down(self) -> bool:
-        if self._dispatcher:
-            self._dispatcher.winding_down = True
+        """A thread that is generating stops only its own requests. Any other thread stops them all."""
+        own = self._senders.get(threading.get_ident())
+        for sender in [own] if own else list(self._senders.values()):
+            sender.winding_down = True
         return True
 
     def _directly(self, client: "Client", requests: Sequence[Request], pending: Iterable[Outcome]) -> Iterator[Outcome]:
         """Take the outcomes of pending batches, and send the other requests one by one."""
-        dispatcher = Dispatcher(self.model, client.portal, lambda index: self._complete(client, requests[index]))
-        self._dispatcher = dispatcher
+        dispatcher = Dispatcher(
+            self.model, client.portal, lambda index: self._complete(client, requests[index]), client.pace
+        )
+        self._senders[threading.get_ident()] = dispatcher
         paid_for = set()
         for index, completion in pending:
             paid_for.add(index)
@@ -121,13 +149,16 @@ class OpenAI(Backend):
     async def _complete(self, client: "Client", request: Request) -> Completion:
         """One attempt at a request. Raises an ApiError if it fails."""
         first = await self._post(client, request, with_stop=True)
-        if not (request.sampling.patient_stop and first.finish_reason == "stop") or has_begun(first.text):
+        was_stopped = request.sampling.patient_stop and first.finish_reason == "stop"
+        if not was_stopped or has_begun(first.text) or self.builder.stops_thinking:
             return first
         # A server stops at once, where the default stop should have waited.
         second = await self._post(client, request, with_stop=False)
+        second = replace(second, earlier_attempts=first.attempts)
         return replace(second, finish_reason="stop") if second.finish_reason == "reasoning_length" else second
 
     async def _post(self, client: "Client", request: Request, with_stop: bool) -> Completion:
+        earlier: tuple[Attempt, ...] | None = None
         while True:  # each turn changes the payload for good
             payload = self.builder.build(request, with_stop, self.builder.dropped)
             started = time.monotonic()
@@ -144,7 +175,11 @@ class OpenAI(Backend):
                     raise
             else:
                 self.builder.succeeded(payload)
-                return replace(completion, seconds=seconds)
+                has_only_thought = completion.reasoning and completion.finish_reason == "stop" and not completion.text
+                if not (has_only_thought and "stop" in payload.body and not earlier):
+                    return replace(completion, seconds=seconds, earlier_attempts=earlier)
+                self.builder.stops_thinking = True
+                earlier = completion.attempts
 
 
 def _sending_order(requests: Sequence[Request], builder: RequestBuilder) -> list[list[int]]:

@@ -16,7 +16,7 @@ import openai
 from anyio.from_thread import BlockingPortal
 
 from selfinstruct.experiment.model import SECRET_NAME
-from selfinstruct.models.api.dispatch import Dispatcher
+from selfinstruct.models.api.dispatch import Dispatcher, Pace
 from selfinstruct.models.api.endpoint import Credentials, Endpoint
 from selfinstruct.models.api.errors import ApiError, from_status
 from selfinstruct.models.backend import Permissions
@@ -50,6 +50,7 @@ class Client:
         self.endpoint = endpoint
         self.model = endpoint.model
         self.portal = _start_event_loop()
+        self.pace = Pace()
         self._has_key = bool(credentials.key)
         custom_secrets = [value for name, value in _custom_headers().items() if SECRET_NAME.search(name)]
         self._secrets = _secret_patterns([*credentials.secrets, *custom_secrets])
@@ -87,7 +88,7 @@ class Client:
             with self._as_api_errors():
                 return await function(self, *arguments)
 
-        ((_, result),) = Dispatcher(self.model, self.portal, attempt).run([0])
+        ((_, result),) = Dispatcher(self.model, self.portal, attempt, self.pace).run([0])
         if isinstance(result, ApiError):
             raise result
         return result

@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from selfinstruct.core.errors import RunError
+from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.api.errors import ApiError
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
 
 FIRST_WAIT_SECONDS = 0.5
+NOTICE_SECONDS = 5  # the user is told of a wait or a silence that is longer
+_FIRST_TIMEOUTS = 3  # after which a server that has never answered is given up
 _LONGEST_BACKOFF_SECONDS = 30
 _LONGEST_WAIT_SECONDS = 900
 _GRACE_SECONDS = 2  # for calls in flight when the run must stop
@@ -34,6 +37,14 @@ def wait_before_retry(error: ApiError, failures: int) -> float:
     return max(error.retry_after or 0, backoff * random.uniform(0.5, 1))
 
 
+@dataclass
+class Pace:
+    """How a server has answered so far. It outlasts a dispatcher, which may make only one call."""
+
+    slowest: float | None = None  # the seconds that its slowest answer took
+    announced_until: float = 0.0  # the end of the latest wait that the user was told of
+
+
 class _Attempt(NamedTuple):
     number: int  # which `call` is given
     failures: int = 0
@@ -47,14 +58,18 @@ class Dispatcher(Generic[T]):
     one window of calls.
     """
 
-    def __init__(self, model: Model, portal: "BlockingPortal", call: Callable[[int], Awaitable[T]]) -> None:
+    def __init__(
+        self, model: Model, portal: "BlockingPortal", call: Callable[[int], Awaitable[T]], pace: Pace | None = None
+    ) -> None:
         self.model = model
         self.portal = portal
         self.call = call
+        self.pace = pace or Pace()
         self.window = float(model.concurrency)  # how many calls may be in flight
         self.winding_down = False
         self._narrowed_at = 0.0
         self._given_up_in_a_row = 0
+        self._timed_out: list[int] = []  # the numbers of the calls that have, since the last answer
         self._in_flight: dict[Future[T], _Attempt] = {}
         self._backing_off: dict[Future[Any], _Attempt] = {}  # by the sleep that it waits for
         self._due: deque[_Attempt] = deque()
@@ -64,8 +79,7 @@ class Dispatcher(Generic[T]):
         fresh = map(_Attempt, numbers)
         try:
             while self._fill_window(fresh):
-                done, _ = wait([*self._in_flight, *self._backing_off], return_when=FIRST_COMPLETED)
-                for future in done:
+                for future in self._next_done():
                     if future in self._backing_off:
                         self._due.append(self._backing_off.pop(future))
                     else:
@@ -79,6 +93,21 @@ class Dispatcher(Generic[T]):
         finally:
             for future in (*self._in_flight, *self._backing_off):
                 future.cancel()
+
+    def _next_done(self) -> set[Future[Any]]:
+        """Wait until a call or a pause ends. A silence that is unusual for this server is announced."""
+        futures = [*self._in_flight, *self._backing_off]
+        usual = max(NOTICE_SECONDS, 2 * (self.pace.slowest or 0))
+        done, _ = wait(futures, usual, FIRST_COMPLETED)
+        if not done and self._in_flight:
+            log.warning(
+                "%s: no reply to %s for %.0f s. Waiting up to `timeout`, which is %g s.",
+                self.model.title,
+                counted(len(self._in_flight), "request"),
+                usual,
+                self.model.timeout,
+            )
+        return done or wait(futures, return_when=FIRST_COMPLETED).done
 
     def _fill_window(self, fresh: Iterator[_Attempt]) -> bool:
         """Start calls until the window is full. False once there is nothing left to wait for."""
@@ -100,20 +129,44 @@ class Dispatcher(Generic[T]):
         if error is None:
             self.window = min(self.model.concurrency, self.window + 1 / self.window)
             self._given_up_in_a_row = 0
+            self._timed_out.clear()
+            self.pace.slowest = max(self.pace.slowest or 0, time.monotonic() - attempt.started)
             yield attempt.number, future.result()
             return
         if not isinstance(error, ApiError) or error.fatal:
             raise error
+        if error.kind == "timeout" and not self.winding_down:
+            self._stop_if_silent(attempt, error)
         if error.kind == "throttled" and attempt.started >= self._narrowed_at:  # once for each burst
             self.window = max(1.0, self.window / 2)
             self._narrowed_at = time.monotonic()
         if error.retryable and attempt.failures < self.model.retries:
             retry = _Attempt(attempt.number, attempt.failures + 1)
-            sleep = self.portal.start_task_soon(asyncio.sleep, wait_before_retry(error, retry.failures))
-            self._backing_off[sleep] = retry
+            seconds = wait_before_retry(error, retry.failures)
+            self._announce_wait(seconds, error)
+            self._backing_off[self.portal.start_task_soon(asyncio.sleep, seconds)] = retry
             return
         if error.kind in _SERVER_TROUBLE:
             self._given_up_in_a_row += 1
         if self._given_up_in_a_row > max(20, self.model.concurrency):
             raise RunError(f"the server keeps failing ({error.message}).")
         yield attempt.number, error
+
+    def _stop_if_silent(self, attempt: _Attempt, error: ApiError) -> None:
+        """A server that has answered before may only be slow on some items, so a whole window of them must time out."""
+        self._timed_out.append(attempt.number)
+        if self.pace.slowest is None:
+            is_silent = len(self._timed_out) >= _FIRST_TIMEOUTS
+        else:
+            is_silent = len(set(self._timed_out)) >= max(_FIRST_TIMEOUTS, self.model.concurrency)
+        if is_silent:
+            calls = counted(len(self._timed_out), "request")
+            raise RunError(f"the server answered none of the last {calls} ({error.message}, or check the server).")
+
+    def _announce_wait(self, seconds: float, error: ApiError) -> None:
+        """The calls of one burst wait together, and are announced once."""
+        until = time.monotonic() + seconds
+        if seconds >= NOTICE_SECONDS and until > self.pace.announced_until + seconds / 2:
+            self.pace.announced_until = until
+            cause = ", as the server asks" if seconds == error.retry_after else ""
+            log.warning("%s: waiting %.0f s to try again%s (%s).", self.model.title, seconds, cause, error.message)

@@ -69,6 +69,7 @@ class RequestBuilder:
         self.dropped: dict[str, str] = {}  # a note for each parameter that requests go without
         self.server: str | None = self.model.server  # or the one that a reply has shown it to be
         self.accepted: set[str] = set()  # the settings of the payloads that were answered
+        self.stops_thinking = False  # the server ends separate thinking at a stop string, so it is sent none
         self._notes = notes
         self._renamed = False
         self._takes_breakpoints: bool | None = None
@@ -95,7 +96,7 @@ class RequestBuilder:
         else:
             body |= {"prompt": prompt.text, "max_tokens": request.sampling.max_tokens}
         body |= self._neutral_sampling
-        body |= _sampling_fields(request, with_stop)
+        body |= _sampling_fields(request, with_stop and not self.stops_thinking)
         if request.decision and prompt.prefix.chat:
             body |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
         elif request.decision:

@@ -58,8 +58,8 @@ def _first_choice(reply: Any, request: Request) -> Completion:
         if choice.get("error"):
             raise from_status(200, choice, {})
         message = (choice.get("message") or {}) if request.prompt.prefix.chat else {"content": choice.get("text")}
-        text, reason = _text_and_finish_reason(message, choice.get("finish_reason"), request)
         reasoning = message.get("reasoning") or message.get("reasoning_content")
+        text, reason = _text_and_finish_reason(message, choice.get("finish_reason"), request, bool(reasoning))
     except (KeyError, IndexError, TypeError, AttributeError):
         raise ApiError("malformed", f"the reply is not a completion: {shortened(str(reply), 120)}") from None
 
@@ -78,7 +78,9 @@ def _first_choice(reply: Any, request: Request) -> Completion:
     )
 
 
-def _text_and_finish_reason(message: dict[str, Any], ended: object, request: Request) -> tuple[str, FinishReason]:
+def _text_and_finish_reason(
+    message: dict[str, Any], ended: object, request: Request, has_thought: bool
+) -> tuple[str, FinishReason]:
     text = message.get("content")
     if isinstance(text, list):
         text = "".join(part["text"] for part in text if part.get("type") == "text")
@@ -90,8 +92,11 @@ def _text_and_finish_reason(message: dict[str, Any], ended: object, request: Req
         raise ApiError("server", f"the server ended the response with {ended!r}")
     if ended == "length" and not (text or "").strip():
         return "", "reasoning_length"
-    if text is None:
+    if has_thought and request.sampling.stop:  # the line breaks that follow thinking end nothing
+        text = (text or "").lstrip()
+    if text is None and not has_thought:
         raise ApiError("no content", f"the reply's content is null (finish_reason {ended!r:.40})")
+    text = text or ""
     stop = stop_position(text, request.sampling)
     if stop is not None:  # servers may ignore or keep a stop string
         return text[:stop], "stop"

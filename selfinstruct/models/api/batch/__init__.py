@@ -38,7 +38,8 @@ class BatchRunner:
         self.requests = requests
         self.path = f"/v1{api_path(requests[0])}"
         # The index of each request that has no outcome yet, by its id in a batch.
-        self._waiting = {_custom_id(requests[index]): index for group in by_prefix(requests) for index in group}
+        self._waiting = {id_in_batch(requests[index]): index for group in by_prefix(requests) for index in group}
+        self.winding_down = False  # if it is set before the first batch is submitted, none is
         self._sent_with = builder
         self._part_size: int | None = None  # set once the provider's queue has turned a batch away
         self._turned_away = 0  # the size of the largest batch that this round found no room for
@@ -47,6 +48,8 @@ class BatchRunner:
         """Every request's outcome. Each round settles some, adapts their payloads, or halves the next batch."""
         earlier = self._earlier_receipts()
         yield from self._try_directly(self._not_in(earlier), post)
+        if self.winding_down and not earlier:
+            return
         while self._waiting:
             self._sent_with = copy.copy(self.builder)  # the builder goes on adapting while the replies are read
             new = self._submit(self._not_in(earlier))
@@ -197,7 +200,7 @@ class BatchRunner:
             log.warning("%s will be sent again: %s", counted(len(unanswered), "request"), results.why_unanswered)
 
 
-def _custom_id(request: Request) -> str:
+def id_in_batch(request: Request) -> str:
     """A request's id in a batch. Receipts hold it, so every run and release must give the same."""
     decision = [astuple(request.decision)] if request.decision else []
     response_format = [request.response_format] if request.response_format else []
