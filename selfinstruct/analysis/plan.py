@@ -82,6 +82,7 @@ class About:
     name: str
     description: str = ""
     is_complete: bool = True
+    is_out_of_budget: bool = False
     is_imported: bool = False  # nothing is known of draws or demonstrations, and a seed only numbers a repeat
     task: str = ""  # the task and its items, in a sentence
     setup: Sequence[tuple[str, str]] = ()  # a heading, and its text

@@ -117,7 +117,8 @@ class Results:
         sides = {pair: (self.tally(pair[0]), self.tally(pair[1])) for pair in plan.family}
         is_crossed_trial = not plan.blocks and bool(plan.looks.looks)  # its next limit will have another plan
         found = compare_together(sides, self.board.clusters, self.margin, advise=not is_crossed_trial)
-        if plan.blocks and (plan.blocks.paused or (plan.until == "best" and len(plan.candidates) > 1)):
+        is_held = plan.blocks and (plan.blocks.paused or (plan.until == "best" and len(plan.candidates) > 1))
+        if is_held or plan.about.is_out_of_budget:
             # A higher limit would not make such a run go on for the sake of one comparison.
             return {pair: replace(comparison, more_items=None) for pair, comparison in found.items()}
         return found

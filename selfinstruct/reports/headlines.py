@@ -131,6 +131,9 @@ class _Advice:
         if not (pair and difference) or self.scores_nothing or (plan.blocks and plan.blocks.paused):
             return
         question = f"To decide between {self._name(pair[0])} and {self._name(pair[1])}"
+        if plan.about.is_out_of_budget:
+            yield f"{question}, raise `budget` and run again."
+            return
         items = difference.look.items if plan.blocks else len(plan.items)
         family = self.contest.family(*pair)
         draws = min((int(part.count) for part in difference.spread.by_draw), default=_FEW_DRAWS)

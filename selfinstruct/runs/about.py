@@ -8,6 +8,7 @@ from selfinstruct.analysis.plan import About, SearchOutcome, SearchRound
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.rows import Json, grouped
 from selfinstruct.core.text import shortened
+from selfinstruct.models.completer import BUDGET_USED_UP
 from selfinstruct.reports.numbers import money
 from selfinstruct.runs.manifest import ImportNote, Manifest
 
@@ -67,6 +68,7 @@ def about(record: "RunRecord") -> About:
         name=manifest.experiment.name,
         description=manifest.experiment.description,
         is_complete=manifest.status == "complete",
+        is_out_of_budget=any(problem.startswith(BUDGET_USED_UP) for problem in manifest.problems),
         task=f"{_task(record)}. {_test_items(record)}",
         setup=_setup(record),
         captions={target: _caption(record, target) for target in ("", *manifest.targets)},

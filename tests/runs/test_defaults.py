@@ -458,6 +458,16 @@ def test_a_helper_that_never_solves_is_stopped_early(larger, server):
     assert sum(len(body["messages"]) == 1 for body in server.requests) == 12 * 3
 
 
+@pytest.mark.parametrize("until", ["end", "best"])
+def test_a_run_that_is_out_of_budget_is_told_to_raise_the_budget(larger, server, until):
+    write_csv("test.csv", pairs(1500, "test"))
+    server.answer = by_condition(0.7, 0.75)
+    run = selfinstruct.run(larger | {"design": {"until": until}, "margin": 10, "budget": {"tokens": 50_000}}, limit=200)
+    for result in (run, selfinstruct.report(run.path)):
+        assert "raise `budget`" in words(result.render())
+        assert "`limit`" not in result.render()
+
+
 def test_requests_that_time_out_count_toward_the_budget(experiment, server):
     server.answer = lambda body: time.sleep(0.5)
     run = selfinstruct.run(experiment | {"budget": {"tokens": 1000}}, target=server.model(timeout=0.1, concurrency=1))
