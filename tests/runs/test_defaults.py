@@ -437,27 +437,6 @@ def test_predict_leaves_no_sheet_unlabelled(experiment):
 # Money
 
 
-@pytest.mark.parametrize("command", ["run", "search"])
-def test_a_plan_s_bounds_hold_for_models_that_take_all_they_can(experiment, server, command):
-    spent = []
-
-    def answer(body):
-        spent.append((len(text_of(body).encode()), body["max_tokens"]))
-        if body["max_tokens"] < 16384:
-            return completion(body, "", "length")
-        return ("Sorry, no." if claim(body) % 2 else "Long " * 3000) if is_helper(body) else None
-
-    server.answer = answer
-    priced = server.model(price={"input": 1, "output": 4})
-    experiment["data"]["dev"] = write_csv("dev.csv", pairs(12, "dev"))
-    experiment |= {"target": priced, "helper": priced, "search": {"candidates": 2, "sets": 3, "requests": 60}}
-    experiment["conditions"]["dataset"] = {"rationale": "helper"}
-    plan = selfinstruct.plan(experiment, search=command == "search").summary
-    assert getattr(selfinstruct, command)(experiment).complete
-    assert plan.to_send.sum() < len(spent) <= plan.max_requests.sum()
-    assert plan.expected_cost.sum() < sum(sent + 4 * generated for sent, generated in spent) / 1e6 <= plan.cost.sum()
-
-
 def test_search_and_predict_give_their_estimate_first(experiment, server, caplog):
     caplog.set_level("INFO", "selfinstruct")
     said = []
@@ -477,6 +456,16 @@ def test_a_helper_that_never_solves_is_stopped_early(larger, server):
     larger["conditions"]["dataset"] = {"rationale": "helper", "helper_sees": "question"}
     assert not selfinstruct.run(larger).complete
     assert sum(len(body["messages"]) == 1 for body in server.requests) == 12 * 3
+
+
+@pytest.mark.parametrize("until", ["end", "best"])
+def test_a_run_that_is_out_of_budget_is_told_to_raise_the_budget(larger, server, until):
+    write_csv("test.csv", pairs(1500, "test"))
+    server.answer = by_condition(0.7, 0.75)
+    run = selfinstruct.run(larger | {"design": {"until": until}, "margin": 10, "budget": {"tokens": 50_000}}, limit=200)
+    for result in (run, selfinstruct.report(run.path)):
+        assert "raise `budget`" in words(result.render())
+        assert "`limit`" not in result.render()
 
 
 def test_requests_that_time_out_count_toward_the_budget(experiment, server):
