@@ -16,7 +16,8 @@ def timed(model: Any, requests: list[Any]) -> dict[str, Any]:
     """Answer requests as `run` does, with an empty cache. Tokenising and cache writes are timed too."""
     from selfinstruct.experiment.schema import Budget
     from selfinstruct.models.backend import Permissions
-    from selfinstruct.models.completer import Completer, Engines
+    from selfinstruct.models.completer import Completer
+    from selfinstruct.models.engines import Engines
 
     with (
         tempfile.TemporaryDirectory() as empty,

@@ -1,4 +1,4 @@
-"""Get completions through the cache, with one model in memory at a time."""
+"""Get completions through the cache, and retry those that reached the token limit."""
 
 import math
 import time
@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from statistics import fmean
 from types import GeneratorType
 from typing import NamedTuple, Never, Self, TypeVar
@@ -18,15 +17,13 @@ from selfinstruct.core.errors import InputError, RunError, counted, log
 from selfinstruct.core.text import without_escape_codes
 from selfinstruct.core.types import Completion, Failure, Request
 from selfinstruct.experiment.model import Model
-from selfinstruct.experiment.schema import Budget
-from selfinstruct.models import make_backend, token_limits
-from selfinstruct.models.backend import Backend, Outcome, Permissions
-from selfinstruct.models.budget import Spending, price_of_attempts, without_absurd_counts
+from selfinstruct.models import token_limits
+from selfinstruct.models.backend import Backend, Outcome
+from selfinstruct.models.budget import price_of_attempts, without_absurd_counts
 from selfinstruct.models.cache import Cache, NoCache, request_keys
-from selfinstruct.models.served import ServedModels
+from selfinstruct.models.engines import Engines
 from selfinstruct.models.stopping import with_empty_explained
 from selfinstruct.models.token_limits import TokenLimit, attempt_keys, first_key, limit_of, with_limit
-from selfinstruct.models.workers import Cluster, Workers
 
 BUDGET_USED_UP = "The budget is used up"
 _LONGEST_PAUSE_SECONDS = 2  # between looks at what another run has stored
@@ -62,55 +59,6 @@ class Usage:
             self.prompt_tokens += attempt.prompt_tokens or 0
             self.cached_tokens += attempt.cached_tokens or 0
             self.completion_tokens += attempt.completion_tokens or 0
-
-
-class Engines:
-    """The backends that are in use, with one local model in memory at a time. Several completers may share them."""
-
-    def __init__(self, cache_dir: Path, permissions: Permissions, budget: Budget, cluster: Cluster | None) -> None:
-        self.cache_dir = cache_dir
-        self.permissions = permissions
-        self.cluster = cluster
-        self.spending = Spending(budget)
-        self.served = ServedModels()
-        self._backends: dict[str, Backend] = {}
-        self._token_limits: dict[tuple[Backend, int], TokenLimit] = {}
-        self._loaded: tuple[Backend, Backend | Workers] | None = None
-
-    def backend(self, model: Model) -> Backend:
-        """The backend for a model. All that name it alike share one, so a helper that is the target loads once."""
-        settings = model.model_dump_json(exclude={"name", "generation", "demos_as"})
-        if settings not in self._backends:
-            self._backends[settings] = make_backend(model, self.permissions, self.cache_dir)
-        return self._backends[settings]
-
-    def token_limit(self, backend: Backend, request: Request) -> TokenLimit:
-        """What is known of the tokens that this model needs. A helper's requests have lower limits, and their own."""
-        kind = backend, request.sampling.max_tokens
-        if kind not in self._token_limits:
-            self._token_limits[kind] = TokenLimit(request.sampling.max_tokens, request.learned_limit)
-        return self._token_limits[kind]
-
-    def engine(self, backend: Backend) -> Backend | Workers:
-        """What generates for this backend: itself, or its replicas. Any other model leaves memory first."""
-        if backend.remote:  # it has `concurrency` in place of workers
-            return backend
-        if not self._loaded or self._loaded[0] is not backend:
-            self.unload()
-            engine = Workers(backend, self.cluster) if self.cluster else backend
-            self._loaded = backend, engine
-        return self._loaded[1]
-
-    def unload(self) -> None:
-        if self._loaded:
-            self._loaded[1].close()
-            self._loaded = None
-
-    def close(self) -> None:
-        self.unload()
-        for backend in self._backends.values():
-            if backend.remote:
-                backend.close()
 
 
 class Completer:

@@ -19,7 +19,8 @@ from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.models import is_local
 from selfinstruct.models.backend import Permissions
-from selfinstruct.models.completer import Completer, Engines
+from selfinstruct.models.completer import Completer
+from selfinstruct.models.engines import Engines
 from selfinstruct.models.workers import Cluster
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.rationales import Demonstrator

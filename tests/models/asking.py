@@ -6,7 +6,8 @@ from selfinstruct.core.types import Message, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.models.backend import Permissions
-from selfinstruct.models.completer import Completer, Engines
+from selfinstruct.models.completer import Completer
+from selfinstruct.models.engines import Engines
 
 DEMONSTRATED = Prefix(chat=True, turns=(Message("user", "Question"), Message("assistant", "Answer")))
 
