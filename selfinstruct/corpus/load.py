@@ -2,19 +2,18 @@
 
 import gc
 import hashlib
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from selfinstruct.core.errors import InputError, counted, warn
-from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.types import Example
 from selfinstruct.corpus.classes import classes_in
 from selfinstruct.corpus.examples import LabelledRows, expected_columns
 from selfinstruct.corpus.leakage import leaking_inputs
 from selfinstruct.corpus.locate import DataSources
-from selfinstruct.experiment.data import Data, Split
+from selfinstruct.corpus.split import Placed, rearranged, sample, split_examples
+from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.base import Task
@@ -30,9 +29,14 @@ class Corpus:
     items: list[Example]  # a random sample of `limit` of them, in the file's order
     tested: set[str]  # the keys of `test`
     dropped: dict[str, dict[str, int]]  # source: cause: rows
+    split: dict[str, int] | None  # where one source was divided: the rows that `demos` and `test` got
+    source: Sequence[Example]  # all the rows of such a source
 
 
-def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: Collection[str] = ()) -> Corpus:
+def load_corpus(
+    spec: TaskSpec, data: Data, sources: DataSources, pool_columns: Collection[str] = (), placed: Placed | None = None
+) -> Corpus:
+    placed = placed or Placed()
     spec, data = with_known_defaults(spec, data, sources)
     sources = replace(sources, encoding=data.encoding)
     pool_source = data.source or data.demos or data.test or ""
@@ -48,10 +52,14 @@ def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: 
         dropped[source] = {cause: len(lines) for cause, lines in rows.dropped.items()}
         return rows.examples
 
+    examples: list[Example] = []
+    sizes = None
     if data.source:
         examples = read(data.source, [*pool_columns, *data.slices])
         parts = split_examples(examples, data.split, stratified=bool(task.labels))
+        parts = rearranged(parts, placed)
         pool, dev, test = parts["demos"], parts["dev"], parts["test"]
+        sizes = {"demos": len(pool), "test": len(test)}
         if not test:
             raise InputError(f"{data.source}: too few rows or clusters to leave any for the test split.")
     else:
@@ -72,23 +80,7 @@ def load_corpus(spec: TaskSpec, data: Data, sources: DataSources, pool_columns: 
     overlap = len(dev) - len(untested)
     if data.dev and overlap:
         warn(f"{data.dev}: left out {counted(overlap, 'development row')} that are test items too.")
-    return Corpus(task, kept, untested, test, _sample(test, data.limit), tested, dropped)
-
-
-def shuffled_clusters(items: Sequence[Example]) -> list[list[Example]]:
-    """The items by cluster, in an order that depends on their text alone. Any head of it is a fair sample."""
-    clusters = defaultdict(list)
-    for item in sorted(items, key=lambda item: (item.key, item.label)):
-        clusters[item.cluster].append(item)
-    return [clusters[name] for name in sorted(clusters, key=lambda name: stable_hash("sample", name))]
-
-
-def _sample(test: list[Example], limit: int | None) -> list[Example]:
-    if not limit:
-        return test
-    chosen = [item.id for cluster in shuffled_clusters(test) for item in cluster]
-    kept = set(chosen[:limit])
-    return [item for item in test if item.id in kept]
+    return Corpus(task, kept, untested, test, sample(test, data.limit, placed.items), tested, dropped, sizes, examples)
 
 
 def with_known_defaults(spec: TaskSpec, data: Data, sources: DataSources) -> tuple[TaskSpec, Data]:
@@ -107,30 +99,6 @@ def with_known_defaults(spec: TaskSpec, data: Data, sources: DataSources) -> tup
     if "split" in data.model_fields_set:
         raise InputError(f"data.split: {data.source} comes already split. To divide a split, name it: {test}.")
     return spec, data.model_copy(update={"source": None, "demos": f"{data.source}:{known.demos}", "test": test})
-
-
-def split_examples(examples: Sequence[Example], split: Split, stratified: bool) -> dict[str, list[Example]]:
-    """Divide the examples into `demos`, `dev` and `test`, whatever their order.
-
-    Each cluster goes, whole, to the part that most lacks its labels.
-    The parts come out shuffled, so that `limit` takes a fair sample of a file sorted by label.
-    """
-    shares = {"demos": split.demos, "test": split.test, "dev": split.dev}
-    wanted = [name for name, share in shares.items() if share]
-    parts: dict[str, list[Example]] = {name: [] for name in shares}
-    held: Counter[tuple[str, str]] = Counter()
-    clusters = defaultdict(list)
-    for example in examples:
-        clusters[example.cluster].append(example)
-    for cluster in sorted(clusters, key=lambda name: stable_hash("split", split.seed, name)):
-        members = sorted(clusters[cluster], key=lambda example: example.key)
-        strata = [example.label if stratified else "" for example in members]
-        # Ties go to the demonstrations, so that even a rare class can be shown.
-        fullness = {name: sum(held[name, stratum] for stratum in strata) / shares[name] for name in wanted}
-        emptiest = min(fullness, key=fullness.__getitem__)
-        parts[emptiest] += members
-        held.update((emptiest, stratum) for stratum in strata)
-    return parts
 
 
 @contextmanager

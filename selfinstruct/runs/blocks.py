@@ -1,21 +1,22 @@
 """Blocks: the test items are dealt into small groups, and each group gets its own draw of demonstrations."""
 
+import itertools
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from selfinstruct.analysis.looks import plan_looks
 from selfinstruct.analysis.plan import BlocksNote, Coverage
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.hashing import stable_hash
-from selfinstruct.core.rows import Json
+from selfinstruct.core.rows import Json, grouped
 from selfinstruct.core.types import Example, Place
-from selfinstruct.corpus.load import fingerprint, shuffled_clusters
+from selfinstruct.corpus.load import fingerprint
+from selfinstruct.corpus.split import Cluster, sample_position, shuffled_clusters
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.schema import BlockSpec
 from selfinstruct.runs.design import Assignment, Crossed, Design, Draw
 from selfinstruct.runs.study import Study
-
-Cluster = list[Example]
 
 
 def design_of(study: Study) -> Design:
@@ -40,7 +41,9 @@ class Blocks(Design):
         draws = []
         for position, seed in enumerate(study.experiment.seeds):
             for index, block in enumerate(deal(clusters, len(items), spec.block, seed)):
-                draws.append(Draw(position * numbers_in_a_pass + index, seed, stable_hash("block", seed, index), block))
+                # Its first item decides a block's demonstrations. Its number would change with the blocks before it.
+                demo_seed = stable_hash("block", seed, block[0].cluster)
+                draws.append(Draw(position * numbers_in_a_pass + index, seed, demo_seed, block))
         super().__init__(study, study.pool.capped(spec.pool) if spec.pool else study.pool, items, draws)
         sizes = map(len, deal(clusters, len(study.corpus.test), spec.block, seed=0))
         self.plan = plan_looks(sizes, study.experiment.margin / 100, len(items), self.stops_early)
@@ -77,18 +80,32 @@ class Blocks(Design):
 
 def deal(clusters: Sequence[Cluster], limit: int, size: int, seed: int) -> list[list[Example]]:
     """The first `limit` items in blocks of about `size`. A higher limit moves no item to another block."""
-    # Other seeds fill two blocks at a time and toss for each cluster, which gives every pass other neighbours.
-    lanes = 1 if seed == 0 else 2
-    filling: dict[int, list[Example]] = {}
-    blocks = []
-    room = limit
-    for cluster in clusters:
-        if room <= 0:
-            break
-        lane = stable_hash("lane", seed, cluster[0].cluster) % lanes
-        if lane not in filling or len(filling[lane]) + len(cluster) / 2 > size:
-            filling[lane] = []
-            blocks.append(filling[lane])
-        filling[lane] += cluster[:room]
-        room -= len(cluster)
-    return blocks
+    ranks = {item.id: rank for rank, item in enumerate(item for cluster in clusters for item in cluster)}
+    # Other seeds toss each cluster into one of two lanes, which gives every pass other neighbours.
+    lanes = grouped(clusters, lambda cluster: seed and stable_hash("lane", seed, cluster[0].cluster) % 2)
+    blocks = [
+        [item for item in block if ranks[item.id] < limit] for lane in lanes.values() for block in _cut(lane, size)
+    ]
+    return sorted(filter(None, blocks), key=lambda block: ranks[block[0].id])
+
+
+def _cut(clusters: Sequence[Cluster], size: int) -> Iterator[list[Example]]:
+    """Halve the clusters until each part has from half of `size` items to one and a half times as many.
+
+    The cuts go by the clusters' hashes, as in a binary trie, and not by counting. So adding or removing an item
+    changes its own block, and at times a neighbour.
+    """
+    positions = list(map(sample_position, clusters))
+    # Neighbours whose hashes differ in a high bit lie on two sides of an early fork of the trie.
+    forks = [0, *(before ^ after for before, after in itertools.pairwise(positions))]
+    items_before = [0, *itertools.accumulate(map(len, clusters))]
+    parts = [(0, len(clusters))]
+    while parts:
+        start, end = parts.pop()
+        first_cut = bisect_left(items_before, items_before[start] + size / 2)
+        last_cut = bisect_right(items_before, items_before[end] - size / 2) - 1
+        if items_before[end] - items_before[start] > 1.5 * size and first_cut <= last_cut:
+            cut = max(range(first_cut, last_cut + 1), key=forks.__getitem__)
+            parts += [(cut, end), (start, cut)]
+        else:
+            yield [item for cluster in clusters[start:end] for item in cluster]

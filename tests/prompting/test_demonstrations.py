@@ -1,6 +1,8 @@
 import csv
 import os
+import statistics
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.core.types import Demonstration, Example
 from selfinstruct.corpus.examples import content_key
-from selfinstruct.corpus.load import split_examples
+from selfinstruct.corpus.split import split_examples
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Split
 from selfinstruct.prompting.ablations import corrupted
@@ -67,8 +69,25 @@ def test_seeds_vary_the_rows_and_order_seed_only_their_order():
     assert len({frozenset(order) for order in orders}) == 1
 
 
-def test_draws_and_capped_pools_are_those_of_stored_runs_in_blocks():
-    assert [e.id for e in draw([9, 9], 7, shots=2)] == ["text 1 2", "text 0 7", "text 0 3", "text 1 0"]
+def test_every_row_of_a_large_class_is_about_as_likely_to_be_drawn():
+    pool = Pool(examples([1000]), ())
+    counts = Counter(row.id for seed in range(4000) for row in pool.draw(Condition(examples=10), seed))
+    assert len(counts) == 1000
+    assert statistics.stdev(counts.values()) < 1.2 * 40**0.5  # what chance alone gives, around a mean of 40
+    assert sorted(pool.draw(Condition(examples=1000), 0), key=pool.examples.index) == pool.examples
+
+
+@pytest.mark.parametrize("size", [20, 600])
+def test_a_new_row_changes_about_as_many_draws_as_show_it(size):
+    *rows, new = examples([size, size])
+    before, after = (Pool(own, labels([size, size])) for own in (rows, [*rows, new]))
+    draws = [[pool.draw(Condition(shots=2), seed) for pool in (before, after)] for seed in range(3000)]
+    showing = sum(new in drawn for _, drawn in draws)
+    changed = sum(old != drawn for old, drawn in draws)
+    assert 0 < showing <= changed <= (showing if size == 20 else 4 * showing)
+
+
+def test_a_capped_pool_is_that_of_stored_runs_and_their_sheets():
     capped = Pool(examples([9, 9]), labels([9, 9])).capped(4)
     assert {e.id for e in capped.examples} == {"text 0 2", "text 0 8", "text 1 6", "text 1 7"}
 
@@ -132,6 +151,26 @@ def test_a_split_is_whole_stratified_and_keeps_clusters_together(sizes, seed, cl
     for label, size in zip(labels(sizes), sizes, strict=True):
         assert abs(sum(e.label == label for e in parts["demos"]) - size) <= 2 * cluster_size
     assert split_examples(rows[::-1], split, stratified=True) == parts
+
+
+@quick
+@given(st.lists(st.integers(1, 12), min_size=2, max_size=12), seeds)
+def test_a_small_file_gives_each_class_to_the_pool_and_then_to_the_test(sizes, seed):
+    parts = split_examples(examples(sizes), Split(dev=0.2, test=0.6, seed=seed), stratified=True)
+    demos, test = (Counter(row.label for row in parts[name]) for name in ("demos", "test"))
+    for label, size in zip(labels(sizes), sizes, strict=True):
+        assert demos[label] == max(1, round(size / 5))
+        assert test[label] >= (size > 1)
+        assert abs(test[label] - 0.6 * size) < 2
+
+
+@quick
+@given(st.lists(st.integers(1, 200), min_size=2, max_size=5), seeds)
+def test_a_few_clusters_of_any_size_leave_some_for_the_test(sizes, seed):
+    rows = [replace(row, cluster=row.label) for row in examples(sizes)]
+    parts = split_examples(rows, Split(dev=0.2, test=0.6, seed=seed), stratified=False)
+    assert parts["demos"]
+    assert parts["test"]
 
 
 def test_conditions_share_demonstrations_that_are_never_test_items(experiment, caplog):

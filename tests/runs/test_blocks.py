@@ -1,6 +1,8 @@
 import json
 import random
 import re
+import statistics
+from collections import Counter
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,9 +10,11 @@ import pytest
 
 import selfinstruct
 from selfinstruct import InputError
+from selfinstruct.corpus.split import shuffled_clusters
 from selfinstruct.experiment.load import load
 from selfinstruct.models import BACKENDS
 from selfinstruct.reports.plots import plots
+from selfinstruct.runs.blocks import deal
 from tests.server import LABELS, error, is_helper, text_of
 from tests.support import command_line, pairs, read_rows, write_csv
 
@@ -81,13 +85,36 @@ def test_each_block_has_its_own_draw_which_all_conditions_share(blocks):
     clusters = {item["id"]: item["cluster"] for item in read_rows("results/trial/items.jsonl")}
     assert set(responses.groupby(["seed", responses.id.map(clusters)]).draw.nunique()) == {1}
     first, second = (set(rows.groupby("draw").id.apply(frozenset)) for _, rows in responses.groupby("seed"))
-    assert set(map(len, first)) == {6}
+    assert set(map(len, first)) <= set(range(3, 10))
     assert len(first & second) < 12
     assert list(run.summary.draws) == [len(first) + len(second)] * 2
     for row in range(0, len(responses), 37):
         shown = demos[(demos.draw == responses.draw[row]) & (demos.condition == responses.condition[row])]
         assert all(inputs["hypothesis"] in str(run.prompt(row).prefix) for inputs in shown.inputs)
     assert selfinstruct.report("trial").render("json") == run.render("json")
+
+
+def dealt(names, limit, size, seed):
+    """Each item's block, by the block's first item."""
+    items = [selfinstruct.Example(name, {}, "", cluster=name, key=name) for name in names]
+    return {item.id: block[0].id for block in deal(shuffled_clusters(items), limit, size, seed) for item in block}
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("size", [1, 2, 8, 32])
+def test_blocks_have_about_their_size_and_neither_a_higher_limit_nor_a_new_item_reshuffles_them(size, seed):
+    names = [f"item {number}" for number in range(600)]
+    whole = dealt(names, 600, size, seed)
+    sizes = Counter(whole.values()).values()
+    assert sorted(whole) == sorted(names)
+    assert size / 2 <= min(sizes) <= max(sizes) <= 1.5 * size
+    assert statistics.mean(sizes) == pytest.approx(size, rel=0.2)
+    for limit in (1, 7, 100, 333):
+        head = dealt(names, limit, size, seed)
+        assert len(head) == limit
+        assert head.items() <= whole.items()
+    moved = [len(whole.items() - dealt([*names, f"new {n}"], 601, size, seed).items()) for n in range(40)]
+    assert statistics.mean(moved) < 4
 
 
 @pytest.mark.parametrize("change", [{"data.limit": 77}, {"seeds": [2, 0, 1]}, {"conditions.dummy.rationale": "dummy"}])
@@ -170,7 +197,10 @@ def test_a_paused_run_goes_on_to_end_as_an_unbroken_one(settling):
     resumed = selfinstruct.run(settling)
     assert resumed.render("json") == unbroken.render("json")
     assert "paused" not in resumed.render("md")
-    assert sent() == 2 * total
+    since = Scripted.requests[total:]
+    assert len(set(since)) == len(since)
+    # How far ahead the helper has written depends on where the run paused.
+    assert {request for request in set(since) ^ set(Scripted.requests[:total]) if request.prompt.prefix.turns} == set()
     assert selfinstruct.run(settling, set={"design.pause_after": 1}).responses.equals(unbroken.responses)
 
 
