@@ -12,6 +12,8 @@ from selfinstruct.experiment.model import Format, Model
 
 Outcome = tuple[int, Completion | Failure]
 
+CACHEABLE_CHARACTERS = 4000  # providers cache a prefix from 1,024 tokens on
+
 
 @dataclass(frozen=True)
 class Permissions:
@@ -43,6 +45,11 @@ class Backend(ABC):
         self.cache_dir = cache_dir
         self.notes: list[str] = []  # for the manifest
         self.on_timeout: Callable[[Request], None] | None = None  # a remote backend calls it: the server may charge
+
+    @classmethod
+    def shortest_cached_prefix(cls, model: Model) -> int:
+        """In characters. Requests that share a shorter prefix gain nothing by it."""
+        return CACHEABLE_CHARACTERS if cls.remote else 0
 
     @abstractmethod
     def generate(self, requests: Sequence[Request]) -> Iterable[Outcome]:

@@ -46,6 +46,11 @@ class OpenAI(Backend):
         self._connecting = threading.Lock()
         self._clients: dict[int, Client] = {}  # by process id, since a fork does not inherit the client's thread
 
+    @classmethod
+    def shortest_cached_prefix(cls, model: Model) -> int:
+        caches_any = model.prompt_cache or Endpoint(model).is_self_hosted
+        return 0 if caches_any else super().shortest_cached_prefix(model)
+
     def identity(self) -> dict[str, Any]:
         identity = super().identity() | {"endpoint": self.endpoint.public_url, "extra_body": self.model.extra_body}
         # These join only where they are set. Secrets do not, so a new key keeps the cached responses.

@@ -10,6 +10,7 @@ from selfinstruct.experiment.model import FromEnvironment, Model, TextsOrSecrets
 from selfinstruct.models.backend import Permissions
 
 _OPENAI_URL = "https://api.openai.com/v1"
+_MODEL_SERVER_PORTS = (8000, 8080, 11434, 1234)  # the defaults of vLLM, llama.cpp, Ollama and LM Studio
 _USUAL_KEY = "OPENAI_API_KEY"
 
 
@@ -50,6 +51,11 @@ class Endpoint:
     @property
     def is_openai(self) -> bool:
         return self.host == urlsplit(_OPENAI_URL).hostname
+
+    @property
+    def is_self_hosted(self) -> bool:
+        """Whether the settings show it to be the user's own model server. Another local URL may be a gateway."""
+        return bool(self.model.server) or urlsplit(self.url).port in _MODEL_SERVER_PORTS
 
     @property
     def is_loopback(self) -> bool:

@@ -11,10 +11,9 @@ from selfinstruct.core.hashing import digest, stable_hash
 from selfinstruct.core.types import Prefix, Prompt, Request
 from selfinstruct.models.api.endpoint import Endpoint
 from selfinstruct.models.api.errors import ApiError
-from selfinstruct.models.backend import prefix_characters
+from selfinstruct.models.backend import CACHEABLE_CHARACTERS, prefix_characters
 
 _MOST_STOPS = 4
-_CACHEABLE_CHARACTERS = 4000  # providers cache from 1,024 tokens on
 _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _NEVER_NAMED = {"model", "messages", "prompt", "prompt_cache_key", "prompt_cache_options"}
 _PER_PROMPT = {"messages", "prompt", "seed", "prompt_cache_key"}
@@ -81,7 +80,7 @@ class RequestBuilder:
         """Whether the end of this prefix is marked for the provider's prompt cache."""
         # Some servers join a message's parts with a space or newline, so only OpenAI gets a message split in two.
         possible = prefix.chat and (prefix.turns or (self.is_openai and prefix.text))
-        worthwhile = prefix_characters(prefix) >= _CACHEABLE_CHARACTERS
+        worthwhile = prefix_characters(prefix) >= CACHEABLE_CHARACTERS
         wanted = worthwhile if self.model.prompt_cache is None else self.model.prompt_cache
         return bool(possible) and wanted and self._takes_breakpoints is not False
 
