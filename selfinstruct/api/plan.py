@@ -8,7 +8,7 @@ from typing import Unpack
 from selfinstruct.analysis.intervals import DISAGREEMENT, DRAW_DEVIATION, detectable_difference
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.plan import family_of
-from selfinstruct.api.run import prompter_for
+from selfinstruct.api.run import prompter_for, resumed_study
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import as_json, grouped
@@ -77,7 +77,8 @@ def plan(experiment: ExperimentSource, *, search: bool = False, **options: Unpac
     from selfinstruct.methods.search.finalists import with_finalists
 
     file = load_with(experiment, options)
-    result = _estimate(Study(with_finalists(file) if search else file, options), search)
+    study = Study(with_finalists(file), options) if search else resumed_study(file, options) or Study(file, options)
+    result = _estimate(study, search)
     if not search and "search" in file.experiment.model_fields_set:
         searched = _estimate(Study(with_finalists(file), options), search=True)
         result._document.findings += searched.totals

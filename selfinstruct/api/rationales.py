@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
+from selfinstruct.api.run import resumed_study
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, counted
 from selfinstruct.core.outputs import refuse_input
@@ -12,12 +13,14 @@ from selfinstruct.core.rows import Json
 from selfinstruct.experiment.condition import RationaleColumn
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.experiment.load import ExperimentFile, ExperimentSource
+from selfinstruct.experiment.schema import BlockSpec
 from selfinstruct.prompting.helper import RationaleJob
 from selfinstruct.prompting.rationales import Demonstrator
 from selfinstruct.prompting.sheet import write_sheet
 from selfinstruct.reports.tables import Column, Document, table
 from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
+from selfinstruct.runs.kept import Kept
 from selfinstruct.runs.study import Options, Study, load_with
 
 _COLUMNS: list[Column[RationaleJob]] = [
@@ -36,7 +39,9 @@ def rationales(
     experiment: ExperimentSource, *, sheet: str | Path | None = None, **options: Unpack[Options]
 ) -> Rationales:
     """Have the helper write its rationales into the cache; or, with `sheet`, write that file and call no model."""
-    with Study(load_with(experiment, options), options) as study:
+    file = load_with(experiment, options)
+    # A run with a sheet or a helper has blocks of the usual size, even if the condition is yet to be added.
+    with resumed_study(file, options) or Study(file, options, Kept(block=BlockSpec().block)) as study:
         design = design_of(study)
         if sheet:
             return _sheet(design, Path(sheet).expanduser())

@@ -1,5 +1,6 @@
 """`run`, `search` and `report`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
@@ -10,7 +11,7 @@ from selfinstruct.core.files import replacing, save_text
 from selfinstruct.core.outputs import output_file, refuse_to_replace, save_output
 from selfinstruct.core.rows import Json, as_json
 from selfinstruct.core.types import Prompt, Rule
-from selfinstruct.experiment.load import ExperimentSource
+from selfinstruct.experiment.load import ExperimentFile, ExperimentSource
 from selfinstruct.reports.document import run_document, short_document
 from selfinstruct.reports.formats import notebook_html
 from selfinstruct.reports.notes import response_notes
@@ -18,10 +19,12 @@ from selfinstruct.reports.tables import Document
 from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
 from selfinstruct.runs.folder import RunFolder
+from selfinstruct.runs.kept import Kept
 from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.recorder import Recorder
+from selfinstruct.runs.resuming import changed_settings, decisive_settings
 from selfinstruct.runs.runner import run_design
 from selfinstruct.runs.study import Options, Study, load_with
 
@@ -190,10 +193,11 @@ def run(
     With `verify_model` or `overwrite`, a server is asked which model answers before any cached response is used.
     With `fresh`, the targets answer every request again. The cache keeps what it has, and still gives the rationales.
     """
-    with Study(load_with(experiment, options), options) as study:
+    file = load_with(experiment, options)
+    folder = _out_folder(out, file.experiment.name)
+    with Study(file, options, None if overwrite else Kept.of(folder)) as study:
         design = design_of(study)
         prompter = prompter_for(design)
-        folder = _out_folder(out, study.experiment.name)
         with Recorder(design, folder, prompter.compressor).opened(overwrite, verify_model) as recorder:
             return Run(folder.path, run_design(study, design, prompter, recorder))
 
@@ -211,8 +215,9 @@ def search(
     from selfinstruct.methods.search.finalists import with_finalists
     from selfinstruct.methods.search.search import check_searchable, run_search
 
-    with Study(with_finalists(load_with(experiment, options)), options) as study:
-        folder = _out_folder(out, f"{study.experiment.name}-search")
+    file = with_finalists(load_with(experiment, options))
+    folder = _out_folder(out, f"{file.experiment.name}-search")
+    with Study(file, options, None if overwrite else Kept.of(folder)) as study:
         design = design_of(study)
         check_searchable(study)
         for sentence in plan(experiment, search=True, **options).totals:
@@ -229,6 +234,19 @@ def prompter_for(design: Design) -> Prompter:
     from selfinstruct.methods.compression.serving import CompressedConditions
 
     return Prompter(study, design.assignments(), CompressedConditions(study))
+
+
+def resumed_study(file: ExperimentFile, options: Options) -> Study | None:
+    """The study as `run` would have it, if the experiment's usual folder holds a run that it would resume."""
+    folder = _out_folder(None, file.experiment.name)
+    with suppress(InputError):
+        kept = Kept.of(folder)
+        if kept.rows.items:
+            with Study(file, options, kept) as study:
+                design = design_of(study)
+                settings = decisive_settings(study, design.settings(), search=None)
+                return None if any(changed_settings(folder.read(), settings, design)) else study
+    return None
 
 
 def _out_folder(out: str | Path | None, name: str) -> RunFolder:

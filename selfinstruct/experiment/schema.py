@@ -17,7 +17,7 @@ DesignName = Literal["blocks", "crossed"]
 
 class BlockSpec(Section):
     block: PositiveInt = 8
-    """About how many test items share one draw of demonstrations."""
+    """About how many test items share one draw of demonstrations. Left out, it is 1 where sharing saves nothing."""
     until: Literal["end", "settled", "best"] = "end"
     """settled stops each condition once its comparisons have verdicts. best drops the beaten, until one is named."""
     pause_after: PositiveInt | None = None

@@ -65,6 +65,7 @@ def describe_run(design: Design, cells: Cells, settings: Settings, earlier: Mani
             demos=SplitNote(rows=len(study.corpus.pool), sha256=study.pool_fingerprint),
             test=SplitNote(rows=len(design.items), sha256=fingerprint(design.items)),
             dropped=study.corpus.dropped,
+            split=study.corpus.split,
         ),
         templates=shipped_hashes(),
         notes=_backend_notes(study, earlier),
@@ -78,7 +79,6 @@ def describe_run(design: Design, cells: Cells, settings: Settings, earlier: Mani
         helpers=_helper_notes(study.demonstrator.writer.jobs),
         judge=earlier.judge if earlier else None,
         costs={},
-        keeps_draws=bool(earlier and earlier.keeps_draws),
         prompts=_prompt_settings(cells),
     )
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from selfinstruct.analysis.looks import FEWEST_ITEMS, Look, LookPlan, resumed_plan
 from selfinstruct.analysis.plan import BlocksNote
@@ -13,18 +14,8 @@ from selfinstruct.experiment.condition import Chosen, Condition
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.retrieval import Retriever
-from selfinstruct.runs.record import RunRecord
+from selfinstruct.runs.record import Draw, RunRecord
 from selfinstruct.runs.study import Study
-
-
-@dataclass(frozen=True)
-class Draw:
-    """One choice of demonstrations, which all conditions share, and the items that meet it."""
-
-    number: int
-    seed: int  # the experiment's
-    demo_seed: int  # decides the demonstrations and their ablations
-    items: Sequence[Example]
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,77 +123,71 @@ class Design(ABC):
         condition = variant.condition
         with self.study.file.errors_at(variant):
             if condition.retrieves:
-                return self._retrieve(condition, draws, without)
+                return self._retrieve(variant, draws, without)
             if condition.fixed_ids:
                 fixed = self._by_ids(condition.fixed_ids)
                 return [(draw, fixed) for draw in draws]
-            return [(draw, self._draw(condition, draw, without)) for draw in draws]
+            return [(draw, self._draw(variant, draw, without)) for draw in draws]
 
-    def _draw(self, condition: Condition, draw: Draw, without: Collection[str]) -> list[Example]:
-        return self.pool.draw(condition, draw.demo_seed, without)
+    def _draw(self, variant: Variant, draw: Draw, without: Collection[str]) -> list[Example]:
+        """A new condition shares the stored demonstrations of one that draws as it does, or else builds on them."""
+        condition = variant.condition
+        stored = self.study.kept.drawn.get(draw.demo_seed, {})
+        for other in (variant, *self.study.variants):
+            if other.name in stored and _drawing(other.condition) == _drawing(condition):
+                same = self.stored_rows(stored[other.name], without)
+                if len(same) == self.pool.total(condition):
+                    return same
+        longest = max(stored.values(), key=len, default=())
+        return self.pool.draw(condition, draw.demo_seed, without, first=self.stored_rows(longest))
 
-    def _retrieve(self, condition: Condition, draws: Sequence[Draw], without: Collection[str]) -> list[Shown]:
+    def _retrieve(self, variant: Variant, draws: Sequence[Draw], without: Collection[str]) -> list[Shown]:
         """Each item has its own examples, and keeps its draw's number, by which it is paired."""
-        model = self.embedding_model(condition)
+        model = self.embedding_model(variant.condition)
         if model not in self._retrievers:
             self._retrievers[model] = Retriever(self.pool, model)
         items = {item.id: item for draw in draws for item in draw.items}
-        found = self._retrievers[model].nearest(list(items.values()), condition, without)
+        found = self._retrievers[model].nearest(list(items.values()), variant.condition, without)
         nearest = dict(zip(items, found, strict=True))
-        return [(replace(draw, items=[item]), nearest[item.id]) for draw in draws for item in draw.items]
+        shown = []
+        for draw in draws:
+            for item in draw.items:
+                stored = self.study.kept.retrieved.get((variant.name, draw.seed, item.id), ())
+                shown.append((replace(draw, items=[item]), self.stored_rows(stored, without) or nearest[item.id]))
+        return shown
+
+    def stored_rows(self, ids: Sequence[str], without: Collection[str] = ()) -> list[Example]:
+        """The pool's rows of these ids. There are none if one is gone, or has a key in `without`."""
+        rows = [self._rows[name] for name in ids if name in self._rows and self._rows[name].key not in without]
+        return rows if len(rows) == len(ids) else []
+
+    @cached_property
+    def _rows(self) -> dict[str, Example]:
+        return {example.id: example for example in self.study.corpus.pool}
 
     def _by_ids(self, ids: Sequence[str]) -> list[Example]:
-        rows = {example.id: example for example in self.study.corpus.pool}
-        unknown = [name for name in ids if name not in rows]
+        unknown = [name for name in ids if name not in self._rows]
         if unknown:
             raise InputError(
-                f"choose.ids: the pool has no row {listed(unknown)}. Its ids are like {listed(rows, 2)}; "
+                f"choose.ids: the pool has no row {listed(unknown)}. Its ids are like {listed(self._rows, 2)}; "
                 "a row that is a test or development item is not in it."
             )
-        return [rows[name] for name in ids]
+        return self.stored_rows(ids)
 
 
 class Crossed(Design):
     """The study's design: each seed draws demonstrations, and each draw meets every item."""
 
     def __init__(self, study: Study) -> None:
-        super().__init__(study, study.pool, study.corpus.items, _crossed_draws(study, study.corpus.items))
+        items = study.corpus.items
+        draws = [Draw(number, seed, seed, items) for number, seed in enumerate(study.experiment.seeds)]
+        super().__init__(study, study.pool, items, draws)
         rows = len(study.corpus.test)
         if len(self.items) < min(FEWEST_ITEMS, rows):  # a trial run, which leaves the error for a higher limit
             self.plan = LookPlan(looks=(rows,), primary=rows)
 
     def settings(self) -> None:
         return None
-
-    def carry_on(self, earlier: RunRecord) -> None:
-        if earlier.manifest.keeps_draws:
-            self._keep_items(earlier)
-            self._keep_draws(earlier)
-        super().carry_on(earlier)
-
-    def _keep_items(self, earlier: RunRecord) -> None:
-        """The stored items come first, as they need not be today's sample."""
-        stored = {item.id for item in earlier.items}
-        kept = [item for item in self.study.corpus.test if item.id in stored]
-        self.items = [*kept, *(item for item in self.items if item.id not in stored)][: len(self.items)]
-        self.draws = _crossed_draws(self.study, self.items)
-        self._shown = {variant.name: self._choose(variant, self.draws) for variant in self.study.variants}
-
-    def _keep_draws(self, earlier: RunRecord) -> None:
-        """Show the stored demonstrations. A new condition shares those of any that draws as it does."""
-        drawing = {v.name: _drawing(v.condition) for v in self.study.variants if v.condition.choose == "random"}
-        rows = {example.id: example for example in self.study.corpus.pool}
-        stored = {}
-        for (name, seed, *_), demos in earlier.demos.items():
-            is_searched = earlier.manifest.search and name == "searched"
-            if name in drawing and not is_searched and all(demo.example.id in rows for demo in demos):
-                stored[drawing[name], seed] = [rows[demo.example.id] for demo in demos]
-        for name, how in drawing.items():
-            self._shown[name] = [(draw, stored.get((how, draw.seed), drawn)) for draw, drawn in self._shown[name]]
-
-
-def _crossed_draws(study: Study, items: Sequence[Example]) -> list[Draw]:
-    return [Draw(number, seed, seed, items) for number, seed in enumerate(study.experiment.seeds)]
 
 
 def _drawing(condition: Condition) -> tuple[object, ...]:

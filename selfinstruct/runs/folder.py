@@ -19,7 +19,7 @@ from selfinstruct.runs.reading import MANIFEST, POOL, PoolRow, read_pool, read_r
 from selfinstruct.runs.record import RunRecord
 
 EXPERIMENT = "experiment.yaml"
-_ROWS = ("items", "demos", "prompts", "helper", "responses", "errors", "judged", "retrieval")
+_ROWS = ("items", "draws", "demos", "prompts", "helper", "responses", "errors", "judged", "retrieval")
 _TABLES = ("summary", "contrasts", "effects", "slices", "best", "measures")
 _RENDERED = (*(f"{name}.json" for name in _TABLES), "report.html")
 _NAMES = (MANIFEST, *(f"{name}.jsonl" for name in _ROWS), *_RENDERED)
@@ -40,6 +40,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._committed = path / ".selfinstruct-committed"
+        self._last_read: tuple[object, RunRecord] | None = None
 
     def file(self, name: str) -> Path:
         """Where the newest committed version of a file lies."""
@@ -82,8 +83,13 @@ class RunFolder:
             lock.release()
 
     def read(self) -> RunRecord:
+        """The stored run. A command reads it before and after it has the lock, and that parses it only once."""
         self.require_run()
-        return read_record(self.path, self.file)
+        manifest = self.file(MANIFEST).stat()
+        version = manifest.st_ino, manifest.st_mtime_ns
+        if not self._last_read or self._last_read[0] != version:
+            self._last_read = version, read_record(self.path, self.file)
+        return self._last_read[1]
 
     def pool(self, manifest: Manifest) -> list[PoolRow]:
         return read_pool(self.path, self.file, manifest.pool.rows) if manifest.pool else []
@@ -94,6 +100,7 @@ class RunFolder:
         files: dict[str, Iterable[str]] = {
             MANIFEST: [json_text(record.manifest.model_dump())],
             "items.jsonl": json_lines(record.item_rows()),
+            "draws.jsonl": json_lines(record.draw_rows()),
             "demos.jsonl": json_lines(record.demo_rows()),
             "prompts.jsonl": json_lines({row["prefix"]: row for row in map(prefix_json, prefixes)}.values()),
             "helper.jsonl": json_lines(map(as_json, record.helper)),

@@ -12,6 +12,7 @@ from selfinstruct.experiment.model import Price
 from selfinstruct.prompting.program import PromptSettings
 
 Status = Literal["running", "complete", "incomplete", "interrupted"]
+UNKNOWN = "unknown"  # in the place of a setting that an earlier release did not store, which is then not compared
 
 
 class StoredModel(Stored):
@@ -60,7 +61,7 @@ class Settings(Stored):
     """All that decides a run's results. A run is carried on only while these stay the same."""
 
     task: dict[str, Any]
-    data: dict[str, str]
+    data: dict[str, Any]
     scoring: Rule
     baseline: str | None
     target: dict[str, ModelSettings]
@@ -79,6 +80,7 @@ class DataNote(Stored):
     demos: SplitNote
     test: SplitNote
     dropped: dict[str, dict[str, int]]  # source: cause: rows
+    split: dict[str, int] | None = optional()  # where one source was divided: the rows that `demos` and `test` got
 
 
 class UsageNote(Stored):
@@ -196,7 +198,6 @@ class Manifest(Stored):
     imported: ImportNote | None = optional()  # the responses were made elsewhere, and a seed numbers a repeat
     costs: dict[str, dict[str, PrefixCosts]]  # by target and condition
     prompts: dict[str, dict[str, PromptSettings]]  # likewise
-    keeps_draws: bool = False  # an earlier release drew its demonstrations, so they are taken from demos.jsonl
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

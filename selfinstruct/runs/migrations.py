@@ -1,8 +1,14 @@
 """Migrate what an earlier release stored to the current format, as it is read. Nothing else knows an old one."""
 
-from selfinstruct.core.rows import Json
+from collections.abc import Sequence
+
+from selfinstruct.core.hashing import stable_hash
+from selfinstruct.core.rows import Json, grouped
+from selfinstruct.core.types import Trial
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.model import Generation
+from selfinstruct.runs.manifest import UNKNOWN, Manifest
+from selfinstruct.runs.record import Draw
 
 FORMAT_VERSION = 5
 _LAST_LOOK_SHARE = 0.5
@@ -30,7 +36,25 @@ def _to_version_5(stored: Json) -> Json:
             "is_corrupted": "corrupt" in settings,
             "asks_for_reasoning": settings.get("answer") in ("last", "first"),
         }
-    return stored | {"conditions": conditions}
+    manifest = stored | {"conditions": conditions}
+    manifest.pop("keeps_draws", None)  # every resumed run does
+    was_split = "source" in stored["experiment"]["data"] and len(stored["data"]["dropped"]) == 1
+    return _with_split(manifest) if was_split else manifest
+
+
+def _with_split(stored: Json) -> Json:
+    """Another algorithm split the source. The hashes of its parts cannot be made again, but their sizes can be kept."""
+    data = stored["experiment"]["data"]
+    settings = stored["settings"] | {"data": {"source": UNKNOWN, "split": data["split"]}}
+    if settings.get("design"):
+        settings["design"] = settings["design"] | {"test": None}
+    if settings.get("search"):
+        settings["search"] = settings["search"] | {"dev": UNKNOWN}
+    pool, test = stored["data"]["demos"]["rows"], stored["data"]["test"]["rows"]
+    if test == data.get("limit"):  # the items are only a sample, and the last look, if any, was planned for all
+        by_shares = round(pool * data["split"]["test"] / data["split"]["demos"])
+        test = max(test, *stored["plan"].get("looks") or [by_shares])
+    return stored | {"settings": settings, "data": stored["data"] | {"split": {"demos": pool, "test": test}}}
 
 
 def _to_version_4(stored: Json) -> Json:
@@ -46,7 +70,6 @@ def _to_version_4(stored: Json) -> Json:
     if "prompts" not in stored:
         manifest["prompts"] = _prompt_settings(stored["settings"])
     design = stored.get("design")
-    manifest["keeps_draws"] = not design  # crossed runs were drawn by an algorithm that is gone
     manifest["plan"] = {}
     if design:
         manifest["warnings"] = [*manifest["warnings"], *_blocks_left_out(design)]
@@ -63,6 +86,18 @@ def migrated_row(row: Json, seeds: list[int]) -> Json:
     if "rationale" in row and "shown_length" not in row:
         row["shown_length"] = len(row["rationale"] or "")
     return row
+
+
+def migrated_draws(trials: Sequence[Trial], manifest: Manifest) -> list[Draw]:
+    """Before version 5, only the rows that were asked said which items shared a draw."""
+    draws = []
+    for (number, seed), own in grouped(trials, lambda trial: (trial.draw, trial.seed)).items():
+        # A block's number was its seed's position, followed by the digits of its own.
+        position = manifest.experiment.seeds.index(seed)
+        index = int(str(number).removeprefix(str(position)) or 0) if position else number
+        demo_seed = stable_hash("block", seed, index) if manifest.design else seed
+        draws.append(Draw(number, seed, demo_seed, list({trial.item.id: trial.item for trial in own}.values())))
+    return draws
 
 
 def _competes(settings: Json) -> bool:

@@ -1,10 +1,12 @@
 """The stage in which helpers write, and in which a demonstration that one fails on is replaced."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from selfinstruct.core.rows import grouped
-from selfinstruct.prompting.helper import RationaleJob
+from selfinstruct.models.token_limits import first_key
+from selfinstruct.prompting.helper import HelperRow, RationaleJob
 from selfinstruct.prompting.rationales import File, Helper
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.prompter import check_sources
@@ -52,6 +54,17 @@ def write_rationales(
         open_draws = {draw: open_draws[draw] for draw, _ in new}
     check_sources(study, drawn)
     return drawn
+
+
+def recall_rationales(study: Study, stored: Sequence[HelperRow]) -> None:
+    """Queue what a resumed run's helpers wrote. Their failures are in no kept draw, but count among their costs."""
+    keys = {first_key(row.key) for row in stored}
+    rows = {row.id: row for row in study.corpus.pool} if stored else {}
+    specs = [source.spec for source in study.demonstrator.sources.values() if isinstance(source, Helper)]
+    for name, spec in itertools.product(dict.fromkeys(row.id for row in stored if row.id in rows), specs):
+        request = RationaleJob(spec, rows[name]).request(study.models)
+        if keys.issuperset(study.models.look_up(spec.helper, [request])):
+            study.demonstrator.writer.job(spec, rows[name])
 
 
 def _order(helpers: Mapping[str, Helper], assignment: Assignment) -> list[RationaleJob]:

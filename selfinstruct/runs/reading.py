@@ -17,8 +17,8 @@ from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models.token_limits import limit_of, with_earlier_attempts
 from selfinstruct.prompting.helper import HelperRow
 from selfinstruct.runs.manifest import Manifest
-from selfinstruct.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_row
-from selfinstruct.runs.record import DrawKey, RunRecord, shown_to
+from selfinstruct.runs.migrations import FORMAT_VERSION, migrated_draws, migrated_manifest, migrated_row
+from selfinstruct.runs.record import Draw, DrawKey, RunRecord, shown_to
 
 MANIFEST = "manifest.json"
 POOL = "retrieval.jsonl"
@@ -111,7 +111,10 @@ class _Reader(_Lines):
             # An earlier release left the helper's retries out of its cost.
             unpriced = [note.model_copy(update={"cost": None}) for note in manifest.helpers]
             manifest = manifest.model_copy(update={"helpers": unpriced})
-        return RunRecord(manifest, list(self.items.values()), demos, helper, trials, dict(judged), self.original_labels)
+        has_draws = self.locate("draws.jsonl").exists()
+        draws = self.rows("draws.jsonl", self._draw) if has_draws else migrated_draws(trials, manifest)
+        items = list(self.items.values())
+        return RunRecord(manifest, items, demos, helper, trials, dict(judged), self.original_labels, draws)
 
     def _manifest(self, stored: Json) -> Manifest:
         _require(isinstance(stored["format_version"], int), "format_version")
@@ -152,6 +155,10 @@ class _Reader(_Lines):
 
     def _error(self, row: Json) -> tuple[TrialKey, int, Failure]:
         return self._trial_key(row), int(row.get("sample", 0)), _typed(Failure, row)
+
+    def _draw(self, row: Json) -> Draw:
+        items = [self.items[name] for name in row["items"]]
+        return Draw(int(row["draw"]), int(row["seed"]), int(row["demo_seed"]), items)
 
     def _demo(self, row: Json) -> tuple[DrawKey, Demonstration]:
         row = migrated_row(row, self.manifest.experiment.seeds)

@@ -28,6 +28,16 @@ _READ_BY = {"samples", "decide", "answer_field", "response_format"}  # the keys 
 _JUDGE_SCORES = ("masked", "masked_moved", "masked_dummy", "quality", "quality_moved", "quality_dummy")
 
 
+@dataclass(frozen=True)
+class Draw:
+    """One choice of demonstrations, which all conditions share, and the items that meet it."""
+
+    number: int
+    seed: int  # the experiment's
+    demo_seed: int  # decides the demonstrations and their ablations
+    items: Sequence[Example]
+
+
 class DrawKey(NamedTuple):
     """Where demonstrations were shown. Retrieved ones are for one `item`, and others for all items of the draw."""
 
@@ -49,6 +59,7 @@ class RunRecord:
     trials: Sequence[Trial] = ()
     judged: Mapping[str, Json] = field(default_factory=dict)  # the rows of judged.jsonl, by `text_key`
     original_labels: Mapping[str, str] = field(default_factory=dict)  # of the items whose label was corrected, by id
+    draws: Sequence[Draw] = ()  # also those that were not asked yet
     rule: Rule | None = None  # in the place of the run's own
     measure: str | None = None  # likewise
 
@@ -197,6 +208,11 @@ class RunRecord:
     def error_rows(self) -> Iterator[Json]:
         for trial in self.trials:
             yield from (self._asked(trial, sample) | asdict(failure) for sample, failure in trial.failures.items())
+
+    def draw_rows(self) -> Iterator[Json]:
+        for draw in self.draws:
+            ids = [item.id for item in draw.items]
+            yield {"draw": draw.number, "seed": draw.seed, "demo_seed": str(draw.demo_seed), "items": ids}
 
     def demo_rows(self) -> Iterator[Json]:
         for key, demos in self.demos.items():

@@ -11,7 +11,7 @@ from typing import Self
 from selfinstruct.analysis.plan import PrefixCosts
 from selfinstruct.analysis.results import Results, summary_json
 from selfinstruct.analysis.scoring import scored
-from selfinstruct.core.errors import InputError, listed
+from selfinstruct.core.errors import InputError, counted, listed, log
 from selfinstruct.core.files import json_text
 from selfinstruct.core.rows import Json, as_json, grouped
 from selfinstruct.core.types import Example, Place, Trial
@@ -20,8 +20,9 @@ from selfinstruct.runs.describing import describe_run
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.folder import EXPERIMENT, Inputs, RunFolder
 from selfinstruct.runs.kept_pool import KeptPool
-from selfinstruct.runs.manifest import SearchNote, Status
+from selfinstruct.runs.manifest import UNKNOWN, SearchNote, Settings, Status
 from selfinstruct.runs.prompter import Cells, Compressor
+from selfinstruct.runs.rationales import recall_rationales
 from selfinstruct.runs.reading import DamagedFolder
 from selfinstruct.runs.record import DrawKey, RunRecord, Shown
 from selfinstruct.runs.resuming import SentPrompts, changed_settings, decisive_settings
@@ -70,10 +71,13 @@ class Recorder:
                         "Choose another --out, or pass --overwrite."
                     )
                 self.design.carry_on(found)
-                self._refuse(changed_settings(found, self.settings, study.experiment.seeds, self.design.items))
+                self._refuse(changed_settings(found, self.settings, self.design))
                 study.models.restore(found.completions())
                 for target, name in found.served_models().items():
                     study.models.served.names[study.models.backend(study.targets[target])] = name
+                recall_rationales(study, found.helper)
+                if found.responses:
+                    self._keep_unknown(found.manifest.settings)
                 self._earlier = found
                 self._sent = SentPrompts(found)
                 self._corrections = found.corrections_for(self.design.items)
@@ -136,6 +140,7 @@ class Recorder:
             helper=[rows[0] for rows in grouped(attempts, lambda row: row.key).values()],
             trials=trials,
             judged=earlier.judged if earlier else {},
+            draws=self.design.draws,
         )
         return record.corrected(self._corrections) if self._corrections else record
 
@@ -163,6 +168,18 @@ class Recorder:
             times = {"seconds": before.seconds + now.seconds, "timed": before.timed + now.requests}
             costs[target][name] = sizes.model_copy(update=times)
         return dict(costs)
+
+    def _keep_unknown(self, stored: Settings) -> None:
+        """Take over a run whose source an earlier release split."""
+        if stored.data.get("source") == UNKNOWN:
+            log.warning(
+                "An earlier release split %s. The run keeps its items, and its test split stays at %s, even if rows "
+                "were added since. To split the file afresh, pass --overwrite.",
+                self.study.experiment.data.source,
+                counted(len(self.study.corpus.test), "row"),
+            )
+        if stored.search and stored.search.get("dev") == UNKNOWN:
+            self.settings = self.settings.model_copy(update={"search": stored.search})
 
     def _read(self, overwrite: bool) -> RunRecord | None:
         try:

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.rows import Json
 from selfinstruct.core.text import differences
-from selfinstruct.core.types import Example, Trial
+from selfinstruct.core.types import Trial
+from selfinstruct.corpus.load import fingerprint
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.token_limits import first_key
 from selfinstruct.prompting.template import shipped_hashes
-from selfinstruct.runs.design import Assignment
+from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.evaluate import Cell
-from selfinstruct.runs.manifest import Settings
+from selfinstruct.runs.manifest import UNKNOWN, Settings
 from selfinstruct.runs.prompter import Cells
 from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.study import Study
@@ -28,7 +29,7 @@ def decisive_settings(study: Study, design: Json | None, search: Json | None) ->
         targets[name] = _model_settings(study, model, generation.model_dump())
     settings = {
         "task": study.task.spec.model_dump(exclude_defaults=True, exclude={"template"}),
-        "data": {"demos": study.pool_fingerprint},
+        "data": _data_settings(study),
         "scoring": experiment.scoring,
         "baseline": experiment.baseline,
         "target": targets,
@@ -38,6 +39,13 @@ def decisive_settings(study: Study, design: Json | None, search: Json | None) ->
         "fresh": study.options.get("fresh") or None,
     }
     return Settings.model_validate_json(json.dumps(settings))
+
+
+def _data_settings(study: Study) -> Json:
+    """A source that is split counts as a whole, so that the settings do not depend on how a release splits it."""
+    if not study.corpus.split:
+        return {"demos": study.pool_fingerprint}
+    return {"source": fingerprint(study.corpus.source), "split": study.experiment.data.split.model_dump()}
 
 
 def _model_settings(study: Study, model: Model, generation: Json) -> Json:
@@ -58,31 +66,44 @@ def _condition_settings(study: Study, variant: Variant) -> Json:
     return settings
 
 
-def changed_settings(
-    old: RunRecord, settings: Settings, seeds: Sequence[int], items: Sequence[Example]
-) -> Iterator[str]:
+def changed_settings(old: RunRecord, settings: Settings, design: Design) -> Iterator[str]:
     """What differs from the old run. Only what has responses counts, so a mistake that never ran can be corrected."""
     if not old.responses:
         return
     targets = {trial.target for trial, _ in old.responses}
     conditions = {trial.condition for trial, _ in old.responses}
+    parts = {"data": old.manifest.settings.data, "search": old.manifest.settings.search or {}}
+    unknown = {name: {key for key, value in part.items() if value == UNKNOWN} for name, part in parts.items()}
 
     def in_use(settings: Settings) -> Json:
-        unused = {"target": settings.target.keys() - targets, "conditions": settings.conditions.keys() - conditions}
-        return settings.model_dump(exclude=unused)
+        unused: Json = {
+            "target": settings.target.keys() - targets,
+            "conditions": settings.conditions.keys() - conditions,
+        }
+        return settings.model_dump(exclude={**unused, **unknown})
 
     if settings.design and not old.manifest.design:
         yield "design: it is a crossed run. Set `design: crossed` to carry it on"
         return
     yield from differences(in_use(old.manifest.settings), in_use(settings))
-    dropped_seeds = sorted({trial.seed for trial, _ in old.responses} - set(seeds))
+    dropped_seeds = sorted({trial.seed for trial, _ in old.responses} - set(design.study.experiment.seeds))
     if dropped_seeds:
         yield f"seeds: {dropped_seeds} would be dropped"
-    corrections = old.corrections_for(items)
-    kept = {(item.id, item.key, corrections.get(item.id, item.label)) for item in items}
+    corrections = old.corrections_for(design.items)
+    kept = {(item.id, item.key, corrections.get(item.id, item.label)) for item in design.items}
     gone = [item.id for item in old.items if (item.id, item.key, item.label) not in kept]
     if gone:
         yield f"data.test or data.limit: {len(gone):,} of its items would change or be dropped, such as {gone[0]}"
+    if "dev" in unknown["search"] and len(design.items) > len(old.items):
+        yield (
+            "data.limit: an earlier release split this file, so further items might be development rows, on which the "
+            f"winner was chosen. To resume the search, keep the limit at {len(old.items):,}"
+        )
+    shown = {demo.example.id: demo.example for trial, _ in old.responses for demo in trial.demos}
+    for name, was in shown.items():
+        if [(row.inputs, row.label) for row in design.stored_rows([name])] != [(was.inputs, was.label)]:
+            yield f"data: the demonstration {name} has changed or is gone"
+            return
 
 
 class SentPrompts:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypedDict
@@ -26,6 +27,7 @@ from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.rationales import Demonstrator
 from selfinstruct.prompting.template import PromptTemplates
 from selfinstruct.runs.evaluate import Evaluator
+from selfinstruct.runs.kept import Kept
 
 MAX_REQUESTS = 5_000_000
 MAX_SLICES = 100
@@ -50,16 +52,21 @@ class Options(TypedDict, total=False):
 class Study:
     """Building one reads the data, and calls no model. Leaving its `with` block frees the models."""
 
-    def __init__(self, file: ExperimentFile, options: Options) -> None:
+    def __init__(self, file: ExperimentFile, options: Options, kept: Kept | None = None) -> None:
         self.file = file
+        self.kept = kept or Kept()
         self.options = options
         self.experiment = file.experiment
         self.variants = file.grid.variants
         cache_dir = cache_folder(options.get("cache_dir"))
         sources = DataSources(data_folder(options.get("data_dir")), cache_dir, file.locate, file.frames)
         self.warnings: list[str] = []
+        # A row that a condition names stays in the pool, wherever the split would put it.
+        self.fixed_ids = {name for variant in self.variants for name in variant.condition.fixed_ids or ()}
+        placed = replace(self.kept.rows, demos={*self.kept.rows.demos, *self.fixed_ids})
         with collecting_warnings(self.warnings):
-            self.corpus = load_corpus(self.experiment.task, self.experiment.data, sources, self._rationale_columns())
+            columns = self._rationale_columns()
+            self.corpus = load_corpus(self.experiment.task, self.experiment.data, sources, columns, placed)
             self._warn_of_unshown_classes()
         self.task = self.corpus.task
         self.pool = Pool(self.corpus.pool, self.task.labels)

@@ -74,7 +74,7 @@ def test_embeddings_name_the_extra_that_they_need(tickets, monkeypatch):
 def test_ids_fix_the_demonstrations_in_their_order(tickets):
     ids = ["old3pin", "old0card"]
     run = selfinstruct.run(tickets | {"design": {"block": 2}, "conditions": {"mine": {"choose": {"ids": ids}}}})
-    assert list(run.demos.id) == ids * 3
+    assert list(run.demos.id) == ids * run.responses.draw.nunique() != ids
     assert run.responses.prefix.nunique() == 1
     for condition, message in [
         ({"choose": {"ids": ["new0pin"]}}, "the pool has no row new0pin"),
@@ -83,6 +83,14 @@ def test_ids_fix_the_demonstrations_in_their_order(tickets):
     ]:
         with pytest.raises(InputError, match=message):
             selfinstruct.plan(tickets | {"conditions": {"a": condition}})
+
+
+def test_the_rows_that_ids_name_are_in_the_pool_wherever_the_split_would_put_them(tickets):
+    tickets |= {"data": {"source": "pool.csv"}}
+    tested = list(selfinstruct.run(tickets | {"conditions": {"a": {}}}, out="other").items.id)
+    run = selfinstruct.run(tickets | {"conditions": {"mine": {"choose": {"ids": tested[:2]}}}})
+    assert set(run.demos.id) == set(tested[:2])
+    assert list(run.items.id) == tested[2:]
 
 
 def test_a_draw_that_cannot_show_every_class_is_pointed_out(tickets):

@@ -85,7 +85,7 @@ def test_each_block_has_its_own_draw_which_all_conditions_share(blocks):
     clusters = {item["id"]: item["cluster"] for item in read_rows("results/trial/items.jsonl")}
     assert set(responses.groupby(["seed", responses.id.map(clusters)]).draw.nunique()) == {1}
     first, second = (set(rows.groupby("draw").id.apply(frozenset)) for _, rows in responses.groupby("seed"))
-    assert set(map(len, first)) <= set(range(3, 10))
+    assert set(map(len, first)) <= set(range(6, 10))
     assert len(first & second) < 12
     assert list(run.summary.draws) == [len(first) + len(second)] * 2
     for row in range(0, len(responses), 37):

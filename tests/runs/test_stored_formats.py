@@ -18,6 +18,7 @@ from selfinstruct.methods.judge.reader import ReaderOutput
 from selfinstruct.models import cache
 from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.runs import migrations
+from tests.support import pairs, read_rows, write_csv
 
 STORED = Path(__file__).parent.with_name("stored")
 
@@ -102,6 +103,73 @@ def test_a_condition_added_to_an_old_run_shares_its_demonstrations(monkeypatch):
         "experiment.yaml", out="run", set={"conditions.dummy.rationale": "dummy", "design": "crossed"}
     )
     assert list(run.demos.query("condition == 'dummy'").id) == list(before)
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The requests that reach the server of a stored run."""
+    requests = []
+
+    def generate(self, asked):
+        requests.extend(asked)
+        return enumerate([selfinstruct.Completion("A reason holds, so the answer is neutral.")] * len(asked))
+
+    monkeypatch.setattr("selfinstruct.models.api.backend.OpenAI.generate", generate)
+    return requests
+
+
+def test_a_stored_run_is_extended_and_pays_for_nothing_again(stored, sent):
+    before = selfinstruct.report("run")
+    more = {"data.limit": 1000, "seeds": [0, 1, 2], "conditions.more.shots": 2}
+    more |= {} if "design" in before.manifest else {"design": "crossed"}
+    after = selfinstruct.run("experiment.yaml", out="run", set=more)
+    assert after.complete
+    columns = ["condition", "seed", "id", "key", "response"]
+    assert len(before.responses.merge(after.responses, on=columns)) == len(before.responses) < len(after.responses)
+    old_prompts = {before.prompt(row) for row in range(len(before.responses))}
+    assert old_prompts.isdisjoint(request.prompt for request in sent)
+    assert set(after.items.premise).isdisjoint(inputs["premise"] for inputs in after.demos.inputs)
+    shown = after.demos.groupby(["condition", "draw"]).id.apply(set)
+    assert all(shown["none", draw] < ids for draw, ids in shown["more"].items())
+
+    sent.clear()
+    again = selfinstruct.run("experiment.yaml", out="run", set=more, cache_dir="empty")
+    assert again.responses.equals(after.responses)
+    assert again.manifest["helpers"] == after.manifest["helpers"]
+    assert not sent
+
+
+def test_a_source_that_an_earlier_release_split_keeps_its_pool_and_the_size_of_its_test(sent):
+    shutil.copytree(STORED / "version-4-source", ".", dirs_exist_ok=True)
+    pool = {row["id"] for row in read_rows("run/retrieval.jsonl")}
+    plan = json.loads(Path("run/manifest.json").read_text())["plan"]
+    run = selfinstruct.run("experiment.yaml", out="run", limit=1000)
+    assert {row["id"] for row in read_rows("run/retrieval.jsonl")} == pool
+    assert len(run.items) == plan["looks"][-1] == 36
+    assert run.manifest["plan"]["extensions"] == 0
+
+
+@pytest.mark.parametrize("table", ["items", "demos"])
+@pytest.mark.parametrize("edit", [{"hypothesis": "Another."}, {"label": "contradiction"}])
+def test_an_edit_to_a_row_that_an_old_split_run_used_is_refused(sent, table, edit):
+    shutil.copytree(STORED / "version-4-source", ".", dirs_exist_ok=True)
+    used = next(row for row in read_rows(f"run/{table}.jsonl") if row["label"] == "neutral")
+    write_csv("data.csv", [row | edit if row.items() >= used["inputs"].items() else row for row in pairs(60, "whole")])
+    with pytest.raises(selfinstruct.InputError, match=used["id"]):
+        selfinstruct.run("experiment.yaml", out="run")
+    assert not sent
+
+
+def test_an_old_search_on_a_split_source_resumes_but_tests_no_row_that_it_may_have_chosen_on(sent):
+    shutil.copytree(STORED / "search-4", ".", dirs_exist_ok=True)
+    before = selfinstruct.report("run")
+    for _ in range(2):
+        with pytest.raises(selfinstruct.InputError, match="keep the limit at 6"):
+            selfinstruct.search("experiment.yaml", out="run", limit=20)
+        after = selfinstruct.search("experiment.yaml", out="run")
+        assert after.responses.equals(before.responses)
+        assert after.manifest["search"] == before.manifest["search"]
+    assert not sent
 
 
 def test_an_old_run_that_was_worded_otherwise_says_so_and_still_gives_its_own_prompt(monkeypatch):

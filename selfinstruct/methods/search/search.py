@@ -15,12 +15,12 @@ from selfinstruct.methods.search.entrants import Candidates, Entrant, entrants, 
 from selfinstruct.methods.search.halving import Race, in_fair_order, schedule, smallest_budget
 from selfinstruct.prompting.helper import helper_spec
 from selfinstruct.runs import runner
-from selfinstruct.runs.design import Assignment, Design, Draw
+from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.manifest import EntrantNote, RoundNote, SearchNote
 from selfinstruct.runs.prompter import Prompter, check_sources
 from selfinstruct.runs.rationales import write_rationales
-from selfinstruct.runs.record import RunRecord
+from selfinstruct.runs.record import Draw, RunRecord
 from selfinstruct.runs.recorder import Recorder
 from selfinstruct.runs.study import Study
 
@@ -42,7 +42,7 @@ def run_search(prompter: Prompter, test: Design, folder: RunFolder, overwrite: b
         described = [_described(entrant) for entrant in field]
         found = recorder.found
         earlier = found.manifest.search if found else None
-        is_same = found and found.manifest.settings == recorder.settings and not overwrite
+        is_same = found and not overwrite and (found.responses or found.manifest.settings == recorder.settings)
         if earlier and is_same and earlier.entrants == described:
             rounds = earlier.rounds  # the folder has the outcome, even where the cache is gone
         else:
@@ -72,8 +72,10 @@ def _field(study: Study, test: Design) -> tuple[list[Entrant], int]:
     condition = variant.condition
     (target,) = study.targets
     seed = study.experiment.seeds[0]
-    draws = [Draw(-1 - number, seed, seed + number, items=()) for number in range(search.sets)]
-    drawn = [Assignment(target, variant, draw, test.pool.draw(condition, draw.demo_seed)) for draw in draws]
+    drawn = []
+    for number in range(search.sets):
+        examples = test.stored_rows(study.kept.searched.get(number, ())) or test.pool.draw(condition, seed + number)
+        drawn.append(Assignment(target, variant, Draw(-1 - number, seed, seed + number, items=()), examples))
     check_sources(study, drawn)
     drawn = write_rationales(study, test, drawn)
     sets: list[list[Candidates]]

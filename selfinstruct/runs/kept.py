@@ -1,0 +1,49 @@
+"""What a resumed run keeps: its items, its blocks and its demonstrations, whichever release drew them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from selfinstruct.corpus.split import Placed
+from selfinstruct.runs.folder import RunFolder
+
+Ids = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A new run keeps nothing. Today's split and draws fill in whatever is not kept."""
+
+    rows: Placed = field(default_factory=Placed)
+    block: int | None = None  # the size of its blocks
+    demo_seeds: Mapping[tuple[int, str], int] = field(default_factory=dict)  # by seed and cluster
+    drawn: Mapping[int, Mapping[str, Ids]] = field(default_factory=dict)  # by demo seed and condition
+    retrieved: Mapping[tuple[str, int, str], Ids] = field(default_factory=dict)  # by condition, seed and item
+    searched: Mapping[int, Ids] = field(default_factory=dict)  # the sets of demonstrations that a search tried
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> Self:
+        """A run without a response has nothing to lose, and starts afresh."""
+        record = folder.read() if folder.exists else None
+        if not (record and record.responses):
+            return cls()
+        manifest = record.manifest
+        demo_seeds = {(draw.seed, item.cluster): draw.demo_seed for draw in record.draws for item in draw.items}
+        drawn: dict[int, dict[str, Ids]] = defaultdict(dict)
+        retrieved = {}
+        in_pool = {row.id for row in record.helper} | {row.id for row, _ in folder.pool(manifest)}
+        for trial in record.trials:
+            ids = [demo.example.id for demo in trial.demos]
+            in_pool.update(ids)
+            condition = manifest.conditions[trial.condition]
+            if trial.responses and condition.retrieves:
+                retrieved[trial.condition, trial.seed, trial.item.id] = ids
+            elif trial.responses and condition.is_drawn:
+                drawn[demo_seeds.get((trial.seed, trial.item.cluster), trial.seed)][trial.condition] = ids
+        entrants = manifest.search.entrants if manifest.search else []
+        searched = {entrant.set: entrant.ids for entrant in entrants if entrant.order == 0}
+        in_pool.update(*searched.values())
+        rows = Placed([item.id for item in record.items], in_pool, manifest.data.split or {})
+        block = manifest.design.block if manifest.design else None
+        return cls(rows, block, demo_seeds, dict(drawn), retrieved, searched)
