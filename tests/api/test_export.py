@@ -15,7 +15,8 @@ def awkward(experiment):
     rows = [row | {"premise": text} for row, text in zip(pairs(5, "test"), AWKWARD, strict=True)]
     write_csv("test.csv", rows)
     write_csv("pool.csv", [row | {"rationale": "A {hypothesis} } is no field."} for row in pairs(9, "{pool}")])
-    return experiment | {"conditions": {"dataset": {"rationale": "dataset", "reminder": "both"}}}, rows
+    conditions = {"dataset": {"rationale": "dataset", "reminder": "both"}}
+    return experiment | {"design": "crossed", "conditions": conditions}, rows
 
 
 def filled(text, fields):

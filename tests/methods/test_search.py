@@ -57,7 +57,7 @@ def asked(server, split):
     return [body for body in server.requests if not is_helper(body) and item_of(body)[0] == split]
 
 
-@pytest.mark.parametrize("planted_at", [5, 17, 28])
+@pytest.mark.parametrize("planted_at", [17, 28, 33])
 def test_a_planted_candidate_is_found_with_a_third_of_the_requests(searchable, server, planted_at):
     write_csv("dev.csv", pairs(120, "dev"))
     write_csv("test.csv", pairs(90, "test"))
@@ -159,7 +159,7 @@ def test_candidates_that_fail_their_checks_do_not_compete(searchable, server):
     usual = scripted()
     server.answer = lambda body: "I cannot help with that." if is_helper(body) and "seed" in body else usual(body)
     search = selfinstruct.search(searchable).manifest["search"]
-    assert search["unusable_candidates"] == 12
+    assert search["unusable_candidates"] == 2 * len({name for each in search["entrants"] for name in each["ids"]})
     assert [entrant["candidates"] for entrant in search["entrants"]] == [[0, 0, 0]] * 2
 
 

@@ -310,7 +310,8 @@ def test_a_batch_is_joined_by_id_and_its_failures_are_sent_again(experiment, ser
     assert list(selfinstruct.run(experiment).errors.kind) == ["server"] * 2
     server.answer = lambda body: None
     assert selfinstruct.run(experiment).responses.equals(direct)
-    assert [server.files[batch["input_file_id"]].count(b"custom_id") for batch in server.batches] == [24, 1]
+    # Each time, one request is tried directly first.
+    assert [server.files[batch["input_file_id"]].count(b"custom_id") for batch in server.batches] == [23, 1]
     assert not list(Path("cache/batches").rglob("*.json"))
 
 
