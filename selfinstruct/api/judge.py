@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from selfinstruct.api.run import Run, find_folder
+from selfinstruct.api.run import Run, find_folder, resumed_study
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, require_extra
 from selfinstruct.experiment.load import ExperimentSource
@@ -38,7 +38,8 @@ def judge_train(
     require_extra("local", "`judge train`")
     if any(count is not None and count < 1 for count in (examples, epochs)):
         raise InputError("--examples and --epochs must be 1 or more.")
-    study = Study(load_with(experiment, options), options)
+    file = load_with(experiment, options)
+    study = resumed_study(file, options) or Study(file, options)  # the run's rows are the ones to leave out
     _require_classes(study.task, study.file.origin)
     source = str(rationale or ("dataset" if any(example.rationale for example in study.corpus.pool) else "helper"))
     if column and source in ("dataset", "helper"):

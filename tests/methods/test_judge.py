@@ -106,7 +106,12 @@ def trained(tmp_path_factory):
     test = read_rows(shared("data/esnli/test.jsonl"))[:30]
     pool = write_csv(folder / "pool.csv", [*test, *read_rows(shared("data/esnli/train.jsonl"))[::10]])
     data = {"demos": pool, "test": write_csv(folder / "test.csv", test), "limit": 12}
-    settings = {"name": "trial", "data": data, "conditions": {"dataset": {"rationale": "dataset"}}}
+    settings = {
+        "name": "trial",
+        "data": data,
+        "design": {"block": 8},
+        "conditions": {"dataset": {"rationale": "dataset"}},
+    }
     summary = selfinstruct.judge_train(settings, encoder=ENCODER, epochs=3, out=folder / "judge", cache_dir=folder)
     return settings, folder / "judge", summary.summary.iloc[0], test
 
@@ -208,6 +213,7 @@ def test_ratings_teach_quality_what_people_accept(experiment, server):
 
 
 def test_a_file_can_be_the_source_and_a_judge_is_replaced_only_on_request(experiment):
+    experiment["design"] = "crossed"  # so that its demonstrations leave 27 rows of the pool
     options = {"encoder": ENCODER, "epochs": 1, "rationale": "pool.csv", "column": "rationale", "examples": 24}
     first = selfinstruct.judge_train(experiment, **options).summary.iloc[0]
     assert first.rationales + first.held_out == 24
