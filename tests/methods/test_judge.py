@@ -162,7 +162,8 @@ def test_scores_reach_the_rows_the_report_and_the_next_run(answered):
 
     longer = selfinstruct.run(answered, limit=15)
     assert longer.summary.quality[1] == row.quality
-    assert "Not judged yet: 6 texts" in str(longer)
+    new_rows = len(longer.responses) - len(run.responses) + len(longer.demos) - len(run.demos)
+    assert f"Not judged yet: {new_rows} texts" in str(longer)
     assert "Not judged" not in str(selfinstruct.judge_score(longer))
 
 

@@ -50,6 +50,9 @@ def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
         assert run.responses.equals(opened.responses)
         for row, expected in zip(json.loads(run.render("json")), stored, strict=True):
             kept = expected.keys() - MEASURED_OTHERWISE - REMOVED
+            if len(opened.manifest["plan"]["looks"]) > 1 and row["verdict"]:  # it once included the looks' correction
+                kept -= {"p_uncorrected"}
+                assert row["p_uncorrected"] <= expected["p_uncorrected"]
             if row["measure"] == "macro-f1" and row["verdict"]:  # its interval now allows for the rarest class
                 kept -= {"p_value", "p_uncorrected"}
                 assert expected["p_value"] <= row["p_value"] < expected["p_value"] + 0.001
