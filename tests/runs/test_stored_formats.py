@@ -53,6 +53,9 @@ def test_a_stored_run_opens_and_carries_on_without_its_cache(stored):
             if len(opened.manifest["plan"]["looks"]) > 1 and row["verdict"]:  # it once included the looks' correction
                 kept -= {"p_uncorrected"}
                 assert row["p_uncorrected"] <= expected["p_uncorrected"]
+            if row["condition"] == "near":  # it draws nothing, so its interval no longer allows for draws
+                kept -= {"ci_low", "ci_high", "value_low", "value_high"}
+                assert expected["ci_low"] <= row["ci_low"] < row["ci_high"] <= expected["ci_high"]
             if row["measure"] == "macro-f1" and row["verdict"]:  # its interval now allows for the rarest class
                 kept -= {"p_value", "p_uncorrected"}
                 assert expected["p_value"] <= row["p_value"] < expected["p_value"] + 0.001
