@@ -1,10 +1,11 @@
-"""What a resumed run keeps: its items, its blocks and its demonstrations, whichever release drew them."""
+"""What a resumed run keeps: its items, blocks, demonstrations and artefacts, whichever release drew them."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+from selfinstruct.core.types import Place, Prefix
 from selfinstruct.corpus.split import Placed
 from selfinstruct.runs.folder import RunFolder
 
@@ -21,6 +22,8 @@ class Kept:
     drawn: Mapping[int, Mapping[str, Ids]] = field(default_factory=dict)  # by demo seed and condition
     retrieved: Mapping[tuple[str, int, str], Ids] = field(default_factory=dict)  # by condition, seed and item
     searched: Mapping[int, Ids] = field(default_factory=dict)  # the sets of demonstrations that a search tried
+    pool_hash: str = ""  # its trained artefacts are known by this
+    checksums: Mapping[tuple[Place, Prefix], str] = field(default_factory=dict)  # of what stood in for each prefix
 
     @classmethod
     def of(cls, folder: RunFolder) -> Self:
@@ -46,4 +49,10 @@ class Kept:
         in_pool.update(*searched.values())
         rows = Placed([item.id for item in record.items], in_pool, manifest.data.split or {})
         block = manifest.design.block if manifest.design else None
-        return cls(rows, block, demo_seeds, dict(drawn), retrieved, searched)
+        prefixes = {(trial.place, response.prompt.prefix) for trial, response in record.responses if response.prompt}
+        checksums = {
+            (place, replace(prefix, compression=None)): prefix.compression.checksum
+            for place, prefix in prefixes
+            if prefix.compression
+        }
+        return cls(rows, block, demo_seeds, dict(drawn), retrieved, searched, manifest.data.demos.sha256, checksums)

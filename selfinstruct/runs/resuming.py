@@ -94,16 +94,23 @@ def changed_settings(old: RunRecord, settings: Settings, design: Design) -> Iter
     gone = [item.id for item in old.items if (item.id, item.key, item.label) not in kept]
     if gone:
         yield f"data.test or data.limit: {len(gone):,} of its items would change or be dropped, such as {gone[0]}"
-    if "dev" in unknown["search"] and len(design.items) > len(old.items):
+    if len(design.items) > len(old.items) and (
+        "dev" in unknown["search"] or _was_trained_on_another_pool(design.study)
+    ):
         yield (
-            "data.limit: an earlier release split this file, so further items might be development rows, on which the "
-            f"winner was chosen. To resume the search, keep the limit at {len(old.items):,}"
+            "data.limit: an earlier release split this file, so further items might be rows on which a prompt was "
+            f"chosen or trained. To resume the run, keep the limit at {len(old.items):,}"
         )
     shown = {demo.example.id: demo.example for trial, _ in old.responses for demo in trial.demos}
     for name, was in shown.items():
         if [(row.inputs, row.label) for row in design.stored_rows([name])] != [(was.inputs, was.label)]:
             yield f"data: the demonstration {name} has changed or is gone"
             return
+
+
+def _was_trained_on_another_pool(study: Study) -> bool:
+    methods = {variant.condition.compress.method for variant in study.variants if variant.condition.compress}
+    return bool(methods - {"cut"}) and study.pool_fingerprint != fingerprint(study.corpus.pool)
 
 
 class SentPrompts:

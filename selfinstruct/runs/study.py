@@ -95,7 +95,8 @@ class Study:
 
     @cached_property
     def pool_fingerprint(self) -> str:
-        return fingerprint(self.corpus.pool)
+        """A resumed run keeps its hash, since a pool that an earlier release split off cannot be made again."""
+        return self.kept.pool_hash if self.kept.pool_hash and self.corpus.split else fingerprint(self.corpus.pool)
 
     def _rationale_columns(self) -> set[str]:
         """The pool's further columns that conditions take their rationales from."""

@@ -6,6 +6,7 @@ The project holds no weights, so the files are written here, without the product
 import hashlib
 import json
 import math
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,8 @@ import transformers
 from safetensors.torch import save_file
 
 import selfinstruct
-from tests.support import backend
+from selfinstruct.core.hashing import stable_hash
+from tests.support import backend, pairs, write_csv
 from tests.tiny_models import GROUPED, SHAPE, random_model
 
 # What a release recorded for the `experiment` fixture, less the model and the method.
@@ -87,6 +89,32 @@ def test_a_gist_is_served_with_its_adapter(experiment, tiny):
         responses.append(list(selfinstruct.run(experiment, out=f"at-{strength}", limit=3).responses.response))
     assert responses[0] != responses[1]
     assert list(selfinstruct.gist_train(experiment).summary.new) == [False]
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_run_finds_its_artefacts_whichever_release_split_and_drew_it(experiment, tiny, monkeypatch, is_split):
+    methods = ("soft", "gist", "compact")
+    experiment = compressed(experiment, tiny, "soft") | {
+        "training": {method: {"steps": 2, "lessons": 2} for method in ("soft", "gist")},
+        "conditions": {method: {"compress": {"method": method, "tokens": 4}} for method in methods},
+    }
+    if is_split:
+        experiment["data"] = {"source": write_csv("all.csv", pairs(90, "all"))}
+    with monkeypatch.context() as earlier_release:
+        for module in ("corpus.split", "prompting.pool"):
+            earlier_release.setattr(f"selfinstruct.{module}.stable_hash", partial(stable_hash, "earlier"))
+        selfinstruct.gist_train(experiment, limit=6)
+        stored = selfinstruct.run(experiment, limit=6).responses
+    artefacts = set(Path("cache/compression").iterdir())
+
+    for _ in range(2):
+        assert selfinstruct.run(experiment, limit=6).responses.equals(stored)
+    if is_split:
+        with pytest.raises(selfinstruct.InputError, match=r"chosen or trained.*keep the limit at 6"):
+            selfinstruct.run(experiment, limit=9)
+    else:
+        assert len(selfinstruct.run(experiment, limit=9).responses) == 9 * len(methods)
+    assert set(Path("cache/compression").iterdir()) == artefacts
 
 
 def write_classifier(folder, labels, probabilities):

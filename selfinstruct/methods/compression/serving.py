@@ -67,7 +67,7 @@ class CompressedConditions:
         compress = assignment.variant.condition.compress
         assert compress
         if compress.method == "compact":
-            return self._compacted(program, compress.tokens, assignment.target)
+            return self._compacted(program, compress.tokens, assignment)
         compression = Compression(compress.method, compress.tokens, source=lent.prefix if lent else None)
         spec = self._spec(program, assignment)
         if spec and (ready or spec.path.exists()):
@@ -75,14 +75,14 @@ class CompressedConditions:
             compression = replace(compression, artefact=artefact, checksum=self._checksum(spec))
         return replace(program, compression=compression)
 
-    def _compacted(self, program: Program, tokens: int, target: str) -> Program:
+    def _compacted(self, program: Program, tokens: int, assignment: Assignment) -> Program:
         """It is known by its recipe and not by its file, so a run whose responses are all stored fits nothing."""
-        backend = self.study.models.backend(self.study.targets[target])
+        backend = self.study.models.backend(self.study.targets[assignment.target])
         assert isinstance(backend, Transformers), "no other passes check_compression"
         if len(backend.prefix_tokens(program.prefix)) <= tokens:
             return program
         fit = Fit.of(program, tokens, backend, self.study.pool)
-        checksum = recipe_hash(fit.recipe)
+        checksum = self.study.kept.checksums.get((assignment.place, program.prefix)) or recipe_hash(fit.recipe)
         self._fits[checksum] = fit
         artefact = Compacted(str(self._path(checksum).resolve()))
         return replace(program, compression=Compression("compact", tokens, artefact, checksum))
