@@ -18,6 +18,7 @@ from selfinstruct.methods.judge.reader import ReaderOutput
 from selfinstruct.models import cache
 from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.runs import migrations
+from selfinstruct.serving import saved
 from tests.support import pairs, read_rows, write_csv
 
 STORED = Path(__file__).parent.with_name("stored")
@@ -29,6 +30,8 @@ def test_the_current_versions_have_a_sample():
     caches = {int(version) for version in re.findall(r"PRAGMA user_version ?= ?(\d+)", dumps)}
     assert runs == set(range(1, migrations.FORMAT_VERSION + 1))
     assert caches == set(range(1, cache.FORMAT_VERSION + 1))
+    programs = {json.loads(path.read_text())["format_version"] for path in STORED.glob("*/router/program.json")}
+    assert programs == set(range(1, saved.FORMAT_VERSION + 1))
 
 
 @pytest.fixture(params=sorted(path.name for path in STORED.glob("version-*")))
@@ -190,6 +193,19 @@ def test_an_old_run_that_was_worded_otherwise_says_so_and_still_gives_its_own_pr
     assert selfinstruct.export("run", condition="none") == before
     with pytest.raises(selfinstruct.InputError, match="the release that began the run had other wording"):
         selfinstruct.run("experiment.yaml", out="run")
+
+
+def test_a_saved_program_of_version_1_sends_the_same_messages():
+    router = selfinstruct.load(STORED / "program-1/router")
+    item = {"premise": "The pool scene 1 is set.", "hypothesis": "Claim 4 is new."}
+    assert router.messages(**item) == json.loads((STORED / "program-1/messages.json").read_text())
+    assert router.read("Because it is new, the answer is neutral.", **item) == "neutral"
+
+
+def test_an_import_of_version_5_gives_the_same_table():
+    folder = STORED / "imported-5/run"
+    table = json.loads(selfinstruct.report(folder).render("json"))
+    assert rounded(table) == rounded(json.loads((folder / "summary.json").read_text()))
 
 
 def test_a_judge_of_version_1_gives_the_same_scores():

@@ -1,0 +1,31 @@
+# Written by selfinstruct with every save of this run. Edit a copy.
+name: stored
+data:
+  demos: pool.csv
+  test: test.csv
+helper:
+  backend: openai
+  model: scripted
+  base_url: http://127.0.0.1:44615/v1
+  price:
+    input: 1
+    output: 4
+target:
+  backend: openai
+  model: scripted
+  base_url: http://127.0.0.1:44615/v1
+  price:
+    input: 1
+    output: 4
+design:
+  block: 2
+  until: best
+conditions:
+  none: {}
+  helper:
+    rationale: helper
+  retrieved:
+    examples: 2
+    choose: similar
+    rationale: dataset
+paths_from: ..
