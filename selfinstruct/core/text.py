@@ -80,7 +80,8 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
         for key in old | new:
             yield from differences(old.get(key), new.get(key), f"{path}.{key}" if path else key)
     elif old != new:
-        yield f"{path}: {_shown(old)} → {_shown(new)}"
+        are_hashes = all(re.fullmatch("[0-9a-f]{64}", str(value)) for value in (old, new))
+        yield f"{path}: its content has changed" if are_hashes else f"{path}: {_shown(old)} → {_shown(new)}"
 
 
 def _shown(value: Any) -> str:

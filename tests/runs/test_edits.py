@@ -113,6 +113,15 @@ def test_what_init_writes_pays_for_little_after_an_edit():
     assert 0 < (len(Counting.sent) - first) / (2 * len(EDITS)) <= 0.05 * first
 
 
+def test_a_run_is_not_resumed_on_edited_rows_and_says_why():
+    rows = tickets(random.Random(0), classes=3)
+    path = selfinstruct.init(save(rows, has_ids=True), target="counting:target")
+    selfinstruct.run(path, helper="counting:helper", limit=8)
+    save(rows[1:], has_ids=True)
+    with pytest.raises(selfinstruct.InputError, match=r"data\.source: its content has changed"):
+        selfinstruct.run(path, helper="counting:helper", limit=8)
+
+
 @pytest.fixture
 def hosted():
     data = {"demos": write_csv("pool.csv", pairs(30, "pool")), "test": write_csv("test.csv", pairs(48, "test"))}
