@@ -89,7 +89,7 @@ class LabelledRows:
                     self.dropped.setdefault(str(cause), []).append(line)
         if not self.examples:
             why = f" It has {' and '.join(self.drops())}." if self.dropped else ""
-            raise InputError(f"{self.table.origin}: there are no labelled rows.{why}")
+            raise InputError(f"{self.table.origin}: there are no labelled rows.{why} Give each row its right answer.")
         check_labels(self.table, self.task, self.label, [example.label for example in self.examples])
 
     def _example(self, line: int, row: dict[str, Any]) -> Example:

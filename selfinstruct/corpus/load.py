@@ -61,7 +61,9 @@ def load_corpus(
         pool, dev, test = parts["demos"], parts["dev"], parts["test"]
         sizes = {"demos": len(pool), "test": len(test)}
         if not test:
-            raise InputError(f"{data.source}: too few rows or clusters to leave any for the test split.")
+            raise InputError(
+                f"{data.source}: too few rows or clusters to leave any for the test split. Add rows with other texts."
+            )
     else:
         pool = read(data.demos, pool_columns)
         dev = read(data.dev)

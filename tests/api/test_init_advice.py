@@ -220,6 +220,7 @@ EDITS = {
     "no header": (CLEAN.partition("\n")[2], "Add a row above", CLEAN),
     "one column": (re.sub(",.*", "", CLEAN), "Add a column", CLEAN),
     "no labels": (re.sub(r"(?<=(\d\?)),.*", r",n\1", CLEAN).replace("label", "id"), "add a column", CLEAN),
+    "too few rows": ("".join(CLEAN.splitlines(keepends=True)[:4]), "Add rows", CLEAN),
     "a comma": (CLEAN + "Oh, no,joy\n", "in double quotes", CLEAN + '"Oh, no",joy\n'),
     "a column without a name": (
         CLEAN + "Oh,joy,x\n",
@@ -249,6 +250,11 @@ EDITS = {
     "HTML": ("<html><table><tr><td>text</td></tr></table></html>", "save it as xlsx", as_xlsx),
     "a password": (b"\xd0\xcf\x11\xe0" + bytes(600), "without a password", as_xlsx),
     "a damaged sheet": (changed(lambda name, xml: xml[:-200] if "sheet1" in name else xml), "save it as xlsx", as_xlsx),
+    "no sheet": (
+        changed(lambda name, xml: re.sub(rb"<sheet .*?/>", b"", xml) if name == "xl/workbook.xml" else xml),
+        "save it as CSV",
+        CLEAN,
+    ),
     "Strict Open XML": (changed(lambda name, xml: xml + b"<!--purl.oclc.org/ooxml-->"), "Excel Workbook", as_xlsx),
 }
 
@@ -264,6 +270,11 @@ def test_the_change_that_a_refusal_asks_for_settles_it(kind):
     before, advice, after = EDITS[kind]
     assert advice in refusal(save(before))
     assert len(followed(save(after))[1]) >= 24
+
+
+def test_a_named_column_without_labels_works_once_it_is_filled_in():
+    assert "Give each row its right answer" in refusal(save(re.sub(r"\?,.*", "?,", CLEAN)), label="label")
+    assert len(followed(save(CLEAN), "--label label")[1]) == 24
 
 
 def test_a_data_set_of_several_splits_shows_how_to_name_one():
