@@ -49,7 +49,9 @@ def publish(run: selfinstruct.Run, folder: Path) -> None:
     for name in PUBLISHED_FILES:
         shutil.copyfile(run.path / name, folder / name)
     outcomes(run).to_csv(folder / "outcomes.csv", index=False)
-    pages = [selfinstruct.report(run).render("md"), markdown(Document("Further tables", [work(run.responses)]))]
+    report = selfinstruct.report(run)._wide_document()
+    report.tables = [table for table in report.tables if table.name != "prompts"]  # a search's, which quotes the data
+    pages = [markdown(report), markdown(Document("Further tables", [work(run.responses)]))]
     if run.manifest["experiment"]["scoring"] == "last-word":  # the study's rule, so ours gets its verdicts too
         stated = selfinstruct.report(run, scoring="stated")
         (folder / "summary-stated.json").write_text(stated.render("json"), encoding="utf-8")

@@ -59,13 +59,9 @@ runs:
       conditions:
         drawn:     {examples: 8, answer: only}
         retrieved: {examples: 8, answer: only, choose: similar}
-  search:
+  search:  # with the default settings
     experiment: snli
-    set:
-      <<: *snli
-      measure: macro-f1
-      conditions: {plain: {shots: 1, rationale: none}}
-      search: {sets: 32, orders: 1, requests: 2400}
+    set: {target: *small, helper: *small, search: {}}
   table4:  # its verdict is the interaction: whether detail costs one target more than the other
     experiment: table4
     set:

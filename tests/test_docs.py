@@ -58,7 +58,8 @@ def test_experiments_load(text):
 def test_every_key_has_a_row_on_its_page(section, pages):
     manual = "".join(page.read_text() for page in PAGES if page.stem in pages)
     first_cells = " ".join(re.findall(r"^\|([^|]*)\|", manual, re.M))
-    assert set(section.model_fields) - set(re.findall(r"`(\w+)`", first_cells)) == set()
+    keys = {field.alias or name for name, field in section.model_fields.items()}
+    assert keys - set(re.findall(r"`(\w+)`", first_cells)) == set()
 
 
 def anchors(page):

@@ -67,3 +67,10 @@ def test_the_outcomes_give_the_run_s_accuracies_and_hold_no_text_of_the_data(pla
     assert accuracies.to_dict() == pytest.approx(run.summary.set_index("condition").accuracy.to_dict())
     assert outcomes.cluster.nunique() == run.items.premise.nunique()
     assert not any(b"scene" in path.read_bytes() for path in Path("published").iterdir())
+
+
+def test_a_published_search_holds_no_text_of_the_data(planted):
+    run = selfinstruct.search(planted | {"conditions": {"a": {"instruction": "Skill 60"}}, "helper": None}, limit=60)
+    publish(run, Path("published"))
+    assert "scene" in run.render("md")
+    assert not any(b"scene" in path.read_bytes() for path in Path("published").iterdir())

@@ -62,19 +62,22 @@ class PrefixCosts(Stored):
 
 
 class SearchRound(NamedTuple):
-    """One round of a search, with the best, the unsearched and the worst prompt's value on its items."""
+    """One lever's turn, with the values of the best prompt so far and of its best challenger on the same items."""
 
+    lever: str
     prompts: int
     items: int
-    best: float
-    unsearched: float
-    worst: float
+    before: float
+    challenger: float | None
+    kept: str  # the change that was kept, if any was
+    gain: float
 
 
 class SearchOutcome(NamedTuple):
     measure: str
     rounds: Sequence[SearchRound]
     has_winner: bool
+    prompts: Sequence[Sequence[str]]  # the paragraphs of the unsearched and of the searched prompt, for one item
 
 
 @dataclass(frozen=True)

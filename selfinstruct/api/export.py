@@ -53,6 +53,8 @@ def export(
     own = record.manifest.prompts.get(first.target, {}).get(first.condition)
     if own and own.response_format:
         log.info("Send it with this response_format: %s", json.dumps(own.response_format, ensure_ascii=False))
+    if own and own.fit:
+        log.warning("Its accuracy rests on a fitted decision, which only `load` and `predict` apply to a reply.")
     keys = record.manifest.task | record.manifest.settings.conditions[first.condition].model_dump()
     if "answer_field" in keys:
         log.info("Its responses are JSON, with the answer in the field %r.", keys["answer_field"])

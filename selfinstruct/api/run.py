@@ -210,19 +210,18 @@ def search(
     verify_model: bool = False,
     **options: Unpack[Options],
 ) -> Run:
-    """Choose a prompt on the development split, then test it once. `manifest["search"]` has the rounds."""
+    """Choose a prompt on the development split, then test it once. `manifest["search"]` has the details."""
     from selfinstruct.api.plan import plan
     from selfinstruct.methods.search.finalists import with_finalists
-    from selfinstruct.methods.search.search import check_searchable, run_search
+    from selfinstruct.methods.search.search import Search
 
-    file = with_finalists(load_with(experiment, options))
+    file = load_with(experiment, options)
     folder = _out_folder(out, f"{file.experiment.name}-search")
-    with Study(file, options, None if overwrite else Kept.of(folder)) as study:
-        design = design_of(study)
-        check_searchable(study)
+    with Study(with_finalists(file), options, None if overwrite else Kept.of(folder)) as study:
+        searching = Search(file, study, prompter_for)
         for sentence in plan(experiment, search=True, **options).totals:
             log.info("%s", sentence)
-        return Run(folder.path, run_search(prompter_for(design), design, folder, overwrite, verify_model))
+        return Run(folder.path, searching.run(folder, overwrite, verify_model))
 
 
 def prompter_for(design: Design) -> Prompter:

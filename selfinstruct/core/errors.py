@@ -33,6 +33,10 @@ class RunError(Exception):
     """The run cannot go on. What was done is saved, and the same command resumes it."""
 
 
+class NoProbabilities(RunError):
+    """A server has turned out to give no log-probabilities."""
+
+
 def warn(message: str) -> None:
     """Tell the user of something that bears on the results. A run stores it too, for every report."""
     collected = _warnings.get()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 Rule = Literal["stated", "last-word"]  # how the answer is found in a response
-Decide = Literal["text", "probability", "calibrated"]
+Decide = Literal["text", "probability", "calibrated", "fitted"]
 Level = str | int | float | None  # the value of one of a grid's factors
 Place = tuple[str, str]  # a target and a condition
 NamedScores = Mapping[str, float | None]  # None where a scorer found nothing to score

@@ -15,6 +15,7 @@ from pydantic import (
 
 from selfinstruct.core.errors import suggest
 from selfinstruct.core.registry import Registry
+from selfinstruct.core.types import Decide
 from selfinstruct.experiment.model import Generation, ModelOrName
 from selfinstruct.experiment.task import ANY_FIELD, TaskSpec
 from selfinstruct.experiment.validation import FreeForm, Section, Text, Texts, refusal
@@ -22,6 +23,7 @@ from selfinstruct.experiment.validation import FreeForm, Section, Text, Texts, r
 _VOTING_TEMPERATURE = 0.7
 _KEYS_BESIDE_A_PROMPT = {
     "prompt",
+    "instruction",
     "generation",
     "samples",
     "temperature",
@@ -31,7 +33,7 @@ _KEYS_BESIDE_A_PROMPT = {
     "response_format",
 }
 _KEYS_THAT_FILL_A_SLOT = {"shots", "examples", "choose"}
-_KEYS_AROUND_DEMONSTRATIONS = {"instruction", "reminder", "system", "compress"}
+_KEYS_AROUND_DEMONSTRATIONS = {"reminder", "system", "compress"}
 
 # The values of `rationale` and `corrupt`.
 SOURCES = Registry(
@@ -117,6 +119,7 @@ class Condition(Section):
     answer: Literal["last", "first", "only"] | None = None
     """Ask for reasoning and then the label, the reverse, or the label alone."""
     instruction: Text | None = None
+    """In place of the task's. With a `prompt`, it is put before the first message's text."""
     template: Text | None = None
     system: str | None = None
     """A system message, in place of the task's."""
@@ -127,8 +130,8 @@ class Condition(Section):
     response_format: FreeForm | None = None
     """Sent to an API target as it stands, such as {type: json_object}."""
     generation: Generation | None = None
-    decide: Literal["text", "probability", "calibrated"] = "text"
-    """Read the answer from the response's text, or take the likeliest label."""
+    decide: Decide = "text"
+    """Read the answer from the response's text, or take the likeliest label. fitted learns from development rows."""
     order_seed: int | None = None
     samples: Annotated[int, Field(ge=1, le=100)] = 1
     """Sample this many responses to each item, and take their majority's answer."""

@@ -1,6 +1,6 @@
 """The experiment file, key by key. `docs/experiment.md` is its manual."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -13,6 +13,7 @@ from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.experiment.validation import Section, Text, Texts, as_list, refusal
 
 DesignName = Literal["blocks", "crossed"]
+Lever = Literal["demonstrations", "retrieval", "rationales", "calibration", "instruction"]
 
 
 class BlockSpec(Section):
@@ -81,13 +82,17 @@ class Training(Section):
 
 class Search(Section):
     condition: Text | None = None
-    """The condition to improve. By default the first with `rationale: helper`, or else the first that draws."""
+    """The condition to improve. By default the first that shows demonstrations."""
+    levers: Annotated[
+        list[Lever], Field(min_length=1), BeforeValidator(as_list, json_schema_input_type=Lever | list[Lever])
+    ] = Field(default=list(get_args(Lever)), alias="try")
+    """What the search may change. By default all that apply."""
     candidates: Annotated[int, Field(ge=1, le=32)] = 4
-    """Rationales for each demonstration. The first is the one that `run` uses."""
-    sets: Annotated[int, Field(ge=1, le=32)] = 3
-    """Draws of demonstrations. 12 by default where no helper writes candidates."""
+    """Rationales for each demonstration, once a helper's are the best. The first is the one that `run` uses."""
+    sets: Annotated[int, Field(ge=1, le=32)] = 12
+    """Draws of demonstrations. Unless it is set, more are tried while draws pay."""
     orders: Annotated[int, Field(ge=1, le=32)] = 2
-    """Orders of each draw."""
+    """Orders of the best draw."""
     requests: PositiveInt = 1500
     """The most requests that the target gets on the development split."""
     temperature: PositiveFloat = 0.8

@@ -23,6 +23,7 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
+        serialize_by_alias=True,
     )
 
     @classmethod
@@ -36,9 +37,10 @@ class Section(BaseModel):
         value = cls.long_form(value)
         if not isinstance(value, dict):
             return value
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in value:
-            if key not in cls.model_fields:
-                raise refusal(f"unknown key. {suggest(str(key), cls.model_fields)}", key)
+            if key not in known:
+                raise refusal(f"unknown key. {suggest(str(key), known)}", key)
         return {key: item for key, item in value.items() if item is not None}
 
 

@@ -24,6 +24,7 @@ from selfinstruct.core.types import (
 )
 from selfinstruct.experiment.model import Format, Generation
 from selfinstruct.models.completer import Completer
+from selfinstruct.prompting.fitting import Fit
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.reader import Reader
 from selfinstruct.prompting.template import PromptTemplate
@@ -46,6 +47,7 @@ class PromptSettings(Stored):
     more_room: bool = False  # a response that is cut off is asked for again, with a higher token limit
     written: str | list[dict[str, str]] | None = optional()
     decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
+    fit: Fit | None = optional()
     response_format: dict[str, Any] | None = optional()
 
 
@@ -131,6 +133,7 @@ class Program:
             more_room=self.generation.gives_more_room,
             written=self.written.content() if self.written else None,
             decide=self.decide,
+            fit=self.reader.fit,
             response_format=self.response_format,
         )
 
@@ -145,7 +148,7 @@ class Program:
         }
         generation = Generation(**stored)
         phrasing = Phrasing(**settings.phrasing)
-        program = cls(layout, phrasing, generation, reader, seed=seed, written=written)
+        program = cls(layout, phrasing, generation, replace(reader, fit=settings.fit), seed=seed, written=written)
         return replace(program, decide=settings.decide, response_format=settings.response_format)
 
 

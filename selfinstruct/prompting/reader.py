@@ -10,6 +10,7 @@ from statistics import fmean
 
 from selfinstruct.core.types import Completion, Example, Prefix, Reading, Response, Rule, Trial
 from selfinstruct.experiment.condition import Condition
+from selfinstruct.prompting.fitting import Fit
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.template import PromptTemplate
 from selfinstruct.tasks.answers.run_ons import instructions_of, may_hold_examples
@@ -37,6 +38,7 @@ class Reader:
     samples: int = 1  # the responses in a vote
     bias: ByLabel | None = None  # how much the prompt favours each label, once it is calibrated
     needs_calibration: bool = False
+    fit: Fit | None = None  # learned on development rows, for `decide: fitted`
     opens_thinking: bool = False  # the server's template opens a thinking block, so responses only close it
 
     @classmethod
@@ -56,7 +58,8 @@ class Reader:
             memo[arguments] = self.task.read_response(*arguments)
         if not completion.log_probabilities:
             return self._under_rule(memo[arguments])
-        probabilities = _softmax(completion.log_probabilities, self.bias or {})
+        scores = self.fit.applied(completion.log_probabilities) if self.fit else completion.log_probabilities
+        probabilities = _softmax(scores, self.bias or {})
         label = max(probabilities, key=probabilities.__getitem__)  # under both rules, as neither has text to read
         decided = replace(memo[arguments], predicted=label, predicted_stated=label, predicted_last_word=label)
         return replace(decided, confidence=probabilities[label], probabilities=probabilities)

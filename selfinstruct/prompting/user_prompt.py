@@ -70,6 +70,13 @@ class UserPrompt:
         turns = tuple(Message(turn.role, _with_demos(turn.content, demos)) for turn in self.turns)
         return replace(self, turns=turns, last=_with_demos(self.last, demos))
 
+    def with_instruction(self, text: str) -> "UserPrompt":
+        """The prompt with this text as its first paragraph, so that all it says of the reply's format stays."""
+        if not self.turns:
+            return replace(self, last=f"{_escaped(text)}\n\n{self.last}")
+        (role, content), *others = self.turns
+        return replace(self, turns=(Message(role, f"{_escaped(text)}\n\n{content}"), *others))
+
     def with_slot(self) -> "UserPrompt":
         """The prompt with a slot before the paragraph of its last message in which the item begins."""
         before_item = _escaped(_parsed(self.last)[0]) if len(_parsed(self.last)) > 1 else ""

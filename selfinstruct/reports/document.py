@@ -6,7 +6,7 @@ from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
-from selfinstruct.reports.findings import run_findings, search_finding
+from selfinstruct.reports.findings import lever_findings, run_findings, search_finding
 from selfinstruct.reports.headlines import best_headlines, contested, standing_words
 from selfinstruct.reports.notes import run_warnings
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, named, number, percent
@@ -47,7 +47,7 @@ def short_document(results: Results) -> Document:
 
 def _with_headlines(results: Results, tables: list[TextTable], findings: list[str]) -> Document:
     """Where nothing competes, a report opens with its first finding, or else with its one figure."""
-    headlines = [Headline(search_finding(results))] if results.about.search else []
+    headlines = [Headline(search_finding(results), lever_findings(results))] if results.about.search else []
     headlines += best_headlines(results)
     if not headlines and findings and (results.comparisons or results.effects):
         headlines = [Headline(findings.pop(0))]

@@ -60,6 +60,17 @@ def disagree(found: Sequence[Comparison]) -> bool:
     return max(each.delta_low for each in found) > min(each.delta_high for each in found)
 
 
+def lever_findings(results: Results) -> str:
+    """Which lever gave what. These figures chose the winner, so they are no estimates."""
+    rounds = results.about.search.rounds if results.about.search else ()
+    paid = [f"{each.lever} {points(each.gain)} ({each.kept})" for each in rounds if each.kept]
+    idle = [lever for lever, own in grouped(rounds, lambda each: each.lever).items() if not any(e.kept for e in own)]
+    if not paid:
+        return ""
+    nothing = f" Nothing came of: {', '.join(idle)}." if idle else ""
+    return f"Points gained on the development items: {'; '.join(paid)}.{nothing}"
+
+
 def search_finding(results: Results) -> str:
     search = results.about.search
     tested = next((row.comparison for row in results.summary if row.condition == "searched"), None)

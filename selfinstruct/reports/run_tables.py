@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from selfinstruct.analysis.best import Ranked
 from selfinstruct.analysis.comparisons import Contrast
@@ -39,7 +40,8 @@ def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
         ]
         tables += _captioned(results, target, rows, [each for each in own if each.rows])
     between_targets = [_effects(results, ALL_TARGETS), _interactions(results, ALL_TARGETS)]
-    return tables + [replace(each, context=results.about.captions[""]) for each in between_targets if each.rows]
+    tables += [replace(each, context=results.about.captions[""]) for each in between_targets if each.rows]
+    return tables + _search_prompts(results)
 
 
 def _captioned(results: Results, target: str, rows: Rows, tables: list[TextTable]) -> Iterator[TextTable]:
@@ -64,14 +66,24 @@ def search_tables(results: Results) -> list[TextTable]:
     search = results.about.search
     if not search:
         return []
-    rows = []
-    for number, (prompts, items, *values) in enumerate(search.rounds, start=1):
-        rows.append([str(number), str(prompts), f"{items:,}", *map(percent, values)])
+    rows = [
+        [lever, kept, str(prompts), f"{items:,}", percent(before), percent(challenger)]
+        for lever, prompts, items, before, challenger, kept, _ in search.rounds
+    ]
     measure = measure_name(search.measure)
     title = f"Development: {measure} in % (the best is flattered by being chosen here)"
-    header = ["round", "prompts", "items", "best", "unsearched", "worst"]
-    legend = "Each round tries the best prompts of the last on more development items."
-    return [TextTable(title, header, rows, name="search", legend=legend, context=results.about.captions[""])]
+    header = ["lever", "change kept", "prompts", "items", "best so far", "challenger"]
+    legend = "Each row sets the best prompt so far against its best challenger, on the same development items."
+    return [TextTable(title, header, rows, 2, name="search", legend=legend, context=results.about.captions[""])]
+
+
+def _search_prompts(results: Results) -> list[TextTable]:
+    search = results.about.search
+    if not (search and all(search.prompts)):
+        return []
+    rows = [list(pair) for pair in zip_longest(*search.prompts, fillvalue="")]
+    title = "The old prompt and the search's, each with a test item"
+    return [TextTable(title, ["unsearched", "searched"], rows, 2, name="prompts")]
 
 
 def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -> TextTable:

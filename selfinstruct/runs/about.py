@@ -46,6 +46,7 @@ _PHRASES = {
     ("answer", "only"): "asks for the answer alone",
     ("decide", "probability"): "takes the likeliest label",
     ("decide", "calibrated"): "takes the likeliest label after calibration",
+    ("decide", "fitted"): "takes the likeliest label after a regression that was fitted on development rows",
 }
 _PATTERNS = {
     "max_words": "in at most {} words",
@@ -76,7 +77,7 @@ def about(record: "RunRecord") -> About:
         notes=[*_search_notes(manifest), *_usage(manifest), *_helper_notes(manifest)],
         problems=list(_problems(manifest)),
         warnings=[*_warnings(record), *_helper_warnings(manifest), *_judge_warnings(record)],
-        search=_search(manifest),
+        search=_search(record),
     )
 
 
@@ -275,17 +276,30 @@ def _capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _search(manifest: Manifest) -> SearchOutcome | None:
-    search = manifest.search
+def _search(record: "RunRecord") -> SearchOutcome | None:
+    search = record.manifest.search
     if not search:
         return None
     rounds = []
-    for round in search.rounds:
+    for number, round in enumerate(search.rounds, start=1):
         values = {entrant: right / round.items for entrant, right in round.right}
         if round.values:
             values = dict(zip(values, round.values, strict=True))
-        rounds.append(SearchRound(round.entrants, round.items, max(values.values()), values[0], min(values.values())))
-    return SearchOutcome(manifest.experiment.measure, rounds, has_winner=bool(search.winner))
+        gain = values[round.after] - values[round.before]
+        before = values.pop(round.before)
+        kept = search.entrants[round.after].change if round.after != round.before else ""
+        lever = round.lever or f"round {number}"
+        best = max(values.values(), default=None)
+        rounds.append(SearchRound(lever, round.entrants, round.items, before, best, kept, gain))
+    prompts = [_paragraphs(record, name) for name in ("unsearched", "searched")]
+    return SearchOutcome(record.manifest.experiment.measure, rounds, bool(search.winner), prompts)
+
+
+def _paragraphs(record: "RunRecord", condition: str) -> list[str]:
+    """The first prompt that a condition sent. The first paragraph of each message names its role."""
+    prompt = next((response.prompt for trial, response in record.responses if trial.condition == condition), None)
+    texts = [f"{each['role']}: " * prompt.prefix.chat + each["content"] for each in prompt.messages] if prompt else []
+    return [paragraph for text in texts for paragraph in text.split("\n\n") if paragraph.strip()]
 
 
 def _search_notes(manifest: Manifest) -> Iterator[str]:

@@ -26,7 +26,7 @@ class Assignment:
     variant: Variant
     draw: Draw
     examples: Sequence[Example]
-    demos: Sequence[Demonstration] | None = None  # where a search has chosen the rationales too
+    demos: Sequence[Demonstration] | None = None  # with their rationales, where a search or a fit has fixed them
 
     @property
     def place(self) -> Place:
@@ -54,7 +54,6 @@ class Design(ABC):
         self.draws = draws
         self.fixed_demos: dict[str, Sequence[Demonstration]] = {}  # by condition, in the place of its draws
         self._has_begun = False
-        self._retrievers: dict[str | None, Retriever] = {}
         self._shown = {variant.name: self._choose(variant, draws) for variant in study.variants}
 
     @property
@@ -69,6 +68,11 @@ class Design(ABC):
     def note(self, asked: Sequence[Assignment]) -> BlocksNote | None:
         """What the manifest says of how far it got."""
         return None
+
+    def fix(self, name: str, demos: Sequence[Demonstration]) -> None:
+        """Have a condition show these in every draw. Its helper then has nothing more to write or to solve."""
+        self.fixed_demos[name] = demos
+        self.study.demonstrator.sources.pop(name, None)
 
     def drawn(self, variant: Variant) -> list[list[Example]]:
         """Each set of examples that a condition shows."""
@@ -144,10 +148,11 @@ class Design(ABC):
     def _retrieve(self, variant: Variant, draws: Sequence[Draw], without: Collection[str]) -> list[Shown]:
         """Each item has its own examples, and keeps its draw's number, by which it is paired."""
         model = self.embedding_model(variant.condition)
-        if model not in self._retrievers:
-            self._retrievers[model] = Retriever(self.pool, model)
+        retrievers = self.study.retrievers
+        if model not in retrievers:
+            retrievers[model] = Retriever(self.pool, model)
         items = {item.id: item for draw in draws for item in draw.items}
-        found = self._retrievers[model].nearest(list(items.values()), variant.condition, without)
+        found = retrievers[model].nearest(list(items.values()), variant.condition, without)
         nearest = dict(zip(items, found, strict=True))
         shown = []
         for draw in draws:

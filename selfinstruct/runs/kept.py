@@ -21,7 +21,6 @@ class Kept:
     demo_seeds: Mapping[tuple[int, str], int] = field(default_factory=dict)  # by seed and cluster
     drawn: Mapping[int, Mapping[str, Ids]] = field(default_factory=dict)  # by demo seed and condition
     retrieved: Mapping[tuple[str, int, str], Ids] = field(default_factory=dict)  # by condition, seed and item
-    searched: Mapping[int, Ids] = field(default_factory=dict)  # the sets of demonstrations that a search tried
     pool_hash: str = ""  # its trained artefacts are known by this
     checksums: Mapping[tuple[Place, Prefix], str] = field(default_factory=dict)  # of what stood in for each prefix
 
@@ -45,8 +44,7 @@ class Kept:
             elif trial.responses and condition.is_drawn:
                 drawn[demo_seeds.get((trial.seed, trial.item.cluster), trial.seed)][trial.condition] = ids
         entrants = manifest.search.entrants if manifest.search else []
-        searched = {entrant.set: entrant.ids for entrant in entrants if entrant.order == 0}
-        in_pool.update(*searched.values())
+        in_pool.update(*(entrant.ids for entrant in entrants))
         rows = Placed([item.id for item in record.items], in_pool, manifest.data.split or {})
         block = manifest.design.block if manifest.design else None
         prefixes = {(trial.place, response.prompt.prefix) for trial, response in record.responses if response.prompt}
@@ -55,4 +53,4 @@ class Kept:
             for place, prefix in prefixes
             if prefix.compression
         }
-        return cls(rows, block, demo_seeds, dict(drawn), retrieved, searched, manifest.data.demos.sha256, checksums)
+        return cls(rows, block, demo_seeds, dict(drawn), retrieved, manifest.data.demos.sha256, checksums)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from selfinstruct.analysis.looks import LookPlan
 from selfinstruct.analysis.plan import BlocksNote, ConditionPlan, PrefixCosts
@@ -116,18 +116,25 @@ class EntrantNote(Stored):
     order: int
     ids: list[str]
     candidates: list[int]
+    change: str = ""  # what its lever changed, in words
 
 
 class RoundNote(Stored):
+    """One lever's turn, as its last round ended. Before version 5, a round of the one race, with no `lever`."""
+
     entrants: int
     items: int
     right: list[tuple[int, float]]  # each entrant with its right answers, best first
     values: list[float] | None = optional()  # in the same order, of a measure other than accuracy
+    lever: str = ""
+    before: int = 0  # the entrant that was the best so far
+    after: int = 0
 
 
 class SearchNote(Stored):
     winner: int
     winners_tested: list[str]
+    changes: dict[str, Any] = Field(default_factory=dict)  # the winner's keys that differ. None removes one
     budget: int
     requests: int
     development_items: int

@@ -8,7 +8,9 @@ from typing import Protocol
 from selfinstruct.analysis.plan import PrefixCosts
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.rows import grouped
+from selfinstruct.core.types import Place
 from selfinstruct.experiment.grid import Variant
+from selfinstruct.prompting.fitting import Fit
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.program import Program, decision_for
 from selfinstruct.prompting.reader import FEWEST_TO_CALIBRATE, Reader
@@ -41,7 +43,8 @@ class Compressor(Protocol):
 
 
 def check_sources(study: Study, assignments: Sequence[Assignment]) -> None:
-    for own in grouped(assignments, lambda each: each.variant.name).values():
+    drawn = [each for each in assignments if each.demos is None]
+    for own in grouped(drawn, lambda each: each.variant.name).values():
         with study.file.errors_at(own[0].variant):
             study.demonstrator.check(own[0].variant, [each.examples for each in own])
 
@@ -53,7 +56,8 @@ def _user_prompt(study: Study, file: str, variant: Variant) -> UserPrompt:
         raise InputError(f"{file} has a {{demos}} slot. Say how many it takes, with `examples` or `shots`.")
     if variant.condition.size and not has_slot:
         raise InputError(f"{file} has no {{demos}} slot for its demonstrations. Write one where they should stand.")
-    return prompt
+    instruction = variant.condition.instruction
+    return prompt.with_instruction(instruction) if instruction else prompt
 
 
 class Prompter:
@@ -61,6 +65,7 @@ class Prompter:
         """Building one checks all these assignments, so that bad input is refused before any model is asked."""
         self.study = study
         self.compressor = compressor
+        self.fits: dict[Place, Fit | None] = {}  # of the conditions with `decide: fitted`
         self._assignments = {(each.place, each.draw.number): each for each in assignments}
         self._layouts: dict[tuple[str, PromptTemplate], Layout] = {}
         self._user_prompts: dict[str, UserPrompt] = {}
@@ -98,11 +103,12 @@ class Prompter:
         if demos is None:
             return None
         model = study.targets[assignment.target]
+        reader = Reader.of(condition, study.task, study.experiment.scoring)
         return Program(
             layout=self._layout(assignment.target, variant),
             phrasing=Phrasing.of(condition, study.task),
             generation=condition.adjusted(study.experiment.generation.overridden_by(model.generation)),
-            reader=Reader.of(condition, study.task, study.experiment.scoring),
+            reader=replace(reader, fit=self.fits.get(assignment.place)),
             demos=demos,
             seed=assignment.draw.seed,
             written=self._user_prompts.get(variant.name),
@@ -160,6 +166,10 @@ class Prompter:
         if not study.models.backend(model).gives_probabilities:
             raise InputError(f"{model.title}: its backend gives no probabilities of labels. Use `decide: text`.")
         study.models.expect_decisions(model)
+        if condition.decide == "fitted" and not study.corpus.dev:
+            raise InputError(
+                "`decide: fitted` needs development rows, from `data.dev` or a `dev` share of `data.split`."
+            )
 
         sizes = [len(assignment.draw.items) for assignment in assignments]
         left_as_they_are = sum(size for size in sizes if size < FEWEST_TO_CALIBRATE)

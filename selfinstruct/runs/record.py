@@ -118,7 +118,10 @@ class RunRecord:
 
         readers = {name: self.reader(name, rule) for name in manifest.conditions}
         cells = grouped(map(priced, self.trials), lambda trial: (trial.target, trial.condition, trial.draw))
-        groups = [(readers[condition], trials) for (_, condition, _), trials in cells.items()]
+        fits = {
+            (target, name): own.fit for target, prompts in manifest.prompts.items() for name, own in prompts.items()
+        }
+        groups = [(replace(readers[own[0].condition], fit=fits.get(own[0].place)), own) for own in cells.values()]
         trials = itertools.chain.from_iterable(read_trials(groups, thinking_targets(self.trials)))
         return replace(self, trials=scored(trials, self.task, rule), rule=rule, measure=measure)
 

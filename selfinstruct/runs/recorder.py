@@ -16,6 +16,7 @@ from selfinstruct.core.files import json_text
 from selfinstruct.core.rows import Json, as_json, grouped
 from selfinstruct.core.types import Example, Place, Trial
 from selfinstruct.experiment.load import COPIES
+from selfinstruct.prompting.helper import HelperRow
 from selfinstruct.runs.describing import describe_run
 from selfinstruct.runs.design import Assignment, Design
 from selfinstruct.runs.folder import EXPERIMENT, Inputs, RunFolder
@@ -42,9 +43,10 @@ class Recorder:
         self.settings = decisive_settings(self.study, design.settings(), search)
         self.cells: Cells = {}
         self.search: SearchNote | None = None
+        self.attempts: Sequence[HelperRow] = ()  # what helpers wrote for that search
         self.found: RunRecord | None = None  # what the folder held
         self.is_marked = False
-        self._earlier: RunRecord | None = None  # the same, if it is carried on
+        self.earlier: RunRecord | None = None  # the same, if it is carried on
         self._left_out: list[Assignment] = []  # for want of a helper's rationale
         self._sent = SentPrompts(None)
         self._corrections: dict[str, str] = {}  # the labels that were corrected in the folder and not in the data
@@ -78,7 +80,7 @@ class Recorder:
                 recall_rationales(study, found.helper)
                 if found.responses:
                     self._keep_unknown(found.manifest.settings)
-                self._earlier = found
+                self.earlier = found
                 self._sent = SentPrompts(found)
                 self._corrections = found.corrections_for(self.design.items)
             yield self
@@ -122,7 +124,7 @@ class Recorder:
         all_problems = [*self._missing_rationales(), *problems]
         if status == "complete" and (all_problems or any(trial.failures for trial in trials)):
             status = "incomplete"
-        earlier = self._earlier
+        earlier = self.earlier
         manifest = describe_run(self.design, cells, self.settings, earlier.manifest if earlier else None)
         progress = {
             "status": status,
@@ -132,7 +134,7 @@ class Recorder:
             "costs": self._costs(cells),
             "pool": self._pool.note if self._pool else None,
         }
-        attempts = [*study.demonstrator.writer.rows(), *(earlier.helper if earlier else ())]
+        attempts = [*study.demonstrator.writer.rows(), *self.attempts, *(earlier.helper if earlier else ())]
         record = RunRecord(
             manifest=manifest.model_copy(update=progress),
             items=[_with_slices(item, study.experiment.data.slices) for item in self.design.items],
@@ -159,7 +161,7 @@ class Recorder:
         """What each prefix costs, in a run that compresses any. The times add up over its commands."""
         if not self.compressor:
             return {}
-        earlier = self._earlier.manifest.costs if self._earlier else {}
+        earlier = self.earlier.manifest.costs if self.earlier else {}
         costs: dict[str, dict[str, PrefixCosts]] = defaultdict(dict)
         for (target, name), own in grouped(cells.values(), lambda cell: cell.place).items():
             sizes = self.compressor.costs(own)

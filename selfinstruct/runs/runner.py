@@ -9,6 +9,7 @@ from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Place
 from selfinstruct.reports.notes import why_unanswered
 from selfinstruct.runs.design import Design
+from selfinstruct.runs.development import fit_decisions
 from selfinstruct.runs.evaluate import Cell
 from selfinstruct.runs.prompter import Prompter
 from selfinstruct.runs.rationales import write_rationales
@@ -24,6 +25,7 @@ def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recor
     check_ahead(study, design, prompter)
     samples = sum(variant.condition.samples for variant in study.variants)
     study.evaluator.planned = samples * len(design.items) * len(study.experiment.seeds)
+    fit_decisions(design, prompter, recorder.earlier)
     unusable: dict[int, set[str]] = {}
     try:
         while assignments := design.next_round(recorder.trials):

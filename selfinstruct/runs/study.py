@@ -1,5 +1,6 @@
 """The context that every stage of a run is given: the experiment, its data and its models."""
 
+import copy
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,7 +13,8 @@ from urllib.parse import urlsplit
 from selfinstruct.analysis.measures import check_measure
 from selfinstruct.core.errors import InputError, collecting_warnings, listed, suggest, warn
 from selfinstruct.core.files import cache_folder, data_folder
-from selfinstruct.corpus.load import fingerprint, load_corpus
+from selfinstruct.core.types import Example
+from selfinstruct.corpus.load import fingerprint, load_corpus, shuffled_clusters
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import RationaleColumn
 from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, load, parse_overrides
@@ -25,12 +27,14 @@ from selfinstruct.models.engines import Engines
 from selfinstruct.models.workers import Cluster
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.rationales import Demonstrator
+from selfinstruct.prompting.retrieval import Retriever
 from selfinstruct.prompting.template import PromptTemplates
 from selfinstruct.runs.evaluate import Evaluator
 from selfinstruct.runs.kept import Kept
 
 MAX_REQUESTS = 5_000_000
 MAX_SLICES = 100
+_MOST_HELD_OUT = 500  # rows of the pool, for a search that has no development split
 
 
 class Options(TypedDict, total=False):
@@ -70,6 +74,7 @@ class Study:
             self._warn_of_unshown_classes()
         self.task = self.corpus.task
         self.pool = Pool(self.corpus.pool, self.task.labels)
+        self.retrievers: dict[str | None, Retriever] = {}  # by embedding model. All its designs have one pool
         self.templates = PromptTemplates(self.task, file.locate)
         self._check()
 
@@ -84,6 +89,25 @@ class Study:
 
     def __exit__(self, *_: object) -> None:
         self._open.close()
+
+    def with_file(self, file: ExperimentFile) -> Self:
+        """A study of other conditions, which shares this one's data and its open models."""
+        other = copy.copy(self)
+        other.file, other.experiment, other.variants = file, file.experiment, file.grid.variants
+        other.demonstrator = Demonstrator(file, self.templates, other.variants)
+        return other
+
+    def hold_out_development(self) -> None:
+        """Move up to a third of the pool, in whole clusters, to the development split."""
+        named = {name for variant in self.variants for name in variant.condition.fixed_ids or ()}
+        room = min(len(self.corpus.pool) // 3, _MOST_HELD_OUT)
+        dev: list[Example] = []
+        for cluster in shuffled_clusters(self.corpus.pool):
+            if len(dev) + len(cluster) <= room and named.isdisjoint(row.id for row in cluster):
+                dev += cluster
+        keys = {row.key for row in dev}
+        self.corpus = replace(self.corpus, dev=dev, pool=[row for row in self.corpus.pool if row.key not in keys])
+        self.pool = Pool(self.corpus.pool, self.task.labels)
 
     @cached_property
     def targets(self) -> dict[str, Model]:

@@ -302,13 +302,13 @@ def test_a_grid_s_effects_are_pooled(blocks):
 
 def test_a_search_tests_one_prompt_against_a_fresh_draw_for_each_block(settling):
     settling["data"]["dev"] = write_csv("dev.csv", pairs(30, "dev"))
-    run = selfinstruct.search(settling | {"search": {"candidates": 1, "sets": 3, "orders": 1, "requests": 60}})
+    run = selfinstruct.search(settling | {"search": {"try": "demonstrations", "sets": 3, "requests": 60}})
     prefixes = run.responses.groupby("condition").prefix.nunique()
     draws = run.summary.set_index("condition").draws
     assert run.complete
     assert prefixes["searched"] == 1
     assert prefixes["unsearched"] == draws["unsearched"] > 8
-    assert run.summary.verdict[2] == "equivalent"
+    assert run.summary.verdict[1] == "equivalent"
     assert "found nothing" in str(run)
 
 

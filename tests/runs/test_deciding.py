@@ -162,5 +162,50 @@ def test_a_calibrated_condition_can_be_searched(experiment):
     experiment |= {"conditions": {"calibrated": {"decide": "calibrated"}}, "baseline": "calibrated"}
     run = selfinstruct.search(experiment | {"search": {"sets": 2, "orders": 1}})
     assert run.summary.accuracy.tolist() == [1, 1]
-    last = run.manifest["search"]["rounds"][-1]
-    assert [right for _, right in last["right"]] == [last["items"]] * 2
+    first = run.manifest["search"]["rounds"][0]
+    assert [right for _, right in first["right"]] == [first["items"]] * 2
+
+
+@pytest.fixture
+def fitted(experiment):
+    experiment["data"]["dev"] = write_csv("dev.csv", pairs(24, "dev"))
+    conditions = {"text": {}, "fitted": {"decide": "fitted"}, "near": {"decide": "fitted", "choose": "similar"}}
+    return experiment | {"conditions": conditions, "design": {"block": 3}}
+
+
+def test_a_fit_is_stored_and_used_by_report_predict_and_a_saved_program(fitted, server):
+    run = selfinstruct.run(fitted)
+    assert run.summary.accuracy.tolist() == pytest.approx([1 / 3, 1, 1])
+    assert run.responses.query("condition == 'fitted'").prefix.nunique() == 1
+    assert sum("The dev scene" in text_of(body) for body in server.requests) == 2 * 24
+    server.requests.clear()
+    assert selfinstruct.report(run.path).summary.equals(run.summary)
+    assert selfinstruct.run(fitted, cache_dir="empty").responses.equals(run.responses)
+    assert not server.requests
+    for name in ("fitted", "near"):
+        assert selfinstruct.predict(run.path, run.items, condition=name).predicted.tolist() == run.items.label.tolist()
+        router = selfinstruct.load(selfinstruct.load(run.path, condition=name).save(name))
+        assert [router(premise="New.", hypothesis=f"Claim {n}.").predicted for n in range(3)] == list(LABELS)
+
+
+def test_an_export_says_that_it_lacks_the_fit(fitted, caplog):
+    selfinstruct.export(selfinstruct.run(fitted), condition="fitted")
+    assert "fitted decision" in caplog.text
+
+
+def test_a_fit_learns_from_the_development_labels_and_from_no_test_label(fitted):
+    write_csv("dev.csv", [row | {"label": "contradiction"} for row in pairs(24, "dev")])
+    responses = selfinstruct.run(fitted).responses
+    assert set(responses.query("condition != 'text'").predicted) == {"contradiction"}
+
+
+def test_the_plan_of_a_fit_counts_its_development_requests(fitted, server):
+    planned = selfinstruct.plan(fitted).summary.to_send.sum()
+    selfinstruct.run(fitted)
+    assert planned == len(server.requests) - 1  # one asks whether the server gives probabilities
+
+
+def test_a_fit_without_development_rows_is_refused(fitted, server):
+    with pytest.raises(InputError, match="needs development rows"):
+        selfinstruct.run(fitted, set={"data.dev": None})
+    assert not server.requests

@@ -415,7 +415,7 @@ def test_a_search_s_winner_that_lost_its_test_is_not_taken(larger, server):
     run = selfinstruct.search(larger | {"search": {"candidates": 1, "sets": 2, "orders": 1, "requests": 24}})
     assert selfinstruct.predict(run, run.items.head(2)).attrs["condition"] == "production"
     assert selfinstruct.export(run) == selfinstruct.export(run, condition="production")
-    assert "Use “production”" in run.render()
+    assert "Keep “production”" in run.render()
 
 
 def test_an_incomplete_run_chooses_no_prompt(experiment, server):

@@ -1,6 +1,9 @@
 """The conditions that meet the test split."""
 
 from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
 
 from selfinstruct.core.errors import InputError, suggest
 from selfinstruct.core.rows import Json
@@ -8,32 +11,46 @@ from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.grid import Grid, Variant
 from selfinstruct.experiment.load import ExperimentFile
 
-_RATIONALE_KEYS = ("rationale", "helper", "helper_sees", "detail", "max_words", "corrupt")
-_SETS_WITHOUT_CANDIDATES = 12  # which gives as many prompts as the defaults do with a helper
+Changes = dict[str, Any]  # new values for some keys of a condition. None removes a key
+
+NO_RATIONALE: Changes = dict.fromkeys(("rationale", "helper_sees", "detail", "max_words", "corrupt"))
 
 
-def with_finalists(file: ExperimentFile) -> ExperimentFile:
-    """The experiment with its conditions replaced. `searched` is the last."""
+def changed(condition: Condition, changes: Changes) -> Condition | None:
+    """None if the keys do not go together."""
+    settings = condition.model_dump(exclude_unset=True, exclude={"baseline"}) | changes
+    try:
+        return Condition.model_validate({key: value for key, value in settings.items() if value is not None})
+    except ValidationError:
+        return None
+
+
+def with_conditions(file: ExperimentFile, conditions: dict[str, Condition]) -> ExperimentFile:
+    variants = [Variant(name, name, {}, condition) for name, condition in conditions.items()]
+    return replace(file, grid=Grid(variants, {}, [], list(conditions)))
+
+
+def with_finalists(file: ExperimentFile, winner: Changes | None = None) -> ExperimentFile:
+    """The experiment with its conditions replaced. The last two are `unsearched`, and `searched` with its changes."""
     if len(file.experiment.target) > 1:
         raise InputError(f"{file.origin}: a search fits a prompt to one target. Choose one with --target.")
     name = _searched_name(file)
-    own = {variant.name: _settings(variant.condition) for variant in file.grid.variants}
-    bare = {key: value for key, value in own[name].items() if key not in _RATIONALE_KEYS}
-    searched = Condition.model_validate(own[name])
-    conditions = {"unsearched": own[name], "searched": own[name]}
-    contrasts = []
-    if searched.rationale != "none":
-        conditions = {"no-rationale": bare, **conditions}
-        contrasts.append(("searched", "no-rationale"))
+    own = {variant.name: changed(variant.condition, {}) or variant.condition for variant in file.grid.variants}
+    start = own[name]
+    conditions = {"unsearched": start, "searched": changed(start, winner or {}) or start}
+    if start.rationale != "none":
+        conditions = {"no-rationale": changed(start, NO_RATIONALE | {"helper": None}) or start, **conditions}
+    baselines = {"searched": "unsearched"}
     baseline = file.grid.baselines.get(name)
-    if baseline and _essence(own[baseline]) not in map(_essence, conditions.values()):
+    if baseline and _essence(own[baseline]) != _essence(start):  # the recommendation starts from the user's baseline
+        control = conditions.get("no-rationale")
         title = f"{baseline} (baseline)" if baseline in conditions else baseline
-        conditions = {title: own[baseline], **conditions}
-        contrasts.append(("searched", title))
-    variants = [Variant(name, name, {}, Condition.model_validate(settings)) for name, settings in conditions.items()]
-    grid = Grid(variants, {"searched": "unsearched"}, contrasts, list(conditions))
+        title = "no-rationale" if control and _essence(control) == _essence(own[baseline]) else title
+        conditions = {title: own[baseline]} | conditions
+        baselines["unsearched"] = title
+    contrasts = [("searched", other) for other in reversed(list(conditions)[:-2])]
     changes: Json = {
-        "conditions": conditions,
+        "conditions": {name: condition.model_dump(exclude_unset=True) for name, condition in conditions.items()},
         "baseline": "unsearched",
         "contrasts": contrasts,
         "published": {},
@@ -42,46 +59,27 @@ def with_finalists(file: ExperimentFile) -> ExperimentFile:
     design = file.experiment.design
     if design and design.until == "best":  # a winner that is merely within the margin has not been tested
         changes["design"] = design.model_copy(update={"until": "settled"})
-    if searched.rationale != "helper" or searched.corrupt != "none":
-        search = file.experiment.search
-        sets = search.sets if "sets" in search.model_fields_set else _SETS_WITHOUT_CANDIDATES
-        changes["search"] = search.model_copy(update={"candidates": 1, "sets": sets})
+    grid = replace(with_conditions(file, conditions).grid, baselines=baselines, contrasts=contrasts)
     return replace(file, experiment=file.experiment.model_copy(update=changes), grid=grid)
 
 
-def _settings(condition: Condition) -> Json:
-    return condition.model_dump(exclude_unset=True, exclude={"baseline"})
-
-
-def _essence(settings: Json) -> tuple[Json, int]:
+def _essence(condition: Condition) -> tuple[Json, int]:
     """What is equal for two conditions that send the same prompts."""
-    condition = Condition.model_validate(settings)
     return condition.model_dump(exclude={"shots", "optional"}), condition.size
 
 
 def _searched_name(file: ExperimentFile) -> str:
+    """By default the first ranked condition that shows demonstrations, or else the first."""
     conditions = {variant.name: variant.condition for variant in file.grid.variants}
-    searchable = [name for name, condition in conditions.items() if not _obstacle(condition)]
-    contenders = [name for name in searchable if name in file.grid.contenders]
-    with_helper = [name for name in contenders if conditions[name].rationale == "helper"]
-    name = file.experiment.search.condition or next(iter(with_helper or contenders or searchable), None)
-    if not name:
-        raise InputError(f"{file.origin}: a search needs a condition with drawn demonstrations, such as {{shots: 1}}.")
+    usual = min(conditions, key=lambda name: (name not in file.grid.contenders, not conditions[name].size))
+    name = file.experiment.search.condition or usual
     if name not in conditions:
+        advice = suggest(name, conditions)
+        raise InputError(f"{file.origin}: search.condition: there is no condition {name!r}. {advice}")
+    compress = conditions[name].compress
+    if compress and (compress.method == "soft" or compress.borrow):
         raise InputError(
-            f"{file.origin}: search.condition: there is no condition {name!r}. {suggest(name, conditions)}"
+            f"{file.origin}: search.condition: {name} cannot be searched, as it sends a stand-in that was made for "
+            "another prefix."
         )
-    obstacle = _obstacle(conditions[name])
-    if obstacle:
-        raise InputError(f"{file.origin}: search.condition: {name} cannot be searched, as it {obstacle}.")
     return name
-
-
-def _obstacle(condition: Condition) -> str | None:
-    if not condition.size:
-        return "shows no demonstrations"
-    if condition.choose != "random":
-        return "does not draw its demonstrations"
-    if condition.compress and (condition.compress.method == "soft" or condition.compress.borrow):
-        return "sends a stand-in that was made for another prefix"
-    return None

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from selfinstruct.core.errors import InputError, RunError
+from selfinstruct.core.errors import InputError, NoProbabilities, RunError
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.types import Attempt, Completion, Decision, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Model
@@ -103,7 +103,8 @@ class OpenAI(Backend):
             else:
                 yield from self._directly(self._client(), requests, ())
         except RunError as error:
-            raise RunError(f"{self.model.title}: {error}") from None
+            kind = NoProbabilities if isinstance(error, ApiError) and error.kind == "no probabilities" else RunError
+            raise kind(f"{self.model.title}: {error}") from None
         finally:
             self._senders.pop(threading.get_ident(), None)
 
