@@ -1,5 +1,6 @@
 """`plan`: what a run would send and cost. It calls no model."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -13,8 +14,10 @@ from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import as_json, grouped
 from selfinstruct.core.types import Place, Prompt, Request
-from selfinstruct.experiment.load import ExperimentSource
+from selfinstruct.experiment.load import ExperimentFile, ExperimentSource
 from selfinstruct.experiment.model import Model
+from selfinstruct.methods.search.finalists import with_finalists
+from selfinstruct.methods.search.search import Search
 from selfinstruct.models.backend import by_prefix
 from selfinstruct.models.budget import cost
 from selfinstruct.models.completer import Completer
@@ -24,6 +27,7 @@ from selfinstruct.reports.numbers import number, percent
 from selfinstruct.reports.tables import Column, Document, table
 from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
+from selfinstruct.runs.development import MOST_FITTED_ROWS
 from selfinstruct.runs.study import Options, Study, load_with
 
 _USUAL_WORDS = {"one-sentence": 25, "detailed": 70}
@@ -74,35 +78,35 @@ class Estimate(Summary):
 
 def plan(experiment: ExperimentSource, *, search: bool = False, **options: Unpack[Options]) -> Estimate:
     """Count what a run, or with `search` a search, would send and cost, and how small a difference it could find."""
-    from selfinstruct.methods.search.finalists import with_finalists
-
     file = load_with(experiment, options)
-    study = Study(with_finalists(file), options) if search else resumed_study(file, options) or Study(file, options)
-    result = _estimate(study, search)
-    if not search and "search" in file.experiment.model_fields_set:
-        searched = _estimate(Study(with_finalists(file), options), search=True)
-        result._document.findings += searched.totals
+    if search:
+        return _estimate(Study(with_finalists(file), options), searched=file)
+    result = _estimate(resumed_study(file, options) or Study(file, options))
+    if "search" in file.experiment.model_fields_set:
+        result._document.findings += plan(experiment, search=True, **options).totals
     return result
 
 
-def _estimate(study: Study, search: bool) -> Estimate:
+def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
     """It makes up the rationales that are lacking, so the study cannot be run afterwards."""
-    design = design_of(study)
     with study:
+        search = Search(searched, study, prompter_for) if searched else None
+        design = design_of(study)
         assignments = design.assignments()
         prompter = prompter_for(design)
         for assignment in assignments:
             study.demonstrator.sources[assignment.variant.name].order(assignment.examples)
         study.demonstrator.writer.write(study.models, cached_only=True)
         unwritten = study.demonstrator.writer.failed
-        work = _helper_work(design, search)
+        work = _helper_work(study)
         _fill_with_placeholders(unwritten)
         all_cells = prompter.cells(assignments, ready=False).values()
         fitting = prompter.compressor.work_ahead(all_cells) if prompter.compressor else []
         for place, cells in grouped(all_cells, lambda cell: cell.place).items():
             work[place] = _Work(cells[0].model, [request for cell in cells for request in cell.requests])
+        work |= _fitting_work(study, work)
         if search:
-            work |= _development_work(study, work)
+            work |= _search_work(search, work)
         seen: set[str] = set()
         rows = [_row(place, own, study.models, seen) for place, own in work.items()]
         counts_exactly = all(study.models.backend(own.model).counts_exactly for own in work.values())
@@ -110,6 +114,8 @@ def _estimate(study: Study, search: bool) -> Estimate:
     notes = list(_caveats(study, rows, bool(unwritten), counts_exactly))
     smallest, power = _power(design)
     totals = list(_totals(rows, "search" if search else "run", design.stops_early))
+    if search:
+        totals.append("That is for prompts of the old one's size. More demonstrations or rationales cost more.")
     helper_part = _helper_cost([row for row in rows if row.model not in study.targets])
     tables = [table(title, own, _COLUMNS) for title, own in grouped(rows, lambda row: row.model).items()]
     document = Document(study.experiment.name, tables, notes, [*totals, *helper_part, *fitting, power])
@@ -120,36 +126,41 @@ def _estimate(study: Study, search: bool) -> Estimate:
     return result
 
 
-def _helper_work(design: Design, search: bool) -> dict[Place, _Work]:
-    """A request for each rationale, and in a search for each candidate."""
-    study = design.study
-    writer = study.demonstrator.writer
-    work = {}
-    for place, jobs in grouped(writer.jobs, lambda job: (f"helper {job.spec.helper.title}", job.spec.detail)).items():
-        model = jobs[0].spec.helper
-        requests = [job.last_request or job.request(study.models) for job in jobs]
-        work[place] = _Work(model, requests)
-        if search:
-            settings = study.experiment.search
-            count = settings.sets * settings.candidates * study.pool.total(study.variants[-1].condition)
-            candidates = [_another(requests[number % len(requests)], number) for number in range(count)]
-            work[place[0], "candidates"] = _Work(model, candidates)
-    return work
+def _helper_work(study: Study) -> dict[Place, _Work]:
+    """A request for each rationale."""
+    jobs = grouped(study.demonstrator.writer.jobs, lambda job: (f"helper {job.spec.helper.title}", job.spec.detail))
+    return {
+        place: _Work(own[0].spec.helper, [job.last_request or job.request(study.models) for job in own])
+        for place, own in jobs.items()
+    }
 
 
-def _development_work(study: Study, work: dict[Place, _Work]) -> dict[Place, _Work]:
-    """A search's whole budget, in requests like those of its test."""
-    (target,) = study.targets
-    tested = work[target, study.variants[-1].name]
-    search = study.experiment.search
-    count = min(search.requests, search.sets * search.orders * search.candidates * len(study.corpus.dev))
-    requests = [_another(tested.requests[number % len(tested.requests)], number) for number in range(count)]
-    return {(target, "development"): replace(tested, requests=requests)} if requests else {}
+def _fitting_work(study: Study, work: dict[Place, _Work]) -> dict[Place, _Work]:
+    """The development requests of the conditions with `decide: fitted`."""
+    fitted = {variant.name for variant in study.variants if variant.condition.decide == "fitted"}
+    count = min(MOST_FITTED_ROWS, len(study.corpus.dev))
+    return {(target, f"{name} (fit)"): _like(own, count) for (target, name), own in work.items() if name in fitted}
 
 
-def _another(request: Request, number: int) -> Request:
-    """A request of the same size, which is neither cached nor a repeat."""
-    return replace(request, sampling=replace(request.sampling, sample=-1 - number))
+def _search_work(search: Search, work: dict[Place, _Work]) -> dict[Place, _Work]:
+    """The race and its winner's test, in requests like those of the unsearched prompt."""
+    (target,) = search.study.targets
+    tested = work[target, "unsearched"]
+    added = {
+        (target, "searched"): _like(tested, len(tested.requests)),
+        (target, "development"): _like(tested, search.most_requests, first=len(tested.requests)),
+    }
+    if writing := search.helper_work():
+        job, count = writing
+        helper = job.spec.helper
+        added[f"helper {helper.title}", "candidates"] = _like(_Work(helper, [job.request(search.study.models)]), count)
+    return added
+
+
+def _like(work: _Work, count: int, first: int = 0) -> _Work:
+    """So many requests of the same size, which are neither cached nor repeats."""
+    numbered = zip(range(first, first + count), itertools.cycle(work.requests))
+    return _Work(work.model, [replace(each, sampling=replace(each.sampling, sample=-1 - n)) for n, each in numbered])
 
 
 def _caveats(study: Study, rows: Sequence[PlanRow], has_unwritten: bool, counts_exactly: bool) -> Iterator[str]:

@@ -10,9 +10,10 @@ from selfinstruct.core.types import Demonstration
 from selfinstruct.corpus.load import fingerprint
 from selfinstruct.experiment.load import ExperimentFile
 from selfinstruct.methods.search.finalists import with_finalists
-from selfinstruct.methods.search.levers import Turn, helper_of, turns
+from selfinstruct.methods.search.levers import REWRITES, Turn, helper_of, turns
 from selfinstruct.methods.search.race import FEWEST_ITEMS, Race
 from selfinstruct.prompting.fitting import Fit
+from selfinstruct.prompting.helper import RationaleJob, helper_spec
 from selfinstruct.runs import runner
 from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
@@ -25,6 +26,7 @@ from selfinstruct.runs.recorder import Recorder
 from selfinstruct.runs.study import Study
 
 _MOST_PASSES = 3  # over the levers. After the first, only those that paid go again
+_OTHER_CANDIDATES = 12  # in a pass, beside the draws, orders and samples
 
 
 @dataclass
@@ -61,6 +63,26 @@ class Search:
         # With so many items, each lever can afford to take two prompts to the end.
         most_items = search.requests // samples // (2 * max(2, len({turn.lever for turn in self.turns})))
         self.items = self.development[: max(FEWEST_ITEMS, most_items)]
+
+    @property
+    def most_requests(self) -> int:
+        """The budget, unless every candidate can answer every development item for less."""
+        search = self.study.experiment.search
+        prompts = _MOST_PASSES * (search.sets + search.orders + search.candidates + _OTHER_CANDIDATES)
+        return min(search.requests, prompts * len(self.items) * self.study.variants[-1].condition.samples)
+
+    def helper_work(self) -> tuple[RationaleJob, int] | None:
+        """A typical job for the helper, and about how many it gets in the first pass."""
+        study = self.study
+        start = study.variants[-1].condition
+        search = study.experiment.search
+        sets = {"rationales": search.candidates + 1, "demonstrations": search.sets * (start.rationale == "helper")}
+        levers = {turn.lever for turn in self.turns}
+        count = study.pool.total(start) * sum(sets.get(lever, 0) for lever in levers)
+        count += REWRITES * ("instruction" in levers)
+        if not (count and helper_of(study)):
+            return None
+        return RationaleJob(helper_spec(study.file, study.templates.of(start), start), self.items[0]), count
 
     def run(self, folder: RunFolder, overwrite: bool, verify_model: bool) -> RunRecord:
         stored = folder.read() if folder.exists and not overwrite else None
@@ -102,9 +124,9 @@ class Search:
     def _race(self, test: Design) -> Race:
         """What a lever leaves of its share goes to the later ones, and then to those that paid."""
         study = self.study
-        helper = helper_of(study)
-        if helper and any(turn.lever in ("rationales", "instruction") for turn in self.turns):
-            study.models.backend(helper).check_access()
+        if writing := self.helper_work():
+            study.models.backend(writing[0].spec.helper).check_access()
+        study.evaluator.planned = self.most_requests
         race = Race(test, self.items, self.prompter_for)
         waiting = self.turns
         for _ in range(_MOST_PASSES):
