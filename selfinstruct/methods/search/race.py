@@ -206,6 +206,8 @@ class Standing:
     def may_replace(self, rival: Candidate, defender: Candidate) -> bool:
         """Early on it need only be close. On half of the items or more, it must be ahead or cheaper too."""
         is_early = 2 * self.size < len(self.race.items)
+        if is_early and rival.condition.decide == "fitted" != defender.condition.decide:
+            return True  # a fit on few rows says little about one on many
         has_merit = self.values[rival] > self.values[defender] or self._is_cheaper(rival, defender)
         return (is_early or has_merit) and not self._trails(rival, defender)
 
