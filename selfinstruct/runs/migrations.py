@@ -38,6 +38,8 @@ def _to_version_5(stored: Json) -> Json:
         }
     manifest = stored | {"conditions": conditions}
     manifest.pop("keeps_draws", None)  # every resumed run does
+    if search := stored["settings"].get("search"):  # these two had other defaults, which were not stored
+        manifest["settings"] = stored["settings"] | {"search": search | {"sets": UNKNOWN, "candidates": UNKNOWN}}
     was_split = "source" in stored["experiment"]["data"] and len(stored["data"]["dropped"]) == 1
     return _with_split(manifest) if was_split else manifest
 

@@ -14,8 +14,9 @@ from selfinstruct.analysis.measures import check_measure
 from selfinstruct.core.errors import InputError, collecting_warnings, listed, suggest, warn
 from selfinstruct.core.files import cache_folder, data_folder
 from selfinstruct.core.types import Example
-from selfinstruct.corpus.load import fingerprint, load_corpus, shuffled_clusters
+from selfinstruct.corpus.load import fingerprint, load_corpus
 from selfinstruct.corpus.locate import DataSources
+from selfinstruct.corpus.split import shuffled_clusters
 from selfinstruct.experiment.condition import RationaleColumn
 from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, load, parse_overrides
 from selfinstruct.experiment.model import Model
@@ -99,11 +100,10 @@ class Study:
 
     def hold_out_development(self) -> None:
         """Move up to a third of the pool, in whole clusters, to the development split."""
-        named = {name for variant in self.variants for name in variant.condition.fixed_ids or ()}
         room = min(len(self.corpus.pool) // 3, _MOST_HELD_OUT)
         dev: list[Example] = []
         for cluster in shuffled_clusters(self.corpus.pool):
-            if len(dev) + len(cluster) <= room and named.isdisjoint(row.id for row in cluster):
+            if len(dev) + len(cluster) <= room and self.fixed_ids.isdisjoint(row.id for row in cluster):
                 dev += cluster
         keys = {row.key for row in dev}
         self.corpus = replace(self.corpus, dev=dev, pool=[row for row in self.corpus.pool if row.key not in keys])
