@@ -171,7 +171,10 @@ def test_a_bad_contrast_between_targets_is_refused(two_models, second, cause):
 @pytest.mark.parametrize("limit", [24, 240])
 def test_a_search_that_found_nothing_does_not_recommend_its_prompt(planted, limit):
     planted["data"]["dev"] = write_csv("dev.csv", pairs(24, "dev"))
-    planted |= {"conditions": {"only": skilled(only=60)["only"] | {"shots": 1}}, "search": {"sets": 4, "requests": 96}}
+    planted |= {
+        "conditions": {"only": skilled(only=60)["only"] | {"shots": 1}},
+        "search": {"try": "demonstrations", "sets": 4, "requests": 96},
+    }
     run = selfinstruct.search(planted, limit=limit)
     assert "found nothing" in headline(run).answer
     assert (run.best.recommended[0], selfinstruct.load(run).condition) == ("unsearched", "unsearched")
