@@ -63,7 +63,8 @@ def disagree(found: Sequence[Comparison]) -> bool:
 def lever_findings(results: Results) -> str:
     """Which lever gave what. These figures chose the winner, so they are no estimates."""
     rounds = results.about.search.rounds if results.about.search else ()
-    paid = [f"{each.lever} {points(each.gain)} ({each.kept})" for each in rounds if each.kept]
+    kept = [(each, "" if each.gain > 0 else ", kept as the cheaper") for each in rounds if each.kept]
+    paid = [f"{each.lever} {points(each.gain)} ({each.kept}{why})" for each, why in kept]
     idle = [lever for lever, own in grouped(rounds, lambda each: each.lever).items() if not any(e.kept for e in own)]
     if not paid:
         return ""
