@@ -159,6 +159,15 @@ def test_the_report_shows_the_winning_prompt_beside_the_old_one(world):
     assert all("The dev scene" in prompt and "The test scene" not in prompt for prompt in shown)
 
 
+def test_an_instruction_that_copies_the_items_it_was_shown_does_not_compete(world, monkeypatch):
+    World.lever = "instruction"
+    monkeypatch.setattr(World, "helped", lambda self, prompt, number, dice: f"Please read twice. {prompt}")
+    run = selfinstruct.search(world | {"search": {"try": "instruction"}})
+    assert any(model == "helper" for model, _ in World.asked)
+    assert len(run.manifest["search"]["entrants"]) == 1
+    assert "scene" not in json.dumps(run.manifest)
+
+
 def test_without_a_development_split_rows_of_the_pool_are_held_out(world):
     World.lever = "retrieval"
     del world["data"]["dev"]

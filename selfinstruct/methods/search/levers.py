@@ -20,6 +20,7 @@ from selfinstruct.tasks.answers.spans import after_thinking
 REWRITES = 3  # of the instruction, in one turn
 _MISTAKES_SHOWN = 4  # for each rewrite
 _REWRITE_TOKENS = 200
+_SHORTEST_QUOTE = 15  # characters. A shorter input may stand in an instruction by chance
 _USUAL_EXAMPLES = 8  # that are retrieved, or drawn where one for each class would be more
 _MOST_EXAMPLES = 32  # to which their number is doubled
 _ASKED = NO_RATIONALE | {"answer": "last", "examples": 0, "shots": None, "choose": None, "order_seed": None}
@@ -120,11 +121,14 @@ def _instructions(race: Race) -> Iterator[Recipe]:
         text = template.render("rewrite", instruction=best.condition.instruction, prompt=own, mistakes=mistakes)
         sampling = generation.sampling(0, layout.default_stop(race.items[0]))
         requests.append(Request(layout.question(text), sampling, more_room=helper.generation.gives_more_room))
+    shown = [text for trial in wrong[: REWRITES * _MISTAKES_SHOWN] for text in trial.item.inputs.values()]
     for outcome in study.models.answer(helper, requests, ["a new instruction"] * len(requests), "helper"):
         if isinstance(outcome, Failure):
             raise RunError(f"The helper's request for a new instruction failed: {outcome.message}")
         instruction = outcome.text[after_thinking(outcome.text)[0] :].strip().strip('"')
-        if instruction and outcome.finish_reason == "stop":
+        # A copy of an item with its answer would score on that item, and teach nothing.
+        quotes = any(text in instruction for text in shown if len(text) >= _SHORTEST_QUOTE)
+        if instruction and outcome.finish_reason == "stop" and not quotes:
             yield best.recipe.but("rewritten by the helper", instruction=instruction)
 
 
