@@ -73,16 +73,6 @@ runs:
       conditions:
         drawn: {examples: 8, answer: only}
     set: {search: {requests: 300}}
-  search-cose:  # with a third of the default budget
-    experiment:
-      name: search-cose
-      description: On multiple choice, can a search find a better prompt than four drawn demonstrations?
-      data: {source: cose, limit: 160}
-      target: *small
-      helper: *small
-      conditions:
-        drawn: {examples: 4}
-    set: {search: {requests: 500}}
   table4:  # its verdict is the interaction: whether detail costs one target more than the other
     experiment: table4
     set:
