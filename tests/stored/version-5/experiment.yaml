@@ -1,6 +1,6 @@
 name: stored
 data: {demos: pool.csv, test: test.csv}
-helper: &scripted {backend: openai, model: scripted, base_url: "http://127.0.0.1:44615/v1", price: {input: 1, output: 4}}
+helper: &scripted {backend: openai, model: scripted, base_url: "http://127.0.0.1:37663/v1", price: {input: 1, output: 4}}
 target: *scripted
 design: {block: 2, until: best}
 conditions:

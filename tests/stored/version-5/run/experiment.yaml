@@ -6,14 +6,14 @@ data:
 helper:
   backend: openai
   model: scripted
-  base_url: http://127.0.0.1:44615/v1
+  base_url: http://127.0.0.1:37663/v1
   price:
     input: 1
     output: 4
 target:
   backend: openai
   model: scripted
-  base_url: http://127.0.0.1:44615/v1
+  base_url: http://127.0.0.1:37663/v1
   price:
     input: 1
     output: 4
