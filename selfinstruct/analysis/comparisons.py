@@ -140,6 +140,11 @@ class Contrast:
     comparison: Comparison
     baseline_target: str | None = None  # where it is not `target`
 
+    @property
+    def against(self) -> str:
+        """The baseline as a table names it, such as "production on big"."""
+        return f"{self.baseline} on {self.baseline_target}" if self.baseline_target else self.baseline
+
 
 @dataclass(frozen=True)
 class Difference:

@@ -12,7 +12,7 @@ from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.macro_f1 import NO_CLASS, Classes
 from selfinstruct.analysis.measures import RECALL, is_accuracy, lost_to_cap, rests_on
 from selfinstruct.analysis.recommendation import Expense
-from selfinstruct.analysis.scoring import CORRECT, answer_under, mean, other_rule
+from selfinstruct.analysis.scoring import CORRECT, mean, other_rule
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Example, Place, Response, Rule, Trial
 from selfinstruct.models.backend import prefix_characters
@@ -90,7 +90,7 @@ class Scoreboard:
             assert trial.answer
             gold = trial.item.label
             given = gold if trial.scores[CORRECT] == 1 else trial.predicted
-            other = gold if self._by_other_rule(trial) == 1 else answer_under(self.other_rule, trial.answer)
+            other = gold if self._by_other_rule(trial) == 1 else trial.answer.under(self.other_rule)
             named = gold, given, other, gold if lost_to_cap(trial) else given
             cell = self.item_rows[trial.item.id], self.seed_columns[trial.seed]
             classes[cell] = [numbers.get(label, NO_CLASS) for label in named]

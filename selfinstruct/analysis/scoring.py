@@ -32,10 +32,6 @@ def other_rule(rule: Rule) -> Rule:
     return "last-word" if rule == "stated" else "stated"
 
 
-def answer_under(rule: Rule, reading: Reading) -> str | None:
-    return reading.predicted_stated if rule == "stated" else reading.predicted_last_word
-
-
 def mean(values: Iterable[float | None]) -> float | None:
     """The mean of those values that are known."""
     known = [value for value in values if value is not None]
@@ -55,7 +51,7 @@ def _scored(trial: Trial, rule: Rule) -> Trial:
         scores["unanswered"] = False
     else:
         scores[CORRECT] = answer.score(answer.predicted, trial.item.label)
-        scores[other_rule(rule)] = answer.score(answer_under(other_rule(rule), answer), trial.item.label)
+        scores[other_rule(rule)] = answer.score(answer.under(other_rule(rule)), trial.item.label)
         scores["unanswered"] = answer.predicted is None
     return replace(trial, scores=scores)
 

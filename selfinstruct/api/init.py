@@ -22,7 +22,7 @@ from selfinstruct.corpus.load import Corpus, load_corpus
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data, Split
-from selfinstruct.experiment.load import parse_overrides, task_spec
+from selfinstruct.experiment.load import assigned, task_spec
 from selfinstruct.experiment.schema import json_schema
 from selfinstruct.experiment.validation import as_list
 from selfinstruct.experiment.yaml_file import dump
@@ -142,7 +142,7 @@ def init(
 
 
 def _settings(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
-    settings = dict(given) if isinstance(given, Mapping) else parse_overrides(as_list(given or []))
+    settings = assigned(given)
     for key in settings:
         if key not in _SETTABLE:
             raise InputError(f"--set {key}: init takes {listed(_SETTABLE)}. Write other keys in the file afterwards.")

@@ -8,7 +8,6 @@ from typing import Unpack
 
 from selfinstruct.analysis.intervals import DISAGREEMENT, DRAW_DEVIATION, detectable_difference
 from selfinstruct.analysis.looks import Look
-from selfinstruct.analysis.plan import family_of
 from selfinstruct.api.run import prompter_for, resumed_study
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted
@@ -227,8 +226,7 @@ def _response_tokens(work: _Work, models: Completer) -> float:
 def _power(design: Design) -> tuple[float, str]:
     """The smallest difference that the design would find, and a sentence on it."""
     study = design.study
-    grid = study.file.grid
-    comparisons = len(family_of(study.targets, [*grid.baselines.items(), *grid.contrasts], grid.target_contrasts))
+    comparisons = len(study.family)
     items = len(design.items)
     draws = len(design.draws)
     clusters = len({item.cluster for item in design.items})

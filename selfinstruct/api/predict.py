@@ -13,7 +13,7 @@ from selfinstruct.core.rows import Json
 from selfinstruct.corpus.items import NewRows
 from selfinstruct.corpus.tables.writing import OutputTable, stored_values
 from selfinstruct.models.budget import cost
-from selfinstruct.models.completer import Completer
+from selfinstruct.models.completer import BUDGET_USED_UP, Completer
 from selfinstruct.reports.numbers import money
 from selfinstruct.serving.deployment import Deployment, ServingOptions
 from selfinstruct.serving.predicting import Gaps, label_rows
@@ -126,7 +126,7 @@ def _opened(
         try:
             yield Job(rows, deployment, models, added, _renamed(rows, added))
         except RunError as error:
-            advice = " Here that is --set budget.tokens=N or budget.money=N." if "`budget`" in str(error) else ""
+            advice = " Here that is --set budget.tokens=N or budget.money=N." if BUDGET_USED_UP in str(error) else ""
             raise RunError(
                 f"{error}{advice} No file was written. The cache has the responses so far, and the command carries on."
             ) from error

@@ -202,6 +202,9 @@ class Reading:
     credit: dict[str, float] | None = None  # the task's score for each answer, where it is not `answer == label`
     tied: bool = False  # in a vote
 
+    def under(self, rule: Rule) -> str | None:
+        return self.predicted_stated if rule == "stated" else self.predicted_last_word
+
     def score(self, answer: str | None, label: str) -> float:
         """What one of its answers scores against the gold label: a truth value, or partial credit from 0 to 1."""
         if self.credit and answer in self.credit:

@@ -160,6 +160,13 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
+def assigned(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
+    """The values that `set` gives, by their keys' paths."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    return parse_overrides([given] if isinstance(given, str) else given or ())
+
+
 def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -> ExperimentFile:
     overrides = overrides or {}
     run_folder = None

@@ -128,7 +128,7 @@ class Reader:
         return self.read(response.completion, item, response.prompt.prefix if response.prompt else None, memo)
 
     def _under_rule(self, reading: Reading) -> Reading:
-        predicted = reading.predicted_stated if self.rule == "stated" else reading.predicted_last_word
+        predicted = reading.under(self.rule)
         return reading if predicted == reading.predicted else replace(reading, predicted=predicted)
 
     def _ballots(self, answers: Sequence[str | None]) -> dict[str, int]:

@@ -248,12 +248,7 @@ def _legend(results: Results, how: str, family: int, noun: str) -> str:
 
 
 def _pair(subject: str) -> list[Column[Contrast]]:
-    return [
-        (subject, lambda row: row.condition),
-        ("minus", lambda row: " on ".join(filter(None, [row.baseline, row.baseline_target]))),
-        numbers.PAIRED_ITEMS,
-        *DIFFERENCE,
-    ]
+    return [(subject, lambda row: row.condition), ("minus", lambda row: row.against), numbers.PAIRED_ITEMS, *DIFFERENCE]
 
 
 def _slices(results: Results, target: str, rows: Rows) -> Iterator[TextTable]:

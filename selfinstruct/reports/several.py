@@ -198,5 +198,4 @@ def _rows(joint: Joint, run: str, target: str) -> Iterator[_Row]:
             yield _Row(run, row.condition, row.baseline, row.items, row.value, row.comparison)
     for each in joint.runs[run].contrasts:
         if each.target == target:
-            against = " on ".join(filter(None, [each.baseline, each.baseline_target]))
-            yield _Row(run, each.condition, against, each.comparison.n_paired, None, each.comparison)
+            yield _Row(run, each.condition, each.against, each.comparison.n_paired, None, each.comparison)

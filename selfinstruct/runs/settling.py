@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from selfinstruct.analysis.best import Contest
 from selfinstruct.analysis.looks import Look
-from selfinstruct.analysis.plan import family_of, main_baseline
+from selfinstruct.analysis.plan import main_baseline
 from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.analysis.stopping import looks_toward_best, next_looks
 from selfinstruct.core.errors import listed, log
@@ -77,8 +77,7 @@ class Settling(Blocks):
         self._waiting = self.assignments()
         places = dict.fromkeys(assignment.place for assignment in self._waiting)
         grid = self.study.file.grid
-        family = family_of(self.study.targets, [*grid.baselines.items(), *grid.contrasts], grid.target_contrasts)
-        self._pairs = [(first, second) for first, second in family if first in places and second in places]
+        self._pairs = [(first, second) for first, second in self.study.family if first in places and second in places]
         names = list(dict.fromkeys(name for _, name in places))
         candidates = [name for name in names if name in grid.contenders]
         if self.spec.until == "best" and len(candidates) > 1:

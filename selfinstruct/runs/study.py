@@ -11,14 +11,15 @@ from typing import Any, Self, TypedDict
 from urllib.parse import urlsplit
 
 from selfinstruct.analysis.measures import check_measure
+from selfinstruct.analysis.plan import family_of
 from selfinstruct.core.errors import InputError, collecting_warnings, listed, suggest, warn
 from selfinstruct.core.files import cache_folder, data_folder
-from selfinstruct.core.types import Example
+from selfinstruct.core.types import Example, Place
 from selfinstruct.corpus.load import fingerprint, load_corpus
 from selfinstruct.corpus.locate import DataSources
 from selfinstruct.corpus.split import shuffled_clusters
 from selfinstruct.experiment.condition import RationaleColumn
-from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, load, parse_overrides
+from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, assigned, load
 from selfinstruct.experiment.model import Model
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.models import is_local
@@ -113,6 +114,12 @@ class Study:
     def targets(self) -> dict[str, Model]:
         return self.file.targets()
 
+    @property
+    def family(self) -> list[tuple[Place, Place]]:
+        """The comparisons that the experiment asks for, which share its error."""
+        grid = self.file.grid
+        return family_of(self.targets, [*grid.baselines.items(), *grid.contrasts], grid.target_contrasts)
+
     @cached_property
     def demonstrator(self) -> Demonstrator:
         return Demonstrator(self.file, self.templates, self.variants)
@@ -172,11 +179,6 @@ def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> Non
     unknown = sorted(name for name in options if name not in known)
     if unknown:
         raise TypeError(f"unknown argument {unknown[0]!r}. {suggest(unknown[0], sorted(known))}")
-
-
-def assigned(given: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
-    """The values that `set` gives, by their keys' paths."""
-    return dict(given) if isinstance(given, Mapping) else parse_overrides(_strings(given))
 
 
 def open_engines(

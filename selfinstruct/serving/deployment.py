@@ -11,11 +11,11 @@ from selfinstruct.core.text import name_key
 from selfinstruct.core.types import Example, Trial
 from selfinstruct.corpus.examples import content_key
 from selfinstruct.corpus.tables.table import cell_text
-from selfinstruct.experiment.load import COPIES
+from selfinstruct.experiment.load import COPIES, assigned
 from selfinstruct.runs.evaluate import Evaluator
 from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.record import RunRecord
-from selfinstruct.runs.study import Options, assigned, refuse_unknown
+from selfinstruct.runs.study import Options, refuse_unknown
 from selfinstruct.serving.choice import choose_trial
 from selfinstruct.serving.connection import Connection
 from selfinstruct.serving.saved import PROGRAM, SavedProgram
