@@ -85,6 +85,8 @@ def _bounds(size: int, share: float, slack: float) -> tuple[int, int]:
 
 def rearranged(parts: Parts, placed: Placed) -> Parts:
     """The parts with the placed rows, and their clusters, where they belong. Others move only to keep the sizes."""
+    if not (placed.items or placed.demos or placed.sizes):
+        return parts
     rows = {row.id: row for part in parts.values() for row in part}
     settled = {rows[name].cluster: "demos" for name in placed.demos if name in rows}
     settled |= {rows[name].cluster: "test" for name in placed.items if name in rows}

@@ -47,7 +47,7 @@ class Kept:
         in_pool.update(*(entrant.ids for entrant in entrants))
         rows = Placed([item.id for item in record.items], in_pool, manifest.data.split or {})
         block = manifest.design.block if manifest.design else None
-        prefixes = {(trial.place, response.prompt.prefix) for trial, response in record.responses if response.prompt}
+        prefixes = ((trial.place, response.prompt.prefix) for trial, response in record.responses if response.prompt)
         checksums = {
             (place, replace(prefix, compression=None)): prefix.compression.checksum
             for place, prefix in prefixes
