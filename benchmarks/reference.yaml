@@ -62,17 +62,27 @@ runs:
   search:  # with the default settings
     experiment: snli
     set: {target: *small, helper: *small, search: {}}
-  search-banking77:  # with a fifth of the default budget, since a retrieved prompt takes ten times the work
+  search-banking77:
     experiment:
       name: search-banking77
       description: With 77 classes, can a search find a better prompt than eight drawn demonstrations?
-      data: {demos: banking77:train, test: banking77:test, limit: 80}
+      data: {demos: banking77:train, test: banking77:test, limit: 120}
       target: *small
       helper: *small
       generation: {max_tokens: 24}
       conditions:
         drawn: {examples: 8, answer: only}
-    set: {search: {requests: 300}}
+    set: {search: {}}
+  search-svamp:
+    experiment:
+      name: search-svamp
+      description: On short word problems, can a search find a better prompt than four drawn demonstrations?
+      data: {source: svamp, limit: 120}
+      target: *small
+      helper: *small
+      conditions:
+        drawn: {examples: 4}
+    set: {search: {}}
   table4:  # its verdict is the interaction: whether detail costs one target more than the other
     experiment: table4
     set:
