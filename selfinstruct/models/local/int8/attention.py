@@ -20,7 +20,6 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from selfinstruct.models.local.attention import KVCache, Span
-from selfinstruct.models.local.int8.quantize import follow_torchs_threads
 from selfinstruct.models.local.int8.vectors import Code, vectorized
 
 _TOGETHER = 4  # queries
@@ -43,7 +42,6 @@ class BatchInvariantAttention:
         self.common = self.lengths.copy()  # how many of its slots a token may have in common with the one before
         self.common[np.cumsum(new)[:-1]] = [_in_common(*pair) for pair in itertools.pairwise(spans)]
         self.written = torch.from_numpy(self.slots[self.starts + self.lengths - 1])
-        follow_torchs_threads()
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float

@@ -15,7 +15,7 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils
 
-from selfinstruct.models.local.int8.quantize import RUN, ZERO_POINT, Product, follow_torchs_threads
+from selfinstruct.models.local.int8.quantize import RUN, ZERO_POINT, Product
 from selfinstruct.models.local.int8.vectors import FLOATS, Code, vectorized
 
 _STEPS = RUN // 4  # an instruction takes a word of four inputs, for eight channels
@@ -27,7 +27,6 @@ _BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits
 
 def avx2(weights: torch.Tensor, scales: torch.Tensor) -> Product:
     """The weights are reordered in place, since freed copies would fragment memory by a gigabyte."""
-    follow_torchs_threads()
     words = _padded(weights, _CHANNELS).view(torch.int32)
     panels = words.view(-1, words.shape[1], _CHANNELS)
     for some in panels.split(8):  # type: ignore[no-untyped-call]

@@ -14,6 +14,7 @@ from transformers.activations import ACT2CLS, SiLUActivation
 from selfinstruct.models.local.int8.attention import BatchInvariantAttention
 from selfinstruct.models.local.int8.kernels import Kernel
 from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
+from selfinstruct.models.local.int8.threads import on_spare_cores
 from selfinstruct.models.local.prepare import NotExact
 
 _MOST_OUTLIERS = 8
@@ -34,6 +35,7 @@ class InputQuantizer:
 
 
 class Int8Linear(torch.nn.Module):
+    @on_spare_cores()
     def __init__(self, weights: torch.Tensor, bias: Any, kernel: Kernel, quantizer: InputQuantizer) -> None:
         super().__init__()
         self.product = kernel(*quantize_weights(weights))
@@ -126,6 +128,7 @@ def load_in_8_bits(config: Any, files: Sequence[Path], kernel: Kernel, remote_co
     if not any(isinstance(module, Int8Linear) for module in model.base_model.modules()):
         raise NotExact("its layers are not torch's linear layers")
     model.step_attention = BatchInvariantAttention
+    model.forward = on_spare_cores()(model.forward)
     model.eval().requires_grad_(False)
     for name, channels in _massive_channels(model).items():
         model.get_submodule(name).keep_outliers(channels, weights.read(f"{name}.weight"))

@@ -38,7 +38,6 @@ Product = Callable[[torch.Tensor], torch.Tensor]
 
 def quantize_weights(weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Rotated weights in 8 bits, and each output channel's scale."""
-    follow_torchs_threads()
     block = _block_size(weights)
     integers = torch.empty(weights.shape, dtype=torch.uint8)
     scales = torch.empty(len(weights), 1)
@@ -117,11 +116,3 @@ def _step(row: Any, are_weights: bool) -> Any:
     if are_weights:
         return max(largest / LARGEST, largest_pair / (LARGEST_PAIR - 1), norm / (WEIGHTS_NORM - 2))
     return max(largest / LARGEST, norm / (INPUTS_NORM - 2))
-
-
-def follow_torchs_threads() -> None:
-    """Give Numba's loops as many threads as torch has."""
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != threads:  # the two share OpenMP, which Numba sets to every core when it starts
-        torch.set_num_threads(threads)

@@ -1,0 +1,84 @@
+"""One of DSPy's optimisers on one task. It runs in DSPy's own environment, and `benchmarks.search` serves its model."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from multiprocessing.managers import BaseManager
+from typing import Any
+
+import dspy
+from dspy.lm15 import Message, Request, Response, Usage
+from dspy.utils.exceptions import AdapterParseError
+
+CANDIDATES = 10  # of the random search, with the three that it always tries
+NEIGHBOURS = 8  # as many as our search retrieves
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+AT_ONCE = {"num_threads": 128, "max_errors": 10**6}  # a reply that cannot be parsed is wrong, and stops nothing
+
+
+@dataclass
+class Engine:
+    """Sends DSPy's requests to our engine, which counts them by `role`."""
+
+    host: Any
+    role: str
+
+    def complete(self, request: Request) -> Response:
+        turns = [("system", request.system)] if request.system else []
+        turns += [(message.role, message.text) for message in request.messages]
+        text = self.host.complete(self.role, turns, request.config.max_tokens, request.config.temperature)
+        return Response(id=None, model=self.role, message=Message.assistant(text), finish_reason="stop", usage=Usage())
+
+
+def optimised(optimiser: str, task: dict[str, Any], metric: Any, helper: dspy.BaseLM) -> dspy.Module:
+    signature = dspy.Signature(f"{', '.join(task['inputs'])} -> answer", task["instruction"])
+    program = dspy.ChainOfThought(signature) if task["reasons"] else dspy.Predict(signature)
+    pool, dev = (examples(task, split) for split in ("pool", "dev"))
+    requests = task["requests"]
+    if optimiser == "random search":
+        search = dspy.BootstrapFewShotWithRandomSearch(metric, num_candidate_programs=CANDIDATES - 3, **AT_ONCE)
+        return search.compile(program, trainset=pool, valset=dev[: requests // CANDIDATES])
+    if optimiser == "MIPROv2":
+        mipro = dspy.MIPROv2(metric, prompt_model=helper, auto="light" if requests < 1500 else "medium", **AT_ONCE)
+        # The program is one predictor, so its source code would tell the helper nothing.
+        return mipro.compile(program, trainset=pool, valset=dev[: requests // 6], program_aware_proposer=False)
+    from sentence_transformers import SentenceTransformer
+
+    embedder = dspy.Embedder(SentenceTransformer(EMBEDDER).encode, caching=False)
+    return dspy.KNNFewShot(NEIGHBOURS, pool, embedder, max_bootstrapped_demos=0).compile(program)
+
+
+def examples(task: dict[str, Any], split: str) -> list[dspy.Example]:
+    return [dspy.Example(**row).with_inputs(*task["inputs"]) for row in task[split]]
+
+
+def main(port: str, key: str, name: str, optimiser: str) -> None:
+    BaseManager.register("host")
+    manager: Any = BaseManager(("127.0.0.1", int(port)), key.encode())
+    manager.connect()
+    host = manager.host(name, optimiser)
+    task = host.task()
+
+    def model(role: str) -> dspy.BaseLM:
+        return dspy.BaseLM(role, temperature=0, max_tokens=task["max_tokens"], cache=False, engine=Engine(host, role))
+
+    def metric(example: dspy.Example, prediction: dspy.Prediction, trace: object = None) -> bool:
+        return bool(host.is_right(prediction.answer, example.answer))
+
+    def answer(example: dspy.Example) -> str | None:
+        try:
+            with dspy.context(lm=model("test")):
+                return str(program(**example.inputs()).answer)
+        except AdapterParseError:
+            return None
+
+    with dspy.context(lm=model("target")):
+        program = optimised(optimiser, task, metric, model("helper"))
+    with ThreadPoolExecutor(AT_ONCE["num_threads"]) as threads:
+        answers = list(threads.map(answer, examples(task, "test")))
+    print(json.dumps({"version": dspy.__version__, "answers": answers}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
