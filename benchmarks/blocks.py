@@ -66,8 +66,8 @@ def floor(read: str, scored: str) -> dict[str, Any]:
     layers = checkpoint.config["num_hidden_layers"] * width * (4 * width + 3 * inner)
     needed = 2 * (int(read) * layers + int(scored) * width * vocabulary)
     product = choose_kernel()(*quantize_weights(torch.randn(inner, width)))
-    inputs, _ = quantize_inputs(torch.randn(256, width))
-    rate = 2 * 256 * width * inner / min(timeit.repeat(lambda: product(inputs), number=1, repeat=100))
+    inputs = quantize_inputs(torch.randn(256, width))
+    rate = 2 * 256 * width * inner / min(timeit.repeat(lambda: product(*inputs), number=1, repeat=100))
     return {"seconds": needed / rate, "billions_a_second": round(rate / 1e9)}
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,14 +15,16 @@ from selfinstruct.core.types import Prefix, Prompt, Sampling
 from selfinstruct.models.cache import request_keys
 from selfinstruct.models.local import packed
 from selfinstruct.models.local.attention import KVCache, Span
-from selfinstruct.models.local.int8 import kernels, quantize
+from selfinstruct.models.local.int8 import kernels, quantize, threads
+from selfinstruct.models.local.int8.activation import BatchInvariantActivation
 from selfinstruct.models.local.int8.attention import BatchInvariantAttention
 from selfinstruct.models.local.int8.model import InputQuantizer, Int8Linear
 from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
 from tests.support import SMALL_MODEL, backend
 from tests.tiny_models import GROUPED, PROMPTS, random_model, requests, texts
 
-needs_x86 = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs x86")
+ON_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+KERNELS = list(dict.fromkeys(kernels.fast_kernels() + [kernels.avx2] * ON_X86))
 WIDE = GROUPED | {"hidden_size": 128, "intermediate_size": 328, "head_dim": 32, "initializer_range": 0.1}
 
 
@@ -136,25 +139,25 @@ def test_neighbouring_weights_never_overflow_16_bits():
     assert integers.abs().max() > 64  # more than 7 bits would hold
 
 
-@needs_x86
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda each: each.__name__)
 @pytest.mark.parametrize("width", [7, 33, 328, 2048])
-def test_the_avx2_kernel_is_exact_on_inputs_that_match_the_weights(width):
+def test_each_kernel_is_exact_on_inputs_that_match_the_weights(kernel, width):
     """Those give the largest sums. A lone channel is spread evenly by the rotation, which is the worst case."""
     torch.manual_seed(0)
     rows = torch.cat((torch.randn(14, width), torch.ones(1, width), torch.eye(width)[:6]))
     weights, scales = quantize_weights(rows)
-    unsigned, _ = quantize_inputs(torch.cat((rows, -rows)))
-    expected = kernels.portable(weights, scales)(unsigned)
-    assert torch.equal(kernels.avx2(weights, scales)(unsigned), expected)
+    inputs = quantize_inputs(torch.cat((rows, -rows, rows[:1])))
+    expected = kernels.portable(weights, scales)(*inputs)
+    assert torch.equal(kernel(weights, scales)(*inputs), expected)
 
 
-@needs_x86
+@pytest.mark.skipif(not ON_X86, reason="needs x86")
 def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
     script = (
         "import torch\n"
         "from selfinstruct.models.local.int8.kernels import is_exact, onednn\n"
         "full = torch.full((96, 256), 127.0)\n"
-        "product = onednn(full.to(torch.int8), torch.ones(96))((full + 128).to(torch.uint8))\n"
+        "product = onednn(full.to(torch.int8), torch.ones(96))((full + 128).to(torch.uint8), torch.ones(96, 1))\n"
         "print(is_exact(onednn), torch.equal(product, full @ full.T))\n"
     )
     capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -163,13 +166,50 @@ def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
     assert ended.stdout.split() == ["True", "False"], ended.stderr
 
 
+def test_its_silu_is_torchs():
+    inputs = torch.linspace(-100, 100, 64 * 500).view(1, -1, 64)
+    outputs = BatchInvariantActivation(torch.nn.SiLU())(inputs)
+    assert torch.allclose(outputs, torch.nn.functional.silu(inputs), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(("cores", "busy", "spare"), [(2, 0.1, 2), (2, 0.7, 1), (8, 3, 5), (2, 2, 1)])
+def test_it_leaves_alone_the_cores_that_other_programs_use(cores, busy, spare, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(threads.psutil, "cpu_count", lambda: cores)
+    monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(threads, "_used_by_others", lambda: busy * min(clock[0], 10))
+    measured = threads.SpareCores()
+    clock[0] = 10
+    assert measured.count() == spare
+    clock[0] = 11  # the other programs have ended
+    assert measured.count() == cores
+
+
+def test_a_step_takes_only_the_spare_cores_and_no_bit_depends_on_their_number(tiny, monkeypatch):
+    engine = in_8_bits(tiny)
+    asked = requests(max_tokens=3)
+    used = set()
+    engine.load().lm_head.register_forward_hook(lambda *_: used.add(torch.get_num_threads()))
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        logits = []
+        for spare in (1, 2):
+            used.clear()
+            monkeypatch.setattr(threads._spare_cores, "count", lambda spare=spare: spare)
+            logits.append(logits_by_place(engine, asked, monkeypatch))
+            assert (used, torch.get_num_threads()) == ({spare}, 2)
+    finally:
+        torch.set_num_threads(before)
+    assert all(torch.equal(row, logits[1][place]) for place, row in logits[0].items())
+
+
 def test_a_limit_on_threads_is_kept():
     script = (
         "import numba, torch\n"
-        "from selfinstruct.models.local.int8.quantize import quantize_weights\n"
+        "from selfinstruct.models.local.int8.model import Int8Linear, InputQuantizer\n"
         "from selfinstruct.models.local.int8.kernels import choose_kernel\n"
-        "choose_kernel()\n"
-        "quantize_weights(torch.ones(4, 64))\n"
+        "Int8Linear(torch.ones(4, 64), None, choose_kernel(), InputQuantizer())\n"
         "print(torch.get_num_threads(), numba.get_num_threads())\n"
     )
     limited = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}
@@ -183,7 +223,7 @@ def test_where_no_kernel_is_exact_a_slower_one_gives_the_same_text_and_says_so(t
     expected = texts(in_8_bits(tiny), asked)
 
     def clipping(weights, scales):
-        return lambda inputs: kernels.portable(weights, scales)(inputs.clamp(max=254))
+        return lambda inputs, steps: kernels.portable(weights, scales)(inputs.clamp(max=254), steps)
 
     def missing(weights, scales):
         raise RuntimeError("no such operator")

@@ -13,43 +13,33 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba.core import cgutils
 
+from selfinstruct.models.local.int8.panels import in_panels, in_words
 from selfinstruct.models.local.int8.quantize import RUN, ZERO_POINT, Product
-from selfinstruct.models.local.int8.vectors import FLOATS, Code, vectorized
+from selfinstruct.models.local.int8.vectors import FLOAT, Code, vectorized
 
 _STEPS = RUN // 4  # an instruction takes a word of four inputs, for eight channels
 _ROWS, _VECTORS = 4, 2  # a tile of outputs, whose sums stay in registers
 _CHANNELS = 8 * _VECTORS
 _WORD = ir.IntType(32)
+_FLOATS = ir.VectorType(FLOAT, 8)
 _BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
 
 
 def avx2(weights: torch.Tensor, scales: torch.Tensor) -> Product:
-    """The weights are reordered in place, since freed copies would fragment memory by a gigabyte."""
-    words = _padded(weights, _CHANNELS).view(torch.int32)
-    panels = words.view(-1, words.shape[1], _CHANNELS)
-    for some in panels.split(8):  # type: ignore[no-untyped-call]
-        some.copy_(some.view(len(some), _CHANNELS, -1).mT.clone(memory_format=torch.contiguous_format))
-    factors = np.pad(scales.numpy(), (0, len(words) - len(scales))).reshape(-1, _CHANNELS)
+    panels, factors = in_panels(weights, scales, _CHANNELS)
 
-    def product(unsigned: torch.Tensor) -> torch.Tensor:
-        inputs = _padded(unsigned, _ROWS).view(torch.int32)
+    def product(unsigned: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
+        inputs = in_words(unsigned, _ROWS)
         outputs = torch.empty(len(inputs), len(factors) * _CHANNELS)
-        _multiply(inputs.numpy(), panels.numpy(), factors, outputs.numpy())
-        return outputs[: len(unsigned), : len(scales)]
+        _multiply(inputs.numpy(), panels, factors, outputs.numpy())
+        return outputs[: len(unsigned), : len(scales)].mul_(steps)
 
     return product
 
 
-def _padded(matrix: torch.Tensor, rows: int) -> torch.Tensor:
-    padding = (0, -matrix.shape[1] % RUN, 0, -len(matrix) % rows)
-    return torch.nn.functional.pad(matrix, padding) if any(padding) else matrix
-
-
 @numba.njit(parallel=True, cache=True)
 def _multiply(inputs: Any, panels: Any, factors: Any, outputs: Any) -> None:
-    """A panel holds a few channels' weights, word by word."""
     runs = inputs.shape[1] // _STEPS
     for number in numba.prange(len(panels)):
         panel = panels[number]
@@ -79,7 +69,7 @@ def _tile(
 ) -> None:
     """Fill a tile of the outputs. Meanwhile a quarter of the next panel is fetched from memory."""
     tile = list(itertools.product(range(_ROWS), range(_VECTORS)))
-    totals = {place: cgutils.alloca_once_value(code.builder, _WORDS(None)) for place in tile}
+    totals = {place: code.variable(_WORDS(None)) for place in tile}
     with code.loop(runs) as run:
         for line in range(_VECTORS):
             code.prefetch(ahead, (run, 2 * _CHANNELS), 16 * line)
@@ -94,8 +84,8 @@ def _tile(
             widened = code.intrinsic("llvm.x86.avx2.pmadd.wd", _WORDS, sums[place], _SHORTS([1] * 16))
             code.store(code.add(code.load(totals[place]), widened), totals[place])
     for row, vector in tile:
-        total = code.sitofp(code.load(totals[row, vector]), FLOATS)
-        code.write(code.fmul(total, code.read(FLOATS, factors, 8 * vector)), outputs, (width, row), 8 * vector)
+        total = code.sitofp(code.load(totals[row, vector]), _FLOATS)
+        code.write(code.fmul(total, code.read(_FLOATS, factors, 8 * vector)), outputs, (width, row), 8 * vector)
 
 
 def _products(code: Code, unsigned: Any, panel: Any, run: Any, step: int, vector: int) -> Any:

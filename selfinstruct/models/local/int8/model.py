@@ -9,8 +9,9 @@ import torch
 from accelerate import init_empty_weights  # type: ignore[import-untyped]
 from safetensors import safe_open
 from transformers import AutoModelForCausalLM
-from transformers.activations import ACT2CLS, SiLUActivation
+from transformers.activations import ACT2CLS
 
+from selfinstruct.models.local.int8.activation import BatchInvariantActivation
 from selfinstruct.models.local.int8.attention import BatchInvariantAttention
 from selfinstruct.models.local.int8.kernels import Kernel
 from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
@@ -55,28 +56,10 @@ class Int8Linear(torch.nn.Module):
         return outputs.add_((inputs[..., channels].double() @ weights).float())
 
     def _quantized(self, inputs: torch.Tensor) -> torch.Tensor:
-        unsigned, steps = self.quantizer(inputs)
-        outputs = self.product(unsigned).mul_(steps)
+        outputs = self.product(*self.quantizer(inputs))
         if self.bias is not None:
             outputs += self.bias
         return outputs.view(*inputs.shape[:-1], -1)
-
-
-class BatchInvariantActivation(torch.nn.Module):
-    """An activation whose result does not depend on the batch.
-
-    torch's own rounds differently at the end of each thread's share, which float64 hides and `exp` does not do.
-    """
-
-    def __init__(self, activation: torch.nn.Module) -> None:
-        super().__init__()
-        self.activation = activation
-
-    def forward(self, inputs: torch.Tensor) -> Any:
-        if isinstance(self.activation, torch.nn.SiLU | SiLUActivation):
-            divisors = inputs.neg().exp_().add_(1)
-            return torch.div(inputs, divisors, out=divisors)
-        return self.activation(inputs.double()).float()
 
 
 class _Weights:

@@ -20,8 +20,9 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
 
-from selfinstruct.models.local.int8.vectors import FLOATS, Code, vectorized
+from selfinstruct.models.local.int8.vectors import FLOAT, FLOATS, LANES, Code, vectorized
 
 RUN = 32
 ZERO_POINT = 128  # the kernels take inputs without a sign, around this value
@@ -32,8 +33,8 @@ _WIDEST_ROTATION = 1024
 _CHANNELS_AT_ONCE = 256
 _TINY = 1e-20  # in place of zero, as a divisor
 
-# From unsigned 8-bit inputs to outputs in the weights' units.
-Product = Callable[[torch.Tensor], torch.Tensor]
+# From unsigned 8-bit inputs, and the size of each row's step, to the outputs.
+Product = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 def quantize_weights(weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -60,15 +61,33 @@ def _block_size(rows: torch.Tensor) -> int:
     return math.gcd(rows.shape[1], _WIDEST_ROTATION)
 
 
+@numba.njit(parallel=True, cache=True, error_model="numpy")
+def _quantize_rows(rows: Any, block: int, are_weights: bool, integers: Any, steps: Any) -> None:
+    zero_point = 0 if are_weights else ZERO_POINT
+    width = rows.shape[1]
+    for row in numba.prange(len(rows)):
+        rotated = _rotated(rows[row], block)
+        steps[row, 0] = _step(rotated, are_weights)
+        per_step = np.float32(1) / steps[row, 0]
+        for i in range(width):
+            integers[row, i] = np.int32(np.rint(rotated[i] * per_step)) + zero_point
+
+
 @numba.njit(cache=True)
 def _rotated(row: Any, block: int) -> Any:
-    """The fast Walsh-Hadamard transform, in Pease's form: every pass is the same, and easy to vectorise."""
-    rotated = row.copy()
-    spare = np.empty_like(row)
-    half = len(row) // 2
+    """The fast Walsh-Hadamard transform, in Pease's form: every pass is the same, and easy to vectorise.
+
+    The result is padded with zeros to whole runs.
+    """
+    width = len(row)
+    half = width // 2
+    rotated, spare = np.empty((2, width + -width % RUN), np.float32)
+    rotated[width:] = spare[width:] = 0
+    for i in range(width):
+        rotated[i] = row[i]
     for _ in range(int(np.log2(block))):
-        _butterflies(rotated, rotated[half:], spare, half // 8)
-        for i in range(half - half % 8, half):
+        _butterflies(rotated, rotated[half:], spare, half // LANES)
+        for i in range(half - half % LANES, half):
             spare[2 * i] = rotated[i] + rotated[half + i]
             spare[2 * i + 1] = rotated[i] - rotated[half + i]
         rotated, spare = spare, rotated
@@ -77,42 +96,37 @@ def _rotated(row: Any, block: int) -> Any:
 
 @vectorized
 def _butterflies(code: Code, first_half: Any, second_half: Any, outputs: Any, vectors: Any) -> None:
-    in_turns = [lane + side for lane in range(8) for side in (0, 8)]
+    in_turns = [lane + side for lane in range(LANES) for side in (0, LANES)]
     with code.loop(vectors) as vector:
-        first, second = (code.read(FLOATS, half, (vector, 8)) for half in (first_half, second_half))
-        code.write(code.picked(code.fadd(first, second), code.fsub(first, second), in_turns), outputs, (vector, 16))
+        first, second = (code.read(FLOATS, half, (vector, LANES)) for half in (first_half, second_half))
+        both = code.picked(code.fadd(first, second), code.fsub(first, second), in_turns)
+        code.write(both, outputs, (vector, 2 * LANES))
 
 
-@numba.njit(parallel=True, fastmath={"nnan", "nsz"}, cache=True)
-def _quantize_rows(rows: Any, block: int, are_weights: bool, integers: Any, steps: Any) -> None:
-    zero_point = 0 if are_weights else ZERO_POINT
-    for row in numba.prange(len(rows)):
-        rotated = _rotated(rows[row], block)
-        steps[row, 0] = _step(rotated, are_weights)
-        per_step = np.float32(1) / steps[row, 0]
-        for i in range(len(rotated)):
-            integers[row, i] = np.int32(np.rint(rotated[i] * per_step)) + zero_point
-
-
-@numba.njit(fastmath={"nnan", "nsz"}, cache=True)
+@numba.njit(cache=True)
 def _step(row: Any, are_weights: bool) -> Any:
     """The least that keeps a row within the limits. Rounding adds at most 1 to a pair, and 2 to a norm."""
-    largest = largest_pair = largest_square = np.float32(_TINY)
-    for i in range(len(row)):
-        largest = max(largest, abs(row[i]))
-    squares = np.zeros(len(row) // 2 + RUN, np.float32)  # of the pairs
-    squares[len(row) // 2] = len(row) % 2 * row[-1] ** 2
-    for i in range(len(row) // 2):
-        largest_pair = max(largest_pair, abs(row[2 * i] + row[2 * i + 1]))
-        squares[i] = row[2 * i] ** 2 + row[2 * i + 1] ** 2
-    for start in range(0, len(squares) - RUN // 2, RUN // 2):
-        run = squares[start:]
-        even = odd = np.float32(0)
-        for i in range(RUN // 4):
-            even += run[2 * i]
-            odd += run[2 * i + 1]
-        largest_square = max(largest_square, even, odd)
+    maxima = np.empty(3, np.float32)
+    _maxima(row, len(row) // RUN, maxima)
+    largest, largest_pair, largest_square = maxima
     norm = np.sqrt(largest_square)
     if are_weights:
         return max(largest / LARGEST, largest_pair / (LARGEST_PAIR - 1), norm / (WEIGHTS_NORM - 2))
     return max(largest / LARGEST, norm / (INPUTS_NORM - 2))
+
+
+@vectorized
+def _maxima(code: Code, row: Any, runs: Any, maxima: Any) -> None:
+    """The largest value, the largest sum of a pair, and the largest squared norm of a run's even or odd pairs."""
+    floats = [ir.VectorType(FLOAT, lanes) for lanes in (RUN, RUN // 2, 2)]
+    largest = [code.variable(each(_TINY)) for each in floats]
+    even_then_odd = [*range(0, RUN // 2, 2), *range(1, RUN // 2, 2)]
+    with code.loop(runs) as run:
+        values = code.read(floats[0], row, (run, RUN))
+        pairs = code.reduced(values, code.fadd, RUN // 2)
+        squares = code.reduced(code.fmul(values, values), code.fadd, RUN // 2)
+        norms = code.reduced(code.picked(squares, squares, even_then_odd), code.fadd, 2)
+        for each, found in zip(largest, (code.absolute(values), code.absolute(pairs), norms), strict=True):
+            code.store(code.larger(found, code.load(each)), each)
+    for place, each in enumerate(largest):
+        code.write(code.reduced(code.load(each), code.larger), maxima, place)

@@ -11,7 +11,9 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-FLOATS = ir.VectorType(ir.FloatType(), 8)
+LANES = 16  # on any processor, so that sums have one order. LLVM splits a vector that is wider than a register
+FLOAT = ir.FloatType()
+FLOATS = ir.VectorType(FLOAT, LANES)
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 # An array's element is found by a sum of these: a number, or a variable and its factor.
@@ -32,6 +34,10 @@ class Code:
         with cgutils.for_range(self.builder, count) as loop:
             yield loop.index
 
+    def variable(self, value: Any) -> Any:
+        """A place for a value that changes in a loop. The compiler keeps it in a register."""
+        return cgutils.alloca_once_value(self.builder, value)
+
     def read(self, kind: Any, array: Any, *index: Term) -> Any:
         return self.load(self._pointer(kind, array, index), align=1)
 
@@ -50,17 +56,34 @@ class Code:
     def multiply_add(self, first: Any, second: Any, added: Any) -> Any:
         return self.intrinsic(f"llvm.fmuladd.v{added.type.count}f32", added.type, first, second, added)
 
-    def totals(self, vectors: list[Any]) -> list[Any]:
-        """Each vector's sum, in an order that does not depend on their number, which is a power of two."""
-        count = len(vectors)
+    def larger(self, first: Any, second: Any) -> Any:
+        return self.select(self.fcmp_ordered(">", first, second), first, second)
+
+    def absolute(self, values: Any) -> Any:
+        return self.larger(values, self.fneg(values))
+
+    def exp(self, values: Any) -> Any:
+        """For x up to 0, as exp(x / 64) to the 64th power. The C library's own cannot be vectorised."""
+        small = self.fmul(self.larger(values.type(-20.0), values), values.type(1 / 64))
+        power = values.type(1 / 24)
+        for factor in (1 / 6, 1 / 2, 1.0, 1.0):  # Taylor's series
+            power = self.multiply_add(power, small, values.type(factor))
+        for _ in range(6):
+            power = self.fmul(power, power)
+        return power
+
+    def joined(self, vectors: list[Any]) -> Any:
+        """One vector of them all. Their number is a power of two."""
         while len(vectors) > 1:
             pairs = zip(vectors[::2], vectors[1::2], strict=True)
             vectors = [self.picked(first, second, range(2 * first.type.count)) for first, second in pairs]
-        (sums,) = vectors
-        while sums.type.count > count:
-            even, odd = (self.picked(sums, sums, range(first, sums.type.count, 2)) for first in (0, 1))
-            sums = self.fadd(even, odd)
-        return [self.extract_element(sums, _INT32(lane)) for lane in range(count)]
+        return vectors[0]
+
+    def reduced(self, vector: Any, combine: Callable[[Any, Any], Any], lanes: int = 1) -> Any:
+        """Combine neighbouring lanes, again and again, until so many are left."""
+        while vector.type.count > lanes:
+            vector = combine(*(self.picked(vector, vector, range(first, vector.type.count, 2)) for first in (0, 1)))
+        return vector
 
     def picked(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
         return self.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
