@@ -12,7 +12,6 @@ from dspy.lm15 import Message, Request, Response, Usage
 from dspy.utils.exceptions import AdapterParseError
 
 CANDIDATES = 10  # of the random search, with the three that it always tries
-NEIGHBOURS = 8  # as many as our search retrieves
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 AT_ONCE = {"num_threads": 128, "max_errors": 10**6}  # a reply that cannot be parsed is wrong, and stops nothing
 
@@ -46,7 +45,7 @@ def optimised(optimiser: str, task: dict[str, Any], metric: Any, helper: dspy.Ba
     from sentence_transformers import SentenceTransformer
 
     embedder = dspy.Embedder(SentenceTransformer(EMBEDDER).encode, caching=False)
-    return dspy.KNNFewShot(NEIGHBOURS, pool, embedder, max_bootstrapped_demos=0).compile(program)
+    return dspy.KNNFewShot(task["neighbours"], pool, embedder, max_bootstrapped_demos=0).compile(program)
 
 
 def examples(task: dict[str, Any], split: str) -> list[dspy.Example]:

@@ -21,12 +21,12 @@ from selfinstruct.runs.development import development_items
 from selfinstruct.runs.study import Study
 
 OPTIMISERS = ("random search", "MIPROv2", "KNNFewShot")
-# DSPy's programs. The classes stand in the instruction, since a `Literal` type would repeat them after each item, and
-# would reject an answer that our scorer accepts. Only the task on which reasoning is known to help has any.
+# DSPy's programs. The classes are added to the instruction, since a `Literal` type would repeat them after each item,
+# and would reject an answer that our scorer accepts. Only the task on which reasoning is known to help has any.
 TASKS = {
-    "search": ("Say whether the premise entails the hypothesis.", False),
-    "search-banking77": ("Name the intent of the customer's message.", False),
-    "search-svamp": ("Solve the word problem. The answer is a number.", True),
+    "search": {"instruction": "Say whether the premise entails the hypothesis.", "reasons": False, "neighbours": 4},
+    "search-banking77": {"instruction": "Name the intent of the customer's text.", "reasons": False, "neighbours": 8},
+    "search-svamp": {"instruction": "Solve the problem. The answer is a number.", "reasons": True, "neighbours": 4},
 }
 MAX_TOKENS = 300
 END_OF_REPLY = "[[ ## completed"
@@ -49,17 +49,16 @@ class Host:
     def task(self) -> dict[str, Any]:
         corpus = self.study.corpus
         task = self.study.task
-        instruction, reasons = TASKS[self.name]
+        settings = TASKS[self.name] | {"requests": self.requests, "max_tokens": MAX_TOKENS}
         if task.labels:
-            instruction += f" The answer is one of: {', '.join(task.labels)}."
+            settings["instruction"] += f" The answer is one of: {', '.join(task.labels)}."
 
         def row(example: Example) -> dict[str, str]:
-            reasoning = {"reasoning": example.rationale} if reasons and example.rationale else {}
+            reasoning = {"reasoning": example.rationale} if settings["reasons"] and example.rationale else {}
             return {**example.inputs, **reasoning, "answer": example.label}
 
         splits = {"pool": corpus.pool, "dev": development_items(self.study), "test": corpus.items}
         rows = {split: [row(example) for example in examples] for split, examples in splits.items()}
-        settings = {"instruction": instruction, "reasons": reasons, "requests": self.requests, "max_tokens": MAX_TOKENS}
         return rows | settings | {"inputs": list(corpus.items[0].inputs)}
 
     def complete(self, role: str, turns: list[tuple[str, str]], max_tokens: int, temperature: float) -> str:
@@ -154,7 +153,7 @@ def compared(ours: dict[str, Figures], theirs: dict[str, Figures]) -> dict[str, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=600, help="about what each optimiser gets. Ours gets half")
-    parser.add_argument("--items", type=int, default=120, help="test items of each task")
+    parser.add_argument("--items", type=int, default=100, help="test items of each task")
     arguments = start(parser)
     overrides = {name: RUNS[name]["set"] | {"data.limit": arguments.items} for name in TASKS}
     studies = {name: Study(load(RUNS[name]["experiment"], overrides[name]), {}) for name in TASKS}
