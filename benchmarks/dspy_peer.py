@@ -13,7 +13,22 @@ from dspy.utils.exceptions import AdapterParseError
 
 CANDIDATES = 10  # of the random search, with the three that it always tries
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-AT_ONCE = {"num_threads": 128, "max_errors": 10**6}  # a reply that cannot be parsed is wrong, and stops nothing
+HELPER_TOKENS = 300
+THREADS = 128
+
+
+class Unparsed(str):
+    """The whole of a reply that DSPy could not parse."""
+
+
+class LenientAdapter(dspy.XMLAdapter):
+    """DSPy's default adapter. Where that would ask again or fail, our scorer gets the whole reply."""
+
+    def parse(self, signature: type[dspy.Signature], completion: str) -> dict[str, Any]:
+        try:
+            return super().parse(signature, completion)
+        except AdapterParseError:
+            return dict.fromkeys(signature.output_fields, Unparsed(completion))
 
 
 @dataclass
@@ -36,10 +51,10 @@ def optimised(optimiser: str, task: dict[str, Any], metric: Any, helper: dspy.Ba
     pool, dev = (examples(task, split) for split in ("pool", "dev"))
     requests = task["requests"]
     if optimiser == "random search":
-        search = dspy.BootstrapFewShotWithRandomSearch(metric, num_candidate_programs=CANDIDATES - 3, **AT_ONCE)
+        search = dspy.BootstrapFewShotWithRandomSearch(metric, num_candidate_programs=CANDIDATES - 3)
         return search.compile(program, trainset=pool, valset=dev[: requests // CANDIDATES])
     if optimiser == "MIPROv2":
-        mipro = dspy.MIPROv2(metric, prompt_model=helper, auto="light" if requests < 1500 else "medium", **AT_ONCE)
+        mipro = dspy.MIPROv2(metric, prompt_model=helper, auto="light" if requests < 1500 else "medium")
         # The program is one predictor, so its source code would tell the helper nothing.
         return mipro.compile(program, trainset=pool, valset=dev[: requests // 6], program_aware_proposer=False)
     from sentence_transformers import SentenceTransformer
@@ -59,24 +74,21 @@ def main(port: str, key: str, name: str, optimiser: str) -> None:
     host = manager.host(name, optimiser)
     task = host.task()
 
-    def model(role: str) -> dspy.BaseLM:
-        return dspy.BaseLM(role, temperature=0, max_tokens=task["max_tokens"], cache=False, engine=Engine(host, role))
+    def model(role: str, max_tokens: int = task["max_tokens"]) -> dspy.BaseLM:
+        return dspy.BaseLM(role, temperature=0, max_tokens=max_tokens, cache=False, engine=Engine(host, role))
 
     def metric(example: dspy.Example, prediction: dspy.Prediction, trace: object = None) -> bool:
-        return bool(host.is_right(prediction.answer, example.answer))
+        if trace is not None and isinstance(prediction.answer, Unparsed):  # it would become a demonstration
+            return False
+        return bool(host.is_right(str(prediction.answer), example.answer))
 
-    def answer(example: dspy.Example) -> str | None:
-        try:
-            with dspy.context(lm=model("test")):
-                return str(program(**example.inputs()).answer)
-        except AdapterParseError:
-            return None
-
-    with dspy.context(lm=model("target")):
-        program = optimised(optimiser, task, metric, model("helper"))
-    with ThreadPoolExecutor(AT_ONCE["num_threads"]) as threads:
-        answers = list(threads.map(answer, examples(task, "test")))
-    print(json.dumps({"version": dspy.__version__, "answers": answers}))
+    dspy.configure(lm=model("target"), adapter=LenientAdapter(), num_threads=THREADS)
+    program = optimised(optimiser, task, metric, model("helper", HELPER_TOKENS))
+    dspy.configure(lm=model("test"))
+    with ThreadPoolExecutor(THREADS) as threads:
+        answers = list(threads.map(lambda example: program(**example.inputs()).answer, examples(task, "test")))
+    unparsed = sum(isinstance(answer, Unparsed) for answer in answers)
+    print(json.dumps({"version": dspy.__version__, "answers": answers, "unparsed": unparsed}))
 
 
 if __name__ == "__main__":

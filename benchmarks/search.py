@@ -24,12 +24,10 @@ OPTIMISERS = ("random search", "MIPROv2", "KNNFewShot")
 # DSPy's programs. The classes are added to the instruction, since a `Literal` type would repeat them after each item,
 # and would reject an answer that our scorer accepts. Only the task on which reasoning is known to help has any.
 TASKS = {
-    "search": {"instruction": "Say whether the premise entails the hypothesis.", "reasons": False, "neighbours": 4},
-    "search-banking77": {"instruction": "Name the intent of the customer's text.", "reasons": False, "neighbours": 8},
-    "search-svamp": {"instruction": "Solve the problem. The answer is a number.", "reasons": True, "neighbours": 4},
+    "search": {"instruction": "Say whether the premise entails the hypothesis.", "neighbours": 4, "max_tokens": 64},
+    "search-banking77": {"instruction": "Name the intent of the customer's text.", "neighbours": 8, "max_tokens": 64},
+    "search-svamp": {"instruction": "Solve the problem. The answer is a number.", "neighbours": 4, "max_tokens": 400},
 }
-MAX_TOKENS = 300
-END_OF_REPLY = "[[ ## completed"
 QUIET_SECONDS = 0.5  # after which the requests that have arrived are sent as one batch
 
 Waiting = queue.SimpleQueue[tuple[Request, Future[str]]]
@@ -49,7 +47,7 @@ class Host:
     def task(self) -> dict[str, Any]:
         corpus = self.study.corpus
         task = self.study.task
-        settings = TASKS[self.name] | {"requests": self.requests, "max_tokens": MAX_TOKENS}
+        settings = TASKS[self.name] | {"requests": self.requests, "reasons": task.has_working}
         if task.labels:
             settings["instruction"] += f" The answer is one of: {', '.join(task.labels)}."
 
@@ -66,7 +64,7 @@ class Host:
         prompt = Prompt(Prefix(True, tuple(Message(*turn) for turn in earlier)), question)
         self.samples[prompt] += bool(temperature)
         seed = self.samples[prompt] if temperature else None
-        request = Request(prompt, Sampling(max_tokens, temperature, stop=(END_OF_REPLY,), seed=seed))
+        request = Request(prompt, Sampling(max_tokens, temperature, seed=seed))
         self.asked[role].add(request)
         reply: Future[str] = Future()
         self.waiting.put((request, reply))
@@ -74,8 +72,8 @@ class Host:
 
     def is_right(self, answer: str, label: str) -> bool:
         task = self.study.task
-        found = task.read_value(answer, ()) or task.stated(answer, ())
-        return bool(found and task.is_right(found.label, label))
+        found = task.read_response(answer).predicted
+        return bool(found and task.is_right(found, label))
 
 
 def serve(study: Study, waiting: Waiting, peers: list[Future[Figures]]) -> None:
@@ -112,14 +110,13 @@ def dspy_results(studies: dict[str, Study], requests: int) -> dict[tuple[str, st
 
 
 def dspy_result(host: Host, reported: Figures) -> Figures:
-    pairs = list(zip(host.study.corpus.items, reported["answers"], strict=True))
+    pairs = zip(host.study.corpus.items, reported["answers"], strict=True)
     return {
         "version": reported["version"],
         "requests": len(host.asked["target"]),
         "helper_requests": len(host.asked["helper"]),
-        "retried_as_json": len(host.asked["test"]) - len(pairs),
-        "unparsed": reported["answers"].count(None),
-        "right": {item.id: answer is not None and host.is_right(answer, item.label) for item, answer in pairs},
+        "unparsed": reported["unparsed"],
+        "right": {item.id: host.is_right(answer, item.label) for item, answer in pairs},
     }
 
 
