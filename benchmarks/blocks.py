@@ -3,6 +3,7 @@
 import importlib
 import json
 import pickle
+import subprocess
 import sys
 import tempfile
 import time
@@ -105,6 +106,12 @@ def main(engine: str, *arguments: str) -> dict[str, Any]:
     requests, tokens = pickle.loads(Path(*arguments).read_bytes())
     if engine == "llama.cpp":
         return with_llama_cpp(requests, tokens)
+    if engine == "int8 beside a busy process":
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                return timed(our_model("int8"), requests)
+            finally:
+                busy.kill()
     return timed(our_model(engine), requests) | {"peak_memory_gb": peak_memory_gb()}
 
 

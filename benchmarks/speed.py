@@ -1,6 +1,7 @@
 """`make bench`: selfinstruct against its peers. Each part rewrites its own share of results/speed.json."""
 
 import json
+import operator
 import pickle
 import statistics
 import sys
@@ -12,6 +13,8 @@ from benchmarks.workload import BLOCKS_MODEL, blocks
 
 # A round for each runs both engines once, so that a machine's slow spell does not fall on one alone.
 VLLM_BLOCK_SIZES = (128, 32, 32)  # its default on a CPU, and its least; only whole blocks of a prefix are cached
+OPENVINO_WAVES = (30, 88)  # requests that it is given at once
+LEAST_AGREEMENT = 0.7  # of its answers with ours. Two sound 8-bit engines agree on about 0.8 of them
 LM_EVAL_BATCH_SIZES = (16,)  # 8 and 32 are a little slower
 
 
@@ -58,6 +61,52 @@ def against_lm_eval() -> Figures:
     return {"lm-eval": record}
 
 
+def against_openvino() -> Figures:
+    """The workload "blocks", against OpenVINO's best round among those whose answers are sound."""
+    from benchmarks.blocks import backend_of, our_model
+    from benchmarks.faithfulness import answers
+    from selfinstruct.models.backend import by_prefix
+
+    requests = blocks()
+    backend = backend_of(our_model("int8"))
+    tokens = list(backend.encode([request.prompt for request in requests]))
+    ours, theirs = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        path, ids = Path(folder, "requests.pickle"), Path(folder, "tokens.json")
+        path.write_bytes(pickle.dumps((requests, tokens)))
+        ids.write_text(json.dumps([tokens, by_prefix(requests)]))
+        for wave in OPENVINO_WAVES:
+            ours.append(in_own_process("benchmarks.blocks", "int8", path))
+            theirs.append(in_own_process("benchmarks.openvino_peer", ids, wave, environment=".venv-openvino"))
+            print(round(ours[-1]["seconds"], 1), round(theirs[-1]["seconds"], 1), file=sys.stderr)
+        busy = in_own_process("benchmarks.blocks", "int8 beside a busy process", path)
+    for run in theirs:
+        texts = [backend.detokenizer.text(output) for output in run["outputs"]]
+        run["same_answer"] = statistics.fmean(map(operator.eq, answers(texts), answers(ours[0]["texts"])))
+    peer = min((run for run in theirs if run["same_answer"] >= LEAST_AGREEMENT), key=lambda run: run["seconds"])
+    seconds = statistics.median(run["seconds"] for run in ours)
+    floor = _floor_of(ours[0]["tokens"], len(requests))
+    times = {"int8": seconds, "openvino": peer["seconds"], "busy": busy["seconds"], "floor": floor["seconds"]}
+    rounds = {"int8": ours, "openvino": theirs}
+    figures = {
+        "seconds": {name: round(each, 1) for name, each in times.items()},
+        "speedup": round(peer["seconds"] / seconds, 1),
+        "rounds": {name: [round(run["seconds"], 1) for run in runs] for name, runs in rounds.items()},
+        "openvino_waves": OPENVINO_WAVES,
+        "same_answer": [round(run["same_answer"], 2) for run in theirs],
+        "generated": {"int8": ours[0]["tokens"]["generated"], "openvino": sum(map(len, peer["outputs"]))},
+        "peak_memory_gb": {"int8": ours[0]["peak_memory_gb"], "openvino": peer["peak_memory_gb"]},
+        "billions_a_second": floor["billions_a_second"],
+        "version": peer["version"],
+    }
+    return {"openvino": figures}
+
+
+def _floor_of(counts: Figures, requests: int) -> Figures:
+    read = counts["computed"] + counts["generated"] - requests
+    return in_own_process("benchmarks.blocks", "floor", read, counts["generated"])
+
+
 def in_blocks() -> Figures:
     from benchmarks import llama_cpp
     from benchmarks.blocks import backend_of, gguf_file, our_model
@@ -74,8 +123,7 @@ def in_blocks() -> Figures:
             runs[engine] = in_own_process("benchmarks.blocks", engine, path)
             print(engine, round(runs[engine]["seconds"], 1), file=sys.stderr)
     counts = runs["int8"]["tokens"]
-    read = counts["computed"] + counts["generated"] - len(requests)
-    floor = in_own_process("benchmarks.blocks", "floor", read, counts["generated"])
+    floor = _floor_of(counts, len(requests))
     others = [engine for engine in runs if engine != "float32"]
     compared = {engine: against_float32(runs[engine]["texts"], runs["float32"]["texts"], requests) for engine in others}
     figures = {
@@ -102,6 +150,7 @@ def long_responses() -> Figures:
 
 
 PARTS = {
+    "openvino": against_openvino,
     "vllm": against_vllm,
     "lm-eval": against_lm_eval,
     "blocks": in_blocks,
