@@ -37,6 +37,18 @@ def texts(engine, asked):
     return [outcomes[index].text for index in range(len(asked))]
 
 
+def plain_generate(name, asked, kind=transformers.AutoModelForCausalLM):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=pinned(name))
+    model = kind.from_pretrained(name, revision=pinned(name), dtype="float32")
+    results = []
+    for request in asked:
+        inputs = tokenizer(request.prompt.text, return_tensors="pt")
+        (output,) = model.generate(**inputs, max_new_tokens=request.sampling.max_tokens, do_sample=False)
+        new = output if model.config.is_encoder_decoder else output[inputs.input_ids.shape[1] :]
+        results.append(tokenizer.decode(new, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+    return results
+
+
 def own_tokenizer():
     """One that needs no download. It knows the words of these prompts, and spells out any other text."""
     special = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "mask_token": "<mask>"}

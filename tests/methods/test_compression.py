@@ -53,12 +53,12 @@ def test_the_prefix_reaches_later_tokens_through_the_gist_alone(folder, monkeypa
 
 def test_training_reads_as_the_whole_masked_pass_does(folder):
     model = backend(folder).exact_model()
-    before = masked_forward(model, embedded(model, PREFIX), [BRANCH], [2])[0]
+    before = masked_forward(model, PREFIX, [BRANCH], [2])[0]
     with compressor("gist", model, [0] * 3) as gist:
         expected = randomised(gist).whole_pass(PREFIX, [BRANCH], [2])[0]
-        _, states = masked_forward(model, embedded(model, PREFIX))
+        _, states = masked_forward(model, PREFIX)
         assert torch.allclose(gist.logits(states, [[30, 31], BRANCH], [4]), expected, atol=1e-4)
-    assert torch.equal(masked_forward(model, embedded(model, PREFIX), [BRANCH], [2])[0], before)
+    assert torch.equal(masked_forward(model, PREFIX, [BRANCH], [2])[0], before)
 
 
 def test_gradients_through_prepacked_layers_are_the_ordinary_ones(folder):

@@ -15,6 +15,7 @@ _IMPLEMENTATION = "selfinstruct_masked"
 
 States = dict[int, tuple[torch.Tensor, torch.Tensor]]  # each layer's keys and values: 1 × heads × tokens × width
 _RANK = 16
+_PLACEHOLDER = 0  # the token whose embedding a learned one replaces
 
 Weights = dict[str, torch.Tensor]
 
@@ -22,6 +23,7 @@ Weights = dict[str, torch.Tensor]
 @dataclass
 class _Pass:
     visible: torch.Tensor  # tokens × (earlier tokens + tokens)
+    positions: torch.Tensor  # of the earlier tokens and the tokens
     earlier: States
     states: States = field(default_factory=dict)
 
@@ -33,8 +35,11 @@ def _forward(
     current.states[module.layer_idx] = key, value
     if earlier := current.earlier.get(module.layer_idx):
         key, value = torch.cat((earlier[0], key), dim=2), torch.cat((earlier[1], value), dim=2)
+    visible = current.visible
+    if window := kwargs.get("sliding_window"):
+        visible = visible & (current.positions > current.positions[-len(visible) :, None] - window)
     output = torch.nn.functional.scaled_dot_product_attention(
-        query, key, value, current.visible, scale=kwargs.get("scaling"), enable_gqa=True
+        query, key, value, visible, scale=kwargs.get("scaling"), enable_gqa=True
     )
     return output.transpose(1, 2), None
 
@@ -47,35 +52,50 @@ def embedded(model: Any, tokens: Sequence[int]) -> torch.Tensor:
     return vectors
 
 
+@contextmanager
+def _embeddings_replaced(model: Any, start: int, learned: torch.Tensor | None) -> Iterator[None]:
+    """A hook, since some models need token ids as well: Gemma 4 looks up further embeddings for each layer."""
+
+    def replaced(_module: Any, _inputs: Any, vectors: torch.Tensor) -> torch.Tensor:
+        if learned is None:
+            return vectors
+        return vectors.slice_scatter(learned.to(vectors.dtype)[None], dim=1, start=start, end=start + len(learned))
+
+    with model.get_input_embeddings().register_forward_hook(replaced):
+        yield
+
+
 def masked_forward(
     model: Any,
-    stem: torch.Tensor,
+    stem: Sequence[int],
     branches: Sequence[Sequence[int]] = (),
     scored: Sequence[int] = (),
     earlier: States | None = None,
-    bottleneck: int | None = None,
+    learned: torch.Tensor | None = None,
+    bottleneck: bool = False,
 ) -> tuple[torch.Tensor, States]:
-    """Read the embeddings `stem` after `earlier`, then each branch as if it alone followed the stem.
+    """Read the tokens `stem` and the embeddings `learned` after `earlier`, then each branch as if it alone followed.
 
-    With a `bottleneck`, the branches see only that many of the stem's last tokens, and nothing before them.
+    With `bottleneck`, the branches see the learned embeddings, and nothing before them.
     Returns the logits at the places `scored`, counted through the branches laid end to end, and the new states.
     """
     earlier = earlier or {}
     start = next((keys.shape[2] for keys, _ in earlier.values()), 0)
-    fork = start + len(stem)
-    positions, visible = (part[start:] for part in tree_mask(fork, branches))
+    head = [*stem, *[_PLACEHOLDER] * (0 if learned is None else len(learned))]
+    positions, visible = (part.to(model.device) for part in tree_mask(start + len(head), branches))
+    visible = visible[start:]
     if bottleneck:
-        gate = fork - bottleneck
-        visible[fork - start :, :gate] = False
+        gate = start + len(stem)
+        visible[len(head) :, :gate] = False
         # Models need an attention sink: a first token that has seen nothing else. The first gist token is made one.
-        visible[gate - start, :gate] = bottleneck == 1
-    tokens = embedded(model, [token for branch in branches for token in branch])
-    current = _Pass(visible.to(model.device), earlier)
-    with attention_replaced(model, _IMPLEMENTATION):
+        visible[len(stem), :gate] = len(head) - len(stem) == 1
+    tokens = [*head, *(token for branch in branches for token in branch)]
+    current = _Pass(visible, positions, earlier)
+    with attention_replaced(model, _IMPLEMENTATION), _embeddings_replaced(model, len(stem), learned):
         logits = model(
-            inputs_embeds=torch.cat((stem.to(tokens.dtype), tokens))[None],
-            position_ids=positions[None].to(model.device),
-            logits_to_keep=torch.tensor([len(stem) + place for place in scored] or [0], device=model.device),
+            input_ids=torch.tensor([tokens], device=model.device),
+            position_ids=positions[None, start:],
+            logits_to_keep=torch.tensor([len(head) + place for place in scored] or [0], device=model.device),
             use_cache=False,
             masked_pass=current,
         ).logits
@@ -102,11 +122,11 @@ class Soft:
                 weight.copy_(stored[name])
 
     def logits(self, prefix: States, branches: Sequence[Sequence[int]], scored: Sequence[int]) -> torch.Tensor:
-        return masked_forward(self.model, self.embeddings, branches, scored)[0]
+        return masked_forward(self.model, (), branches, scored, learned=self.embeddings)[0]
 
     def stand_in(self, prefix: Sequence[int]) -> StandIn:
         with torch.no_grad():
-            return StandIn(masked_forward(self.model, self.embeddings)[1], skipped=0)
+            return StandIn(masked_forward(self.model, (), learned=self.embeddings)[1], skipped=0)
 
     def detach(self) -> None:
         """Leave the model as it was found."""
@@ -140,7 +160,7 @@ class Gist(Soft):
                 module.register_forward_hook(self._at_gist_only)
 
     def _at_gist_only(self, module: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
-        gate = output.new_zeros(output.shape[1], 1)
+        gate = output.new_zeros(output.shape[-2], 1)
         if self._first is not None:
             gate[self._first : self._first + len(self.embeddings)] = 1
         return output * gate
@@ -158,15 +178,14 @@ class Gist(Soft):
 
     def logits(self, prefix: States, branches: Sequence[Sequence[int]], scored: Sequence[int]) -> torch.Tensor:
         with self._gist_at(0):
-            return masked_forward(self.model, self.embeddings, branches, scored, prefix, len(self.embeddings))[0]
+            return masked_forward(self.model, (), branches, scored, prefix, self.embeddings, bottleneck=True)[0]
 
     def whole_pass(
         self, prefix: Sequence[int], branches: Sequence[Sequence[int]] = (), scored: Sequence[int] = ()
     ) -> tuple[torch.Tensor, States]:
         """The prefix, the gist tokens and any branches, in one masked pass."""
-        stem = torch.cat((embedded(self.model, prefix).float(), self.embeddings))
         with torch.no_grad(), self._gist_at(len(prefix)):
-            return masked_forward(self.model, stem, branches, scored, bottleneck=len(self.embeddings))
+            return masked_forward(self.model, prefix, branches, scored, learned=self.embeddings, bottleneck=True)
 
     def stand_in(self, prefix: Sequence[int]) -> StandIn:
         return StandIn(sliced(self.whole_pass(prefix)[1], slice(len(prefix), None)), skipped=len(prefix))

@@ -4,6 +4,7 @@ A layer is fitted on the queries that the compacted layers before it give, to th
 full prefix. So it makes up for some of their errors, where it would otherwise add to them.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from tqdm import tqdm
 
 from selfinstruct.methods.compression.matching import Reference, compacted
 from selfinstruct.methods.compression.rehearsal import Rehearsal
-from selfinstruct.models.local.attention import KVCache, Span, attention_replaced, portable_attention, run_step
+from selfinstruct.models.local.attention import KVCache, Span, attention_replaced, run_step
 
+_QUERIES_AT_ONCE = 128
 _RESPONSES_SHARE = 0.4  # of the fit's weight, beyond their due, however short they are beside the items
 
 
@@ -53,13 +55,22 @@ class _FittingAttention:
         to_a_key = query.shape[1] // key_heads
         lengths = [len(row) for row in self.rehearsal.rows]
         states = (query, key.repeat_interleave(to_a_key, dim=1), value.repeat_interleave(to_a_key, dim=1))
-        parts = []
+        parts: list[tuple[torch.Tensor, torch.Tensor]] = []
         for queries, keys, values in zip(*(torch.split(each, lengths, dim=2) for each in states), strict=True):
-            future = torch.full((1, 1, keys.shape[2], keys.shape[2]), -torch.inf, device=key.device).triu(1)
-            parts.append(portable_attention(queries, keys, values, future, scale))
+            parts += _causal_attention(queries.float() * scale, keys.float(), values.float())
         outputs, log_sums = (_by_key_head(torch.cat(each, dim=2)[0], key_heads) for each in zip(*parts, strict=True))
         queries = _by_key_head(query[0], key_heads) * scale
         return Reference(queries, outputs, log_sums, self.importance.to(key.device).repeat(to_a_key) / to_a_key)
+
+
+def _causal_attention(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Outputs and log-sum-exps for a few queries at a time, as a long item's whole scores would take gigabytes."""
+    for start in range(0, queries.shape[2], _QUERIES_AT_ONCE):
+        scores = queries[:, :, start : start + _QUERIES_AT_ONCE] @ keys.mT
+        scores += scores.new_full(scores.shape[2:], -torch.inf).triu(start + 1)
+        yield scores.softmax(-1) @ values, scores.logsumexp(-1)
 
 
 def _by_key_head(by_head: torch.Tensor, key_heads: int) -> torch.Tensor:

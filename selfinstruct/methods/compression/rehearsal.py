@@ -52,7 +52,7 @@ class _Recorder(PackedGenerator):
     """Records as the responses are written, so that no token is read twice. It keeps 16 bits, to save memory."""
 
     def __init__(self, backend: Transformers, requests: Sequence[Request]) -> None:
-        model = backend.exact_model(backend.can_pack(requests))
+        model = backend.exact_model(requests)
         prefix = backend.prefix_tokens(requests[0].prompt.prefix)
         self.prefix_length = len(prefix)
         self.jobs = [

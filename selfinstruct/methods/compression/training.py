@@ -15,7 +15,7 @@ from selfinstruct.core.types import Completion, Request
 from selfinstruct.experiment.model import VLLM_OPTIONS, Model
 from selfinstruct.methods.compression import artefacts
 from selfinstruct.methods.compression.artefacts import ArtefactSpec
-from selfinstruct.methods.compression.compressors import Soft, States, compressor, embedded, masked_forward, sliced
+from selfinstruct.methods.compression.compressors import Soft, States, compressor, masked_forward, sliced
 from selfinstruct.methods.compression.curriculum import Curriculum
 from selfinstruct.models.completer import Completer
 from selfinstruct.models.local.hardware import free_memory
@@ -80,7 +80,7 @@ class Teacher:
         target = self._targets.get(batch)
         if states is None or target is None:
             with torch.no_grad():
-                stem = embedded(self.model, [] if states else batch.prefix)
+                stem = () if states else batch.prefix
                 logits, new = masked_forward(self.model, stem, batch.branches, batch.scored, states)
             states = states or sliced(new, slice(len(batch.prefix)))
             target = logits.log_softmax(-1).half()

@@ -1,14 +1,16 @@
 """Attention for a packed step, over keys and values that are stored once.
 
 Every computed token has a slot in one KV cache, and a row is a list of slots, so rows share tokens by sharing
-slots. A query attends to its cell's prefix and to the rest of its row apart; the two are joined by their
+slots. On a CPU, a query attends to its cell's prefix and to the rest of its row apart; the two are joined by their
 log-sum-exps. The prefix then costs one large product for the whole cell, as in Hydragen (Juravsky et al. 2024).
+A GPU's attention is in `tiled.py`.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +19,8 @@ from numpy.typing import NDArray
 from transformers import AttentionInterface
 
 IMPLEMENTATION = "selfinstruct_packed"
-_MOST_SCORES = 2**24  # 64 MB in float32
+_PIECE_TOKENS = 64
+_BUCKET_WIDTH = 16  # slots by which the rows of a bucket may differ
 _UNSERVED_ARGUMENTS = ("softcap", "s_aux", "sinks", "alibi", "position_bias", "head_mask")
 
 
@@ -28,6 +31,11 @@ class Span(NamedTuple):
     new: int
     shared: int
     skipped: int = 0  # positions that a compressed prefix stands for
+
+    @property
+    def prefix(self) -> int | None:
+        """Its prefix's last slot, which is the same for all spans that share that prefix."""
+        return int(self.slots[self.shared - 1]) if self.shared else None
 
     def pieces(self, most: int) -> Iterator["Span"]:
         """The span in parts. The earlier ones read fewer slots, which spares up to half of a long prompt's work."""
@@ -49,7 +57,9 @@ class KVCache:
         pairs = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
         if layer not in self.layers:
             self.layers[layer] = pairs.new_empty((self.capacity, *pairs.shape[1:]))
-        return _put(self.layers[layer], slots, pairs)
+        if pairs.is_mps:  # where `index_copy_` is reported to be very slow
+            return self.layers[layer].index_put_((slots,), pairs)
+        return self.layers[layer].index_copy_(0, slots, pairs)
 
     def gather(self, stored: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
         """The slots' keys and values, valid until the next call. Fresh memory would cost more than the copy."""
@@ -65,50 +75,53 @@ class KVCache:
 
 
 @dataclass
-class _Bucket:
-    """Rows of a like shape, padded for attention alone."""
+class Bucket:
+    """The rows of one call to a fused kernel, padded to one shape."""
 
     queries: torch.Tensor  # rows × new, places in the step
     slots: torch.Tensor  # rows × length
-    mask: torch.Tensor  # rows × 1 × (new · heads to a key) × length
+    hidden: torch.Tensor  # rows × new × length, true where a query may not see a slot
+    _masks: dict[int, torch.Tensor] = field(default_factory=dict)
+
+    def mask(self, queries: torch.Tensor) -> torch.Tensor:
+        """What is added to the scores. Layers share it, unless they differ in their key heads, as Gemma 4's do."""
+        heads_to_a_key = queries.shape[2]
+        if heads_to_a_key not in self._masks:
+            hidden = self.hidden[:, None].repeat_interleave(heads_to_a_key, dim=2)
+            self._masks[heads_to_a_key] = queries.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return self._masks[heads_to_a_key]
 
 
 class PackedAttention:
-    """The attention of one forward pass, planned once for all its layers."""
+    """The attention of one forward pass on a CPU, planned once for all its layers. A CPU pays for padding."""
 
     def __init__(self, spans: Sequence[Span], kv_cache: KVCache, device: torch.device) -> None:
         self.kv_cache = kv_cache
-        self.device = device
-        most = 64 if device.type == "cpu" else 1024
-        spans = [piece for span in spans for piece in span.pieces(most)]
-        starts = np.cumsum([0, *(span.new for span in spans)])
-        self.written = self._tensor(np.concatenate([span.slots[-span.new :] for span in spans]))
-
-        width = 16 if device.type == "cpu" else 64  # a GPU pays for each call, and a CPU for padding
+        pieces = placed_pieces(spans, _PIECE_TOKENS)
+        self.written = torch.from_numpy(written_slots(spans))
         shapes = defaultdict(list)
-        prefixes = defaultdict(list)
-        for span, start in zip(spans, starts, strict=False):
+        for span, start in pieces:
             # Bucketed by size, so that one long row does not pad all the others.
-            shape = (span.new - 1).bit_length(), (len(span.slots) - span.shared) // width
+            shape = (span.new - 1).bit_length(), (len(span.slots) - span.shared) // _BUCKET_WIDTH
             shapes[shape].append((span, start))
-            if span.shared:
-                prefixes[span.slots[span.shared - 1]].append((span, start))
-        self.order = np.empty(starts[-1], dtype=np.int64)  # from the buckets' padded output to the step's order
+        self.order = np.empty(len(self.written), dtype=np.int64)  # from the buckets' padded output to the step's order
         self._padded = 0
         self.buckets = [self._bucket(rows) for rows in shapes.values()]
-        self.unpad = self._tensor(self.order)
-        self.prefixes = [self._prefix(rows) for rows in prefixes.values()]
+        self.unpad = torch.from_numpy(self.order)
+        neighbours = itertools.groupby(pieces, lambda piece: piece[0].prefix)
+        self.prefixes = [self._prefix(list(rows)) for prefix, rows in neighbours if prefix is not None]
 
-    def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device)
+    @staticmethod
+    def _prefix(rows: list[tuple[Span, int]]) -> tuple[slice, slice | torch.Tensor]:
+        """The places in the step of the queries that share a prefix, and its slots: a slice, if that spares a copy."""
+        first, start = rows[0]
+        places = slice(start, start + sum(span.new for span, _ in rows))
+        slots = first.slots[: first.shared]
+        if (np.diff(slots) == 1).all():
+            return places, slice(slots[0], slots[-1] + 1)
+        return places, torch.from_numpy(slots)
 
-    def _prefix(self, rows: list[tuple[Span, int]]) -> tuple[torch.Tensor, torch.Tensor]:
-        """The places in the step of the queries that share a prefix, and that prefix's slots."""
-        places = np.concatenate([np.arange(start, start + span.new) for span, start in rows])
-        first, _ = rows[0]
-        return self._tensor(places), self._tensor(first.slots[: first.shared])
-
-    def _bucket(self, rows: list[tuple[Span, int]]) -> _Bucket:
+    def _bucket(self, rows: list[tuple[Span, int]]) -> Bucket:
         new = np.array([span.new for span, _ in rows])[:, None]
         lengths = np.array([len(span.slots) - span.shared for span, _ in rows])[:, None]
         offsets = np.minimum(np.arange(new.max()), new - 1)
@@ -120,81 +133,64 @@ class PackedAttention:
             self._padded += offsets.shape[1]
         hidden = np.arange(slots.shape[1]) > (lengths - new + offsets)[:, :, None]
         starts = np.array([start for _, start in rows])[:, None]
-        return _Bucket(self._tensor(starts + offsets), self._tensor(slots), self._tensor(hidden[:, None]))
+        return Bucket(torch.from_numpy(starts + offsets), torch.from_numpy(slots), torch.from_numpy(hidden))
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
         stored = self.kv_cache.write(layer, self.written, key, value)
-        queries = torch.unflatten(query[0].transpose(0, 1), 1, (key.shape[1], -1))  # token, key head, its heads, width
+        queries = by_key_head(query, key)
         parts = []
         for bucket in self.buckets:
-            if bucket.mask.dtype == torch.bool:  # finished at the first layer, which shows the type and heads
-                hidden = bucket.mask.repeat_interleave(queries.shape[2], dim=2)
-                bucket.mask = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
             pairs = self.kv_cache.gather(stored, bucket.slots)
-            parts.append(self._attend(_take(queries, bucket.queries), pairs, bucket.mask, scale))
-        outputs, weights = zip(*parts, strict=True)
-        output = torch.cat(outputs).index_select(0, self.unpad)
-        weight = torch.cat(weights).index_select(0, self.unpad)
+            parts.append(attend_with(fused_attention, take(queries, bucket.queries), pairs, bucket.mask(queries), scale))
+        output, weight = (torch.cat(each).index_select(0, self.unpad) for each in zip(*parts, strict=True))
         for places, slots in self.prefixes:
-            pairs = self.kv_cache.gather(stored, slots[None])
-            asking, own, own_weight = (_take(part, places) for part in (queries, output, weight))
-            shared, shared_weight = self._attend(asking[None], pairs, None, scale)
-            share = torch.sigmoid(shared_weight - own_weight).unsqueeze(-1)
-            _put(output, places, own.lerp(shared, share.to(output.dtype)))
+            pairs = stored[slots] if isinstance(slots, slice) else self.kv_cache.gather(stored, slots)
+            shared, shared_weight = attend_with(fused_attention, queries[None, places], pairs[None], None, scale)
+            share = torch.sigmoid(shared_weight - weight[places]).unsqueeze(-1)
+            output[places].lerp_(shared, share.to(output.dtype))
         return output.flatten(1, 2)[None]
 
-    @staticmethod
-    def store(kv_cache: KVCache, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> Any:
-        return kv_cache.write(layer, slots, key, value)
-
-    def _attend(
-        self, queries: torch.Tensor, pairs: torch.Tensor, mask: torch.Tensor | None, scale: float
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Outputs and log-sum-exps by token. Heads that share a key go in as further queries, so none is repeated."""
-        _, new, _, heads_to_a_key, _ = queries.shape
-        keys, values = pairs.transpose(1, 3).unbind(2)
-        attention = fused_attention if self.device.type == "cpu" else portable_attention
-        results = attention(queries.transpose(1, 2).flatten(2, 3), keys, values, mask, scale)
-        output, weight = (x.unflatten(2, (new, heads_to_a_key)).transpose(1, 2).flatten(0, 1) for x in results)
-        return output, weight
+    store = staticmethod(KVCache.write)
 
 
-def _put(tensor: torch.Tensor, places: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    if tensor.is_mps:  # where `index_copy_` is reported to be very slow
-        return tensor.index_put_((places,), rows)
-    return tensor.index_copy_(0, places, rows)
+def placed_pieces(spans: Sequence[Span], most: int) -> list[tuple[Span, int]]:
+    """The spans in pieces of at most so many new tokens, each with the place of its first token in the step."""
+    pieces = [piece for span in spans for piece in span.pieces(most)]
+    return list(zip(pieces, itertools.accumulate((piece.new for piece in pieces), initial=0), strict=False))
 
 
-def _take(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+def written_slots(spans: Sequence[Span]) -> NDArray[np.int64]:
+    return np.concatenate([span.slots[-span.new :] for span in spans])
+
+
+def by_key_head(query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+    """The queries as tokens × key heads × heads to a key × width."""
+    return torch.unflatten(query[0].transpose(0, 1), 1, (key.shape[1], -1))
+
+
+def take(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     return torch.unflatten(tensor.index_select(0, index.flatten()), 0, index.shape)
+
+
+def attend_with(
+    kernel: Callable[..., Any], queries: torch.Tensor, pairs: torch.Tensor, mask: torch.Tensor | None, scale: float
+) -> list[torch.Tensor]:
+    """Each of the kernel's results, by token. Heads that share a key go in as further queries, so none is repeated."""
+    _, new, _, heads_to_a_key, _ = queries.shape
+    keys, values = pairs.transpose(1, 3).unbind(2)
+    results = kernel(queries.transpose(1, 2).flatten(2, 3), keys, values, mask, scale)
+    return [result.unflatten(2, (new, heads_to_a_key)).transpose(1, 2).flatten(0, 1) for result in results]
 
 
 def fused_attention(
     queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float
 ) -> Any:
+    """The outputs and their log-sum-exps, which torch's public function does not return."""
     return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
         queries, keys, values, attn_mask=mask, scale=scale
     )
-
-
-def portable_attention(
-    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float
-) -> Any:
-    """For any device. Queries go a few at a time, as a long prompt's whole scores would take gigabytes."""
-    rows, heads, length, _ = keys.shape
-    at_once = max(1, _MOST_SCORES // (rows * heads * length))
-    keys = keys.float().transpose(-1, -2)
-    outputs = []
-    weights = []
-    for start in range(0, queries.shape[2], at_once):
-        scores = (queries[:, :, start : start + at_once].float() * scale) @ keys
-        if mask is not None:
-            scores += mask[:, :, start : start + at_once]
-        outputs.append(scores.softmax(-1).to(values.dtype) @ values)
-        weights.append(scores.logsumexp(-1))
-    return torch.cat(outputs, dim=2), torch.cat(weights, dim=2)
 
 
 def _forward(
@@ -210,7 +206,7 @@ AttentionInterface.register(IMPLEMENTATION, _forward)
 
 
 def attention_of(model: Any) -> Any:
-    """A model may name a class of its own, as one in 8 bits does."""
+    """A model may name a class of its own, as one in 8 bits or on a GPU does."""
     return getattr(model, "step_attention", PackedAttention)
 
 

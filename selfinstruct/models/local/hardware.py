@@ -106,4 +106,6 @@ def usual_limits(device: str, in_8_bits: bool, bytes_per_token: int) -> Limits:
         return Limits(rows=64, step_tokens=192, free_tokens=8, soft_slots=_INT8_CACHE_BYTES // bytes_per_token)
     if device == "cpu":
         return Limits(rows=128 if bytes_per_token else 16, step_tokens=512, free_tokens=16)
+    if device.startswith("mps"):  # where torch's attention may build a step's whole matrix of scores
+        return Limits(rows=128 if bytes_per_token else 64, step_tokens=512, free_tokens=64)
     return Limits(rows=512 if bytes_per_token else 64, step_tokens=4096, free_tokens=64)

@@ -27,12 +27,22 @@ class Transformers(LocalBackend):
     bytes_per_token = 0  # in the KV cache, once loaded; 0 where the packed engine cannot serve the model
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+        padded = self._unpackable(requests)
+        compressions = (requests[index].prompt.prefix.compression for index in padded)
+        if any(each and each.artefact for each in compressions):
+            raise self._cannot_compress()
+        for packed in (True, False):
+            indices = [index for index in range(len(requests)) if (index not in padded) == packed]
+            if indices:
+                for position, outcome in self._generate([requests[index] for index in indices], packed):
+                    yield indices[position], outcome
+
+    def _generate(self, requests: Sequence[Request], packed: bool) -> Iterator[Outcome]:
         from selfinstruct.models.local.packed import PackedGenerator
         from selfinstruct.models.local.padded import generate_in_batches
 
         network = self.load()
-        packed = self.can_pack(requests)
-        stand_ins = self._stand_ins(requests, packed)
+        stand_ins = self._stand_ins(requests)
         limits = usual_limits(self.device, self.in_8_bits, self.bytes_per_token if packed else 0)
         if self.model.batch_size:
             limits = replace(limits.with_rows(self.model.batch_size), soft_slots=None)
@@ -104,10 +114,15 @@ class Transformers(LocalBackend):
         return network
 
     def _load_in_full(self) -> Any:
+        from selfinstruct.models.local.tiled import TiledAttention
+
         self._warn_of_memory()
         # Hub kernels are code that would be fetched and run without consent, and that can change the responses.
         options = {"dtype": self.dtype, "device_map": self.device, "use_kernels": False}
-        return self.checkpoint.pretrained(self._model_class(), **options).eval()
+        network = self.checkpoint.pretrained(self._model_class(), **options).eval()
+        if not self.device.startswith("cpu"):
+            network.step_attention = TiledAttention
+        return network
 
     def _model_class(self) -> Any:
         import transformers
@@ -162,14 +177,16 @@ class Transformers(LocalBackend):
                 f"{self.model.title} cannot serve {method} in int8. Use compact, or remove `quantization`."
             )
 
-    def exact_model(self, exact: bool = True) -> Any:
-        """The torch model, for work that replaces its attention."""
-        network = self.load()
-        if not (exact and self.bytes_per_token):
-            raise InputError(f"{self.model.title} cannot serve compact, gist or soft: {'; '.join(self.notes)}.")
-        return network
+    def exact_model(self, requests: Sequence[Request] = ()) -> Any:
+        """The torch model, for work that replaces its attention, on these requests if any are known."""
+        if self._unpackable(requests) or not self.bytes_per_token:
+            raise self._cannot_compress()
+        return self.load()
 
-    def _stand_ins(self, requests: Sequence[Request], packed: bool) -> dict[Prefix, StandIn]:
+    def _cannot_compress(self) -> InputError:
+        return InputError(f"{self.model.title} cannot serve compact, gist or soft: {'; '.join(self.notes)}.")
+
+    def _stand_ins(self, requests: Sequence[Request]) -> dict[Prefix, StandIn]:
         """The keys and values that take the place of each learned prefix."""
         sources: dict[Artefact, dict[Prefix, Prefix]] = defaultdict(dict)
         for prefix in {request.prompt.prefix for request in requests}:
@@ -179,26 +196,28 @@ class Transformers(LocalBackend):
         stand_ins: dict[Prefix, StandIn] = {}
         for artefact, prefixes in sources.items():
             tokens = [self.prefix_tokens(source) for source in prefixes.values()]
-            stand_ins |= zip(prefixes, artefact.stand_ins(self.exact_model(packed), tokens), strict=True)
+            stand_ins |= zip(prefixes, artefact.stand_ins(self.exact_model(), tokens), strict=True)
         return stand_ins
 
-    def _fall_back(self, reason: str) -> None:
+    def _fall_back(self, reason: str, where: str = "") -> None:
         """Give up the packed engine. A model in 8 bits has no other, and is refused."""
         if self.in_8_bits:
             raise InputError(f"{self.model.title} cannot run in int8, because {reason}. Remove `quantization`.")
-        self._note(f"prefixes are not shared, because {reason}", " Ordinary batching gives its answers, more slowly.")
+        advice = " Ordinary batching gives its answers, more slowly."
+        self._note(f"prefixes are not shared{where}, because {reason}", advice)
 
-    def can_pack(self, requests: Sequence[Request]) -> bool:
+    def _unpackable(self, requests: Sequence[Request]) -> set[int]:
+        """The indices of the requests that the packed engine cannot answer exactly."""
         from selfinstruct.models.local.prepare import exact_length
 
         network = self.load()
         if not self.bytes_per_token:
-            return False
+            return set(range(len(requests)))
         limit = exact_length(network.config)
-        if next(self._longer_than(limit, requests), None):
-            self._fall_back(f"its attention changes past {limit:,} tokens, as with a sliding window")
-            return False
-        return True
+        too_long = {index for index, _ in self._longer_than(limit, requests)}
+        if too_long:
+            self._fall_back(f"its attention changes past {limit:,} tokens, as with a sliding window", " in long requests")
+        return too_long
 
     def _cache_slots(self, requests: Sequence[Request], rows: int, shrink: int) -> int:
         """How many tokens the KV cache holds: what the memory can afford, and no more than the requests can fill."""

@@ -12,8 +12,8 @@ from selfinstruct.core.types import Message, Prefix, Prompt
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.local import attention, packed
 from tests.models.asking import ask, completer, numbered
-from tests.support import SMALL_MODEL, backend, pinned
-from tests.tiny_models import GROUPED, random_model, random_multimodal_model, requests, texts
+from tests.support import SMALL_MODEL, backend
+from tests.tiny_models import GROUPED, plain_generate, random_model, random_multimodal_model, requests, texts
 
 SERVED = {
     "llama": GROUPED,
@@ -27,18 +27,6 @@ UNSERVED = {
     "mamba": ({"hidden_size": 32, "num_hidden_layers": 2}, "state of their own"),
     "bloom": ({"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.3}, "attention interface"),
 }
-
-
-def plain_generate(name, asked, kind=transformers.AutoModelForCausalLM):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=pinned(name))
-    model = kind.from_pretrained(name, revision=pinned(name), dtype="float32")
-    results = []
-    for request in asked:
-        inputs = tokenizer(request.prompt.text, return_tensors="pt")
-        (output,) = model.generate(**inputs, max_new_tokens=request.sampling.max_tokens, do_sample=False)
-        new = output if model.config.is_encoder_decoder else output[inputs.input_ids.shape[1] :]
-        results.append(tokenizer.decode(new, skip_special_tokens=True, clean_up_tokenization_spaces=False))
-    return results
 
 
 @pytest.fixture(scope="module")
@@ -95,27 +83,24 @@ def test_the_cache_s_size_where_layers_differ_as_in_gemma_4(tmp_path):
 
 
 def test_a_model_whose_logits_differ_is_caught_by_the_trial(tiny, monkeypatch):
-    monkeypatch.setattr(
-        attention, "fused_attention", lambda q, k, v, mask, scale: attention.portable_attention(q, k, v, None, scale)
-    )
+    fused = attention.fused_attention
+    monkeypatch.setattr(attention, "fused_attention", lambda q, k, v, mask, scale: fused(q, k, v, None, scale))
     engine = backend(tiny)
     assert texts(engine, requests()) == plain_generate(tiny, requests())
     assert "other logits" in engine.notes[0]
 
 
-def test_the_kernel_that_gpus_use(tiny, monkeypatch):
-    monkeypatch.setattr(attention, "fused_attention", attention.portable_attention)
-    monkeypatch.setattr(attention, "_MOST_SCORES", 2000)
-    engine = backend(tiny)
-    assert (texts(engine, requests()), engine.notes) == (plain_generate(tiny, requests()), [])
-
-
-def test_the_kernel_that_gpus_use_builds_no_whole_matrix_of_scores(monkeypatch):
-    monkeypatch.setattr(attention, "_MOST_SCORES", 2**14)
-    queries = torch.randn(1, 4, 256, 8)
-    with torch.profiler.profile(profile_memory=True) as profile:
-        attention.portable_attention(queries, queries, queries, None, 1.0)
-    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) <= 4 * 2**14
+def test_only_the_requests_beyond_a_sliding_window_go_to_ordinary_batches(tmp_path):
+    folder = random_model(tmp_path, "mistral", GROUPED | {"sliding_window": 70})
+    engine, asked = backend(folder), requests(max_tokens=6)
+    outcomes = [outcome for _, outcome in sorted(engine.generate(asked))]
+    assert [outcome.text for outcome in outcomes] == plain_generate(folder, asked)
+    assert {outcome.cached_tokens for outcome in outcomes if outcome.prompt_tokens + 6 > 70} == {0}
+    assert sum(outcome.cached_tokens > 0 for outcome in outcomes) > 5
+    assert engine.notes == [
+        "prefixes are not shared in long requests, because its attention changes past 70 tokens, "
+        "as with a sliding window"
+    ]
 
 
 def test_the_cache_is_no_larger_than_the_requests_can_fill(tiny, monkeypatch):
