@@ -44,11 +44,14 @@ class Engines:
         """What generates for this backend: itself, or its replicas. Any other model leaves memory first."""
         if backend.remote:  # it has `concurrency` in place of workers
             return backend
-        if not self._loaded or self._loaded[0] is not backend:
+        if not self._loaded or not self.is_loaded(backend):
             self.unload()
             engine = Workers(backend, self.cluster) if self.cluster else backend
             self._loaded = backend, engine
         return self._loaded[1]
+
+    def is_loaded(self, backend: Backend) -> bool:
+        return bool(self._loaded and self._loaded[0] is backend)
 
     def unload(self) -> None:
         if self._loaded:

@@ -39,10 +39,7 @@ def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recor
                 if not recorder.is_marked and study.evaluator.has_pending(cells):
                     recorder.update(study.evaluator.trials(cells))
                     recorder.mark_running()
-                prompter.prepare(cells)
-                if is_first:
-                    pilot(study, cells)
-                ask(study, cells)
+                ask_targets(study, prompter, cells, with_pilot=is_first)
             finally:
                 recorder.update(study.evaluator.trials(cells))
     except BaseException as error:
@@ -66,6 +63,23 @@ def check_ahead(study: Study, design: Design, prompter: Prompter) -> None:
     """Pay for no rationale and no early round in a run whose targets cannot start, or cannot finish."""
     if study.demonstrator.asks_a_model or design.stops_early:
         study.evaluator.check(prompter.cells(design.assignments(), ready=False).values())
+
+
+def ask_targets(study: Study, prompter: Prompter, cells: Collection[Cell], with_pilot: bool) -> None:
+    """Each local target does all its work in one turn, and so loads once. No API is paid in full before all pilots."""
+    models = study.models
+    backends = {target: models.backend(model) for target, model in study.targets.items()}
+    by_backend = grouped(cells, lambda cell: backends[cell.place[0]])
+    remote = [cell for backend, own in by_backend.items() if backend.remote for cell in own]
+    local = [backend for backend in by_backend if not backend.remote]
+    if with_pilot:
+        pilot(study, remote)
+    for backend in sorted(local, key=models.engines.is_loaded, reverse=True):  # a helper that is a target goes first
+        prompter.prepare(by_backend[backend])
+        if with_pilot:
+            pilot(study, by_backend[backend])
+        ask(study, by_backend[backend])
+    ask(study, remote)
 
 
 def pilot(study: Study, cells: Collection[Cell]) -> None:

@@ -97,12 +97,14 @@ class Settling(Blocks):
         looks = {place: Look(self.plan, items) for place, items in self._looks.items()}
         tallies = {place: board.tally(place, look, experiment.measure) for place, look in looks.items()}
         margin = experiment.margin / 100
+        latest, _ = list(self._round)[-1]  # the target that was asked last, and so is still loaded
+        targets = sorted(self.study.targets, key=lambda target: target != latest)
 
         def within(limit: int) -> dict[Place, int]:
             if not self._candidates:
                 return next_looks(tallies, self._pairs, board.clusters, margin, limit)
             expenses = {place: board.expense(place) for place in tallies}
-            for target in self.study.targets:
+            for target in targets:
                 candidates = [(target, name) for name in self._candidates]
                 contest = Contest(tallies, candidates, self._pairs, board.clusters, margin)
                 if wanted := looks_toward_best(contest, (target, self._baseline), expenses, self._pairs, limit):
@@ -114,7 +116,7 @@ class Settling(Blocks):
         if not wanted:
             self._is_paused = bool(within(self.last_look))
             return {}
-        target, _ = next(iter(wanted))
+        target = min((target for target, _ in wanted), key=targets.index)
         wanted = {place: look for place, look in wanted.items() if place[0] == target}
         seen = max(self._looks[place] for place in wanted)
         names = listed(name for _, name in wanted)
