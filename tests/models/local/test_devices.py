@@ -158,7 +158,9 @@ def test_workers_take_only_gpus_that_cuda_can_use(on, monkeypatch, machine, gpus
         init=lambda address, num_gpus=resources["GPU"], **options: resources.update(GPU=num_gpus),
         cluster_resources=lambda: resources,
         nodes=lambda: [{"Alive": True, "Resources": resources}],
-        remote=lambda **options: asked.update(options) or (lambda kind: types.SimpleNamespace(remote=lambda *_: 0)),
+        remote=lambda **options: (
+            asked.update(options) or (lambda kind: types.SimpleNamespace(remote=lambda *_: object()))
+        ),
     )
     monkeypatch.setitem(sys.modules, "ray", ray)
     Workers(backend(configured("llama")), Cluster(2)).load()
