@@ -65,6 +65,12 @@ class Checkpoint:
     def is_encoder_decoder(self) -> bool:
         return bool(self.config.get("is_encoder_decoder"))
 
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether it mixes linear attention, which has a recurrent state, with full attention, as Qwen3.5 does."""
+        kinds = set(self.config.get("layer_types") or ())
+        return kinds >= {"linear_attention", "full_attention"} or "full_attention_interval" in self.config
+
     def pretrained(self, loader: Any, **options: Any) -> Any:
         try:
             return loader.from_pretrained(

@@ -3,26 +3,36 @@
 import contextlib
 import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from multiprocessing import Pipe
 from typing import Any
 
+import psutil
+
 from selfinstruct.core.errors import InputError, RunError, log, require_extra
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Request
+from selfinstruct.core.types import Request, Sampling
 from selfinstruct.experiment.model import VLLM_OPTIONS
 from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.base import LocalBackend
+from selfinstruct.models.local.jobs import Job
 
 _JOBS_IN_ENGINE = 2048
 _JOBS_BESIDE_PROBES = 256  # a probe waits behind them all, and must find its response still in the prefix cache
 _CPU_BLOCK_TOKENS = 32  # only whole blocks are cached, and with its own 128 much of a prefix is computed again
 _SECONDS_BETWEEN_NOTICES = 30
+_SECONDS_TO_EXIT = 120
+# A hybrid model's block holds a recurrent state, and so hundreds of tokens. Each running request needs such blocks.
+_HYBRID_OPTIONS = {"prefix_match_unit": 16, "max_num_seqs": 128}
+_PRIMER = -1  # the index of a job that only fills the prefix cache
+_ENGINE_PROGRAM = ["-m", "selfinstruct.models.local.vllm_engine"]
 _ENGINE_ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
@@ -55,15 +65,31 @@ class Vllm(LocalBackend):
         if not self._engine:
             log.info("Starting vLLM with %s (%s). Its first start can take minutes.", self.model.model, self.dtype)
             _ = self.tokenizer  # a tokenizer that cannot be loaded is reported from here, with its cause
-            self._engine = _Engine(self.model.title)
-            self._engine.send((self._options(), self.pinned_model()))
-            context = self._engine.started()
+            self._engine = self._start(self._options())
+            context = self._engine.context_length
             if context < (self.context_length() or 0):
                 self._note(f"vLLM has memory for a context of {context:,} tokens, of {self.context_length():,}")
         return self._engine
 
+    def _start(self, options: dict[str, Any]) -> "_Engine":
+        """Only once the weights are loaded does vLLM know how many recurrent states fit. It then names the number."""
+        engine = _Engine(self.model.title)
+        try:
+            engine.start((options, self.pinned_model()))
+        except BaseException as error:
+            advice = re.search(r"lower max_num_seqs to at most (\d+)", engine.log())
+            engine.stop()
+            if not (isinstance(error, RunError) and advice) or self.model.max_num_seqs:
+                raise
+            fitting = int(advice[1]) * 3 // 4  # the memory that is left differs a little from start to start
+            if not 0 < fitting < options.get("max_num_seqs", sys.maxsize):
+                raise
+            self._note(f"vLLM has memory for few recurrent states, so it starts again with max_num_seqs {fitting}")
+            return self._start(options | {"max_num_seqs": fitting})
+        return engine
+
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
-        jobs = self.jobs(requests)
+        jobs = _with_primers(self.jobs(requests)) if self.checkpoint.is_hybrid else self.jobs(requests)
         compressions = (request.prompt.prefix.compression for request in requests)
         if not self._takes_embeddings and any(each and each.artefact for each in compressions):
             self.close()  # a Ray worker's replica learns of them only now
@@ -72,8 +98,12 @@ class Vllm(LocalBackend):
             engine = self.load()
             at_once = _JOBS_BESIDE_PROBES if any(request.decision for request in requests) else _JOBS_IN_ENGINE
             engine.send(list(itertools.islice(jobs, at_once)))
-            for _ in requests:
-                yield engine.receive()
+            unanswered = len(requests)
+            while unanswered:
+                index, outcome = engine.receive()
+                if index != _PRIMER:
+                    unanswered -= 1
+                    yield index, outcome
                 if job := next(jobs, None):
                     engine.send([job])
         except BaseException:
@@ -98,8 +128,19 @@ class Vllm(LocalBackend):
             "language_model_only": True,  # a multimodal model would otherwise need the tokenizer to start
             "enable_prompt_embeds": self._takes_embeddings,
             **({"block_size": _CPU_BLOCK_TOKENS} if self.device == "cpu" else {}),
+            **(_HYBRID_OPTIONS if self.checkpoint.is_hybrid else {}),
             **self.model.model_dump(include=VLLM_OPTIONS, exclude_none=True),
         }
+
+
+def _with_primers(jobs: Iterator[Job]) -> Iterator[Job]:
+    """vLLM keeps a recurrent state only near a prompt's end, so each shared prefix goes first as a prompt itself."""
+    for prefix, alike in itertools.groupby(jobs, lambda job: job.tokens[: job.shared]):
+        first, *second = itertools.islice(alike, 2)
+        if prefix and second:
+            tokens = first.tokens[: first.shared + 1]  # the state is kept before a prompt's last token
+            yield replace(first, index=_PRIMER, tokens=tokens, sampling=Sampling(max_tokens=1), decision=None)
+        yield from itertools.chain([first], second, alike)  # noqa: B031
 
 
 class _Engine:
@@ -112,7 +153,7 @@ class _Engine:
         self.pipe, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "selfinstruct.models.local.vllm_engine", str(theirs.fileno())],
+                [sys.executable, "-P", *_ENGINE_PROGRAM, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self.output,
@@ -125,16 +166,17 @@ class _Engine:
         with contextlib.suppress(OSError):  # `receive` reports a dead engine
             self.pipe.send(message)
 
-    def started(self) -> int:
-        """Wait for the engine to be ready, and say meanwhile what it is doing. Returns its context length."""
+    def start(self, settings: Any) -> None:
+        """Wait for the engine to be ready, and say meanwhile what it is doing."""
+        self.send(settings)
         began = last_notice = time.monotonic()
         while self.process.poll() is None and not self.pipe.poll(1):
             self._pass_on_log()
             if time.monotonic() - last_notice > _SECONDS_BETWEEN_NOTICES:
                 last_notice = time.monotonic()
-                latest = self._output_from(0).decode(errors="replace").strip().rpartition("\n")[2]
+                latest = self.log().strip().rpartition("\n")[2]
                 log.info("vLLM is still starting, after %.0f s. %s", last_notice - began, shortened(latest, 160))
-        return int(self.receive())
+        self.context_length = int(self.receive())
 
     def receive(self) -> Any:
         with contextlib.suppress(EOFError, OSError):
@@ -143,9 +185,12 @@ class _Engine:
                 if self.pipe.poll(1):
                     return self.pipe.recv()
         self._pass_on_log()
-        lines = self._output_from(0).decode(errors="replace").splitlines()
+        lines = self.log().splitlines()
         causes = [line for line in lines if "Error:" in line][:3] or lines[-3:]
         raise RunError("\n".join([f"{self.title}: the vLLM engine died (--debug shows its log).", *causes]))
+
+    def log(self) -> str:
+        return self._output_from(0).decode(errors="replace")
 
     def _pass_on_log(self) -> None:
         whole_lines, newline, _ = self._output_from(self._logged).rpartition(b"\n")
@@ -159,8 +204,26 @@ class _Engine:
         return os.pread(descriptor, os.fstat(descriptor).st_size - start, start)
 
     def stop(self) -> None:
+        """End the whole group, and wait: the GPU's memory belongs to vLLM's own children, until they have exited."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+        deadline = time.monotonic() + _SECONDS_TO_EXIT
+        while any(_is_running_in(self.process.pid, pid) for pid in psutil.pids()):
+            if time.monotonic() > deadline:
+                log.warning("%s: vLLM's processes have not exited, and may still hold the GPU's memory.", self.title)
+                break
+            time.sleep(0.02)
         self.pipe.close()
         self.output.close()
+
+
+def _is_running_in(group: int, pid: int) -> bool:
+    """A zombie has freed its memory once its last thread has gone. In a container, nothing may ever reap it."""
+    try:
+        if os.getpgid(pid) != group:
+            return False
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except (OSError, psutil.Error):
+        return False

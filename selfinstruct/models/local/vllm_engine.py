@@ -173,7 +173,7 @@ def _end_process_group() -> NoReturn:
     raise SystemExit
 
 
-if __name__ == "__main__":
+def main() -> NoReturn:
     descriptor = int(sys.argv[1])
     os.set_inheritable(descriptor, False)
     try:
@@ -181,3 +181,7 @@ if __name__ == "__main__":
     except BaseException:
         traceback.print_exc()
     _end_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -18,7 +18,7 @@ import transformers
 
 import selfinstruct
 from selfinstruct import RunError
-from selfinstruct.core.types import Prefix, Prompt
+from selfinstruct.core.types import Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.yaml_file import parse
 from selfinstruct.models.backend import Permissions
 from tests.models.asking import ask
@@ -36,7 +36,16 @@ from tests.support import (
     shared,
     wait_until,
 )
-from tests.tiny_models import GROUPED, own_tokenizer, random_model, random_multimodal_model, requests, texts
+from tests.tiny_models import (
+    DEMOS,
+    GROUPED,
+    ITEMS,
+    own_tokenizer,
+    random_model,
+    random_multimodal_model,
+    requests,
+    texts,
+)
 
 pytestmark = pytest.mark.vllm
 ENGINE = {"dtype": "float32", "enforce_eager": True}
@@ -153,16 +162,73 @@ def test_no_engine_outlives_a_killed_run(experiment):
     wait_until(lambda: all_ended(family), seconds=30)
 
 
-def test_a_context_that_memory_has_shrunk_is_noted_and_no_sampler_is_compiled(tmp_path, monkeypatch):
+def test_a_shrunk_context_is_noted_no_sampler_is_compiled_and_close_frees_the_memory(tmp_path, monkeypatch):
     monkeypatch.delenv("VLLM_USE_FLASHINFER_SAMPLER", raising=False)
     shape = GROUPED | {"head_dim": 64, "num_hidden_layers": 16, "max_position_embeddings": 2**17}  # 2 GB of cache
     engine = backend(random_model(tmp_path / "model", "llama", shape, own_tokenizer()), "vllm", **ENGINE)
     try:
-        environment = psutil.Process(engine.load().process.pid).environ()
+        process = psutil.Process(engine.load().process.pid)
+        environment, family = process.environ(), process.children(recursive=True)
     finally:
         engine.close()
+    assert family
+    assert all_ended(family)  # at once, since the next model needs their memory
     assert re.fullmatch(r"vLLM has memory for a context of 6\d,\d+ tokens, of 131,072", engine.notes[0])
     assert environment["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+
+
+@pytest.fixture
+def hybrid(tmp_path):
+    """Qwen3-Next, whose recurrent layers Qwen3.5 has too. vLLM's code for Qwen3.5 needs torchvision."""
+    shape = GROUPED | {"hidden_size": 64, "head_dim": 64, "max_position_embeddings": 1024, "initializer_range": 0.1}
+    shape |= {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
+    shape |= {"linear_num_value_heads": 4, "num_experts": 2, "num_experts_per_tok": 2}
+    shape |= {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 64}
+    return random_model(tmp_path / "hybrid", "qwen3_next", shape, own_tokenizer())
+
+
+def test_a_hybrid_model_shares_a_prefix_that_is_shorter_than_its_cache_block(hybrid):
+    prefixes = [Prefix(False, text=f"Task {number}.\n" + DEMOS * 3) for number in range(2)]
+    asked = [Request(Prompt(prefix, item), Sampling(2)) for prefix in prefixes for item in ITEMS[2:5]]
+    engine = backend(hybrid, "vllm", dtype="bfloat16", enforce_eager=True)  # the CPU's kernel has no other type
+    try:
+        outcomes = dict(engine.generate(asked))
+        block = re.search(r"attention block size to (\d+) tokens", engine.load().log())[1]
+    finally:
+        engine.close()
+    for job in engine.jobs(asked):
+        assert 0 < job.shared - 16 < outcomes[job.index].cached_tokens < len(job.tokens) < int(block)
+    assert [outcomes[index].text for index in range(6)] == texts(backend(hybrid, dtype="float32"), asked)
+
+
+# Only CUDA graphs make vLLM count its recurrent states. This engine makes that one check, as if 100 of them fitted.
+ON_A_FULL_GPU = """
+from types import SimpleNamespace
+import vllm
+from vllm.config import CompilationConfig, CUDAGraphMode
+from vllm.v1.attention.backend import AttentionCGSupport
+from selfinstruct.models.local.vllm_engine import main
+
+def start(max_num_seqs, **options):
+    cache = SimpleNamespace(has_mamba_layers=True, num_blocks=100)
+    CompilationConfig(cudagraph_mode=CUDAGraphMode.FULL).resolve_cudagraph_mode_and_sizes(
+        AttentionCGSupport.ALWAYS, None, kv_cache_config=cache, max_num_reqs=max_num_seqs
+    )
+    return SimpleNamespace(llm_engine=SimpleNamespace(model_config=SimpleNamespace(max_model_len=1024)))
+
+vllm.LLM = start
+main()
+"""
+
+
+def test_a_hybrid_model_starts_again_with_as_many_requests_as_fit(hybrid, monkeypatch):
+    monkeypatch.setattr("selfinstruct.models.local.vllm._ENGINE_PROGRAM", ["-c", ON_A_FULL_GPU])
+    engine = backend(hybrid, "vllm", **ENGINE)
+    engine.load()
+    engine.close()
+    assert engine.notes == ["vLLM has memory for few recurrent states, so it starts again with max_num_seqs 75"]
+    with pytest.raises(RunError, match=r"max_num_seqs \(101\) exceeds .* at most 100"):
+        backend(hybrid, "vllm", max_num_seqs=101, **ENGINE).load()
 
 
 @pytest.fixture(scope="module")
