@@ -143,7 +143,9 @@ class PackedAttention:
         parts = []
         for bucket in self.buckets:
             pairs = self.kv_cache.gather(stored, bucket.slots)
-            parts.append(attend_with(fused_attention, take(queries, bucket.queries), pairs, bucket.mask(queries), scale))
+            parts.append(
+                attend_with(fused_attention, take(queries, bucket.queries), pairs, bucket.mask(queries), scale)
+            )
         output, weight = (torch.cat(each).index_select(0, self.unpad) for each in zip(*parts, strict=True))
         for places, slots in self.prefixes:
             pairs = stored[slots] if isinstance(slots, slice) else self.kv_cache.gather(stored, slots)

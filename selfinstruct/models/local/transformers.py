@@ -216,7 +216,9 @@ class Transformers(LocalBackend):
         limit = exact_length(network.config)
         too_long = {index for index, _ in self._longer_than(limit, requests)}
         if too_long:
-            self._fall_back(f"its attention changes past {limit:,} tokens, as with a sliding window", " in long requests")
+            self._fall_back(
+                f"its attention changes past {limit:,} tokens, as with a sliding window", " in long requests"
+            )
         return too_long
 
     def _cache_slots(self, requests: Sequence[Request], rows: int, shrink: int) -> int:

@@ -10,7 +10,7 @@ import transformers
 
 from selfinstruct import InputError
 from selfinstruct.core.types import Compression
-from selfinstruct.methods.compression import artefacts, matching
+from selfinstruct.methods.compression import artefacts, fitting, matching
 from selfinstruct.methods.compression.compact import Compacted, Fit
 from selfinstruct.methods.compression.compressors import compressor, masked_forward
 from selfinstruct.models.local.tiled import TiledAttention
@@ -151,6 +151,7 @@ def test_compact_with_room_for_the_whole_prefix_keeps_the_answers(family, monkey
             Fit(engine, size, asked).save(Path("fit"))
         return
     monkeypatch.setattr(matching, "_ROUNDS", [])  # for speed
+    monkeypatch.setattr(fitting, "_QUERIES_AT_ONCE", 5)
     Fit(engine, size, asked).save(Path("fit"))
     compression = Compression("compact", size, Compacted("fit"))
     assert texts(engine, [compressed(request, compression) for request in asked]) == texts(engine, asked)
@@ -163,5 +164,5 @@ def test_training_keeps_to_a_sliding_window_and_serving_refuses_to_pass_it(tmp_p
         expected = model(input_ids=torch.tensor([prefix + item])).logits[0, -3:]
         _, states = masked_forward(model, prefix)
         assert torch.allclose(masked_forward(model, (), [[50, 51], item], [2, 3, 4], states)[0], expected, atol=1e-4)
-    with pytest.raises(InputError, match="cannot serve compact, gist or soft: .*past 8 tokens"):
+    with pytest.raises(InputError, match=r"cannot serve compact, gist or soft: .*past 8 tokens"):
         texts(engine, [compressed(ASKED[0], Compression("soft", 3, artefacts.StoredArtefact("soft", "unread")))])

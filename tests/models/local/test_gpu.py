@@ -37,9 +37,21 @@ def small(tmp_path_factory):
     return random_model(tmp_path_factory.mktemp("small"), "llama", shape, own_tokenizer())
 
 
-def cell(shots, items):
-    prefix = Prefix(False, text=DEMOS * shots)
-    return [Request(Prompt(prefix, f"Premise: {number} cats."), Sampling(max_tokens=16)) for number in range(items)]
+def cell(shots, items, title="", **sampling):
+    prefix = Prefix(False, text=title + DEMOS * shots)
+    return [Request(Prompt(prefix, f"Premise: {number} cats."), Sampling(16, **sampling)) for number in range(items)]
+
+
+def blocks(count, **sampling):
+    """Blocks of 12 items, each with a prefix of its own."""
+    return [request for block in range(count) for request in cell(12, 12, f"Block {block}.\n", **sampling)]
+
+
+def seconds_for(engine, asked):
+    texts(engine, asked[:8])  # loads, and warms the kernels up
+    started = time.perf_counter()
+    texts(engine, asked)
+    return time.perf_counter() - started
 
 
 @needs_cuda
@@ -68,13 +80,47 @@ def test_sharing_a_prefix_is_faster_than_ordinary_batching(large):
     seconds = {}
     for shared in (True, False):
         engine = backend(large, device="cuda", share_prefixes=shared)
-        texts(engine, cell(shots=2, items=8))  # loads, and warms the kernels up
-        started = time.perf_counter()
-        texts(engine, cell(shots=60, items=512))
-        seconds[shared] = time.perf_counter() - started
+        seconds[shared] = seconds_for(engine, cell(shots=60, items=512))
         engine.close()
     print(f"{torch.cuda.get_device_name()}: {seconds[True]:.1f} s shared, {seconds[False]:.1f} s ordinary")
     assert seconds[True] < seconds[False]
+
+
+def test_blocks_and_sampling_are_timed(request):
+    """On a CPU it times a few blocks on the small model, only so that this test keeps working."""
+    model, count = ("large", 43) if usable_gpus() else ("small", 2)
+    engine = backend(request.getfixturevalue(model))
+    sampling = {"temperature": 0.8, "seed": 1}
+    workloads = {
+        "one prefix": cell(shots=12, items=12 * count),
+        "blocks": blocks(count),
+        "blocks, sampled": blocks(count, **sampling),
+        "blocks, sampled with top_p": blocks(count, top_p=0.9, **sampling),
+    }
+    for name, asked in workloads.items():
+        print(f"{engine.device}, {len(asked)} requests, {name}: {seconds_for(engine, asked):.2f} s")
+    assert engine.notes == []  # so it was the packed engine that was timed
+    engine.close()
+
+
+@needs_cuda
+def test_seeded_sampling_gives_the_cpu_s_text_at_any_batch_size(small):
+    asked = requests(temperature=0.8, top_p=0.9, seed=5)
+    expected = texts(backend(small, device="cpu", dtype="float32"), asked)
+    for batch_size in (None, 2):
+        assert texts(backend(small, device="cuda", dtype="float32", batch_size=batch_size), asked) == expected
+
+
+@needs_cuda
+def test_attention_takes_a_fused_kernel_in_the_model_s_own_type(large):
+    engine = backend(large, device="cuda")
+    engine.load()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        texts(engine, blocks(2))
+    operations = {event.name for event in profile.events()}
+    assert (engine.dtype != "float32", engine.notes) == (True, [])
+    assert "aten::_scaled_dot_product_efficient_attention" in operations
+    assert "aten::_scaled_dot_product_attention_math" not in operations
 
 
 def test_compression_is_trained_and_served(experiment, small):
