@@ -15,7 +15,7 @@ from benchmarks.harness import save, start
 from benchmarks.workload import MODEL, experiment
 from selfinstruct.experiment.load import load
 from selfinstruct.methods.compression.artefacts import read_tensors
-from selfinstruct.methods.compression.compressors import compressor, embedded, masked_forward
+from selfinstruct.methods.compression.compressors import compressor, masked_forward
 from selfinstruct.methods.compression.curriculum import Curriculum
 from selfinstruct.methods.compression.serving import CompressedConditions
 from selfinstruct.methods.compression.training import Teacher, divergence, trainable
@@ -54,7 +54,7 @@ def mean_kl(teacher, lessons, logits_of):
 
 def cut_kl(teacher, lessons, tokens):
     def logits(lesson):
-        stem = embedded(teacher.model, lesson.prefix[len(lesson.prefix) - tokens :])
+        stem = lesson.prefix[len(lesson.prefix) - tokens :]
         return masked_forward(teacher.model, stem, lesson.branches, lesson.scored)[0]
 
     return mean_kl(teacher, lessons, logits)
