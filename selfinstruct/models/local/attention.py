@@ -83,7 +83,13 @@ class Bucket:
     hidden: torch.Tensor  # rows × new × length, true where a query may not see a slot
     _masks: dict[int, torch.Tensor] = field(default_factory=dict)
 
-    def mask(self, queries: torch.Tensor) -> torch.Tensor:
+    def attend(
+        self, kernel: Callable[..., Any], queries: torch.Tensor, pairs: torch.Tensor, scale: float
+    ) -> list[torch.Tensor]:
+        """`queries` are the whole step's, and `pairs` the keys and values in this bucket's slots."""
+        return attend_with(kernel, take(queries, self.queries), pairs, self._mask(queries), scale)
+
+    def _mask(self, queries: torch.Tensor) -> torch.Tensor:
         """What is added to the scores. Layers share it, unless they differ in their key heads, as Gemma 4's do."""
         heads_to_a_key = queries.shape[2]
         if heads_to_a_key not in self._masks:
@@ -140,15 +146,11 @@ class PackedAttention:
     ) -> torch.Tensor:
         stored = self.kv_cache.write(layer, self.written, key, value)
         queries = by_key_head(query, key)
-        parts = []
-        for bucket in self.buckets:
-            pairs = self.kv_cache.gather(stored, bucket.slots)
-            parts.append(
-                attend_with(fused_attention, take(queries, bucket.queries), pairs, bucket.mask(queries), scale)
-            )
+        gather = self.kv_cache.gather
+        parts = [each.attend(fused_attention, queries, gather(stored, each.slots), scale) for each in self.buckets]
         output, weight = (torch.cat(each).index_select(0, self.unpad) for each in zip(*parts, strict=True))
         for places, slots in self.prefixes:
-            pairs = stored[slots] if isinstance(slots, slice) else self.kv_cache.gather(stored, slots)
+            pairs = stored[slots] if isinstance(slots, slice) else gather(stored, slots)
             shared, shared_weight = attend_with(fused_attention, queries[None, places], pairs[None], None, scale)
             share = torch.sigmoid(shared_weight - weight[places]).unsqueeze(-1)
             output[places].lerp_(shared, share.to(output.dtype))

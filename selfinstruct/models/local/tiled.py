@@ -14,16 +14,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from selfinstruct.models.local.attention import (
-    Bucket,
-    KVCache,
-    Span,
-    attend_with,
-    by_key_head,
-    placed_pieces,
-    take,
-    written_slots,
-)
+from selfinstruct.models.local.attention import Bucket, KVCache, Span, by_key_head, placed_pieces, take, written_slots
 
 _TILE_QUERIES = 512
 _TILE_SLOTS = 2048  # or twice the longest row, so that many rows share each copy of a long prefix
@@ -102,8 +93,7 @@ class TiledAttention:
         queries = by_key_head(query, key)
         outputs = []
         for bucket in self.buckets:
-            pairs = take(stored, bucket.slots)
-            outputs += attend_with(_fused_attention, take(queries, bucket.queries), pairs, bucket.mask(queries), scale)
+            outputs += bucket.attend(_fused_attention, queries, take(stored, bucket.slots), scale)
         return torch.cat(outputs).index_select(0, self.unpad).flatten(1, 2)[None]
 
     store = staticmethod(KVCache.write)

@@ -1,5 +1,6 @@
 """What is chosen on each kind of machine. The hardware is simulated by what torch reports of it."""
 
+import contextlib
 import importlib.machinery
 import sys
 import types
@@ -163,5 +164,6 @@ def test_workers_take_only_gpus_that_cuda_can_use(on, monkeypatch, machine, gpus
         ),
     )
     monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr("selfinstruct.models.workers.on_loopback_only", contextlib.nullcontext)
     Workers(backend(configured("llama")), Cluster(2)).load()
     assert asked["num_gpus"] == gpus
