@@ -1,5 +1,6 @@
 """The vocabulary, in the order in which data flows: from an example, through a request, to a trial."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -80,12 +81,14 @@ class Prefix:
     turns: tuple[Message, ...] = ()
     text: str = ""
     compression: Compression | None = None
+    chat_template_kwargs: str = "{}"  # a condition's own, as JSON text
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
     prefix: Prefix
     suffix: str
+    prefill: str = ""  # in a chat: the start of the assistant's turn, which the model continues
 
     @property
     def text(self) -> str:
@@ -94,7 +97,8 @@ class Prompt:
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        return [turn._asdict() for turn in (*self.prefix.turns, Message("user", self.text))]
+        unfinished = [Message("assistant", self.prefill)] if self.prefill else []
+        return [turn._asdict() for turn in (*self.prefix.turns, Message("user", self.text), *unfinished)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +131,13 @@ class Request:
     learned_limit: int = 0  # the higher token limit that an earlier run found this model to need
     # Whether a response that was cut off had given its answer, so that it needs no retry.
     has_answered: "Callable[[Completion], bool] | None" = field(default=None, compare=False, repr=False)
+    extra_body: str = "{}"  # a condition's own fields for an API, as JSON text
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        """What the condition adds to an API's request, over the model's own `extra_body`."""
+        template_kwargs = json.loads(self.prompt.prefix.chat_template_kwargs)
+        return json.loads(self.extra_body) | ({"chat_template_kwargs": template_kwargs} if template_kwargs else {})
 
 
 class Attempt(NamedTuple):
@@ -158,6 +169,7 @@ class Completion:
     model: str | None = None  # the name under which a server says it answered; "" if it gave none
     seconds: float | None = field(default=None, compare=False)  # of the call to an API that gave it
     earlier_attempts: tuple[Attempt, ...] | None = None  # at the same request, such as with a lower token limit
+    server: str | None = field(default=None, compare=False)  # vllm, llama.cpp or ollama, where the reply shows it
 
     @property
     def is_cut_off(self) -> bool:

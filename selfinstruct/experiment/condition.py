@@ -1,5 +1,6 @@
 """One condition: its demonstrations, their rationales, and the prompt around them."""
 
+import json
 from collections.abc import Set
 from typing import Annotated, Any, Literal, Self
 
@@ -8,6 +9,7 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    ValidationError,
     WithJsonSchema,
     field_validator,
     model_validator,
@@ -16,9 +18,9 @@ from pydantic import (
 from selfinstruct.core.errors import suggest
 from selfinstruct.core.registry import Registry
 from selfinstruct.core.types import Decide
-from selfinstruct.experiment.model import Generation, ModelOrName
+from selfinstruct.experiment.model import ApiSettings, Generation, ModelOrName
 from selfinstruct.experiment.task import ANY_FIELD, TaskSpec
-from selfinstruct.experiment.validation import FreeForm, Section, Text, Texts, refusal
+from selfinstruct.experiment.validation import FreeForm, Section, SettingError, Text, Texts, refusal
 
 _VOTING_TEMPERATURE = 0.7
 _KEYS_BESIDE_A_PROMPT = {
@@ -31,6 +33,8 @@ _KEYS_BESIDE_A_PROMPT = {
     "baseline",
     "answer_field",
     "response_format",
+    "extra_body",
+    "chat_template_kwargs",
 }
 _KEYS_THAT_FILL_A_SLOT = {"shots", "examples", "choose"}
 _KEYS_AROUND_DEMONSTRATIONS = {"reminder", "system", "compress"}
@@ -129,6 +133,10 @@ class Condition(Section):
     """Responses are JSON, with the answer in this field. Demonstrations are shown so."""
     response_format: FreeForm | None = None
     """Sent to an API target as it stands, such as {type: json_object}."""
+    extra_body: FreeForm | None = None
+    """Further fields for an API target's requests, such as {reasoning_effort: high}. They go over the target's."""
+    chat_template_kwargs: FreeForm | None = None
+    """Arguments for the target's chat template, such as {enable_thinking: false}. They go over the target's."""
     generation: Generation | None = None
     decide: Decide = "text"
     """Read the answer from the response's text, or take the likeliest label. fitted learns from development rows."""
@@ -168,6 +176,19 @@ class Condition(Section):
             raise refusal("give its `type`, as in {type: json_object}.")
         return format
 
+    @field_validator("extra_body", "chat_template_kwargs")
+    @classmethod
+    def _safe_to_send(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """A target's rules hold. A condition also reaches a target that the user typed, so it may name no host."""
+        try:
+            ApiSettings(extra_body=fields)
+        except ValidationError as error:
+            fault = SettingError.first_of(error)
+            raise refusal(fault.cause, *fault.path[1:]) from None
+        if "://" in json.dumps(fields):
+            raise refusal("a condition cannot send a URL, which a gateway might call. Put it in the target's settings.")
+        return fields
+
     @field_validator("corrupt")
     @classmethod
     def _known_ablation(cls, name: str) -> str:
@@ -196,6 +217,8 @@ class Condition(Section):
             self._refuse_keys(Condition.model_fields.keys() - _KEYS_BESIDE_A_PROMPT, because)
         if self.fixed_ids:
             self._refuse_keys({"shots", "examples", "order_seed"}, "`ids` fixes the demonstrations")
+        if self.compress:
+            self._refuse_keys({"chat_template_kwargs"}, "a prefix is compressed under the target's own chat template")
         if self.retrieves:
             self._refuse_keys({"order_seed", "compress"}, "each item has its own retrieved demonstrations")
         return self

@@ -1,6 +1,7 @@
 """Conditions with lists become one variant for each combination, each with its baseline."""
 
 import itertools
+import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -102,8 +103,10 @@ def _level(condition: Condition, key: str) -> Level:
         return ":".join(map(str, value.model_dump(exclude_none=True).values()))
     if isinstance(value, Generation):
         return ":".join(f"{name} {own}" for name, own in value.model_dump(exclude_unset=True).items())
-    if isinstance(value, dict):  # a response format
+    if key == "response_format" and value:
         return str(value.get("json_schema", {}).get("name", value["type"]))
+    if isinstance(value, dict):
+        value = ":".join(f"{name} {own if isinstance(own, str) else json.dumps(own)}" for name, own in value.items())
     if isinstance(value, Chosen):
         value = value.embeddings or "+".join(value.ids or ())
     if isinstance(value, RationaleColumn):

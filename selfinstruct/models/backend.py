@@ -13,6 +13,7 @@ from selfinstruct.experiment.model import Format, Model
 Outcome = tuple[int, Completion | Failure]
 
 CACHEABLE_CHARACTERS = 4000  # providers cache a prefix from 1,024 tokens on
+CONTINUING_SERVERS = ("vllm", "llama.cpp")  # these take `continue_final_message`
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Backend(ABC):
     counts_exactly = False
     gives_probabilities = False  # whether it answers a request's `decision` with `log_probabilities`
     takes_response_format = False  # whether it holds a response to its request's `response_format`
+    continues_responses = False  # whether it continues a prompt whose messages end in the assistant's unfinished turn
 
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         self.model = model
@@ -79,7 +81,7 @@ class Backend(ABC):
     def count_tokens(self, prompts: Sequence[Prompt]) -> list[TokenCount]:
         """The length of each prompt of one cell. Without a tokenizer, four characters count as a token."""
         shared = prefix_characters(prompts[0].prefix) // 4
-        return [TokenCount(shared + len(prompt.suffix) // 4 + 1, shared) for prompt in prompts]
+        return [TokenCount(shared + len(prompt.suffix + prompt.prefill) // 4 + 1, shared) for prompt in prompts]
 
     def overlong(self, requests: Sequence[Request]) -> dict[int, int]:
         """The token count of each request, by index, that does not fit the model."""
@@ -123,4 +125,5 @@ def by_prefix(requests: Sequence[Request]) -> list[list[int]]:
     for index, request in enumerate(requests):
         groups.setdefault(request.prompt.prefix, []).append(index)
     prefixes = sorted(groups, key=lambda prefix: (prefix.turns, prefix.text))
-    return [sorted(groups[prefix], key=lambda index: requests[index].prompt.suffix) for prefix in prefixes]
+    texts = [(request.prompt.suffix, request.prompt.prefill) for request in requests]
+    return [sorted(groups[prefix], key=texts.__getitem__) for prefix in prefixes]

@@ -52,6 +52,10 @@ def request_keys(backend: Backend, requests: Iterable[Request]) -> list[str]:
             extras = extras | {"decision": asdict(request.decision)}
         if request.response_format:
             extras = extras | {"response_format": request.response_format}
+        if request.prompt.prefill:
+            extras = extras | {"prefill": request.prompt.prefill}
+        if (request.extra_body, request.prompt.prefix.chat_template_kwargs) != ("{}", "{}"):
+            extras = extras | {"own_fields": request.own_fields}
         if extras:
             key = digest([key, extras])
         keys.append(key[:_KEY_LENGTH])
@@ -62,7 +66,7 @@ def _hash_prefix(identity: Mapping[str, Any], prefix: Prefix, sampling: Sampling
     parts = [identity, asdict(sampling), prefix.chat, prefix.turns]
     compression = prefix.compression
     if compression:  # where the prefix ends matters then; where its artefact lies does not
-        source = astuple(compression.source) if compression.source else None
+        source = astuple(compression.source)[:4] if compression.source else None  # later fields would change keys
         parts.append([compression.method, compression.tokens, compression.checksum, len(prefix.text), source])
     settings = json.dumps(parts, sort_keys=True)
     return hashlib.sha256(_encoded(f"{settings}\n{prefix.text}"))

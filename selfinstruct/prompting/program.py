@@ -49,6 +49,8 @@ class PromptSettings(Stored):
     decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
     fit: Fit | None = optional()
     response_format: dict[str, Any] | None = optional()
+    extra_body: dict[str, Any] | None = optional()
+    chat_template_kwargs: dict[str, Any] | None = optional()
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Program:
     written: UserPrompt | None = None  # the user's own, in the place of the template
     decide: Decide = "text"
     response_format: dict[str, Any] | None = None
+    extra_body: dict[str, Any] | None = None  # the condition's own, which go over the model's
+    chat_template_kwargs: dict[str, Any] | None = None
     compression: Compression | None = None
     sent_prefix: Prefix | None = None  # a stored run's, which stays whatever becomes of the templates
     learned_limit: int = 0  # the higher token limit that a run found its target to need
@@ -101,12 +105,16 @@ class Program:
             prompt = self._own.filled(item, self.layout.format == "chat")
         else:
             prompt = self.layout.prompt(self.prefix, item)
+        if self.chat_template_kwargs:
+            prefix = replace(prompt.prefix, chat_template_kwargs=json.dumps(self.chat_template_kwargs))
+            prompt = replace(prompt, prefix=prefix)
         decision = self._decision(len(item.options))
         response_format = json.dumps(self.response_format) if self.response_format else None
         has_answered = partial(self.reader.has_answered, item, prompt.prefix)
         retries = self.generation.gives_more_room
         sampling = self._samplings[sample]
-        return Request(prompt, sampling, decision, retries, response_format, self.learned_limit, has_answered)
+        request = Request(prompt, sampling, decision, retries, response_format, self.learned_limit, has_answered)
+        return replace(request, extra_body=json.dumps(self.extra_body)) if self.extra_body else request
 
     def _decision(self, option_count: int) -> Decision | None:
         if self.decide == "text":
@@ -135,6 +143,8 @@ class Program:
             decide=self.decide,
             fit=self.reader.fit,
             response_format=self.response_format,
+            extra_body=self.extra_body,
+            chat_template_kwargs=self.chat_template_kwargs,
         )
 
     @classmethod
@@ -149,7 +159,8 @@ class Program:
         generation = Generation(**stored)
         phrasing = Phrasing(**settings.phrasing)
         program = cls(layout, phrasing, generation, replace(reader, fit=settings.fit), seed=seed, written=written)
-        return replace(program, decide=settings.decide, response_format=settings.response_format)
+        unchanged = settings.model_dump(include={"decide", "response_format", "extra_body", "chat_template_kwargs"})
+        return replace(program, **unchanged)
 
 
 def decision_for(template: PromptTemplate, phrasing: Phrasing, option_count: int) -> Decision:

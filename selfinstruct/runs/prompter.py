@@ -10,6 +10,7 @@ from selfinstruct.core.errors import InputError
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Place
 from selfinstruct.experiment.grid import Variant
+from selfinstruct.models import is_local
 from selfinstruct.prompting.fitting import Fit
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.program import Program, decision_for
@@ -75,8 +76,9 @@ class Prompter:
                     self._user_prompts[variant.name] = _user_prompt(study, variant.condition.prompt, variant)
         check_sources(study, assignments)
         for own in grouped(assignments, lambda each: each.place).values():
-            if own[0].variant.condition.decide != "text":
-                with study.file.errors_at(own[0].variant):
+            with study.file.errors_at(own[0].variant):
+                self._check_own_settings(own[0])
+                if own[0].variant.condition.decide != "text":
                     self._check_label_probs(own)
 
     def cells(self, assignments: Sequence[Assignment], ready: bool = True) -> Cells:
@@ -114,6 +116,8 @@ class Prompter:
             written=self._user_prompts.get(variant.name),
             decide=condition.decide,
             response_format=condition.response_format,
+            extra_body=condition.extra_body,
+            chat_template_kwargs=condition.chat_template_kwargs,
         )
 
     def _cell(self, assignment: Assignment, program: Program, ready: bool) -> Cell:
@@ -153,6 +157,15 @@ class Prompter:
             format = self.study.models.backend(model).format()
             self._layouts[target, template] = Layout(template, format, model.demos_as, suffixes={})
         return self._layouts[target, template]
+
+    def _check_own_settings(self, assignment: Assignment) -> None:
+        """Refuse a condition's setting that its target would ignore, since two rows would then measure the same."""
+        condition = assignment.variant.condition
+        model = self.study.targets[assignment.target]
+        if condition.extra_body and is_local(model):
+            raise InputError(f"`extra_body` is for an API, and {model.title} runs here. Use `chat_template_kwargs`.")
+        if condition.chat_template_kwargs and self.study.models.backend(model).format() != "chat":
+            raise InputError(f"`chat_template_kwargs` has no effect on {model.title}, whose `format` is not chat.")
 
     def _check_label_probs(self, assignments: Sequence[Assignment]) -> None:
         """Refuse a target and condition whose answers cannot be decided by probability."""

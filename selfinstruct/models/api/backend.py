@@ -18,7 +18,7 @@ from selfinstruct.models.api.endpoint import Endpoint
 from selfinstruct.models.api.errors import ApiError
 from selfinstruct.models.api.request import RequestBuilder, api_path
 from selfinstruct.models.api.response import detect_server, parse_reply
-from selfinstruct.models.backend import Backend, Outcome, Permissions, by_prefix
+from selfinstruct.models.backend import CONTINUING_SERVERS, Backend, Outcome, Permissions, by_prefix
 from selfinstruct.models.stopping import has_begun
 
 if TYPE_CHECKING:  # the SDK is slow to import, and a cached run does without it
@@ -40,6 +40,7 @@ class OpenAI(Backend):
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         super().__init__(model, permissions, cache_dir)
         self.endpoint = Endpoint(model)
+        self.continues_responses = model.server in CONTINUING_SERVERS
         self.builder = RequestBuilder(self.endpoint, self.notes)
         self._senders: dict[int, Dispatcher[Completion] | BatchRunner] = {}  # by the thread that is generating
         self._gave_probabilities = False

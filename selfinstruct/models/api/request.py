@@ -18,6 +18,7 @@ _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "m
 _NEVER_NAMED = {"model", "messages", "prompt", "prompt_cache_key", "prompt_cache_options"}
 _PER_PROMPT = {"messages", "prompt", "seed", "prompt_cache_key"}
 _LOGPROB_PARAMETERS = {"logprobs", "top_logprobs"}
+_CONTINUATION = {"continue_final_message": True, "add_generation_prompt": False}
 _TOP_LOGPROBS = 20
 _TOP_LOGPROBS_OF_OPENAI_RAW = 5
 _MOST_BREAKPOINT_FAILURES = 3  # requests that failed with a cache breakpoint and worked without
@@ -94,13 +95,15 @@ class RequestBuilder:
             body[self.max_tokens_field] = request.sampling.max_tokens
         else:
             body |= {"prompt": prompt.text, "max_tokens": request.sampling.max_tokens}
+        if prompt.prefill:
+            body |= _CONTINUATION
         body |= self._neutral_sampling
         body |= _sampling_fields(request, with_stop and not self.stops_thinking)
         if request.decision and prompt.prefix.chat:
             body |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
         elif request.decision:
             body["logprobs"] = _TOP_LOGPROBS_OF_OPENAI_RAW if self.is_openai else _TOP_LOGPROBS
-        body = {name: value for name, value in (body | self.model.extra_body).items() if value is not None}
+        body = {name: value for name, value in (body | self._extra_body(request)).items() if value is not None}
         if request.response_format:
             body["response_format"] = json.loads(request.response_format)
         if rejection := self._rejected_with_temperature.get(request):
@@ -108,6 +111,15 @@ class RequestBuilder:
         left_out = [name for name in body if name in dropped and not _is_needed(name, request)]
         kept = {name: value for name, value in body.items() if name not in left_out}
         return Payload(request, kept, has_breakpoint, tuple(dropped[name] for name in left_out), self.server)
+
+    def _extra_body(self, request: Request) -> dict[str, Any]:
+        """The model's fields with the condition's. Their arguments for the chat template are merged."""
+        usual = self.model.extra_body
+        own = request.own_fields
+        arguments = usual.get("chat_template_kwargs"), own.get("chat_template_kwargs")
+        if isinstance(arguments[0], dict) and isinstance(arguments[1], dict):
+            own["chat_template_kwargs"] = arguments[0] | arguments[1]
+        return usual | own
 
     @property
     def _neutral_sampling(self) -> dict[str, int]:
@@ -166,7 +178,7 @@ class RequestBuilder:
             self._note("requests go without prompt cache breakpoints", error)
 
     def _rename_max_tokens(self, error: ApiError, name: str, sent: Payload) -> bool:
-        if name in self.model.extra_body or "messages" not in sent.body:
+        if name in self._extra_body(sent.request) or "messages" not in sent.body:
             return False
         if not self._renamed:
             self.max_tokens_field = _OTHER_CAP[name]
@@ -202,9 +214,10 @@ def _with_breakpoint(prompt: Prompt) -> dict[str, Any]:
     messages: list[Any] = prompt.messages
     mark = {"type": "text", "prompt_cache_breakpoint": {"mode": "explicit"}}
     if prompt.prefix.turns:
-        messages[-2]["content"] = [mark | {"text": messages[-2]["content"]}]
+        last = messages[len(prompt.prefix.turns) - 1]
+        last["content"] = [mark | {"text": last["content"]}]
     else:
-        messages[-1]["content"] = [mark | {"text": prompt.prefix.text}, {"type": "text", "text": prompt.suffix}]
+        messages[0]["content"] = [mark | {"text": prompt.prefix.text}, {"type": "text", "text": prompt.suffix}]
     return {
         "messages": messages,
         "prompt_cache_options": {"mode": "explicit"},
@@ -213,6 +226,9 @@ def _with_breakpoint(prompt: Prompt) -> dict[str, Any]:
 
 
 def _is_needed(name: str, request: Request) -> bool:
+    """Whether the request would measure something else without this parameter."""
+    if name in request.own_fields or (request.prompt.prefill and name in _CONTINUATION):
+        return True
     if name == "response_format":
         return request.response_format is not None
     return request.decision is not None and name in _LOGPROB_PARAMETERS

@@ -13,6 +13,7 @@ from selfinstruct.models.api.logprobs import with_probabilities
 from selfinstruct.models.api.request import Payload
 from selfinstruct.models.budget import is_token_count
 from selfinstruct.models.stopping import stop_position
+from selfinstruct.tasks.answers.spans import after_thinking
 
 # Errors that are really the provider's answer to one request.
 _FINISH_REASONS: dict[str, FinishReason] = {"blocked": "refusal", "spent on reasoning": "reasoning_length"}
@@ -34,7 +35,8 @@ def parse_reply(reply: Any, sent: Payload, model: Model) -> Completion:
             raise
         log.debug("%s: %s", model.title, error.message)
         return Completion("", _FINISH_REASONS[error.kind], notes=sent.notes, model="")
-    notes = sent.notes + _ollama_notes(request) if detect_server(reply) == "ollama" else sent.notes
+    server = detect_server(reply)
+    notes = sent.notes + _ollama_notes(request) if server == "ollama" else sent.notes
     counted = completion.prompt_tokens
     if model.check_truncation and counted and _seems_truncated(request.prompt, counted):
         raise ApiError(
@@ -42,10 +44,20 @@ def parse_reply(reply: Any, sent: Payload, model: Model) -> Completion:
             f"the server counted only {counted:,} prompt tokens, so it seems to have cut the prompt. "
             "Raise its context size, or set `check_truncation: false` if its count is wrong",
         )
-    completion = replace(completion, notes=notes)
+    completion = replace(completion, notes=notes, server=server)
+    if server == "llama.cpp" and request.prompt.prefill:
+        completion = replace(completion, text=_without_echo(completion.text, request.prompt.prefill))
     if request.decision:
         return with_probabilities(completion, reply["choices"][0].get("logprobs"), request.decision)
     return completion
+
+
+def _without_echo(text: str, prefill: str) -> str:
+    """llama.cpp repeats the turn that it continues. It may give the thinking in that turn apart."""
+    start, end = after_thinking(prefill)
+    echoes = (echo for echo in (prefill.lstrip(), prefill[start:end].lstrip()) if text.lstrip().startswith(echo))
+    echo = next(echoes, "")
+    return text.lstrip().removeprefix(echo) if echo else text
 
 
 def _first_choice(reply: Any, request: Request) -> Completion:

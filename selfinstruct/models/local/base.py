@@ -32,6 +32,10 @@ class LocalBackend(Backend):
         return Checkpoint(self.model, self.permissions.remote_code)
 
     @cached_property
+    def continues_responses(self) -> bool:  # type: ignore[override]
+        return not self.checkpoint.is_encoder_decoder
+
+    @cached_property
     def device(self) -> str:
         return choose_device(self.model.device)
 
@@ -67,11 +71,11 @@ class LocalBackend(Backend):
         return identity
 
     def key_extras(self, request: Request) -> dict[str, Any]:
-        chat = request.prompt.prefix.chat
+        prefix = request.prompt.prefix
         changes = {
             "controls_as_text": self.encoder.control_in(request.prompt),
-            "thinking_marked": self.checkpoint.thinking_markers or (chat and self.encoder.open_tag),
-            "mistral_controls": chat and self.checkpoint.has_tekken_file,
+            "thinking_marked": self.checkpoint.thinking_markers or self.encoder.open_tag(prefix),
+            "mistral_controls": prefix.chat and self.checkpoint.has_tekken_file,
         }
         return {name: True for name, applies in changes.items() if applies}
 
@@ -80,8 +84,9 @@ class LocalBackend(Backend):
         control = next(filter(None, spelt), None)
         if control:
             self._note(f"prompts hold text that spells a control token, such as {control}, and it is sent as text")
-        budgets = [request.sampling.max_tokens for request in requests if request.prompt.prefix.chat]
-        if budgets and min(budgets) < _TOKENS_TO_THINK and self.encoder.thinks():
+        short = [request for request in requests if request.sampling.max_tokens < _TOKENS_TO_THINK]
+        budgets = [request.sampling.max_tokens for request in short if self.encoder.thinks(request.prompt.prefix)]
+        if budgets:
             switch = ", or set `chat_template_kwargs: {enable_thinking: false}`"
             self._note(
                 f"it thinks before it answers, and {min(budgets):,} tokens may not be enough for that",
@@ -148,7 +153,6 @@ class LocalBackend(Backend):
         prefix = requests[group[0]].prompt.prefix
         whole = kept = self.prefix_tokens(prefix)
         learned = None
-        open_tag = self.encoder.open_tag if prefix.chat else ""
         compression = prefix.compression
         if compression and compression.method == "cut":
             kept = whole[max(0, len(whole) - compression.tokens) :]
@@ -163,13 +167,14 @@ class LocalBackend(Backend):
             if compression:
                 tokens = kept + after_prefix(tokens, whole)
             shared = len(kept) if len(tokens) > len(kept) and tokens[: len(kept)] == kept else 0
+            open_tag = "" if requests[index].prompt.prefill else self.encoder.open_tag(prefix)
             yield Job(index, tokens, shared, sampling, seed, learned, open_tag, requests[index].decision)
 
 
 def most_tokens(prompt: Prompt) -> int:
     """An upper bound on a prompt's tokens that needs no tokenizer: a token holds at least a byte."""
     prefix = prompt.prefix
-    texts = itertools.chain((turn.content for turn in prefix.turns), (prefix.text, prompt.suffix))
+    texts = itertools.chain((turn.content for turn in prefix.turns), (prefix.text, prompt.suffix, prompt.prefill))
     width = 1 if all(text.isascii() for text in texts) else 4
     markup = _CHAT_MARKUP_TOKENS + 20 * len(prefix.turns) if prefix.chat else 4
-    return width * (prefix_characters(prefix) + len(prompt.suffix)) + markup
+    return width * (prefix_characters(prefix) + len(prompt.suffix + prompt.prefill)) + markup

@@ -3,16 +3,18 @@
 Control tokens come from the chat template alone: their spelling in a prompt's own text stays text.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.types import Prefix, Prompt
 from selfinstruct.models.local.checkpoint import THINKING_OPENERS, Checkpoint
-from selfinstruct.tasks.answers.spans import without_open_thinking
+from selfinstruct.tasks.answers.spans import is_thinking, only_closes_thinking, without_open_thinking
 
 TEMPLATE_DATE = datetime(2026, 1, 1)  # what a chat template is told that today is
 _TOKENIZE_AT_ONCE = 64
@@ -27,6 +29,7 @@ class Encoder:
         self.checkpoint = checkpoint
         self.model = checkpoint.model
         self._controls_by_prefix: dict[Prefix, str | None] = {}
+        self._question = cache(self._render_question)
 
     def encode(self, prompts: Sequence[Prompt]) -> Iterator[list[int]]:
         """Each prompt's token ids. It is tokenised whole, since a prefix alone may end in another token."""
@@ -53,42 +56,59 @@ class Encoder:
         return "strftime_now" in self.checkpoint.chat_template and "date_string" not in self.model.chat_template_kwargs
 
     @cached_property
-    def open_tag(self) -> str:
-        """The thinking tag with which the chat template ends every prompt, if any."""
-        if not any(opener in self.checkpoint.chat_template for opener in THINKING_OPENERS):
+    def _may_open_thinking(self) -> bool:
+        return any(opener in self.checkpoint.chat_template for opener in THINKING_OPENERS)
+
+    def open_tag(self, prefix: Prefix) -> str:
+        """The thinking tag with which the chat template ends every prompt that has this prefix, if any."""
+        if not (prefix.chat and self._may_open_thinking):
             return ""
-        ending = self._question().rpartition(_QUESTION)[2]
+        ending = self._question(prefix.chat_template_kwargs).rpartition(_QUESTION)[2]
         return ending[len(without_open_thinking(ending)) :]
 
     @property
     def has_thinking_switch(self) -> bool:
         return "enable_thinking" in self.checkpoint.chat_template
 
-    def thinks(self) -> bool:
+    def thinks(self, prefix: Prefix) -> bool:
         """Whether the model, as its chat template is set, thinks before it answers."""
-        if self.open_tag:
+        if not prefix.chat:
+            return False
+        if self.open_tag(prefix):
             return True
+        own = prefix.chat_template_kwargs
         if self.has_thinking_switch:
-            return self._question() != self._question(enable_thinking=False)
+            return self._question(own) != self._question(own, enable_thinking=False)
         template = self.checkpoint.chat_template
-        return "<|channel|>" in template or ("[THINK]" in template and "[THINK]" in self._question())
+        return "<|channel|>" in template or ("[THINK]" in template and "[THINK]" in self._question(own))
 
-    def _question(self, **switches: bool) -> str:
-        return self._chat([{"role": "user", "content": _QUESTION}], **switches)
+    def _render_question(self, own_kwargs: str, **switches: bool) -> str:
+        return self._chat([{"role": "user", "content": _QUESTION}], json.loads(own_kwargs) | switches)
 
     def _text(self, prompt: Prompt) -> str:
         if prompt.prefix.chat:
-            text = self._chat(
-                [message | {"content": self._with_seams(message["content"])} for message in prompt.messages]
-            )
+            finished = replace(prompt, prefill="").messages
+            messages = [message | {"content": self._with_seams(message["content"])} for message in finished]
+            text = self._chat(messages, json.loads(prompt.prefix.chat_template_kwargs)) + self._prefill(prompt)
         else:
             start = self._own_start(prompt)
             text = prompt.text[:start] + self._with_seams(prompt.text[start:])
         return text.encode(errors="replace").decode()
 
-    def _chat(self, messages: list[dict[str, str]], **switches: bool) -> str:
+    def _prefill(self, prompt: Prompt) -> str:
+        """The unfinished turn, where the model itself would have written it. Only its thinking tags are controls."""
+
+        def as_written(found: re.Match[str]) -> str:
+            token = found[0]
+            marks_thinking = is_thinking(token) or only_closes_thinking(token)
+            return token if marks_thinking or token in self.checkpoint.thinking_markers else self._with_seams(token)
+
+        text = prompt.prefill and prompt.prefill.removeprefix(self.open_tag(prompt.prefix))
+        return self._controls.sub(as_written, text) if _may_hold_control(text) else text
+
+    def _chat(self, messages: list[dict[str, str]], own_kwargs: dict[str, Any]) -> str:
         tokenizer = self.checkpoint.tokenizer
-        settings: dict[str, Any] = self.model.chat_template_kwargs | switches
+        settings = self.model.chat_template_kwargs | own_kwargs
         # A multimodal checkpoint may keep its template for its processor, where the tokenizer does not look.
         if self.writes_date or not tokenizer.chat_template:
             settings["chat_template"] = _pinned_clock() + settings.get("chat_template", self.checkpoint.chat_template)

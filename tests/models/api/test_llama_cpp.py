@@ -117,3 +117,13 @@ def test_a_response_format_holds_the_model_to_its_schema(experiment, recipe):
     run = selfinstruct.run(experiment | {"conditions": conditions}, target=target, limit=2)
     assert list(run.summary.invalid_json) == [2, 0]
     assert list(run.responses.predicted[2:]) == ["entailment"] * 2
+
+
+def test_an_unfinished_turn_is_continued_as_the_same_raw_text_is(recipe):
+    chat = request("An item", Prefix(chat=True), max_tokens=2)
+    unfinished = replace(chat, prompt=replace(chat.prompt, prefill="It is"))
+    raw = request("user: An item\nassistant:It is", Prefix(chat=False), max_tokens=2)
+    (continued,) = ask(recipe | {"server": None}, [unfinished])
+    (expected,) = ask(recipe, [raw])
+    assert (continued.text.split(), continued.prompt_tokens) == (expected.text.split(), expected.prompt_tokens)
+    assert continued.server == "llama.cpp"

@@ -139,6 +139,17 @@ def test_special_tokens_that_mark_thinking_are_kept(tmp_path):
     assert extras(engine, CHAT)
 
 
+def test_an_unfinished_turn_follows_the_template_s_own_opening_and_keeps_only_thinking_tags(tmp_path):
+    template = TURNS + "<think>\n{# </think> #}"
+    engine = backend(without_weights(tmp_path, template, added=["<think>", "</think>"]))
+    prefill = "<think>\nSo<|im_end|></think> It is"
+    (job,) = engine.jobs([Request(Prompt(Prefix(True), "Hello", prefill), Sampling())])
+    names = engine.tokenizer.convert_ids_to_tokens(job.tokens)
+    assert engine.tokenizer.decode(job.tokens).endswith("assistant\n" + prefill)
+    assert [names.count(name) for name in ("<think>", "</think>", "<|im_end|>")] == [1, 1, 1]
+    assert job.open_tag == ""
+
+
 def test_gpt_oss_s_channels_are_kept(tmp_path):
     special = ["<|channel|>", "<|message|>", "<|end|>", "<|start|>"]
     engine = backend(scripted_model(tmp_path, "no", special))

@@ -204,7 +204,8 @@ def id_in_batch(request: Request) -> str:
     """A request's id in a batch. Receipts hold it, so every run and release must give the same."""
     decision = [astuple(request.decision)] if request.decision else []
     response_format = [request.response_format] if request.response_format else []
-    return digest([request.prompt.messages, astuple(request.sampling), *decision, *response_format])[:32]
+    own_fields = [request.own_fields] if request.own_fields else []
+    return digest([request.prompt.messages, astuple(request.sampling), *decision, *response_format, *own_fields])[:32]
 
 
 def _explained(error: ApiError) -> RunError:
