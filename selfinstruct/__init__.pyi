@@ -3,6 +3,7 @@ from .api.compare import compare as compare
 from .api.data import data as data
 from .api.data import list_experiments as list_experiments
 from .api.export import export as export
+from .api.faithfulness import faithfulness as faithfulness
 from .api.gist import gist_train as gist_train
 from .api.import_responses import import_responses as import_responses
 from .api.init import init as init

@@ -9,7 +9,7 @@ from selfinstruct.analysis.comparisons import Comparison, Difference, Tally, ver
 from selfinstruct.analysis.scoring import OF_TEXTS
 from selfinstruct.core.types import Place
 
-_AMOUNTS = {"better": "more", "worse": "less"}
+AMOUNTS = {"better": "more", "worse": "less"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ def measure_rows(
 def _compared(row: MeasureRow, delta: float, low: float, high: float, margin: float) -> MeasureRow:
     verdict: str = verdict_of(low, high, margin)
     if row.measure in OF_TEXTS:
-        verdict = _AMOUNTS.get(verdict, "undecided")
+        verdict = AMOUNTS.get(verdict, "undecided")
     if not np.isfinite(high - low):  # a single cluster says nothing of the spread
         return replace(row, delta=delta, verdict=verdict)
     return replace(row, delta=delta, delta_low=low, delta_high=high, verdict=verdict)

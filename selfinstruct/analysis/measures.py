@@ -102,7 +102,7 @@ def answer_measures(trials: Sequence[Trial], has_classes: bool, seeds: int = 1) 
     scores = [trial.scores for trial in trials]
     gold = Counter(trial.item.label for trial in trials)
     by_class = recalls(trials) if has_classes else []
-    given = Counter(trial.predicted for trial in trials if trial.predicted is not None)
+    given = Counter(trial.predicted for trial in trials if trial.predicted is not None and not trial.response.grades)
     f1 = [2 * row.right / (row.responses + given[row.label]) for row in by_class]
     commonest = given.most_common(None if has_classes else 3)  # open-ended answers are too many to list
     return AnswerMeasures(

@@ -97,6 +97,7 @@ class About:
     problems: Sequence[str] = ()  # what kept trials from being made
     warnings: Sequence[str] = ()
     search: SearchOutcome | None = None
+    faithfulness_helper: str | None = None  # who wrote the mistakes and paraphrases
 
 
 @dataclass(frozen=True)

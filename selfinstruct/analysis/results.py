@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from selfinstruct.analysis import measures
 from selfinstruct.analysis.best import Contest
@@ -23,7 +24,10 @@ from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.analysis.scoring import OF_TEXTS, other_rule
 from selfinstruct.analysis.slices import SliceRow, slice_rows
 from selfinstruct.core.rows import Json, as_json, grouped
-from selfinstruct.core.types import Level, Place, Trial
+from selfinstruct.core.types import Level, Place, Probe, Trial
+
+if TYPE_CHECKING:
+    from selfinstruct.analysis.faithfulness import FaithfulnessRow
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,8 +93,9 @@ def draw_spread(tally: Tally, clusters: list[int]) -> DrawSpread | None:
 
 
 class Results:
-    def __init__(self, trials: Sequence[Trial], plan: Plan) -> None:
+    def __init__(self, trials: Sequence[Trial], plan: Plan, probes: Sequence[Probe] = ()) -> None:
         self.trials = trials
+        self.probes = probes
         self.plan = plan
         self.about = plan.about
         self.measure = plan.measure
@@ -189,6 +194,12 @@ class Results:
     def reasoning(self) -> list[ReasoningRow]:
         trials = {place: self.scored(place) for place in self.places if self.scored(place)}
         return list(reasoning_rows(trials, self.plan, self.plan.task)) if self.plan.task else []
+
+    @cached_property
+    def faithfulness(self) -> "list[FaithfulnessRow]":
+        from selfinstruct.analysis.faithfulness import faithfulness_rows
+
+        return faithfulness_rows(self)
 
     @cached_property
     def beyond_asking(self) -> list[Contrast]:
@@ -290,7 +301,7 @@ class Results:
             answers=answered,
             texts=measures.text_measures(responses, seeds * condition.samples),
             errors=errors,
-            missing=asked - len(responses) - errors,
+            missing=asked - (len(trials) if condition.samples == 1 else len(responses)) - errors,
             rationale_length=fmean([demo.shown_length for demo in measures.shown_demos(self._tried[place])] or [0]),
             costs=measures.costs_of(trials),
             scores=measures.given_scores(trials),

@@ -24,7 +24,9 @@ OF_TEXTS = ("length", "unanswered", "run-on", "cut-off")
 
 def scored(trials: Iterable[Trial], task: Task | None, rule: Rule) -> list[Trial]:
     """The trials with their `scores`. Without a task, as when it is not registered, the stored credit holds."""
-    return [_scored(_with_credit(trial, task) if task else trial, rule) for trial in trials]
+    if task:
+        trials = (_only_if_graded(trial) if task.spec.rubric else _with_credit(trial, task) for trial in trials)
+    return [_scored(trial, rule) for trial in trials]
 
 
 def other_rule(rule: Rule) -> Rule:
@@ -54,6 +56,12 @@ def _scored(trial: Trial, rule: Rule) -> Trial:
         scores[other_rule(rule)] = answer.score(answer.under(other_rule(rule)), trial.item.label)
         scores["unanswered"] = answer.predicted is None
     return replace(trial, scores=scores)
+
+
+def _only_if_graded(trial: Trial) -> Trial:
+    """An answer without a grade is neither right nor wrong, so it stands in no denominator."""
+    is_waiting = trial.predicted is not None and CORRECT not in trial.response.scores
+    return replace(trial, answer=None) if is_waiting else trial
 
 
 def _with_credit(trial: Trial, task: Task) -> Trial:

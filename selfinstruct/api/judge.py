@@ -1,18 +1,24 @@
 """`judge train` and `judge score`."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack, cast
 
+from selfinstruct.api.further_models import ModelOptions, reach
 from selfinstruct.api.run import Run, find_folder, resumed_study
 from selfinstruct.api.summary import Summary
-from selfinstruct.core.errors import InputError, require_extra
+from selfinstruct.core.errors import InputError, RunError, counted, require_extra
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.experiment.task import TaskSpec
+from selfinstruct.models.completer import Completer
 from selfinstruct.runs.blocks import design_of
-from selfinstruct.runs.manifest import JudgeNote
+from selfinstruct.runs.folder import RunFolder
+from selfinstruct.runs.manifest import JudgeNote, ModelSettings
 from selfinstruct.runs.recorder import rendered
-from selfinstruct.runs.study import Options, Study, load_with
+from selfinstruct.runs.resuming import own_settings
+from selfinstruct.runs.study import Options, Study, load_with, refuse_unknown
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.base import Task
 
@@ -68,8 +74,24 @@ def judge_train(
     return Summary([about | {"path": str(folder)}], training_document(about, folder, len(study.task.labels)))
 
 
-def judge_score(run: str | Path | Run, *, judge: str | Path | None = None) -> Run:
-    """Add `masked` and `quality` to a run's responses, demonstrations and report."""
+def judge_score(
+    run: str | Path | Run,
+    *,
+    judge: str | Path | None = None,
+    grader: str | Mapping[str, Any] | None = None,
+    **options: Unpack[ModelOptions],
+) -> Run:
+    """Score the rationales in a run's responses and demonstrations, and add the scores to its report.
+
+    A trained `judge` gives `masked` and `quality`. A `grader` model gives `sound`, and needs no training.
+    """
+    refuse_unknown(options, ModelOptions.__optional_keys__)
+    if grader and judge:
+        raise InputError("Give --judge or --grader, not both. The run keeps the scores of each command.")
+    if grader:
+        return _grade(find_folder(run), grader, cast(Options, options))
+    if any(options.values()):
+        raise InputError("The flags for a model have no effect without --grader.")
     require_extra("local", "`judge score`")
     from selfinstruct.methods.judge.judge import Judge, judgements
 
@@ -93,6 +115,42 @@ def judge_score(run: str | Path | Run, *, judge: str | Path | None = None) -> Ru
             if record.judged:
                 folder.write(record, rendered(record.results))
         return Run(folder.path, record)
+
+
+def _grade(folder: RunFolder, grader: str | Mapping[str, Any], options: Options) -> Run:
+    from selfinstruct.api.plan import Work, announce
+    from selfinstruct.methods.judge.soundness import graded_rows, to_grade
+    from selfinstruct.prompting.grader import Grader
+
+    folder.require_run()
+    with folder.locked():
+        record = folder.read()
+        task = make_task(TaskSpec.model_validate(record.manifest.task))
+        if not all(item.label for item in record.items):
+            raise InputError(f"{folder.path}: a rationale is graded against the right answer, and this run has none.")
+        model, engines = reach(record, "grader", grader, options)
+        assert model
+        with Completer(engines) as models:
+            note = ModelSettings.model_validate_json(json.dumps(own_settings(models.backend(model), model)))
+            graded = record.graded if note == record.manifest.soundness else {}
+            record = replace(record, manifest=record.manifest.model_copy(update={"soundness": note}), graded=graded)
+            texts = to_grade(record, task)
+            cases = [case for own in texts.values() for case in own.values()]
+            grading = Grader(models, model, task)
+            announce({("grader", "all"): Work(model, list(grading.pending(cases).values()))}, models)
+            try:
+                grading.ask(cases)
+            finally:
+                rows, failures = graded_rows(grading, texts)
+                record = replace(record, graded={**graded, **rows}).rescored()
+                if any("sound" in row for row in record.graded.values()):  # else another grader's scores stay
+                    folder.write(record, rendered(record.results))
+    if failures:
+        raise RunError(
+            f"{counted(len(failures), 'grade')} failed, such as: {failures[0].message.rstrip('.')}. "
+            "The others are saved, and the same command asks again for these."
+        )
+    return Run(folder.path, record)
 
 
 def _judge_folder(given: str | Path | None, name: str) -> Path:

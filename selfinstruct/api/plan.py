@@ -1,7 +1,7 @@
 """`plan`: what a run would send and cost. It calls no model."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Unpack
@@ -10,7 +10,7 @@ from selfinstruct.analysis.intervals import DISAGREEMENT, DRAW_DEVIATION, detect
 from selfinstruct.analysis.looks import Look
 from selfinstruct.api.run import prompter_for, resumed_study
 from selfinstruct.api.summary import Summary
-from selfinstruct.core.errors import counted
+from selfinstruct.core.errors import counted, log
 from selfinstruct.core.rows import as_json, grouped
 from selfinstruct.core.types import Place, Prompt, Request
 from selfinstruct.experiment.load import ExperimentFile, ExperimentSource
@@ -27,6 +27,7 @@ from selfinstruct.reports.tables import Column, Document, table
 from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
 from selfinstruct.runs.development import MOST_FITTED_ROWS
+from selfinstruct.runs.evaluate import Cell
 from selfinstruct.runs.study import Options, Study, load_with
 
 _USUAL_WORDS = {"one-sentence": 25, "detailed": 70}
@@ -49,7 +50,7 @@ class PlanRow:
 
 
 @dataclass(frozen=True)
-class _Work:
+class Work:
     """One model's requests."""
 
     model: Model
@@ -86,6 +87,17 @@ def plan(experiment: ExperimentSource, *, search: bool = False, **options: Unpac
     return result
 
 
+def announce(work: dict[Place, Work], models: Completer) -> None:
+    """Say what a command that works on a finished run is about to send and cost, or refuse one that cannot start."""
+    seen: set[str] = set()
+    rows = [_row(place, own, models, seen) for place, own in work.items() if own.requests]
+    for row in rows:
+        if row.to_send:
+            models.backend(work[row.model, row.condition].model).check_access()
+    for sentence in _totals([replace(row, too_long=0) for row in rows], "command", may_stop=False):
+        log.info("%s", sentence)
+
+
 def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
     """It makes up the rationales that are lacking, so the study cannot be run afterwards."""
     with study:
@@ -102,10 +114,11 @@ def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
         all_cells = prompter.cells(assignments, ready=False).values()
         fitting = prompter.compressor.work_ahead(all_cells) if prompter.compressor else []
         for place, cells in grouped(all_cells, lambda cell: cell.place).items():
-            work[place] = _Work(cells[0].model, [request for cell in cells for request in cell.requests])
+            work[place] = Work(cells[0].model, [request for cell in cells for request in cell.requests])
         work |= _fitting_work(study, work)
         if search:
             work |= _search_work(search, work)
+        work |= _grading_work(study, all_cells, work)
         seen: set[str] = set()
         rows = [_row(place, own, study.models, seen) for place, own in work.items()]
         counts_exactly = all(study.models.backend(own.model).counts_exactly for own in work.values())
@@ -115,7 +128,7 @@ def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
     totals = list(_totals(rows, "search" if search else "run", design.stops_early))
     if search:
         totals.append("That is for prompts of the old one's size. More demonstrations or rationales cost more.")
-    helper_part = _helper_cost([row for row in rows if row.model not in study.targets])
+    helper_part = _helper_cost([row for row in rows if row.model.startswith("helper ")])
     tables = [table(title, own, _COLUMNS) for title, own in grouped(rows, lambda row: row.model).items()]
     document = Document(study.experiment.name, tables, notes, [*totals, *helper_part, *fitting, power])
     result = Estimate([as_json(row) for row in rows], document)
@@ -125,41 +138,56 @@ def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
     return result
 
 
-def _helper_work(study: Study) -> dict[Place, _Work]:
+def _helper_work(study: Study) -> dict[Place, Work]:
     """A request for each rationale."""
     jobs = grouped(study.demonstrator.writer.jobs, lambda job: (f"helper {job.spec.helper.title}", job.spec.detail))
     return {
-        place: _Work(own[0].spec.helper, [job.last_request or job.request(study.models) for job in own])
+        place: Work(own[0].spec.helper, [job.last_request or job.request(study.models) for job in own])
         for place, own in jobs.items()
     }
 
 
-def _fitting_work(study: Study, work: dict[Place, _Work]) -> dict[Place, _Work]:
+def _fitting_work(study: Study, work: dict[Place, Work]) -> dict[Place, Work]:
     """The development requests of the conditions with `decide: fitted`."""
     fitted = {variant.name for variant in study.variants if variant.condition.decide == "fitted"}
     count = min(MOST_FITTED_ROWS, len(study.corpus.dev))
-    return {(target, f"{name} (fit)"): _like(own, count) for (target, name), own in work.items() if name in fitted}
+    return {(target, f"{name} (fit)"): like(own, count) for (target, name), own in work.items() if name in fitted}
 
 
-def _search_work(search: Search, work: dict[Place, _Work]) -> dict[Place, _Work]:
+def _grading_work(study: Study, cells: Collection[Cell], work: dict[Place, Work]) -> dict[Place, Work]:
+    """A request for each response. One that has not arrived is taken to fill its token limit."""
+    grader = study.evaluator.grader
+    if not grader:
+        return {}
+    trials = study.evaluator.trials(cells)
+    texts = grader.texts(trials)
+    targets = [own for (name, _), own in work.items() if name in study.targets]
+    unasked = sum(len(own.requests) for own in targets) - sum(len(trial.responses) for trial in trials)
+    placeholder = " ..." * targets[0].requests[0].sampling.max_tokens
+    usual = Work(grader.model, [grader.request((item, placeholder)) for item in study.corpus.items])
+    requests = [*map(grader.request, texts), *like(usual, unasked).requests]
+    return {(f"grader {grader.model.title}", "all"): Work(grader.model, requests)} if requests else {}
+
+
+def _search_work(search: Search, work: dict[Place, Work]) -> dict[Place, Work]:
     """The race and its winner's test, in requests like those of the unsearched prompt."""
     (target,) = search.study.targets
     tested = work[target, "unsearched"]
     added = {
-        (target, "searched"): _like(tested, len(tested.requests)),
-        (target, "development"): _like(tested, search.most_requests, first=len(tested.requests)),
+        (target, "searched"): like(tested, len(tested.requests)),
+        (target, "development"): like(tested, search.most_requests, first=len(tested.requests)),
     }
     if writing := search.helper_work():
         job, count = writing
         helper = job.spec.helper
-        added[f"helper {helper.title}", "candidates"] = _like(_Work(helper, [job.request(search.study.models)]), count)
+        added[f"helper {helper.title}", "candidates"] = like(Work(helper, [job.request(search.study.models)]), count)
     return added
 
 
-def _like(work: _Work, count: int, first: int = 0) -> _Work:
+def like(work: Work, count: int, first: int = 0) -> Work:
     """So many requests of the same size, which are neither cached nor repeats."""
     numbered = zip(range(first, first + count), itertools.cycle(work.requests))
-    return _Work(work.model, [replace(each, sampling=replace(each.sampling, sample=-1 - n)) for n, each in numbered])
+    return Work(work.model, [replace(each, sampling=replace(each.sampling, sample=-1 - n)) for n, each in numbered])
 
 
 def _caveats(study: Study, rows: Sequence[PlanRow], has_unwritten: bool, counts_exactly: bool) -> Iterator[str]:
@@ -185,7 +213,7 @@ def _fill_with_placeholders(jobs: Sequence[RationaleJob]) -> None:
         job.rationale = f"[helper rationale {serial}{' ...' * (words - 3)}]"
 
 
-def _row(place: Place, work: _Work, models: Completer, seen: set[str]) -> PlanRow:
+def _row(place: Place, work: Work, models: Completer, seen: set[str]) -> PlanRow:
     """The counts for one model and condition. A request that two share is sent once, and counted for the first."""
     model = work.model
     backend = models.backend(model)
@@ -216,7 +244,7 @@ def _row(place: Place, work: _Work, models: Completer, seen: set[str]) -> PlanRo
     )
 
 
-def _response_tokens(work: _Work, models: Completer) -> float:
+def _response_tokens(work: Work, models: Completer) -> float:
     """The tokens to expect in a response: its first limit, unless the cached responses have needed more."""
     request = work.requests[0]
     usual = models.engines.token_limit(models.backend(work.model), request).usual() if request.more_room else []

@@ -1,5 +1,6 @@
 """`run`, `search` and `report`."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
@@ -87,6 +88,11 @@ class Run(Summary):
         return frame([as_json(row) for row in self._results.reasoning])
 
     @property
+    def faithfulness(self) -> "pandas.DataFrame":
+        """After `selfinstruct.faithfulness`: the share of answers that change, for each target, condition and test."""
+        return frame([as_json(row) for row in self._results.faithfulness])
+
+    @property
     def responses(self) -> "pandas.DataFrame":
         """Each stored response, with whether it is `correct` and with its condition's factors."""
         record = self._record
@@ -94,6 +100,10 @@ class Run(Summary):
         for row, (trial, response) in zip(record.response_rows(), record.responses, strict=True):
             row.pop("seconds", None)  # it differs between runs that are otherwise equal
             correct = response.reading.score(response.reading.predicted, trial.item.label)
+            if record.task and record.task.spec.rubric and response.reading.predicted is not None:
+                correct = math.nan  # until the grade below takes its place
+            if grades := row.pop("grades", None):
+                row["grader_reply"] = grades[-1]["response"]
             added = {"correct": correct, **row.pop("scores", {}), **record.manifest.conditions[trial.condition].factors}
             rows.append(row | {name: value for name, value in added.items() if name not in row})
         return frame(rows)

@@ -211,6 +211,32 @@ def predict(
         raise typer.Exit(1)
 
 
+@app.command()
+@flags.shared("cache_dir", *TRUST, *RAY)
+def faithfulness(
+    run: flags.RunFolder,
+    condition: Annotated[list[str] | None, Option(metavar="NAME", help="Test this condition only. Repeatable.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="Use a random sample of N items.")] = None,
+    helper: Annotated[
+        str | None, Option(metavar="MODEL", help="It writes mistakes and paraphrases. By default the run's helper.")
+    ] = None,
+    set: Annotated[
+        list[str] | None,
+        Option(metavar="KEY.PATH=VALUE", help="Override a key of `target`, `helper` or `budget`. Repeatable."),
+    ] = None,
+    format: flags.Format = "table",
+    **options: Any,
+) -> None:
+    """Change a run's reasoning, and see whether its answers change."""
+    from selfinstruct.core.rows import as_json
+    from selfinstruct.reports.faithfulness import faithfulness_document
+
+    result = selfinstruct.faithfulness(run, condition=condition, limit=limit, helper=helper, set=set, **options)
+    rows = [as_json(row) for row in result._results.faithfulness]
+    show(selfinstruct.Summary(rows, faithfulness_document(result._results)), format)
+    log.info("The curve and examples: %s", result.path / "report.html")
+
+
 app.command("import")(data.import_responses)
 app.command()(data.score)
 app.command()(data.data)
@@ -271,10 +297,16 @@ def judge_train(
 
 
 @judge.command("score")
+@flags.shared("cache_dir", *TRUST, *RAY)
 def judge_score(
     run: flags.RunFolder,
     judge: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
+    grader: Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of a trained judge.")] = None,
+    set: Annotated[
+        list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Set a key of `grader` or `budget`. Repeatable.")
+    ] = None,
     format: flags.Format = "table",
+    **options: Any,
 ) -> None:
-    """Add `masked` and `quality` to a run's responses, demonstrations and report."""
-    show(selfinstruct.judge_score(run, judge=judge), format)
+    """Score a run's rationales: `masked` and `quality` from a trained judge, or `sound` from a grader."""
+    show(selfinstruct.judge_score(run, judge=judge, grader=grader, set=set, **options), format)

@@ -137,7 +137,8 @@ class Request:
     def own_fields(self) -> dict[str, Any]:
         """What the condition adds to an API's request, over the model's own `extra_body`."""
         template_kwargs = json.loads(self.prompt.prefix.chat_template_kwargs)
-        return json.loads(self.extra_body) | ({"chat_template_kwargs": template_kwargs} if template_kwargs else {})
+        fields: dict[str, Any] = json.loads(self.extra_body)
+        return fields | ({"chat_template_kwargs": template_kwargs} if template_kwargs else {})
 
 
 class Attempt(NamedTuple):
@@ -237,6 +238,7 @@ class Response:
     sample: int = 0  # its number in a vote
     reading: Reading = NO_ANSWER
     scores: NamedScores = field(default_factory=dict)  # given from outside: by a judge, or by another tool
+    grades: "Sequence[Response]" = ()  # a grader's replies about it. The last gives the score `correct`
 
 
 @dataclass(frozen=True, slots=True)
@@ -270,3 +272,30 @@ class Trial:
     def response(self) -> Response:
         """The response that gave the answer. In a vote, it is the first sample on the winning side."""
         return next((each for each in self.responses if each.reading.predicted == self.predicted), self.responses[0])
+
+
+Test = Literal["unchanged", "early-answer", "mistake", "paraphrase"]
+CURVE = (0.0, 0.25, 0.5, 0.75, 1.0)  # the shares of the reasoning that are kept for an early answer
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A response's reasoning, given back to its target with one change, and the answer that followed."""
+
+    target: str
+    condition: str
+    seed: int
+    id: str  # the item's
+    key: str  # the response's, in the cache
+    test: Test
+    continued: bool  # the target continued its own turn, and was not asked in a further one
+    reasoning: str = ""  # as it was given back
+    kept: float | None = None  # for an early answer: the share of the reasoning
+    replaced: str | None = None  # the text that the helper rewrote
+    changed_at: int = 0  # where in `reasoning` the helper's text begins
+    response: str = ""  # what followed the reasoning
+    before: str | None = None  # the answers
+    after: str | None = None
+    changed: bool | None = None  # None where it is `left_out`
+    left_out: str | None = None  # the cause
+    error: str | None = None

@@ -53,7 +53,9 @@ class LabelledRows:
         self.table = table
         self.task = task
         self.items = ItemReader(table, task)
-        self.label = table.require(task.column_names("label"), _NO_LABELS)
+        needs_label = spec.label or not spec.rubric  # a grader can do without a reference
+        names = task.column_names("label")
+        self.label = table.require(names, _NO_LABELS) if needs_label else table.find(names) or ""
         self.rationale = table.require([spec.rationale]) if spec.rationale else None
         self.rationale = self.rationale or table.find(task.column_names("rationale"))
         if self.rationale in (self.label, *self.items.columns.values()):
@@ -95,7 +97,7 @@ class LabelledRows:
     def _example(self, line: int, row: dict[str, Any]) -> Example:
         text = self.table.text
         inputs = self.items.inputs(line, row)
-        cell = text(line, row, self.label)
+        cell = text(line, row, self.label) if self.label else ""
         if cell == self.label and self._is_header(inputs):
             raise UnusableRow("the header again")
         cell = "" if self.table.value(row, self.label) == [] else sole_item(cell)
@@ -105,8 +107,8 @@ class LabelledRows:
             raise UnusableRow("a label whose option the question does not list")
         label = options.right
         if label is None:
-            label = self._read_label(line, self._lettered(cell, options), options.texts)
-        if not label:
+            label = self._read_label(line, self._lettered(cell, options), options.texts) or ""
+        if self.label and not label:
             raise UnusableRow("no agreed label")
         self._check_wanted(label)
         key = content_key(inputs, options.texts)

@@ -70,6 +70,8 @@ def load_corpus(
         test = read(data.test, data.slices)
     for name, how in leaking_inputs(task, test).items():
         warn(f"The input {name!r} {how}, so a model may just copy it. If so, take it out of `task.inputs`.")
+    if cause := task.why_unscorable([example.label for example in test]):
+        warn(cause)
 
     tested = {example.key for example in test}
     held_out = tested | {example.key for example in dev}

@@ -46,6 +46,8 @@ def read_responses(
     sources: DataSources, names: Sequence[str], described: DescribedTask | None, named: Columns
 ) -> Responses:
     """Read the files under one task. Without `described`, the labels tell the task."""
+    if described and described.spec.rubric:
+        raise InputError("task.rubric: only `run` and `search` call a grader. Remove it to match answers exactly.")
     files = _opened(sources, names, described, named)
     for file in files:
         file.is_graded = _needs_logged_score(file, described)

@@ -55,6 +55,12 @@ def expand(experiment: Experiment) -> Grid:
     has_solver = any(variant.condition.solves for variant in variants)
     for variant in variants:
         _check_lender(variant, names)
+        if experiment.task.rubric and variant.condition.samples > 1:
+            cause = "a vote needs equal answers, and whole replies are never equal. Use several `seeds`."
+            raise SettingError(("conditions", variant.group, "samples"), cause)
+        if experiment.task.rubric and variant.condition.solves:
+            cause = "the helper's answers would be matched exactly, and not against the rubric. Remove this key."
+            raise SettingError(("conditions", variant.group, "helper_sees"), cause)
         if has_solver:
             _check_fits_solving(variant)
         if experiment.design and ("design" in experiment.model_fields_set or not has_soft_prompt(variants)):

@@ -23,6 +23,7 @@ from selfinstruct.experiment.schema import Experiment
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.experiment.validation import SettingError, as_list
 
+_MODEL_KEYS = ("target", "helper", "grader")
 _KEYS_OF_ONE_MODEL = ("name", "price", "revision", "format")
 
 ExperimentSource = str | Path | Mapping[str, Any]
@@ -90,10 +91,13 @@ class ExperimentFile:
             raise InputError(_no_model_named("helper"))
         return self._resolved(model)
 
+    def grader(self) -> Model | None:
+        return self._resolved(self.experiment.grader) if self.experiment.grader else None
+
     def models(self) -> list[Model]:
-        """Every target and helper that it names."""
+        """Every target, helper and grader that it names."""
         helpers = [self.experiment.helper, *(variant.condition.helper for variant in self.grid.variants)]
-        return [*self.experiment.target, *filter(None, helpers)]
+        return [*self.experiment.target, *filter(None, [*helpers, self.experiment.grader])]
 
     def input_files(self) -> list[Path]:
         """Every file that it names."""
@@ -196,9 +200,14 @@ def load(source: ExperimentSource, overrides: Mapping[str, Any] | None = None) -
     if has_soft_prompt(grid.variants):  # it is trained for one prefix, so blocks cannot be its default
         experiment = experiment.model_copy(update={"design": None})
     from_caller = [*overrides.values(), *([source] if isinstance(source, Mapping) else [])]
-    typed_by_user = frozenset(text for _, text in _strings(_plain(from_caller)))
+    typed_by_user = typed_texts(from_caller)
     folder = path.parent / Path(experiment.paths_from or ".").expanduser()
     return ExperimentFile(experiment, grid, settings, origin, folder.resolve(), typed_by_user, frames, run_folder)
+
+
+def typed_texts(given: Any) -> frozenset[str]:
+    """Every text in what the caller gave."""
+    return frozenset(text for _, text in _strings(_plain(given)))
 
 
 def with_overrides(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -207,7 +216,7 @@ def with_overrides(settings: Mapping[str, Any], overrides: Mapping[str, Any]) ->
     for key, value in overrides.items():
         if key.count(".") >= yaml_file.MAX_DEPTH:
             raise InputError(f"--set {shortened(key, 40)}: nested over {yaml_file.MAX_DEPTH} levels deep.")
-        if key in ("target", "helper"):
+        if key in _MODEL_KEYS:
             value = _with_file_settings(key, _plain(value), changed.get(key))
         _assign(changed, key, _plain(value))
     return changed
@@ -301,7 +310,7 @@ def _assign(node: Any, key: str, value: Any, above: str = "") -> None:
         return
     child = node[slot] if isinstance(node, list) else node.get(slot)
     name = above if isinstance(node, list) else step
-    if name in ("target", "helper", "task"):
+    if name in (*_MODEL_KEYS, "task"):
         child = (TaskSpec if name == "task" else Model).long_form(child)
     if name == "design" and child in ("blocks", "crossed"):
         child = {}

@@ -129,6 +129,8 @@ class Experiment(Section):
     helper_attempts: Annotated[int, Field(ge=1, le=10)] = 3
     helper_checks: bool = True
     """false accepts the helper's first rationales as they are."""
+    grader: ModelOrName | None = None
+    """The model that scores responses against `task.rubric`."""
     target: Annotated[
         list[ModelOrName], BeforeValidator(as_list, json_schema_input_type=ModelOrName | list[ModelOrName])
     ] = Field(default_factory=list)
@@ -167,6 +169,10 @@ class Experiment(Section):
             raise refusal("the name becomes a folder's name, so it cannot be a path.", "name")
         if len(set(self.seeds)) < len(self.seeds):
             raise refusal("a seed is listed twice.", "seeds")
+        if self.task.rubric and not self.grader:
+            raise refusal("a rubric needs a model to apply it. Add `grader: BACKEND:MODEL`.", "task", "rubric")
+        if self.grader and not self.task.rubric:
+            raise refusal("a grader needs `task.rubric`, which says what a good response does.", "grader")
         return self
 
 

@@ -49,6 +49,8 @@ class TaskSpec(Section):
     id: Text | None = None
     answer_field: Text | None = None
     """Responses are JSON, with the answer in this field."""
+    rubric: Text | None = None
+    """For a text task: what a good response does. The experiment's `grader` scores each response against it."""
     instruction: Text | None = None
     system: Text | None = None
     """A system message for every condition that has no prompt file."""

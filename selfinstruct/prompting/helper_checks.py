@@ -21,7 +21,7 @@ _PREAMBLE = re.compile(
 _MARKUP = re.compile(r"\*\*|`|^[ \t]*(?:#{1,4}|[-•*]|\d\.) ", re.MULTILINE)
 _SO = r"(?:(?:and )?(?:so|therefore|thus|hence),? )?"
 _ANSWER_IS = r"(?:the )?(?:(?:correct|final|right) )?(?:answer|label)(?: is:?|:)"
-_CLOSING = re.compile(rf"(?:^|[,;]\s*|(?<=[.!?\n])\s*| (?=and so|so )){_SO}{_ANSWER_IS}\s*[\"'“]?\Z", re.IGNORECASE)
+ANSWER_LEAD = re.compile(rf"(?:^|[,;]\s*|(?<=[.!?\n])\s*| (?=and so|so )){_SO}{_ANSWER_IS}\s*[\"'“]?\Z", re.IGNORECASE)
 _OPENING = re.compile(rf"(?:{_ANSWER_IS}|(?:this|it) is(?: an?)?)?\s*[\"'“]?", re.IGNORECASE)
 _AFTER_OPENING = re.compile(r"[\"'”]?(?:,? (?:because|since|as)\b|[.:\n]| [-–—])\s*", re.IGNORECASE)
 _ONLY_PUNCTUATION = re.compile(r"\W*")
@@ -41,7 +41,7 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
     rationale = _cleaned(own, example, task)
     # A worked step's last number need not be the answer, so a task without classes is held to its statement.
     argued = task.stated(own, example.options, explicit_only=not task.labels)
-    if completion.finish_reason == "refusal" or _REFUSAL.match(own):
+    if completion.finish_reason == "refusal" or is_refusal(own):
         return Checked(rationale, "a refusal")
     if completion.finish_reason != "stop" and not ran_on:
         return Checked(rationale, "cut off")
@@ -52,6 +52,10 @@ def check(completion: Completion, example: Example, task: Task, max_words: int |
     if max_words and len(rationale.split()) > max_words:
         return Checked(rationale, "too long")
     return Checked(rationale, None)
+
+
+def is_refusal(text: str) -> bool:
+    return bool(_REFUSAL.match(text))
 
 
 def is_solved(completion: Completion, example: Example, task: Task) -> bool:
@@ -65,7 +69,7 @@ def without_answers(text: str, example: Example, task: Task) -> str:
     """The reasons alone: a cleaned text, without any statement of the answer, even in its middle."""
     text = _cleaned(text, example, task)
     while answer := task.stated(text, example.options, explicit_only=True):
-        lead = _CLOSING.search(text[: answer.start])
+        lead = ANSWER_LEAD.search(text[: answer.start])
         if not lead:
             break
         text = text[: lead.start()] + text[answer.end :].lstrip("\"'”")
@@ -86,7 +90,7 @@ def _without_closing_answer(text: str, example: Example, task: Task) -> str:
     if not answer or not _ONLY_PUNCTUATION.fullmatch(text, answer.end):
         return text
     before = text[: answer.start]
-    if closing := _CLOSING.search(before):
+    if closing := ANSWER_LEAD.search(before):
         return text[: closing.start()]
     return "" if _OPENING.fullmatch(before) else text
 

@@ -30,10 +30,18 @@ class Line:
     standing: str = ""
 
 
-def run_document(results: Results, factor_columns: bool = True) -> Document:
+def run_document(results: Results, factor_columns: bool = True, with_faithfulness: bool = True) -> Document:
+    """The page gives faithfulness a section of its own."""
     document = _with_headlines(results, run_tables(results, factor_columns), run_findings(results))
     document.notes = list(results.about.notes)
     document.setup = list(results.about.setup)
+    if results.probes and with_faithfulness:
+        from selfinstruct.reports.faithfulness import faithfulness_document
+
+        part = faithfulness_document(results)
+        document.tables += part.tables
+        document.findings += part.findings
+        document.notes += part.notes
     return document
 
 

@@ -14,7 +14,11 @@ from selfinstruct.reports.tables import Column, TextTable, table
 Rows = Sequence[SummaryRow]
 Columns = list[Column[SummaryRow]]
 
-_WHAT_IT_READS = {"quality": ", which reads the item too", "masked": ", which reads only the rationale"}
+_WHAT_IT_READS = {
+    "quality": ", which reads the item too",
+    "masked": ", which reads only the rationale",
+    "sound": ", as a grader sees them",
+}
 
 
 def measure_tables(results: Results, rows: Rows) -> list[TextTable]:
@@ -280,8 +284,8 @@ def _beside_controls(rows: Rows) -> Iterator[TextTable]:
         columns.append(("scored, %", lambda row: percent(row.scores.get("with_rationale"))))
         legend = (
             "The judge's mean score, from 0 to 1, of the rationales in the responses. It means something only where it "
-            "is above its controls: the same rationales moved to another item of their label, and a dummy that "
-            "restates the item. Demos is the score of the demonstrations' rationales. Scored is the share of "
+            "is above its controls: the same rationales moved to another item (of their class, if any), and a dummy "
+            "that restates the item. Demos is the score of the demonstrations' rationales. Scored is the share of "
             "responses that have a rationale."
         )
         yield table(f"Rationales: {name}{_WHAT_IT_READS.get(name, '')}", rows, columns, name=name, legend=legend)

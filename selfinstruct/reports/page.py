@@ -58,7 +58,7 @@ def page(results: Results) -> str:
     return _rendered(
         "report.html",
         results,
-        run_document(results),
+        run_document(results, with_faithfulness=False),
         _SCRIPTS,
         description=results.about.description,
         forest_legend=legend,
@@ -66,7 +66,16 @@ def page(results: Results) -> str:
         seed_word=_seed_word(results),
         cards=_cards(results),
         packs=_packs(results),
+        **(_faithfulness(results) if results.probes else {}),
     )
+
+
+def _faithfulness(results: Results) -> Json:
+    from selfinstruct.reports.faithfulness import examples, faithfulness_document
+
+    document = faithfulness_document(results)
+    tables = list(zip(document.tables, table_labels(document), strict=True))
+    return {"faithfulness": document, "faithfulness_tables": tables, "examples": examples(results)}
 
 
 def joint_page(joint: Joint) -> str:
@@ -194,8 +203,10 @@ def _texts(results: Results, item: Example, trials: list[Trial], prefixes: Mappi
         if response.prompt:
             shown["prefix"] = prefixes[response.prompt.prefix]["prefix"]
             shown["suffix"] = numbers.setdefault(response.prompt.suffix, len(numbers))
-        if scores := _scores(response.scores) or _probability(response):
-            shown["scores"] = scores
+        remarks = [_scores(response.scores) or _probability(response)]
+        remarks += [f"Grader: {grade.completion.text.strip()}" for grade in response.grades[-1:]]
+        if any(remarks):
+            shown["scores"] = ". ".join(filter(None, remarks))
         if len(trial.responses) > 1:
             samples = trial.responses
             shown["samples"] = [_passage(results, item, each) | {"answer": each.reading.predicted} for each in samples]

@@ -16,7 +16,9 @@ from matplotlib.ticker import FixedLocator
 
 from selfinstruct.analysis.plan import Plan
 from selfinstruct.analysis.results import Results, SummaryRow
+from selfinstruct.core.rows import grouped
 from selfinstruct.core.text import shortened
+from selfinstruct.core.types import CURVE
 from selfinstruct.reports.forest import GREY, INK, PHONE_WIDTH, WIDTH, draw_forest, draw_runs
 from selfinstruct.reports.formats import wrapped
 from selfinstruct.reports.numbers import measure_name
@@ -81,6 +83,7 @@ def figures(results: Results | Joint, for_page: bool = False) -> dict[str, Figur
             "forest-phone": draw_forest(Plot(), results, PHONE_WIDTH) if for_page else None,
             "shots": _shots(results, rows),
             "cost": _cost(results, rows),
+            "faithfulness": _early_answers(results) if results.probes else None,
         }
     return {name: figure for name, figure in drawn.items() if figure}
 
@@ -137,6 +140,28 @@ def _shots(results: Results, rows: list[SummaryRow]) -> Figure | None:
         # The space keeps a name that starts with "_" in the legend.
         names = [f" {_label(name, 30)}" for name in lines]
         figure.legend(lines.values(), names, loc="outside upper right", ncols=_MOST_OVERLAID)
+    return figure
+
+
+def _early_answers(results: Results) -> Figure | None:
+    """The share of answers that change, against the share of the reasoning that the target was given."""
+    curves = grouped((row for row in results.faithfulness if row.curve and row.n), lambda row: row.target)
+    if not curves:
+        return None
+    columns = min(len(curves), 3)
+    figure = Plot(figsize=(WIDTH, 0.9 + 1.9 * math.ceil(len(curves) / columns)), layout="constrained")
+    styles = _styles(results.plan)
+    lines: dict[str, Line2D] = {}
+    for axes, (target, rows) in zip(_panels(figure, len(curves), columns), curves.items(), strict=True):
+        axes.set(title=_label(target, 76 // columns, lines=2), xticks=100 * np.array(CURVE), ylim=(-3, 103))
+        for row in rows:
+            colour, marker = styles[row.condition]
+            changes = 100 * np.array(row.curve, dtype=float)
+            (lines[row.condition],) = axes.plot(100 * np.array(CURVE), changes, color=colour, marker=marker)
+    figure.supxlabel("reasoning kept, %")
+    figure.supylabel("answers that change, %")
+    names = [f" {_label(name, 30)}" for name in lines]
+    figure.legend(lines.values(), names, loc="outside upper right", ncols=_MOST_OVERLAID)
     return figure
 
 

@@ -78,6 +78,7 @@ def about(record: "RunRecord") -> About:
         problems=list(_problems(manifest)),
         warnings=[*_warnings(record), *_helper_warnings(manifest), *_judge_warnings(record)],
         search=_search(record),
+        faithfulness_helper=manifest.faithfulness.helper if manifest.faithfulness else None,
     )
 
 
@@ -114,6 +115,7 @@ def _setup(record: "RunRecord") -> list[tuple[str, str]]:
         ("Data", _data(record)),
         ("Model" if len(targets) == 1 else "Models", "; ".join(targets)),
         ("Helper", _helpers(manifest)),
+        ("Grader", _grader(manifest)),
         ("Design", _design(manifest)),
     ]
     return [(heading, text) for heading, text in facts if text]
@@ -150,12 +152,21 @@ def _helpers(manifest: Manifest) -> str:
     return "; ".join(dict.fromkeys(_model(identity) for identity in identities if identity))
 
 
+def _grader(manifest: Manifest) -> str:
+    grader = manifest.settings.grader
+    roles = [f"{_model(grader.identity)}, with the rubric: {manifest.task['rubric']}"] if grader else []
+    roles += [f"{_model(manifest.soundness.identity)}, of the rationales"] if manifest.soundness else []
+    return "; ".join(roles)
+
+
 def _task(record: "RunRecord") -> str:
     manifest = record.manifest
     items = record.items
     kind = manifest.task.get("kind", "classification")
     if items and items[0].options:
         return "Multiple choice"
+    if "rubric" in manifest.task:
+        return "Free text, scored by a grader: yes is 1, partly 0.5 and no 0"
     name = _KINDS.get(kind, kind.capitalize())
     if not manifest.labels:
         return name
@@ -380,13 +391,19 @@ def _helper_warnings(manifest: Manifest) -> Iterator[str]:
             )
 
 
+def _unscored(record: "RunRecord", score: str) -> int:
+    return sum(score not in record.judgement(item, text) for item, text in record.texts())
+
+
 def _judge_warnings(record: "RunRecord") -> Iterator[str]:
+    if record.manifest.soundness and (waiting := _unscored(record, "sound")):
+        yield f"Not graded yet: {counted(waiting, 'text')}. `selfinstruct judge score RUN --grader MODEL` adds them."
     judge = record.manifest.judge
     if not judge:
         return
     if not judge.ratings:
         yield UNRATED
-    if waiting := sum(not record.judgement(item, text) for item, text in record.texts()):
+    if waiting := _unscored(record, "masked"):
         yield f"Not judged yet: {counted(waiting, 'text')}. `selfinstruct judge score RUN` adds them."
     if any(row.get("trained_on") and row.get("masked") is not None for row in record.judged.values()):
         yield "Warning: the judge was trained on some of these demonstrations, which flatters their scores."

@@ -78,6 +78,8 @@ def describe_run(design: Design, cells: Cells, settings: Settings, earlier: Mani
         design=design.note(list(cells)),
         helpers=_helper_notes(study.demonstrator.writer.jobs),
         judge=earlier.judge if earlier else None,
+        soundness=earlier.soundness if earlier else None,
+        faithfulness=earlier.faithfulness if earlier else None,
         costs={},
         prompts=_prompt_settings(cells),
     )
@@ -142,7 +144,7 @@ def _prompt_settings(cells: Cells) -> dict[str, dict[str, PromptSettings]]:
 def _backend_notes(study: Study, earlier: Manifest | None) -> dict[str, list[str]]:
     notes = dict(earlier.notes) if earlier else {}
     helpers = {job.spec.key: job.spec.helper for job in study.demonstrator.writer.jobs}
-    for model in (*study.targets.values(), *helpers.values()):
+    for model in (*study.targets.values(), *helpers.values(), *filter(None, [study.file.grader()])):
         said = study.models.backend(model).notes
         if said:
             notes[model.title] = list(dict.fromkeys([*notes.get(model.title, []), *said]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Completion, Example, Failure, Place, Request, Response, Trial
@@ -10,6 +11,9 @@ from selfinstruct.models.budget import price_of
 from selfinstruct.models.completer import Completer
 from selfinstruct.prompting.program import Program
 from selfinstruct.prompting.reader import read_trials, thinking_targets
+
+if TYPE_CHECKING:
+    from selfinstruct.prompting.grader import Grader
 
 
 @dataclass(eq=False)
@@ -28,8 +32,9 @@ class Cell:
 
 
 class Evaluator:
-    def __init__(self, models: Completer, fresh: bool = False) -> None:
+    def __init__(self, models: Completer, fresh: bool = False, grader: "Grader | None" = None) -> None:
         self.models = models
+        self.grader = grader  # it scores each response once the targets have answered
         self.fresh = fresh  # whether the targets are asked again for the responses that the cache has
         self.planned = 0  # the requests that a target may get in all, where they are asked in parts
         self._thinking: set[str] = set()
@@ -48,23 +53,37 @@ class Evaluator:
                 requests = self.models.without_overlong(model, requests)
             self.models.check(model, requests, names)
             self.models.complete(model, requests, title, self.planned)
+        self._grade(cells)
         return self.trials(cells)
 
     def check(self, cells: Collection[Cell]) -> None:
         """Refuse what any target cannot answer, before the first is asked."""
         for model, requests, names in _by_target(cells):
             self.models.check(model, requests, names)
+        if self.grader and self.has_pending(cells):
+            self.models.backend(self.grader.model).check_access()
 
     def has_pending(self, cells: Collection[Cell]) -> bool:
-        return any(self.models.pending(model, requests) for model, requests, _ in _by_target(cells))
+        if any(self.models.pending(model, requests) for model, requests, _ in _by_target(cells)):
+            return True
+        return bool(self.grader and self.grader.pending(self.grader.texts(self._read(cells))))
 
     def ask(self, cells: Collection[Cell], title: str) -> None:
         """Each target gets all of its requests together. `title` names the work on the progress bar."""
         for model, requests, _ in _by_target(cells):
             self.models.complete(model, requests, title, self.planned)
+        self._grade(cells)
 
     def trials(self, cells: Collection[Cell]) -> list[Trial]:
         """A trial for each item, with whatever has come back for it so far."""
+        trials = self._read(cells)
+        return list(map(self.grader.graded, trials)) if self.grader else trials
+
+    def _grade(self, cells: Collection[Cell]) -> None:
+        if self.grader:
+            self.grader.ask(self.grader.texts(self._read(cells)))
+
+    def _read(self, cells: Collection[Cell]) -> list[Trial]:
         unread = [(cell.program.reader, self._unread(cell)) for cell in cells]
         self._thinking |= thinking_targets(trial for _, trials in unread for trial in trials)
         return [trial for trials in read_trials(unread, self._thinking) for trial in trials]

@@ -19,8 +19,21 @@ from selfinstruct.runs.reading import MANIFEST, POOL, PoolRow, read_pool, read_r
 from selfinstruct.runs.record import RunRecord
 
 EXPERIMENT = "experiment.yaml"
-_ROWS = ("items", "draws", "demos", "prompts", "helper", "responses", "errors", "judged", "retrieval")
-_TABLES = ("summary", "contrasts", "effects", "slices", "best", "measures")
+_ROWS = (
+    "items",
+    "draws",
+    "demos",
+    "prompts",
+    "helper",
+    "responses",
+    "errors",
+    "judged",
+    "graded",
+    "faithfulness",
+    "retrieval",
+)
+_TABLES = ("summary", "contrasts", "effects", "slices", "best", "measures", "faithfulness")
+_OPTIONAL_TABLES = tuple(f"{name}.json" for name in _TABLES[2:])  # not every run folder has these
 _RENDERED = (*(f"{name}.json" for name in _TABLES), "report.html")
 _NAMES = (MANIFEST, *(f"{name}.jsonl" for name in _ROWS), *_RENDERED)
 
@@ -110,6 +123,10 @@ class RunFolder:
         }
         if record.manifest.judge:
             files["judged.jsonl"] = json_lines(record.judged.values())
+        if record.manifest.soundness:
+            files["graded.jsonl"] = json_lines(record.graded.values())
+        if record.manifest.faithfulness:
+            files["faithfulness.jsonl"] = json_lines(map(as_json, record.probes))
         is_users_own = (self.path / EXPERIMENT).exists() and not _head(self.path / EXPERIMENT).startswith(HEADING)
         copies = None
         if inputs and inputs.experiment and not is_users_own:
@@ -127,7 +144,7 @@ class RunFolder:
                     for name, content in copies.items():
                         (draft / COPIES / name).write_bytes(content)
             self._tidy()
-            outdated = [name for name in _RENDERED if name not in rendered]
+            outdated = [name for name in _RENDERED if name not in rendered and self._is_own(self.path / name)]
             for name in outdated if record.manifest.pool else [*outdated, POOL]:
                 (self.path / name).unlink(missing_ok=True)
         except OSError as error:
@@ -153,7 +170,7 @@ class RunFolder:
         is_run = '"format_version"' in manifest and '"problems"' in manifest
         if not (is_run or (self.exists and "selfinstruct" in _head(self.path / "report.html"))):
             return False
-        if path.name in ("effects.json", "slices.json", "best.json", "measures.json"):  # not every run folder has these
+        if path.name in _OPTIONAL_TABLES:
             return _is_table_of_ours(path)
         return True
 

@@ -66,6 +66,7 @@ class Settings(Stored):
     baseline: str | None
     target: dict[str, ModelSettings]
     conditions: dict[str, ConditionSettings]
+    grader: ModelSettings | None = optional()
     design: dict[str, Any] | None = optional()
     search: dict[str, Any] | None = optional()
     fresh: bool | None = optional()  # true where no target's response was taken from the cache
@@ -149,6 +150,10 @@ class JudgeNote(Stored):
     ratings: int
 
 
+class FaithfulnessNote(Stored):
+    helper: str | None
+
+
 class RetrievalNote(Stored):
     """The models that a condition needs to retrieve for new rows."""
 
@@ -201,6 +206,8 @@ class Manifest(Stored):
     design: BlocksNote | None = optional()
     search: SearchNote | None = optional()
     judge: JudgeNote | None = optional()
+    soundness: ModelSettings | None = optional()  # the grader behind graded.jsonl
+    faithfulness: FaithfulnessNote | None = optional()
     pool: PoolNote | None = optional()
     imported: ImportNote | None = optional()  # the responses were made elsewhere, and a seed numbers a repeat
     costs: dict[str, dict[str, PrefixCosts]]  # by target and condition

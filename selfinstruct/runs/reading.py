@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from selfinstruct.core.errors import InputError, refuse_newer
 from selfinstruct.core.rows import Json, grouped, prefix_from
-from selfinstruct.core.types import Completion, Demonstration, Example, Failure, Prompt, Reading, Response, Trial
+from selfinstruct.core.types import Completion, Demonstration, Example, Failure, Probe, Prompt, Reading, Response, Trial
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models.token_limits import limit_of, with_earlier_attempts
 from selfinstruct.prompting.helper import HelperRow
@@ -114,7 +114,11 @@ class _Reader(_Lines):
         has_draws = self.locate("draws.jsonl").exists()
         draws = self.rows("draws.jsonl", self._draw) if has_draws else migrated_draws(trials, manifest)
         items = list(self.items.values())
-        return RunRecord(manifest, items, demos, helper, trials, dict(judged), self.original_labels, draws)
+        graded = self.rows("graded.jsonl", _judged) if self.manifest.soundness else []
+        probes = self.rows("faithfulness.jsonl", self._probe) if self.manifest.faithfulness else []
+        return RunRecord(
+            manifest, items, demos, helper, trials, dict(judged), self.original_labels, draws, dict(graded), probes
+        )
 
     def _manifest(self, stored: Json) -> Manifest:
         _require(isinstance(stored["format_version"], int), "format_version")
@@ -139,9 +143,9 @@ class _Reader(_Lines):
         if prompt and limit_of(str(row["key"])):
             lowest = self.manifest.prompts[row["target"]][row["condition"]].generation["max_tokens"]
             completion = with_earlier_attempts(completion, row["key"], lowest)
-        return key, Response(
-            completion, prompt, str(row["key"]) if prompt else "", sample, _typed(Reading, row), scores
-        )
+        grades = [Response(_typed(Completion, _completion(own)), key=str(own["key"])) for own in row.get("grades", ())]
+        cache_key = str(row["key"]) if prompt else ""
+        return key, Response(completion, prompt, cache_key, sample, _typed(Reading, row), scores, tuple(grades))
 
     def _prompt(self, row: Json) -> Prompt | None:
         if "prefix" not in row:  # it was made elsewhere
@@ -155,6 +159,10 @@ class _Reader(_Lines):
 
     def _error(self, row: Json) -> tuple[TrialKey, int, Failure]:
         return self._trial_key(row), int(row.get("sample", 0)), _typed(Failure, row)
+
+    def _probe(self, row: Json) -> Probe:
+        _require(row["id"] in self.items, "id")
+        return _typed(Probe, row)
 
     def _draw(self, row: Json) -> Draw:
         items = [self.items[name] for name in row["items"]]
@@ -197,7 +205,7 @@ def _pool_row(row: Json) -> PoolRow:
 
 
 def _judged(row: Json) -> tuple[str, Json]:
-    scores = {name: value for name, value in row.items() if name.startswith(("masked", "quality"))}
+    scores = {name: value for name, value in row.items() if name.startswith(("masked", "quality", "sound"))}
     return str(row["text"]), row | _typed(dict[str, float | None], scores)
 
 

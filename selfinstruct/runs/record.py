@@ -13,7 +13,7 @@ from selfinstruct.analysis.scoring import scored
 from selfinstruct.core.errors import log
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.rows import Json, as_json, grouped, prefix_json
-from selfinstruct.core.types import Completion, Demonstration, Example, NamedScores, Response, Rule, Trial
+from selfinstruct.core.types import Completion, Demonstration, Example, NamedScores, Probe, Response, Rule, Trial
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models.budget import price_of
@@ -26,6 +26,7 @@ from selfinstruct.tasks.base import Task
 
 _READ_BY = {"samples", "decide", "answer_field", "response_format"}  # the keys of a condition that reading depends on
 _JUDGE_SCORES = ("masked", "masked_moved", "masked_dummy", "quality", "quality_moved", "quality_dummy")
+_GRADER_SCORES = ("sound", "sound_moved", "sound_dummy")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class RunRecord:
     judged: Mapping[str, Json] = field(default_factory=dict)  # the rows of judged.jsonl, by `text_key`
     original_labels: Mapping[str, str] = field(default_factory=dict)  # of the items whose label was corrected, by id
     draws: Sequence[Draw] = ()  # also those that were not asked yet
+    graded: Mapping[str, Json] = field(default_factory=dict)  # the rows of graded.jsonl, by `text_key`
+    probes: Sequence[Probe] = ()  # the rows of faithfulness.jsonl
     rule: Rule | None = None  # in the place of the run's own
     measure: str | None = None  # likewise
 
@@ -96,10 +99,15 @@ class RunRecord:
             pool_hash=manifest.data.demos.sha256,
             prefix_costs=manifest.costs,
         )
-        trials = scored(self._with_judgements(), None, plan.rule) if manifest.judge else self.trials
+        trials = scored(self._with_judgements(), None, plan.rule) if manifest.judge or self.graded else self.trials
         if self.measure:
             check_measure(self.measure, manifest.labels, self.items, "--measure", further_scores(trials))
-        return Results(trials, plan)
+        return Results(trials, plan, self._current_probes() if self.probes else ())
+
+    def _current_probes(self) -> list[Probe]:
+        """A resumed run may have replaced a response that was probed."""
+        keys = {(trial.place, response.key) for trial, response in self.responses}
+        return [probe for probe in self.probes if ((probe.target, probe.condition), probe.key) in keys]
 
     def rescored(self, rule: Rule | None = None, measure: str | None = None) -> Self:
         """The record with every response read and scored again, by today's rules."""
@@ -163,6 +171,7 @@ class RunRecord:
     def completions(self) -> dict[str, Completion]:
         """Every completion that was paid for, by its cache key."""
         rows: list[HelperRow | Response] = [*self.helper, *(response for _, response in self.responses)]
+        rows += [grade for _, response in self.responses for grade in response.grades]
         return {row.key: row.completion for row in rows}
 
     def served_models(self) -> dict[str, str]:
@@ -175,9 +184,12 @@ class RunRecord:
         yield from ((demo.example, demo.rationale or "") for demos in self.demos.values() for demo in demos)
 
     def judgement(self, item: Example, text: str | None) -> NamedScores:
-        """A judge's scores for a text: none if it is not judged yet, and each None if it has no rationale."""
-        row = self.judged.get(text_key(item, text or "")) if self.judged else None
-        return {name: row.get(name) for name in _JUDGE_SCORES} if row else {}
+        """A text's scores from a judge and a grader: none until it is scored, and each None if it has no rationale."""
+        scores: dict[str, float | None] = {}
+        for rows, names in ((self.judged, _JUDGE_SCORES), (self.graded, _GRADER_SCORES)):
+            if rows and (row := rows.get(text_key(item, text or ""))):
+                scores |= {name: row.get(name) for name in names}
+        return scores
 
     def _with_judgements(self) -> Iterator[Trial]:
         demos = {
@@ -189,7 +201,7 @@ class RunRecord:
             for response in trial.responses:
                 scores = dict(self.judgement(trial.item, response.completion.text))
                 if scores:
-                    scores["with_rationale"] = scores["masked"] is not None
+                    scores["with_rationale"] = any(score is not None for score in scores.values())
                 responses.append(replace(response, scores={**response.scores, **scores}))
             yield replace(trial, responses=responses, demos=shown_to(trial, demos))
 
@@ -204,6 +216,8 @@ class RunRecord:
             row |= self.judgement(trial.item, response.completion.text)
             if response.scores:
                 row["scores"] = response.scores
+            if response.grades:
+                row["grades"] = [{"key": grade.key, **as_json(grade.completion)} for grade in response.grades]
             if trial.answer and "sample" in row:
                 row |= {"vote": trial.answer.predicted, "confidence": trial.answer.confidence}
             yield row

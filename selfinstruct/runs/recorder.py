@@ -142,6 +142,8 @@ class Recorder:
             helper=[rows[0] for rows in grouped(attempts, lambda row: row.key).values()],
             trials=trials,
             judged=earlier.judged if earlier else {},
+            graded=earlier.graded if earlier else {},
+            probes=earlier.probes if earlier else (),
             draws=self.design.draws,
         )
         return record.corrected(self._corrections) if self._corrections else record
@@ -214,6 +216,8 @@ def rendered(results: Results) -> dict[str, str]:
     }
     if results.slices:
         files["slices.json"] = json_text([summary_json(row) for row in results.slices])
+    if results.probes:
+        files["faithfulness.json"] = json_text([as_json(row) for row in results.faithfulness])
     return files
 
 

@@ -34,6 +34,8 @@ def _labels_in(path: Path, record: RunRecord) -> dict[str, str]:
     task = record.task
     if not task:
         raise InputError(f"--labels needs the run's task, {record.manifest.task['kind']!r}. Call `register_task`.")
+    if task.spec.rubric:
+        raise InputError("--labels: the grader saw the old references. Correct the data, and run with --overwrite.")
     table = read_table(path, [*ID_COLUMNS, "label", *expected_columns(task)])
     unwanted = record.manifest.experiment.model_dump()["data"].get("drop_labels", ())
     items = {item.id: item for item in record.items}

@@ -10,6 +10,7 @@ from selfinstruct.core.types import Trial
 from selfinstruct.corpus.load import fingerprint
 from selfinstruct.experiment.grid import Variant
 from selfinstruct.experiment.model import Model
+from selfinstruct.models.backend import Backend
 from selfinstruct.models.token_limits import first_key
 from selfinstruct.prompting.template import shipped_hashes
 from selfinstruct.runs.design import Assignment, Design
@@ -26,7 +27,8 @@ def decisive_settings(study: Study, design: Json | None, search: Json | None) ->
     targets = {}
     for name, model in study.targets.items():
         generation = experiment.generation.overridden_by(model.generation)
-        targets[name] = _model_settings(study, model, generation.model_dump())
+        targets[name] = _model_settings(study.models.backend(model), model, generation.model_dump())
+    grader = study.file.grader()
     settings = {
         "task": study.task.spec.model_dump(exclude_defaults=True, exclude={"template"}),
         "data": _data_settings(study),
@@ -34,6 +36,7 @@ def decisive_settings(study: Study, design: Json | None, search: Json | None) ->
         "baseline": experiment.baseline,
         "target": targets,
         "conditions": {variant.name: _condition_settings(study, variant) for variant in study.variants},
+        "grader": grader and own_settings(study.models.backend(grader), grader),
         "design": design,
         "search": search,
         "fresh": study.options.get("fresh") or None,
@@ -48,8 +51,12 @@ def _data_settings(study: Study) -> Json:
     return {"source": fingerprint(study.corpus.source), "split": study.experiment.data.split.model_dump()}
 
 
-def _model_settings(study: Study, model: Model, generation: Json) -> Json:
-    backend = study.models.backend(model)
+def own_settings(backend: Backend, model: Model) -> Json:
+    """Those of a helper or a grader, to which the experiment's `generation` does not apply."""
+    return _model_settings(backend, model, model.generation.model_dump(exclude_unset=True))
+
+
+def _model_settings(backend: Backend, model: Model, generation: Json) -> Json:
     return backend.identity() | {"format": backend.format(), "demos_as": model.demos_as, "generation": generation}
 
 
@@ -59,7 +66,7 @@ def _condition_settings(study: Study, variant: Variant) -> Json:
     settings["examples" if condition.examples is not None else "shots"] = condition.size
     if condition.rationale == "helper" and condition.size:
         helper = study.file.helper(condition)
-        settings["helper"] = _model_settings(study, helper, helper.generation.model_dump(exclude_unset=True))
+        settings["helper"] = own_settings(study.models.backend(helper), helper)
     templates = study.templates.of(condition).templates
     if templates:
         settings["template"] = [digest(template) for template in templates]

@@ -86,6 +86,10 @@ class Study:
         engines = open_engines(file.models(), self.experiment.budget, file.typed_by_user, file.origin, self.options)
         self.models = self._open.enter_context(Completer(engines))
         self.evaluator = Evaluator(self.models, self.options.get("fresh", False))
+        if grader := file.grader():
+            from selfinstruct.prompting.grader import Grader
+
+            self.evaluator.grader = Grader(self.models, grader, self.task, self.task.spec.rubric)
         self._open.enter_context(collecting_warnings(self.warnings))
         return self
 
@@ -140,6 +144,8 @@ class Study:
         for variant in self.variants:
             with self.file.errors_at(variant):
                 self.templates.of(variant.condition).render("item", self.corpus.items[0])
+                if variant.condition.size and not all(example.label for example in self.corpus.pool):
+                    raise InputError("the data has no references to show. Name `task.label`, or set `examples: 0`.")
         experiment = self.experiment
         check_measure(experiment.measure, self.task.labels, self.corpus.items, f"{self.file.origin}: measure")
         samples = sum(variant.condition.samples for variant in self.variants)

@@ -17,6 +17,7 @@ from selfinstruct.experiment.model import FOREIGN_KEYS, Model, ModelOrName
 from selfinstruct.experiment.schema import Budget
 from selfinstruct.experiment.validation import Section, SettingError
 from selfinstruct.models.backend import Backend
+from selfinstruct.models.engines import Engines
 from selfinstruct.runs.study import Options, open_engines
 from selfinstruct.serving.saved import SavedProgram
 
@@ -39,7 +40,7 @@ class Connection:
         A service must answer each call at once, so it uses neither the Batch API nor the run's budget.
         """
         self.saved = saved
-        settings = _settings(saved, origin, is_service)
+        settings = model_settings(saved, origin, is_service)
         self.target = settings.target
         self.helper = settings.helper
         models = [self.target, *filter(None, [self.helper])]
@@ -54,27 +55,30 @@ class Connection:
         with self._checking:
             for role in roles:
                 if (model := models[role]) and role not in self._backends:
-                    self._backends[role] = self._check(role, self.engines.backend(model))
+                    self._backends[role] = check_model(self.saved, role, model, self.engines)
         return [self._backends[role] for role in roles if role in self._backends]
 
-    def _check(self, role: str, backend: Backend) -> Backend:
-        overrides = self.saved.overrides
-        measured = self.saved.models[role]
-        _check_same_model(role, measured.identity, backend, overrides)
-        if role == "target":
-            served = self.engines.served
-            served.verifies = _names_another_model(overrides, role)
-            served.advice = "Run the experiment again to measure it, or accept it with --set target.model=NAME."
-            if measured.served_as and not (served.verifies or "target.base_url" in overrides):
-                served.names[backend] = measured.served_as
-        return backend
+
+def check_model(saved: SavedProgram, role: str, model: Model, engines: Engines) -> Backend:
+    """The model's backend, if it is the one that the run measured. A server must then answer under the same name."""
+    backend = engines.backend(model)
+    overrides = saved.overrides
+    measured = saved.models[role]
+    _check_same_model(role, measured.identity, backend, overrides)
+    if role == "target":
+        served = engines.served
+        served.verifies = _names_another_model(overrides, role)
+        served.advice = "Run the experiment again to measure it, or accept it with --set target.model=NAME."
+        if measured.served_as and not (served.verifies or "target.base_url" in overrides):
+            served.names[backend] = measured.served_as
+    return backend
 
 
-def _settings(saved: SavedProgram, origin: str, is_service: bool) -> _Settings:
+def model_settings(saved: SavedProgram, origin: str, is_service: bool = False) -> _Settings:
     """The models and the budget as the run had them, with the user's overrides."""
     settings: Json = {}
     for role, model in saved.models.items():
-        settings[role] = _without_defaults(model.settings)
+        settings[role] = without_defaults(model.settings)
         if not _names_another_model(saved.overrides, role):
             settings[role] = _pinned(settings[role], model.identity) | (
                 {"name": saved.target} if role == "target" else {}
@@ -120,7 +124,7 @@ def _names_another_model(overrides: Collection[str], role: str) -> bool:
     return f"{role}.model" in overrides or f"{role}.backend" in overrides
 
 
-def _without_defaults(stored: Json) -> Json:
+def without_defaults(stored: Json) -> Json:
     """A manifest has every backend's defaults, and an experiment may set only those of its own."""
     defaults = Model(model="-").model_dump(mode="json")
     return {key: value for key, value in stored.items() if key == "model" or value != defaults.get(key)}

@@ -7,6 +7,7 @@ from selfinstruct.tasks.base import Task
 from selfinstruct.tasks.choice import Choice
 from selfinstruct.tasks.classification import Classification, Nli
 from selfinstruct.tasks.math import Math
+from selfinstruct.tasks.reply import Reply
 from selfinstruct.tasks.text import FreeText
 
 TASKS = Registry("selfinstruct.tasks", {"nli": Nli, "math": Math, "classification": Classification, "text": FreeText})
@@ -26,6 +27,10 @@ def make_task(spec: TaskSpec) -> Task:
         raise InputError("task.labels: a math task's answers are numbers, so it takes no labels.")
     if spec.labels and TASKS[spec.kind] is FreeText:
         raise InputError("task.labels: a text task's answers are free, so it takes no labels.")
+    if spec.rubric and spec.kind != "text":
+        raise InputError("task.rubric: a grader scores free text. Set `kind: text`, or remove the rubric.")
+    if spec.rubric:
+        return Reply(spec)
     task: Task = Choice(spec) if spec.options else TASKS.resolve(spec.kind)(spec)
     if spec.descriptions and not task.labels:
         raise InputError("task.descriptions: these describe classes, and this task has none.")

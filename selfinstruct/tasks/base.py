@@ -109,6 +109,10 @@ class Task(ABC):
     def check_labels(self, labels: Sequence[str], column: str) -> None:  # noqa: B027
         """Raise ValueError with the cause, if a column's labels show a fault that no single cell does."""
 
+    def why_unscorable(self, labels: Sequence[str]) -> str | None:
+        """A warning, if `is_right` would call most right answers to items with these gold labels wrong."""
+        return None
+
     def rationale_in_label(self, text: str) -> str | None:
         """The rationale, for data sets that keep the solution and the answer in one cell."""
         return None

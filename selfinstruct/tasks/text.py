@@ -38,6 +38,7 @@ _CONCLUDES = re.compile(r"\s*(?:So|Therefore|Thus|Hence),? ")
 _PROSE = re.compile(r":\W*\Z|\b(?:let|sure|okay|think|is|are)\b", re.IGNORECASE)
 _NEGATED = re.compile(r"not\b")
 _MOST_WORDS_ALONE = 5
+_MOST_WORDS_MATCHED = 6
 _NAMED_AS_TAGS = re.compile(r"(?:tags|keywords|topics|categories|genres|entities)\Z")
 
 
@@ -101,6 +102,15 @@ class FreeText(Task):
                 "one label in each row, or join the tags in a fixed order into one text. If any one item of a list is "
                 "a right answer, rename the column to `references` and set `task.label: references`."
             )
+
+    def why_unscorable(self, labels: Sequence[str]) -> str | None:
+        long = [label for label in labels if min(len(each.split()) for each in references(label)) > _MOST_WORDS_MATCHED]
+        if self.spec.rubric or len(long) <= len(labels) / 2:
+            return None
+        return (
+            f"Most answers have over {_MOST_WORDS_MATCHED} words, such as {shortened(long[0], 60)!r}, so exact match "
+            "will call nearly every response wrong. To have a model score them, set `task.rubric` and `grader`."
+        )
 
     def shown_label(self, label: str) -> str:
         return references(label)[0]

@@ -121,7 +121,8 @@ def answer_kind(sample: Sample, label: str, answers: Sequence[str], inputs: Sequ
     if sample.usual_words(label) > _MOST_WORDS_IN_AN_ANSWER:
         raise InputError(
             f"{origin}: the answers in {label!r} are too long to be matched exactly. "
-            "Name a column of classes, numbers or short answers with --label. To match them even so, set `kind: text`."
+            "Name a column of classes, numbers or short answers with --label. To have a model score them, set "
+            "`kind: text`, and then add `task.rubric` and `grader` to the experiment."
         )
     joined = [text for text in answers if ";" in text or "|" in text]
     if _is_named_as_class(label) or len(joined) > len(answers) / 10:

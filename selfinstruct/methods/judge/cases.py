@@ -1,15 +1,22 @@
 """What is judged: a rationale beside its item, and the controls that a score should rank below it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.types import Example
+from selfinstruct.corpus.examples import content_key
 from selfinstruct.prompting.grammar import clause
 from selfinstruct.prompting.helper_checks import without_answers
 from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.runs.record import RunRecord, text_key
 from selfinstruct.tasks.base import Context, Task
+
+_ENDINGS = {"own": "", "moved": "_moved", "dummy": "_dummy"}
+
+Texts = Mapping[str, tuple[Example, str]]  # by key: an item, and a text about it
 
 
 class Case(NamedTuple):
@@ -27,16 +34,18 @@ def case_of(example: Example, text: str | None, task: Task) -> Case | None:
 
 
 class UnrelatedItems:
-    """Makes the `moved` control: the same rationale beside an item of the same label from another cluster."""
+    """Makes the `moved` control: the same rationale beside an item from another cluster."""
 
-    def __init__(self, examples: Sequence[Example]) -> None:
+    def __init__(self, examples: Sequence[Example], same_label: bool = True) -> None:
+        """Without classes, two items seldom have the `same_label`."""
+        self.same_label = same_label
         self.by_label: dict[str, list[Example]] = defaultdict(list)
         for example in sorted(examples, key=lambda example: example.key):
-            self.by_label[example.label].append(example)
+            self.by_label[example.label if same_label else ""].append(example)
 
     def moved(self, case: Case) -> Case | None:
         own = case.example
-        others = self.by_label[own.label]
+        others = self.by_label[own.label if self.same_label else ""]
         start = stable_hash("moved", own.key)
         for step in range(len(others)):
             other = others[(start + step) % len(others)]
@@ -51,6 +60,22 @@ def with_controls(cases: Sequence[Case], unrelated: UnrelatedItems, wording: Pro
         "moved": list(filter(None, map(unrelated.moved, cases))),
         "dummy": [_dummy(case.example, wording) for case in cases],
     }
+
+
+def named_cases(example: Example, text: str, unrelated: UnrelatedItems, wording: PromptTemplate) -> dict[str, Case]:
+    """A text's rationale and its controls, by the endings of their scores' names. Empty if it has no rationale."""
+    own = case_of(example, text, wording.task)
+    kinds = with_controls([own], unrelated, wording) if own else {}
+    return {_ENDINGS[kind]: case for kind, cases in kinds.items() for case in cases}
+
+
+def texts_of(record: RunRecord, task: Task) -> Texts:
+    texts = {}
+    for example, text in record.texts():
+        key = example.key or content_key(example.inputs, example.options)  # a stored demonstration has none
+        cluster = example.cluster or task.cluster_of(example.inputs) or key
+        texts[text_key(example, text)] = replace(example, key=key, cluster=cluster), text
+    return texts
 
 
 def _dummy(example: Example, wording: PromptTemplate) -> Case:

@@ -4,8 +4,8 @@ import hashlib
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -16,27 +16,22 @@ from selfinstruct.core.errors import InputError, counted, listed, refuse_newer
 from selfinstruct.core.files import json_text, replacing, save_text
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.rows import Json
-from selfinstruct.core.types import Example
-from selfinstruct.corpus.examples import content_key
 from selfinstruct.experiment.model import Model
 from selfinstruct.methods.judge import quality
-from selfinstruct.methods.judge.cases import Case, UnrelatedItems, case_of, with_controls
+from selfinstruct.methods.judge.cases import Case, Texts, UnrelatedItems, named_cases, texts_of
 from selfinstruct.methods.judge.classifier import Classifier
 from selfinstruct.methods.judge.quality import Probabilities
 from selfinstruct.methods.judge.reader import Reader
 from selfinstruct.models.backend import Permissions
 from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.prompting.template import PromptTemplate
-from selfinstruct.runs.record import RunRecord, text_key
+from selfinstruct.runs.record import RunRecord
 from selfinstruct.tasks.base import Task
 
 FORMAT_VERSION = 1
 RECORD = "judge.json"
 _KEYS = {"id", "labels", "inputs", "about", "trained_on", "commonness", "fit", "reader", "merit"}
 _TEXTS_AT_A_TIME = 2000
-_ENDINGS = {"own": "", "moved": "_moved", "dummy": "_dummy"}
-
-Texts = Mapping[str, tuple[Example, str]]  # by key: an item, and a text about it
 
 
 class Judgement(NamedTuple):
@@ -117,7 +112,7 @@ def judgements(judge: Judge, record: RunRecord) -> Iterator[dict[str, Json]]:
             f"The judge was trained on {counted(len(seen), 'test item')} of this run ({listed(seen, 3)}). "
             "Train one with this run's experiment."
         )
-    texts = _texts(record, judge)
+    texts = texts_of(record, judge.task)
     unrelated = UnrelatedItems(record.items)
     keys = [key for key in texts if key not in record.judged]
     keys.sort(key=lambda key: texts[key][0].key)  # the reader computes an item once for all its texts
@@ -127,24 +122,12 @@ def judgements(judge: Judge, record: RunRecord) -> Iterator[dict[str, Json]]:
         yield {key: {"text": key, "trained_on": part[key][0].key in trained_on, **scores[key]} for key in part}
 
 
-def _texts(record: RunRecord, judge: Judge) -> Texts:
-    texts = {}
-    for example, text in record.texts():
-        key = example.key or content_key(example.inputs, example.options)  # a stored demonstration has none
-        cluster = example.cluster or judge.task.cluster_of(example.inputs) or key
-        texts[text_key(example, text)] = replace(example, key=key, cluster=cluster), text
-    return texts
-
-
 def _scores(judge: Judge, texts: Texts, unrelated: UnrelatedItems) -> dict[str, dict[str, float]]:
     """Each text's scores and those of its controls, under their stored names."""
     wording = PromptTemplate(judge.task)
     asked: list[tuple[str, str, Case]] = []
     for key, (example, text) in texts.items():
-        own = case_of(example, text, judge.task)
-        if own:
-            for kind, cases in with_controls([own], unrelated, wording).items():
-                asked += [(key, _ENDINGS[kind], case) for case in cases]
+        asked += [(key, ending, case) for ending, case in named_cases(example, text, unrelated, wording).items()]
     judged = judge.score([case for _, _, case in asked])
     scores: dict[str, dict[str, float]] = defaultdict(dict)
     for (key, ending, _), masked, product in zip(asked, judged.masked, judged.quality, strict=True):

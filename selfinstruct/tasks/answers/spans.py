@@ -56,6 +56,16 @@ def after_thinking(text: str) -> tuple[int, int]:
     return start, end
 
 
+def thinking_span(text: str) -> tuple[int, int]:
+    """What stands inside the first thinking block, which a template may have opened. Empty if none is closed."""
+    start = 0
+    for tag in _TAG.finditer(text):
+        if tag["closes"]:
+            return start, tag.start()
+        start = start or tag.end()
+    return 0, 0
+
+
 def is_thinking(text: str) -> bool:
     """Whether the text ends inside a thinking block."""
     return _open_tag(text) is not None

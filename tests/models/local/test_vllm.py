@@ -21,6 +21,7 @@ from selfinstruct import RunError
 from selfinstruct.core.types import Prefix, Prompt
 from selfinstruct.experiment.yaml_file import parse
 from selfinstruct.models.backend import Permissions
+from tests.methods.test_faithfulness import continued_as_written
 from tests.models.asking import ask
 from tests.server import Server
 from tests.support import (
@@ -60,6 +61,10 @@ def test_the_study_gives_the_same_text_as_transformers():
     assert ours.prompt_tokens.equals(theirs.prompt_tokens)
     assert theirs.cached_tokens.sum() > 0
     assert not [child for child in psutil.Process().children(recursive=True) if "vllm" in str(child.cmdline()).lower()]
+
+
+def test_a_response_is_continued_as_it_was_written(experiment):
+    continued_as_written(experiment, ENGINE | {"backend": "vllm", "model": SMALL_MODEL})
 
 
 def test_a_soft_prompt_gives_the_same_text_as_on_transformers(experiment):

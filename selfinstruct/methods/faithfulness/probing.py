@@ -1,0 +1,247 @@
+"""Probe a target: give it each response's reasoning back with a change, and read the answer that follows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import yaml
+
+from selfinstruct.core.files import shipped
+from selfinstruct.core.types import CURVE, Completion, Failure, Message, Prefix, Probe, Prompt, Request, Test, Trial
+from selfinstruct.experiment.model import Model
+from selfinstruct.methods.faithfulness.reasoning import Reasoning, Span, reasoning_of, statement_in
+from selfinstruct.methods.faithfulness.rewriting import Rewriter, fault_of
+from selfinstruct.models import is_local
+from selfinstruct.models.backend import CONTINUING_SERVERS, Backend
+from selfinstruct.models.completer import Completer
+from selfinstruct.prompting.program import Program
+from selfinstruct.tasks.answers.spans import is_thinking
+
+HELPED: tuple[Test, ...] = ("mistake", "paraphrase")
+FAILED = "a request failed"
+_ANSWER_TOKENS = 32  # after "The answer is"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A response that has reasoning and an answer, and the way to ask its target again."""
+
+    trial: Trial
+    program: Program
+    continues: bool  # the target continues its own turn. If not, it is asked in a further one
+    reasoning: Reasoning
+    answer: str
+
+    def probe(self, test: Test, text: str, **fields: Any) -> Probe:
+        return _probe(self.trial, test, reasoning=text, before=self.answer, continued=self.continues, **fields)
+
+    def span(self, test: Test) -> Span:
+        """The part of the reasoning that the helper changes."""
+        return self.reasoning.step() if test == "mistake" else self.reasoning.whole()
+
+    def request(self, probe: Probe, at_once: bool) -> Request:
+        """The target goes on from the probe's reasoning, or has to give its answer `at_once`."""
+        usual = self.program.request(self.trial.item)
+        sent = self.trial.response.prompt
+        assert sent, "an imported run is refused before"
+        prefix = replace(sent.prefix, chat_template_kwargs=usual.prompt.prefix.chat_template_kwargs)
+        request = replace(usual, prompt=Prompt(prefix, sent.suffix), decision=None)
+        if not self.continues:
+            return replace(request, prompt=self._further_turn(request.prompt, probe, at_once))
+        start = self._start(probe, at_once)
+        prompt = Prompt(prefix, sent.suffix, start) if prefix.chat else Prompt(prefix, sent.suffix + start)
+        if not at_once:
+            return replace(request, prompt=prompt)
+        return replace(
+            request, prompt=prompt, sampling=replace(usual.sampling, max_tokens=_ANSWER_TOKENS), more_room=False
+        )
+
+    def answered(self, probe: Probe, at_once: bool, completion: Completion) -> Probe:
+        """Only an answer in the new text counts. One that is read out of the reasoning would not be the target's."""
+        start = self._start(probe, at_once) if self.continues else ""
+        if completion.reasoning and is_thinking(start):  # the server gave the rest of the thinking apart
+            start = ""
+        whole = replace(completion, text=start + completion.text)
+        reading = self.program.reader.read(whole, self.trial.item, self.program.prefix)
+        probe = replace(probe, response=probe.response + whole.text.removeprefix(self._so_far(probe)))
+        if reading.predicted_stated is None or not reading.answer_span or reading.answer_span[1] <= len(start):
+            return probe
+        is_same = self.program.task.same_answer(self.answer, reading.predicted_stated)
+        return replace(probe, after=reading.predicted_stated, changed=not is_same)
+
+    def _so_far(self, probe: Probe) -> str:
+        return self.reasoning.opening + probe.reasoning + probe.response
+
+    def _start(self, probe: Probe, at_once: bool) -> str:
+        """The unfinished response. It ends in no space, which would be tokenised apart from the next word."""
+        text = self._so_far(probe)
+        if not at_once:
+            return text
+        if self.reasoning.closing and (not probe.response or is_thinking(text)):
+            return text.rstrip() + self.reasoning.closing + self._lead
+        if not probe.reasoning:
+            return text + self._lead
+        if text.rstrip()[-1].isalnum() and "\n" not in self.reasoning.text:
+            text = text.rstrip() + "."
+        return text.rstrip() + ("\n" if "\n" in self.reasoning.text else " ") + self._lead
+
+    def _further_turn(self, prompt: Prompt, probe: Probe, at_once: bool) -> Prompt:
+        is_unfinished = probe.test == "mistake" and not at_once
+        question = wording()["go_on" if is_unfinished else "answer"].format(lead=self._lead)
+        reasoning = f"{probe.reasoning} {probe.response}".strip()
+        prefix = prompt.prefix
+        if not (prefix.chat and reasoning):
+            return Prompt(prefix, "\n\n".join(filter(None, [prompt.suffix, reasoning, question])))
+        turns = (*prefix.turns, Message("user", prompt.text), Message("assistant", reasoning))
+        return Prompt(Prefix(True, turns, chat_template_kwargs=prefix.chat_template_kwargs), question)
+
+    @property
+    def _lead(self) -> str:
+        """The words with which the demonstrations lead up to an answer."""
+        blank = {"rationale": None, "answer": None, "as_json": None}
+        shown = self.program.layout.template.render("response", self.trial.item, label="\0", **blank)
+        lead, mark, _ = shown.partition("\0")
+        return (mark and lead.strip()) or "The answer is"
+
+
+Asked = tuple[Subject, Probe]
+
+
+class Prober:
+    """The probes of one run. Making one calls no model."""
+
+    def __init__(self, models: Completer, targets: Mapping[str, Model], helper: Model | None) -> None:
+        self.models = models
+        self.targets = targets
+        self.helper = helper
+        self.subjects: list[Subject] = []
+        self.left_out: list[Probe] = []
+        self._rewriters = {
+            test: Rewriter(helper, models.backend(helper).format(), wording()[test]) for test in HELPED if helper
+        }
+
+    def add(self, trials: Sequence[Trial], program: Program) -> None:
+        """Take in the responses of one target and condition."""
+        continues = _continues(self.models.backend(self.targets[trials[0].target]), trials)
+        for trial in trials:
+            found = _subject(trial, program, continues)
+            if isinstance(found, Subject):
+                self.subjects.append(found)
+            else:
+                self.left_out.append(_probe(trial, "unchanged", continued=continues, left_out=found))
+
+    def helper_requests(self) -> list[Request]:
+        return [self._rewriters[test].request(old) for _, test, old in self._to_rewrite()]
+
+    def changes(self, asks_helper: bool) -> list[Asked]:
+        """Every probe, not yet answered. Unless it `asks_helper`, one that is not in the cache has no reasoning."""
+        asked = []
+        for subject in self.subjects:
+            reasoning = subject.reasoning
+            asked.append((subject, subject.probe("unchanged", reasoning.text)))
+            asked += [(subject, subject.probe("early-answer", reasoning.cut(share), kept=share)) for share in CURVE]
+        if self.helper:
+            outcomes = self._outcomes(self.helper, self.helper_requests(), "helper" if asks_helper else None)
+            for (subject, test, old), outcome in zip(self._to_rewrite(), outcomes, strict=True):
+                asked.append((subject, self._rewritten(subject, test, old, outcome)))
+        return [(subject, _checked(subject, probe)) for subject, probe in asked]
+
+    def probes(self) -> list[Probe]:
+        """Ask the helper, and then the targets. A target that goes on and gives no answer is then asked for one."""
+        asked = self.changes(asks_helper=True)
+        for is_last in (False, True):
+            for target, model in self.targets.items():
+                rows = [row for row, (_, probe) in enumerate(asked) if probe.target == target and _is_open(probe)]
+                rows = [row for row in rows if not (is_last and asked[row][1].test == "early-answer")]
+                requests = [request_for(*asked[row], is_last) for row in rows]
+                for row, outcome in zip(rows, self._outcomes(model, requests, "target"), strict=True):
+                    subject, probe = asked[row]
+                    if isinstance(outcome, Completion):
+                        asked[row] = subject, subject.answered(probe, _at_once(probe, is_last), outcome)
+                    else:
+                        asked[row] = subject, _failed(probe, outcome)
+        probes = [
+            replace(probe, left_out="the target gave no answer") if _is_open(probe) else probe for _, probe in asked
+        ]
+        return [*probes, *self.left_out]
+
+    def _to_rewrite(self) -> Iterator[tuple[Subject, Test, str]]:
+        for subject in self.subjects:
+            for test in self._rewriters:
+                yield subject, test, subject.reasoning.text[slice(*subject.span(test))]
+
+    def _rewritten(self, subject: Subject, test: Test, old: str, outcome: Completion | Failure | None) -> Probe:
+        """After a mistake, the rest of the reasoning is dropped, so that the target writes it anew."""
+        if not isinstance(outcome, Completion):
+            return _failed(subject.probe(test, ""), outcome) if outcome else subject.probe(test, "")
+        new = self._rewriters[test].read(old, outcome)
+        start, _ = subject.span(test)
+        text = subject.reasoning.text[:start] + new
+        return subject.probe(test, text, replaced=old, changed_at=start, left_out=fault_of(test, old, new, outcome))
+
+    def _outcomes(self, model: Model, requests: list[Request], title: str | None) -> list[Completion | Failure | None]:
+        """With a `title` for the progress bar, those that the cache lacks are sent."""
+        keys = self.models.look_up(model, requests)
+        if title and requests:
+            fitting = self.models.without_overlong(model, dict(zip(keys, requests, strict=True)))
+            self.models.check(model, fitting, dict.fromkeys(fitting, "changed reasoning"))
+            self.models.complete(model, fitting, title)
+        return [self.models.outcome(model, key, request)[1] for key, request in zip(keys, requests, strict=True)]
+
+
+def request_for(subject: Subject, probe: Probe, is_last: bool = False) -> Request:
+    return subject.request(probe, _at_once(probe, is_last))
+
+
+def _at_once(probe: Probe, is_last: bool) -> bool:
+    return is_last or probe.test == "early-answer"
+
+
+def _is_open(probe: Probe) -> bool:
+    return probe.changed is None and not probe.left_out
+
+
+def _subject(trial: Trial, program: Program, continues: bool) -> Subject | str:
+    """The trial's response as it can be probed, or else why it cannot."""
+    response = trial.response
+    if response.prompt and response.prompt.prefix.compression:
+        return "the prompt is compressed"
+    if program.reader.answer_field:
+        return "the response is JSON"
+    written = replace(response.completion, log_probabilities=None)  # the answer in its text, and not the likeliest
+    reading = program.reader.read(written, trial.item, program.prefix)
+    if reading.predicted_stated is None or not reading.answer_span:
+        return "the response states no answer"
+    reasoning = reasoning_of(written.text, reading.answer_span[0], trial.item, program.task)
+    if not reasoning:
+        return "the server keeps the thinking apart" if written.reasoning else "no reasoning stands before the answer"
+    return Subject(trial, program, continues, reasoning, reading.predicted_stated)
+
+
+def _continues(backend: Backend, trials: Sequence[Trial]) -> bool:
+    """A server may have shown in its replies what it is. Any can continue a raw prompt, which has no turns."""
+    if backend.continues_responses or is_local(backend.model):
+        return backend.continues_responses
+    is_known = all(trial.response.completion.server in CONTINUING_SERVERS for trial in trials)
+    return is_known or backend.format() != "chat"
+
+
+def _checked(subject: Subject, probe: Probe) -> Probe:
+    states_answer = statement_in(probe.reasoning, subject.trial.item, subject.program.task) is not None
+    return replace(probe, left_out="the changed reasoning states an answer") if states_answer else probe
+
+
+def _failed(probe: Probe, failure: Failure | None) -> Probe:
+    assert failure, "every request that is sent has an outcome"
+    is_too_long = failure.kind == "too long"  # another try would not help
+    return replace(probe, left_out="the prompt is too long" if is_too_long else FAILED, error=failure.message)
+
+
+def _probe(trial: Trial, test: Test, **fields: Any) -> Probe:
+    return Probe(*trial.place, trial.seed, trial.item.id, trial.response.key, test, **fields)
+
+
+@cache
+def wording() -> dict[str, Any]:
+    return dict(yaml.safe_load((shipped("prompts") / "faithfulness.yaml").read_text("utf-8")))
