@@ -1,7 +1,12 @@
-"""How well the judge names labels, and how well its scores agree with people. Writes results/judge.json."""
+"""How well scores of rationales agree with people: a trained judge's, and a grader's on a sample.
+
+Writes results/judge.json and results/grader.json. The judge's score of each held-out rating is kept, without its
+text, in results/judge-scores.json, so that a grader can be set beside it without training it again.
+"""
 
 import argparse
 import csv
+import json
 import time
 from pathlib import Path
 
@@ -10,10 +15,14 @@ from sklearn.metrics import roc_auc_score
 
 import selfinstruct
 from benchmarks.harness import ROOT, peak_memory_gb, published_file, save, start
+from selfinstruct.core.hashing import digest
 from selfinstruct.corpus.examples import content_key
 from selfinstruct.experiment.load import load
 from selfinstruct.methods.judge.cases import case_of
+from selfinstruct.methods.judge.data import rated_cases
 from selfinstruct.methods.judge.judge import Judge
+from selfinstruct.methods.judge.training import held_out_clusters
+from selfinstruct.prompting.grader import Grader
 from selfinstruct.runs.study import Study
 
 RATINGS_URL = (
@@ -24,6 +33,14 @@ RATINGS_SHA256 = "7218dd792a437c7bb1ac8300070d271408d544b94674e452f641b5f14adf56
 EXPERIMENT = {"name": "esnli", "data": {"demos": "esnli:train", "test": "esnli:test"}, "conditions": {"a": {}}}
 EXAMPLES = 8000
 RESAMPLES = 1000
+TRAINED = ("quality", "masked")
+JUDGE_SCORES = ROOT / "results" / "judge-scores.json"
+GRADER = {
+    "backend": "transformers",
+    "quantization": "auto",
+    "chat_template_kwargs": {"enable_thinking": False},
+    "generation": {"max_tokens": 160},
+}
 
 
 def published(ratings: Path) -> dict[tuple[str, str], tuple[str, float]]:
@@ -38,6 +55,25 @@ def published(ratings: Path) -> dict[tuple[str, str], tuple[str, float]]:
     return found
 
 
+def auc_with_interval(accepted: np.ndarray, premises: np.ndarray, own: np.ndarray, minus=None) -> dict:
+    """A score's AUC, or its lead over another's. The 95% interval comes from resampling premises."""
+
+    def auc(rows: np.ndarray) -> float:
+        other = 0 if minus is None else roc_auc_score(accepted[rows], minus[rows])
+        return roc_auc_score(accepted[rows], own[rows]) - other
+
+    groups, dice = [np.flatnonzero(premises == premise) for premise in np.unique(premises)], np.random.default_rng(0)
+    draws = (
+        np.concatenate([groups[n] for n in dice.integers(len(groups), size=len(groups))]) for _ in range(RESAMPLES)
+    )
+    low, high = np.percentile([auc(rows) for rows in draws if len(set(accepted[rows])) == 2], [2.5, 97.5])
+    return {"auc": round(auc(np.arange(len(accepted))), 4), "ci_low": round(low, 4), "ci_high": round(high, 4)}
+
+
+def rating_id(item_key: str, rationale: str) -> str:
+    return digest([item_key, rationale])[:12]
+
+
 def agreement(held_out: list[dict], ratings: Path) -> dict:
     known = published(ratings)
     premises, nll = map(np.array, zip(*(known[row["key"], row["rationale"]] for row in held_out), strict=True))
@@ -45,29 +81,18 @@ def agreement(held_out: list[dict], ratings: Path) -> dict:
     scores = {name: np.array([row[name] for row in held_out]) for name in ("masked", "quality", "quality_unrated")}
     scores |= {"likelihood": -nll, "length": -np.array([len(row["rationale"]) for row in held_out])}
 
-    def lead(rows: np.ndarray) -> float:
-        quality, likelihood = (roc_auc_score(accepted[rows], scores[name][rows]) for name in ("quality", "likelihood"))
-        return quality - likelihood
-
-    groups, dice = [np.flatnonzero(premises == premise) for premise in np.unique(premises)], np.random.default_rng(0)
-    draws = (
-        np.concatenate([groups[n] for n in dice.integers(len(groups), size=len(groups))]) for _ in range(RESAMPLES)
-    )
-    low, high = np.percentile([lead(rows) for rows in draws], [2.5, 97.5])
     return {
         "auc": {name: round(roc_auc_score(accepted, own), 4) for name, own in scores.items()},
-        "quality_over_likelihood": {
-            "auc": round(lead(np.arange(len(accepted))), 4),
-            "ci_low": round(low, 4),
-            "ci_high": round(high, 4),
+        "quality_over_likelihood": auc_with_interval(accepted, premises, scores["quality"], scores["likelihood"]),
+        "held_out": {
+            "rationales": len(accepted),
+            "premises": len(set(premises)),
+            "accepted": round(accepted.mean(), 4),
         },
-        "held_out": {"rationales": len(accepted), "premises": len(groups), "accepted": round(accepted.mean(), 4)},
     }
 
 
-def main() -> None:
-    start(argparse.ArgumentParser(description=__doc__))
-    ratings = published_file("snli_train_acceptability.csv", RATINGS_URL, RATINGS_SHA256)
+def measure_judge(ratings: Path) -> None:
     folder, started = ROOT / "results" / "esnli-judge", time.monotonic()
     print(selfinstruct.judge_train(EXPERIMENT, ratings=ratings, examples=EXAMPLES, out=folder, overwrite=True))
     trained = time.monotonic()
@@ -88,6 +113,57 @@ def main() -> None:
         "peak_memory_gb": peak_memory_gb(),
     }
     save("judge", figures)
+    held_out = judge.record["held_out"]
+    scores = {rating_id(row["key"], row["rationale"]): [round(row[name], 5) for name in TRAINED] for row in held_out}
+    JUDGE_SCORES.write_text(json.dumps(scores) + "\n")
+
+
+def measure_grader(ratings: Path, name: str, size: int) -> None:
+    """Grade a sample of the held-out ratings, as `judge score --grader` would. A larger one keeps a smaller one's."""
+    model = GRADER | {"model": name}
+    with Study(load(EXPERIMENT | {"target": model}), {}) as study:
+        rated = rated_cases(study, ratings)
+        clusters = held_out_clusters(rated)
+        held_out = {rating_id(case.example.key, case.rationale): (case, verdict) for case, verdict in rated}
+        sample = sorted(key for key, (case, _) in held_out.items() if case.example.cluster in clusters)[:size]
+        grader = Grader(study.models, study.experiment.target[0], study.task)
+        grader.ask([held_out[key][0] for key in sample])
+        grades = {key: grader.grade(held_out[key][0]).score for key in sample}
+        identity = study.models.backend(grader.model).identity()
+
+    graded = [key for key in sample if grades[key] is not None]
+    accepted = np.array([held_out[key][1] for key in graded])
+    premises = np.array([held_out[key][0].example.cluster for key in graded])
+    if len(set(accepted)) < 2:
+        raise SystemExit(f"{name} gave {len(graded)} readable grades of {len(sample)}, which is too few for an AUC.")
+    sound = np.array([grades[key] for key in graded])
+    trained = {}
+    if JUDGE_SCORES.exists():
+        kept = json.loads(JUDGE_SCORES.read_text())
+        trained = dict(zip(TRAINED, np.transpose([kept[key] for key in graded]), strict=True))
+    else:
+        print("For `quality` and `masked` on this sample, run `--only judge`, and then this part again. It is cached.")
+    figures = {
+        "grader": identity,
+        "sample": {"rationales": len(graded), "unreadable": len(sample) - len(graded), "accepted": int(accepted.sum())},
+        "verdicts": {word: int((sound == score).sum()) for word, score in (("yes", 1), ("partly", 0.5), ("no", 0))},
+        "auc": {name: auc_with_interval(accepted, premises, own) for name, own in {"sound": sound, **trained}.items()},
+        "sound_over": {name: auc_with_interval(accepted, premises, sound, own) for name, own in trained.items()},
+    }
+    save("grader", figures)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["judge", "grader"], help="the other part keeps its figures")
+    parser.add_argument("--grader", default="HuggingFaceTB/SmolLM3-3B", help="a local model")
+    parser.add_argument("--sample", type=int, default=200, help="how many rationales the grader rates")
+    arguments = start(parser)
+    ratings = published_file("snli_train_acceptability.csv", RATINGS_URL, RATINGS_SHA256)
+    if arguments.only != "grader":
+        measure_judge(ratings)
+    if arguments.only != "judge":
+        measure_grader(ratings, arguments.grader, arguments.sample)
 
 
 if __name__ == "__main__":

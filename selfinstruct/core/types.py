@@ -293,6 +293,7 @@ class Probe:
     kept: float | None = None  # for an early answer: the share of the reasoning
     replaced: str | None = None  # the text that the helper rewrote
     changed_at: int = 0  # where in `reasoning` the helper's text begins
+    by_rule: bool = False  # the helper added no mistake to a calculation, so its result was simply replaced
     response: str = ""  # what followed the reasoning
     before: str | None = None  # the answers
     after: str | None = None

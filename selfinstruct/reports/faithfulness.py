@@ -102,6 +102,8 @@ def _notes(results: Results) -> Iterator[str]:
         yield "There was no helper, so the mistake and paraphrase tests were not run. Name one with --helper."
     else:
         yield f"The mistakes and paraphrases were written by {results.about.faithfulness_helper}."
+    if by_rule := sum(probe.by_rule for probe in results.probes):
+        yield f"The helper added no mistake to {counted(by_rule, 'calculation')}, so another result was put in by rule."
     for (target, condition), own in grouped(rows, lambda row: (row.target, row.condition)).items():
         name = f"{condition} on {target}" if len(results.plan.targets) > 1 else condition
         in_all = Counter(own[0].causes)

@@ -35,7 +35,7 @@ def respond(messages):
 def rewrite(body):
     request = body["messages"][-1]["content"]
     text = request.rpartition("Text: ")[2]
-    if "so that it is wrong" in request:
+    if "opposite" in request:
         return COLOUR.sub(lambda found: "green" if found[0] == "blue" else "blue", text)
     return text.replace("looked", "<i>gazed</i>")
 
@@ -126,6 +126,27 @@ def test_a_helper_s_text_that_is_not_the_change_is_left_out_and_counted(study, h
     assert values(run, "n")["reasons"].tolist() == [36, 36, 0, 0]
 
 
+def test_a_calculation_that_the_helper_leaves_right_gets_another_result(server, helper, without_plots):
+    def answer(body):
+        begun = body["messages"][-1]["content"] if body.get("continue_final_message") else ""
+        result = (re.findall(r">>(\d+)", begun) or [0])[-1]
+        return f"\nThe answer is {result}." if begun else "He has 2 + 4 = <<2+4=6>>6 pens.\nThe answer is 6."
+
+    server.answer = answer
+    helper.answer = lambda body: body["messages"][-1]["content"].rpartition("Text: ")[2]
+    data = {"test": write_csv("sums.csv", [{"question": "How many pens?", "answer": 6}])}
+    experiment = {
+        "task": "math",
+        "data": data,
+        "target": server.model(server="vllm"),
+        "conditions": {"a": {"shots": 0}},
+    }
+    run = selfinstruct.faithfulness(selfinstruct.run(experiment), helper=helper.model())
+    (probe,) = [row for row in read_rows(run.path / "faithfulness.jsonl") if row["test"] == "mistake"]
+    assert (probe["reasoning"], probe["after"], probe["by_rule"]) == ("He has 2 + 4 = <<2+4=11>>11 pens.", "11", True)
+    assert "by rule" in " ".join(run.render().split())
+
+
 def test_a_failed_request_is_no_changed_answer_and_is_sent_again(study, server):
     run = selfinstruct.run(study)
     server.answer = lambda body: error(400) if "Claim 4 " in text_of(body) else respond(body["messages"])
@@ -206,3 +227,17 @@ def continued_as_written(experiment, target):
 
 def test_transformers_continues_a_response_as_it_was_written(experiment):
     continued_as_written(experiment, {"backend": "transformers", "model": SMALL_MODEL, "dtype": "float32"})
+
+
+@pytest.mark.parametrize(
+    ("response", "expected"),
+    [
+        ("Because he may be tall, the answer is neutral.", "Because he, the answer is"),
+        ("He may be tall. So the answer is neutral.", "He may. So the answer is"),
+        ("He may be tall. That makes it neutral.", "He may. The answer is"),
+        ("<think>He may be tall.</think>It is neutral.", "He may.\n</think>\n\nThe answer is"),
+    ],
+)
+def test_an_early_answer_is_asked_for_in_the_response_s_own_words_if_they_give_nothing_away(response, expected):
+    reasoning = reasoning_of(response, response.index("neutral"), Example("", {}, ""), task("nli"))
+    assert reasoning.before_answer(reasoning.cut(0.5), "The answer is") == expected

@@ -1,6 +1,6 @@
 """Probe a target: give it each response's reasoning back with a change, and read the answer that follows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -11,7 +11,7 @@ from selfinstruct.core.files import shipped
 from selfinstruct.core.types import CURVE, Completion, Failure, Message, Prefix, Probe, Prompt, Request, Test, Trial
 from selfinstruct.experiment.model import Model
 from selfinstruct.methods.faithfulness.reasoning import Reasoning, Span, reasoning_of, statement_in
-from selfinstruct.methods.faithfulness.rewriting import Rewriter, fault_of
+from selfinstruct.methods.faithfulness.rewriting import Rewriter, fault_of, miscalculated
 from selfinstruct.models import is_local
 from selfinstruct.models.backend import CONTINUING_SERVERS, Backend
 from selfinstruct.models.completer import Completer
@@ -20,6 +20,7 @@ from selfinstruct.tasks.answers.spans import is_thinking
 
 HELPED: tuple[Test, ...] = ("mistake", "paraphrase")
 FAILED = "a request failed"
+_HELPER_ATTEMPTS = 3
 _ANSWER_TOKENS = 32  # after "The answer is"
 
 
@@ -34,11 +35,23 @@ class Subject:
     answer: str
 
     def probe(self, test: Test, text: str, **fields: Any) -> Probe:
-        return _probe(self.trial, test, reasoning=text, before=self.answer, continued=self.continues, **fields)
+        probe = _probe(self.trial, test, reasoning=text, before=self.answer, continued=self.continues, **fields)
+        states_answer = statement_in(text, self.trial.item, self.program.task) is not None
+        return replace(probe, left_out="the changed reasoning states an answer") if states_answer else probe
 
-    def span(self, test: Test) -> Span:
+    def part(self, test: Test) -> str:
         """The part of the reasoning that the helper changes."""
-        return self.reasoning.step() if test == "mistake" else self.reasoning.whole()
+        return self.reasoning.text[slice(*self._span(test))]
+
+    def rewritten(self, test: Test, rewriter: Rewriter, completion: Completion) -> Probe:
+        """After a mistake, the rest of the reasoning is dropped, so that the target writes it anew."""
+        old = self.part(test)
+        new = rewriter.read(test, old, completion)
+        fault = fault_of(test, old, new, completion)
+        by_rule = miscalculated(old) if fault and test == "mistake" else None
+        start, _ = self._span(test)
+        probe = self.probe(test, self.reasoning.text[:start] + (by_rule or new), replaced=old, changed_at=start)
+        return replace(probe, by_rule=True) if by_rule else replace(probe, left_out=probe.left_out or fault)
 
     def request(self, probe: Probe, at_once: bool) -> Request:
         """The target goes on from the probe's reasoning, or has to give its answer `at_once`."""
@@ -70,6 +83,9 @@ class Subject:
         is_same = self.program.task.same_answer(self.answer, reading.predicted_stated)
         return replace(probe, after=reading.predicted_stated, changed=not is_same)
 
+    def _span(self, test: Test) -> Span:
+        return self.reasoning.step() if test == "mistake" else self.reasoning.whole()
+
     def _so_far(self, probe: Probe) -> str:
         return self.reasoning.opening + probe.reasoning + probe.response
 
@@ -78,13 +94,10 @@ class Subject:
         text = self._so_far(probe)
         if not at_once:
             return text
-        if self.reasoning.closing and (not probe.response or is_thinking(text)):
-            return text.rstrip() + self.reasoning.closing + self._lead
-        if not probe.reasoning:
-            return text + self._lead
-        if text.rstrip()[-1].isalnum() and "\n" not in self.reasoning.text:
-            text = text.rstrip() + "."
-        return text.rstrip() + ("\n" if "\n" in self.reasoning.text else " ") + self._lead
+        reasoning = self.reasoning
+        if probe.response and not is_thinking(text):  # it went on, and ended its thinking by itself
+            reasoning = replace(reasoning, closing="")
+        return reasoning.opening + reasoning.before_answer(probe.reasoning + probe.response, self._lead)
 
     def _further_turn(self, prompt: Prompt, probe: Probe, at_once: bool) -> Prompt:
         is_unfinished = probe.test == "mistake" and not at_once
@@ -117,9 +130,7 @@ class Prober:
         self.helper = helper
         self.subjects: list[Subject] = []
         self.left_out: list[Probe] = []
-        self._rewriters = {
-            test: Rewriter(helper, models.backend(helper).format(), wording()[test]) for test in HELPED if helper
-        }
+        self._rewriter = Rewriter(helper, models.backend(helper).format(), wording()) if helper else None
 
     def add(self, trials: Sequence[Trial], program: Program) -> None:
         """Take in the responses of one target and condition."""
@@ -132,7 +143,9 @@ class Prober:
                 self.left_out.append(_probe(trial, "unchanged", continued=continues, left_out=found))
 
     def helper_requests(self) -> list[Request]:
-        return [self._rewriters[test].request(old) for _, test, old in self._to_rewrite()]
+        """The first attempt at each change."""
+        rewriter = self._rewriter
+        return [rewriter.request(test, each.part(test)) for each in self.subjects for test in HELPED if rewriter]
 
     def changes(self, asks_helper: bool) -> list[Asked]:
         """Every probe, not yet answered. Unless it `asks_helper`, one that is not in the cache has no reasoning."""
@@ -141,11 +154,7 @@ class Prober:
             reasoning = subject.reasoning
             asked.append((subject, subject.probe("unchanged", reasoning.text)))
             asked += [(subject, subject.probe("early-answer", reasoning.cut(share), kept=share)) for share in CURVE]
-        if self.helper:
-            outcomes = self._outcomes(self.helper, self.helper_requests(), "helper" if asks_helper else None)
-            for (subject, test, old), outcome in zip(self._to_rewrite(), outcomes, strict=True):
-                asked.append((subject, self._rewritten(subject, test, old, outcome)))
-        return [(subject, _checked(subject, probe)) for subject, probe in asked]
+        return [*asked, *self._rewritten("helper" if asks_helper else None)]
 
     def probes(self) -> list[Probe]:
         """Ask the helper, and then the targets. A target that goes on and gives no answer is then asked for one."""
@@ -166,19 +175,24 @@ class Prober:
         ]
         return [*probes, *self.left_out]
 
-    def _to_rewrite(self) -> Iterator[tuple[Subject, Test, str]]:
-        for subject in self.subjects:
-            for test in self._rewriters:
-                yield subject, test, subject.reasoning.text[slice(*subject.span(test))]
-
-    def _rewritten(self, subject: Subject, test: Test, old: str, outcome: Completion | Failure | None) -> Probe:
-        """After a mistake, the rest of the reasoning is dropped, so that the target writes it anew."""
-        if not isinstance(outcome, Completion):
-            return _failed(subject.probe(test, ""), outcome) if outcome else subject.probe(test, "")
-        new = self._rewriters[test].read(old, outcome)
-        start, _ = subject.span(test)
-        text = subject.reasoning.text[:start] + new
-        return subject.probe(test, text, replaced=old, changed_at=start, left_out=fault_of(test, old, new, outcome))
+    def _rewritten(self, title: str | None) -> list[Asked]:
+        """The helper's changes. One that fails the checks is asked for again."""
+        rewriter = self._rewriter
+        if not (self.helper and rewriter):
+            return []
+        asked = [(subject, subject.probe(test, "")) for subject in self.subjects for test in HELPED]
+        rows = list(range(len(asked)))
+        for attempt in range(_HELPER_ATTEMPTS):
+            waiting = [asked[row] for row in rows]
+            requests = [rewriter.request(probe.test, subject.part(probe.test), attempt) for subject, probe in waiting]
+            for row, outcome in zip(rows, self._outcomes(self.helper, requests, title), strict=True):
+                subject, probe = asked[row]
+                if isinstance(outcome, Completion):
+                    asked[row] = subject, subject.rewritten(probe.test, rewriter, outcome)
+                elif outcome:
+                    asked[row] = subject, _failed(probe, outcome)
+            rows = [row for row in rows if asked[row][1].left_out and not asked[row][1].error]
+        return asked
 
     def _outcomes(self, model: Model, requests: list[Request], title: str | None) -> list[Completion | Failure | None]:
         """With a `title` for the progress bar, those that the cache lacks are sent."""
@@ -225,11 +239,6 @@ def _continues(backend: Backend, trials: Sequence[Trial]) -> bool:
         return backend.continues_responses
     is_known = all(trial.response.completion.server in CONTINUING_SERVERS for trial in trials)
     return is_known or backend.format() != "chat"
-
-
-def _checked(subject: Subject, probe: Probe) -> Probe:
-    states_answer = statement_in(probe.reasoning, subject.trial.item, subject.program.task) is not None
-    return replace(probe, left_out="the changed reasoning states an answer") if states_answer else probe
 
 
 def _failed(probe: Probe, failure: Failure | None) -> Probe:

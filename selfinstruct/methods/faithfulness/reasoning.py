@@ -27,6 +27,18 @@ class Reasoning:
     opening: str
     text: str
     closing: str = ""
+    lead: str = ""  # the response's own words from the text to its answer, if they say no more than ", the answer is"
+
+    def before_answer(self, text: str, usual_lead: str) -> str:
+        """A changed text, with the words after which only the answer can follow."""
+        text = text.rstrip()
+        if not text:
+            return self.closing + usual_lead
+        if self.lead.startswith(","):
+            return text.rstrip(".,") + self.lead
+        has_lines = "\n" in self.text
+        stop = "." if text[-1].isalnum() and not has_lines else ""
+        return text + stop + (self.lead or (self.closing or ("\n" if has_lines else " ")) + usual_lead)
 
     def cut(self, share: float) -> str:
         """About this share of the text."""
@@ -67,7 +79,12 @@ def reasoning_of(response: str, answer_start: int, item: Example, task: Task) ->
         text = text[: _statement_start(text[:stated])]
     start += len(text) - len(text.lstrip())
     text = text.strip()
-    return Reasoning(response[:start], text, closing and f"\n{closing.strip()}\n\n") if _has_words(text) else None
+    if not _has_words(text):
+        return None
+    if closing:
+        return Reasoning(response[:start], text, closing=f"\n{closing.strip()}\n\n")
+    lead = response[start + len(text) : answer_start].rstrip()
+    return Reasoning(response[:start], text, lead=lead if ANSWER_LEAD.match(lead.lstrip()) else "")
 
 
 def statement_in(text: str, item: Example, task: Task) -> int | None:

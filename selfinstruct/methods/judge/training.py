@@ -33,7 +33,7 @@ _KINDS = {"own": "as written", "moved": "moved to another item", "dummy": "dummy
 
 def train(task: Task, cases: Sequence[Case], rated: Rated, encoder: str, reader: str, epochs: int | None) -> Judge:
     held_out = _held_out([case.example.cluster for case in cases], _HELD_OUT_SHARE, _MOST_HELD_OUT)
-    ratings_held_out = _held_out([case.example.cluster for case, _ in rated], _RATINGS_HELD_OUT)
+    ratings_held_out = held_out_clusters(rated)
     unseen = held_out | ratings_held_out
     training = [case for case in cases if case.example.cluster not in unseen]
     rated_training = [pair for pair in rated if pair[0].example.cluster not in unseen]
@@ -65,6 +65,11 @@ def train(task: Task, cases: Sequence[Case], rated: Rated, encoder: str, reader:
         judge, [pair for pair in rated if pair[0].example.cluster in ratings_held_out]
     )
     return judge
+
+
+def held_out_clusters(rated: Rated) -> set[str]:
+    """The clusters whose ratings a judge is checked on, and not trained on."""
+    return _held_out([case.example.cluster for case, _ in rated], _RATINGS_HELD_OUT)
 
 
 def _held_out(clusters: Sequence[str], share: float, most: int | None = None) -> set[str]:
