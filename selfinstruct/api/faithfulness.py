@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from selfinstruct.api.further_models import ModelOptions, reach
+from selfinstruct.api.further_models import reach
 from selfinstruct.api.plan import Work, announce, like
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import InputError, RunError, counted, listed, suggest
@@ -19,7 +19,7 @@ from selfinstruct.models.completer import BUDGET_USED_UP, Completer
 from selfinstruct.runs.manifest import FaithfulnessNote
 from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.recorder import rendered
-from selfinstruct.runs.study import Options, refuse_unknown
+from selfinstruct.runs.study import ModelOptions, Options, refuse_unknown
 from selfinstruct.serving.connection import check_model, model_settings
 from selfinstruct.serving.saved import SavedProgram
 

@@ -1,8 +1,6 @@
 """A model that a command brings to a finished run: a grader of its rationales, or a helper that changes them."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypedDict
+from collections.abc import Sequence
 
 from pydantic import ValidationError
 
@@ -15,17 +13,6 @@ from selfinstruct.models.engines import Engines
 from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.study import Options, open_engines
 from selfinstruct.serving.connection import without_defaults
-
-
-class ModelOptions(TypedDict, total=False):
-    """What `faithfulness` and `judge_score` accept. Each is the flag of the same name."""
-
-    cache_dir: str | Path | None
-    set: Mapping[str, Any] | Sequence[str] | None
-    allow_host: str | Sequence[str] | None
-    trust_remote_code: bool
-    workers: int | None
-    ray_address: str | None
 
 
 class _Settings(Section):

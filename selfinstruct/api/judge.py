@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from selfinstruct.api.further_models import ModelOptions, reach
+from selfinstruct.api.further_models import reach
 from selfinstruct.api.run import Run, find_folder, resumed_study
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import InputError, RunError, counted, require_extra
@@ -18,7 +18,7 @@ from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.manifest import JudgeNote, ModelSettings
 from selfinstruct.runs.recorder import rendered
 from selfinstruct.runs.resuming import own_settings
-from selfinstruct.runs.study import Options, Study, load_with, refuse_unknown
+from selfinstruct.runs.study import ModelOptions, Options, Study, load_with, refuse_unknown
 from selfinstruct.tasks import make_task
 from selfinstruct.tasks.base import Task
 

@@ -39,20 +39,25 @@ MAX_SLICES = 100
 _MOST_HELD_OUT = 500  # rows of the pool, for a search that has no development split
 
 
-class Options(TypedDict, total=False):
+class ModelOptions(TypedDict, total=False):
+    """What every function that calls a model accepts. Each is the flag of the same name."""
+
+    cache_dir: str | Path | None
+    set: Mapping[str, Any] | Sequence[str] | None
+    allow_host: str | Sequence[str] | None
+    trust_remote_code: bool
+    workers: int | None
+    ray_address: str | None
+
+
+class Options(ModelOptions, total=False):
     """What every function that takes an experiment accepts. Each is the flag of the same name."""
 
     target: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
     helper: str | Mapping[str, Any] | None
     limit: int | None
     data_dir: str | Path | None
-    cache_dir: str | Path | None
     fresh: bool
-    set: Mapping[str, Any] | Sequence[str] | None
-    allow_host: str | Sequence[str] | None
-    trust_remote_code: bool
-    workers: int | None
-    ray_address: str | None
 
 
 class Study:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict, cast
+from typing import Any, NamedTuple, cast
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.files import cache_folder
@@ -15,24 +15,18 @@ from selfinstruct.experiment.load import COPIES, assigned
 from selfinstruct.runs.evaluate import Evaluator
 from selfinstruct.runs.folder import RunFolder
 from selfinstruct.runs.record import RunRecord
-from selfinstruct.runs.study import Options, refuse_unknown
+from selfinstruct.runs.study import ModelOptions, Options, refuse_unknown
 from selfinstruct.serving.choice import choose_trial
 from selfinstruct.serving.connection import Connection
 from selfinstruct.serving.saved import PROGRAM, SavedProgram
 
 
-class ServingOptions(TypedDict, total=False):
+class ServingOptions(ModelOptions, total=False):
     """What `load` and `predict` accept. Each is the flag of the same name."""
 
     condition: str | None
     target: str | None
     draw: int | None
-    cache_dir: str | Path | None
-    set: Mapping[str, Any] | Sequence[str] | None
-    allow_host: str | Sequence[str] | None
-    trust_remote_code: bool
-    workers: int | None
-    ray_address: str | None
 
 
 class Prediction(NamedTuple):

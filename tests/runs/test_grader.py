@@ -179,3 +179,15 @@ def test_a_grader_of_rationales_that_gives_no_verdict_loses_no_earlier_scores(su
     with pytest.raises(RunError, match="no verdict"):
         selfinstruct.judge_score(sums, grader="openai:another")
     assert selfinstruct.report(sums).summary.sound.tolist() == [1]
+
+
+def test_a_search_goes_by_the_grades(support, server):
+    server.answer = lambda body: "Restart it." if "device 7 " in text_of(body) else "No idea."
+    support["data"] = {
+        "demos": write_csv("pool.csv", tickets(10)),
+        "dev": write_csv("dev.csv", tickets(70)[30:]),
+        "test": write_csv("tickets.csv", tickets(30)[10:]),
+    }
+    run = selfinstruct.search(support | {"conditions": {"shown": {"examples": 2}}, "search": {"try": "demonstrations"}})
+    accuracy = run.summary.set_index("condition").accuracy
+    assert accuracy["unsearched"] < accuracy["searched"] == 1  # only some of the unsearched draws show row 7
