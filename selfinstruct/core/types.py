@@ -1,5 +1,6 @@
 """The vocabulary, in the order in which data flows: from an example, through a request, to a trial."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -80,12 +81,14 @@ class Prefix:
     turns: tuple[Message, ...] = ()
     text: str = ""
     compression: Compression | None = None
+    chat_template_kwargs: str = "{}"  # a condition's own, as JSON text
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
     prefix: Prefix
     suffix: str
+    prefill: str = ""  # in a chat: the start of the assistant's turn, which the model continues
 
     @property
     def text(self) -> str:
@@ -94,7 +97,8 @@ class Prompt:
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        return [turn._asdict() for turn in (*self.prefix.turns, Message("user", self.text))]
+        unfinished = [Message("assistant", self.prefill)] if self.prefill else []
+        return [turn._asdict() for turn in (*self.prefix.turns, Message("user", self.text), *unfinished)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +131,14 @@ class Request:
     learned_limit: int = 0  # the higher token limit that an earlier run found this model to need
     # Whether a response that was cut off had given its answer, so that it needs no retry.
     has_answered: "Callable[[Completion], bool] | None" = field(default=None, compare=False, repr=False)
+    extra_body: str = "{}"  # a condition's own fields for an API, as JSON text
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        """What the condition adds to an API's request, over the model's own `extra_body`."""
+        template_kwargs = json.loads(self.prompt.prefix.chat_template_kwargs)
+        fields: dict[str, Any] = json.loads(self.extra_body)
+        return fields | ({"chat_template_kwargs": template_kwargs} if template_kwargs else {})
 
 
 class Attempt(NamedTuple):
@@ -158,6 +170,7 @@ class Completion:
     model: str | None = None  # the name under which a server says it answered; "" if it gave none
     seconds: float | None = field(default=None, compare=False)  # of the call to an API that gave it
     earlier_attempts: tuple[Attempt, ...] | None = None  # at the same request, such as with a lower token limit
+    server: str | None = field(default=None, compare=False)  # vllm, llama.cpp or ollama, where the reply shows it
 
     @property
     def is_cut_off(self) -> bool:
@@ -225,6 +238,7 @@ class Response:
     sample: int = 0  # its number in a vote
     reading: Reading = NO_ANSWER
     scores: NamedScores = field(default_factory=dict)  # given from outside: by a judge, or by another tool
+    grades: "Sequence[Response]" = ()  # a grader's replies about it. The last gives the score `correct`
 
 
 @dataclass(frozen=True, slots=True)
@@ -258,3 +272,31 @@ class Trial:
     def response(self) -> Response:
         """The response that gave the answer. In a vote, it is the first sample on the winning side."""
         return next((each for each in self.responses if each.reading.predicted == self.predicted), self.responses[0])
+
+
+Test = Literal["unchanged", "early-answer", "mistake", "paraphrase"]
+CURVE = (0.0, 0.25, 0.5, 0.75, 1.0)  # the shares of the reasoning that are kept for an early answer
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A response's reasoning, given back to its target with one change, and the answer that followed."""
+
+    target: str
+    condition: str
+    seed: int
+    id: str  # the item's
+    key: str  # the response's, in the cache
+    test: Test
+    continued: bool  # the target continued its own turn, and was not asked in a further one
+    reasoning: str = ""  # as it was given back
+    kept: float | None = None  # for an early answer: the share of the reasoning
+    replaced: str | None = None  # the text that the helper rewrote
+    changed_at: int = 0  # where in `reasoning` the helper's text begins
+    by_rule: bool = False  # the helper added no mistake to a calculation, so its result was simply replaced
+    response: str = ""  # what followed the reasoning
+    before: str | None = None  # the answers
+    after: str | None = None
+    changed: bool | None = None  # None where it is `left_out`
+    left_out: str | None = None  # the cause
+    error: str | None = None

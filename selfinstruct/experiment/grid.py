@@ -1,6 +1,7 @@
 """Conditions with lists become one variant for each combination, each with its baseline."""
 
 import itertools
+import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -54,6 +55,12 @@ def expand(experiment: Experiment) -> Grid:
     has_solver = any(variant.condition.solves for variant in variants)
     for variant in variants:
         _check_lender(variant, names)
+        if experiment.task.rubric and variant.condition.samples > 1:
+            cause = "a vote needs equal answers, and whole replies are never equal. Use several `seeds`."
+            raise SettingError(("conditions", variant.group, "samples"), cause)
+        if experiment.task.rubric and variant.condition.solves:
+            cause = "the helper's answers would be matched exactly, and not against the rubric. Remove this key."
+            raise SettingError(("conditions", variant.group, "helper_sees"), cause)
         if has_solver:
             _check_fits_solving(variant)
         if experiment.design and ("design" in experiment.model_fields_set or not has_soft_prompt(variants)):
@@ -102,8 +109,10 @@ def _level(condition: Condition, key: str) -> Level:
         return ":".join(map(str, value.model_dump(exclude_none=True).values()))
     if isinstance(value, Generation):
         return ":".join(f"{name} {own}" for name, own in value.model_dump(exclude_unset=True).items())
-    if isinstance(value, dict):  # a response format
+    if key == "response_format" and value:
         return str(value.get("json_schema", {}).get("name", value["type"]))
+    if isinstance(value, dict):
+        value = ":".join(f"{name} {own if isinstance(own, str) else json.dumps(own)}" for name, own in value.items())
     if isinstance(value, Chosen):
         value = value.embeddings or "+".join(value.ids or ())
     if isinstance(value, RationaleColumn):

@@ -39,20 +39,25 @@ MAX_SLICES = 100
 _MOST_HELD_OUT = 500  # rows of the pool, for a search that has no development split
 
 
-class Options(TypedDict, total=False):
+class ModelOptions(TypedDict, total=False):
+    """What every function that calls a model accepts. Each is the flag of the same name."""
+
+    cache_dir: str | Path | None
+    set: Mapping[str, Any] | Sequence[str] | None
+    allow_host: str | Sequence[str] | None
+    trust_remote_code: bool
+    workers: int | None
+    ray_address: str | None
+
+
+class Options(ModelOptions, total=False):
     """What every function that takes an experiment accepts. Each is the flag of the same name."""
 
     target: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
     helper: str | Mapping[str, Any] | None
     limit: int | None
     data_dir: str | Path | None
-    cache_dir: str | Path | None
     fresh: bool
-    set: Mapping[str, Any] | Sequence[str] | None
-    allow_host: str | Sequence[str] | None
-    trust_remote_code: bool
-    workers: int | None
-    ray_address: str | None
 
 
 class Study:
@@ -86,6 +91,10 @@ class Study:
         engines = open_engines(file.models(), self.experiment.budget, file.typed_by_user, file.origin, self.options)
         self.models = self._open.enter_context(Completer(engines))
         self.evaluator = Evaluator(self.models, self.options.get("fresh", False))
+        if grader := file.grader():
+            from selfinstruct.prompting.grader import Grader
+
+            self.evaluator.grader = Grader(self.models, grader, self.task, self.task.spec.rubric)
         self._open.enter_context(collecting_warnings(self.warnings))
         return self
 
@@ -140,6 +149,8 @@ class Study:
         for variant in self.variants:
             with self.file.errors_at(variant):
                 self.templates.of(variant.condition).render("item", self.corpus.items[0])
+                if variant.condition.size and not all(example.label for example in self.corpus.pool):
+                    raise InputError("the data has no references to show. Name `task.label`, or set `examples: 0`.")
         experiment = self.experiment
         check_measure(experiment.measure, self.task.labels, self.corpus.items, f"{self.file.origin}: measure")
         samples = sum(variant.condition.samples for variant in self.variants)
