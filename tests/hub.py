@@ -34,6 +34,7 @@ class HubHandler(Handler):
         return json.dumps(about).encode() if path.startswith("/api/datasets/") else None
 
     def do_GET(self):
+        self.server.calls.append((self.path, self.headers))
         content = self.content()
         self.send_response(404 if content is None else 200)
         self.send_header("X-Repo-Commit", COMMIT)

@@ -36,7 +36,7 @@ wrong_exchange_rate_for_cash_withdrawal
 
 @dataclass(frozen=True)
 class KnownSet:
-    """A published data set: either `files` under a `url`, or a `hub` id with its `hub_splits`."""
+    """A published data set: either `files` under a `url`, or a `hub` id with its `hub_splits` and `revision`."""
 
     spec: TaskSpec
     credit: str
@@ -45,6 +45,7 @@ class KnownSet:
     files: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     hub: str = ""
     hub_splits: tuple[str, ...] = ()
+    revision: str | None = None  # the hub's commit
     # The splits that its name alone stands for. Without `demos`, `test` is divided as any one file is.
     demos: str | None = "train"
     test: str = "test"
@@ -69,11 +70,17 @@ def _read_cose(questions_path: Path, explanations_path: Path) -> Table:
 
 
 KNOWN_SETS = {
-    "snli": KnownSet(_NLI, "Bowman et al. 2015", hub="stanfordnlp/snli", hub_splits=("train", "validation", "test")),
+    "snli": KnownSet(
+        _NLI,
+        "Bowman et al. 2015",
+        hub="stanfordnlp/snli",
+        hub_splits=("train", "validation", "test"),
+        revision="cdb5c3d5eed6ead6e5a341c8e56e669bb666725b",
+    ),
     "esnli": KnownSet(
         _NLI,
         "Camburu et al. 2018",
-        url=f"{_GITHUB}/OanaMariaCamburu/e-SNLI/master/dataset",
+        url=f"{_GITHUB}/OanaMariaCamburu/e-SNLI/7b585a3f077fdea899780eb0473940522ae44a2e/dataset",
         files={
             "train": {
                 "esnli_train_1.csv": "7311c7bc16ad9f6a9adcd116a62ef991e1803dc0d71e253ce66b975c2aba8ee5",
@@ -100,6 +107,7 @@ KNOWN_SETS = {
         "Williams et al. 2018",
         hub="nyu-mll/multi_nli",
         hub_splits=("train", "validation_matched", "validation_mismatched"),
+        revision="da70db2af9d09693783c3320c4249840212ee221",
         test="validation_matched",
     ),
     "anli": KnownSet(
@@ -107,11 +115,16 @@ KNOWN_SETS = {
         "Nie et al. 2020, CC BY-NC 4.0",
         hub="facebook/anli",
         hub_splits=tuple(f"{part}_r{round}" for part in ("train", "dev", "test") for round in (1, 2, 3)),
+        revision="8e4813d81f46d313dac7892e1c28076917cfcdf9",
         demos="train_r1",
         test="test_r1",
     ),
     "gsm8k": KnownSet(
-        TaskSpec(kind="math"), "Cobbe et al. 2021", hub="openai/gsm8k:main", hub_splits=("train", "test")
+        TaskSpec(kind="math"),
+        "Cobbe et al. 2021",
+        hub="openai/gsm8k:main",
+        hub_splits=("train", "test"),
+        revision="740312add88f781978c0658806c59bc2815b9866",
     ),
     "svamp": KnownSet(
         TaskSpec(kind="math", inputs=["Body", "Question"], label="Answer", rationale="Equation"),

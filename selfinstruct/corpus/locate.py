@@ -105,10 +105,12 @@ class DataSources:
         import datasets
         from huggingface_hub import HfApi
 
+        # An `hf:` source shares its copy with the known set of the same id, so it is pinned too.
+        revision = next((known.revision for known in KNOWN_SETS.values() if known.hub == hub), None)
         log.info("Downloading %s, split %s.", repository, split)
         try:
-            HfApi().dataset_info(repository, timeout=10)  # fails at once, where load_dataset would retry
-            rows = datasets.load_dataset(repository, config or None, split=split)
+            HfApi().dataset_info(repository, revision=revision, timeout=10)  # fails at once, unlike load_dataset
+            rows = datasets.load_dataset(repository, config or None, split=split, revision=revision)
         except Exception as error:  # the hub's client raises many unrelated kinds
             cause = first_line(error).rstrip(".")
             advice = _where_to_put(name.replace(":", "/"), split)

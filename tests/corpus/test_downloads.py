@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import os
+import re
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -79,7 +80,14 @@ def test_a_hub_set_comes_through_datasets_with_its_class_names_and_then_needs_no
     assert online.stdout == '{"premise": "a b", "hypothesis": "e f", "label": "contradiction", "rationale": null}\n', (
         online.stderr
     )
+    assert any(f"/revision/{KNOWN_SETS['snli'].revision}" in path for path, _ in hub.calls)
+    assert not any("/main" in path for path, _ in hub.calls)
     assert cli("data", "hf:stanfordnlp/snli:test", "--jsonl", env=environment).stdout == online.stdout
     offline = cli("data", "snli:train", env=environment)
     assert offline.returncode == 2
     assert "DIR/snli/train.csv" in offline.stderr
+
+
+def test_every_known_set_is_pinned_to_a_commit():
+    places = {name: f"/{known.revision}" if known.hub else known.url for name, known in KNOWN_SETS.items()}
+    assert [name for name, place in places.items() if not re.search("/[0-9a-f]{7,40}(?:/|$)", place)] == []
