@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from selfinstruct.experiment.providers import PROVIDERS
 from selfinstruct.models import BACKENDS
 from tests.planted import Planted, by_skill
 from tests.server import Server
@@ -25,7 +26,8 @@ def isolated(tmp_path, monkeypatch):
     """An empty working directory and cache, no key, and retries that do not keep the tests waiting."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SELFINSTRUCT_CACHE_DIR", str(tmp_path / "cache"))
-    for name in ("SELFINSTRUCT_DATA_DIR", "SELFINSTRUCT_ALLOW_HOSTS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
+    of_providers = [name for each in PROVIDERS.values() for name in (each.key_variable, each.url_variable) if name]
+    for name in ("SELFINSTRUCT_DATA_DIR", "SELFINSTRUCT_ALLOW_HOSTS", "ANTHROPIC_CUSTOM_HEADERS", *of_providers):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("selfinstruct.models.api.dispatch.FIRST_WAIT_SECONDS", 0.002)
 

@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from selfinstruct.core.types import Sampling
+from selfinstruct.experiment.providers import PROVIDERS, published_price
 from selfinstruct.experiment.validation import FreeForm, Section, Text, as_list, refusal
 
 # The name of a header or field that holds a secret. `max_tokens` and `stop_token` do not.
@@ -67,7 +68,7 @@ TextsOrSecrets = dict[str, Annotated[str | FromEnvironment, WrapValidator(_one_f
 class ApiSettings(Section):
     base_url: Text | None = None
     api_key_env: VariableName = "OPENAI_API_KEY"
-    """The name of the environment variable that holds the key."""
+    """The name of the environment variable that holds the key. By default the provider's usual one."""
     headers: TextsOrSecrets | None = None
     """Further HTTP headers. Write a secret as {env: VARIABLE}."""
     query: TextsOrSecrets | None = None
@@ -180,8 +181,11 @@ StopStrings = Annotated[
 
 _API_KEYS = set(ApiSettings.model_fields) - {"concurrency", "timeout", "retries"}
 _LOCAL_KEYS = set(LocalSettings.model_fields)
+_OPENAI_API_KEYS = {"batch", "server", "max_tokens_field"}
 FOREIGN_KEYS = {
-    "openai": _LOCAL_KEYS,
+    **dict.fromkeys(PROVIDERS, _LOCAL_KEYS),
+    "anthropic": _LOCAL_KEYS | _OPENAI_API_KEYS,
+    "ollama": (_LOCAL_KEYS - {"max_model_len"}) | _OPENAI_API_KEYS | {"prompt_cache"},
     "transformers": _API_KEYS | (_LOCAL_KEYS - TRANSFORMERS_KEYS),
     "vllm": _API_KEYS | (_LOCAL_KEYS - VLLM_KEYS),
     "auto": _API_KEYS,
@@ -231,7 +235,7 @@ class Model(ApiSettings, LocalSettings):
     """A helper or a target, with the settings of its backend."""
 
     backend: Text = "auto"
-    """vllm, transformers, openai, or auto: vLLM where it has a GPU and can do what is asked, else transformers."""
+    """openai, anthropic, gemini, openrouter, ollama, lmstudio, vllm, transformers, or auto for one of the last two."""
     model: Text
     name: Text | None = None
     """Its name in tables. By default BACKEND:MODEL."""
@@ -240,6 +244,7 @@ class Model(ApiSettings, LocalSettings):
     demos_as: Literal["turns", "single"] = "turns"
     generation: Generation = Generation()
     price: Price | None = None
+    """By default the provider's published price in US dollars, where that is known."""
     revision: Text | None = None
 
     @classmethod
@@ -254,6 +259,21 @@ class Model(ApiSettings, LocalSettings):
         foreign = sorted(self.model_fields_set & FOREIGN_KEYS.get(self.backend, set()))
         if foreign:
             raise refusal(f"the {self.backend} backend has no such setting. Remove it.", foreign[0])
+        if self.backend == "anthropic" and self.format not in (None, "chat"):
+            raise refusal("Claude takes no raw completions. Use chat, or `demos_as: single`.", "format")
+        return self
+
+    @model_validator(mode="after")
+    def _with_providers_defaults(self) -> Self:
+        """Filled in here, so that a run stores the price that it went by. They do not count as set by the user."""
+        provider = PROVIDERS.get(self.backend)
+        if provider and "api_key_env" not in self.model_fields_set:
+            vars(self)["api_key_env"] = provider.key_variable
+        if provider and not self.price:
+            # `openai` stands for any compatible server, so there the address says who charges.
+            url = (self.base_url or provider.users_url) if self.backend == "openai" else provider.url
+            published = published_price(url, self.model, self.extra_body)
+            vars(self)["price"] = Price(**published) if published else None
         return self
 
     @property

@@ -6,6 +6,7 @@ from pathlib import Path
 from selfinstruct.core.errors import InputError, require_extra, suggest
 from selfinstruct.core.registry import Registry
 from selfinstruct.experiment.model import VLLM_OPTIONS, Model
+from selfinstruct.experiment.providers import PROVIDERS
 from selfinstruct.models.backend import Backend, Permissions
 from selfinstruct.models.local.checkpoint import Checkpoint
 from selfinstruct.models.local.hardware import choose_device
@@ -13,12 +14,13 @@ from selfinstruct.models.local.hardware import choose_device
 BACKENDS = Registry(
     "selfinstruct.backends",
     {
-        "openai": "selfinstruct.models.api.backend:OpenAI",
+        **dict.fromkeys(PROVIDERS, "selfinstruct.models.api.backend:OpenAI"),
         "transformers": "selfinstruct.models.local.transformers:Transformers",
         "vllm": "selfinstruct.models.local.vllm:Vllm",
     },
 )
-_REACHED_THROUGH_OPENAI = {"azure", "anthropic", "gemini", "google", "openrouter", "ollama", "llama.cpp", "llamacpp"}
+_REACHED_THROUGH_OPENAI = {"azure", "llama.cpp", "llamacpp"}
+_OTHER_NAMES = {"google": "gemini", "claude": "anthropic"}
 
 
 def register_backend(name: str, backend: type[Backend]) -> None:
@@ -38,7 +40,8 @@ def make_backend(model: Model, permissions: Permissions, cache_dir: Path) -> Bac
             "See the recipes in docs/models.md."
         )
     if name not in BACKENDS:
-        raise InputError(f"{model.title}: there is no backend {name!r}. {suggest(name, [*BACKENDS, 'auto'])}")
+        advice = suggest(_OTHER_NAMES.get(name.lower(), name), [*BACKENDS, "auto"])
+        raise InputError(f"{model.title}: there is no backend {name!r}. {advice}")
     backend: type[Backend] = BACKENDS.resolve(name)
     return backend(model, permissions, cache_dir)
 

@@ -1,4 +1,4 @@
-"""The openai backend: any model behind an OpenAI-compatible API."""
+"""The backend for every provider, and for any other server with an OpenAI-compatible API."""
 
 import os
 import threading
@@ -13,10 +13,11 @@ from selfinstruct.core.errors import InputError, NoProbabilities, RunError
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.types import Attempt, Completion, Decision, Prefix, Prompt, Request, Sampling
 from selfinstruct.experiment.model import Model
+from selfinstruct.models.api import claude, ollama
 from selfinstruct.models.api.dispatch import Dispatcher
 from selfinstruct.models.api.endpoint import Endpoint
 from selfinstruct.models.api.errors import ApiError
-from selfinstruct.models.api.request import RequestBuilder, api_path
+from selfinstruct.models.api.request import Payload, RequestBuilder, api_path
 from selfinstruct.models.api.response import detect_server, parse_reply
 from selfinstruct.models.backend import CONTINUING_SERVERS, Backend, Outcome, Permissions, by_prefix
 from selfinstruct.models.stopping import has_begun
@@ -31,15 +32,15 @@ _TRIAL_DECISION = Decision(("four", "five"), lead="", inputs=("text",))
 
 
 class OpenAI(Backend):
-    """A model behind any OpenAI-compatible API."""
+    """A model behind any OpenAI-compatible API. For Anthropic and Ollama, each call is translated into their own."""
 
     remote = True
-    gives_probabilities = True
     takes_response_format = True
 
     def __init__(self, model: Model, permissions: Permissions, cache_dir: Path) -> None:
         super().__init__(model, permissions, cache_dir)
         self.endpoint = Endpoint(model)
+        self.gives_probabilities = self.endpoint.provider.api != "anthropic"
         self.continues_responses = model.server in CONTINUING_SERVERS
         self.builder = RequestBuilder(self.endpoint, self.notes)
         self._senders: dict[int, Dispatcher[Completion] | BatchRunner] = {}  # by the thread that is generating
@@ -98,6 +99,7 @@ class OpenAI(Backend):
         return {each for receipt in Receipts(self._batches).read() for each in receipt.ids}
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+        self.builder.expect(requests)
         try:
             if self.model.batch or self._batches.exists():
                 yield from self._with_batches(self._batches, requests)
@@ -149,9 +151,17 @@ class OpenAI(Backend):
         for index, completion in pending:
             paid_for.add(index)
             yield index, completion
-        for stage in _sending_order(requests, self.builder):
-            for index, result in dispatcher.run(index for index in stage if index not in paid_for):
-                yield index, result.failure() if isinstance(result, ApiError) else result
+        for index, result in dispatcher.run(self._groups(requests, paid_for)):
+            yield index, result.failure() if isinstance(result, ApiError) else result
+
+    def _groups(self, requests: Sequence[Request], paid_for: set[int]) -> Iterator[list[int]]:
+        """A prefix is in the provider's cache only once a request has been answered, so the others wait for that."""
+        for sharing in by_prefix(requests):
+            unpaid = [index for index in sharing if index not in paid_for]
+            if unpaid and self.builder.is_cacheable(requests[unpaid[0]].prompt.prefix):
+                yield unpaid
+            else:
+                yield from ([index] for index in unpaid)
 
     async def _complete(self, client: "Client", request: Request) -> Completion:
         """One attempt at a request. Raises an ApiError if it fails."""
@@ -169,7 +179,7 @@ class OpenAI(Backend):
         while True:  # each turn changes the payload for good
             payload = self.builder.build(request, with_stop, self.builder.dropped)
             started = time.monotonic()
-            reply = await client.post(api_path(request), payload.body)
+            reply = await _send(client, payload)
             seconds = round(time.monotonic() - started, 4)
             if self.builder.recognise(detect_server(reply), payload):
                 continue
@@ -189,19 +199,10 @@ class OpenAI(Backend):
                 earlier = completion.attempts
 
 
-def _sending_order(requests: Sequence[Request], builder: RequestBuilder) -> list[list[int]]:
-    """The requests' indices, in stages that must not overlap.
-
-    A prefix is in the provider's cache only once its first request is done. So that one goes ahead: alone for
-    the first cell, and beside the cell before for the others.
-    """
-    leaders: list[list[int]] = []
-    followers: list[list[int]] = []
-    for group in by_prefix(requests):
-        ahead = 1 if builder.uses_breakpoint(requests[group[0]].prompt.prefix) else 0
-        leaders.append(group[:ahead])
-        followers.append(group[ahead:])
-    rest: list[int] = []
-    for next_leader, own_followers in zip([*leaders[1:], []], followers, strict=False):
-        rest += next_leader + own_followers
-    return [*leaders[:1], rest]
+async def _send(client: "Client", payload: Payload) -> Any:
+    """The reply in OpenAI's shape, or the ApiError in its place."""
+    if payload.api == "anthropic":
+        return await claude.post(client, payload)
+    if payload.api == "ollama":
+        return await ollama.post(client, payload)
+    return await client.post(api_path(payload.request), payload.body)

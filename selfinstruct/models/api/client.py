@@ -1,5 +1,6 @@
-"""Calls through the OpenAI SDK. Every failure comes out as an ApiError, and no secret comes out at all."""
+"""Calls through OpenAI's SDK or Anthropic's. Every failure comes out as an ApiError, and no secret comes out at all."""
 
+import importlib
 import json
 import os
 import re
@@ -9,10 +10,10 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from html.entities import codepoint2name
+from types import ModuleType
 from typing import Any, TypeVar
 
 import anyio
-import openai
 from anyio.from_thread import BlockingPortal
 
 from selfinstruct.experiment.model import SECRET_NAME
@@ -47,21 +48,23 @@ class Client:
 
     def __init__(self, endpoint: Endpoint, permissions: Permissions) -> None:
         credentials = endpoint.credentials(permissions)
+        self._library = importlib.import_module(endpoint.sdk_name)  # the two have the same names for what is used here
         self.endpoint = endpoint
         self.model = endpoint.model
         self.portal = _start_event_loop()
         self.pace = Pace()
         self._has_key = bool(credentials.key)
-        custom_secrets = [value for name, value in _custom_headers().items() if SECRET_NAME.search(name)]
+        custom_secrets = [value for name, value in _custom_headers(endpoint).items() if SECRET_NAME.search(name)]
         self._secrets = _secret_patterns([*credentials.secrets, *custom_secrets])
-        self.sdk = openai.AsyncOpenAI(
+        sdk_class = self._library.AsyncAnthropic if endpoint.sdk_name == "anthropic" else self._library.AsyncOpenAI
+        self.sdk = sdk_class(
             base_url=endpoint.url,
             api_key=credentials.key or "none",
-            default_headers=_headers(endpoint, credentials),
+            default_headers=_headers(self._library, endpoint, credentials),
             default_query=credentials.query,
             max_retries=0,  # the SDK's retries go by status alone, and the dispatcher would not learn of a rate limit
             timeout=self.model.timeout,
-            http_client=_http_client(endpoint),
+            http_client=_http_client(self._library, endpoint),
         )
 
     def close(self) -> None:
@@ -88,7 +91,7 @@ class Client:
             with self._as_api_errors():
                 return await function(self, *arguments)
 
-        ((_, result),) = Dispatcher(self.model, self.portal, attempt, self.pace).run([0])
+        ((_, result),) = Dispatcher(self.model, self.portal, attempt, self.pace).run([[0]])
         if isinstance(result, ApiError):
             raise result
         return result
@@ -108,42 +111,43 @@ class Client:
 
     @contextmanager
     def _as_api_errors(self) -> Iterator[None]:
+        library = self._library
         try:
             yield
-        except openai.APIStatusError as error:
+        except library.APIStatusError as error:
             failed = from_status(error.status_code, self.parse(error.response.text), error.response.headers)
             if failed.kind == "authentication" and not self._has_key:
                 failed.message += f"; {self.model.api_key_env} is not set"
             raise failed from None
-        except (openai.APITimeoutError, TimeoutError):
+        except (library.APITimeoutError, TimeoutError):
             raise ApiError("timeout", f"no whole answer in {self.model.timeout:g} s. Raise `timeout`") from None
-        except openai.APIConnectionError as error:
+        except library.APIConnectionError as error:
             cause = str(error.__cause__ or "") or error.message
             raise ApiError("connection", self.redact(f"{self.endpoint.public_url}: {cause}")) from None
-        except (openai.APIError, ValueError) as error:
+        except (library.APIError, ValueError) as error:
             raise ApiError("malformed", self.redact(str(error))) from None
 
 
-def _http_client(endpoint: Endpoint) -> Any:
+def _http_client(library: ModuleType, endpoint: Endpoint) -> Any:
     """A redirect could lead to a host that the user never allowed, and a proxy cannot reach loopback."""
     needs_certificates = endpoint.url.startswith("https:") or not endpoint.is_loopback
     verify = needs_certificates or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # which trusts nobody, and is quick to make
-    return openai.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=not endpoint.is_loopback, verify=verify)
+    return library.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=not endpoint.is_loopback, verify=verify)
 
 
-def _headers(endpoint: Endpoint, credentials: Credentials) -> dict[str, Any]:
+def _headers(library: ModuleType, endpoint: Endpoint, credentials: Credentials) -> dict[str, Any]:
     """The model's own headers. For other hosts, those that the SDK takes from the environment are struck out."""
-    if endpoint.takes_openai_headers:
+    if endpoint.takes_sdk_headers:
         return credentials.headers
-    names = ["OpenAI-Organization", "OpenAI-Project", *_custom_headers()]
-    struck_out: dict[str, Any] = {name: openai.Omit() for name in names if name.lower() != "authorization"}
+    names = ["OpenAI-Organization", "OpenAI-Project", *_custom_headers(endpoint)]
+    struck_out: dict[str, Any] = {name: library.Omit() for name in names if name.lower() != "authorization"}
     return struck_out | {"Authorization": f"Bearer {credentials.key or 'none'}"} | credentials.headers
 
 
-def _custom_headers() -> dict[str, str]:
-    """The headers that the SDK adds from OPENAI_CUSTOM_HEADERS."""
+def _custom_headers(endpoint: Endpoint) -> dict[str, str]:
+    """The headers that the SDK adds from OPENAI_CUSTOM_HEADERS or ANTHROPIC_CUSTOM_HEADERS."""
     headers = {}
-    for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n"):
+    for line in os.environ.get(f"{endpoint.sdk_name.upper()}_CUSTOM_HEADERS", "").split("\n"):
         name, colon, value = line.partition(":")
         if colon:
             headers[name.strip()] = value.strip()

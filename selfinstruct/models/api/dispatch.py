@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -49,6 +49,11 @@ class _Attempt(NamedTuple):
     number: int  # which `call` is given
     failures: int = 0
     started: float = 0.0
+    followers: Sequence[int] = ()  # the rest of its group, which waits for its answer
+
+
+def _leader(group: Sequence[int]) -> _Attempt:
+    return _Attempt(group[0], followers=group[1:])
 
 
 class Dispatcher(Generic[T]):
@@ -72,11 +77,16 @@ class Dispatcher(Generic[T]):
         self._timed_out: list[int] = []  # the numbers of the calls that have, since the last answer
         self._in_flight: dict[Future[T], _Attempt] = {}
         self._backing_off: dict[Future[Any], _Attempt] = {}  # by the sleep that it waits for
-        self._due: deque[_Attempt] = deque()
+        self._due: deque[_Attempt] = deque()  # retries whose pause is over
+        self._ready: deque[_Attempt] = deque()  # first attempts that wait only for room in the window
+        self._backlog = 0  # the calls of the groups that are open, which have not yet been started
 
-    def run(self, numbers: Iterable[int]) -> Iterator[tuple[int, T | ApiError]]:
-        """Each number with its result, or with the error on which it was given up. A fatal error is raised."""
-        fresh = map(_Attempt, numbers)
+    def run(self, groups: Iterable[Sequence[int]]) -> Iterator[tuple[int, T | ApiError]]:
+        """Each number with its result, or with the error on which it was given up. A fatal error is raised.
+
+        The first call of a group goes ahead, and the others start once it has been answered.
+        """
+        fresh = map(_leader, groups)
         try:
             while self._fill_window(fresh):
                 for future in self._next_done():
@@ -115,18 +125,32 @@ class Dispatcher(Generic[T]):
             # Many waiting retries mean that the server is in trouble, and more requests would only join them.
             if not self._due and len(self._backing_off) >= 2 * int(self.window):
                 break
-            attempt = self._due.popleft() if self._due else next(fresh, None)
+            attempt = self._due.popleft() if self._due else self._next_first_attempt(fresh)
             if attempt is None:
                 break
             future = self.portal.start_task_soon(self.call, attempt.number)
             self._in_flight[future] = attempt._replace(started=time.monotonic())
         return bool(self._in_flight or (self._backing_off and not self.winding_down))
 
+    def _next_first_attempt(self, fresh: Iterator[_Attempt]) -> _Attempt | None:
+        """Groups are opened early enough to keep the window full, and no earlier, since a prompt cache expires."""
+        while self._backlog < 2 * self.window and (leader := next(fresh, None)):
+            self._backlog += 1 + len(leader.followers)
+            if leader.followers:
+                self._ready.appendleft(leader)
+            else:
+                self._ready.append(leader)
+        if not self._ready:
+            return None
+        self._backlog -= 1
+        return self._ready.popleft()
+
     def _settle(self, future: Future[T]) -> Iterator[tuple[int, T | ApiError]]:
         """A finished call's result, or nothing if it will be retried."""
         attempt = self._in_flight.pop(future)
         error = future.exception()
         if error is None:
+            self._ready.extend(map(_Attempt, attempt.followers))
             self.window = min(self.model.concurrency, self.window + 1 / self.window)
             self._given_up_in_a_row = 0
             self._timed_out.clear()
@@ -135,6 +159,8 @@ class Dispatcher(Generic[T]):
             return
         if not isinstance(error, ApiError) or error.fatal:
             raise error
+        if attempt.followers:  # the next one leads, so that one bad request does not hold up its group
+            self._ready.appendleft(_leader(attempt.followers))
         if error.kind == "timeout" and not self.winding_down:
             self._stop_if_silent(attempt, error)
         if error.kind == "throttled" and attempt.started >= self._narrowed_at:  # once for each burst

@@ -7,11 +7,10 @@ from urllib.parse import urlsplit
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.experiment.model import FromEnvironment, Model, TextsOrSecrets
+from selfinstruct.experiment.providers import PROVIDERS, Provider
 from selfinstruct.models.backend import Permissions
 
-_OPENAI_URL = "https://api.openai.com/v1"
 _MODEL_SERVER_PORTS = (8000, 8080, 11434, 1234)  # the defaults of vLLM, llama.cpp, Ollama and LM Studio
-_USUAL_KEY = "OPENAI_API_KEY"
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,17 @@ class Endpoint:
     model: Model
 
     @property
-    def _users_url(self) -> str:
-        return (os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL).rstrip("/")
+    def provider(self) -> Provider:
+        return PROVIDERS.get(self.model.backend, PROVIDERS["openai"])
 
     @property
     def url(self) -> str:
-        return self.model.base_url or self._users_url
+        return self.model.base_url or self.provider.users_url
+
+    @property
+    def root(self) -> str:
+        """Where the paths of Anthropic's and Ollama's own APIs start. Their URLs are written with /v1 or without."""
+        return self.url.removesuffix("/v1")
 
     @property
     def public_url(self) -> str:
@@ -50,12 +54,12 @@ class Endpoint:
 
     @property
     def is_openai(self) -> bool:
-        return self.host == urlsplit(_OPENAI_URL).hostname
+        return self.host == urlsplit(PROVIDERS["openai"].url).hostname
 
     @property
     def is_self_hosted(self) -> bool:
         """Whether the settings show it to be the user's own model server. Another local URL may be a gateway."""
-        return bool(self.model.server) or urlsplit(self.url).port in _MODEL_SERVER_PORTS
+        return bool(self.model.server) or not self.provider.is_hosted or urlsplit(self.url).port in _MODEL_SERVER_PORTS
 
     @property
     def is_loopback(self) -> bool:
@@ -65,20 +69,27 @@ class Endpoint:
             return self.host == "localhost"
 
     @property
-    def takes_openai_headers(self) -> bool:
-        """Whether the organisation, project and headers in OpenAI's environment variables are meant for it."""
-        regional = self.host.endswith(".api.openai.com")
-        return self.url == self._users_url or self.is_openai or regional
+    def sdk_name(self) -> str:
+        """The package that makes the calls, which is also the name of the provider that publishes it."""
+        return "anthropic" if self.provider.api == "anthropic" else "openai"
+
+    @property
+    def takes_sdk_headers(self) -> bool:
+        """Whether the headers that the SDK takes from the environment, such as OPENAI_ORG_ID, are meant for it."""
+        publisher = PROVIDERS[self.sdk_name]
+        is_publishers = f".{self.host}".endswith(f".{urlsplit(publisher.url).hostname}")  # or a regional host
+        return is_publishers or (self.provider is publisher and self.url == publisher.users_url)
 
     def key(self, permissions: Permissions) -> str | None:
         """The API key, if the user has agreed to this endpoint."""
         self._check_consent(permissions)
         variable = self.model.api_key_env
         is_set = bool(os.environ.get(variable, "").strip())
-        if is_set or variable != _USUAL_KEY:
+        if is_set or variable != self.provider.key_variable:
             return self._secret(variable)
-        if self.is_openai:
-            elsewhere = "" if self.model.base_url else " For a server of your own, set OPENAI_BASE_URL."
+        if self.provider.is_hosted and self.host == urlsplit(self.provider.url).hostname:
+            may_mean_own = self.is_openai and not self.model.base_url
+            elsewhere = " For a server of your own, set OPENAI_BASE_URL." if may_mean_own else ""
             raise InputError(self._needs(variable) + elsewhere)
         return None  # a server of one's own may want none
 
@@ -95,7 +106,7 @@ class Endpoint:
 
     def _check_consent(self, permissions: Permissions) -> None:
         variables = list(dict.fromkeys([self.model.api_key_env, *self._further_variables]))
-        users_own = self.url == self._users_url and variables == [_USUAL_KEY]
+        users_own = self.url == self.provider.users_url and variables == [self.provider.key_variable]
         if not (users_own or self.is_loopback or self.host in permissions.hosts):
             raise InputError(
                 f"{self.model.title}: the experiment would send your data, and any key in {' and '.join(variables)}, "

@@ -45,6 +45,7 @@ _FATAL = {
         "null in `extra_body`, as in {stop: null}"
     ),
     "changed prompt": "the model would not get the prompt as it is written",
+    "unsupported": "the provider cannot do what a setting asks",
     "no probabilities": "the server gives no log-probabilities, which `decide` needs. Use `decide: text`",
 }
 _RETRYABLE = {"throttled", "server", "connection", "timeout", "malformed", "no content"}

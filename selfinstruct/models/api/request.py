@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from selfinstruct.core.errors import log
 from selfinstruct.core.hashing import digest, stable_hash
 from selfinstruct.core.types import Prefix, Prompt, Request
+from selfinstruct.experiment.providers import Api
 from selfinstruct.models.api.endpoint import Endpoint
 from selfinstruct.models.api.errors import ApiError
 from selfinstruct.models.backend import CACHEABLE_CHARACTERS, prefix_characters
@@ -21,11 +22,12 @@ _LOGPROB_PARAMETERS = {"logprobs", "top_logprobs"}
 _CONTINUATION = {"continue_final_message": True, "add_generation_prompt": False}
 _TOP_LOGPROBS = 20
 _TOP_LOGPROBS_OF_OPENAI_RAW = 5
+_MOST_PREFIXES_REMEMBERED = 100_000
 _MOST_BREAKPOINT_FAILURES = 3  # requests that failed with a cache breakpoint and worked without
 
 # These turn off the sampling defaults that a server takes from itself or from the checkpoint.
 _NEUTRAL_SAMPLING = {"presence_penalty": 0, "frequency_penalty": 0, "top_p": 1, "top_k": 0, "min_p": 0}
-_REPETITION_PENALTY = {"vllm": "repetition_penalty", "llama.cpp": "repeat_penalty"}
+_REPETITION_PENALTY = {"vllm": "repetition_penalty", "llama.cpp": "repeat_penalty", "ollama": "repeat_penalty"}
 
 _NOT_KNOWN = re.compile(
     r"support|unknown|unrecogni|unexpected|not (?:permitted|allowed)|deprecated|extra\b|extra_forbidden|instead", re.I
@@ -35,7 +37,7 @@ _BAD_VALUE = re.compile(
     r"|(?:must|should) be|\b(?:expected|between|range|maximum|minimum|one of|too (?:large|high|low|small))\b",
     re.I,
 )
-_UNSUPPORTED_VALUE = re.compile(r"unsupported[ _]value|does not support ['\"\d]", re.I)
+_UNSUPPORTED_VALUE = re.compile(r"unsupported[ _]value|does not support ['\"\d]|may only be set to 1", re.I)
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,10 @@ class Payload:
 
     request: Request
     body: dict[str, Any]
-    has_breakpoint: bool  # for the provider's prompt cache
+    controls_cache: bool  # it says what the provider's prompt cache is to keep: a prefix, or nothing
     notes: tuple[str, ...]  # on what was left out
     server: str | None  # whose own sampling defaults it turns off
+    api: Api  # into which the body is translated
 
     @property
     def settings(self) -> str:
@@ -58,6 +61,14 @@ def api_path(request: Request) -> str:
     return "/chat/completions" if request.prompt.prefix.chat else "/completions"
 
 
+def pop_mapping(body: dict[str, Any], name: str) -> dict[str, Any]:
+    """Take out a field that is to be translated. It comes from the user's settings, so it may be of any type."""
+    value = body.pop(name, {})
+    if not isinstance(value, dict):
+        raise ApiError("unsupported", f"`{name}` must be a mapping of keys to values")
+    return value
+
+
 class RequestBuilder:
     """Builds payloads for one server. It adapts a bounded number of times, and never changes back."""
 
@@ -67,31 +78,57 @@ class RequestBuilder:
         usual_field = "max_completion_tokens" if self.is_openai else "max_tokens"
         self.max_tokens_field: str = self.model.max_tokens_field or usual_field
         self.dropped: dict[str, str] = {}  # a note for each parameter that requests go without
-        self.server: str | None = self.model.server  # or the one that a reply has shown it to be
+        self.api = endpoint.provider.api
+        self.server: str | None = "ollama" if self.api == "ollama" else self.model.server  # or as a reply has shown
+        if self.api == "anthropic":
+            self.dropped["seed"] = "requests go without seed, since Anthropic's API has none"
         self.accepted: set[str] = set()  # the settings of the payloads that were answered
         self.stops_thinking = False  # the server ends separate thinking at a stop string, so it is sent none
         self._notes = notes
         self._renamed = False
-        self._takes_breakpoints: bool | None = None
+        self._is_hosted = endpoint.provider.is_hosted
+        # Some servers join a message's parts with a space or newline, so only these get a message split in two.
+        self._may_split = self.is_openai or self.api == "anthropic"
+        self._takes_breakpoints = None if endpoint.provider.takes_breakpoints or self.model.prompt_cache else False
+        self._sole_requests: dict[int, int | None] = {}  # hashes: a prefix's only request so far, or None if it recurs
         self._breakpoint_failures = 0
         self._rejected_with_breakpoint: dict[Request, ApiError] = {}
         self._rejected_with_temperature: dict[Request, ApiError] = {}
 
-    def uses_breakpoint(self, prefix: Prefix) -> bool:
-        """Whether the end of this prefix is marked for the provider's prompt cache."""
-        # Some servers join a message's parts with a space or newline, so only OpenAI gets a message split in two.
-        possible = prefix.chat and (prefix.turns or (self.is_openai and prefix.text))
-        worthwhile = prefix_characters(prefix) >= CACHEABLE_CHARACTERS
-        wanted = worthwhile if self.model.prompt_cache is None else self.model.prompt_cache
-        return bool(possible) and wanted and self._takes_breakpoints is not False
+    def is_cacheable(self, prefix: Prefix) -> bool:
+        """Whether requests with this prefix cost less once the provider has answered one of them."""
+        worthwhile = self._is_hosted and prefix_characters(prefix) >= CACHEABLE_CHARACTERS
+        return worthwhile if self.model.prompt_cache is None else self.model.prompt_cache
+
+    def expect(self, requests: Iterable[Request]) -> None:
+        """Learn which prefixes recur, within these requests or from earlier ones. A retry does not count."""
+        if len(self._sole_requests) > _MOST_PREFIXES_REMEMBERED:  # a service may run for months
+            self._sole_requests.clear()
+        for request in requests:
+            prompt = request.prompt
+            own = hash((prompt.suffix, prompt.prefill, request.sampling.sample))
+            if self._sole_requests.setdefault(hash(prompt.prefix), own) != own:
+                self._sole_requests[hash(prompt.prefix)] = None
+
+    def _cache_fields(self, prompt: Prompt) -> dict[str, Any]:
+        """A write to the cache costs extra, so only a prefix that recurs is marked."""
+        prefix = prompt.prefix
+        can_mark = prefix.chat and (prefix.turns or (self._may_split and prefix.text))
+        if not (can_mark and self.is_cacheable(prefix)) or self._takes_breakpoints is False:
+            return {}
+        fields = {"prompt_cache_options": {"mode": "explicit"}}  # or OpenAI writes every whole prompt, and charges
+        recurs = self._sole_requests.get(hash(prefix)) is None
+        if recurs or self.model.prompt_cache:
+            return fields | _with_breakpoint(prompt, self._may_split)
+        return fields if self.api == "openai" else {}
 
     def build(self, request: Request, with_stop: bool, dropped: Mapping[str, str]) -> Payload:
         """A request's payload, without the parameters in `dropped`."""
         prompt = request.prompt
-        has_breakpoint = self.uses_breakpoint(prompt.prefix) and request not in self._rejected_with_breakpoint
+        cache_fields = {} if request in self._rejected_with_breakpoint else self._cache_fields(prompt)
         body: dict[str, Any] = {"model": self.model.model}
         if prompt.prefix.chat:
-            body |= _with_breakpoint(prompt) if has_breakpoint else {"messages": prompt.messages}
+            body |= {"messages": prompt.messages} | cache_fields
             body[self.max_tokens_field] = request.sampling.max_tokens
         else:
             body |= {"prompt": prompt.text, "max_tokens": request.sampling.max_tokens}
@@ -110,7 +147,8 @@ class RequestBuilder:
             dropped = {"temperature": _explained("requests go without temperature", rejection), **dropped}
         left_out = [name for name in body if name in dropped and not _is_needed(name, request)]
         kept = {name: value for name, value in body.items() if name not in left_out}
-        return Payload(request, kept, has_breakpoint, tuple(dropped[name] for name in left_out), self.server)
+        notes = tuple(dropped[name] for name in left_out)
+        return Payload(request, kept, bool(cache_fields), notes, self.server, self.api)
 
     def _extra_body(self, request: Request) -> dict[str, Any]:
         """The model's fields with the condition's. Their arguments for the chat template are merged."""
@@ -126,8 +164,12 @@ class RequestBuilder:
         return {_REPETITION_PENALTY[self.server]: 1, **_NEUTRAL_SAMPLING} if self.server else {}
 
     def recognise(self, server: str | None, sent: Payload) -> bool:
-        """Learn who wrote a reply. True if its own sampling defaults were still on, so that it must be asked again."""
-        if sent.server or server not in _REPETITION_PENALTY:
+        """Learn who wrote a reply. True if it must be asked again, as it used its own sampling or may cut prompts."""
+        if server == "ollama" and sent.api == "openai" and self.model.check_truncation:
+            self.api = "ollama"  # its sampling stays the Modelfile's, as in the responses that are already cached
+            self._takes_breakpoints = False
+            return True
+        if sent.server or server not in ("vllm", "llama.cpp"):
             return False
         self.server = server
         return True
@@ -142,11 +184,11 @@ class RequestBuilder:
             return False
         name = blamed_parameter(error, sent)
         if name is None:
-            if sent.has_breakpoint and "prompt_cache" in f"{error.parameter} {error.message}":
+            if sent.controls_cache and re.search("prompt_cache|cache_control", f"{error.parameter} {error.message}"):
                 self._stop_breakpoints(error)
-            elif sent.has_breakpoint:  # the cause may lie elsewhere, so only this request goes without
+            elif sent.controls_cache:  # the cause may lie elsewhere, so only this request goes without
                 self._rejected_with_breakpoint[sent.request] = error
-            return sent.has_breakpoint
+            return sent.controls_cache
         is_unasked = not self.model.server and (name, sent.body[name]) in self._neutral_sampling.items()
         if _is_needed(name, sent.request) or not (is_unasked or _is_unsupported(error, name, sent.body[name])):
             return False
@@ -165,7 +207,7 @@ class RequestBuilder:
         rejection = self._rejected_with_breakpoint.pop(sent.request, None)
         if self._takes_breakpoints is not None:
             return
-        if sent.has_breakpoint:
+        if sent.controls_cache and "prompt_cache_key" in sent.body:
             self._takes_breakpoints = True
         elif rejection:
             self._breakpoint_failures += 1
@@ -210,19 +252,17 @@ def _sampling_fields(request: Request, with_stop: bool) -> dict[str, Any]:
     return fields
 
 
-def _with_breakpoint(prompt: Prompt) -> dict[str, Any]:
+def _with_breakpoint(prompt: Prompt, may_split: bool) -> dict[str, Any]:
+    prefix = prompt.prefix
     messages: list[Any] = prompt.messages
     mark = {"type": "text", "prompt_cache_breakpoint": {"mode": "explicit"}}
-    if prompt.prefix.turns:
-        last = messages[len(prompt.prefix.turns) - 1]
-        last["content"] = [mark | {"text": last["content"]}]
+    if may_split and 2 * len(prefix.text) > prefix_characters(prefix):  # the demonstrations are in the last message
+        parts: list[Any] = [mark | {"text": prefix.text}, {"type": "text", "text": prompt.suffix}]
+        messages[len(prefix.turns)]["content"] = [part for part in parts if part["text"]]
     else:
-        messages[0]["content"] = [mark | {"text": prompt.prefix.text}, {"type": "text", "text": prompt.suffix}]
-    return {
-        "messages": messages,
-        "prompt_cache_options": {"mode": "explicit"},
-        "prompt_cache_key": digest([prompt.prefix.turns, prompt.prefix.text])[:32],
-    }
+        last = messages[len(prefix.turns) - 1]
+        last["content"] = [mark | {"text": last["content"]}]
+    return {"messages": messages, "prompt_cache_key": digest([prefix.turns, prefix.text])[:32]}
 
 
 def _is_needed(name: str, request: Request) -> bool:

@@ -20,6 +20,8 @@ _FINISH_REASONS: dict[str, FinishReason] = {"blocked": "refusal", "spent on reas
 
 # Where in `usage` providers count them: OpenAI, DeepSeek, and some that host open models.
 _CACHED_TOKENS = (("prompt_tokens_details", "cached_tokens"), ("prompt_cache_hit_tokens",), ("cached_tokens",))
+# Gemini 3.5 Flash-Lite, 3.6 and later accept a temperature, and do nothing with it.
+_IGNORES_TEMPERATURE = re.compile(r"gemini-(?:3\.5-flash-lite|3\.(?:[6-9]|\d\d)|[4-9])\b", re.I)
 _USUAL_CONTEXTS = [2**power for power in range(11, 19)]
 _FEWEST_TOKENS_LEFT = 1000  # by a server that halves the smallest usual context
 _CLOSING_MARK = re.compile(r"\w[^\w\s]+(?!\S)")  # punctuation that ends a word is a token of its own
@@ -36,7 +38,9 @@ def parse_reply(reply: Any, sent: Payload, model: Model) -> Completion:
         log.debug("%s: %s", model.title, error.message)
         return Completion("", _FINISH_REASONS[error.kind], notes=sent.notes, model="")
     server = detect_server(reply)
-    notes = sent.notes + _ollama_notes(request) if server == "ollama" else sent.notes
+    notes = sent.notes + _ollama_notes(sent) if server == "ollama" else sent.notes
+    if "temperature" in sent.body and _IGNORES_TEMPERATURE.search(f"{model.model} {completion.model}"):
+        notes += ("this model is known to ignore temperature and top_p, so its responses are sampled even at 0",)
     counted = completion.prompt_tokens
     if model.check_truncation and counted and _seems_truncated(request.prompt, counted):
         raise ApiError(
@@ -131,10 +135,12 @@ def _count(value: Any, *keys: str) -> int | None:
     return int(value) if is_token_count(value) else None
 
 
-def _ollama_notes(request: Request) -> tuple[str, ...]:
-    """No request can turn off Ollama's sampling defaults. An ApiError if it changed the prompt too."""
-    if not request.prompt.prefix.chat:
-        raise ApiError("changed prompt", "Ollama wraps a raw completion in the chat template. Use `format: chat`")
+def _ollama_notes(sent: Payload) -> tuple[str, ...]:
+    """Only the ollama backend turns off Ollama's sampling defaults. An ApiError if /v1 changed the prompt too."""
+    if sent.api != "ollama" and not sent.request.prompt.prefix.chat:
+        raise ApiError("changed prompt", "Ollama's /v1 wraps a raw completion in the chat template. Use `ollama:MODEL`")
+    if sent.server == "ollama":
+        return ()
     return ("Ollama takes top_k and the repetition penalty from its Modelfile, not from the experiment",)
 
 

@@ -236,7 +236,7 @@ def test_throttling_narrows_the_window_and_success_widens_it():
 
     with start_blocking_portal() as portal:
         dispatcher = Dispatcher(Model(model="m", concurrency=16), portal, call)
-        windows = [dispatcher.window for _ in dispatcher.run(range(400))]
+        windows = [dispatcher.window for _ in dispatcher.run([number] for number in range(400))]
     assert len(windows) == 400
     assert min(windows) < 10
     assert windows[-1] == 16

@@ -128,14 +128,6 @@ def test_dropped_demonstrations_are_noticed(server, sentence, repeats, counted, 
     assert getattr(outcome, "kind", None) == ("truncated prompt" if cut else None)
 
 
-def test_ollama_s_raw_completions_are_refused_and_its_chats_noted(server):
-    server.answer = with_fields(system_fingerprint="fp_ollama")
-    for _ in range(2):
-        with pytest.raises(RunError, match="format: chat"):
-            ask(server.model(), [request("item", Prefix(chat=False))])
-    assert "Modelfile" in ask(server.model(), numbered(1))[0].notes[0]
-
-
 @pytest.mark.parametrize(("named", "sent"), [("vllm", 3), (None, 4)])
 def test_vllm_is_told_to_ignore_the_checkpoint_s_sampling(server, named, sent):
     server.answer = lambda body: completion(body, f"top_k {body.get('top_k')}") | VLLM
@@ -214,8 +206,14 @@ def test_a_condition_that_is_rejected_does_not_stop_the_others_nor_a_rerun(exper
         assert (len(run.responses), len(run.errors), run.manifest["problems"]) == (60, 60, [])
 
 
-@pytest.mark.parametrize("name", ["ollama", "anthropic", "gemini", "azure", "openrouter", "llama.cpp"])
+@pytest.mark.parametrize("name", ["azure", "llama.cpp"])
 def test_a_provider_s_name_as_the_backend_points_to_the_recipes(name):
     with pytest.raises(InputError, match=r"through the openai backend.*docs/models\.md") as refusal:
         backend("m", name)
     assert "vllm" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("name", "meant"), [("google", "gemini"), ("Claude", "anthropic")])
+def test_another_name_for_a_provider_points_to_its_own(name, meant):
+    with pytest.raises(InputError, match=f"Did you mean '{meant}'"):
+        backend("m", name)

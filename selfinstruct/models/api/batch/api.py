@@ -39,7 +39,7 @@ async def find_batch(client: Client, receipt: Receipt) -> str | None:
     seen = 0
     async for batch in client.sdk.batches.list(limit=100):
         if batch.input_file_id == receipt.file_id:
-            return batch.id
+            return _id_of(batch)
         seen += 1
         if seen == _RECENT_BATCHES:
             break
