@@ -23,6 +23,7 @@ from selfinstruct.corpus.locate import DataSources
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data, Split
 from selfinstruct.experiment.load import assigned, task_spec
+from selfinstruct.experiment.providers import PROVIDERS
 from selfinstruct.experiment.schema import json_schema
 from selfinstruct.experiment.validation import as_list
 from selfinstruct.experiment.yaml_file import dump
@@ -172,7 +173,7 @@ def _guess(
 
 def _own_conditions(own: OwnPrompt, experiment: Path, target: str | None) -> dict[str, Any]:
     """The keys of the baseline, and those that every challenger has."""
-    is_api = bool(target and target.startswith("openai:"))  # a local model refuses a response_format
+    is_api = bool(target and target.partition(":")[0] in PROVIDERS)  # a local model refuses a response_format
     reply = {"answer_field": own.reply.answer_field, "response_format": own.response_format if is_api else None}
     size = 0 if own.slotted_path == own.path else None
     production = {"prompt": _seen_from(experiment, own.path), "examples": size, **reply}

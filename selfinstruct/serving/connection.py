@@ -79,6 +79,9 @@ def _settings(saved: SavedProgram, origin: str, is_service: bool) -> _Settings:
             settings[role] = _pinned(settings[role], model.identity) | (
                 {"name": saved.target} if role == "target" else {}
             )
+        names = {key: model.settings.get(key) for key in ("backend", "model")}
+        if any(saved.overrides.get(f"{role}.{key}", name) != name for key, name in names.items()):
+            settings[role].pop("price", None)  # it is that of the run's model
     for key in saved.overrides:
         section, _, rest = key.partition(".")
         if section not in (*saved.models, "budget") or not rest or rest.startswith(_PROMPT_KEYS):

@@ -217,3 +217,11 @@ def test_a_saved_prompt_reaches_its_provider_with_that_provider_s_key(experiment
     router = selfinstruct.load(selfinstruct.load("run").save("saved"))
     assert router(premise="A new scene.", hypothesis="A new claim.").predicted == "neutral"
     assert server.keys == {"Bearer secret-of-anthropic"}
+
+
+def test_another_model_in_the_run_s_place_has_its_own_price(experiment, server):
+    server.answer = message
+    selfinstruct.run(experiment | {"target": claude(server)}, out="run", limit=2)
+    with pytest.raises(InputError, match="needs a `price`"):
+        selfinstruct.predict("run", "test.csv", set={"target.model": "no-such-model", "budget.money": 1})
+    assert selfinstruct.predict("run", "test.csv", set={"budget.money": 1}).predicted.notna().all()
