@@ -7,6 +7,7 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 
 .PHONY: quickstart test test-quick test-vllm lint bench bench-scale bench-compact bench-gist bench-judge bench-scorer reference
 .PHONY: test-gpu bench-verdicts bench-gate bench-blocks bench-predict bench-probabilities bench-serving bench-search
+.PHONY: bench-workers
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run first-look $(ARGS)
@@ -50,6 +51,9 @@ bench-judge: .venv/installed
 
 bench-search: .venv/installed .venv-dspy/installed
 	.venv/bin/python -m benchmarks.search $(ARGS)
+
+bench-workers: .venv/installed
+	.venv/bin/python -m benchmarks.workers $(ARGS)
 
 bench-scorer: .venv/installed
 	.venv/bin/python -m benchmarks.scorer $(ARGS)

@@ -94,4 +94,4 @@ class Spending:
 
 
 def _estimated_tokens(request: Request) -> int:
-    return (prefix_characters(request.prompt.prefix) + len(request.prompt.suffix)) // 4 + 1
+    return (prefix_characters(request.prompt.prefix) + len(request.prompt.suffix + request.prompt.prefill)) // 4 + 1

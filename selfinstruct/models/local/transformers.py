@@ -238,7 +238,8 @@ def _most_shared(prefix: Prefix) -> int:
 
 
 def _most_own(request: Request) -> int:
-    return len(request.prompt.suffix.encode(errors="replace")) + _TURN_TOKENS + request.sampling.max_tokens
+    own_text = request.prompt.suffix + request.prompt.prefill
+    return len(own_text.encode(errors="replace")) + _TURN_TOKENS + request.sampling.max_tokens
 
 
 def _int8_conflict(model: Model, device: str) -> str | None:
