@@ -21,8 +21,11 @@ class Unparsed(str):
     """The whole of a reply that DSPy could not parse."""
 
 
-class LenientAdapter(dspy.XMLAdapter):
-    """DSPy's default adapter. Where that would ask again or fail, our scorer gets the whole reply."""
+class LenientAdapter(dspy.ChatAdapter):
+    """The adapter whose format this small model follows best. With the default one, it often copies a placeholder.
+
+    Where DSPy cannot parse a reply, and would ask again or fail, our scorer gets the whole reply.
+    """
 
     def parse(self, signature: type[dspy.Signature], completion: str) -> dict[str, Any]:
         try:

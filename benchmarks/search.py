@@ -28,6 +28,7 @@ TASKS = {
     "search-banking77": {"instruction": "Name the intent of the customer's text.", "neighbours": 8, "max_tokens": 64},
     "search-svamp": {"instruction": "Solve the problem. The answer is a number.", "neighbours": 4, "max_tokens": 400},
 }
+END_OF_REPLY = "[[ ## completed"
 QUIET_SECONDS = 0.5  # after which the requests that have arrived are sent as one batch
 
 Waiting = queue.SimpleQueue[tuple[Request, Future[str]]]
@@ -64,7 +65,7 @@ class Host:
         prompt = Prompt(Prefix(True, tuple(Message(*turn) for turn in earlier)), question)
         self.samples[prompt] += bool(temperature)
         seed = self.samples[prompt] if temperature else None
-        request = Request(prompt, Sampling(max_tokens, temperature, seed=seed))
+        request = Request(prompt, Sampling(max_tokens, temperature, stop=(END_OF_REPLY,), seed=seed))
         self.asked[role].add(request)
         reply: Future[str] = Future()
         self.waiting.put((request, reply))
