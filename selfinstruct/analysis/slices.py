@@ -42,7 +42,7 @@ def slice_rows(plan: Plan, tallies: Mapping[Place, Tally], clusters: Sequence[in
     rows = []
     for (name, place), part in parts.items():
         if part.value is not None:
-            interval = accuracy_interval(part.headline, clusters, [part.draws], part.look.level())
+            interval = accuracy_interval(part.headline, clusters, part.drawings, part.look.level())
             against = baselines[place[1]], comparisons.get((name, place))
             rows.append(SliceRow(*name, *place, part.items, part.value, *interval, *against))
     return rows

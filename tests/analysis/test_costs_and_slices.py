@@ -50,6 +50,16 @@ def test_each_slice_has_its_own_accuracy_and_verdict(experiment, server):
         selfinstruct.plan(experiment, set={"data.slices": ["hypothesis"]})
 
 
+def test_a_slice_that_holds_every_item_has_the_interval_of_the_whole(experiment, server):
+    """Also for a prompt without demonstrations, which is the same in every block."""
+    write_csv("test.csv", [row | {"genre": "news"} for row in pairs(90, "test")])
+    server.answer = lambda body: "neutral"
+    experiment["conditions"]["zero"] = {"examples": 0}
+    whole = selfinstruct.run(experiment, set={"data.slices": ["genre"], "design": "blocks"}).summary
+    rows = json.loads(Path("results/trial/slices.json").read_text())
+    assert [row["ci_low"] for row in rows] == pytest.approx(list(whole.ci_low), abs=1e-4)
+
+
 def test_runs_on_other_data_add_evidence_and_runs_on_the_same_do_not(experiment, server):
     server.answer = helps_where(lambda number: number in (0, 3, 6))
     experiment["design"] = "crossed"
