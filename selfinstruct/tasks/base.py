@@ -42,6 +42,8 @@ class Context(NamedTuple):
 
 _NO_CONTEXT = Context()
 
+Span = tuple[int, int, bool]  # a part of a response, and whether the model wrote on after it
+
 
 class Task(ABC):
     """Subclass this, and pass the class to `register_task`, to add a kind of task."""
@@ -133,13 +135,14 @@ class Task(ABC):
         """Each input's heading in a prompt."""
         return {name: name[0].upper() + name[1:].replace("_", " ") for name in self.inputs}
 
-    def own_span(
-        self, response: str, options: Sequence[str] = (), context: Context = _NO_CONTEXT
-    ) -> tuple[int, int, bool]:
+    def own_span(self, response: str, options: Sequence[str] = (), context: Context = _NO_CONTEXT) -> Span:
         """Where the response speaks of this item, and whether a run-on ends it."""
+        return self._span_in(self._own_turn(response, options, context), response, options, context)
+
+    def _span_in(self, turn: Span, response: str, options: Sequence[str], context: Context) -> Span:
         has_answer = partial(self._has_answer, options)
         finder = run_on_finder(tuple(self.headings.values()), context.instructions)
-        turn_start, end_of_turn, writes_on = self._own_turn(response, options, context)
+        turn_start, end_of_turn, writes_on = turn
         start, whole_end = (turn_start + at for at in after_thinking(response[turn_start:end_of_turn]))
         start += finder.item_start(response[start:whole_end], context.inputs)
         text = response[start:whole_end]
@@ -148,7 +151,7 @@ class Task(ABC):
         text = text[: recap_start(text, has_answer)]
         return start, start + len(text), writes_on or start + len(text) < whole_end
 
-    def _own_turn(self, response: str, options: Sequence[str], context: Context) -> tuple[int, int, bool]:
+    def _own_turn(self, response: str, options: Sequence[str], context: Context) -> Span:
         """The span after any echoed prompt and before the end of the turn, and whether the model wrote on."""
         finder = run_on_finder(tuple(self.headings.values()), context.instructions)
         start = finder.turn_start(response, partial(self._has_answer, options), context.inputs)
@@ -165,11 +168,13 @@ class Task(ABC):
         context: Context = _NO_CONTEXT,
     ) -> Reading:
         """The answer that a raw response gives, under both rules. Whether it is right is scored later."""
-        turn_start, end_of_turn, _ = self._own_turn(response, options, context)
+        turn = self._own_turn(response, options, context)
+        turn_start, end_of_turn, _ = turn
         cut_off = finish_reason != "stop" and end_of_turn == len(response)
         if cut_off:
             response = response[:turn_start] + without_cut_thinking(response[turn_start:], context.opens_thinking)
-        start, end, ran_on = self.own_span(response, options, context)
+            turn = self._own_turn(response, options, context)
+        start, end, ran_on = self._span_in(turn, response, options, context)
         own = response[start:end]
         field = context.answer_field
         objects = find_objects(own) if field or self.explicit_first else []

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from selfinstruct.core.types import Answer
+from selfinstruct.tasks.answers.endings import Ending
 from selfinstruct.tasks.answers.labels import LETTER
 from selfinstruct.tasks.answers.sentences import ANSWER_NOUNS, has_words, sentence_end, sentence_start, without_markup
 from selfinstruct.tasks.answers.stated import ATTRIBUTE, FILLER, INFERS, Claim, Force, claims
@@ -18,7 +19,7 @@ VERB = (
     r"|match|include)(?:e?s|e?d)?(?: (?:to be|to|as|like|in|into|under|about|for|with|any))?\b)"
 )
 _OPENING = r"^|[,:;=>.\n–—]|\W-|[^\x00-\u024f]|['’]s|\b(?:but|and|ist|est|es|é|è)"
-_AFFIRMS = re.compile(rf"(?:{_OPENING}|(?<!\bto)(?<!\bto )(?<!only)(?<!only ){VERB})\s*{FILLER}")
+_AFFIRMS = Ending(rf"(?:{_OPENING}|(?<!\bto)(?<!\bto )(?<!only)(?<!only ){VERB})\s*{FILLER}")
 _WEAKENS_A_VERB = re.compile(r"\b(?:to|almost|(?!direct|logical|necessari)\w+ly) $")
 _LIMITED = re.compile(r",? (?:only(?! bec)|or |except|part\w*ly|at (?:first|best)|in part|on the s|to (?:some|a) )")
 _CONTRAST = re.compile(r"[^.\n]*?(?:\b(?:but|(?:al)?though|yet)\b|\.\s+(?:but|however)\b)|: ?(?:not\b|\S+\s*(?:\n|$))")
@@ -40,7 +41,7 @@ _OWNED = re.compile(r"(?:\b(?:his|her|their|its|my|your|our)|(?<!\bit)(?<!that)[
 
 _NOUN = rf"\b(?:{ANSWER_NOUNS})\b[*\"]*"
 _OWN_NOUN = rf"(?:(?:the|my|our|final|overall|primary|main|top|predicted|correct|right|best|most \w+) )*{_NOUN}"
-_HEADING = re.compile(rf"(?:^|\. )[\W_]{{0,6}}{_OWN_NOUN} ?[:>–-][\W_]*\Z", re.IGNORECASE | re.MULTILINE)
+_HEADING = Ending(rf"(?im)(?:^|\. )[\W_]{{0,6}}{_OWN_NOUN} ?[:>–-][\W_]*\Z")
 _MAIN_CLAUSE = re.compile(rf"(?i)(?:^|[,;:]|\b(?:so|thus|therefore|hence|and|(?:I|we) \w+(?: that)?))\W*{_OWN_NOUN}")
 _ANNOUNCED = re.compile(
     rf"(?i)(?:{_NOUN}(?: ?[:>]|(?: (?:of|in) [\w ]{{1,30}}?)? is )|\bclassif\w+ (?:\w+ ){{0,3}}as "
@@ -74,8 +75,8 @@ def _is_name(text: str, mention: Answer) -> bool:
 def _is_affirmed(text: str, plain: str, claim: Claim, verbs: frozenset[str]) -> bool:
     """Not so for a part of a longer name, as in `refund_delay`, or a qualified one, as in "partially correct"."""
     start, end = claim.answer.start, claim.answer.end
-    before = re.sub(" +", " ", plain[max(0, start - 80) : start].lower())
-    after = re.sub(" +", " ", plain[end : end + 120].lower())
+    before = re.sub("  +", " ", plain[max(0, start - 80) : start].lower())
+    after = re.sub("  +", " ", plain[end : end + 120].lower())
     if _JOINED_BEFORE.search(text, max(0, start - 5), start) or _JOINED_AFTER.match(text, end) or _LIMITED.match(after):
         return False
     if text[start:end].lower() in verbs:
@@ -108,7 +109,7 @@ def ranked(text: str, found: list[Claim]) -> Iterator[Claim]:
             force = Force.MENTION
         elif force == Force.CONCLUSION and (INFERS.search(sentence) or not has_words(sentence)):
             force = Force.VERDICT
-        yield replace(claim, force=force)
+        yield claim if force == claim.force else replace(claim, force=force)
 
 
 def with_other_answer(text: str, mentions: list[Answer], found: list[Claim], has_numbers: bool) -> list[Claim]:

@@ -1,5 +1,6 @@
 """Find where a response names a label, and apply the study's last-word rule."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -22,6 +23,11 @@ _PAUSES = frozenset(".,;!?。\n")
 @lru_cache(maxsize=50_000)
 def _key(token: str) -> str:
     return {"&": "and", "\n": "\n"}.get(token) or label_key(re.sub(_MINUS, "-", token))
+
+
+@lru_cache(maxsize=50_000)
+def _keys(word: str) -> tuple[str, ...]:
+    return tuple(map(_key, re.findall(_TOKEN, word)))
 
 
 class LabelFinder:
@@ -47,7 +53,7 @@ class LabelFinder:
         return {tuple(keys), tuple(words), ("".join(words),) if all(map(str.isalpha, words)) else tuple(words)}
 
     def __call__(self, text: str) -> list[Answer]:
-        tokens = list(self.token.finditer(text)) if self.longest else []
+        tokens = list(self.token.finditer(text, self._first_possible(text))) if self.longest else []
         keys = tuple(_key(token[0]) for token in tokens)
         found: list[Answer] = []
         for first, key in enumerate(keys):
@@ -58,6 +64,14 @@ class LabelFinder:
                     found += _as_spelt(text, tokens[first].start(), tokens[stop - 1].end(), spellings)
                     break
         return found
+
+    def _first_possible(self, text: str) -> int:
+        """Where the first word stands that may open a name. Words recur, so this is quicker than tokenising."""
+        if self.token.pattern != _TOKEN:  # a name made of signs may hold a space
+            return 0
+        words = text.split(" ")
+        before = list(itertools.takewhile(bool, map(self.longest.keys().isdisjoint, map(_keys, words))))
+        return len(" ".join(words[: len(before)]))
 
 
 def _as_spelt(text: str, start: int, end: int, spellings: Mapping[str, str]) -> list[Answer]:

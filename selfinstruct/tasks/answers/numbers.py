@@ -43,7 +43,7 @@ _BY_DOTS = re.compile(r"\.\d{3}[.,]")
 _ONE_DOTTED_GROUP = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _EUROS = re.compile(" ?(?:€|[Ee]uro)")
 _NUMBER = re.compile(
-    rf"{_SIGN}(?:"
+    rf"(?![a-zA-Z ])(?:{_SIGN}(?:"
     r"(?<![\d.])(?P<whole>\d{1,20} ?)?"
     r"(?:\\[dt]?frac\{(?P<top>-?\d{1,20})\}\{(?P<bottom>\d{1,20})\}|(?P<glyph>[¼-¾⅐-⅞]))"
     rf"|(?<![\d.^])(?<!\^\{{)(?<!\^-)(?<!\^\{{-)(?P<digits>{_DIGITS})"
@@ -52,7 +52,7 @@ _NUMBER = re.compile(
     r"|(?: | and )(?P<part>\d{1,2})/(?P<parts>\d{1,2})(?!\d|\.\d)"
     r"|[eE](?P<exponent>[-+]?\d{1,2})\b)?"
     rf"(?:(?P<scale>{'|'.join(_ANY_SCALE)})\b)?"
-    r")|(?<=\.)(?P<after_stop>\d++)"
+    r")|(?<=\.)(?P<after_stop>\d++))"
 )
 _ANY_WORD = "|".join([*_WORDS, *_SCALES])
 _IN_WORDS = re.compile(
@@ -88,8 +88,9 @@ def find_numbers(text: str) -> list[Answer]:
     """Every number, written without separators: "$1,250.00" is "1250"."""
     found = []
     for match in _NUMBER.finditer(text):
-        value = _value(match)
-        if value is not None:
+        if match[0].isdecimal() and len(match[0]) <= _MOST_DIGITS:  # as most are, and this is far quicker
+            found.append(Answer(str(int(match[0])), *match.span()))
+        elif (value := _value(match)) is not None:
             found.append(Answer(written(value), *match.span()))
     return found
 
@@ -122,8 +123,6 @@ def number_in_words(text: str, start: int) -> Answer | None:
 
 
 def _value(match: re.Match[str]) -> Fraction | None:
-    if match[0].isdecimal() and len(match[0]) <= _MOST_DIGITS:  # as most are, and this is far quicker
-        return Fraction(int(match[0]))
     try:
         size = _fraction(match) if match["top"] or match["glyph"] else _decimal(match)
     except (ZeroDivisionError, OverflowError):

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from selfinstruct.tasks.answers.endings import Ending
+
 _LONGEST = 600
 # Only the last announcements can decide, and reading no more keeps the time linear.
 _MOST_ANNOUNCEMENTS = 6
@@ -20,7 +22,9 @@ _ABBREVIATION = (
     + ")"
 )
 _OPENER = r"(?:The|This|That|These|It|Its|He|She|They|We|In|So|There|Option|Because)\b"
-_END = re.compile(rf"\n|。|(?:[!?]|(?=\.){_ABBREVIATION}\.)(?=[*_\"'”’)]{{0,3}}(?:\s|\Z))|\.(?= {_OPENER}|\s*\Z)")
+_END = re.compile(
+    rf"(?=[\n。!?.])(?:\n|。|(?:[!?]|{_ABBREVIATION}\.)(?=[*_\"'”’)]{{0,3}}(?:\s|\Z))|\.(?= {_OPENER}|\s*\Z))"
+)
 _END_OF_A_NAME = re.compile(rf"(?<=[a-z])[.!] (?!{_OPENER})[A-Z\d]\w+$", re.MULTILINE)  # as in "Yahoo! Japan"
 _MARKS = r"[*_\"']{0,3}"
 _LEAD = re.compile(
@@ -31,7 +35,7 @@ _LEAD = re.compile(
     re.IGNORECASE,
 )
 # What opens a clause whose answer is only supposed, reported, considered, or a runner-up.
-SUPPOSED = re.compile(
+SUPPOSED = Ending(
     r"(?i)\b(?:(?:if|whether|unless|suppose|what)(?: \w+){0,2}"
     r"|(?:thought(?: was)?|believed|said|says|wrote|claim(?:s|ed)|assumed|doubt|at first(?: glance| sight)?,?"
     r"|initially,?|on the surface,?|(?:(?<!\bI )(?<!\bwe )(?:might|may|could|would)|(?:tempt\w+|easy|wrong) to)"
@@ -71,6 +75,7 @@ _NARROW |= dict(zip(map(ord, "（）．－／％＄٫٬\u3000"), "().-/%$., ", s
 _TICK = r"\[[xX✓✔]\]|^\W{0,3}\(x\)|[☑☒✅✓✔]"
 _UNTICKED = r"^[^\[☐\n]{1,40}(?:\[ \]|[☐❌✗]) *$|(?:\[ \]|^\W{0,3}\( \)|[☐⬜❌✗])[^\[☑☒✅\n]*"
 _CHECKBOXES = re.compile(f"{_UNTICKED}|{_TICK}", re.MULTILINE)
+_IN_EVERY_CHECKBOX = re.compile(r"[\[(\u2600-\u2bff]")  # far quicker to search for
 _WIDE_COMMA = re.compile("(?<=[０-９])，(?=[０-９]{3})")
 
 
@@ -129,7 +134,8 @@ def declines(text: str) -> bool:
 def normalised(text: str) -> str:
     """With ordinary letters and digits for wide ones, and only the ticked items of a list. Every offset is kept."""
     text = text if text.isascii() else _WIDE_COMMA.sub(",", text).translate(_NARROW)
-    return blanked(_CHECKBOXES, text).replace("\\_", "__").replace("&gt;", ">   ")
+    text = blanked(_CHECKBOXES, text) if _IN_EVERY_CHECKBOX.search(text) else text
+    return text.replace("\\_", "__").replace("&gt;", ">   ")
 
 
 def blanked(pattern: re.Pattern[str], text: str) -> str:

@@ -10,6 +10,7 @@ from enum import IntEnum
 from functools import lru_cache
 
 from selfinstruct.core.types import Answer
+from selfinstruct.tasks.answers.endings import Ending
 from selfinstruct.tasks.answers.sentences import ANSWER_NOUNS, SUPPOSED, without_markup
 
 _BEFORE, _AFTER = 100, 40  # characters of context
@@ -18,6 +19,7 @@ _ALTERNATIVE = re.compile(
     r"(?:\s+(?:maybe|perhaps|possibly|an?|it is|it could be))*"
     r"|and|[&和与及、と와과и]|und|et|y|,\s*(?:maybe|perhaps|possibly)|\n\s*(?:[-•]|\w[.)]|\d))\s*"
 )
+_SPACES = re.compile(r"[^\S\n ][^\S\n]*| [^\S\n]+")  # but for a single space, which needs no replacing
 _COMMA = re.compile(r"\s*[,\n]\s*(?:and\s+)?")
 _CORRECTION = re.compile(
     r"(?i)(?:[.!?,;(\n–—]|\bbut|\boh)[\s*_]{0,4}(?:wait|actually|in fact|correction|on (?:second|reflect)|after reread"
@@ -40,13 +42,13 @@ _NOUN = (
     r"\b(?:answer|ans|label|verdict|prediction|classification|conclusion"
     r"|(?:correct|right|best|closest|final|top) (?:option|choice|match|answer choice|answer option))"
 )
-_STATEMENT = re.compile(
+_STATEMENT = Ending(
     rf"(?:{_NOUN}{_ABOUT} ?(?:{_IS} ?[:,-]?|[:：=>–—-]{{1,2}}|\n)|\\boxed"
     rf"|\b(?:{ANSWER_NOUNS}) ?[:：>]"
     r"|(?:答案|(?<!不)(?:正确|正確|最佳|最合适)的?(?:选项|選項|选择))(?:应该|应)?[是为為选]?[:：]?"
     rf"|(?:答え|正解)は|(?:정답|답)은)\s*[-•>]?{FILLER}"
 )
-_CONCLUSION = re.compile(
+_CONCLUSION = Ending(
     rf"(?:\b(?:it|this|that|they|there|relation(?:ship)?|pair|hypothesis|statements?|result|{ANSWER_NOUNS}"
     rf"|(?:review|comment|text|message|tone|response)(?! ?:)){_ABOUT} ?(?:{_IS}|:|[–—-] )"
     r"|\b(?:so|therefore|thus|hence|response|output|overall)[,:]?|->|=>|→|选择?"
@@ -54,7 +56,7 @@ _CONCLUSION = re.compile(
     r"|\b(?:choose|pick|select|say|go with|going with|answer|(?:classif|categori|label|rat)\w* (?:\S+ ){0,4}a[st]"
     rf"|(?:rat(?:e|ing)|give|score|label|makes|making) (?:it|this|th(?:e|is) \w+)|(?:rating|score) of))\s*{FILLER}"
 )
-_SENTENCE_START = re.compile(r"(?:^|[.!?。\n])[\s>•\\+-]*$")
+_SENTENCE_START = Ending(r"(?:^|[.!?。\n])[\s>•\\+-]*$")
 _STANDS_ALONE = re.compile(r"\s*(?:$|[.!。]|[,;]? ?(?:because|since)\b|[–—-] )| *\n")
 _CLAUSE_START = re.compile(
     r"[.,;:!?\n。，—]|\b(?:(?<!thing )but|so|because|since|therefore|thus|hence|which|making|and(?= (?:it|this|the)))\b"
@@ -107,7 +109,7 @@ class Claim:
 def claims(text: str, mentions: list[Answer]) -> list[Claim]:
     """The mentions that assert or deny something."""
     plain = without_markup(text) if mentions else ""
-    hedged = _listed_together(text, mentions)
+    hedged = _listed_together(text, mentions) if len(mentions) > 1 else set()
     found = []
     for mention in mentions:
         before = plain[max(0, mention.start - _BEFORE) : mention.start]
@@ -178,7 +180,7 @@ def without_overlaps(mentions: list[Answer]) -> list[Answer]:
 @lru_cache(maxsize=4096)  # responses repeat their template, and some repeat themselves
 def _weigh(before: str, after: str, in_list: bool) -> tuple[Force, bool] | None:
     """A mention's force, and whether it is denied. None for a question, a supposition or a word of the story."""
-    before, after = (re.sub(r"[^\S\n]+", " ", side.lower()) for side in (before, after))
+    before, after = (_SPACES.sub(" ", side.lower()) for side in (before, after))
     before = before[max(0, before.rfind(". ")) :]  # only this sentence matters
     if _CONDITION.match(after):
         return None
