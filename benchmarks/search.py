@@ -1,6 +1,7 @@
 """Our search beside DSPy's optimisers, with the same target, helper, splits and scorer. Writes results/search.json."""
 
 import argparse
+import json
 import queue
 import secrets
 import threading
@@ -29,7 +30,7 @@ TASKS = {
     "search-svamp": {"instruction": "Solve the problem. The answer is a number.", "neighbours": 4, "max_tokens": 400},
 }
 END_OF_REPLY = "[[ ## completed"
-QUIET_SECONDS = 0.5  # after which the requests that have arrived are sent as one batch
+QUIET_SECONDS = 0.2  # after which the requests that have arrived are sent as one batch
 
 Waiting = queue.SimpleQueue[tuple[Request, Future[str]]]
 
@@ -125,10 +126,22 @@ def our_result(name: str, overrides: dict[str, Any], requests: int) -> Figures:
     out = ROOT / "results" / f"{name}-{requests}-requests"
     overrides = overrides | {"search": {"requests": requests}}
     run = selfinstruct.search(RUNS[name]["experiment"], set=overrides, out=out, overwrite=True)
-    searched = run.responses[run.responses.condition == "searched"]
+    return winners_result(run.manifest, run.responses)
+
+
+def published_result(name: str, study: Study) -> Figures:
+    """The reference run, which has the default budget, on those of its test items that the others get."""
+    folder = ROOT / "results" / "reference" / name
+    outcomes = pandas.read_csv(folder / "outcomes.csv", dtype={"id": str})
+    shared = outcomes[outcomes.id.isin([item.id for item in study.corpus.items])]
+    return winners_result(json.loads((folder / "manifest.json").read_text()), shared)
+
+
+def winners_result(manifest: Figures, responses: pandas.DataFrame) -> Figures:
+    searched = responses[responses.condition == "searched"]
     return {
-        "requests": run.manifest["search"]["requests"],
-        "unparsed": int(searched.predicted.isna().sum()),
+        "requests": manifest["search"]["requests"],
+        "unparsed": int(searched.predicted_stated.isna().sum()),
         "right": dict(zip(searched.id, map(bool, searched.correct), strict=True)),
     }
 
@@ -151,7 +164,7 @@ def compared(ours: dict[str, Figures], theirs: dict[str, Figures]) -> dict[str, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=600, help="about what each optimiser gets. Ours gets half")
-    parser.add_argument("--items", type=int, default=100, help="test items of each task")
+    parser.add_argument("--items", type=int, default=100, help="test items of each task, at most 120")
     arguments = start(parser)
     overrides = {name: RUNS[name]["set"] | {"data.limit": arguments.items} for name in TASKS}
     studies = {name: Study(load(RUNS[name]["experiment"], overrides[name]), {}) for name in TASKS}
@@ -161,8 +174,8 @@ def main() -> None:
     peers = dspy_results(studies, arguments.requests)
     figures: Figures = {"items": arguments.items}
     for name, study in studies.items():
-        budgets = {"ours, half the budget": arguments.requests // 2, "ours, default": study.experiment.search.requests}
-        ours = {title: our_result(name, overrides[name], budget) for title, budget in budgets.items()}
+        half = our_result(name, overrides[name], arguments.requests // 2)
+        ours = {"ours, half the budget": half, "ours, default": published_result(name, study)}
         figures[name] = compared(ours, {optimiser: peers[name, optimiser] for optimiser in OPTIMISERS})
     save("search", figures)
 
