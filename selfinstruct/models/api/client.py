@@ -23,11 +23,12 @@ from selfinstruct.models.api.errors import ApiError, from_status
 from selfinstruct.models.backend import Permissions
 
 _SHORTEST_SECRET = 8  # a placeholder such as "none" is also a word
+_SECONDS_TO_STOP = 5  # a lookup of a host's name cannot be cancelled, and may hang for longer
 
 T = TypeVar("T")
 
 
-def _start_event_loop() -> BlockingPortal:
+def _start_event_loop() -> tuple[BlockingPortal, threading.Thread]:
     """An event loop in a thread of its own, since a notebook already runs one in the caller's.
 
     anyio's `start_blocking_portal` waits for that thread when it is collected, which hangs a forked process.
@@ -39,8 +40,9 @@ def _start_event_loop() -> BlockingPortal:
             started.set_result(portal)
             await portal.sleep_until_stopped()
 
-    threading.Thread(target=anyio.run, args=(serve,), daemon=True).start()
-    return started.result()
+    thread = threading.Thread(target=anyio.run, args=(serve,), daemon=True)
+    thread.start()
+    return started.result(), thread
 
 
 class Client:
@@ -51,7 +53,7 @@ class Client:
         self._library = importlib.import_module(endpoint.sdk_name)  # the two have the same names for what is used here
         self.endpoint = endpoint
         self.model = endpoint.model
-        self.portal = _start_event_loop()
+        self.portal, self._thread = _start_event_loop()
         self.pace = Pace()
         self._has_key = bool(credentials.key)
         custom_secrets = [value for name, value in _custom_headers(endpoint).items() if SECRET_NAME.search(name)]
@@ -70,6 +72,7 @@ class Client:
     def close(self) -> None:
         self.portal.call(self.sdk.close)
         self.portal.call(self.portal.stop, True)
+        self._thread.join(_SECONDS_TO_STOP)
 
     async def post(self, path: str, body: dict[str, Any]) -> Any:
         """The server's reply, or the ApiError in its place.

@@ -1,6 +1,5 @@
 """Find where a response names a label, and apply the study's last-word rule."""
 
-import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -17,6 +16,7 @@ _MINUS = r"[-−\u2010-\u2014]"
 _WORD = rf"(?:(?<!\w){_MINUS}(?=\d))?(?:{LETTER}|[\u0300-\u036f]|(?<=\d)[.,](?=\d))++(?:[+#]++(?!\w))?"
 # Spaces, markup, quotes and separators are not tokens, so `Account / Password` matches `Account > Password`.
 _TOKEN = rf"{_WORD}|\n|\.(?!\w)|(?!(?<!\w)\+\d)[^\s.*_`~#$\\\"'“”‘’«»(){{}}\[\]/|:>›→\-\u2010-\u2015\u200b\ufe0f]"
+_LONGEST_REMEMBERED = 30  # characters. In a script without spaces, a word is a whole response
 _PAUSES = frozenset(".,;!?。\n")
 
 
@@ -69,9 +69,13 @@ class LabelFinder:
         """Where the first word stands that may open a name. Words recur, so this is quicker than tokenising."""
         if self.token.pattern != _TOKEN:  # a name made of signs may hold a space
             return 0
-        words = text.split(" ")
-        before = list(itertools.takewhile(bool, map(self.longest.keys().isdisjoint, map(_keys, words))))
-        return len(" ".join(words[: len(before)]))
+        openers = self.longest.keys()
+        position = 0
+        for word in text.split(" "):
+            if len(word) > _LONGEST_REMEMBERED or not openers.isdisjoint(_keys(word)):
+                break
+            position += len(word) + 1
+        return position
 
 
 def _as_spelt(text: str, start: int, end: int, spellings: Mapping[str, str]) -> list[Answer]:
