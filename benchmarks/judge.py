@@ -140,7 +140,9 @@ def measure_grader(ratings: Path, name: str, size: int) -> None:
     trained = {}
     if JUDGE_SCORES.exists():
         kept = json.loads(JUDGE_SCORES.read_text())
-        trained = dict(zip(TRAINED, np.transpose([kept[key] for key in graded]), strict=True))
+        examples = [held_out[key][0].example for key in graded]
+        rows = [kept[rating_id(example.key, example.rationale)] for example in examples]
+        trained = dict(zip(TRAINED, np.transpose(rows), strict=True))
     else:
         print("For `quality` and `masked` on this sample, run `--only judge`, and then this part again. It is cached.")
     figures = {
