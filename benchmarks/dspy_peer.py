@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.managers import BaseManager
@@ -15,6 +16,7 @@ CANDIDATES = 10  # of the random search, with the three that it always tries
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 HELPER_TOKENS = 300
 THREADS = 128
+CONNECTING = threading.Lock()
 
 
 class Unparsed(str):
@@ -44,6 +46,8 @@ class Engine:
     def complete(self, request: Request) -> Response:
         turns = [("system", request.system)] if request.system else []
         turns += [(message.role, message.text) for message in request.messages]
+        with CONNECTING:  # each thread has its own connection, and the host loses some if many open at once
+            str(self.host)
         text = self.host.complete(self.role, turns, request.config.max_tokens, request.config.temperature)
         return Response(id=None, model=self.role, message=Message.assistant(text), finish_reason="stop", usage=Usage())
 
