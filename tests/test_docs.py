@@ -135,6 +135,22 @@ def test_the_readme_gives_the_figures_of_the_benchmarks():
     assert [phrase for phrase in phrases if phrase not in README] == []
 
 
+@pytest.mark.parametrize(
+    ("task", "run"), [("e-SNLI", "search"), ("Banking77", "search-banking77"), ("SVAMP", "search-svamp")]
+)
+def test_the_figures_for_search_are_those_of_its_runs(task, run):
+    manual = (ROOT / "docs" / "search.md").read_text()
+    (searched,) = [row for row in results(f"reference/{run}/summary.json") if row["condition"] == "searched"]
+    (gain,) = [line for line in manual.splitlines() if line.startswith(f"| [{task}]")]
+    assert differences(gain.replace("*", "")) == {difference(searched)}
+    measured = results("search.json")[run]
+    cells = {name: f"{own['accuracy']:.0f} ({own['requests']:,})" for name, own in measured.items()}
+    lead = measured["ours, half the budget"]["against_the_best"]
+    interval = "{:+} ({:+}, {:+})".format(lead["difference"], *lead["interval"]).replace("-", "−")
+    half, default, *peers = cells.values()
+    assert " | ".join([task, half, *peers, interval, default]) in manual
+
+
 def test_the_figures_for_the_best_are_those_of_the_simulation():
     manual = (ROOT / "docs" / "statistics.md").read_text()
     for row in results("best.json")["best"]:
