@@ -24,6 +24,7 @@ def export() -> None:
     if not EXPORTED.exists():
         unfinished = EXPORTED.with_suffix(".part")
         command = ["export", "openvino", "--model", BLOCKS_MODEL, "--weight-format", "int8", unfinished]
+        command += ["--task", "text-generation-with-past", "--library", "transformers"]  # or it asks the hub
         subprocess.run([Path(sys.executable).with_name("optimum-cli"), *command], check=True, stdout=sys.stderr)
         unfinished.rename(EXPORTED)
 
