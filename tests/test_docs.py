@@ -123,12 +123,11 @@ def test_the_readme_gives_settled_findings_with_their_items_and_verdicts():
 
 def test_the_readme_gives_the_figures_of_the_benchmarks():
     speed, compact, auc = results("speed.json"), results("compact.json"), results("judge.json")["auc"]
-    seconds = speed["int8"]["seconds"]
     phrases = [
         f"{speed['lm-eval']['speedup']['lm-eval']:.0f}× as fast as lm-evaluation-harness",
         f"{speed['speedup']['vllm']}× as fast as a tuned vLLM",
         f"{speed['rounds']['vllm'][0] / speed['seconds']['selfinstruct']:.0f}× with vLLM's defaults",
-        f"{seconds['llama.cpp'] / seconds['int8']:.1f}× as fast as in llama.cpp",
+        f"{speed['openvino']['speedup']}× as fast as in OpenVINO",
         f"{compact['animals']['compression']:.0f}× keeps {compact['all']['kept']['compact']:.0%}",
         f"an AUC of {auc['quality']:.3f}, where GPT-3's own likelihood gives {auc['likelihood']:.3f}",
     ]
