@@ -98,14 +98,19 @@ def test_a_prompt_past_the_context_is_an_error_and_is_not_cut(recipe):
     assert failure.kind == "too long"
 
 
-@pytest.mark.parametrize("chat", [True, False])
-def test_labels_have_the_probabilities_that_the_weights_give(recipe, chat):
+def checked_probabilities(model, chat):
+    """A response to a decision, whose labels must have the probabilities that the tiny model's weights give."""
     logits = np.linspace(0.1, 0, len(WORDS))
     expected = dict(zip(WORDS, logits - np.log(np.exp(logits).sum()), strict=True))
     decision = Decision(("word7", "neutral", "word2"), "The answer is ", ("text",))
-    (completion,) = ask(recipe, [replace(request("An item", Prefix(chat), max_tokens=1), decision=decision)])
+    (completion,) = ask(model, [replace(request("An item", Prefix(chat), max_tokens=1), decision=decision)])
     assert completion.log_probabilities == pytest.approx({word: expected[word] for word in decision.labels}, abs=1e-4)
-    assert completion.notes == ()
+    return completion
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_labels_have_the_probabilities_that_the_weights_give(recipe, chat):
+    assert checked_probabilities(recipe, chat).notes == ()
 
 
 def test_a_response_format_holds_the_model_to_its_schema(experiment, recipe):

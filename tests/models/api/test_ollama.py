@@ -6,14 +6,13 @@ import socket
 import subprocess
 from dataclasses import replace
 
-import numpy as np
 import psutil
 import pytest
 
 import selfinstruct
 from selfinstruct import RunError
-from selfinstruct.core.types import Decision, Message, Prefix
-from tests.models.api.test_llama_cpp import WORDS, write_model
+from selfinstruct.core.types import Message, Prefix
+from tests.models.api.test_llama_cpp import checked_probabilities, write_model
 from tests.models.asking import ask, numbered, request
 from tests.server import Reply, completion
 from tests.support import need, wait_until
@@ -115,11 +114,7 @@ def test_sampling_is_the_experiment_s_and_through_openai_stays_the_modelfile_s(o
 
 @pytest.mark.parametrize("chat", [True, False])
 def test_labels_have_the_probabilities_that_the_weights_give(ollama, chat):
-    logits = np.linspace(0.1, 0, len(WORDS))
-    expected = dict(zip(WORDS, logits - np.log(np.exp(logits).sum()), strict=True))
-    decision = Decision(("word7", "neutral", "word2"), "The answer is ", ("text",))
-    (outcome,) = ask(ollama, [replace(request("An item", Prefix(chat), max_tokens=1), decision=decision)])
-    assert outcome.log_probabilities == pytest.approx({word: expected[word] for word in decision.labels}, abs=1e-4)
+    checked_probabilities(ollama, chat)
 
 
 def test_a_response_format_holds_the_model_to_its_schema(ollama):

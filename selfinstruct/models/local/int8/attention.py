@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 
-from selfinstruct.models.local.attention import KVCache, Span
+from selfinstruct.models.local.attention import KVCache, Span, written_slots
 from selfinstruct.models.local.int8.vectors import FLOAT, FLOATS, LANES, Code, vectorized
 
 _TOGETHER = 4  # queries
@@ -41,7 +41,7 @@ class BatchInvariantAttention:
         self.lengths = np.concatenate([len(span.slots) - np.arange(span.new)[::-1] for span in spans])
         self.common = self.lengths.copy()  # how many of its slots a token may have in common with the one before
         self.common[np.cumsum(new)[:-1]] = [_in_common(*pair) for pair in itertools.pairwise(spans)]
-        self.written = torch.from_numpy(self.slots[self.starts + self.lengths - 1])
+        self.written = torch.from_numpy(written_slots(spans))
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
@@ -76,7 +76,7 @@ def _in_common(first: Span, second: Span) -> int:
 
 @numba.njit(parallel=True, cache=True)
 def _put(stored: Any, slots: Any, new: Any) -> None:
-    """Several times as fast as torch's `index_copy_`."""
+    """About twice as fast as torch's `index_copy_`."""
     for head in numba.prange(len(stored)):
         for token in range(len(slots)):
             slot = slots[token]
