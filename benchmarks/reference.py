@@ -48,6 +48,8 @@ def publish(run: selfinstruct.Run, folder: Path) -> None:
     run.save_plots("png")
     for name in PUBLISHED_FILES:
         shutil.copyfile(run.path / name, folder / name)
+    if (run.path / "faithfulness.json").exists():
+        shutil.copyfile(run.path / "faithfulness.json", folder / "faithfulness.json")
     outcomes(run).to_csv(folder / "outcomes.csv", index=False)
     report = selfinstruct.report(run)._wide_document()
     report.tables = [table for table in report.tables if table.name != "prompts"]  # a search's, which quotes the data
@@ -70,6 +72,8 @@ def main() -> None:
             overrides = overrides | {"design.pause_after": arguments.pause_after}
         command = selfinstruct.search if "search" in overrides else selfinstruct.run
         run = command(RUNS[name]["experiment"], set=overrides, out=ROOT / "results" / f"{name}-reference")
+        if run.complete and "faithfulness" in RUNS[name]:
+            run = selfinstruct.faithfulness(run, **RUNS[name]["faithfulness"])
         print(run)
         if not run.complete:
             raise SystemExit(1)
