@@ -32,7 +32,7 @@ runs:
     set:
       <<: *snli
       data.limit: 2000  # finds 4.9 points four times in five, where the study's effects are 5.7 or more
-      conditions.asked: {examples: 0, answer: last}
+      conditions.asked: {examples: 0, answer: last, template: benchmarks/one_sentence.jinja}
       contrasts: [[helper-short, person-short], [helper-short, e-snli], [helper-detailed, helper-short]]
   faithfulness-esnli:
     experiment: table1
