@@ -133,14 +133,14 @@ def resumed_plan(stored: LookPlan, items_before: int, fresh: LookPlan, items: in
 @cache
 def _common_level(looks: tuple[int, ...], primary: int, reserve: float, alpha: float) -> float:
     """The level for the looks beside the primary, at which an interval misses at any look with a chance of `alpha`."""
+    if len(looks) < 2:
+        return alpha
     from scipy.optimize import brentq
 
     def excess(share: float) -> float:
         shares = [max(share, reserve) if items == primary else share for items in looks]
         return _crossing_chance(looks, [alpha * each for each in shares]) - alpha
 
-    if len(looks) < 2:
-        return alpha
     return alpha * float(brentq(excess, 0.01 / len(looks), 1.1, rtol=1e-5))
 
 

@@ -21,7 +21,7 @@ Shown = dict[tuple[int, str], dict[str, Sequence[Demonstration]]]  # by seed and
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese count by the character
 _FEWEST_WORDS = 4  # "The sentiment is" is no reasoning
 _COPIED_RUN = 3  # words in a row
-_MOST_READ = 500  # responses of a target and condition
+_MOST_READ = 200  # responses of a target and condition
 _HARDLY_ANY = 0.2
 
 

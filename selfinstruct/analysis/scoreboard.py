@@ -3,8 +3,10 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from selfinstruct.analysis.comparisons import Tally
 from selfinstruct.analysis.intervals import Scores
@@ -16,6 +18,15 @@ from selfinstruct.analysis.scoring import CORRECT, mean, other_rule
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Example, Place, Response, Rule, Trial
 from selfinstruct.models.backend import prefix_characters
+
+
+class _Grid(NamedTuple):
+    """What all measures of one target and condition share."""
+
+    trials: Sequence[Trial]
+    cells: tuple[NDArray[np.int64], NDArray[np.int64]]  # each trial's row and column
+    draws: NDArray[np.int64]
+    is_drawn: bool
 
 
 class Scoreboard:
@@ -32,12 +43,13 @@ class Scoreboard:
         self.clusters = [numbers.setdefault(item.cluster, len(numbers)) for item in items]
         # Those whose responses have all arrived, by target and condition.
         self.scored = dict(grouped((trial for trial in trials if trial.answer), lambda trial: trial.place))
+        self._grids: dict[Place, _Grid] = {}
 
     def tally(self, place: Place, look: Look, measure: str = "accuracy") -> Tally:
         """`measure` is accuracy, macro-f1, recall:CLASS or the name of a score."""
-        trials = self.scored.get(place, [])
-        trials = self._in_every_column(trials) if self.repeats else trials
-        cells = [self.item_rows[each.item.id] for each in trials], [self.seed_columns[each.seed] for each in trials]
+        if place not in self._grids:
+            self._grids[place] = self._grid(place)
+        trials, cells, draws, is_drawn = self._grids[place]
 
         def laid_out(value: Callable[[Trial], float]) -> Scores:
             """A row for each item and a column for each seed, with NaN where there is no value."""
@@ -45,10 +57,9 @@ class Scoreboard:
             values[cells] = [value(trial) for trial in trials]
             return values
 
-        draws = np.nan_to_num(laid_out(lambda trial: trial.draw)).astype(np.int64)
         if not is_accuracy(measure):
             scores = laid_out(lambda trial: trial.scores.get(measure, np.nan))
-            return Tally(scores, scores, draws, look, is_drawn=_is_drawn(trials))
+            return Tally(scores, scores, draws, look, is_drawn=is_drawn)
         tally = Tally(
             laid_out(lambda trial: trial.scores[CORRECT]),
             laid_out(self._by_other_rule),
@@ -57,11 +68,20 @@ class Scoreboard:
             cut_off=np.nan_to_num(laid_out(lost_to_cap)),
             answered=mean(1 - trial.scores["unanswered"] for trial in trials) or 0,
             class_count=len(set(self.labels)),
-            is_drawn=_is_drawn(trials),
+            is_drawn=is_drawn,
         )
         if measure.startswith(RECALL):
             return tally.only([row for row, label in enumerate(self.labels) if rests_on(measure, label)])
-        return tally.as_macro_f1(self._classes(trials)) if measure == "macro-f1" else tally
+        return tally.as_macro_f1(self._classes(self._grids[place])) if measure == "macro-f1" else tally
+
+    def _grid(self, place: Place) -> _Grid:
+        trials = self.scored.get(place, [])
+        trials = self._in_every_column(trials) if self.repeats else trials
+        rows = np.array([self.item_rows[trial.item.id] for trial in trials], dtype=np.int64)
+        columns = np.array([self.seed_columns[trial.seed] for trial in trials], dtype=np.int64)
+        draws = np.zeros((len(self.item_rows), len(self.seed_columns)), dtype=np.int64)
+        draws[rows, columns] = [trial.draw for trial in trials]
+        return _Grid(trials, (rows, columns), draws, _is_drawn(trials))
 
     def _in_every_column(self, trials: Sequence[Trial]) -> list[Trial]:
         """An item with fewer repeats fills the columns with them in turn, so that all of the other side's count."""
@@ -83,24 +103,25 @@ class Scoreboard:
     def _by_other_rule(self, trial: Trial) -> float:
         return trial.scores.get(self.other_rule, trial.scores[CORRECT])
 
-    def _classes(self, trials: Sequence[Trial]) -> Classes:
+    def _classes(self, grid: _Grid) -> Classes:
         numbers: dict[str | None, int] = {label: number for number, label in enumerate(dict.fromkeys(self.labels))}
         classes = np.full((len(self.item_rows), len(self.seed_columns), 4), NO_CLASS)
-        for trial in trials:
+        given_classes = []
+        for trial in grid.trials:
             assert trial.answer
             gold = trial.item.label
             given = gold if trial.scores[CORRECT] == 1 else trial.predicted
             other = gold if self._by_other_rule(trial) == 1 else trial.answer.under(self.other_rule)
             named = gold, given, other, gold if lost_to_cap(trial) else given
-            cell = self.item_rows[trial.item.id], self.seed_columns[trial.seed]
-            classes[cell] = [numbers.get(label, NO_CLASS) for label in named]
+            given_classes += [numbers.get(label, NO_CLASS) for label in named]
+        classes[grid.cells] = np.reshape(given_classes, (-1, 4))
         return classes
 
 
 def _is_drawn(trials: Sequence[Trial]) -> bool:
     """Whether each draw has demonstrations of its own, which its items share. Fixed and retrieved ones are not."""
     by_draw = {trial.draw: trial.demos for trial in trials}
-    if any(trial.demos != by_draw[trial.draw] for trial in trials):
+    if any(trial.demos is not by_draw[trial.draw] and trial.demos != by_draw[trial.draw] for trial in trials):
         return False
     return len(by_draw) < 2 or any(demos != trials[0].demos for demos in by_draw.values())
 

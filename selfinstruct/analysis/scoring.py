@@ -1,6 +1,6 @@
 """Give each trial its named scores: whether its answer is right, and how long its responses are and how they end."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Real
 
@@ -8,16 +8,11 @@ import numpy as np
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import shortened
-from selfinstruct.core.types import Reading, Response, Rule, Trial
+from selfinstruct.core.types import Reading, Rule, Trial
 from selfinstruct.tasks.base import Task
 
 CORRECT = "correct"
 
-_OF_EACH_RESPONSE: dict[str, Callable[[Response], float]] = {
-    "length": lambda response: len(response.completion.text),
-    "run-on": lambda response: response.reading.run_on_at is not None,
-    "cut-off": lambda response: response.completion.is_cut_off,
-}
 # A condition has more or less of these, which is not better or worse.
 OF_TEXTS = ("length", "unanswered", "run-on", "cut-off")
 
@@ -45,7 +40,13 @@ def _scored(trial: Trial, rule: Rule) -> Trial:
     if not answer:
         return trial
     responses = trial.responses
-    scores = {name: sum(map(score, responses)) / len(responses) for name, score in _OF_EACH_RESPONSE.items()}
+    length = run_on = cut_off = 0
+    for response in responses:
+        length += len(response.completion.text)
+        run_on += response.reading.run_on_at is not None
+        cut_off += response.completion.is_cut_off
+    count = len(responses)
+    scores = {"length": length / count, "run-on": run_on / count, "cut-off": cut_off / count}
     for name in {name: None for response in responses for name in response.scores}:
         if (given := mean(response.scores.get(name) for response in responses)) is not None:
             scores[name] = given
@@ -67,10 +68,12 @@ def _only_if_graded(trial: Trial) -> Trial:
 def _with_credit(trial: Trial, task: Task) -> Trial:
     """The trial with the task's own score for each answer, wherever that is not `answer == label`."""
     label = trial.item.label
-    readings = [*(response.reading for response in trial.responses), *filter(None, [trial.answer])]
+    readings = [response.reading for response in trial.responses]
+    if trial.answer and trial.answer is not readings[0]:
+        readings.append(trial.answer)
     answers = {answer: None for reading in readings for answer in _answers_in(reading)}
     credit = {answer: own for answer in answers if (own := _credit(answer, label, task)) != (answer == label)}
-    if not credit:
+    if not (credit or any(reading.credit for reading in readings)):  # an earlier label may have given credit
         return trial
 
     def credited(reading: Reading) -> Reading:
@@ -89,7 +92,7 @@ def _answers_in(reading: Reading) -> list[str]:
 def _credit(answer: str, label: str, task: Task) -> float:
     """What an answer scores. A truth value stays one, so that a column of them can select rows."""
     credit = task.is_right(answer, label)
-    if isinstance(credit, bool | np.bool_):
+    if isinstance(credit, (bool, np.bool_)):
         return bool(credit)
     if not (isinstance(credit, Real) and 0 <= float(credit) <= 1):
         raise InputError(

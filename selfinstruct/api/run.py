@@ -9,6 +9,7 @@ from selfinstruct.analysis.results import Results, summary_json
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError, log, require_extra
 from selfinstruct.core.files import replacing, save_text
+from selfinstruct.core.memory import rare_collections
 from selfinstruct.core.outputs import output_file, refuse_to_replace, save_output
 from selfinstruct.core.rows import Json, as_json
 from selfinstruct.core.types import Prompt, Rule
@@ -190,6 +191,7 @@ def _summary_rows(results: Results) -> list[Json]:
     return rows
 
 
+@rare_collections()
 def run(
     experiment: ExperimentSource,
     *,
@@ -276,6 +278,7 @@ def report(
     measure: str | None = None,
     labels: str | Path | None = None,
 ) -> "SeveralRuns": ...
+@rare_collections()
 def report(
     run: str | Path | Run,
     *others: str | Path | Run,

@@ -9,6 +9,7 @@ import traceback
 from selfinstruct.cli.commands import app
 from selfinstruct.cli.streams import set_encodings
 from selfinstruct.core.errors import InputError, RunError, log
+from selfinstruct.core.memory import rare_collections
 
 
 class _Notices(logging.Handler):
@@ -27,6 +28,7 @@ class _Notices(logging.Handler):
             tqdm.write(text, file=sys.stderr)
 
 
+@rare_collections()
 def main() -> None:
     debug = "--debug" in sys.argv
     log.addHandler(_Notices())

@@ -64,8 +64,9 @@ _LINE_SEPARATORS = ("\x85", "\u2028", "\u2029")
 
 
 def json_lines(rows: Iterable[Any]) -> Iterator[str]:
+    encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str).encode
     for row in rows:
-        line = json.dumps(row, ensure_ascii=False, default=str)
-        for separator in _LINE_SEPARATORS:
+        line = encode(row)
+        for separator in () if line.isascii() else _LINE_SEPARATORS:
             line = line.replace(separator, f"\\u{ord(separator):04x}")
         yield line + "\n"

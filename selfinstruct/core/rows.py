@@ -16,7 +16,6 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 _LONG_INPUT = 1000  # characters
-_USUAL_COLUMNS = ("finish_reason", "prompt_tokens", "completion_tokens", "cached_tokens", "reasoning")
 
 
 class Stored(BaseModel):
@@ -34,9 +33,18 @@ def as_json(row: Any) -> Json:
     """A typed row as one flat object. A nested part's fields stand among its own, and defaults are left out."""
     flat: Json = {}
     if isinstance(row, Completion):  # these columns are always there
-        flat = {"response": row.text, **{name: getattr(row, name) for name in _USUAL_COLUMNS}}
+        flat = {
+            "response": row.text,
+            "finish_reason": row.finish_reason,
+            "prompt_tokens": row.prompt_tokens,
+            "completion_tokens": row.completion_tokens,
+            "cached_tokens": row.cached_tokens,
+            "reasoning": row.reasoning,
+        }
     for name, default in _defaults(row.__class__).items():
         value = getattr(row, name)
+        if value is default:
+            continue
         if hasattr(value, "__dataclass_fields__"):
             flat |= as_json(value)
         elif value != default:
@@ -52,6 +60,8 @@ def _defaults(kind: Any) -> Json:
 
 def packed_suffix(suffix: str, item: Example) -> str | list[str | dict[str, str]]:
     """A prompt's ending in parts, with {"input": NAME} for each long input, so that such a text is stored once."""
+    if len(suffix) < _LONG_INPUT:
+        return suffix
     parts: list[str | dict[str, str]] = []
     rest = suffix
     long_inputs = [name for name, text in item.inputs.items() if len(text) >= _LONG_INPUT and text in suffix]

@@ -225,7 +225,7 @@ class Reading:
         return answer == label
 
 
-NO_ANSWER = Reading(None, None, None, None, None)
+NO_ANSWER = Reading(None, None, None, None, None)  # this very object marks a response that was not read yet
 
 
 @dataclass(frozen=True, slots=True)
@@ -271,7 +271,10 @@ class Trial:
     @property
     def response(self) -> Response:
         """The response that gave the answer. In a vote, it is the first sample on the winning side."""
-        return next((each for each in self.responses if each.reading.predicted == self.predicted), self.responses[0])
+        for response in self.responses:
+            if response.reading.predicted == self.predicted:
+                return response
+        return self.responses[0]
 
 
 Test = Literal["unchanged", "early-answer", "mistake", "paraphrase"]

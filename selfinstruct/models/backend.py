@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,6 +116,7 @@ class Backend(ABC):
         """Free the model. A later `generate` loads it again."""
 
 
+@lru_cache(maxsize=64)
 def prefix_characters(prefix: Prefix) -> int:
     return len(prefix.text) + sum(len(turn.content) for turn in prefix.turns)
 

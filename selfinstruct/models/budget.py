@@ -40,6 +40,8 @@ def cost(price: Price, batch: bool, sent: float, generated: float, cached: float
 
 def price_of(completions: Sequence[Completion], price: Price | None, batch: bool) -> float | None:
     """What every attempt at these completions cost together, or None without a price or their token counts."""
+    if not price:
+        return None
     return price_of_attempts([attempt for each in completions for attempt in each.attempts], price, batch)
 
 

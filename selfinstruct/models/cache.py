@@ -89,7 +89,7 @@ class Cache:
         def select(database: sqlite3.Connection) -> dict[str, Completion]:
             found = {}
             damaged = []
-            for key, row in _rows(database, keys):
+            for key, row in _rows(database, keys, f"key, {_ROW}"):
                 completion = _from_json(row)
                 if completion:
                     found[key] = completion
@@ -114,6 +114,11 @@ class Cache:
                 )
 
         self._guarded(insert)
+
+    def refill(self, completions: Mapping[str, Completion]) -> None:
+        """Store those that the cache lacks, which are seldom any."""
+        stored = self._guarded(lambda database: {key for (key,) in _rows(database, list(completions), "key")})
+        self.put({key: completion for key, completion in completions.items() if key not in stored})
 
     def claiming(self, keys: Iterable[str]) -> AbstractContextManager[list[str]]:
         return claiming(self.path.parent, keys)
@@ -167,6 +172,9 @@ class NoCache:
     def put(self, completions: Mapping[str, Completion], replace: bool = False) -> None:
         pass
 
+    def refill(self, completions: Mapping[str, Completion]) -> None:
+        pass
+
     def claiming(self, keys: Iterable[str]) -> AbstractContextManager[list[str]]:
         return nullcontext(list(keys))
 
@@ -188,11 +196,11 @@ def _migrate(database: sqlite3.Connection) -> None:
         database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
-def _rows(database: sqlite3.Connection, keys: Sequence[str]) -> Iterator[tuple[str, bytes | None]]:
+def _rows(database: sqlite3.Connection, keys: Sequence[str], columns: str) -> Iterator[Any]:
     for start in range(0, len(keys), _KEYS_IN_A_QUERY):
         some = keys[start : start + _KEYS_IN_A_QUERY]
         marks = ",".join("?" * len(some))
-        yield from database.execute(f"SELECT key, {_ROW} FROM completions WHERE key IN ({marks})", some)
+        yield from database.execute(f"SELECT {columns} FROM completions WHERE key IN ({marks})", some)
 
 
 def _as_json(completion: Completion) -> str:

@@ -82,8 +82,9 @@ class Completer:
         self._stale: dict[str, Completion] = {}
         self._fresh: set[str] = set()  # the keys of requests that are sent even if the cache has a response
         self._restored: dict[str, Completion] = {}
+        self._whole: set[str] = set()  # restored requests whose only attempt was not cut off
         self._needs_retry: dict[str, bool] = {}  # by the attempt's key
-        self._learned_from: set[str] = set()
+        self._final: dict[str, str] = {}  # by the request's key, the key of the attempt that needs no retry
         self._starts_low: set[str] = set()  # requests for which the provider refused the learned token limit
 
     def __enter__(self) -> Self:
@@ -103,7 +104,9 @@ class Completer:
     def restore(self, completions: Mapping[str, Completion]) -> None:
         """Take in a run folder's responses. They outrank the cache's, and refill a cache that has lost them."""
         self._restored = dict(completions)
-        self.cache.put(completions)
+        retried = {first_key(key) for key in completions if limit_of(key)}
+        self._whole = {key for key, completion in completions.items() if not completion.is_cut_off} - retried
+        self.cache.refill(completions)
 
     def answer(
         self, model: Model, requests: Sequence[Request], places: Sequence[str], title: str
@@ -125,7 +128,7 @@ class Completer:
 
     def outcome(self, model: Model, key: str, request: Request) -> tuple[str, Completion | Failure | None]:
         """What has come back for a request so far, with the cache key of the attempt that gave it."""
-        latest, _ = self._latest(self.backend(model), key, request)
+        latest = self._final_attempt(key, request) or self._latest(self.backend(model), key, request)[0]
         return latest, self._completions.get(latest) or self._failed.get(key)
 
     def without_overlong(self, model: Model, requests: Requests) -> dict[str, Request]:
@@ -144,6 +147,8 @@ class Completer:
         start = cache(TokenLimit.start)
         attempts = {}
         for key, request in requests.items():
+            if self._final_attempt(key, request):
+                continue
             limit = 0 if key in self._starts_low else start(self.engines.token_limit(backend, request))
             if backend.has_submitted():  # a pending batch is collected, whichever limit it was sent with
                 limits = map(limit_of, attempt_keys(key, request))
@@ -155,9 +160,18 @@ class Completer:
                 attempts[latest] = attempt
         return attempts
 
+    def _final_attempt(self, key: str, request: Request) -> str | None:
+        """The key of the attempt whose response counts, once that is known for good."""
+        if request.more_room:
+            return self._final.get(key)
+        return key if key in self._completions else None
+
+    def _attempt_keys(self, key: str, request: Request) -> list[str]:
+        return [key] if key in self._whole else attempt_keys(key, request)
+
     def _attempts(self, key: str, request: Request) -> list[str]:
         """The keys of a request's attempts that have a response, from the lowest token limit up."""
-        return [each for each in attempt_keys(key, request) if each in self._completions]
+        return [each for each in self._attempt_keys(key, request) if each in self._completions]
 
     def _latest(self, backend: Backend, key: str, request: Request, start: int = 0) -> tuple[str, Request]:
         """The attempt whose response counts, or else the one to send next, which has at least the limit `start`."""
@@ -265,7 +279,7 @@ class Completer:
 
     def forget(self) -> None:
         """Free the outcomes so far. The cache has the completions, and the budget still counts them."""
-        for known in (self._completions, self._failed, self._needs_retry, self._learned_from):
+        for known in (self._completions, self._failed, self._needs_retry, self._final):
             known.clear()
 
     def hold(self, backend: B) -> B:
@@ -276,7 +290,7 @@ class Completer:
     def _take_from_cache(self, model: Model, requests: Requests) -> None:
         """A response of another model than the one that answers now is not taken."""
         backend = self.backend(model)
-        wanted = {each: request for key, request in requests.items() for each in attempt_keys(key, request)}
+        wanted = {each: request for key, request in requests.items() for each in self._attempt_keys(key, request)}
         unknown = [key for key in wanted if key not in self._completions]
         found = self.cache.get(
             [key for key in unknown if key not in self._restored and first_key(key) not in self._fresh]
@@ -426,11 +440,12 @@ class Completer:
 
     def _learn(self, backend: Backend, key: str, request: Request) -> None:
         """Let a request's final response count toward the token limit at which later requests start."""
-        if request.more_room and key not in self._learned_from and self._attempts(key, request):
-            latest, _ = self._latest(backend, key, request)
-            if latest in self._completions:
-                self._learned_from.add(key)
-                self.engines.token_limit(backend, request).add(latest, self._completions[latest])
+        if not request.more_room or key in self._final or not self._attempts(key, request):
+            return
+        latest = key if key in self._whole else self._latest(backend, key, request)[0]
+        if latest in self._completions:
+            self._final[key] = latest
+            self.engines.token_limit(backend, request).add(latest, self._completions[latest])
 
 
 def progress_bar(requests: int, title: str) -> "tqdm[Never]":

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import fmean
 
-from selfinstruct.core.types import Completion, Example, Prefix, Reading, Response, Rule, Trial
+from selfinstruct.core.types import NO_ANSWER, Completion, Example, Prefix, Reading, Response, Rule, Trial
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.prompting.fitting import Fit
 from selfinstruct.prompting.layout import Layout, Phrasing
@@ -86,7 +86,7 @@ class Reader:
 
     def answered(self, trial: Trial, memo: Memo) -> Trial:
         """The trial with each response read, and with its answer if all of its responses have arrived."""
-        responses = [replace(each, reading=self._reading(each, trial.item, memo)) for each in trial.responses]
+        responses = [self._with_reading(each, trial.item, memo) for each in trial.responses]
         answer = None
         if len(responses) == self.samples:
             answer = self.vote([each.reading for each in responses]) if self.samples > 1 else responses[0].reading
@@ -122,10 +122,15 @@ class Reader:
         bias = {label: fmean(values) for label, values in centred.items() if len(values) >= FEWEST_TO_CALIBRATE}
         return replace(self, bias=bias, needs_calibration=False)
 
-    def _reading(self, response: Response, item: Example, memo: Memo) -> Reading:
-        if not self.task:
-            return self._under_rule(response.reading)
-        return self.read(response.completion, item, response.prompt.prefix if response.prompt else None, memo)
+    def _with_reading(self, response: Response, item: Example, memo: Memo) -> Response:
+        """A response that was read before keeps its answer, unless that depends on the other responses."""
+        completion = response.completion
+        depends_on_others = completion.log_probabilities or (self.opens_thinking and completion.finish_reason != "stop")
+        if self.task and (response.reading is NO_ANSWER or depends_on_others):
+            reading = self.read(completion, item, response.prompt.prefix if response.prompt else None, memo)
+        else:
+            reading = self._under_rule(response.reading)
+        return response if reading is response.reading else replace(response, reading=reading)
 
     def _under_rule(self, reading: Reading) -> Reading:
         predicted = reading.under(self.rule)

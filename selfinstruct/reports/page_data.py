@@ -69,12 +69,12 @@ def packs(results: Results) -> dict[str, str]:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return json.dumps(value, ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 def _packed(text: str) -> str:
     # A lone surrogate is written as its JSON escape.
-    return base64.b64encode(gzip.compress(text.encode(errors="backslashreplace"), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(text.encode(errors="backslashreplace"), 4, mtime=0)).decode()
 
 
 def seed_word(results: Results) -> str:
@@ -124,6 +124,8 @@ def _passage(results: Results, item: Example, response: Response) -> Json:
     reading = response.reading
 
     def offset(characters: int) -> int:
+        if completion.text.isascii():
+            return characters
         return len(completion.text[:characters].encode("utf-16-le", "surrogatepass")) // 2
 
     passage: Json = {"text": completion.text}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from selfinstruct.core.rows import grouped
-from selfinstruct.core.types import Completion, Example, Failure, Place, Request, Response, Trial
+from selfinstruct.core.types import NO_ANSWER, Completion, Example, Failure, Place, Request, Response, Trial
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.budget import price_of
 from selfinstruct.models.completer import Completer
@@ -37,6 +37,7 @@ class Evaluator:
         self.grader = grader  # it scores each response once the targets have answered
         self.fresh = fresh  # whether the targets are asked again for the responses that the cache has
         self.planned = 0  # the requests that a target may get in all, where they are asked in parts
+        self.read_before: dict[tuple[str, str], Response] = {}  # a resumed run's responses, by condition and cache key
         self._thinking: set[str] = set()
 
     def cell(
@@ -99,7 +100,9 @@ class Evaluator:
                 request = cell.requests[position]
                 key, outcome = self.models.outcome(model, cell.keys[position], request)
                 if isinstance(outcome, Completion):
-                    responses.append(Response(outcome, request.prompt, key, sample))
+                    earlier = self.read_before.get((cell.place[1], key))
+                    reading = earlier.reading if earlier and earlier.completion is outcome else NO_ANSWER
+                    responses.append(Response(outcome, request.prompt, key, sample, reading))
                 elif isinstance(outcome, Failure):
                     failures[sample] = outcome
             cost = price_of([response.completion for response in responses], model.price, model.batch)

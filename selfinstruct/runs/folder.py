@@ -16,6 +16,7 @@ from selfinstruct.core.rows import Json, as_json, packed_suffix, prefix_json
 from selfinstruct.experiment.load import COPIES, HEADING
 from selfinstruct.runs.manifest import Manifest
 from selfinstruct.runs.reading import MANIFEST, POOL, PoolRow, read_pool, read_record
+from selfinstruct.runs.readings_checksum import readings_checksum
 from selfinstruct.runs.record import RunRecord
 
 EXPERIMENT = "experiment.yaml"
@@ -111,7 +112,6 @@ class RunFolder:
         """Store a record, with the files that were `rendered` from it. Without `inputs`, the folder's own stay."""
         prefixes = {response.prompt.prefix: None for _, response in record.responses if response.prompt}
         files: dict[str, Iterable[str]] = {
-            MANIFEST: [json_text(record.manifest.model_dump())],
             "items.jsonl": json_lines(record.item_rows()),
             "draws.jsonl": json_lines(record.draw_rows()),
             "demos.jsonl": json_lines(record.demo_rows()),
@@ -139,6 +139,9 @@ class RunFolder:
                 draft.mkdir()
                 for name, lines in files.items():
                     write_lines(draft / name, lines)
+                checksum = readings_checksum(record, draft.joinpath) if record.has_current_readings else None
+                manifest = record.manifest.model_copy(update={"readings_checksum": checksum})
+                write_lines(draft / MANIFEST, [json_text(manifest.model_dump())])
                 if copies or (copies is not None and (self.path / COPIES).exists()):
                     (draft / COPIES).mkdir()
                     for name, content in copies.items():
@@ -192,4 +195,6 @@ def _is_table_of_ours(path: Path) -> bool:
 
 def _stored_responses(record: RunRecord) -> Iterator[Json]:
     for row, (trial, response) in zip(record.response_rows(), record.responses, strict=True):
-        yield row | {"suffix": packed_suffix(response.prompt.suffix, trial.item)} if response.prompt else row
+        if response.prompt:
+            row["suffix"] = packed_suffix(response.prompt.suffix, trial.item)
+        yield row

@@ -35,9 +35,12 @@ class Kept:
         drawn: dict[int, dict[str, Ids]] = defaultdict(dict)
         retrieved = {}
         in_pool = {row.id for row in record.helper} | {row.id for row, _ in folder.pool(manifest)}
+        ids_of: dict[int, Ids] = {}  # the trials of a draw share one list of demonstrations
         for trial in record.trials:
-            ids = [demo.example.id for demo in trial.demos]
-            in_pool.update(ids)
+            ids = ids_of.get(id(trial.demos))
+            if ids is None:
+                ids = ids_of[id(trial.demos)] = [demo.example.id for demo in trial.demos]
+                in_pool.update(ids)
             condition = manifest.conditions[trial.condition]
             if trial.responses and condition.retrieves:
                 retrieved[trial.condition, trial.seed, trial.item.id] = ids

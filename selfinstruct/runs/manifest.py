@@ -210,6 +210,7 @@ class Manifest(Stored):
     faithfulness: FaithfulnessNote | None = optional()
     pool: PoolNote | None = optional()
     imported: ImportNote | None = optional()  # the responses were made elsewhere, and a seed numbers a repeat
+    readings_checksum: str | None = optional()  # while it matches, the responses need not be read again
     costs: dict[str, dict[str, PrefixCosts]]  # by target and condition
     prompts: dict[str, dict[str, PromptSettings]]  # likewise
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,8 @@ from selfinstruct.models.token_limits import limit_of, with_earlier_attempts
 from selfinstruct.prompting.helper import HelperRow
 from selfinstruct.runs.manifest import Manifest
 from selfinstruct.runs.migrations import FORMAT_VERSION, migrated_draws, migrated_manifest, migrated_row
-from selfinstruct.runs.record import Draw, DrawKey, RunRecord, shown_to
+from selfinstruct.runs.readings_checksum import readings_checksum
+from selfinstruct.runs.record import Draw, DrawKey, RunRecord, shown_in
 
 MANIFEST = "manifest.json"
 POOL = "retrieval.jsonl"
@@ -37,7 +39,11 @@ def read_record(folder: Path, locate: Callable[[str], Path]) -> RunRecord:
     """`locate` finds each of the folder's files by its name."""
     stored = locate(MANIFEST).read_bytes()
     try:
-        return _Reader(folder, locate, stored).record()
+        record = _Reader(folder, locate, stored).record()
+        checksum = record.manifest.readings_checksum
+        manifest = record.manifest.model_copy(update={"readings_checksum": None})  # it is about the files alone
+        is_current = bool(checksum) and checksum == readings_checksum(record, locate)
+        return replace(record, manifest=manifest, has_current_readings=is_current)
     finally:
         if locate(MANIFEST).read_bytes() != stored:
             raise InputError(f"{folder}: a run saved this folder while it was being read. Try again.")
@@ -100,10 +106,11 @@ class _Reader(_Lines):
         trials = []
         for key in arrived | failed:
             target, condition, seed, draw, item = key
-            own = sorted((response for _, response in arrived.get(key, ())), key=lambda response: response.sample)
+            own = [response for _, response in arrived.get(key, ())]
+            own.sort(key=attrgetter("sample"))
             failures = {sample: failure for _, sample, failure in failed.get(key, ())}
-            trial = Trial(target, condition, self.items[item], seed, draw, (), own, failures)
-            trials.append(replace(trial, demos=shown_to(trial, demos)))
+            own_demos = shown_in(demos, DrawKey(condition, seed, draw, item))
+            trials.append(Trial(target, condition, self.items[item], seed, draw, own_demos, own, failures))
         judged = self.rows("judged.jsonl", _judged) if self.manifest.judge else []
         helper = self.rows("helper.jsonl", lambda row: _typed(HelperRow, row | {"completion": _completion(row)}))
         manifest = self._with_any_loss(len(responses))
@@ -129,7 +136,8 @@ class _Reader(_Lines):
 
     def _trial_key(self, row: Json) -> TrialKey:
         for key, known in self._known.items():
-            _require(row[key] in known, key)
+            if row[key] not in known:
+                raise KeyError(key)
         draw = migrated_row(row, self.manifest.experiment.seeds)["draw"]
         _require(isinstance(draw, int), "draw")
         return row["target"], row["condition"], row["seed"], draw, row["id"]
@@ -137,8 +145,8 @@ class _Reader(_Lines):
     def _response(self, row: Json) -> tuple[TrialKey, Response]:
         key = self._trial_key(row)
         completion = _typed(Completion, _completion(row))
-        scores = _typed(dict[str, float | None], row.get("scores", {}))
-        sample = _typed(int, row.get("sample") or 0)
+        scores = _typed(dict[str, float | None], row["scores"]) if "scores" in row else {}
+        sample = _typed(int, row["sample"]) if row.get("sample") else 0
         prompt = self._prompt(row)
         if prompt and limit_of(str(row["key"])):
             lowest = self.manifest.prompts[row["target"]][row["condition"]].generation["max_tokens"]
@@ -151,10 +159,11 @@ class _Reader(_Lines):
         if "prefix" not in row:  # it was made elsewhere
             return None
         _require(row["prefix"] in self.prefixes, "prefix")
-        _require(isinstance(row["suffix"], str | list), "suffix")
-        parts = [row["suffix"]] if isinstance(row["suffix"], str) else row["suffix"]
-        inputs = self.items[row["id"]].inputs
-        suffix = "".join(part if isinstance(part, str) else inputs[part["input"]] for part in parts)
+        suffix = row["suffix"]
+        if isinstance(suffix, list):
+            inputs = self.items[row["id"]].inputs
+            suffix = "".join(part if isinstance(part, str) else inputs[part["input"]] for part in suffix)
+        _require(isinstance(suffix, str), "suffix")
         return Prompt(self.prefixes[row["prefix"]], sys.intern(suffix))
 
     def _error(self, row: Json) -> tuple[TrialKey, int, Failure]:
@@ -183,12 +192,14 @@ class _Reader(_Lines):
         return manifest.model_copy(update={"status": "incomplete", "problems": [*manifest.problems, problem]})
 
 
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+@cache
+def _validator(kind: Any) -> Callable[[Any], Any]:
+    return TypeAdapter(kind).validator.validate_python
 
 
 def _typed(kind: type[T], row: Any) -> T:
     """Checks a row's fields, and ignores those that `kind` does not have."""
-    typed: T = _adapter(kind).validate_python(row)
+    typed: T = _validator(kind)(row)
     return typed
 
 

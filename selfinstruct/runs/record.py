@@ -13,7 +13,17 @@ from selfinstruct.analysis.scoring import scored
 from selfinstruct.core.errors import log
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.rows import Json, as_json, grouped, prefix_json
-from selfinstruct.core.types import Completion, Demonstration, Example, NamedScores, Probe, Response, Rule, Trial
+from selfinstruct.core.types import (
+    NO_ANSWER,
+    Completion,
+    Demonstration,
+    Example,
+    NamedScores,
+    Probe,
+    Response,
+    Rule,
+    Trial,
+)
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models.budget import price_of
@@ -65,6 +75,7 @@ class RunRecord:
     probes: Sequence[Probe] = ()  # the rows of faithfulness.jsonl
     rule: Rule | None = None  # in the place of the run's own
     measure: str | None = None  # likewise
+    has_current_readings: bool = False  # reading its responses again would give the same answers
 
     @cached_property
     def task(self) -> Task | None:
@@ -110,7 +121,7 @@ class RunRecord:
         return [probe for probe in self.probes if ((probe.target, probe.condition), probe.key) in keys]
 
     def rescored(self, rule: Rule | None = None, measure: str | None = None) -> Self:
-        """The record with every response read and scored again, by today's rules."""
+        """The record with every response read and scored by today's rules."""
         manifest = self.manifest
         if not self.task:
             log.warning(
@@ -125,13 +136,15 @@ class RunRecord:
             return replace(trial, cost=price_of(completions, model.price, model.batch)) if model.price else trial
 
         readers = {name: self.reader(name, rule) for name in manifest.conditions}
-        cells = grouped(map(priced, self.trials), lambda trial: (trial.target, trial.condition, trial.draw))
+        stored = self.trials if self.has_current_readings or not self.task else map(_unread, self.trials)
+        cells = grouped(map(priced, stored), lambda trial: (trial.target, trial.condition, trial.draw))
         fits = {
             (target, name): own.fit for target, prompts in manifest.prompts.items() for name, own in prompts.items()
         }
         groups = [(replace(readers[own[0].condition], fit=fits.get(own[0].place)), own) for own in cells.values()]
-        trials = itertools.chain.from_iterable(read_trials(groups, thinking_targets(self.trials)))
-        return replace(self, trials=scored(trials, self.task, rule), rule=rule, measure=measure)
+        answered = itertools.chain.from_iterable(read_trials(groups, thinking_targets(self.trials)))
+        trials = scored(answered, self.task, rule)
+        return replace(self, trials=trials, rule=rule, measure=measure, has_current_readings=bool(self.task))
 
     def corrected(self, labels: Mapping[str, str]) -> Self:
         """The record with these labels for the items of these ids. It must then be `rescored`."""
@@ -203,7 +216,8 @@ class RunRecord:
                 if scores:
                     scores["with_rationale"] = any(score is not None for score in scores.values())
                 responses.append(replace(response, scores={**response.scores, **scores}))
-            yield replace(trial, responses=responses, demos=shown_to(trial, demos))
+            key = DrawKey(trial.condition, trial.seed, trial.draw, trial.item.id)
+            yield replace(trial, responses=responses, demos=shown_in(demos, key))
 
     def response_rows(self) -> Iterator[Json]:
         prefix_id = cache(lambda prefix: prefix_json(prefix)["prefix"])
@@ -258,9 +272,13 @@ class RunRecord:
         return row | {"id": trial.item.id} | ({"sample": sample} if is_vote else {})
 
 
-def shown_to(trial: Trial, demos: Shown) -> Sequence[Demonstration]:
-    key = DrawKey(trial.condition, trial.seed, trial.draw)
-    return demos.get(key) or demos.get(key._replace(item=trial.item.id), ())
+def _unread(trial: Trial) -> Trial:
+    return replace(trial, responses=[replace(response, reading=NO_ANSWER) for response in trial.responses])
+
+
+def shown_in(demos: Shown, key: DrawKey) -> Sequence[Demonstration]:
+    """The demonstrations of the key's whole draw, or else those that were retrieved for its item."""
+    return demos.get(DrawKey(key.condition, key.seed, key.draw)) or demos.get(key, ())
 
 
 def example_row(example: Example) -> Json:

@@ -75,6 +75,8 @@ class Recorder:
                 self.design.carry_on(found)
                 self._refuse(changed_settings(found, self.settings, self.design))
                 study.models.restore(found.completions())
+                if found.has_current_readings:
+                    study.evaluator.read_before = {(trial.condition, own.key): own for trial, own in found.responses}
                 for target, name in found.served_models().items():
                     study.models.served.names[study.models.backend(study.targets[target])] = name
                 recall_rationales(study, found.helper)
@@ -145,6 +147,7 @@ class Recorder:
             graded=earlier.graded if earlier else {},
             probes=earlier.probes if earlier else (),
             draws=self.design.draws,
+            has_current_readings=True,
         )
         return record.corrected(self._corrections) if self._corrections else record
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from selfinstruct.analysis.measures import shown_demos
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.rows import Json
 from selfinstruct.core.text import differences
@@ -108,7 +109,7 @@ def changed_settings(old: RunRecord, settings: Settings, design: Design) -> Iter
             "data.limit: an earlier release split this file, so further items might be rows on which a prompt was "
             f"chosen or trained. To resume the run, keep the limit at {len(old.items):,}"
         )
-    shown = {demo.example.id: demo.example for trial, _ in old.responses for demo in trial.demos}
+    shown = {demo.example.id: demo.example for demo in shown_demos(trial for trial, _ in old.responses)}
     for name, was in shown.items():
         if [(row.inputs, row.label) for row in design.stored_rows([name])] != [(was.inputs, was.label)]:
             yield f"data: the demonstration {name} has changed or is gone"

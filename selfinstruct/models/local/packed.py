@@ -109,6 +109,11 @@ class PackedGenerator:
                 if len(self.unscored) >= min(_LABELS_TOGETHER, len(self.rows)):  # they hold slots that rows need
                     yield from self._score_labels()
 
+    def can_take_over(self, limits: Limits, stand_ins: Mapping[Prefix, StandIn]) -> bool:
+        """Whether it can serve further jobs that need these limits, and reuse its last prompt for them."""
+        own = self.limits
+        return limits.slots <= own.slots and replace(limits, slots=own.slots) == own and stand_ins == self.stand_ins == {}
+
     def _has_room(self) -> bool:
         """Whether a further row fits the step, and is likely to stay within the soft limit."""
         if len(self.rows) >= self.limits.rows or self._unread_tokens() >= self.limits.step_tokens:

@@ -6,24 +6,31 @@ Modules that import torch are imported where they are used, so that planning and
 import gc
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from selfinstruct.core.errors import InputError, RunError, log
 from selfinstruct.core.types import Artefact, Prefix, Prompt, Request, StandIn
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.base import LocalBackend, most_tokens
-from selfinstruct.models.local.hardware import free_memory, is_out_of_memory, usual_limits
+from selfinstruct.models.local.hardware import Limits, free_memory, is_out_of_memory, usual_limits
+from selfinstruct.models.local.jobs import Job
 from selfinstruct.models.local.label_probs import label_room
 
+if TYPE_CHECKING:
+    from selfinstruct.models.local.packed import PackedGenerator
+
 _TURN_TOKENS = 64  # more than a chat template writes around an item
+_FEW_REQUESTS = 16
+_SPARE_SLOTS = 512  # so that a kept cache also fits a longer item
 
 
 class Transformers(LocalBackend):
     _network: Any = None
+    _kept: "PackedGenerator | None" = None
     bytes_per_token = 0  # in the KV cache, once loaded; 0 where the packed engine cannot serve the model
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Outcome]:
@@ -38,7 +45,6 @@ class Transformers(LocalBackend):
                     yield indices[position], outcome
 
     def _generate(self, requests: Sequence[Request], packed: bool) -> Iterator[Outcome]:
-        from selfinstruct.models.local.packed import PackedGenerator
         from selfinstruct.models.local.padded import generate_in_batches
 
         network = self.load()
@@ -54,7 +60,7 @@ class Transformers(LocalBackend):
             try:
                 if packed:
                     limits = replace(limits, slots=self._cache_slots(requests, limits.rows, shrink), label_room=room)
-                    outcomes = PackedGenerator(network, self.detokenizer, limits, stand_ins).generate(jobs)
+                    outcomes = self._generate_packed(jobs, limits, stand_ins, len(requests) <= _FEW_REQUESTS)
                 else:
                     outcomes = generate_in_batches(network, self.detokenizer, jobs, limits.rows)
                 for index, outcome in outcomes:
@@ -71,6 +77,20 @@ class Transformers(LocalBackend):
                 log.warning("%s: out of memory, so the batch is halved to %d.", self.model.title, limits.rows)
             if pending:
                 gc.collect()  # frees the cache that did not fit
+
+    def _generate_packed(
+        self, jobs: Iterable[Job], limits: Limits, stand_ins: dict[Prefix, StandIn], is_small: bool
+    ) -> Iterator[Outcome]:
+        """A service asks about one item at a time. So a small call's cache is kept, with its prompt, for the next."""
+        from selfinstruct.models.local.packed import PackedGenerator
+
+        generator, self._kept = self._kept, None
+        if not (generator and is_small and generator.can_take_over(limits, stand_ins)):
+            del generator  # before the new cache takes memory
+            slots = limits.slots + _SPARE_SLOTS * is_small
+            generator = PackedGenerator(self.load(), self.detokenizer, replace(limits, slots=slots), stand_ins)
+        yield from generator.generate(jobs)
+        self._kept = generator if is_small else None
 
     def identity(self) -> dict[str, Any]:
         quantization = {"quantization": self.model.quantization} if self.in_8_bits else {}
@@ -164,7 +184,7 @@ class Transformers(LocalBackend):
 
     def close(self) -> None:
         if self._network is not None:
-            self._network = None
+            self._network = self._kept = None
             gc.collect()
             free_memory(self.device)  # hands a GPU's cached blocks back
 

@@ -41,6 +41,7 @@ _LEAST_OVERLAP = 0.5  # an echo with a few words changed has over 0.8, and anoth
 _FEWEST_RETYPED_WORDS, _RETYPED_WORDS = 3, 6  # an instruction's first words, which show that it is typed again
 
 
+@lru_cache(maxsize=256)
 def instructions_of(prefix: Prefix) -> tuple[str, ...]:
     """The first words of a prompt's opening paragraphs: its system message and its instruction."""
     asked = [turn.content for turn in prefix.turns[:2] if turn.role != "assistant"] + [prefix.text]

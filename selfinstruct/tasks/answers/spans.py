@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 _OPENS = (
     r"(?i:<\|?(?:seed:|start_|begin_of_)?(?:think|thinking|thought)\|?>|\[THINK\])|◁think▷|<\|channel>thought"
@@ -41,11 +41,17 @@ _SENTENCE_END = re.compile(r".*(?:\n|[.!?。] )", re.DOTALL)
 _MOST_RECAPS = 2
 
 
+def _tags(text: str) -> Iterator[re.Match[str]]:
+    """The tags that open or close thinking. Most texts have none, which is far quicker to see than to search."""
+    may_have_tag = "<" in text or "[" in text or "◁" in text or "analysis" in text or "assistantfinal" in text
+    return _TAG.finditer(text) if may_have_tag else iter(())
+
+
 def after_thinking(text: str) -> tuple[int, int]:
     """The span that follows the last thinking block. A block that never closes takes the rest."""
     start, end = 0, len(text)
     before = None
-    for tag in _TAG.finditer(text):
+    for tag in _tags(text):
         if tag["closes"]:
             before = before or (start, end)
             start, end = tag.end(), len(text)
@@ -59,7 +65,7 @@ def after_thinking(text: str) -> tuple[int, int]:
 def thinking_span(text: str) -> tuple[int, int]:
     """What stands inside the first thinking block, which a template may have opened. Empty if none is closed."""
     start = 0
-    for tag in _TAG.finditer(text):
+    for tag in _tags(text):
         if tag["closes"]:
             return start, tag.start()
         start = start or tag.end()
@@ -77,7 +83,7 @@ def without_open_thinking(text: str) -> str:
 
 def only_closes_thinking(text: str) -> bool:
     """Whether the text closes a thinking block that it did not open, which a server's template then did."""
-    first = _TAG.search(text)
+    first = next(_tags(text), None)
     return bool(first and first["closes"])
 
 
@@ -101,7 +107,7 @@ def closing_sentence(text: str) -> int | None:
 def _open_tag(text: str) -> re.Match[str] | None:
     """The tag that began the thinking in which the text ends."""
     opened = None
-    for tag in _TAG.finditer(text):
+    for tag in _tags(text):
         opened = None if tag["closes"] else opened or tag
     return opened
 

@@ -14,6 +14,7 @@ from transformers.activations import ACT2CLS
 from selfinstruct.models.local.int8.activation import BatchInvariantActivation
 from selfinstruct.models.local.int8.attention import BatchInvariantAttention
 from selfinstruct.models.local.int8.kernels import Kernel
+from selfinstruct.models.local.int8.norm import fused
 from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
 from selfinstruct.models.local.int8.threads import on_spare_cores
 from selfinstruct.models.local.prepare import NotExact
@@ -108,6 +109,8 @@ def load_in_8_bits(config: Any, files: Sequence[Path], kernel: Kernel, remote_co
             _fill(module, name, weights)
             if isinstance(module, _ACTIVATIONS):
                 model.set_submodule(name, BatchInvariantActivation(module))
+            elif norm := fused(module):
+                model.set_submodule(name, norm)
     if not any(isinstance(module, Int8Linear) for module in model.base_model.modules()):
         raise NotExact("its layers are not torch's linear layers")
     model.step_attention = BatchInvariantAttention

@@ -80,14 +80,18 @@ def _rotated(row: Any, block: int) -> Any:
     The result is padded with zeros to whole runs.
     """
     width = len(row)
-    half = width // 2
+    half, quarter = width // 2, width // 4
     rotated, spare = np.empty((2, width + -width % RUN), np.float32)
     rotated[width:] = spare[width:] = 0
     for i in range(width):
         rotated[i] = row[i]
-    for _ in range(int(np.log2(block))):
-        _butterflies(rotated, rotated[half:], spare, half // LANES)
-        for i in range(half - half % LANES, half):
+    passes = int(np.log2(block))
+    double_passes = 0 if width % (4 * LANES) else passes // 2
+    for _ in range(double_passes):
+        _two_passes(rotated, spare, quarter, quarter // LANES)
+        rotated, spare = spare, rotated
+    for _ in range(passes - 2 * double_passes):
+        for i in range(half):
             spare[2 * i] = rotated[i] + rotated[half + i]
             spare[2 * i + 1] = rotated[i] - rotated[half + i]
         rotated, spare = spare, rotated
@@ -95,12 +99,14 @@ def _rotated(row: Any, block: int) -> Any:
 
 
 @vectorized
-def _butterflies(code: Code, first_half: Any, second_half: Any, outputs: Any, vectors: Any) -> None:
-    in_turns = [lane + side for lane in range(LANES) for side in (0, LANES)]
+def _two_passes(code: Code, inputs: Any, outputs: Any, quarter: Any, vectors: Any) -> None:
+    """The same sums as two passes, with half of the reads and writes."""
     with code.loop(vectors) as vector:
-        first, second = (code.read(FLOATS, half, (vector, LANES)) for half in (first_half, second_half))
-        both = code.picked(code.fadd(first, second), code.fsub(first, second), in_turns)
-        code.write(both, outputs, (vector, 2 * LANES))
+        a, b, c, d = (code.read(FLOATS, inputs, (quarter, part), (vector, LANES)) for part in range(4))
+        first_pass = [(combine(a, c), combine(b, d)) for combine in (code.fadd, code.fsub)]
+        results = code.joined([combine(*pair) for pair in first_pass for combine in (code.fadd, code.fsub)])
+        in_turns = [lane + part * LANES for lane in range(LANES) for part in range(4)]
+        code.write(code.picked(results, results, in_turns), outputs, (vector, 4 * LANES))
 
 
 @numba.njit(cache=True)
