@@ -27,7 +27,7 @@ HUGE = (120_000, 30, 10)  # 3.6 million requests, which are only planned
 
 # For each command: its arguments on the command line, and the same call in Python.
 COMMANDS = {
-    "init": ("init test.csv --target instant:any --out new.yaml", "init('test.csv', target='instant:any', out='b.yaml')"),
+    "init": ("init test.csv --target instant:any --out a.yaml", "init('test.csv', target='instant:any', out='b.yaml')"),
     "data": ("data test.csv --task study.yaml", "data('test.csv', task='study.yaml')"),
     "plan": ("plan study.yaml", "plan('study.yaml')"),
     "run": ("run study.yaml --out a --cache-dir cache-a", "run('study.yaml', out='b', cache_dir='cache-b')"),

@@ -111,8 +111,8 @@ class PackedGenerator:
 
     def can_take_over(self, limits: Limits, stand_ins: Mapping[Prefix, StandIn]) -> bool:
         """Whether it can serve further jobs that need these limits, and reuse its last prompt for them."""
-        own = self.limits
-        return limits.slots <= own.slots and replace(limits, slots=own.slots) == own and stand_ins == self.stand_ins == {}
+        fits = limits.slots <= self.limits.slots and replace(limits, slots=self.limits.slots) == self.limits
+        return fits and not (stand_ins or self.stand_ins)
 
     def _has_room(self) -> bool:
         """Whether a further row fits the step, and is likely to stay within the soft limit."""

@@ -58,7 +58,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(attention, "PackedAttention", TiledAttention)
+    monkeypatch.setattr("selfinstruct.models.local.cpu_attention.CpuAttention", TiledAttention)
 
 
 def step_of(prefixes, rows, prompts=0):
@@ -120,7 +120,7 @@ def test_tiled_attention_equals_each_row_s_own_in_the_model_s_type(dtype):
     keys, values = torch.randn(2, 1, 2, slots, 8, dtype=dtype)
     query = torch.randn(1, 4, sum(span.new for span in spans), 8, dtype=dtype)
     kv_cache = KVCache(slots)
-    kv_cache.write(0, torch.arange(slots), keys, values)
+    TiledAttention.store(kv_cache, 0, torch.arange(slots), keys, values)
     step = TiledAttention(spans, kv_cache, "cpu")
     with torch.inference_mode():
         actual = step.attend(0, query, keys[:, :, step.written], values[:, :, step.written], 0.3)

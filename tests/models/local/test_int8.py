@@ -13,11 +13,11 @@ import torch
 from selfinstruct import InputError, Request
 from selfinstruct.core.types import Prefix, Prompt, Sampling
 from selfinstruct.models.cache import request_keys
-from selfinstruct.models.local import packed
+from selfinstruct.models.local import packed, threads
 from selfinstruct.models.local.attention import KVCache, Span
-from selfinstruct.models.local.int8 import kernels, quantize, threads
+from selfinstruct.models.local.cpu_attention import CpuAttention, HalfCacheAttention
+from selfinstruct.models.local.int8 import kernels, quantize
 from selfinstruct.models.local.int8.activation import BatchInvariantActivation
-from selfinstruct.models.local.int8.attention import BatchInvariantAttention
 from selfinstruct.models.local.int8.model import InputQuantizer, Int8Linear
 from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
 from tests.support import SMALL_MODEL, backend
@@ -87,14 +87,13 @@ def test_long_responses_keep_to_the_soft_limit_of_memory_and_stay_the_same(tiny,
     assert 400 < max(in_use) <= 510
 
 
+@pytest.mark.parametrize("attention", [CpuAttention, HalfCacheAttention])
 @pytest.mark.parametrize(("heads", "key_heads", "width"), [(4, 4, 32), (4, 2, 32), (6, 2, 10)])
-def test_its_attention_is_torchs_on_rows_that_share_scattered_slots(heads, key_heads, width):
+def test_its_attention_is_torchs_on_rows_that_share_scattered_slots(attention, heads, key_heads, width):
     torch.manual_seed(0)
     query, key, value = (torch.randn(1, count, 9, width).half().float() for count in (heads, key_heads, key_heads))
     first, second = np.array([7, 2, 9, 0, 4, 5]), np.array([7, 2, 9, 1, 8, 3])
-    outputs = BatchInvariantAttention([Span(first, 6, 0), Span(second, 3, 3)], KVCache(10), "cpu").attend(
-        0, query, key, value, 0.3
-    )
+    outputs = attention([Span(first, 6, 0), Span(second, 3, 3)], KVCache(10), "cpu").attend(0, query, key, value, 0.3)
     for tokens in ([0, 1, 2, 3, 4, 5], [0, 1, 2, 6, 7, 8]):
         own = (tensor[:, :, tokens] for tensor in (query, key, value))
         expected = torch.nn.functional.scaled_dot_product_attention(*own, is_causal=True, scale=0.3, enable_gqa=True)
@@ -110,7 +109,7 @@ def test_no_bit_of_its_attention_depends_on_how_many_tokens_go_together(key_head
         kv_cache = KVCache(60)
         outputs = []
         for start in range(0, 60, size):
-            attention = BatchInvariantAttention([Span(np.arange(start + size), size, 0)], kv_cache, "cpu")
+            attention = HalfCacheAttention([Span(np.arange(start + size), size, 0)], kv_cache, "cpu")
             outputs.append(attention.attend(0, *(each[:, :, start : start + size] for each in states), 0.3))
         return torch.cat(outputs, dim=1)
 

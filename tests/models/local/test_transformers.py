@@ -11,6 +11,7 @@ from selfinstruct import InputError, RunError
 from selfinstruct.core.types import Message, Prefix, Prompt
 from selfinstruct.experiment.model import Model
 from selfinstruct.models.local import attention, packed
+from selfinstruct.models.local.cpu_attention import CpuAttention
 from tests.models.asking import ask, completer, numbered
 from tests.support import SMALL_MODEL, backend
 from tests.tiny_models import GROUPED, plain_generate, random_model, random_multimodal_model, requests, texts
@@ -83,8 +84,8 @@ def test_the_cache_s_size_where_layers_differ_as_in_gemma_4(tmp_path):
 
 
 def test_a_model_whose_logits_differ_is_caught_by_the_trial(tiny, monkeypatch):
-    fused = attention.fused_attention
-    monkeypatch.setattr(attention, "fused_attention", lambda q, k, v, mask, scale: fused(q, k, v, None, scale))
+    attend = CpuAttention.attend
+    monkeypatch.setattr(CpuAttention, "attend", lambda *arguments: attend(*arguments[:-1], scale=-arguments[-1]))
     engine = backend(tiny)
     assert texts(engine, requests()) == plain_generate(tiny, requests())
     assert "other logits" in engine.notes[0]

@@ -11,7 +11,7 @@ import numba
 import torch
 from transformers.activations import SiLUActivation
 
-from selfinstruct.models.local.int8.vectors import FLOATS, LANES, Code, vectorized
+from selfinstruct.models.local.vectors import FLOATS, LANES, Code, vectorized
 
 
 class BatchInvariantActivation(torch.nn.Module):

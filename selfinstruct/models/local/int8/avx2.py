@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from selfinstruct.models.local.int8.panels import in_panels, in_words
 from selfinstruct.models.local.int8.quantize import RUN, ZERO_POINT, Product
-from selfinstruct.models.local.int8.vectors import FLOAT, Code, vectorized
+from selfinstruct.models.local.vectors import FLOAT, Code, vectorized
 
 _STEPS = RUN // 4  # an instruction takes a word of four inputs, for eight channels
 _ROWS, _VECTORS = 4, 2  # a tile of outputs, whose sums stay in registers

@@ -8,8 +8,8 @@ from numba.core.codegen import get_host_cpu_features
 
 from selfinstruct.models.local.int8.avx2 import avx2
 from selfinstruct.models.local.int8.quantize import LARGEST, LARGEST_PAIR, RUN, ZERO_POINT, Product
-from selfinstruct.models.local.int8.threads import on_spare_cores
 from selfinstruct.models.local.int8.vnni import vnni
+from selfinstruct.models.local.threads import on_spare_cores
 
 # From 8-bit weights and a scale for each output channel.
 Kernel = Callable[[torch.Tensor, torch.Tensor], Product]

@@ -11,13 +11,13 @@ from safetensors import safe_open
 from transformers import AutoModelForCausalLM
 from transformers.activations import ACT2CLS
 
+from selfinstruct.models.local.cpu_attention import HalfCacheAttention
 from selfinstruct.models.local.int8.activation import BatchInvariantActivation
-from selfinstruct.models.local.int8.attention import BatchInvariantAttention
 from selfinstruct.models.local.int8.kernels import Kernel
 from selfinstruct.models.local.int8.norm import fused
 from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
-from selfinstruct.models.local.int8.threads import on_spare_cores
 from selfinstruct.models.local.prepare import NotExact
+from selfinstruct.models.local.threads import on_spare_cores
 
 _MOST_OUTLIERS = 8
 _ACTIVATIONS = tuple(entry[0] if isinstance(entry, tuple) else entry for entry in ACT2CLS.values())
@@ -113,7 +113,7 @@ def load_in_8_bits(config: Any, files: Sequence[Path], kernel: Kernel, remote_co
                 model.set_submodule(name, norm)
     if not any(isinstance(module, Int8Linear) for module in model.base_model.modules()):
         raise NotExact("its layers are not torch's linear layers")
-    model.step_attention = BatchInvariantAttention
+    model.step_attention = HalfCacheAttention
     model.forward = on_spare_cores()(model.forward)
     model.eval().requires_grad_(False)
     for name, channels in _massive_channels(model).items():

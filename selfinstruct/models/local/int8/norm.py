@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import torch
 
-from selfinstruct.models.local.int8.vectors import FLOATS, LANES, Code, vectorized
+from selfinstruct.models.local.vectors import FLOATS, LANES, Code, vectorized
 
 
 class FusedNorm(torch.nn.Module):

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 
-from selfinstruct.models.local.int8.vectors import FLOAT, FLOATS, LANES, Code, vectorized
+from selfinstruct.models.local.vectors import FLOAT, FLOATS, LANES, Code, vectorized
 
 RUN = 32
 ZERO_POINT = 128  # the kernels take inputs without a sign, around this value

@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from selfinstruct.models.local.int8.panels import in_panels, in_words
 from selfinstruct.models.local.int8.quantize import ZERO_POINT, Product
-from selfinstruct.models.local.int8.vectors import FLOAT, FLOATS, LANES, Code, vectorized
+from selfinstruct.models.local.vectors import FLOAT, FLOATS, LANES, Code, vectorized
 
 _ROWS, _VECTORS = 8, 2  # a tile of outputs, whose sums stay in registers
 _FEWEST_ROWS = 2

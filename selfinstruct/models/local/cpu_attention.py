@@ -1,9 +1,8 @@
-"""Attention whose result for a token does not depend on the batch.
+"""Attention for a packed step on a CPU: a compiled loop that reads keys and values straight from the KV cache.
 
-Quantising to 8 bits magnifies the least difference: one last bit in an early layer can change a response. A library's
-matrix product orders its sums by the shape of the batch. So this is a compiled loop, in which each query reads its keys
-and values in their order, straight from the KV cache's float16. Neighbouring queries read the slots that they have in
-common together, which is faster and changes no bit.
+It needs no padding and no copies, and a token's result does not depend on the batch. That matters in 8 bits, where one
+last bit in an early layer can change a response, since a library's matrix product orders its sums by the batch's shape.
+Neighbouring queries read the slots that they have in common together, which is faster and changes no bit.
 """
 # mypy: allow-untyped-decorators
 
@@ -19,7 +18,8 @@ import torch
 from llvmlite import ir
 
 from selfinstruct.models.local.attention import KVCache, Span, written_slots
-from selfinstruct.models.local.int8.vectors import FLOAT, FLOATS, LANES, Code, vectorized
+from selfinstruct.models.local.threads import use_threads
+from selfinstruct.models.local.vectors import FLOAT, FLOATS, LANES, Code, vectorized
 
 _TOGETHER = 4  # queries
 _KEYS_AT_ONCE = 4
@@ -28,10 +28,13 @@ _FLOATS_IN_REGISTERS = 256 if torch.backends.cpu.get_cpu_capability() == "AVX512
 _INT64 = ir.IntType(64)
 
 
-class BatchInvariantAttention:
+class CpuAttention:
     """The attention of one forward pass. Each token reads so many of the slots, from its start."""
 
+    cache_type = torch.float32
+
     def __init__(self, spans: Sequence[Span], kv_cache: KVCache, device: torch.device) -> None:
+        use_threads(torch.get_num_threads())
         self.kv_cache = kv_cache
         padding = np.zeros(_AHEAD + _KEYS_AT_ONCE, np.int64)
         self.slots = np.concatenate([*(span.slots for span in spans), padding])
@@ -46,27 +49,38 @@ class BatchInvariantAttention:
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
-        keys, values = self.store(self.kv_cache, layer, self.written, key, value).view(torch.uint16).numpy()
-        queries = torch.unflatten(_by_token(query), 1, (len(keys), -1))  # token, key head, its heads, width
+        keys, values = _array(self.store(self.kv_cache, layer, self.written, key, value))
+        queries = torch.unflatten(_by_token(query).float(), 1, (len(keys), -1))  # token, key head, its heads, width
         outputs = torch.empty_like(queries)
         groups = _groups(self.lengths, self.common, queries.shape[2])
         loop = _compiled(width=queries.shape[3])
         loop(queries.numpy(), scale, keys, values, self.slots, self.starts, self.lengths, groups, outputs.numpy())
-        return outputs.flatten(1, 2)[None]
+        return outputs.flatten(1, 2)[None].to(query.dtype)
 
-    @staticmethod
-    def store(kv_cache: KVCache, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> Any:
+    @classmethod
+    def store(cls, kv_cache: KVCache, layer: int, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> Any:
         """A layer's keys and values with the new ones. Each head's lie together, and so fit a processor's cache."""
         if layer not in kv_cache.layers:
             _, heads, _, width = key.shape
-            kv_cache.layers[layer] = torch.empty((2, heads, kv_cache.capacity, width), dtype=torch.float16)
+            kv_cache.layers[layer] = torch.empty((2, heads, kv_cache.capacity, width), dtype=cls.cache_type)
         for stored, new in zip(kv_cache.layers[layer], (key, value), strict=True):
-            _put(stored.view(torch.uint16).numpy(), slots.numpy(), _by_token(new).half().view(torch.uint16).numpy())
+            _put(_array(stored), slots.numpy(), _array(_by_token(new).to(cls.cache_type)))
         return kv_cache.layers[layer]
 
 
+class HalfCacheAttention(CpuAttention):
+    """For a model in 8 bits, which rounds far more than float16 does."""
+
+    cache_type = torch.float16
+
+
+def _array(states: torch.Tensor) -> Any:
+    """Numba has no float16 on a CPU, so it gets those as integers."""
+    return (states.view(torch.uint16) if states.dtype == torch.float16 else states).numpy()
+
+
 def _by_token(states: torch.Tensor) -> torch.Tensor:
-    return states[0].transpose(0, 1).contiguous()
+    return states[0].detach().transpose(0, 1).contiguous()
 
 
 def _in_common(first: Span, second: Span) -> int:
@@ -204,11 +218,13 @@ def _mix(
 
 def _slot(code: Code, slots: Any, stored: Any, fetched_width: int, *index: Any) -> Any:
     later = code.read(_INT64, slots, *index, _AHEAD)
-    for line in range(0, fetched_width, 32):
+    for line in range(0, fetched_width, 16 if stored.type.pointee == FLOAT else 32):
         code.prefetch(stored, (later, fetched_width), line)
     return code.read(_INT64, slots, *index)
 
 
 def _widened(code: Code, lanes: Any, stored: Any, *index: Any) -> Any:
-    """Numba has no float16 on a CPU, though LLVM does."""
+    """Keys or values in float32. LLVM can read the float16 that Numba passes as integers."""
+    if stored.type.pointee == FLOAT:
+        return code.read(lanes, stored, *index)
     return code.fpext(code.read(ir.VectorType(ir.HalfType(), lanes.count), stored, *index), lanes)

@@ -1,4 +1,4 @@
-"""Run on as many threads as other programs leave cores free.
+"""The threads of torch and Numba. A model in 8 bits takes as many as other programs leave cores free.
 
 A step is hundreds of small parallel loops, and each waits for its slowest thread. So one thread that has to share its
 core holds up all the others. In 8 bits, no result depends on the number of threads.
@@ -45,17 +45,17 @@ _spare_cores = SpareCores()
 
 @contextmanager
 def on_spare_cores() -> Iterator[None]:
-    """Give torch and Numba the same number of threads, which is at most what torch had."""
+    """Use only the spare cores, and no more threads than torch had."""
     most = torch.get_num_threads()
-    threads = min(most, _spare_cores.count())
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    _set_torch_threads(threads)  # after Numba, which sets their shared OpenMP to every core when it starts
+    use_threads(min(most, _spare_cores.count()))
     try:
         yield
     finally:
-        _set_torch_threads(most)
+        use_threads(most)
 
 
-def _set_torch_threads(threads: int) -> None:
+def use_threads(threads: int) -> None:
+    """Give torch and Numba the same number. Numba goes first, since it sets their shared OpenMP when it starts."""
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     if torch.get_num_threads() != threads:  # since setting them empties torch's caches
         torch.set_num_threads(threads)
