@@ -1,4 +1,5 @@
-# Rationales in demonstrations both show reasoning and lead the model to write some. These conditions part the two.
+# Rationales in demonstrations both show reasoning and lead the model to write some. These conditions separate
+# the two effects.
 name: controls
 description: Is it showing rationales that helps, or asking for them?
 task: nli

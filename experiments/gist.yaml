@@ -16,7 +16,7 @@ task:
 target: transformers:HuggingFaceTB/SmolLM2-1.7B-Instruct
 generation: {max_tokens: 12}
 design: crossed    # a soft prompt is trained for one prefix
-training:    # brief, for a CPU. With a GPU, leave out `steps` and `lessons`
+training:    # kept short for a CPU. With a GPU, leave out `steps` and `lessons`
   gist: {steps: 75, lessons: 8, examples: 36}
   soft: {steps: 100, lessons: 25}
 baseline: full

@@ -1,4 +1,5 @@
-# `asked` shows nothing and merely asks for reasoning. With no `max_tokens`, a response that is cut off gets more room.
+# `asked` shows no demonstrations, and only asks for reasoning.
+# Since `max_tokens` is not set, a response that is cut off is retried with a higher token limit.
 name: gsm8k
 description: Do rationales matter more where a task takes several steps? On GSM8K.
 task: math

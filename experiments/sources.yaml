@@ -1,4 +1,4 @@
-# A helper that is told the answer can argue backwards from it; one that must find the answer cannot.
+# A helper that is told the answer can argue backwards from it; a helper that must find the answer cannot.
 # `asked` merely asks for reasoning. The other two controls keep a rationale's words and spoil its reasoning.
 name: sources
 description: Whose rationales are best, and is it their reasoning that helps? On GSM8K.

@@ -1,7 +1,8 @@
 # The study's helper, GPT-4, is retired, so name one:  selfinstruct run table1 --helper openai:MODEL
-# Its people's rationales are unpublished. The short ones here are the experts' of Wiegreffe et al. 2022.
-# For the detailed ones:  selfinstruct rationales table1 --sheet detailed-rationales.csv
-# That sheet has each row that a block shows; --set design.pool=30 keeps it short. The study's own design is crossed.
+# The study's human-written rationales are unpublished. The short ones here are by the experts of Wiegreffe et al. 2022.
+# To write the detailed ones:  selfinstruct rationales table1 --sheet detailed-rationales.csv
+# That sheet lists every demonstration that the run will show; --set design.pool=30 keeps it short.
+# For the study's own design:  --set design=crossed
 name: table1
 description: "Whose rationales are best? The study's table 1. Needs --helper."
 task: nli

@@ -1,9 +1,10 @@
 # The study's text-davinci-003 and GPT-4 are retired, so name both models:
 #   selfinstruct run table4 --target openai:MODEL --helper openai:MODEL
 # For the detailed rationales:  selfinstruct rationales table4 --sheet detailed-rationales.csv
-# That sheet has each row that a block shows; --set design.pool=30 keeps it short. The study's own design is crossed.
+# That sheet lists every demonstration that the run will show; --set design.pool=30 keeps it short.
+# For the study's own design:  --set design=crossed
 name: table4
-description: "The same for a large API model. The study's table 4. Needs --target and --helper."
+description: "Whose rationales are best for a large API model? The study's table 4. Needs --target and --helper."
 task: nli
 data: {demos: snli-expert:train, test: esnli:test, limit: 512}
 generation: {max_tokens: 256, temperature: 0, stop: []}    # the study used no stop string

@@ -81,14 +81,14 @@ def describe_classes(document: Document, moved: Sequence[MovedClass], family: in
     ]
     some = f", the largest {len(shown)} of {len(moved):,}" if len(shown) < len(moved) else ""
     legend = difference_legend(family, "recall", margin)
-    title = f"Classes that moved{some}: right answers, and recall's difference in points"
+    title = f"Classes whose recall changed{some}: right answers in each run, and the difference in points"
     document.tables.append(table(title, shown, columns, 2 + has_targets, name="classes", legend=legend))
     for row in filter(real.__contains__, shown):
         where = f" on {targets(row)}" if has_targets else ""
         verb = "rose" if row.second > row.first else "fell"
         document.findings.append(
             f"Under {named(row.condition)}{where}, the class {named(row.label)} {verb} from {row.counts(row.first)} "
-            f"right to {row.counts(row.second)}, which is more than chance."
+            f"right to {row.counts(row.second)}, a significant change."
         )
 
 

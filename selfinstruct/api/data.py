@@ -30,7 +30,7 @@ TaskName = str | Path | Mapping[str, Any]
 
 
 class Examples(Summary):
-    """`summary` counts the labels."""
+    """The result of `data`. Its `summary` counts the examples of each label."""
 
     records: Rows
     """Each example's fields, label and rationale."""
@@ -45,7 +45,10 @@ class Examples(Summary):
 def sources_for(
     source: Any, data_dir: str | Path | None, cache_dir: str | Path | None, encoding: str | None = None
 ) -> tuple[DataSources, str]:
-    """`source` is a path, a set's name, a DataFrame or a Dataset."""
+    """The data sources to open `source` with, and its name there.
+
+    It may be a path, a data set's name, a DataFrame or a Dataset.
+    """
     if encoding is not None:
         check_encoding(encoding)
     name = str(source) if isinstance(source, str | Path) else f"<{type(source).__name__}>"

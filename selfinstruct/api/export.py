@@ -26,7 +26,10 @@ def export(
     format: Literal["json", "text"] | None = None,
     out: str | Path | None = None,
 ) -> str:
-    """Chat messages as JSON, or raw text: a `str.format` template, or with `item` that item's own prompt."""
+    """Return a run's prompt, as chat messages in JSON or as raw text.
+
+    The result is a `str.format` template, or, with `item`, the exact prompt that was sent for that test item.
+    """
     if format not in (None, "json", "text"):
         raise InputError(f"--format {format}: choose json or text.")
     record = find_folder(run).read()
@@ -34,12 +37,15 @@ def export(
     sent = first.responses[0].prompt
     assert sent, "a run that we made has its prompts"
     if sent.prefix.compression:
-        raise InputError(f"{first.condition} is compressed, so no text equals its prompt. Export the full one.")
+        raise InputError(
+            f"{first.condition} uses a compressed prompt, which cannot be written as text. Name an uncompressed "
+            "condition with --condition."
+        )
     if not item and record.manifest.conditions[first.condition].retrieves:
         raise InputError(
-            f"{first.condition} retrieves other demonstrations for each item, so no template equals its prompts. "
-            "In Python, `selfinstruct.load` serves it, and its `messages` gives any item's prompt. "
-            f"Or export one test item's, such as with --item {first.item.id}."
+            f"{first.condition} retrieves different demonstrations for each item, so no single template gives its "
+            f"prompts. Export one test item's prompt, such as with --item {first.item.id}. Or, in Python, call "
+            "`selfinstruct.load`, whose `messages` method gives the prompt for any item."
         )
     prompt = sent if item else _template(record, first, sent)
     if not prompt:
@@ -54,10 +60,13 @@ def export(
     if own and own.response_format:
         log.info("Send it with this response_format: %s", json.dumps(own.response_format, ensure_ascii=False))
     if own and own.fit:
-        log.warning("Its accuracy rests on a fitted decision, which only `load` and `predict` apply to a reply.")
+        log.warning(
+            "This condition's accuracy was measured with a fitted decision rule, which the exported prompt lacks. "
+            "Only `load` and `predict` apply that rule."
+        )
     keys = record.manifest.task | record.manifest.settings.conditions[first.condition].model_dump()
     if "answer_field" in keys:
-        log.info("Its responses are JSON, with the answer in the field %r.", keys["answer_field"])
+        log.info("This prompt's responses are JSON, with the answer in the field %r.", keys["answer_field"])
     if out:
         save_output(Path(out).expanduser(), text)
     return text

@@ -6,16 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
+from selfinstruct.api.failures import requests_failed, with_advice_to_resume
 from selfinstruct.api.further_models import reach
 from selfinstruct.api.plan import Work, announce, like
 from selfinstruct.api.run import Run, find_folder
-from selfinstruct.core.errors import InputError, RunError, counted, listed, suggest
+from selfinstruct.core.errors import InputError, RunError, listed, suggest
 from selfinstruct.core.hashing import stable_hash
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import Place, Trial
 from selfinstruct.experiment.load import assigned
 from selfinstruct.methods.faithfulness.probing import FAILED, HELPED, Prober, request_for
-from selfinstruct.models.completer import BUDGET_USED_UP, Completer
+from selfinstruct.models.completer import Completer
 from selfinstruct.runs.manifest import FaithfulnessNote
 from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.recorder import rendered
@@ -32,9 +33,10 @@ def faithfulness(
     helper: str | Mapping[str, Any] | None = None,
     **options: Unpack[ModelOptions],
 ) -> Run:
-    """Change the reasoning in a run's responses, and count the answers that change. See the result's `faithfulness`.
+    """Test whether a run's answers depend on their reasoning: change the reasoning, and count the answers that change.
 
-    The `helper`, by default the run's, writes the mistakes and paraphrases. Without one, the other tests are run.
+    The counts are in the result's `faithfulness`. The `helper` (by default the run's) writes the mistakes and
+    paraphrases. Without a helper, those two tests are skipped.
     """
     refuse_unknown(options, ModelOptions.__optional_keys__)
     folder = find_folder(run)
@@ -61,18 +63,14 @@ def faithfulness(
             try:
                 probes = prober.probes()
             except RunError as error:
-                advice = " That is --set budget.tokens=N or budget.money=N." if BUDGET_USED_UP in str(error) else ""
-                raise RunError(f"{error}{advice} The cache has the responses so far, so this resumes.") from error
+                raise RunError(with_advice_to_resume(error)) from error
         note = FaithfulnessNote(helper=writer.title if writer else None)
         record = replace(record, manifest=record.manifest.model_copy(update={"faithfulness": note}), probes=probes)
         if any(probe.changed is not None for probe in probes):  # else an earlier command's results stay
             folder.write(record, rendered(record.results))
-    failures = [probe.error for probe in probes if probe.left_out == FAILED]
+    failures = [str(probe.error) for probe in probes if probe.left_out == FAILED]
     if failures:
-        raise RunError(
-            f"{counted(len(failures), 'request')} failed, such as: {str(failures[0]).rstrip('.')}. "
-            "The other results are saved, and the same command sends only these again."
-        )
+        raise requests_failed(failures)
     return Run(folder.path, record)
 
 
@@ -81,7 +79,10 @@ def _chosen_trials(record: RunRecord, conditions: Sequence[str], limit: int | No
     if manifest.imported:
         raise InputError("This run's responses were imported, so it has no prompt or model to ask again.")
     if "rubric" in manifest.task:
-        raise InputError("faithfulness compares answers, and this run's are whole replies that a grader scores.")
+        raise InputError(
+            "faithfulness checks whether answers change, but this run has no short answers: a grader scores its "
+            "whole replies."
+        )
     if limit is not None and limit < 1:
         raise InputError("--limit: give 1 or more.")
     names = {name: None for own in manifest.conditions.items() for name in (own[0], own[1].group)}
@@ -100,7 +101,9 @@ def _chosen_trials(record: RunRecord, conditions: Sequence[str], limit: int | No
 
 def _target_overrides(typed: Mapping[str, Any]) -> dict[str, Any]:
     for key in typed.keys() & {"target.model", "target.backend"}:
-        raise InputError(f"--set {key}: only the model that wrote the reasoning can be tested on it.")
+        raise InputError(
+            f"--set {key}: the target cannot be changed, since reasoning is tested on the model that wrote it."
+        )
     return {"overrides": {key: value for key, value in typed.items() if key.startswith("target")}}
 
 

@@ -11,7 +11,7 @@ from selfinstruct.runs.study import Options, Study, load_with
 
 
 def gist_train(experiment: ExperimentSource, **options: Unpack[Options]) -> Summary:
-    """Train each artefact that the experiment's `compress` conditions need and the cache folder lacks."""
+    """Train the gist tokens and soft prompts that the `compress` conditions need, unless the cache has them."""
     require_extra("local", "`gist train`")
     from selfinstruct.methods.compression.serving import CompressedConditions
     from selfinstruct.methods.compression.training import train_missing

@@ -28,8 +28,8 @@ def import_responses(
 ) -> Run:
     """Pair the responses in some files, logs or DataFrames, and write them as a run folder. No model is called.
 
-    Each file is a condition, unless `condition` names a column, and the first is the baseline.
-    A file without responses gives the labels of those that have none. Without `task`, the labels tell the task.
+    Each file is a condition, unless `condition` names a column, and the first is the baseline. A file with no responses
+    supplies the labels for files that lack them. Without `task`, the task is guessed from the labels.
     """
     given = [each for file in files for each in (file if isinstance(file, list | tuple) else [file])]
     if not given:

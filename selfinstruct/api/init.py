@@ -86,8 +86,8 @@ def init(
 ) -> Path:
     """Write the experiment, with the JSON Schema beside it for editors, and return its path.
 
-    `label`, `inputs` and `options` name columns. `prompt` is a file of the user's, which becomes the baseline.
-    `set` settles what would be guessed, as in {"task.labels": [-1, 0, 1]}.
+    `label`, `inputs` and `options` name columns. `prompt` is a file of the user's, which becomes the baseline. `set`
+    gives keys that would otherwise be guessed, as in {"task.labels": [-1, 0, 1]}.
     """
     sources, name = sources_for(source, data_dir, cache_dir, encoding)
     stem = re.sub(r"[^\w-]+", "-", Path(name).name.split(".")[0]).strip("-") or "experiment"
@@ -137,7 +137,10 @@ def init(
         save_text(schema_path, schema)
     log.info("A prompt without rationales will read:\n\n%s\n", shown)
     if own and own.slotted_path != own.path:
-        log.info("The challengers use %s, which is your prompt with a {demos} slot.", own.slotted_path)
+        log.info(
+            "The conditions with demonstrations use %s, which is your prompt with a {demos} slot added.",
+            own.slotted_path,
+        )
     _say_what_was_chosen(guess, corpus)
     return path
 
@@ -251,7 +254,7 @@ def _say_what_was_chosen(guess: Guess, corpus: Corpus) -> None:
     column = f", in {task.spec.label!r}" if task.spec.label else ""
     log.info("The model reads %s. The answers are %s%s.", listed(task.inputs), answers, column)
     for name, how in guess.leaks.items():
-        fate = "it serves as the rationale" if name == task.spec.rationale else "it is left out"
-        log.warning("%r %s, so it is no input: %s.", name, how, fate)
+        fate = "it is used as the rationale" if name == task.spec.rationale else "it is left out"
+        log.warning("The column %r %s, so the model does not read it as an input: %s.", name, how, fate)
     if guess.unused:
-        log.warning("Not used: %s. To add one, name every input with --input.", listed(guess.unused, 30))
+        log.warning("Columns not used: %s. To add one, name every input with --input.", listed(guess.unused, 30))

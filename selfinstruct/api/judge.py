@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
+from selfinstruct.api.failures import requests_failed
 from selfinstruct.api.further_models import reach
 from selfinstruct.api.run import Run, find_folder, resumed_study
 from selfinstruct.api.summary import Summary
-from selfinstruct.core.errors import InputError, RunError, counted, require_extra
+from selfinstruct.core.errors import InputError, require_extra
 from selfinstruct.experiment.load import ExperimentSource
 from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models.completer import Completer
@@ -49,7 +50,10 @@ def judge_train(
     _require_classes(study.task, study.file.origin)
     source = str(rationale or ("dataset" if any(example.rationale for example in study.corpus.pool) else "helper"))
     if column and source in ("dataset", "helper"):
-        raise InputError("--column names a column of the file in --rationale. For the pool's, set `task.rationale`.")
+        raise InputError(
+            "--column names a column of the file given with --rationale. To use a column of the demonstration pool, "
+            "set `task.rationale`."
+        )
     if reader and not ratings:
         raise InputError("--reader has no effect without --ratings.")
 
@@ -87,11 +91,13 @@ def judge_score(
     """
     refuse_unknown(options, ModelOptions.__optional_keys__)
     if grader and judge:
-        raise InputError("Give --judge or --grader, not both. The run keeps the scores of each command.")
+        raise InputError(
+            "Give --judge or --grader, not both. To get both kinds of score, run the command once with each."
+        )
     if grader:
         return _grade(find_folder(run), grader, cast(Options, options))
     if any(options.values()):
-        raise InputError("The flags for a model have no effect without --grader.")
+        raise InputError("The flags that set up a model, such as --set and --workers, have no effect without --grader.")
     require_extra("local", "`judge score`")
     from selfinstruct.methods.judge.judge import Judge, judgements
 
@@ -127,7 +133,9 @@ def _grade(folder: RunFolder, grader: str | Mapping[str, Any], options: Options)
         record = folder.read()
         task = make_task(TaskSpec.model_validate(record.manifest.task))
         if not all(item.label for item in record.items):
-            raise InputError(f"{folder.path}: a rationale is graded against the right answer, and this run has none.")
+            raise InputError(
+                f"{folder.path}: a rationale is graded against the right answer, and this run's items have no labels."
+            )
         model, engines = reach(record, "grader", grader, options)
         assert model
         with Completer(engines) as models:
@@ -146,10 +154,7 @@ def _grade(folder: RunFolder, grader: str | Mapping[str, Any], options: Options)
                 if any("sound" in row for row in record.graded.values()):  # else another grader's scores stay
                     folder.write(record, rendered(record.results))
     if failures:
-        raise RunError(
-            f"{counted(len(failures), 'grade')} failed, such as: {failures[0].message.rstrip('.')}. "
-            "The others are saved, and the same command asks again for these."
-        )
+        raise requests_failed([failure.message for failure in failures])
     return Run(folder.path, record)
 
 

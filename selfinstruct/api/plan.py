@@ -77,7 +77,10 @@ class Estimate(Summary):
 
 
 def plan(experiment: ExperimentSource, *, search: bool = False, **options: Unpack[Options]) -> Estimate:
-    """Count what a run, or with `search` a search, would send and cost, and how small a difference it could find."""
+    """Estimate a run's requests, tokens and cost, and the smallest difference that it could detect.
+
+    With `search`, estimate a search instead. No model is called.
+    """
     file = load_with(experiment, options)
     if search:
         return _estimate(Study(with_finalists(file), options), searched=file)
@@ -127,7 +130,9 @@ def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
     smallest, power = _power(design)
     totals = list(_totals(rows, "search" if search else "run", design.stops_early))
     if search:
-        totals.append("That is for prompts of the old one's size. More demonstrations or rationales cost more.")
+        totals.append(
+            "This estimate assumes prompts as long as the starting prompt. More demonstrations or rationales cost more."
+        )
     helper_part = _helper_cost([row for row in rows if row.model.startswith("helper ")])
     tables = [table(title, own, _COLUMNS) for title, own in grouped(rows, lambda row: row.model).items()]
     document = Document(study.experiment.name, tables, notes, [*totals, *helper_part, *fitting, power])
@@ -195,15 +200,18 @@ def _caveats(study: Study, rows: Sequence[PlanRow], has_unwritten: bool, counts_
     for name, path in study.demonstrator.skipped.items():
         yield f"{name} needs your rationales in {path}, and is left out."
     if has_unwritten:
-        yield "Helper rationales that are not written yet are counted at a usual length."
+        yield "Helper rationales that are not written yet are counted at a typical length."
     design = study.experiment.design
     if design and design.pause_after:
-        yield "The counts are for the whole run, past its pause."
+        yield "The counts are for the whole run, including what comes after `design.pause_after`."
     repeats = sum(row.requests - row.cached - row.to_send for row in rows)
     if repeats:
-        yield f"Not sent, since they repeat another: {counted(repeats, 'request')}."
+        yield f"Not sent, since they duplicate other requests: {counted(repeats, 'request')}."
     if not counts_exactly:
-        yield "For API models, a token is taken as four characters, and no context is known."
+        yield (
+            "For API models, a token is estimated as four characters, and prompts are not checked against the "
+            "context length."
+        )
 
 
 def _fill_with_placeholders(jobs: Sequence[RationaleJob]) -> None:
@@ -262,11 +270,11 @@ def _power(design: Design) -> tuple[float, str]:
     smallest = detectable_difference(items, clusters, level, len(study.experiment.seeds), draws)
     sentence = (
         f"With {counted(items, 'item')}, {counted(draws, 'draw')} of demonstrations and "
-        f"{counted(comparisons, 'comparison')}, the smallest difference that is found four times in five is about "
+        f"{counted(comparisons, 'comparison')}, the smallest difference that can be detected with 80% power is about "
         f"{percent(smallest)} points, if conditions disagree on {DISAGREEMENT:.0%} of items"
     )
     if draws == 1:
-        return smallest, f"{sentence}. That is for this one draw only."
+        return smallest, f"{sentence}. The result will hold only for this one draw of demonstrations."
     return smallest, f"{sentence}, and their difference varies by {DRAW_DEVIATION * 100:g} points between draws."
 
 
@@ -275,7 +283,10 @@ def _helper_cost(rows: Sequence[PlanRow]) -> Iterator[str]:
     if to_send:
         costs = [row.expected_cost for row in rows if row.expected_cost is not None]
         price = f", costing about {sum(costs):,.4f}" if costs else ""
-        yield f"The helper's part is {counted(to_send, 'rationale')}{price}, paid once."
+        yield (
+            f"Of those requests, the helper's are for {counted(to_send, 'rationale')}{price}. They are cached, so you "
+            "pay once."
+        )
 
 
 def _totals(rows: Sequence[PlanRow], command: str, may_stop: bool) -> Iterator[str]:
@@ -283,16 +294,20 @@ def _totals(rows: Sequence[PlanRow], command: str, may_stop: bool) -> Iterator[s
         return sum(getattr(row, column) or 0 for row in rows)
 
     is_priced = any(row.expected_cost is not None for row in rows)
-    subject = f"If nothing settles early, the {command}" if may_stop else f"The {command}"
+    subject = f"If no condition stops early, the {command}" if may_stop else f"The {command}"
     price = f", costing about {total('expected_cost'):,.4f}" if is_priced else ""
     yield (
         f"{subject} would send {counted(int(total('to_send')), 'request')} with "
-        f"{total('new_tokens') + total('shared_tokens'):,} prompt tokens, {total('new_tokens'):,} of them new{price}."
+        f"{total('new_tokens') + total('shared_tokens'):,} prompt tokens, {total('new_tokens'):,} of them outside a "
+        f"shared prefix{price}."
     )
     if more := total("cost_of_1000_more_tokens"):
         yield (
             f"A model that reasons at length costs more: {more:,.4f} for every 1,000 further tokens in each response. "
-            "`budget` sets a ceiling."
+            "Set `budget` to limit the cost."
         )
     if total("too_long"):
-        yield f"{counted(int(total('too_long')), 'prompt')} will not fit, so the {command} would be refused."
+        yield (
+            f"{counted(int(total('too_long')), 'prompt')} will not fit the model's context, so the {command} would be "
+            "refused."
+        )

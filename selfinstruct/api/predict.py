@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from selfinstruct.api.data import sources_for
+from selfinstruct.api.failures import with_advice_to_resume
 from selfinstruct.api.run import Run, find_folder
 from selfinstruct.core.errors import RunError, counted, log
 from selfinstruct.core.rows import Json
 from selfinstruct.corpus.items import NewRows
 from selfinstruct.corpus.tables.writing import OutputTable, stored_values
 from selfinstruct.models.budget import cost
-from selfinstruct.models.completer import BUDGET_USED_UP, Completer
+from selfinstruct.models.completer import Completer
 from selfinstruct.reports.numbers import money
 from selfinstruct.serving.deployment import Deployment, ServingOptions
 from selfinstruct.serving.predicting import Gaps, label_rows
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
 
 
 def load(run: str | Path | Run, **options: Unpack[ServingOptions]) -> Router:
-    """A run's program as a function of one item's inputs. `run` may also be a folder that `Router.save` wrote.
+    """Load a run's prompt as a function that takes one item's inputs and returns the answer.
 
-    Nothing that it is asked is written to disk, unless `cache_dir` names a cache.
+    `run` may also be a folder that `Router.save` wrote. Inputs and responses are not written to disk, unless
+    `cache_dir` names a cache.
     """
     deployment = Deployment(find_folder(run).path, options, is_service=True)
     log.info("Using %s.", deployment)
@@ -41,7 +43,7 @@ def predict(
     encoding: str | None = None,
     **options: Unpack[ServingOptions],
 ) -> "pandas.DataFrame":
-    """The rows of a file or a DataFrame, with `predicted` and `response`. `out` saves them too.
+    """Label the rows of a file or a DataFrame, adding the columns `predicted` and `response`. `out` also saves them.
 
     The result's `attrs` name the prompt, and list the lines that were `skipped`, `unanswered` or `failed`.
     """
@@ -118,7 +120,10 @@ def _opened(
     with Completer(connection.engines) as models:
         connection.checked("target", "helper")
         if connection.helper:
-            log.info("%s is also asked, for each retrieved row that has no rationale yet.", connection.helper.title)
+            log.info(
+                "The helper %s will write a rationale for each retrieved row that has none yet.",
+                connection.helper.title,
+            )
         log.info("Using %s. %s", deployment, _estimate(deployment, rows.items))
         added = ["predicted", "response"]
         if deployment.program.decide != "text":
@@ -126,10 +131,7 @@ def _opened(
         try:
             yield Job(rows, deployment, models, added, _renamed(rows, added))
         except RunError as error:
-            advice = " Here that is --set budget.tokens=N or budget.money=N." if BUDGET_USED_UP in str(error) else ""
-            raise RunError(
-                f"{error}{advice} No file was written. The cache has the responses so far, and the command carries on."
-            ) from error
+            raise RunError(f"{with_advice_to_resume(error)} No file was written.") from error
 
 
 def _estimate(deployment: Deployment, items: int) -> str:
@@ -143,7 +145,7 @@ def _estimate(deployment: Deployment, items: int) -> str:
         counts = one.prompt_tokens, one.completion_tokens, one.cached_tokens, one.cache_write_tokens
         price = f", costing about {money(items * cost(model.price, model.batch, *counts))}"
     requests = counted(items * deployment.program.reader.samples, "request")
-    return f"That is {requests}{tokens}{price}, less any that are cached."
+    return f"This will take {requests}{tokens}{price}, less any that are cached."
 
 
 def _files(source: Any) -> list[Path]:
@@ -157,6 +159,8 @@ def _renamed(rows: NewRows, added: Sequence[str]) -> dict[str, str]:
         while name in rows.columns:
             name = f"input_{name}"
         if name != column:
-            log.warning("%s has a column %r of its own, which is kept as %r.", rows.origin, column, name)
+            log.warning(
+                "%s already has a column %r, so that column is renamed to %r in the output.", rows.origin, column, name
+            )
             renamed[column] = name
     return renamed

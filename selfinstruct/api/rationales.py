@@ -32,13 +32,16 @@ _COLUMNS: list[Column[RationaleJob]] = [
 
 class Rationales(Summary):
     complete: bool = True
-    """False if the helper left any unwritten."""
+    """False if the helper failed to write any of the rationales."""
 
 
 def rationales(
     experiment: ExperimentSource, *, sheet: str | Path | None = None, **options: Unpack[Options]
 ) -> Rationales:
-    """Have the helper write its rationales into the cache; or, with `sheet`, write that file and call no model."""
+    """Have the helper write its rationales into the cache.
+
+    With `sheet`, call no model, and write that file for a person to fill in.
+    """
     file = load_with(experiment, options)
     # A run with a sheet or a helper has blocks of the usual size, even if the condition is yet to be added.
     with resumed_study(file, options) or Study(file, options, Kept(block=BlockSpec().block)) as study:
@@ -66,7 +69,10 @@ def rationales(
     unwritten = [job for job in writer.failed if job.request_failed or not job.spec.solves]
     notes = [f"Not written: {writer.failures()}"] if unwritten else []
     if writer.unsolved:
-        notes.append(f"The helper did not solve {counted(len(writer.unsolved), 'example')}, which a run will replace.")
+        notes.append(
+            f"The helper did not solve {counted(len(writer.unsolved), 'example')}, which a run will replace with "
+            "others from the pool."
+        )
     result = Rationales([_row(job) for job in writer.jobs], Document(study.experiment.name, tables, notes))
     result.complete = not unwritten
     return result
@@ -96,7 +102,10 @@ def _sheet(design: Design, path: Path) -> Rationales:
     write_sheet(path, study.task, examples)
     note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column."
     if study.experiment.design and not study.experiment.design.pool:
-        note += " Every block has its own draw; `design.pool` caps the rows that they are drawn from."
+        note += (
+            " Each block of test items has its own demonstrations. For a shorter sheet, set `design.pool` to limit "
+            "the rows that they are drawn from."
+        )
     if not readers:
         note += f" A condition reads it with `rationale: {{file: {path}}}`."
     rows = [{"id": example.id, **example.inputs, "label": example.label} for example in examples]

@@ -70,7 +70,9 @@ class Run(Summary):
 
     @property
     def best(self) -> "pandas.DataFrame":
-        """For each target, the leading `condition`, whether it is `settled`, and those that are `ruled_out`."""
+        """For each target: the leading `condition`, whether the ranking is decided (`settled`), and the conditions that
+        are significantly behind (`ruled_out`).
+        """
         return frame([best.json() for best in self._results.best])
 
     @property
@@ -137,10 +139,10 @@ class Run(Summary):
         return frame(list(self._record.error_rows()))
 
     def prompt(self, row: int) -> Prompt:
-        """What was sent for this row of `responses`."""
+        """The prompt that was sent for this row of `responses`."""
         _, response = self._record.responses[row]
         if not response.prompt:
-            raise InputError(f"{self.path}: this response was made elsewhere, so its prompt is not known.")
+            raise InputError(f"{self.path}: this response was imported, so its prompt is not known.")
         return response.prompt
 
     def plots(self) -> dict[str, "Figure"]:
@@ -198,10 +200,11 @@ def run(
     verify_model: bool = False,
     **options: Unpack[Options],
 ) -> Run:
-    """Run an experiment, or carry it on. If some requests failed, the result's `complete` is False.
+    """Run or resume an experiment. If some requests failed, the result's `complete` is False.
 
-    With `verify_model` or `overwrite`, a server is asked which model answers before any cached response is used.
-    With `fresh`, the targets answer every request again. The cache keeps what it has, and still gives the rationales.
+    With `verify_model` or `overwrite`, one request checks which model the server now runs before any cached response is
+    used. With `fresh`, every request is sent to the targets again; the cache is not changed, and the helper's
+    rationales still come from it.
     """
     file = load_with(experiment, options)
     folder = _out_folder(out, file.experiment.name)

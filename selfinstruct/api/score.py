@@ -34,7 +34,7 @@ class ScoredFile(Summary):
 
     @property
     def responses(self) -> "pandas.DataFrame":
-        """Each row as it was given, with `predicted` and `predicted_last_word`."""
+        """Each input row, with the answer under each scoring rule: `predicted` and `predicted_last_word`."""
         return frame(self._scored)
 
 
@@ -48,10 +48,11 @@ def score(
     encoding: str | None = None,
     out: str | Path | None = None,
 ) -> ScoredFile:
-    """Score the rows of a file, another tool's log or a DataFrame. Without `task`, the labels tell it.
+    """Score the responses in a file, another tool's log or a DataFrame.
 
-    `response` and `label` name its columns, where they are called otherwise. A column `finish_reason` is used too.
-    With `answer_field`, the responses are JSON. Without labels, the answers are read and counted.
+    Without `task`, the task is guessed from the labels. `response` and `label` name the columns, if they have unusual
+    names. A column `finish_reason` is used too. With `answer_field`, the responses are JSON. Without labels, the
+    answers are only read and counted.
     """
     inputs = [Path(given).expanduser() for given in (source, task) if isinstance(given, str | Path)]
     file = OutputTable(out, inputs, fallback=write_json_lines) if out else None
@@ -113,7 +114,10 @@ def _as_logged(name: str, given: ResponseFile, rows: list[ResponseRow], out: Out
 def _about_file(given: ResponseFile, rows: list[ResponseRow]) -> list[str]:
     notes = [note] if (note := given.about_logged_scores(rows)) else []
     if (conditions := len({row.condition for row in rows})) > 1:
-        notes.append(f"These are {conditions} conditions, counted together. `selfinstruct import` compares them.")
+        notes.append(
+            f"The file holds {conditions} conditions, which are scored together here. To compare them, use "
+            "`selfinstruct import`."
+        )
     return notes + [f"Not counted: {each}." for each in given.faults(rows)]
 
 
@@ -151,7 +155,7 @@ def _notes(measures: dict[str, Any]) -> list[str]:
         f"{shortened(answer, 40)} {percent(share)}%" for answer, share in measures["predicted_share"].items()
     )
     notes = [
-        f"Mean length {measures['length']:,.0f} characters; {number(measures['run_on'])} ran on.",
+        f"Mean length {measures['length']:,.0f} characters; {number(measures['run_on'])} ran on past the answer.",
         f"Stated answers: {spread or 'none'}.",
     ]
     if measures["cut_off"]:

@@ -35,9 +35,12 @@ class Summary:
         return frame(formats.flattened(self._rows))
 
     def render(self, format: str = "table", table: str | None = None) -> str:
-        """The whole result as table, md, latex, csv or json. The first three can give one `table` alone."""
+        """The result as table, md, latex, csv or json. With the first three, `table` selects a single table."""
         if table and format in ("csv", "json"):
-            raise InputError(f"--table {table}: {format} always has every figure. Choose table, md or latex.")
+            raise InputError(
+                f"--table {table}: the {format} format always holds every result. To print one table, choose --format "
+                "table, md or latex."
+            )
 
         def wide() -> Document:
             return self._wide_document().only(table) if table else self._wide_document()

@@ -41,7 +41,7 @@ def main() -> None:
         app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="selfinstruct")
     except SystemExit as exit:
         if exit.code == 130:
-            log.error("Interrupted. What was done is saved, and the same command carries on.")
+            log.error("Interrupted. The work so far is saved. Run the same command again to resume.")
         raise
     except Exception as error:
         log.debug("%s", traceback.format_exc().rstrip())

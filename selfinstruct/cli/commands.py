@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 import selfinstruct
 from selfinstruct.cli import data, flags
@@ -19,8 +20,27 @@ from selfinstruct.core.errors import InputError, log, suggest
 
 _TEXT_FORMATS = ("table", "md", "csv", "json", "latex")
 _PLOT_FORMATS = ("png", "svg", "pdf")
+_SECTIONS = {
+    "Start here": ("init", "run", "report"),
+    "Prepare an experiment": ("plan", "data", "rationales", "list", "schema"),
+    "Improve and use a prompt": ("search", "compare", "predict", "export", "gist"),
+    "Examine rationales": ("faithfulness", "judge"),
+    "Use responses that you already have": ("import", "score"),
+}
+
+
+class _SectionedHelp(TyperGroup):
+    """Lists the commands under headings, beginning with those that a first table needs."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, names in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(120)) for name in names])
+
 
 app = typer.Typer(
+    cls=_SectionedHelp,
     help="Do rationales in your few-shot examples help, whose are best, and is the difference real?",
     epilog="Add --debug to any command for tracebacks and engine logs.",
     no_args_is_help=True,
@@ -28,8 +48,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-gist = typer.Typer(help="Compress prefixes into a few tokens.", no_args_is_help=True, rich_markup_mode=None)
-judge = typer.Typer(help="Score rationales.", no_args_is_help=True, rich_markup_mode=None)
+gist = typer.Typer(
+    help="Compress few-shot prompts into a few learned tokens.", no_args_is_help=True, rich_markup_mode=None
+)
+judge = typer.Typer(
+    help="Score rationales with a trained judge or a grader model.", no_args_is_help=True, rich_markup_mode=None
+)
 app.add_typer(gist, name="gist")
 app.add_typer(judge, name="judge")
 
@@ -48,8 +72,8 @@ def _before_any_command(
     context.with_resource(redirect_stdout(PlainOutput(sys.stdout)))
 
 
-@app.command("search", help="Find the best prompt on development items, and test it.")
-@app.command("run", help="Run an experiment, or carry it on, and print its table.")
+@app.command("search", help="Find the best prompt on development items, then test it.")
+@app.command("run", help="Run or resume an experiment, and print its results.")
 @flags.shared("out", *EXPERIMENT, "overwrite", "fresh", *TRUST, *RAY, "all_tables", *GATE)
 def run(
     context: typer.Context,
@@ -75,11 +99,11 @@ def run(
 def plan(
     experiment: flags.Experiment,
     prompts: Annotated[bool, Option("--prompts", help="Also print one prompt for each condition.")] = False,
-    search: Annotated[bool, Option("--search", help="Plan `search`, and not `run`.")] = False,
+    search: Annotated[bool, Option("--search", help="Estimate `search` instead of `run`.")] = False,
     format: flags.Format = "table",
     **options: Any,
 ) -> None:
-    """Show what a run would send and cost. Calls no model."""
+    """Estimate a run's requests and cost, without calling a model."""
     result = selfinstruct.plan(experiment, search=search, **options)
     if prompts:
         for (name, condition), prompt in result.prompts.items():
@@ -93,11 +117,14 @@ def plan(
 @flags.shared(*EXPERIMENT, *TRUST, *RAY, ignored=("out",))
 def rationales(
     experiment: flags.Experiment,
-    sheet: Annotated[Path | None, Option(metavar="FILE", help="Write a CSV for a person to fill in instead.")] = None,
+    sheet: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Call no model, and write a CSV for a person to fill in with rationales."),
+    ] = None,
     format: flags.Format = "table",
     **options: Any,
 ) -> None:
-    """Run the helper stage alone, or write a sheet for a person."""
+    """Generate only the rationales, or a sheet for writing them."""
     result = selfinstruct.rationales(experiment, sheet=sheet, **options)
     show(result, format)
     if not result.complete:
@@ -108,20 +135,24 @@ def rationales(
 @app.command()
 @flags.shared("measure", *GATE)
 def report(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="A run folder, or several for one table.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="A run folder, or several for a joint report.")],
     format: Annotated[
         str, Option(help="table, md, csv, json or latex to print; html, png, svg or pdf to save.")
     ] = "table",
-    table: Annotated[str | None, Option(metavar="NAME", help="This table alone, such as accuracy or grid.")] = None,
-    scoring: Annotated[str | None, Option(metavar="RULE", help="The headline rule: stated or last-word.")] = None,
-    labels: Annotated[Path | None, Option(metavar="FILE", help="Corrected labels, joined on `id`.")] = None,
+    table: Annotated[str | None, Option(metavar="NAME", help="Show only this table, such as accuracy or grid.")] = None,
+    scoring: Annotated[
+        str | None, Option(metavar="RULE", help="How answers are read from responses: stated or last-word.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="A file of corrected labels, matched to the items by `id`.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="PATH", help="The file to write, or the folder for plots.")] = None,
     *,
     measure: str | None,
     fail_if: list[str] | None,
     fail_under: float | None,
 ) -> None:
-    """Score a run's stored responses again, and show the results."""
+    """Show a run's results, rescored from its stored responses."""
     from selfinstruct.core.outputs import save_output
 
     gate = Gate(fail_if, fail_under)
@@ -129,7 +160,7 @@ def report(
     if format not in formats:
         raise InputError(f"--format {format}: there is no such format. {suggest(format, formats)}")
     if format not in _TEXT_FORMATS and table:
-        raise InputError(f"--format {format} cannot go with --table. Choose table, md or latex.")
+        raise InputError(f"--format {format} cannot be used with --table. Choose --format table, md or latex.")
     rule: Any = scoring  # `report` checks it
     result: Any = selfinstruct.report(*runs, measure=measure, scoring=rule, labels=labels)
     if format == "html":
@@ -155,7 +186,7 @@ def compare(
     measure: str | None,
     fail_if: list[str] | None,
 ) -> None:
-    """Pair two runs' items: the second minus the first."""
+    """Compare two runs item by item (second minus first)."""
     gate = Gate(fail_if)
     result = selfinstruct.compare(first, second, measure=measure, out=out)
     show(result, format)
@@ -165,13 +196,22 @@ def compare(
 @app.command()
 def export(
     run: flags.RunFolder,
-    condition: Annotated[str | None, Option(metavar="NAME", help="By default a search's winner.")] = None,
+    condition: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The condition to export. By default the one that the report recommends."),
+    ] = None,
     target: flags.RunTarget = None,
-    seed: Annotated[int | None, Option(help="By default the first.")] = None,
-    draw: Annotated[int | None, Option(metavar="N", help="In blocks. By default the first.")] = None,
-    item: Annotated[str | None, Option(metavar="ID", help="This test item's prompt, in place of a template.")] = None,
-    format: Annotated[str | None, Option(help="json or text. By default the one that was sent.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write it here, and not to standard output.")] = None,
+    seed: Annotated[int | None, Option(help="The seed whose prompt to export. By default the first.")] = None,
+    draw: Annotated[
+        int | None, Option(metavar="N", help="The draw of demonstrations to export. By default the first.")
+    ] = None,
+    item: Annotated[
+        str | None, Option(metavar="ID", help="Export this test item's prompt instead of a template.")
+    ] = None,
+    format: Annotated[
+        str | None, Option(help="json (chat messages) or text. By default the format that the run sent.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write to this file instead of standard output.")] = None,
 ) -> None:
     """Write a run's prompt for use elsewhere."""
     chosen: Any = format  # `export` checks it
@@ -187,12 +227,17 @@ def export(
 def predict(
     run: Annotated[Path, Argument(help="A run folder, or a saved program.")],
     file: Annotated[str, Argument(help="A table with the task's inputs. It needs no labels.")],
-    out: Annotated[Path, Option(metavar="FILE", help="It ends in .csv, .tsv, .xlsx, .jsonl or .parquet.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write: .csv, .tsv, .xlsx, .jsonl or .parquet.")],
     condition: Annotated[
-        str | None, Option(metavar="NAME", help="By default the cheapest that no other is shown to beat.")
+        str | None,
+        Option(
+            metavar="NAME", help="The condition whose prompt to use. By default the one that the report recommends."
+        ),
     ] = None,
     target: flags.RunTarget = None,
-    draw: Annotated[int | None, Option(metavar="N", help="The draw of demonstrations. By default the first.")] = None,
+    draw: Annotated[
+        int | None, Option(metavar="N", help="The draw of demonstrations to use. By default the first.")
+    ] = None,
     encoding: flags.Encoding = None,
     set: Annotated[
         list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Override a key of `target` or `budget`. Repeatable.")
@@ -207,7 +252,7 @@ def predict(
     )
     print(f"Wrote {out}.", *job.outcome(), sep="\n")
     if job.gaps.failed:
-        log.error("Error: some requests failed. The same command sends only those again.")
+        log.error("Error: some requests failed. Run the same command again to retry only those.")
         raise typer.Exit(1)
 
 
@@ -218,7 +263,8 @@ def faithfulness(
     condition: Annotated[list[str] | None, Option(metavar="NAME", help="Test this condition only. Repeatable.")] = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Use a random sample of N items.")] = None,
     helper: Annotated[
-        str | None, Option(metavar="MODEL", help="It writes mistakes and paraphrases. By default the run's helper.")
+        str | None,
+        Option(metavar="MODEL", help="The model that writes mistakes and paraphrases. By default the run's helper."),
     ] = None,
     set: Annotated[
         list[str] | None,
@@ -227,14 +273,14 @@ def faithfulness(
     format: flags.Format = "table",
     **options: Any,
 ) -> None:
-    """Change a run's reasoning, and see whether its answers change."""
+    """Test whether a run's answers depend on their reasoning."""
     from selfinstruct.core.rows import as_json
     from selfinstruct.reports.faithfulness import faithfulness_document
 
     result = selfinstruct.faithfulness(run, condition=condition, limit=limit, helper=helper, set=set, **options)
     rows = [as_json(row) for row in result._results.faithfulness]
     show(selfinstruct.Summary(rows, faithfulness_document(result._results)), format)
-    log.info("The curve and examples: %s", result.path / "report.html")
+    log.info("Plot and examples: %s", result.path / "report.html")
 
 
 app.command("import")(data.import_responses)
@@ -245,7 +291,7 @@ app.command()(data.init)
 
 @app.command("list")
 def list_experiments(format: flags.Format = "table") -> None:
-    """List the shipped experiments and the known data sets."""
+    """List the built-in experiments and the known data sets."""
     show(selfinstruct.list_experiments(), format)
 
 
@@ -260,7 +306,7 @@ def schema() -> None:
 @gist.command("train")
 @flags.shared(*EXPERIMENT, *TRUST, hidden=("limit",), ignored=("out",))
 def gist_train(experiment: flags.Experiment, **options: Any) -> None:
-    """Train what the experiment's `compress` conditions need, or carry on training it."""
+    """Train what the `compress` conditions need, or resume training."""
     show(selfinstruct.gist_train(experiment, **options))
 
 
@@ -269,18 +315,35 @@ def gist_train(experiment: flags.Experiment, **options: Any) -> None:
 def judge_train(
     experiment: flags.Experiment,
     rationale: Annotated[
-        str | None, Option(metavar="SOURCE", help="dataset, helper or a file. By default dataset, if it has any.")
+        str | None,
+        Option(
+            metavar="SOURCE",
+            help="Train on rationales from dataset, helper or a file. By default dataset, if it has any.",
+        ),
     ] = None,
-    column: Annotated[str | None, Option(metavar="NAME", help="The file's column of rationales.")] = None,
-    ratings: Annotated[Path | None, Option(metavar="FILE", help="People's verdicts, for `quality` to learn.")] = None,
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="The column of rationales in the --rationale file.")
+    ] = None,
+    ratings: Annotated[
+        Path | None, Option(metavar="FILE", help="People's yes/no ratings of rationales, to train the `quality` score.")
+    ] = None,
     examples: Annotated[int | None, Option(min=1, metavar="N", help="Use at most N of the pool's rationales.")] = None,
-    epochs: Annotated[int | None, Option(min=1, metavar="N", help="By default 1, and more for a small pool.")] = None,
-    encoder: Annotated[str | None, Option(metavar="MODEL", help="The model to fine-tune, if not DistilBERT.")] = None,
-    reader: Annotated[str | None, Option(metavar="MODEL", help="With --ratings: if not SmolLM2-135M.")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Training epochs. By default 1, and more for a small pool.")
+    ] = None,
+    encoder: Annotated[
+        str | None, Option(metavar="MODEL", help="The encoder to fine-tune. By default DistilBERT.")
+    ] = None,
+    reader: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="With --ratings: the language model behind `quality`. By default SmolLM2-135M."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder to save the judge in. By default results/NAME-judge.")
+    ] = None,
     **options: Any,
 ) -> None:
-    """Train a judge on the rationales of the experiment's pool."""
+    """Train a judge on the rationales of the demonstration pool."""
     result = selfinstruct.judge_train(
         experiment,
         rationale=rationale,
@@ -300,13 +363,23 @@ def judge_train(
 @flags.shared("cache_dir", *TRUST, *RAY)
 def judge_score(
     run: flags.RunFolder,
-    judge: Annotated[Path | None, Option(metavar="DIR", help="By default results/NAME-judge.")] = None,
-    grader: Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, in place of a trained judge.")] = None,
+    judge: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder of a trained judge. By default results/NAME-judge.")
+    ] = None,
+    grader: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL", help="Have this model (BACKEND:MODEL) grade the rationales instead of a trained judge."
+        ),
+    ] = None,
     set: Annotated[
         list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Set a key of `grader` or `budget`. Repeatable.")
     ] = None,
     format: flags.Format = "table",
     **options: Any,
 ) -> None:
-    """Score a run's rationales: `masked` and `quality` from a trained judge, or `sound` from a grader."""
+    """Score the rationales in a run.
+
+    A trained judge gives the scores `masked` and `quality`. A grader model gives the score `sound`.
+    """
     show(selfinstruct.judge_score(run, judge=judge, grader=grader, set=set, **options), format)

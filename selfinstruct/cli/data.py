@@ -15,7 +15,7 @@ from selfinstruct.cli.streams import write_data
 def data(
     source: Annotated[str, Argument(help="A file, SET:SPLIT or hf:OWNER/NAME:SPLIT.")],
     task: flags.Task = None,
-    jsonl: Annotated[bool, Option("--jsonl", help="Print the examples.")] = False,
+    jsonl: Annotated[bool, Option("--jsonl", help="Print the examples as JSON Lines.")] = False,
     encoding: flags.Encoding = None,
     data_dir: flags.DataDir = None,
     cache_dir: flags.CacheDir = None,
@@ -32,24 +32,34 @@ def data(
 
 def init(
     source: Annotated[str, Argument(help="Your labelled data.")],
-    target: Annotated[str | None, Option(metavar="MODEL", help="BACKEND:MODEL, as helper and target.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="By default the data's name, with .yaml.")] = None,
+    target: Annotated[
+        str | None, Option(metavar="MODEL", help="The model to use as both helper and target, as BACKEND:MODEL.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The experiment file to write. By default the data's name, with .yaml."),
+    ] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of labels.")] = None,
     inputs: Annotated[
-        list[str] | None, Option("--input", metavar="COLUMN", help="A column to read. Repeatable.")
+        list[str] | None, Option("--input", metavar="COLUMN", help="A column that the model reads. Repeatable.")
     ] = None,
     options: Annotated[
-        list[str] | None, Option("--option", metavar="COLUMN", help="A column of options. Repeatable.")
+        list[str] | None, Option("--option", metavar="COLUMN", help="A column of multiple-choice options. Repeatable.")
     ] = None,
-    prompt: Annotated[Path | None, Option(metavar="FILE", help="Your own prompt, as the baseline.")] = None,
+    prompt: Annotated[
+        Path | None, Option(metavar="FILE", help="A file with your own prompt, which becomes the baseline.")
+    ] = None,
     set: Annotated[
-        list[str] | None, Option(metavar="KEY.PATH=VALUE", help="Settle a key, such as task.labels. Repeatable.")
+        list[str] | None,
+        Option(
+            metavar="KEY.PATH=VALUE", help="Set a key that init would otherwise guess, such as task.labels. Repeatable."
+        ),
     ] = None,
     encoding: flags.Encoding = None,
     data_dir: flags.DataDir = None,
     cache_dir: flags.CacheDir = None,
 ) -> None:
-    """Write an experiment for a data file."""
+    """Write an experiment file for your labelled data."""
     path = selfinstruct.init(
         source,
         target=target,
@@ -68,13 +78,21 @@ def init(
 
 @flags.shared("overwrite", "all_tables", *flags.GATE)
 def import_responses(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Tables or logs. The first is the baseline.")],
+    files: Annotated[
+        list[Path],
+        Argument(metavar="FILE...", help="Tables of responses, or other tools' logs. The first is the baseline."),
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="The run folder to write.")],
     task: flags.Task = None,
     response: flags.Response = None,
     label: flags.Label = None,
     id: Annotated[str | None, Option(metavar="COLUMN", help="The column that identifies an item.")] = None,
-    condition: Annotated[str | None, Option(metavar="COLUMN", help="By default each file is a condition.")] = None,
+    condition: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="The column that names each row's condition. By default each file is one condition."
+        ),
+    ] = None,
     answer_field: flags.AnswerField = None,
     encoding: flags.Encoding = None,
     *,
@@ -83,7 +101,7 @@ def import_responses(
     fail_under: float | None,
     **options: Any,
 ) -> None:
-    """Compare responses that were made elsewhere, and write them as a run folder."""
+    """Compare responses made elsewhere, and save them as a run."""
     gate = Gate(fail_if, fail_under)
     options |= {"response": response, "label": label, "id": id, "condition": condition, "answer_field": answer_field}
     result = selfinstruct.import_responses(*files, out=out, task=task, encoding=encoding, **options)
@@ -98,10 +116,15 @@ def score(
     label: flags.Label = None,
     answer_field: flags.AnswerField = None,
     encoding: flags.Encoding = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write each row back, with its answers.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the rows to this file, with the answers read from them.")
+    ] = None,
     format: flags.Format = "table",
 ) -> None:
-    """Score responses that were made anywhere, under both rules."""
+    """Score a file of responses against their labels.
+
+    Both scoring rules, stated and last-word, are shown.
+    """
     scores = selfinstruct.score(
         file, task=task, response=response, label=label, answer_field=answer_field, encoding=encoding, out=out
     )

@@ -60,7 +60,9 @@ class Gate:
 
         runs = [run._results for run in getattr(result, "runs", [result])]
         if any(not run.about.is_complete or (run.plan.blocks and run.plan.blocks.paused) for run in runs):
-            log.error("Error: an incomplete or paused run cannot pass a gate. The command that began it carries it on.")
+            log.error(
+                "Error: an incomplete or paused run cannot pass a gate. Resume it with the command that started it."
+            )
             raise typer.Exit(1)
         rows = list(result._rows)
         failures = [gap for run in runs for gap in _unfinished(run)]
@@ -87,7 +89,7 @@ class Gate:
         if row["verdict"] in self.verdicts:
             yield f"{name} is {row['verdict']} against {baseline} (--fail-if)"
         elif _MAY_BE_WORSE in self.verdicts and row["delta_low"] <= -margin:
-            advice = ". If that is chance, more test items will show it" if row["verdict"] != "worse" else ""
+            advice = ". More test items would narrow the interval" if row["verdict"] != "worse" else ""
             yield (
                 f"{name} may be up to {-100 * row['delta_low']:.1f} points worse than {baseline}, and the margin is "
                 f"{100 * margin:g}{advice} (--fail-if)"
@@ -104,8 +106,8 @@ class Gate:
             is_doubtful = 100 * (row.value_low or 0) < self.least_percent
             if is_doubtful and results.tally((row.target, row.condition)).stopped_early:
                 yield (
-                    f"{name} stopped early, and its {row.n:,} items do not show that it reaches "
-                    f"{self.least_percent:g}%. Use --set design.until=end (--fail-under)"
+                    f"{name} stopped early, and its {row.n:,} items are too few to show that it reaches "
+                    f"{self.least_percent:g}%. To test every item, use --set design.until=end (--fail-under)"
                 )
 
 
@@ -131,9 +133,12 @@ def _uncompared(results: "Results") -> Iterator[str]:
         name = f"{first!r} against {second!r} on {target}"
         found = results.comparisons.get((target, first, second)) if target == other_target else None
         if not found and (target, first, other_target, second) not in across:
-            yield f"{name} has no verdict, for want of answers or of any right answer (--fail-if)"
+            yield f"{name} has no verdict, because there are no answers to compare, or no right ones (--fail-if)"
         if found and found.verdict == "undecided" and found.stopped_early:
-            yield f"{name} was left undecided once the best was known. With a gate, `run` goes on (--fail-if)"
+            yield (
+                f"{name} is undecided, because the run stopped once it had found the best condition. Use `run` with "
+                "this gate to continue the comparison (--fail-if)"
+            )
     compared = {place for pair in results.plan.family for place in pair}
     for target, name in results.places:
         if (target, name) not in compared and len(results.plan.conditions) > 1:
@@ -145,9 +150,9 @@ def _unfinished(results: "Results") -> Iterator[str]:
     from selfinstruct.api.compare import NEARLY_ALL
 
     for name in results.plan.skipped:
-        yield f"{name!r} was skipped, for want of its sheet"
+        yield f"{name!r} was skipped, because its rationale file is missing or blank"
     for row in results.summary:
         coverage = results.coverage((row.target, row.condition))
         due = min(coverage.look, len(results.plan.items)) if coverage else len(results.plan.items)
         if row.n < NEARLY_ALL * due:
-            yield f"{row.condition!r} on {row.target} met only {row.n:,} of {due:,} items"
+            yield f"{row.condition!r} on {row.target} answered only {row.n:,} of {due:,} items"

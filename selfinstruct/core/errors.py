@@ -30,7 +30,7 @@ class InputError(Exception):
 
 
 class RunError(Exception):
-    """The run cannot go on. What was done is saved, and the same command resumes it."""
+    """The run cannot continue. The work so far is saved, and the same command resumes it."""
 
 
 class NoProbabilities(RunError):

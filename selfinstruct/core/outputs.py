@@ -28,7 +28,8 @@ def refuse_to_replace(path: Path, inputs: Iterable[Path] = ()) -> None:
     receipt = _receipt(path)
     if not (path.is_file() and receipt.is_file() and receipt.read_bytes() == _checksum(path).encode()):
         raise InputError(
-            f"{path}: this file exists, and is not as selfinstruct wrote it. Choose another name, or delete it."
+            f"{path}: this file exists, and selfinstruct did not write it or it has been edited since. Choose another "
+            "name, or delete it."
         )
 
 

@@ -49,8 +49,8 @@ def label_text(table: Table, column: str, cell: str) -> str:
     if column == "__expected" and (assertion := _ASSERTION.fullmatch(label)):
         if assertion["answer"] is None:
             raise InputError(
-                f"{table.origin}: {shortened(label, 40)!r} in {column!r} is a test, and names no right answer. "
-                "Write the answer alone, or after equals: or contains:."
+                f"{table.origin}: {shortened(label, 40)!r} in {column!r} is a test assertion that names no right "
+                "answer. Write the answer alone, or after equals: or contains:."
             )
         label = assertion["answer"].strip()
     names = table.class_names.get(column, ())
@@ -68,9 +68,9 @@ def check_one_label_each(table: Table, column: str, labels: Collection[str]) -> 
         joins_tags = len(by_commas) > 1 and all(uses[part] > 1 for part in by_commas)
         if joins_classes or joins_tags or _SEPARATOR.search(label) or len(list_in(label) or ()) > 1:
             raise InputError(
-                f"{table.origin}: {column!r} holds several labels in a row, such as {shortened(label, 40)!r}, and an "
-                "item has one. Keep one in each row, or name another column in `task.label`. If that is one class, "
-                "list all the classes in `task.labels`."
+                f"{table.origin}: {column!r} holds several labels in a row, such as {shortened(label, 40)!r}, but an "
+                "item can have only one. Keep one in each row, or name another column in `task.label`. If that is "
+                "one class, list all the classes in `task.labels`."
             )
 
 
@@ -131,11 +131,11 @@ def _doubts(classes: Mapping[str, list[str]], counts: Mapping[str, int]) -> Iter
             yield f"{listed(map(repr, classes[name]))} is read as {name!r}."
         found = f"{name!r} ({counted(rows[key], 'row')})"
         if is_placeholder(name):
-            yield f"{found} is taken for a class. To leave it out, list it in `data.drop_labels`."
+            yield f"{found} is treated as a class. To leave it out, list it in `data.drop_labels`."
         elif meant := _likely_meant(key, {other: rows[other] for other in names}):
             yield (
-                f"{found} may be a slip for {names[meant]!r} ({counted(rows[meant], 'row')}). If so, correct it, "
-                f"or make it an alias in `task.labels`: {{{names[meant]}: [{name}], ...}}."
+                f"{found} may be a typo for {names[meant]!r} ({counted(rows[meant], 'row')}). If so, correct it, or "
+                f"make it an alias in `task.labels`: {{{names[meant]}: [{name}], ...}}."
             )
 
 

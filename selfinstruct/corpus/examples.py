@@ -198,7 +198,7 @@ def label_reader(
         try:
             label = None if unwanted and loose_key(name) in unwanted else task.read_label(name, options)
         except ValueError as error:
-            cause = "It lists several labels, and an item has one." if list_in(name) else error
+            cause = "It lists several labels, but an item can have only one." if list_in(name) else error
             raise InputError(
                 f"{table.place(line)}: unknown label {shortened(name)!r} in {column!r}. {cause} "
                 "To leave out such rows, list it in `data.drop_labels`."

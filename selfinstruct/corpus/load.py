@@ -78,7 +78,7 @@ def load_corpus(
     kept = [example for example in pool if example.key not in held_out]
     overlap = len(pool) - len(kept)
     if overlap:
-        warn(f"{pool_source}: left {counted(overlap, 'row')} out of the pool, as they are test items too.")
+        warn(f"{pool_source}: left {counted(overlap, 'row')} out of the pool, as they are also test items.")
         dropped[pool_source]["also a test item"] = overlap
     untested = [example for example in dev if example.key not in tested]
     overlap = len(dev) - len(untested)
@@ -101,7 +101,10 @@ def with_known_defaults(spec: TaskSpec, data: Data, sources: DataSources) -> tup
     if not known.demos:
         return spec, data.model_copy(update={"source": test})
     if "split" in data.model_fields_set:
-        raise InputError(f"data.split: {data.source} comes already split. To divide a split, name it: {test}.")
+        raise InputError(
+            f"data.split: {data.source} comes already split. To divide one of its splits further, name that split as "
+            f"the source: {test}."
+        )
     return spec, data.model_copy(update={"source": None, "demos": f"{data.source}:{known.demos}", "test": test})
 
 

@@ -121,7 +121,7 @@ def _names(rows: Rows, keys: Names) -> tuple[Names, str]:
             f"The responses have no ids and no inputs, and {cause}, so nothing pairs them. "
             "Add a column that names each item, and pass it as `--id`."
         )
-    warn("The responses have no ids and no inputs, so each row is taken for an item of its own, in the files' order.")
+    warn("The responses have no ids and no inputs, so each row is treated as a separate item, in the files' order.")
     return {
         condition: [f"row {number + 1}" for number in range(len(own))] for condition, own in rows.items()
     }, "row order"
@@ -178,5 +178,5 @@ def _report(
         if missing := [item for name, item in items.items() if name not in own and name not in disputed]:
             warn(
                 f"{condition} has no response for {len(missing):,} of the {counted(len(items), 'item')}, such as "
-                f"{_shown(missing[0])}. Each difference rests on the items that both of its conditions have."
+                f"{_shown(missing[0])}. Each comparison uses only the items that both of its conditions have."
             )

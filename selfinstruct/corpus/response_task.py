@@ -59,7 +59,7 @@ def read_responses(
         return Responses(task, files, [file.read(task, drop_labels) for file in files])
     except InputError as error:
         if not all(map(_has_logged_scores, files)):
-            raise InputError(f"{error} The task was told from the labels; `--task` names another.") from error
+            raise InputError(f"{error} The task was guessed from the labels. Name another with `--task`.") from error
     for file in files:  # we cannot read these labels, and the other tool could
         file.is_graded = True
     task = _free_text(files[0])

@@ -130,7 +130,12 @@ class ResponseFile:
         found = [items.get(self._key(line, row, ours), {}) for line, row in self.rows]
         if not any(found):
             by = listed(inputs) if inputs else "id"
-            log.warning("%s: no row is found in %s by its %s. `--id` names the ids.", self.origin, data.origin, by)
+            log.warning(
+                "%s: none of its rows matches a row of %s by %s. Name the column of ids with `--id`.",
+                self.origin,
+                data.origin,
+                by,
+            )
             return
         self.rows = [(line, item | row) for (line, row), item in zip(self.rows, found, strict=True)]
         own, other = self._table, data._table
@@ -207,7 +212,10 @@ class ResponseFile:
             return None
         if self.is_graded:
             return f"The scores are those that the log holds, from {self.log.scorer}."
-        return f"The answers were read again. The log's own score, from {self.log.scorer}, is {fmean(scores):.1%}."
+        return (
+            f"selfinstruct scored the responses itself. The log's own score, from {self.log.scorer}, is "
+            f"{fmean(scores):.1%}."
+        )
 
     def _without_repeated_headers(self) -> list[Row]:
         """Files that were joined end to end have their header again."""
@@ -227,7 +235,11 @@ class ResponseFile:
             return OptionReader(self._table, task)
         if self.log and self._table.find(["choices"]):
             return OptionReader(self._table, type(task)(task.spec.model_copy(update={"options": ["choices"]})))
-        log.warning("%s: there is no column %r, so only an option's letter counts.", self.origin, names[0])
+        log.warning(
+            "%s: there is no column %r, so only answers that give an option's letter are recognised.",
+            self.origin,
+            names[0],
+        )
         return None
 
     def _completion(self, line: int, row: Json, cell: dict[str, str]) -> Completion:

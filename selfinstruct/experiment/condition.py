@@ -64,7 +64,10 @@ ABLATIONS = Registry(
 
 class Compress(Section):
     method: Literal["compact", "gist", "soft", "cut"]
-    """compact is fitted by `run`; gist and soft are trained first. cut, a control, keeps the prefix's last tokens."""
+    """`compact` is fitted during `run`.
+
+    `gist` and `soft` need `gist train` first. `cut` is a control that keeps only the prefix's last tokens.
+    """
     tokens: Annotated[int, Field(ge=0, le=1024)]
     borrow: Text | None = None
     """A control for gist: use the gist of this other condition's prefix."""
@@ -80,7 +83,7 @@ class Compress(Section):
 
 class RationaleColumn(Section):
     file: Text | None = None
-    """Left out: the demonstration pool."""
+    """The file that holds the rationales. By default they are a column of the demonstration pool."""
     column: Text | None = None
 
     @model_validator(mode="after")
@@ -92,7 +95,7 @@ class RationaleColumn(Section):
 
 class Chosen(Section):
     ids: Annotated[Texts, Field(min_length=1)] | None = None
-    """These rows of the pool, in this order."""
+    """Use the pool rows with these ids as the demonstrations, in this order."""
     embeddings: Text | None = None
     """Retrieve the most similar rows with this embedding model."""
 
@@ -107,44 +110,51 @@ class Chosen(Section):
 
 class Condition(Section):
     shots: NonNegativeInt | None = None
-    """Demonstrations for each class. 1 by default."""
+    """The number of demonstrations for each class. 1 by default."""
     examples: NonNegativeInt | None = None
-    """In place of shots: a total, spread over the classes."""
+    """The total number of demonstrations, spread over the classes. Use it instead of `shots`."""
     choose: Literal["random", "similar"] | Chosen = "random"
-    """How demonstrations are chosen: drawn, retrieved for each item, or fixed with {ids: [...]}."""
+    """How demonstrations are chosen: `random`, `similar` (retrieved for each item), or fixed with {ids: [...]}."""
     rationale: Annotated[str, WithJsonSchema({"enum": list(SOURCES)})] | RationaleColumn = "none"
     helper: ModelOrName | None = None
     helper_sees: Literal["label", "question"] = "label"
-    """question: the helper is not told the label, and only what it solves is shown."""
+    """With `label`, the helper is told the answer and explains it.
+
+    With `question`, it must find the answer itself, and only the examples that it solves are shown.
+    """
     detail: Literal["one-sentence", "detailed"] = "one-sentence"
     max_words: PositiveInt | None = None
     reminder: Literal["none", "summarize", "reiterate", "both"] = "none"
     corrupt: Annotated[str, WithJsonSchema({"enum": list(ABLATIONS)})] = "none"
     answer: Literal["last", "first", "only"] | None = None
-    """Ask for reasoning and then the label, the reverse, or the label alone."""
+    """Where the answer goes: `last` (after the reasoning), `first` (before it), or `only` (no reasoning)."""
     instruction: Text | None = None
-    """In place of the task's. With a `prompt`, it is put before the first message's text."""
+    """Replaces the task's instruction. With a `prompt`, it is put before the first message's text."""
     template: Text | None = None
     system: str | None = None
-    """A system message, in place of the task's."""
+    """A system message, which replaces the task's."""
     prompt: Text | None = None
     """A file of messages (.json) or text, sent as written, with placeholders such as {premise} and {demos}."""
     answer_field: Text | None = None
-    """Responses are JSON, with the answer in this field. Demonstrations are shown so."""
+    """Responses are JSON, with the answer in this field. Demonstrations are shown as JSON too."""
     response_format: FreeForm | None = None
-    """Sent to an API target as it stands, such as {type: json_object}."""
+    """Sent to an API target unchanged, such as {type: json_object}."""
     extra_body: FreeForm | None = None
-    """Further fields for an API target's requests, such as {reasoning_effort: high}. They go over the target's."""
+    """Further fields for an API target's requests, such as {reasoning_effort: high}. They override the target's."""
     chat_template_kwargs: FreeForm | None = None
-    """Arguments for the target's chat template, such as {enable_thinking: false}. They go over the target's."""
+    """Arguments for the target's chat template, such as {enable_thinking: false}. They override the target's."""
     generation: Generation | None = None
     decide: Decide = "text"
-    """Read the answer from the response's text, or take the likeliest label. fitted learns from development rows."""
+    """How the answer is chosen.
+
+    `text` reads it from the response, and `probability` takes the likeliest label. `calibrated` first corrects the
+    prompt's bias among labels, and `fitted` learns a correction on development rows.
+    """
     order_seed: int | None = None
     samples: Annotated[int, Field(ge=1, le=100)] = 1
-    """Sample this many responses to each item, and take their majority's answer."""
+    """Sample this many responses for each item, and take the majority answer."""
     temperature: NonNegativeFloat | None = None
-    """By default the generation's, or 0.7 where that is 0 and there are several samples."""
+    """The sampling temperature. By default `generation.temperature`, or 0.7 if that is 0 and `samples` is over 1."""
     compress: Compress | None = None
     baseline: Text | None = None
     optional: bool = False
@@ -186,7 +196,9 @@ class Condition(Section):
             fault = SettingError.first_of(error)
             raise refusal(fault.cause, *fault.path[1:]) from None
         if "://" in json.dumps(fields):
-            raise refusal("a condition cannot send a URL, which a gateway might call. Put it in the target's settings.")
+            raise refusal(
+                "a condition cannot send a URL, since a gateway might call it. Put it in the target's settings."
+            )
         return fields
 
     @field_validator("corrupt")
@@ -226,10 +238,15 @@ class Condition(Section):
     @model_validator(mode="after")
     def _can_decide(self) -> Self:
         if self.decide != "text" and self.samples > 1:
-            raise refusal("a vote counts the answers that its samples state. Remove this key or `samples`.", "decide")
+            raise refusal(
+                "a vote among `samples` reads each answer from the text, and cannot use probabilities. Remove this "
+                "key or `samples`.",
+                "decide",
+            )
         if self.decide == "calibrated" and self.retrieves:
             raise refusal(
-                "calibration needs several items to share a prompt, and here each has its own. Use `probability`.",
+                "calibration needs several items to share a prompt, but retrieval gives each item its own. Use "
+                "`probability`.",
                 "decide",
             )
         return self

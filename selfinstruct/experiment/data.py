@@ -30,7 +30,7 @@ class Data(Section):
     dev: Text | None = None
     test: Text | None = None
     source: Text | None = None
-    """One source to split, or a known set's name, in place of demos, dev and test."""
+    """A single source to split, or a known data set's name. Use it instead of `demos`, `dev` and `test`."""
     split: Split = Split(dev=0.2, test=0.6)
     limit: PositiveInt | None = None
     """Use a random sample of N test items."""
@@ -39,7 +39,7 @@ class Data(Section):
     drop_labels: Texts = Field(default_factory=list)
     """Rows with these labels are left out, and counted."""
     encoding: Text | None = None
-    """Of the files named here, such as cp1250. By default each file's is detected."""
+    """The text encoding of the data files, such as cp1250. By default it is detected for each file."""
 
     @field_validator("encoding")
     @classmethod

@@ -56,7 +56,9 @@ def expand(experiment: Experiment) -> Grid:
     for variant in variants:
         _check_lender(variant, names)
         if experiment.task.rubric and variant.condition.samples > 1:
-            cause = "a vote needs equal answers, and whole replies are never equal. Use several `seeds`."
+            cause = (
+                "a majority vote counts equal answers, and whole replies are never equal. Use several `seeds` instead."
+            )
             raise SettingError(("conditions", variant.group, "samples"), cause)
         if experiment.task.rubric and variant.condition.solves:
             cause = "the helper's answers would be matched exactly, and not against the rubric. Remove this key."
@@ -157,30 +159,45 @@ def _check_lender(variant: Variant, names: _Names) -> None:
     path = ("conditions", variant.group, "compress", "borrow")
     lender = names.members(compress.borrow, path)[0]
     if lender.name != compress.borrow:
-        raise SettingError(path, f"name one part of {compress.borrow!r} in full, such as {lender.name!r}.")
+        raise SettingError(
+            path, f"{compress.borrow!r} expands into several conditions. Name one in full, such as {lender.name!r}."
+        )
 
 
 def _check_fits_blocks(variant: Variant, names: _Names) -> None:
     compress = variant.condition.compress
     path = ("conditions", variant.group, "compress")
     if compress and compress.method == "soft":
-        cause = "a soft prompt is trained for one prefix, and every block has its own. Use gist, or `design: crossed`."
+        cause = (
+            "a soft prompt is trained for one prefix, but in a block design every block has a different prefix. Use "
+            "gist, or `design: crossed`."
+        )
         raise SettingError((*path, "method"), cause)
     if compress and compress.borrow and names.table[compress.borrow][0].condition.rationale == "helper":
-        cause = "in blocks, a condition with a helper may lack some prefixes, so it cannot lend them. Name another."
+        cause = (
+            "in a block design, a condition with helper rationales may lack some prefixes, so its gist cannot be "
+            "borrowed. Name another condition."
+        )
         raise SettingError((*path, "borrow"), cause)
 
 
 def _check_fits_solving(variant: Variant) -> None:
     compress = variant.condition.compress
     if compress and (compress.method == "soft" or compress.borrow):
-        cause = "this needs its prefix beforehand, and a helper that solves may replace demonstrations. Run it apart."
+        cause = (
+            "this compression needs its demonstrations fixed beforehand, but a condition with `helper_sees: "
+            "question` may replace them. Run the two in separate experiments."
+        )
         raise SettingError(("conditions", variant.group, "compress"), cause)
 
 
 def _unmatched(variant: Variant, name: str, names: _Names, path: KeyPath) -> SettingError:
     example = names.table[name][0].name
-    return SettingError(path, f"no part of {name!r} matches {variant.name}. Name one in full, such as {example!r}.")
+    return SettingError(
+        path,
+        f"none of the conditions that {name!r} expands into matches {variant.name}. Name one in full, such as "
+        f"{example!r}.",
+    )
 
 
 def _baselines(experiment: Experiment, variants: list[Variant], names: _Names) -> Iterator[tuple[str, str]]:

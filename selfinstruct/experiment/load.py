@@ -225,7 +225,9 @@ def with_overrides(settings: Mapping[str, Any], overrides: Mapping[str, Any]) ->
 def _check_pool(experiment: Experiment, grid: Grid) -> None:
     showing = [variant.name for variant in grid.variants if variant.condition.size]
     if showing and not (experiment.data.source or experiment.data.demos):
-        raise SettingError(("data",), f"name the `demos` that {showing[0]} shows, or give it `examples: 0`.")
+        raise SettingError(
+            ("data",), f"{showing[0]} shows demonstrations, so name their source in `demos`, or give it `examples: 0`."
+        )
 
 
 def task_spec(task: str | Path | Mapping[str, Any]) -> TaskSpec:
@@ -255,7 +257,11 @@ def _with_file_settings(role: str, given: Any, in_file: Any) -> Any:
         kept = {key: value for key, value in replaced.items() if same or key not in _KEYS_OF_ONE_MODEL}
     dropped = [key for key in replaced if key not in kept | new and key not in ("backend", "name")]
     if dropped:
-        log.warning("The %s that was given replaces the file's, so it runs without its %s.", role, listed(dropped))
+        log.warning(
+            "The %s that you named replaces the one in the file, so these settings from the file are dropped: %s.",
+            role,
+            listed(dropped),
+        )
     return kept | new if kept else given
 
 

@@ -40,7 +40,7 @@ _FIXED_HEADERS = {"host", "content-length", "content-type", "transfer-encoding"}
 def _not_a_key(name: str) -> str:
     """Refuse a key that is pasted in place of its variable's name, without repeating it."""
     if name not in os.environ and not _USUAL_VARIABLE.fullmatch(name):
-        raise refusal("no such environment variable is set. Give the name of one, not its value.")
+        raise refusal("no such environment variable is set. Give the variable's name, not its value.")
     return name
 
 
@@ -72,9 +72,9 @@ class ApiSettings(Section):
     headers: TextsOrSecrets | None = None
     """Further HTTP headers. Write a secret as {env: VARIABLE}."""
     query: TextsOrSecrets | None = None
-    """A query for every URL. Write a secret as {env: VARIABLE}."""
+    """Query parameters to add to every URL. Write a secret as {env: VARIABLE}."""
     server: Literal["vllm", "llama.cpp"] | None = None
-    """The program that serves the model, which is then told not to use sampling defaults of its own."""
+    """The program that serves the model. Naming it lets requests turn off that server's own sampling defaults."""
     concurrency: Annotated[int, Field(ge=1, le=1024)] = 8
     timeout: PositiveFloat = 300
     """Seconds that one request may take."""
@@ -82,7 +82,7 @@ class ApiSettings(Section):
     extra_body: FreeForm = Field(default_factory=dict)
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     prompt_cache: bool | None = None
-    """Mark the demonstrations for the provider's prompt cache. By default, where they are long enough."""
+    """Mark the demonstrations for the provider's prompt cache. By default they are marked if long enough."""
     check_truncation: bool = True
     batch: bool = False
     """Use the Batch API: half the price, within a day."""
@@ -162,7 +162,11 @@ class LocalSettings(Section):
     max_model_len: PositiveInt | None = None
     chat_template_kwargs: FreeForm = Field(default_factory=dict)
     quantization: Text | None = None
-    """auto: int8 on a CPU, and none on a GPU. For transformers on a CPU: int8. For vLLM: any of its methods."""
+    """How to quantize the weights.
+
+    `auto` means int8 on a CPU and none on a GPU. The transformers backend takes `int8` on a CPU, and vLLM takes any of
+    its own methods.
+    """
     device: Text | None = None
     batch_size: PositiveInt | None = None
     share_prefixes: bool = True
@@ -194,11 +198,14 @@ FOREIGN_KEYS = {
 
 class Generation(Section):
     max_tokens: PositiveInt = 256
-    """Left out: a response that is cut off is asked for again, with up to 16,384."""
+    """The token limit of a response.
+
+    If unset, a response that is cut off is retried with a higher limit, up to 16,384.
+    """
     temperature: NonNegativeFloat = 0.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     stop: StopStrings | None = None
-    """Left out: stop at the next example, in plain and Alpaca formats. [] for none."""
+    """Stop strings, or [] for none. By default the plain and Alpaca formats stop at the start of another example."""
 
     @property
     def gives_more_room(self) -> bool:
@@ -222,29 +229,32 @@ class Generation(Section):
 
 
 class Price(Section):
-    """Money for a million tokens."""
+    """Prices per million tokens."""
 
     input: NonNegativeFloat
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
-    """For prompt tokens that the provider puts in its cache. By default 1.25 times `input`."""
+    """The price of prompt tokens that the provider writes to its cache. By default 1.25 times `input`."""
 
 
 class Model(ApiSettings, LocalSettings):
     """A helper or a target, with the settings of its backend."""
 
     backend: Text = "auto"
-    """openai, anthropic, gemini, openrouter, ollama, lmstudio, vllm, transformers, or auto for one of the last two."""
+    """openai, anthropic, gemini, openrouter, ollama, lmstudio, vllm or transformers.
+
+    `auto` chooses between vllm and transformers.
+    """
     model: Text
     name: Text | None = None
-    """Its name in tables. By default BACKEND:MODEL."""
+    """The model's name in tables. By default BACKEND:MODEL."""
     format: Format | None = None
-    """By default chat, where the model has a chat template."""
+    """The prompt format. By default chat, if the model has a chat template."""
     demos_as: Literal["turns", "single"] = "turns"
     generation: Generation = Generation()
     price: Price | None = None
-    """By default the provider's published price in US dollars, where that is known."""
+    """The model's prices. By default the provider's published prices in US dollars, if they are known."""
     revision: Text | None = None
 
     @classmethod

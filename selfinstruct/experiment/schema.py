@@ -18,11 +18,21 @@ Lever = Literal["demonstrations", "retrieval", "rationales", "calibration", "ins
 
 class BlockSpec(Section):
     block: PositiveInt = 8
-    """About how many test items share one draw of demonstrations. Left out, it is 1 where sharing saves nothing."""
+    """About how many test items share one draw of demonstrations.
+
+    If unset, each item gets its own draw when sharing would save no work.
+    """
     until: Literal["end", "settled", "best"] = "end"
-    """settled stops each condition once its comparisons have verdicts. best drops the beaten, until one is named."""
+    """When to stop.
+
+    `end` tests every item. `settled` stops each condition once its comparisons have verdicts. `best` drops conditions
+    that are significantly behind, until one can be recommended.
+    """
     pause_after: PositiveInt | None = None
-    """With `until: settled` or `best`, pause at the last look within this many items. Raise it later to go on."""
+    """With `until: settled` or `best`, pause at the last interim analysis within this many items.
+
+    Raise it later to resume.
+    """
     pool: PositiveInt | None = None
     """Draw only from this many rows of the pool, so that fewer rationales are needed."""
 
@@ -43,11 +53,11 @@ class BlockSpec(Section):
 
 class Published(Section):
     accuracy: Annotated[float, Field(ge=0, le=100)]
-    """In per cent."""
+    """The published accuracy, in per cent."""
     length: NonNegativeFloat | None = None
     unanswered: NonNegativeFloat | None = None
     items: PositiveInt | None = None
-    """Of which `unanswered` is a count."""
+    """The number of test items that `unanswered` was counted over."""
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -57,15 +67,15 @@ class Published(Section):
 class Budget(Section):
     tokens: PositiveInt | None = None
     money: PositiveFloat | None = None
-    """In the currency of the models' prices."""
+    """The most that the run may cost, in the currency of the models' prices."""
 
 
 class Schedule(Section):
     steps: PositiveInt | None = None
     lessons: PositiveInt | None = None
-    """Sets of four items. For gist, each has a prefix of its own."""
+    """The number of training batches, of four items each. For gist, each batch has its own prefix."""
     rate: PositiveFloat = 1.0
-    """A factor on the learning rates."""
+    """A multiplier for the learning rates."""
 
 
 class GistSchedule(Schedule):
@@ -86,17 +96,20 @@ class Search(Section):
     levers: Annotated[
         list[Lever], Field(min_length=1), BeforeValidator(as_list, json_schema_input_type=Lever | list[Lever])
     ] = Field(default=list(get_args(Lever)), alias="try")
-    """What the search may change. By default all that apply."""
+    """What the search may change. By default everything that applies."""
     candidates: Annotated[int, Field(ge=1, le=32)] = 4
-    """Rationales for each demonstration, once a helper's are the best. The first is the one that `run` uses."""
+    """How many helper rationales to try for each demonstration, if the best prompt uses helper rationales.
+
+    The first is the one that `run` uses.
+    """
     sets: Annotated[int, Field(ge=1, le=32)] = 12
-    """Draws of demonstrations. Unless it is set, more are tried while draws pay."""
+    """How many draws of demonstrations to try. If unset, more are tried as long as new draws improve the prompt."""
     orders: Annotated[int, Field(ge=1, le=32)] = 2
-    """Orders of the best draw."""
+    """How many orderings of the best draw to try."""
     requests: PositiveInt = 1500
     """The most requests that the target gets on the development split."""
     temperature: PositiveFloat = 0.8
-    """The helper's, for every candidate but the first."""
+    """The helper's sampling temperature for every candidate rationale but the first."""
 
 
 class ContrastSide(Section):
@@ -120,7 +133,7 @@ class Experiment(Section):
     """The run folder is results/NAME. By default the file's name."""
     description: str = ""
     paths_from: Text | None = None
-    """The folder at which this file's paths start. By default its own."""
+    """The folder that this file's relative paths start from. By default the folder that holds the file."""
     task: Annotated[TaskSpec, BeforeValidator(TaskSpec.long_form, json_schema_input_type=str | TaskSpec)] = TaskSpec(
         kind="nli"
     )
@@ -128,7 +141,7 @@ class Experiment(Section):
     helper: ModelOrName | None = None
     helper_attempts: Annotated[int, Field(ge=1, le=10)] = 3
     helper_checks: bool = True
-    """false accepts the helper's first rationales as they are."""
+    """Check the helper's rationales, and retry unusable ones. With false, its first attempts are accepted."""
     grader: ModelOrName | None = None
     """The model that scores responses against `task.rubric`."""
     target: Annotated[
@@ -142,17 +155,20 @@ class Experiment(Section):
     design: Annotated[
         BlockSpec | None, BeforeValidator(BlockSpec.long_form, json_schema_input_type=DesignName | BlockSpec | None)
     ] = BlockSpec()
-    """blocks gives every few items a fresh draw of demonstrations. With crossed, every seed meets every item."""
+    """`blocks` gives every few items a fresh draw of demonstrations.
+
+    `crossed` draws once for each seed, and tests every draw on every item.
+    """
     measure: Text = "accuracy"
-    """What verdicts, stopping and the ranking go by: accuracy, macro-f1 or recall:CLASS."""
+    """The measure used for verdicts, early stopping and ranking: accuracy, macro-f1 or recall:CLASS."""
     rank: Annotated[Texts, Field(min_length=1)] | None = None
     """The candidates for the recommendation. By default every condition without `corrupt` or `compress`."""
     margin: Annotated[float, Field(gt=0, le=100)] = 5
-    """The points of the measure that would matter. A difference that is shown to be smaller is `equivalent`."""
+    """The smallest difference that matters, in points. A difference shown to be smaller is called `equivalent`."""
     baseline: Text | None = None
-    """By default the first condition."""
+    """The condition that the others are compared with. By default the first."""
     conditions: Annotated[dict[Text, dict[str, Any] | None], Field(min_length=1)]
-    """A list in place of a value expands into every combination."""
+    """The prompts to compare, by name. A list in place of a value expands into every combination."""
     contrasts: list[tuple[Side, Side]] = Field(default_factory=list)
     """Further pairs to test: the first minus the second. Each side is a condition, or a target and a condition."""
     published: dict[

@@ -35,13 +35,13 @@ class TaskSpec(Section):
     label: Text | None = None
     """The column of right answers."""
     labels: Labels | None = None
-    """The classes, each with any aliases and integer codes. Left out: those in the data."""
+    """The classes, each with any aliases and integer codes. By default the classes found in the data."""
     descriptions: dict[Text, Text] | None = None
     """What some or all of the classes mean. The prompt lists these."""
     options: Texts | None = None
     """Multiple choice: one column with a list of options, or a column for each option."""
     first_option: Annotated[int, Field(ge=0, le=1)] | None = None
-    """Multiple choice, where the label is an option's number: that of the first option."""
+    """For multiple choice where the label is an option's number: the number of the first option, 0 or 1."""
     rationale: Text | None = None
     """The column that `rationale: dataset` reads."""
     cluster: Text | None = None
@@ -55,7 +55,7 @@ class TaskSpec(Section):
     system: Text | None = None
     """A system message for every condition that has no prompt file."""
     template: Text | None = None
-    """A Jinja file, or its text."""
+    """The prompt template: a Jinja file, or its text."""
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

@@ -24,7 +24,7 @@ _OTHER_NAMES = {"google": "gemini", "claude": "anthropic"}
 
 
 def register_backend(name: str, backend: type[Backend]) -> None:
-    """Make `NAME:MODEL` mean this class."""
+    """Register a `Backend` subclass, so that experiments can use it as `NAME:MODEL`."""
     BACKENDS[name] = backend
 
 

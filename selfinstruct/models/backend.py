@@ -55,10 +55,10 @@ class Backend(ABC):
 
     @abstractmethod
     def generate(self, requests: Sequence[Request]) -> Iterable[Outcome]:
-        """Each request's index with its outcome, in any order. Each is stored before the next is asked for."""
+        """Yield each request's index with its outcome, in any order. Each outcome is stored before the next is read."""
 
     def identity(self) -> dict[str, Any]:
-        """All that can change a response, other than the request. It is part of the cache key."""
+        """Everything other than the request that can change a response. It is part of the cache key."""
         return {"backend": self.model.backend, "model": self.model.model, "revision": self.model.revision}
 
     def key_extras(self, request: Request) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Backend(ABC):
         """Raise InputError if `generate` could not even begin."""
 
     def check_probabilities(self) -> None:  # noqa: B027
-        """Raise InputError if this model turns out to give none, though others of its kind do."""
+        """Raise InputError if this model gives no label probabilities, although its backend supports them."""
 
     def warn(self, requests: Sequence[Request]) -> None:  # noqa: B027
         """Log what the user should know before these requests are sent. It may be called several times in a run."""

@@ -222,7 +222,7 @@ def unwritable(path: Path, error: Exception) -> RunError:
         return RunError(f"{path}: {error}. Free some space, or choose another --cache-dir.")
     suspended = _suspended_with(Path(error.lock_file) if isinstance(error, Timeout) else path)
     holder = f"process {suspended}, which is suspended" if suspended else "another run"
-    return RunError(f"{path} is locked by {holder}. Let it go on or end it, or choose another --cache-dir.")
+    return RunError(f"{path} is locked by {holder}. Let that process finish or end it, or choose another --cache-dir.")
 
 
 def _suspended_with(file: Path) -> int | None:
@@ -265,7 +265,10 @@ def _claimed_keys(folder: Path) -> set[str]:
             if not _is_held(claim):
                 _remove_claim(claim)
             elif suspended := _suspended_with(claim.with_suffix(".lock")):
-                log.warning("Process %d, a run on this cache, is suspended. This run does not wait for it.", suspended)
+                log.warning(
+                    "Process %d, another run that uses this cache, is suspended. This run will not wait for it.",
+                    suspended,
+                )
             else:
                 keys.update(claim.read_text(errors="replace").split())
         except FileNotFoundError:  # its run has just finished with it

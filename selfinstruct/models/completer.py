@@ -223,7 +223,9 @@ class Completer:
             rest = {key: request for key, request in requests.items() if key in waiting}
             retries = {key: request for key, request in rest.items() if self._attempts(key, request)}
             if retries:
-                log.info("Asking again for %s that reached the token limit.", counted(len(retries), "response"))
+                log.info(
+                    "Retrying %s that reached the token limit, with a higher limit.", counted(len(retries), "response")
+                )
                 self._complete_once(model, retries, title, math.inf)
             else:
                 self._announce_limit(model, next(iter(rest.values())), max(planned, len(requests)))
@@ -259,7 +261,10 @@ class Completer:
                     self._complete_claimed(model, own, title, patience)
             if waiting and not own:
                 if not pause:
-                    log.info("Another run on this cache is sending %s. Waiting.", counted(len(waiting), "request"))
+                    log.info(
+                        "Another run on this cache is sending %s. Waiting for its responses.",
+                        counted(len(waiting), "request"),
+                    )
                 pause = min(_LONGEST_PAUSE_SECONDS, 2 * pause + 0.02)
                 time.sleep(pause)
 
@@ -317,7 +322,7 @@ class Completer:
         if arrived == len(requests) or (is_interrupted and arrived < len(affordable)):
             return
         if self.spending.exhausted or len(affordable) < len(requests):
-            raise RunError(f"{BUDGET_USED_UP} ({self.spending}). Raise `budget` to go on.")
+            raise RunError(f"{BUDGET_USED_UP} ({self.spending}). Raise `budget` to continue.")
         raise RunError(f"{model.title}: the backend answered {arrived:,} of {counted(len(requests), 'request')}.")
 
     def _send(self, model: Model, requests: Sequence[_Sent], title: str, patience: float) -> tuple[int, bool]:

@@ -128,10 +128,14 @@ class Workers:
         ray.kill(actor)
         cause = getattr(error, "cause", None)
         if restarts and not isinstance(cause, Exception):
-            log.warning("A worker died. Its requests go to the others, and it is restarted where there is room.")
+            log.warning(
+                "A worker died. Its requests go to the others, and it is restarted on a node with free resources."
+            )
             return self._start_replica(ray, restarts - 1)
         self._problem = str(cause) if isinstance(cause, Exception) else "every worker died too often"
-        log.warning("A worker is given up: %s", cause if isinstance(cause, Exception) else "it died too often")
+        log.warning(
+            "A worker will not be restarted: %s", cause if isinstance(cause, Exception) else "it died too often"
+        )
         return None
 
     def _check_nodes(self, ray: Any) -> None:

@@ -16,7 +16,7 @@ Ablation = Callable[[list[Demonstration], Task, int], list[Demonstration]]
 
 
 def register_ablation(name: str, ablation: Ablation) -> None:
-    """Make `corrupt: NAME` mean this function of a draw's demonstrations, the task and a seed."""
+    """Register a function of a draw's demonstrations, the task and a seed as the ablation `corrupt: NAME`."""
     ABLATIONS[name] = ablation
 
 
@@ -104,13 +104,15 @@ def _others_labels(demo: Demonstration, demos: Sequence[Demonstration], task: Ta
     """Wrong labels for a task with open answers: those of the other demonstrations."""
     labels = [other.shown_label for other in demos if task.is_right(other.shown_label, demo.example.label) < 1]
     if not labels:
-        raise InputError("random-label takes wrong answers from other demonstrations here, so it needs more of them.")
+        raise InputError(
+            "random-label takes wrong answers from other demonstrations here, so it needs more demonstrations."
+        )
     return labels
 
 
 def _require_two(demos: Sequence[Demonstration], name: str) -> None:
     if len(demos) < 2:
-        raise InputError(f"{name} moves things between demonstrations, so it needs at least two.")
+        raise InputError(f"{name} swaps labels or rationales between demonstrations, so it needs at least two.")
 
 
 def _with_rationales_from(demos: list[Demonstration], order: Sequence[int]) -> list[Demonstration]:

@@ -174,16 +174,18 @@ class RationaleWriter:
     def failures(self) -> str:
         """The end of a sentence that names the rationales which were not written, with what to do."""
         failed = self.failed
-        cases = "; ".join(f"that of {job.example.id} {job.problem}" for job in failed[:3])
+        cases = "; ".join(f"the rationale for {job.example.id} {job.problem}" for job in failed[:3])
         text = f"{counted(len(failed), 'helper rationale')}: {cases}."
         if any(job.fault == "cut off" for job in failed):
             text += " Raise helper.generation.max_tokens, or leave it out."
         if self.unsolved:
-            text += " The helper solved too few of the pool. Use a stronger --helper, or raise helper_attempts."
+            text += (
+                " The helper solved too few of the pool's examples. Use a stronger --helper, or raise helper_attempts."
+            )
         elif any(job.fault for job in failed):
             text += (
-                f" The helper had {counted(self.attempts, 'attempt')} at each. Use a stronger --helper, raise "
-                "helper_attempts, or accept its rationales as they are with --set helper_checks=false."
+                f" The helper had {counted(self.attempts, 'attempt')} at each rationale. Use a stronger --helper, "
+                "raise helper_attempts, or accept its rationales as they are with --set helper_checks=false."
             )
         return text
 

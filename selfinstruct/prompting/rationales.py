@@ -53,7 +53,7 @@ class RationaleSource(ABC):
 
 
 def register_source(name: str, source: type[RationaleSource]) -> None:
-    """Make `rationale: NAME` mean this class."""
+    """Register a `RationaleSource` subclass, so that experiments can use it as `rationale: NAME`."""
     SOURCES[name] = source
 
 

@@ -58,7 +58,8 @@ class Sheet:
         if len(written) > 1:
             first, second, *_ = sorted(written.values())
             raise InputError(
-                f"{self.table.place(second)}: {example.id} has another rationale on {self.table.unit} {first}."
+                f"{self.table.place(second)}: {example.id} has another rationale on {self.table.unit} {first}. Keep "
+                "one."
             )
         return next(iter(written), None)
 

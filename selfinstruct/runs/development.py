@@ -48,7 +48,7 @@ class Development(Design):
         check_sources(study, assignments)
         assignments = write_rationales(study, self, assignments)
         if any(job.request_failed for job in study.demonstrator.writer.jobs):  # the next try might draw otherwise
-            raise RunError(f"The development items cannot be asked without {study.demonstrator.writer.failures()}")
+            raise RunError(f"The development items cannot be run without {study.demonstrator.writer.failures()}")
         return [replace(each, demos=self._demos(each)) for each in assignments]
 
     def _demos(self, assignment: Assignment) -> Sequence[Demonstration]:
@@ -76,9 +76,9 @@ def answered(study: Study, cells: Collection[Cell], title: str) -> list[Trial]:
     if failures:
         item, failure = failures[0]
         raise RunError(
-            f"{counted(len(failures), 'development request')} failed, such as that for {item}: "
-            f"{failure.message.rstrip('.')}. The same command retries. If an item always fails, take it out of the "
-            "development split."
+            f"{counted(len(failures), 'development request')} failed, such as the one for {item}: "
+            f"{failure.message.rstrip('.')}. Run the same command again to retry. If an item always fails, take it "
+            "out of the development split."
         )
     return trials
 

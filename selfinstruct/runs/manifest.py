@@ -225,9 +225,14 @@ class Manifest(Stored):
         """Why a condition cannot be used on new items, if it cannot."""
         retrieves = self.conditions[condition].retrieves
         if retrieves and not self.pool:
-            return "it retrieves from a pool that this folder lacks until its experiment is run once more"
+            return (
+                "it retrieves demonstrations from a pool that this folder does not hold. Run the experiment again to "
+                "store the pool"
+            )
         if retrieves and self.pool and condition not in self.pool.conditions:
-            return "the rows that it retrieves get their rationales from a model that a run folder cannot reach"
+            return (
+                "the rows that it retrieves get their rationales from a model that cannot be called from a run folder"
+            )
         compress = self.settings.conditions[condition].compress
         if compress and compress["method"] != "compact":
             return f"it is compressed by {compress['method']}, and a run folder holds only the full prompt"

@@ -54,9 +54,11 @@ def _user_prompt(study: Study, file: str, variant: Variant) -> UserPrompt:
     prompt = UserPrompt.read(study.file.locate(file))
     has_slot = prompt.has_slot(study.task.inputs)
     if has_slot and not variant.condition.fills_a_slot:
-        raise InputError(f"{file} has a {{demos}} slot. Say how many it takes, with `examples` or `shots`.")
+        raise InputError(
+            f"{file} has a {{demos}} slot. Say how many demonstrations go there, with `examples` or `shots`."
+        )
     if variant.condition.size and not has_slot:
-        raise InputError(f"{file} has no {{demos}} slot for its demonstrations. Write one where they should stand.")
+        raise InputError(f"{file} has no {{demos}} slot for its demonstrations. Write one where they should go.")
     instruction = variant.condition.instruction
     return prompt.with_instruction(instruction) if instruction else prompt
 
@@ -163,7 +165,9 @@ class Prompter:
         condition = assignment.variant.condition
         model = self.study.targets[assignment.target]
         if condition.extra_body and is_local(model):
-            raise InputError(f"`extra_body` is for an API, and {model.title} runs here. Use `chat_template_kwargs`.")
+            raise InputError(
+                f"`extra_body` is for an API, and {model.title} is a local model. Use `chat_template_kwargs`."
+            )
         if condition.chat_template_kwargs and self.study.models.backend(model).format() != "chat":
             raise InputError(f"`chat_template_kwargs` has no effect on {model.title}, whose `format` is not chat.")
 

@@ -68,7 +68,9 @@ def _from_data(table: Table, task: Task, items: Mapping[str, Example], unwanted:
 
 
 def _from_list(table: Table, task: Task, items: Mapping[str, Example], unwanted: Sequence[str]) -> dict[str, str]:
-    ids = table.require([*filter(None, [task.spec.id]), *ID_COLUMNS], "Labels are joined on it.")
+    ids = table.require(
+        [*filter(None, [task.spec.id]), *ID_COLUMNS], "Labels are matched to the run's items by this column."
+    )
     column = table.require([*task.column_names("label"), "label"], "It holds the corrected labels.")
     read_label = label_reader(table, task, column, unwanted)
     labels: dict[str, str] = {}
@@ -78,6 +80,8 @@ def _from_list(table: Table, task: Task, items: Mapping[str, Example], unwanted:
         label = item and read_label(line, undefused(table.text(line, row, column)), item.options)
         if item and label:
             if labels.setdefault(item.id, label) != label:
-                raise InputError(f"{table.place(line)}: {item.id} has another label on {table.unit} {lines[item.id]}.")
+                raise InputError(
+                    f"{table.place(line)}: {item.id} has another label on {table.unit} {lines[item.id]}. Keep one."
+                )
             lines[item.id] = line
     return labels

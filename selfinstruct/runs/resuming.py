@@ -90,7 +90,7 @@ def changed_settings(old: RunRecord, settings: Settings, design: Design) -> Iter
         return settings.model_dump(exclude={**unused, **unknown})
 
     if settings.design and not old.manifest.design:
-        yield "design: it is a crossed run. Set `design: crossed` to carry it on"
+        yield "design: the existing run is crossed. Set `design: crossed` to resume it"
         return
     yield from differences(in_use(old.manifest.settings), in_use(settings))
     dropped_seeds = sorted({trial.seed for trial, _ in old.responses} - set(design.study.experiment.seeds))
@@ -145,13 +145,13 @@ class SentPrompts:
 
     def _cause(self, cell: Cell | None, stored: Trial) -> str:
         if not cell:
-            return "a rationale that it had is lacking"
+            return "a rationale that the existing run used is now missing"
         rationales = {demo.example.id: demo.rationale for demo in stored.demos}
         for demo in cell.program.demos:
             if rationales.get(demo.example.id, demo.rationale) != demo.rationale:
                 return f"the rationale of {demo.example.id} differs"
         if self._is_reworded:
-            return "its prompt differs, and the release that began the run had other wording"
+            return "its prompt differs, and the run was started by a release with different prompt wording"
         return "its demonstrations, wording or artefact differ"
 
 

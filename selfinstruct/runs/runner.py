@@ -55,7 +55,11 @@ def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recor
     if not study.models.usage.requests and not any(trial.failures for trial in trials):
         log.info("All %s are in the cache.", counted(sum(len(trial.responses) for trial in trials), "response"))
     if any(cell.is_provisional for cell in recorder.cells.values()):
-        return recorder.save("incomplete", "A draw waits in all conditions until the helper has tried to solve it.")
+        return recorder.save(
+            "incomplete",
+            "The helper's request to solve a demonstration failed, so no condition can use that draw yet. Run the "
+            "same command again to retry.",
+        )
     return recorder.save("complete")
 
 

@@ -120,7 +120,7 @@ class Settling(Blocks):
         wanted = {place: look for place, look in wanted.items() if place[0] == target}
         seen = max(self._looks[place] for place in wanted)
         names = listed(name for _, name in wanted)
-        log.info("Still open on %s after %d of %d items: %s.", target, seen, self.last_look, names)
+        log.info("Still undecided on %s after %d of %d items: %s.", target, seen, self.last_look, names)
         return wanted
 
     def _up_to(self, looks: Mapping[Place, int]) -> list[Assignment]:

@@ -5,9 +5,9 @@ from selfinstruct.core.types import Place, Trial
 from selfinstruct.runs.record import RunRecord
 
 _REASONS = {
-    "better": "which is shown to beat the baseline",
+    "better": "which is significantly better than the baseline",
     "cheaper": "which is cheaper than the baseline and shown to be within the margin of it",
-    "baseline": "since no other is shown to be worth a change",
+    "baseline": "since no other condition is shown to be better, or as good and cheaper",
 }
 
 

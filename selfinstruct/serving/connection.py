@@ -68,7 +68,7 @@ def check_model(saved: SavedProgram, role: str, model: Model, engines: Engines) 
     if role == "target":
         served = engines.served
         served.verifies = _names_another_model(overrides, role)
-        served.advice = "Run the experiment again to measure it, or accept it with --set target.model=NAME."
+        served.advice = "Run the experiment again to measure the new model, or accept it with --set target.model=NAME."
         if measured.served_as and not (served.verifies or "target.base_url" in overrides):
             served.names[backend] = measured.served_as
     return backend
@@ -90,8 +90,8 @@ def model_settings(saved: SavedProgram, origin: str, is_service: bool = False) -
         section, _, rest = key.partition(".")
         if section not in (*saved.models, "budget") or not rest or rest.startswith(_PROMPT_KEYS):
             raise InputError(
-                f"--set {key}: the prompt is the run's own. Only how the model is reached and the budget can be "
-                "set, as in target.concurrency=32 or budget.money=20."
+                f"--set {key}: the run's prompt cannot be changed. You can set only the connection to the model and "
+                "the budget, as in target.concurrency=32 or budget.money=20."
             )
     settings = with_overrides(
         copy.deepcopy(settings | {"budget": None if is_service else saved.budget}), saved.overrides
@@ -118,8 +118,8 @@ def _check_same_model(role: str, stored: Json, backend: Backend, overrides: Coll
             log.warning("This is not the run's model (%s), so its accuracy may differ too.", change)
         elif change:
             raise InputError(
-                f"{backend.model.title}: this is not the model that the run measured ({change}). "
-                f"Say which to use with --set {role}.{setting}=VALUE, or take another with --set {role}.model=NAME."
+                f"{backend.model.title}: this is not the model that the run measured ({change}). Say which to use "
+                f"with --set {role}.{setting}=VALUE, or choose another model with --set {role}.model=NAME."
             )
 
 

@@ -96,8 +96,8 @@ class Deployment:
         saved = checked_program(record, trial)
         if not saved:
             raise InputError(
-                f"The folder does not hold all that is needed to write the prompt of {trial.condition} again. "
-                "If an earlier release wrote it, run its experiment once more: the responses are reused."
+                f"The folder lacks some of what is needed to rebuild the prompt of {trial.condition}. If an earlier "
+                "release wrote the folder, run its experiment once more: the responses are reused."
             )
         return saved.with_pool(record, folder) if record.manifest.conditions[trial.condition].retrieves else saved
 

@@ -46,7 +46,7 @@ class Router:
         return Prediction.of(trial)
 
     async def acall(self, /, **inputs: Any) -> Prediction:
-        """The same for asyncio. Up to the target's `concurrency` calls are sent at a time."""
+        """Call the target from asyncio. Up to the target's `concurrency` calls are sent at a time."""
         return await asyncio.wrap_future(self._threads(os.getpid()).submit(self, **inputs))
 
     def request(self, /, **inputs: Any) -> Request:
@@ -56,7 +56,10 @@ class Router:
             ((program, _),) = self._program.for_items([item], models)
         request = program.request(item)
         if request.prompt.prefix.compression:
-            raise InputError(f"{self.condition} is compressed, so no text equals its prompt. Call the program itself.")
+            raise InputError(
+                f"{self.condition} uses a compressed prompt, which cannot be written as text. Call the loaded program "
+                "instead."
+            )
         return with_limit(request, program.learned_limit)
 
     def messages(self, /, **inputs: Any) -> list[dict[str, str]]:
@@ -72,7 +75,7 @@ class Router:
         return self._program.reader.read(Completion(reply or ""), item, prefix).predicted
 
     def save(self, folder: str | Path) -> Path:
-        """Write a folder that `load` and `predict` take in the place of the run."""
+        """Save the program to a folder, which `load` and `predict` accept instead of the run folder."""
         saved = self._deployment.saved
         if saved.retrieval and self._program.retrieval:  # a helper may have written more rationales since
             retrieval = saved.retrieval.model_copy(update={"rationales": dict(self._program.retrieval.rationales)})

@@ -14,7 +14,7 @@ TASKS = Registry("selfinstruct.tasks", {"nli": Nli, "math": Math, "classificatio
 
 
 def register_task(name: str, task: type[Task]) -> None:
-    """Make `task: NAME` mean this class."""
+    """Register a `Task` subclass, so that experiments can use it as `task: NAME`."""
     TASKS[name] = task
 
 
@@ -26,7 +26,7 @@ def make_task(spec: TaskSpec) -> Task:
     if spec.labels and spec.kind == "math":
         raise InputError("task.labels: a math task's answers are numbers, so it takes no labels.")
     if spec.labels and TASKS[spec.kind] is FreeText:
-        raise InputError("task.labels: a text task's answers are free, so it takes no labels.")
+        raise InputError("task.labels: a text task's answers are free text, so it takes no labels.")
     if spec.rubric and spec.kind != "text":
         raise InputError("task.rubric: a grader scores free text. Set `kind: text`, or remove the rubric.")
     if spec.rubric:

@@ -82,11 +82,11 @@ class Task(ABC):
 
     @abstractmethod
     def last_word(self, text: str, options: Sequence[str]) -> str | None:
-        """The study's rule, on the raw response."""
+        """The answer under the study's last-word rule, read from the raw response."""
 
     @abstractmethod
     def wrong_labels(self, example: Example) -> Sequence[str]:
-        """What `corrupt: random-label` chooses from."""
+        """The wrong labels that `corrupt: random-label` chooses from."""
 
     def normalised(self, text: str) -> str:
         """A response in the spelling that `stated` reads. Every character keeps its place."""
@@ -97,7 +97,10 @@ class Task(ABC):
         return self.stated(value, options)
 
     def is_right(self, answer: str, label: str) -> bool | float:
-        """Whether an answer counts as this gold label, or how far, from 0 to 1. Nothing else compares the two."""
+        """Whether an answer matches the gold label, or its partial credit from 0 to 1.
+
+        Nothing else compares the two.
+        """
         return answer == label
 
     def same_answer(self, first: str, second: str) -> bool:
@@ -120,7 +123,7 @@ class Task(ABC):
         return None
 
     def cluster_of(self, inputs: Mapping[str, str]) -> str | None:
-        """What items share when they are not independent, where no column says so."""
+        """The key that dependent items share, used when the task names no `cluster` column."""
         return None
 
     def column_names(self, role: str) -> tuple[str, ...]:

@@ -118,7 +118,7 @@ def test_a_test_set_alone_is_enough_without_demonstrations(server):
     run = selfinstruct.run(experiment | {"conditions": conditions}, target=server.model())
     assert list(run.summary.n) == [30] * 3
     assert "0 other rows" not in run.render()
-    with pytest.raises(InputError, match="name the `demos` that shown shows"):
+    with pytest.raises(InputError, match="shown shows demonstrations, so name their source in `demos`"):
         selfinstruct.plan(experiment | {"conditions": conditions | {"shown": {}}}, target=server.model())
 
 

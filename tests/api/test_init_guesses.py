@@ -164,7 +164,7 @@ def test_it_shows_a_prompt_and_names_what_it_left(caplog):
     said = "\n".join(caplog.messages)
     assert "Response: The answer is bug." in said
     assert "\x1b" not in said
-    assert "Not used: aside" in said
+    assert "Columns not used: aside" in said
     assert "dropped 4 rows with the label 'TBD'" in said
 
 

@@ -35,4 +35,4 @@ def test_plan_counts_what_a_run_sends_though_no_rationale_is_written_yet(experim
     plan = selfinstruct.plan(experiment)
     assert selfinstruct.run(experiment).complete
     assert plan.summary.to_send.sum() == len(server.requests)
-    assert "Not sent, since they repeat another: 12 requests." in str(plan)
+    assert "Not sent, since they duplicate other requests: 12 requests." in str(plan)

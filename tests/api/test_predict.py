@@ -104,7 +104,7 @@ def test_the_recommended_condition_is_the_default_and_is_never_a_control(experim
     selfinstruct.run(experiment | {"seeds": [4, 5]}, out="run")
     caplog.set_level("INFO", "selfinstruct")
     assert selfinstruct.predict("run", "test.csv").attrs["condition"] == "dataset"
-    assert "shown to beat the baseline, with draw 0 (seed 4)" in caplog.text
+    assert "significantly better than the baseline, with draw 0 (seed 4)" in caplog.text
 
 
 def test_a_search_s_winner_gives_the_responses_that_it_was_tested_with(experiment, server):
@@ -175,7 +175,7 @@ def test_options_are_read_as_in_a_run(server, without_plots):
         ({"out": "new.csv"}, "new.csv"),
         ({"out": "pool.csv"}, "pool.csv"),
         ({"out": "run/responses.jsonl"}, "responses.jsonl"),
-        ({"set": "target.generation.max_tokens=3"}, "the prompt is the run's own"),
+        ({"set": "target.generation.max_tokens=3"}, "the run's prompt cannot be changed"),
         ({"set": "target.concurency=3"}, "concurrency"),
     ],
 )
@@ -203,7 +203,7 @@ def test_a_condition_that_the_folder_cannot_serve_is_refused(experiment):
         lambda manifest: manifest["settings"]["conditions"]["dataset"].update(compress={"method": "cut", "tokens": 0})
     )
     edit_manifest(lambda manifest: manifest.pop("pool"))  # as an earlier release stored it
-    for condition, reason in (("nearest", "run once more"), ("dataset", "compressed")):
+    for condition, reason in (("nearest", "Run the experiment again to store the pool"), ("dataset", "compressed")):
         with pytest.raises(InputError, match=reason):
             selfinstruct.predict("run", "test.csv", condition=condition)
     assert selfinstruct.predict("run", "test.csv").attrs["condition"] == "none"
@@ -253,7 +253,7 @@ def test_the_helper_writes_for_rows_that_the_run_never_retrieved(experiment, ret
     assert "Claim 27" not in shown(27)
 
     server.answer = lambda body: error(500) if is_helper(body) else None
-    with pytest.raises(RunError, match=r"without 1 helper rationale.*carries on"):
+    with pytest.raises(RunError, match=r"without 1 helper rationale.*resumes it"):
         shown(26)
     with Server() as other:
         assert "Claim 26" in shown(26, set={"helper.base_url": other.url})

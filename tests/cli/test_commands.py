@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,13 @@ def test_plan_takes_a_run_s_command_line_and_sends_nothing(experiment, server):
     assert server.requests == []
     assert "--overwrite" not in command_line("plan", "--help")
     assert "--fail-if VERDICT" in command_line("run", "--help")
+
+
+def test_help_lists_every_command_once_and_leads_with_those_for_a_first_table():
+    sections = command_line("--help").partition("Start here:")[2].partition("Add --debug")[0]
+    listed = re.findall(r"^  (\w+)  ", sections, re.MULTILINE)
+    assert listed[:3] == ["init", "run", "report"]
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
 
 
 def test_predict_passes_the_encoding_on(monkeypatch):

@@ -141,7 +141,7 @@ def test_slices_are_read_for_the_whole_test_split_and_not_asked_of_the_pool():
     [
         (["billing"] * 5 + ["Billing!", "bug"], ("billing", "bug"), "'Billing!' is read as 'billing'"),
         (["Pay - Back", "Pay - Back", "Pay – Back", "bug"], ("bug", "Pay - Back"), ""),
-        (["billing"] * 5 + ["Biling", "bug"], ("Biling", "billing", "bug"), "'Biling' (2 rows) may be a slip"),
+        (["billing"] * 5 + ["Biling", "bug"], ("Biling", "billing", "bug"), "'Biling' (2 rows) may be a typo"),
         (["C", "C++", "C#"], ("C", "C#", "C++"), None),
         (["tier 1"] * 5 + ["tier 2"], ("tier 1", "tier 2"), None),
         (["happy"] * 5 + ["unhappy"], ("happy", "unhappy"), None),

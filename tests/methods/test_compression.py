@@ -185,7 +185,7 @@ def test_training_lowers_the_divergence(compressing, monkeypatch, method):
 def test_an_artefact_that_does_not_match_is_refused_and_one_that_changed_is_noticed(compressing, monkeypatch):
     gist, soft = map(Path, selfinstruct.gist_train(compressing).summary.path)
     selfinstruct.run(compressing, limit=2)
-    with pytest.raises(InputError, match=r"nearest artefact does not match: template\.format"):
+    with pytest.raises(InputError, match=r"closest trained artefact differs in: template\.format"):
         selfinstruct.run(compressing, set={"target.format": "plain"}, out="plain")
     record, weights = artefacts.read_record(soft), artefacts.read_tensors(soft)
     artefacts.save(soft, {"embeddings": weights["embeddings"] + 1}, record)

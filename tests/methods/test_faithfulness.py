@@ -164,7 +164,7 @@ def test_bad_input_is_refused_before_any_request(study, server):
         "--allow-host": {},
         "Did you mean 'reasons'": {"condition": "reason"},
         "no reasoning stands": {"condition": "bare"},
-        "only the model that wrote": {"set": "target.model=another"},
+        "tested on the model that wrote": {"set": "target.model=another"},
     }
     for cause, options in refused.items():
         with pytest.raises(InputError, match=cause):

@@ -413,7 +413,7 @@ def test_rationales_that_fail_their_checks_do_not_compete(searchable, server):
         ({"search.requests": 5}, "at least 16"),
         ({"search.condition": "helpr"}, "Did you mean 'helper'"),
         ({"search.try": ["demos"]}, "search.try"),
-        ({"search.try": "calibration", "measure": "recall:neutral"}, "none of these levers applies"),
+        ({"search.try": "calibration", "measure": "recall:neutral"}, "none of these kinds of change applies"),
         ({"conditions.helper.samples": 50}, "at least 800"),
         ({"target": ["openai:a", "openai:b"]}, "one target"),
     ],

@@ -134,7 +134,7 @@ def test_a_suspended_run_is_named_and_not_waited_for(server, caplog):
     with ThreadPoolExecutor(1) as pool, suspended(program, lambda: server.requests) as pid:
         outcomes = pool.submit(ask, server.model(), numbered(4)).result(120)
     assert [outcome.finish_reason for outcome in outcomes] == ["stop"] * 4
-    assert f"Process {pid}, a run on this cache, is suspended" in caplog.text
+    assert f"Process {pid}, another run that uses this cache, is suspended" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_predict_and_a_saved_program_start_at_the_learned_limit(priced, server, 
     server.answer, server.requests = Billing(), []
     caplog.set_level(logging.INFO, "selfinstruct")
     selfinstruct.predict(run, "pool.csv", condition="none")
-    announced = float(re.search(r"That is 300 requests.* costing about ([\d.]+\d)", caplog.text)[1])
+    announced = float(re.search(r"This will take 300 requests.* costing about ([\d.]+\d)", caplog.text)[1])
     assert announced == pytest.approx(server.answer.total(), rel=0.02)
     router = selfinstruct.load(selfinstruct.load(run, condition="none").save("saved"))
     assert router(premise="A scene.", hypothesis="A claim.").predicted in LABELS

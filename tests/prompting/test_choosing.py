@@ -46,7 +46,7 @@ def test_each_item_gets_its_nearest_rows_but_none_of_its_cluster(tickets, server
     assert run.complete
     for row, response in run.responses.iterrows():
         assert str(run.prompt(row).prefix).count(TOPICS[response.label]) == 2
-    with pytest.raises(InputError, match="retrieves other demonstrations for each item"):
+    with pytest.raises(InputError, match="retrieves different demonstrations for each item"):
         selfinstruct.export(run)
 
 

@@ -67,7 +67,7 @@ def test_what_export_writes_gives_the_run_s_own_requests(experiment, server, for
         ("p.txt", "{premise.__class__}", "not plainly one of"),
         ("p.txt", "{premise:>999999999}", "not plainly one of"),
         ("p.txt", "Hello.", "no placeholder"),
-        ("p.txt", "{demos} {premise}", "Say how many it takes"),
+        ("p.txt", "{demos} {premise}", "Say how many demonstrations go there"),
         ("p.txt", "{premise}" * 101, "101 placeholders, and the limit is 100"),
         ("p.json", "[", r"p\.json: not valid JSON"),
         ("p.json", "[1]", "message 1 must have"),

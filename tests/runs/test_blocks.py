@@ -141,7 +141,7 @@ def test_conditions_stop_when_settled_and_models_seldom_swap(settling, caplog):
     assert (dataset.verdict, helper.verdict) == ("better", "equivalent")
     assert dataset.n < helper.n == none.n < 900
     assert list(run.summary.missing) == [0] * 3
-    assert caplog.text.count("Still open") >= 4
+    assert caplog.text.count("Still undecided") >= 4
     assert Scripted.events.count("load target") <= 2
     assert caplog.text.count("dataset") < caplog.text.count("helper")
     assert re.search(
@@ -256,7 +256,7 @@ def test_votes_ablations_and_plan(blocks):
     plan = selfinstruct.plan(blocks)
     run = selfinstruct.run(blocks)
     assert plan.summary.to_send.sum() == sent()
-    assert "The helper's part is" in plan.render("md")
+    assert "the helper's are for" in plan.render("md")
     assert list(run.summary.n) == [120] * 4
     assert run.summary.confidence.notna().sum() == 1
 

@@ -117,7 +117,7 @@ def test_each_item_is_decided_among_its_own_options(experiment, server):
     [
         ({"task": {"kind": "text", "inputs": ["hypothesis"]}}, {}, "fixed labels or options"),
         ({}, {"samples": 3}, "a vote"),
-        ({}, {"choose": "similar"}, "each has its own"),
+        ({}, {"choose": "similar"}, "gives each item its own"),
         ({"design": {"block": 1}}, {}, "4 or more items"),
         ({}, {"template": "{% block response %}It is {{ label[:3] }}{% endblock %}"}, "each label by its name"),
         ({"target": {"backend": "own", "model": "any"}}, {}, "its backend gives no probabilities"),

@@ -485,9 +485,9 @@ def test_a_target_given_by_name_keeps_the_file_s_settings_or_says_what_it_drops(
     experiment["target"] |= {"extra_body": {"reasoning_effort": "low"}, "price": {"input": 1, "output": 1}}
     selfinstruct.run(experiment, target="openai:other")
     assert {(body["model"], body["reasoning_effort"]) for body in server.requests} == {("other", "low")}
-    assert "runs without its price." in caplog.text
+    assert "are dropped: price." in caplog.text
     load(experiment, {"target": "transformers:other"})
-    assert "runs without its base_url, extra_body, price." in caplog.text
+    assert "are dropped: base_url, extra_body, price." in caplog.text
 
 
 def test_a_gateway_s_key_does_not_go_to_openai_s_host(experiment, server, monkeypatch):

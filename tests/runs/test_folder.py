@@ -52,7 +52,7 @@ def test_an_output_replaces_only_what_selfinstruct_wrote(experiment):
     Path("p.json").write_text("My edits.")
     for name in ("p.json", "pool.csv", "results/trial/responses.jsonl"):
         before = Path(name).read_bytes()
-        with pytest.raises(InputError, match="not as selfinstruct wrote it"):
+        with pytest.raises(InputError, match="selfinstruct did not write it"):
             selfinstruct.export(run, condition="none", out=name)
         assert Path(name).read_bytes() == before
     with pytest.raises(InputError, match="reads that file"):

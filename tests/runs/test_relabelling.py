@@ -68,7 +68,7 @@ def test_a_row_without_a_label_keeps_the_stored_one(run, caplog):
         ([{"id": "000", "label": "neutral"}, {"id": "000", "label": 2}], "line 3: 000 has another label on line 2"),
         ([{"id": "0", "label": "neutral"}], "no row labels a test item"),
         ([ROWS[0] | {"Ticket ID": "005"}], "005 had another text"),
-        ([{"number": "000", "label": "neutral"}], "joined on it"),
+        ([{"number": "000", "label": "neutral"}], "matched to the run's items by this column"),
         ([{"id": "000", "verdict": "neutral"}], "holds the corrected labels"),
     ],
 )

@@ -71,7 +71,7 @@ def rounded(value):
 
 def test_an_old_crossed_run_says_how_it_is_carried_on():
     shutil.copytree(STORED / "version-1", ".", dirs_exist_ok=True)
-    with pytest.raises(selfinstruct.InputError, match="Set `design: crossed` to carry it on"):
+    with pytest.raises(selfinstruct.InputError, match="Set `design: crossed` to resume it"):
         selfinstruct.run("experiment.yaml", out="run")
 
 
@@ -191,7 +191,7 @@ def test_an_old_run_that_was_worded_otherwise_says_so_and_still_gives_its_own_pr
 
     monkeypatch.setattr(PromptTemplate, "render", reworded)
     assert selfinstruct.export("run", condition="none") == before
-    with pytest.raises(selfinstruct.InputError, match="the release that began the run had other wording"):
+    with pytest.raises(selfinstruct.InputError, match="started by a release with different prompt wording"):
         selfinstruct.run("experiment.yaml", out="run")
 
 

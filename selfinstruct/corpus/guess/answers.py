@@ -62,7 +62,7 @@ def _the_only(sample: Sample, candidates: Sequence[str], may_assume: bool) -> st
         doubt = f"{sample.table.origin}: the labels could be in {listed(candidates)}."
         if not may_assume:
             raise InputError(f"{doubt} Name the column with --label.")
-        log.warning("%s Taking the last; --task names another.", doubt)
+        log.warning("%s Using the last of these columns. To use another, describe the task with --task.", doubt)
     return candidates[-1]
 
 
@@ -137,7 +137,8 @@ def _holds_references(sample: Sample, label: str, answers: Sequence[str]) -> boo
         fields = [column for column in sample.cells if column.startswith(f"{label}.")]
         advice = f"Name one of {listed(fields, 30)} with --label." if fields else "Keep one value in each row."
         raise InputError(
-            f"{sample.table.origin}: {label!r} holds several values in a row, and an item has one label. {advice}"
+            f"{sample.table.origin}: {label!r} holds several values in a row, but an item can have only one label. "
+            f"{advice}"
         )
     is_listed = share((sample.table.text(line, row, label) for line, row in sample.rows), list_in) > 0.8
     lists = {text: items for text in answers if (items := list_in(text))} if is_listed else {}

@@ -37,8 +37,8 @@ def readable_columns(sample: Sample, free: Sequence[str], may_assume: bool) -> l
         chosen = [column for column in free if not sample.is_structure(column)][:1]
     if all(map(sample.is_constant, chosen)) and not (chosen and may_assume):
         raise InputError(
-            f"{sample.table.origin}: no column looks like an item's text. "
-            f"Name those of {listed(sample.cells, 30)} that the model reads with --input."
+            f"{sample.table.origin}: no column looks like an item's text. Name the columns that the model reads with "
+            f"--input. Choose from: {listed(sample.cells, 30)}."
         )
     return chosen
 

@@ -193,8 +193,8 @@ def _answer_spec(
     labels = _YES_AND_NO if are_truth_values and are_questions else None
     if kind == "classification" and (signed := signed_classes(given)):
         log.warning(
-            "%s: -1 in %r is taken for a class. If it means 'no label', list it in `data.drop_labels`, "
-            "and not in `task.labels`.",
+            "%s: -1 in %r is treated as a class. If it means 'no label', list it in `data.drop_labels`, and not in "
+            "`task.labels`.",
             sample.table.origin,
             label,
         )

@@ -133,4 +133,4 @@ def _nearest(spec: ArtefactSpec) -> str:
     others = spec.path.parent.glob(f"{spec.recipe['method']}-*.safetensors")
     mismatches = [list(differences(read_record(path), spec.recipe)) for path in others]
     fewest = min(mismatches, key=len, default=[])
-    return f" The nearest artefact does not match: {listed(fewest, 3)}." if fewest else ""
+    return f" The closest trained artefact differs in: {listed(fewest, 3)}." if fewest else ""

@@ -97,5 +97,8 @@ def other_rows(pool: Pool, shown: Sequence[Example], count: int, purpose: object
     taken = {example.key for example in shown}
     rows = [row for row in drawn if row.key not in taken]
     if not rows:
-        raise InputError("`compress` needs rows of the pool that are not demonstrations, and there are none.")
+        raise InputError(
+            "`compress` needs pool rows other than the demonstrations to train on, and the pool has none. Use a "
+            "larger pool or fewer demonstrations."
+        )
     return rows[:count]

@@ -51,7 +51,7 @@ class CompressedConditions:
         for assignment in write_rationales(self.study, design, design.assignments()):
             program = prompter.program(assignment)
             if not program:
-                raise RunError(f"Nothing is trained, for want of {self.study.demonstrator.writer.failures()}")
+                raise RunError(f"Training cannot start without {self.study.demonstrator.writer.failures()}")
             if spec := self._spec(program, assignment):
                 specs[spec.path] = spec
         return list(specs.values())
@@ -119,7 +119,7 @@ class CompressedConditions:
             minutes = max(1, round(sum(fit.cpu_seconds() for fit in fits) / 60))
             sentence += f" That takes about {counted(minutes, 'minute')} on this machine."
         if self.study.experiment.design and len(fits) > 1:
-            sentence += " A larger `design.block` needs fewer."
+            sentence += " A larger `design.block` needs fewer fits."
         return [sentence]
 
     def kept_files(self, cells: Collection[Cell], earlier: Path) -> dict[str, bytes]:

@@ -53,9 +53,9 @@ def pool_cases(design: Design, source: str, column: str | None, most: int | None
     for label in study.task.labels:
         if counts[label] < _FEWEST_IN_A_CLASS:
             raise InputError(
-                f"--rationale {source}: beside the experiment's demonstrations, it gives the pool "
+                f"--rationale {source}: apart from the experiment's own demonstrations, this source has "
                 f"{counted(counts[label], 'rationale')} for {label!r}. A judge needs at least {_FEWEST_IN_A_CLASS} "
-                "for each class, and thousands to be any good. Choose dataset, helper or a file, or use a larger pool."
+                "for each class, and thousands to work well. Choose dataset, helper or a file, or use a larger pool."
             )
     return cases
 
@@ -85,12 +85,16 @@ def rated_cases(study: Study, path: Path) -> list[tuple[Case, bool]]:
             rated.append((case, accepted))
     left_out = len(ratings) - len(rated)
     if left_out:
-        log.warning("%s: left out %s of test items, or of a bare answer.", path, counted(left_out, "rating"))
+        log.warning(
+            "%s: left out %s whose item is a test item, or whose rationale is only an answer.",
+            path,
+            counted(left_out, "rating"),
+        )
     verdicts = Counter(accepted for _, accepted in rated)
     if min(verdicts[True], verdicts[False]) < _FEWEST_VERDICTS:
         raise InputError(
-            f"{path}: it has {verdicts[True]:,} accepted and {verdicts[False]:,} rejected rationales. "
-            f"A judge needs at least {_FEWEST_VERDICTS} of each, and a thousand or more to be any good."
+            f"{path}: it has {verdicts[True]:,} accepted and {verdicts[False]:,} rejected rationales. A judge needs "
+            f"at least {_FEWEST_VERDICTS} of each, and a thousand or more to work well."
         )
     return rated
 

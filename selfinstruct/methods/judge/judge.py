@@ -85,7 +85,10 @@ class Judge:
         record = read_record(folder)
         for key, own in (("labels", task.labels), ("inputs", task.inputs)):
             if record[key] != list(own):
-                raise InputError(f"{folder}: this judge's {key} are {listed(record[key])}, not {listed(own)}.")
+                raise InputError(
+                    f"{folder}: this judge's {key} are {listed(record[key])}, not {listed(own)}. Train a judge on "
+                    "this run's task."
+                )
         return cls(task, Classifier(folder / "classifier", task), record)
 
 
@@ -109,8 +112,8 @@ def judgements(judge: Judge, record: RunRecord) -> Iterator[dict[str, Json]]:
     seen = [item.id for item in record.items if item.key in trained_on]
     if seen:
         raise InputError(
-            f"The judge was trained on {counted(len(seen), 'test item')} of this run ({listed(seen, 3)}). "
-            "Train one with this run's experiment."
+            f"The judge was trained on {counted(len(seen), 'test item')} of this run ({listed(seen, 3)}). Train a new "
+            "judge with this run's experiment."
         )
     texts = texts_of(record, judge.task)
     unrelated = UnrelatedItems(record.items)

@@ -118,7 +118,10 @@ def training_document(about: Json, folder: Path, classes: int) -> Document:
         ("quality", lambda kind: two_decimals(controls[kind]["quality"])),
         ("AUC", lambda kind: two_decimals(controls[kind]["quality_auc"])),
     ]
-    title = f"{counted(about['held_out'], 'held-out rationale')}: mean scores, and how well each tells a control apart"
+    title = (
+        f"{counted(about['held_out'], 'held-out rationale')}: mean scores, and how well each score separates real "
+        "rationales from controls"
+    )
     tables = [table(title, list(controls), columns)]
     notes = [
         f"Trained on {counted(about['rationales'], 'rationale')} from {about['source']}. It names the label of "

@@ -79,7 +79,7 @@ def _searched_name(file: ExperimentFile) -> str:
     compress = conditions[name].compress
     if compress and (compress.method == "soft" or compress.borrow):
         raise InputError(
-            f"{file.origin}: search.condition: {name} cannot be searched, as it sends a stand-in that was made for "
-            "another prefix."
+            f"{file.origin}: search.condition: {name} cannot be searched, because its soft prompt or borrowed gist is "
+            "tied to one set of demonstrations. Name another condition."
         )
     return name

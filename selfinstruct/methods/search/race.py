@@ -108,7 +108,7 @@ class Candidate:
         jobs = [writer.job(spec, demo.example) for demo in demos]
         writer.write(study.models)
         if any(job.request_failed for job in jobs):
-            raise RunError(f"The search cannot go on, for want of {writer.failures()}")
+            raise RunError(f"The search cannot continue without {writer.failures()}")
         return [replace(demo, rationale=job.rationale or demo.rationale) for demo, job in zip(demos, jobs, strict=True)]
 
 

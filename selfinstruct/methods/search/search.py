@@ -53,7 +53,10 @@ class Search:
             raise InputError(f"{origin}: a search needs the rationales of {study.demonstrator.skipped['searched']}.")
         self.turns = turns(study, [variant.condition for variant in self.file.grid.variants])
         if not self.turns:
-            raise InputError(f"{origin}: search.try: none of these levers applies. docs/search.md says when each does.")
+            raise InputError(
+                f"{origin}: search.try: none of these kinds of change applies to this experiment. docs/search.md says "
+                "when each does."
+            )
         samples = study.variants[-1].condition.samples
         if search.requests < 2 * FEWEST_ITEMS * samples:
             raise InputError(f"{origin}: search.requests: a search needs at least {2 * FEWEST_ITEMS * samples:,}.")

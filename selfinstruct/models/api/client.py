@@ -123,7 +123,7 @@ class Client:
                 failed.message += f"; {self.model.api_key_env} is not set"
             raise failed from None
         except (library.APITimeoutError, TimeoutError):
-            raise ApiError("timeout", f"no whole answer in {self.model.timeout:g} s. Raise `timeout`") from None
+            raise ApiError("timeout", f"no complete reply in {self.model.timeout:g} s. Raise `timeout`") from None
         except library.APIConnectionError as error:
             cause = str(error.__cause__ or "") or error.message
             raise ApiError("connection", self.redact(f"{self.endpoint.public_url}: {cause}")) from None

@@ -38,7 +38,7 @@ def with_probabilities(completion: Completion, logprobs: Any, decision: Decision
     except (KeyError, TypeError, ValueError, AttributeError):
         positions = []
     if not positions:
-        raise ApiError("no probabilities", "its reply lists no likeliest tokens")
+        raise ApiError("no probabilities", "its reply has no top log-probabilities")
 
     place = answer_place(completion.text, decision)
     ahead, before = ([], b"") if place.is_added else _from_place(positions, completion.text, place.before)

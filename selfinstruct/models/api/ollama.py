@@ -25,8 +25,8 @@ _OPTIONS = (
 )
 _RAISE_CONTEXT = "Raise Ollama's context size with `max_model_len` (on `backend: ollama`) or OLLAMA_CONTEXT_LENGTH"
 _ONLY_V1 = (
-    "Ollama answered at /v1, where it cuts long prompts in silence, so its own /api is needed too. "
-    "If a proxy hides that, and the context holds every prompt, set `check_truncation: false`"
+    "Ollama answered at /v1, where it cuts long prompts without warning, so its own /api is needed too. If a proxy "
+    "hides that, and the context holds every prompt, set `check_truncation: false`"
 )
 
 

@@ -62,7 +62,7 @@ def test_a_download_cut_short_is_fetched_again(server, shorten, times):
 
     server.intercept = cut
     if times > 1:
-        with pytest.raises(RunError, match=r"cut short.*Run again"):
+        with pytest.raises(RunError, match=r"cut short.*Run the command again"):
             ask(server.model(batch=True), numbered(6))
         server.intercept = lambda *_: None
     assert answered(ask(server.model(batch=True), numbered(6))) == 6
@@ -121,7 +121,7 @@ def test_a_batch_over_the_queue_s_quota_goes_in_parts(server, at_once):
 @pytest.mark.parametrize("at_once", [False, True])
 def test_a_queue_with_no_room_at_all_stops_the_run(server, at_once):
     limit_the_queue(server, 0, at_once)
-    with pytest.raises(RunError, match="no room for even one"):
+    with pytest.raises(RunError, match="too full for even one"):
         ask(server.model(batch=True), numbered(9))
     assert [content.count(b"custom_id") for content in server.files.values()] == [8, 4, 2, 1]
 

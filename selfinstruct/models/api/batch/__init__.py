@@ -169,10 +169,12 @@ class BatchRunner:
 
     def _halve_batches(self) -> None:
         if self._part_size == 1:
-            raise RunError("the provider's batch queue has no room for even one request. Wait, or turn `batch` off.")
+            raise RunError("the provider's batch queue is too full for even one request. Wait, or turn `batch` off.")
         self._part_size = math.ceil(self._turned_away / 2)
         self._turned_away = 0
-        log.info("The provider's queue has no room for that batch. It goes in parts of %s.", f"{self._part_size:,}")
+        log.info(
+            "The provider's queue is too full for that batch, so it is sent in parts of %s.", f"{self._part_size:,}"
+        )
 
     def _collect(self, receipt: Receipt, is_new: bool) -> Iterator[tuple[str, Any]]:
         """Wait for a batch, and give each waiting request's reply. Those without one are left to be sent again."""
@@ -187,7 +189,10 @@ class BatchRunner:
         yield from answered.items()
         self.receipts.strike_off(receipt, answered if results.error else set(wanted))
         if results.error:
-            advice = f"Run again to collect it, or delete {self.receipts.file_of(receipt)} to pay for the rest again."
+            advice = (
+                f"Run the command again to collect the batch, or delete {self.receipts.file_of(receipt)} to send (and "
+                "pay for) the remaining requests again."
+            )
             raise RunError(f"{_explained(results.error)} {advice}")
 
         unanswered = [custom_id for custom_id in wanted if custom_id not in answered]

@@ -81,7 +81,7 @@ def _poll(client: Client, batch_id: str) -> Any:
         if batch.status in _FINAL_STATUSES:
             return batch
         if time.monotonic() > deadline:
-            raise RunError(f"batch {batch_id} is long overdue. The same command goes on waiting for it.")
+            raise RunError(f"batch {batch_id} is long overdue. Run the same command again to keep waiting for it.")
         pause = min(_LONGEST_POLL_SECONDS, 2 * pause)
         time.sleep(pause)
 
