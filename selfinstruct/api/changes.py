@@ -1,4 +1,4 @@
-"""What lies under a comparison of two runs: the classes that moved, and the items whose answer changed."""
+"""The details of a comparison of two runs: the classes whose recall changed, and the items whose answer changed."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ _MOST_CLASSES_SHOWN = 10
 
 @dataclass(frozen=True)
 class MovedClass:
-    """Of the `responses` that both runs have for the class `label`, so many were right in each."""
+    """For the class `label`: how many `responses` both runs have, and how many of them were right in each run."""
 
     condition: str
     first_target: str
@@ -60,7 +60,7 @@ def moved_classes(
 
 
 def describe_classes(document: Document, moved: Sequence[MovedClass], family: int, margin: float) -> None:
-    """Add a table of the largest moves, and a finding for each that is real. `margin` is in points."""
+    """Add a table of the largest changes, and a finding for each significant one. `margin` is in points."""
     real = [row for row in moved if row.comparison.verdict in ("better", "worse")]
     largest = sorted(moved, key=lambda row: (row not in real, -abs(row.second - row.first)))[:_MOST_CLASSES_SHOWN]
     shown = [row for row in moved if row in largest]
@@ -95,7 +95,10 @@ def describe_classes(document: Document, moved: Sequence[MovedClass], family: in
 def changed_answers(
     a: Results, b: Results, places: tuple[Place, Place], ids: Mapping[str, str], seeds: Sequence[tuple[int, int]]
 ) -> Iterator[Json]:
-    """A row for each item and seed with another answer in the second run. `ids` has its id for each of the first's."""
+    """A row for each item and seed whose answer differs between the runs.
+
+    `ids` maps the first run's ids to the second's.
+    """
     later = {(trial.seed, trial.item.id): trial for trial in b.scored(places[1])}
     for first, (seed, its_match) in itertools.product(a.scored(places[0]), seeds):
         second = later.get((its_match, ids.get(first.item.id, "")))

@@ -108,7 +108,7 @@ def _target_overrides(typed: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _work(prober: Prober) -> dict[Place, Work]:
-    """What will be sent. A change that the helper has yet to write counts as the unchanged reasoning does."""
+    """The requests to send. A rewrite that the helper has not written yet is counted at the original's length."""
     work = {("helper", "all"): Work(prober.helper, prober.helper_requests())} if prober.helper else {}
     asked = [(subject, probe) for subject, probe in prober.changes(asks_helper=False) if not probe.left_out]
     for target, own in grouped(asked, lambda pair: pair[1].target).items():

@@ -1,4 +1,4 @@
-"""A model that a command brings to a finished run: a grader of its rationales, or a helper that changes them."""
+"""Set up a model for use on a finished run: a grader of its rationales, or a helper that rewrites them."""
 
 from collections.abc import Sequence
 
@@ -24,9 +24,9 @@ class _Settings(Section):
 def reach(
     record: RunRecord, role: str, given: object, options: Options, targets: Sequence[Model] = ()
 ) -> tuple[Model | None, Engines]:
-    """The model that is `given` for a role, or else the run's own, and the way to it and to any `targets`.
+    """The model `given` for a role (by default the run's own), and the engines that serve it and any `targets`.
 
-    The run's budget holds anew for the command. A host that only the run folder names needs the user's consent.
+    The command gets the run's whole budget again. A host that only the run folder names needs the user's consent.
     """
     experiment = record.manifest.experiment.model_dump(exclude_none=True)
     typed = ({role: given} if given else {}) | assigned(options.get("set"))

@@ -36,7 +36,7 @@ _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _MOST_CLASSES_FOR_SHOTS = 10
 _RETRIEVED = 8
 _RETRIEVAL_SPLIT = Split(demos=0.5, dev=0.1, test=0.4)  # a larger pool has nearer neighbours
-_FIRST_LIMIT = 1000  # a run that settles sooner stops sooner
+_FIRST_LIMIT = 1000  # a run that is decided early stops before this limit
 _WANTED_RESPONSES = 400  # for each condition
 _MOST_PASSES = 5
 _MOST_PROMPT_CHARACTERS = 4000
@@ -175,7 +175,7 @@ def _guess(
 
 
 def _own_conditions(own: OwnPrompt, experiment: Path, target: str | None) -> dict[str, Any]:
-    """The keys of the baseline, and those that every challenger has."""
+    """The settings of the baseline, and the settings shared by the conditions that add demonstrations to it."""
     is_api = bool(target and target.partition(":")[0] in PROVIDERS)  # a local model refuses a response_format
     reply = {"answer_field": own.reply.answer_field, "response_format": own.response_format if is_api else None}
     size = 0 if own.slotted_path == own.path else None
@@ -212,7 +212,7 @@ def _first_condition(corpus: Corpus) -> Condition:
 
 
 def _passes(corpus: Corpus) -> int:
-    """How often a small test split must be answered to settle a comparison."""
+    """How many passes over a small test split are needed to decide a comparison."""
     return min(_MOST_PASSES, math.ceil(_WANTED_RESPONSES / len(corpus.test)))
 
 

@@ -1,4 +1,4 @@
-"""`init --prompt`: the user's prompt as the baseline, and the same prompt with demonstrations as its challenger."""
+"""`init --prompt`: the user's prompt as the baseline, and the same prompt with demonstrations to compare with it."""
 
 import json
 import os
@@ -57,7 +57,7 @@ def _free_path(experiment: Path, prompt: UserPrompt) -> Path:
 
 
 def unclaimed(usual: Path, text: str) -> Path:
-    """Where to save a text: under the usual name, unless a file with other content has it."""
+    """The path to save a text to: the usual name, unless a file with other content already has that name."""
     if not os.path.lexists(usual) or (usual.is_file() and usual.read_bytes() == text.encode()):
         return usual
     stem, dot, endings = usual.name.partition(".")

@@ -102,7 +102,7 @@ def announce(work: dict[Place, Work], models: Completer) -> None:
 
 
 def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
-    """It makes up the rationales that are lacking, so the study cannot be run afterwards."""
+    """Estimate a study's work. Missing rationales get placeholders, so the study cannot be run afterwards."""
     with study:
         search = Search(searched, study, prompter_for) if searched else None
         design = design_of(study)
@@ -175,7 +175,7 @@ def _grading_work(study: Study, cells: Collection[Cell], work: dict[Place, Work]
 
 
 def _search_work(search: Search, work: dict[Place, Work]) -> dict[Place, Work]:
-    """The race and its winner's test, in requests like those of the unsearched prompt."""
+    """The requests of a search and of its winner's test, assumed to be the size of the starting prompt's."""
     (target,) = search.study.targets
     tested = work[target, "unsearched"]
     added = {
@@ -190,7 +190,7 @@ def _search_work(search: Search, work: dict[Place, Work]) -> dict[Place, Work]:
 
 
 def like(work: Work, count: int, first: int = 0) -> Work:
-    """So many requests of the same size, which are neither cached nor repeats."""
+    """`count` requests of the same size as those in `work`, none of which is cached or a duplicate."""
     numbered = zip(range(first, first + count), itertools.cycle(work.requests))
     return Work(work.model, [replace(each, sampling=replace(each.sampling, sample=-1 - n)) for n, each in numbered])
 
@@ -215,7 +215,7 @@ def _caveats(study: Study, rows: Sequence[PlanRow], has_unwritten: bool, counts_
 
 
 def _fill_with_placeholders(jobs: Sequence[RationaleJob]) -> None:
-    """Give each a text of the usual length. They all differ, or prompts that hold them would count as one."""
+    """Give each job a placeholder of typical length. All differ, or their prompts would be counted as duplicates."""
     for serial, job in enumerate(jobs, start=1):
         words = job.spec.max_words or _USUAL_WORDS[job.spec.detail]
         job.rationale = f"[helper rationale {serial}{' ...' * (words - 3)}]"

@@ -80,7 +80,7 @@ def predict_into(
 
 @dataclass
 class Job:
-    """Rows, and what labels them."""
+    """One `predict` command: the rows to label, and the program and models that label them."""
 
     rows: NewRows
     deployment: Deployment

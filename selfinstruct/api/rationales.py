@@ -65,7 +65,7 @@ def rationales(
     for job in writer.jobs:
         by_kind[f"{job.spec.helper.title}, {job.spec.detail}"].append(job)
     tables = [table(title, jobs, _COLUMNS, text_columns=3) for title, jobs in by_kind.items()]
-    # An example that was not solved is no fault: a run takes the next one.
+    # An example that the helper did not solve is not an error: a run uses the next one.
     unwritten = [job for job in writer.failed if job.request_failed or not job.spec.solves]
     notes = [f"Not written: {writer.failures()}"] if unwritten else []
     if writer.unsolved:

@@ -183,7 +183,7 @@ class Run(Summary):
 
 
 def _summary_rows(results: Results) -> list[Json]:
-    """The table's rows. One whose requests were not sent as they were asked for says so in `notes`."""
+    """The summary table's rows. A row says in `notes` if its requests had to be changed before they were sent."""
     touched = response_notes(results)
     rows = []
     for row in results.summary:

@@ -122,7 +122,7 @@ def _about_file(given: ResponseFile, rows: list[ResponseRow]) -> list[str]:
 
 
 def _without_labels(name: str, rows: Rows, table: Table, invalid_json: int) -> ScoredFile:
-    """How often each answer is given, where there is nothing to hold it against."""
+    """How often each answer is given, for responses that have no labels to be scored against."""
     answers = Counter(row["predicted"] for row in rows)
     unanswered = answers.pop(None, 0)
     measures = {

@@ -12,7 +12,7 @@ from selfinstruct.core.errors import InputError, RunError, log
 
 
 class _Notices(logging.Handler):
-    """Each notice once, and above any progress bar."""
+    """Prints each log message once, above any progress bar."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -20,7 +20,10 @@ Row = Mapping[str, Any]
 
 
 class Gate:
-    """It is made before any work, so that a bad value costs nothing."""
+    """Checks results against `--fail-if` and `--fail-under`.
+
+    It is built first, so that a bad flag fails before any work.
+    """
 
     def __init__(self, verdicts: Sequence[str] | None, least_percent: float | None = None) -> None:
         self.verdicts = verdicts or []
@@ -37,7 +40,7 @@ class Gate:
         return bool(self.verdicts) or self.least_percent is not None
 
     def overrides(self, experiment: str, options: Any) -> list[str]:
-        """A gate on verdicts needs each of them, so its run does not stop at the best."""
+        """Settings that the gate needs: `--fail-if` needs every verdict, so `until: best` becomes `until: settled`."""
         from selfinstruct.runs.study import load_with
 
         if not self.verdicts:
@@ -112,7 +115,7 @@ class Gate:
 
 
 def _held_to_the_floor(results: "Results") -> list["SummaryRow"]:
-    """All but the corrupted controls and the replaced baselines, unless none would be left."""
+    """The rows that `--fail-under` checks: all but corrupted controls and replaced baselines, if any remain."""
     plan = results.plan
     baselines = {condition.baseline for condition in plan.conditions.values()}
     changes = {best.target: best.recommended for best in results.best if best.reason != "baseline"}
@@ -127,7 +130,7 @@ def _held_to_the_floor(results: "Results") -> list["SummaryRow"]:
 
 
 def _uncompared(results: "Results") -> Iterator[str]:
-    """The conditions for which `--fail-if` has no verdict to go by."""
+    """A message for each comparison or condition that has no verdict for `--fail-if` to check."""
     across = {(row.target, row.condition, row.baseline_target or row.target, row.baseline) for row in results.contrasts}
     for (target, first), (other_target, second) in results.plan.family:
         name = f"{first!r} against {second!r} on {target}"
@@ -146,7 +149,7 @@ def _uncompared(results: "Results") -> Iterator[str]:
 
 
 def _unfinished(results: "Results") -> Iterator[str]:
-    """The conditions of a complete run that did not meet the items that they should have."""
+    """A message for each condition of a complete run that was skipped, or answered too few of its items."""
     from selfinstruct.api.compare import NEARLY_ALL
 
     for name in results.plan.skipped:

@@ -1,1 +1,1 @@
-"""The vocabulary that every room shares: types, stored rows, errors, files and text."""
+"""The vocabulary that every package shares: types, stored rows, errors, files and text."""

@@ -1,4 +1,4 @@
-"""The two ways in which a command fails, and how it speaks to the user on the way."""
+"""The two kinds of error, and helpers for wording messages and warnings."""
 
 import difflib
 import importlib.util
@@ -11,7 +11,7 @@ from selfinstruct.core.text import without_escape_codes
 
 
 def _spell_out_escape_codes(record: logging.LogRecord) -> bool:
-    """Messages quote files and servers, and end up on a terminal."""
+    """Escape control characters, since messages quote files and servers and are shown on a terminal."""
     record.msg = without_escape_codes(record.getMessage())
     record.args = ()
     return True
@@ -84,7 +84,7 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 
 def first_line(error: Exception) -> str:
-    """Of another library's message, which may run to a page."""
+    """The first line of another library's error message, which may run to a page."""
     return str(error).strip().partition("\n")[0]
 
 

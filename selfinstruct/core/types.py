@@ -46,7 +46,7 @@ class Message(NamedTuple):
 
 @dataclass(frozen=True)
 class StandIn:
-    """Ready keys and values for a prompt's first tokens. Later tokens stand `skipped` positions further on."""
+    """Precomputed keys and values that replace a prompt's first tokens. Later tokens shift by `skipped` positions."""
 
     states: dict[int, Any]
     skipped: int
@@ -56,7 +56,7 @@ class Artefact(Protocol):
     """Trained weights that replace a prefix. This is all that a backend knows of compression."""
 
     def stand_ins(self, model: Any, prefixes: Sequence[Sequence[int]]) -> list[StandIn]:
-        """One for each prefix, from a loaded transformers model."""
+        """The `StandIn` for each prefix, computed with a loaded transformers model."""
 
     def embeddings(self) -> Any:
         """A soft prompt's input embeddings, for an engine that takes nothing deeper."""
@@ -64,7 +64,7 @@ class Artefact(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Compression:
-    """A stand-in of a few tokens for a prefix."""
+    """How a prefix is replaced by a few tokens."""
 
     method: Literal["compact", "gist", "soft", "cut"]
     tokens: int
@@ -114,7 +114,7 @@ class Sampling:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """Asks how likely each label is, at the place where the response gives its answer."""
+    """A request for each label's probability, at the point where the response gives its answer."""
 
     labels: tuple[str, ...]
     lead: str  # what the wording puts before a label, such as "The answer is "
@@ -178,7 +178,7 @@ class Completion:
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
-        """All that was paid for to get this response."""
+        """Every model call that was paid for to get this response, including those that were cut off."""
         own = Attempt(self.prompt_tokens, self.completion_tokens, self.cached_tokens, self.cache_write_tokens)
         return (*(self.earlier_attempts or ()), own)
 
@@ -219,7 +219,7 @@ class Reading:
         return self.predicted_stated if rule == "stated" else self.predicted_last_word
 
     def score(self, answer: str | None, label: str) -> float:
-        """What one of its answers scores against the gold label: a truth value, or partial credit from 0 to 1."""
+        """The score of one of its answers against the gold label: true or false, or partial credit from 0 to 1."""
         if self.credit and answer in self.credit:
             return self.credit[answer]
         return answer == label

@@ -75,7 +75,7 @@ def check_one_label_each(table: Table, column: str, labels: Collection[str]) -> 
 
 
 def classes_in(table: Table, column: str, drop_labels: Collection[str] = ()) -> dict[str, list[str]]:
-    """Each class with its other spellings. Labels that look like slips are pointed out."""
+    """Each class with its other spellings. Labels that look like typos are pointed out."""
     unwanted = set(map(loose_key, drop_labels))
     if column in table.class_names:
         return {name: [] for name in table.class_names[column] if loose_key(name) not in unwanted}
@@ -140,7 +140,7 @@ def _doubts(classes: Mapping[str, list[str]], counts: Mapping[str, int]) -> Iter
 
 
 def _likely_meant(key: str, rows: Mapping[str, int]) -> str | None:
-    """A clearly more frequent label that is spelt almost the same. `tier 1` is no slip for `tier 2`."""
+    """A clearly more frequent label that is spelt almost the same. `tier 1` is not a typo for `tier 2`."""
     frequent = [other for other, count in rows.items() if count >= 2 * rows[key]]
     for other in difflib.get_close_matches(key, frequent, cutoff=0.8):
         is_same_number = re.findall(r"\d+", key) == re.findall(r"\d+", other)

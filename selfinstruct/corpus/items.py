@@ -15,7 +15,7 @@ from selfinstruct.tasks.base import Task
 
 
 class UnusableRow(Exception):
-    """The row is no item. The message completes "a row with ..."."""
+    """The row cannot be used as an item. The message completes "a row with ..."."""
 
 
 class ItemReader:

@@ -52,7 +52,7 @@ def leaking_inputs(task: Task, examples: Sequence[Example]) -> dict[str, str]:
 
 
 def _most_mentions(kind: str, column: str, has_options: bool) -> float:
-    """The excess of mentions that gives an answer away.
+    """How much more often a column must mention the right answer than a wrong one to count as a leak.
 
     A passage rightly holds the answer to a question about it, and a message often names its own topic.
     """
@@ -95,7 +95,7 @@ def _mentions(text: str, stated: str, mentioned: str) -> bool:
 
 
 def _decides_the_label(cases: Sequence[_Case]) -> bool:
-    """As a code does beside a class's name."""
+    """Whether each value of the column goes with one label, as a class's code does with its name."""
     pairs = {(text, example.label) for text, example in cases}
     values = {text for text, _ in pairs}
     labels = {label for _, label in pairs}

@@ -138,7 +138,8 @@ def _with_lost_breaks(text: str) -> str:
         lost, after = (chr(ord(mark[1]) + step) for step in (1, 2))
         if lost in letters[index:]:
             continue
-        # After a space the letter may be a word, as in "Vitamin C. It helps", unless the next line carries on from it.
+        # After a space the letter may be a word, as in "Vitamin C. It helps", unless the next line continues the
+        # sequence.
         before = r"(?<=.)" if below == after else r"(?<=[\da-z])"
         style = re.escape(mark[0].strip(" \t*-").replace(mark[1], lost))
         lines[index] = mark[0] + re.sub(rf"{before}(?={style} ?\S)", "\n", lines[index][mark.end() :], count=1)

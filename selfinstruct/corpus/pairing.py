@@ -75,7 +75,7 @@ def _without_shared_ends(texts: list[str], opening: str, ending: str) -> list[st
 
 
 def _without_template(rows: Sequence[ResponseRow]) -> list[ResponseRow]:
-    """Rows whose one input is a whole prompt, with that as their prompt, and only its own lines as the input."""
+    """Where the only input is a whole prompt, store it as the prompt, and keep the item's own lines as the input."""
     filled = [name for name, text in rows[0].item.inputs.items() if text]
     if len(filled) != 1:
         return list(rows)

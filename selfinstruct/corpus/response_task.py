@@ -1,4 +1,4 @@
-"""Open files of responses together, join them to their labels, and tell the task that they answer."""
+"""Open files of responses together, join them to their labels, and guess the task that they answer."""
 
 import re
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ class Responses:
 def read_responses(
     sources: DataSources, names: Sequence[str], described: DescribedTask | None, named: Columns
 ) -> Responses:
-    """Read the files under one task. Without `described`, the labels tell the task."""
+    """Read the files under one task. Without `described`, the task is guessed from the labels."""
     if described and described.spec.rubric:
         raise InputError("task.rubric: only `run` and `search` call a grader. Remove it to match answers exactly.")
     files = _opened(sources, names, described, named)
@@ -106,7 +106,7 @@ def _has_logged_scores(file: ResponseFile) -> bool:
 
 
 def _needs_logged_score(file: ResponseFile, described: DescribedTask | None) -> bool:
-    """Whether the answers are ones that we cannot read. Naming the task says that they can be read."""
+    """Whether the answers cannot be read here, so that the log's own score is used. Naming a task overrides this."""
     if not file.log:
         return False
     can_read = file.log.has_text and file.label and (file.log.matches_answers or described)

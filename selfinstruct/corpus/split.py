@@ -22,7 +22,7 @@ _SLACK_FOR_MANY = 0.35
 
 @dataclass(frozen=True)
 class Placed:
-    """Rows, by their ids, whose part is settled whatever their hashes say, as by a run that is being resumed."""
+    """The ids of rows whose split is fixed regardless of their hashes, as when a run is resumed."""
 
     items: Sequence[str] = ()  # they are the first test items, in this order
     demos: Collection[str] = ()
@@ -40,10 +40,10 @@ def split_examples(examples: Sequence[Example], split: Split, stratified: bool) 
 def _divide(
     clusters: list[Cluster], share: float, stratified: bool, salt: tuple[str, int]
 ) -> tuple[list[Cluster], list[Cluster]]:
-    """About `share` of each class, and the rest.
+    """Split the rows into about `share` of each class, and the rest.
 
-    Each cluster has a lot between 0 and 1, and is taken if its lot is below `share`. Only where that would give a
-    class too many rows or too few do the clusters with the nearest lots change sides.
+    Each cluster hashes to a number between 0 and 1, and is taken if that is below `share`. Only where a class would get
+    too many rows or too few do the clusters nearest the threshold change sides.
     """
     if share == 1:
         return clusters, []
@@ -118,7 +118,7 @@ def shuffled_clusters(items: Sequence[Example], first: Sequence[str] = ()) -> li
 
 
 def sample_position(cluster: Cluster) -> int:
-    """Where a cluster stands in the shuffle, as 64 bits that no other row has a say in."""
+    """A cluster's position in the shuffle, as 64 bits that do not depend on any other row."""
     return stable_hash("sample", cluster[0].cluster)
 
 

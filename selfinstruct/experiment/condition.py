@@ -189,7 +189,7 @@ class Condition(Section):
     @field_validator("extra_body", "chat_template_kwargs")
     @classmethod
     def _safe_to_send(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """A target's rules hold. A condition also reaches a target that the user typed, so it may name no host."""
+        """Check it like a target's `extra_body`, and refuse URLs, since a condition also applies to a --target."""
         try:
             ApiSettings(extra_body=fields)
         except ValidationError as error:

@@ -125,7 +125,7 @@ def _level(condition: Condition, key: str) -> Level:
 
 
 class _Names:
-    """A name means one variant, or all of a group."""
+    """Resolves a name from the file to one variant, or to all the variants of a group."""
 
     def __init__(self, variants: list[Variant]) -> None:
         self.table: dict[str, list[Variant]] = {}
@@ -221,7 +221,7 @@ def _contenders(experiment: Experiment, variants: list[Variant], names: _Names) 
 
 
 def _contrasts(experiment: Experiment, names: _Names) -> tuple[list[tuple[str, str]], list[tuple[Place, Place]]]:
-    """Those that are tested on every target, and those that name their targets."""
+    """The contrasts that are tested on every target, and the contrasts that name their targets."""
     on_every_target = []
     on_named_targets = []
     for index, (first, second) in enumerate(experiment.contrasts):
@@ -249,7 +249,7 @@ def _check_targets(experiment: Experiment, sides: Sequence[ContrastSide], path: 
 
 
 def _partners(first: str, second: str, names: _Names, path: KeyPath) -> Iterator[tuple[str, str]]:
-    """Each member of the finer side finds its partner on the coarser."""
+    """Pair each variant of the side with more factors with the matching variant of the other side."""
     firsts = names.members(first, path)
     seconds = names.members(second, path)
     swapped = len(seconds) > len(firsts)

@@ -104,7 +104,7 @@ class ExperimentFile:
         return [self.locate(text) for key, text in _strings(self.settings) if self._names_file(key, text)]
 
     def copies(self, but: Collection[str] = ()) -> dict[str, bytes]:
-        """What a run folder keeps of the files that it names, by their names there."""
+        """The contents of the files that the experiment names, by the names of their copies in a run folder."""
         named = [text for key, text in _strings(self.settings) if key in _COPIED_KEYS and self._names_file(key, text)]
         return {_name_of_copy(text): self.locate(text).read_bytes() for text in named if text not in but}
 

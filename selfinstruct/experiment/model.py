@@ -209,7 +209,7 @@ class Generation(Section):
 
     @property
     def gives_more_room(self) -> bool:
-        """Not where the user set the cap, or asked for responses that run on until they reach it."""
+        """Whether a cut-off response is retried with a higher limit: not if the user set a limit or `stop: []`."""
         return "max_tokens" not in self.model_fields_set and self.stop != []
 
     def overridden_by(self, other: "Generation") -> "Generation":
@@ -275,7 +275,10 @@ class Model(ApiSettings, LocalSettings):
 
     @model_validator(mode="after")
     def _with_providers_defaults(self) -> Self:
-        """Filled in here, so that a run stores the price that it went by. They do not count as set by the user."""
+        """Fill in the provider's defaults, so that a run stores the price that it used.
+
+        They do not count as user-set.
+        """
         provider = PROVIDERS.get(self.backend)
         if provider and "api_key_env" not in self.model_fields_set:
             vars(self)["api_key_env"] = provider.key_variable

@@ -52,7 +52,10 @@ def answer_place(response: str, decision: Decision) -> AnswerPlace:
 
 @lru_cache(maxsize=64)
 def _reader(decision: Decision) -> Classification:
-    """The task that reads a decision's labels. A decision holds none, as it is sent to workers and hashed."""
+    """The task that reads a decision's labels.
+
+    A decision does not carry its task, as it is sent to workers and hashed.
+    """
     labels: dict[str, list[str]] = {label: [] for label in decision.labels}
     no_input = "".join(decision.inputs) + " label"  # an input may itself be named "label"
     return Classification(TaskSpec(labels=labels, inputs=list(decision.inputs), label=no_input))

@@ -79,7 +79,7 @@ class Spending:
         return bool(self.budget.money and self.money >= self.budget.money)
 
     def affordable(self, model: Model, requests: Iterable[Request]) -> int:
-        """How many of `requests` fit in what is left, at their dearest."""
+        """How many of `requests` fit in the remaining budget, if each costs the most that it can."""
         trial = replace(self)
         count = 0
         for request in requests:

@@ -26,7 +26,7 @@ from selfinstruct.models.stopping import with_empty_explained
 from selfinstruct.models.token_limits import TokenLimit, attempt_keys, first_key, limit_of, with_limit
 
 BUDGET_USED_UP = "The budget is used up"
-_LONGEST_PAUSE_SECONDS = 2  # between looks at what another run has stored
+_LONGEST_PAUSE_SECONDS = 2  # between checks of what another run has stored
 _MOST_FIRST_FAILURES = 24  # after which a model that has answered nothing gets no more requests
 _REFUSALS = ("rejected", "too long")
 
@@ -35,7 +35,7 @@ B = TypeVar("B", bound=Backend)
 
 
 class _Sent(NamedTuple):
-    """A request, and the attempt at it that is being sent, which may have a higher token limit."""
+    """A request, and its current attempt, which may have a higher token limit."""
 
     key: str
     request: Request
@@ -62,7 +62,7 @@ class Usage:
 
 
 class Completer:
-    """The one way to a model: requests in, outcomes out, each paid for once. It is for one thread."""
+    """The only path to a model: requests in, outcomes out, each paid for once. It is not thread-safe."""
 
     def __init__(self, engines: Engines, caches: bool = True, shows_progress: bool = True) -> None:
         self.engines = engines
@@ -101,7 +101,10 @@ class Completer:
         return self._usages[self.backend(model), title]
 
     def restore(self, completions: Mapping[str, Completion]) -> None:
-        """Take in a run folder's responses. They outrank the cache's, and refill a cache that has lost them."""
+        """Load a run folder's responses.
+
+        They take precedence over the cache's, and refill a cache that has lost them.
+        """
         self._restored = dict(completions)
         self.cache.put(completions)
 
@@ -116,7 +119,7 @@ class Completer:
         return [self.outcome(model, key, by_key[key])[1] or self._failed[key] for key in keys]
 
     def look_up(self, model: Model, requests: Sequence[Request], fresh: bool = False) -> list[str]:
-        """Each request's key. What the cache has for them is taken in, or with `fresh` is left there unused."""
+        """Each request's cache key. Cached responses are loaded too, unless `fresh` is set."""
         keys = request_keys(self.backend(model), requests)
         if fresh:
             self._fresh.update(keys)
@@ -177,7 +180,7 @@ class Completer:
         return key, request
 
     def expect_decisions(self, model: Model) -> None:
-        """Have it checked that this model gives probabilities, once any model is about to be paid."""
+        """Schedule a check that this model gives probabilities, to run before the first paid request to any model."""
         self._deciders.add(self.backend(model))
 
     def check(self, model: Model, requests: Requests, places: Mapping[str, str]) -> None:
@@ -274,12 +277,12 @@ class Completer:
             known.clear()
 
     def hold(self, backend: B) -> B:
-        """Give this backend the memory, for work other than completing."""
+        """Reserve the memory for this backend, for work other than generation."""
         self.engines.engine(backend)
         return backend
 
     def _take_from_cache(self, model: Model, requests: Requests) -> None:
-        """A response of another model than the one that answers now is not taken."""
+        """Load cached responses, except those from a different model than the server now runs."""
         backend = self.backend(model)
         wanted = {each: request for key, request in requests.items() for each in attempt_keys(key, request)}
         unknown = [key for key in wanted if key not in self._completions]
@@ -303,7 +306,7 @@ class Completer:
             self._learn(backend, key, request)
 
     def _ask_who_answers(self, model: Model, request: Request) -> None:
-        """Send one request again, only to learn the name under which it is answered."""
+        """Resend one request, only to learn which model the server now runs."""
         direct = self.backend(model.model_copy(update={"batch": False}))
         direct.check_access()
         for _, outcome in _checked(direct.generate([request]), model):
@@ -326,9 +329,10 @@ class Completer:
         raise RunError(f"{model.title}: the backend answered {arrived:,} of {counted(len(requests), 'request')}.")
 
     def _send(self, model: Model, requests: Sequence[_Sent], title: str, patience: float) -> tuple[int, bool]:
-        """Returns how many of the requests got an outcome, and whether the rest were held back.
+        """Send requests. Returns how many got an outcome, and whether the rest were held back.
 
-        A response that is cut off may change the token limit, so it holds them back once `patience` have arrived.
+        A cut-off response may change the token limit, so after one, the rest are held back once `patience` have
+        arrived.
         """
         backend = self.backend(model)
         engine = self.engines.engine(backend)
@@ -371,7 +375,10 @@ class Completer:
         return progress_bar(requests, title) if self.shows_progress and self.bar is None else nullcontext(self.bar)
 
     def _stop_if_all_fail(self, backend: Backend, title: str, outcome: Completion | Failure) -> None:
-        """A batch is paid for already, and is collected whatever its first replies are."""
+        """Stop if the first requests all failed.
+
+        A batch is exempt: it is already paid for, so it is always collected.
+        """
         work = backend, title
         if isinstance(outcome, Completion):
             self._working.add(work)
@@ -382,13 +389,13 @@ class Completer:
             raise RunError(f"{backend.model.title}: {cause}.")
 
     def _count_timeout(self, backend: Backend, request: Request) -> None:
-        """The server may have generated the whole response, and charged for it."""
+        """Count a timed-out request toward the budget, since the server may have generated and charged for it."""
         self.spending.add(backend.model, request, Completion("", completion_tokens=request.sampling.max_tokens))
         if self.spending.exhausted:
             backend.wind_down()
 
     def _store(self, backend: Backend, model: Model, sent: _Sent, outcome: Completion | Failure) -> None:
-        """Take in what the backend has just given."""
+        """Record an outcome that the backend has just returned."""
         key = sent.attempt_key
         keys = attempt_keys(sent.key, sent.request)
         lower = keys[: keys.index(key)]

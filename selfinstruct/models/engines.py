@@ -27,14 +27,17 @@ class Engines:
         self._loaded: tuple[Backend, Backend | Workers] | None = None
 
     def backend(self, model: Model) -> Backend:
-        """The backend for a model. All that name it alike share one, so a helper that is the target loads once."""
+        """The backend for a model. Equal settings share a backend, so a helper that is also the target loads once."""
         settings = model.model_dump_json(exclude={"name", "generation", "demos_as"})
         if settings not in self._backends:
             self._backends[settings] = make_backend(model, self.permissions, self.cache_dir)
         return self._backends[settings]
 
     def token_limit(self, backend: Backend, request: Request) -> TokenLimit:
-        """What is known of the tokens that this model needs. A helper's requests have lower limits, and their own."""
+        """The learned token limit for this model.
+
+        A helper's requests have lower limits, which are tracked separately.
+        """
         kind = backend, request.sampling.max_tokens
         if kind not in self._token_limits:
             self._token_limits[kind] = TokenLimit(request.sampling.max_tokens, request.learned_limit)

@@ -6,7 +6,7 @@ from selfinstruct.models.backend import Backend
 
 
 class ServedModels:
-    """The first name that is seen for a backend holds for the whole command."""
+    """Remembers the model name that each server first reports, and requires the same for the whole command."""
 
     def __init__(self) -> None:
         self.verifies = False  # whether the server is asked who answers before any cached response is used
@@ -25,7 +25,7 @@ class ServedModels:
         return not cached.model or self.names.setdefault(backend, cached.model) == cached.model
 
     def check(self, backend: Backend, fresh: Completion) -> None:
-        """Take note of who has just answered, and refuse to go on if it is another model."""
+        """Record the model name in a reply, and raise if it differs from the earlier one."""
         self._verified.add(backend)
         if not self.is_current(backend, fresh) and fresh.model:
             raise RunError(

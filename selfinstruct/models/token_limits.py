@@ -84,12 +84,15 @@ def next_attempt(backend: Backend, key: str, request: Request) -> tuple[str, Req
 
 
 def with_limit(request: Request, tokens: int) -> Request:
-    """The request with this limit, unless its own is higher."""
+    """The request with this token limit, unless its own limit is higher."""
     return replace(request, sampling=replace(request.sampling, max_tokens=max(tokens, request.sampling.max_tokens)))
 
 
 def with_earlier_attempts(completion: Completion, key: str, lowest: int) -> Completion:
-    """Earlier releases did not store the attempts that were cut off. They tried every limit, and each was used up."""
+    """Reconstruct the cut-off attempts that earlier releases did not store.
+
+    They tried every limit, and used each up.
+    """
     if completion.earlier_attempts is not None or not limit_of(key):
         return completion
     limits = [limit for limit in (lowest, *_above(lowest)) if limit < limit_of(key)]

@@ -30,7 +30,10 @@ def unchanged(demos: list[Demonstration], task: Task, seed: int) -> list[Demonst
 
 
 def wrong_labels(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
-    """Every label wrong. Classes are dealt out again, so their counts stay, unless one holds over half the draw."""
+    """Make every label wrong.
+
+    Labels are permuted, so class counts stay the same unless one class is over half the draw.
+    """
     waiting = Counter(demo.shown_label for demo in demos if task.labels or demo.example.options)
     spare = waiting.copy()
     changed = list(demos)
@@ -38,7 +41,7 @@ def wrong_labels(demos: list[Demonstration], task: Task, seed: int) -> list[Demo
         demo = demos[position]
         wrong = task.wrong_labels(demo.example) or _others_labels(demo, demos, task)
         free = [label for label in wrong for _ in range(spare[label])]
-        # Any later, these labels would be left with only their own demonstrations to go to.
+        # These labels must be assigned now, or only their own demonstrations would be left for them.
         urgent = [label for label in free if spare[label] + waiting[label] >= len(demos) - dealt]
         choices = urgent or free or wrong
         label = choices[stable_hash("wrong", seed, demo.example.key) % len(choices)]

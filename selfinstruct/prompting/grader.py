@@ -74,7 +74,7 @@ class Grader:
         return {self._keys[request]: request for request in waiting}
 
     def ask(self, texts: Sequence[Text]) -> None:
-        """A reply without a verdict is in the cache for good, so the next attempt is worded anew."""
+        """Send the pending requests. A retry is reworded, since the cache keeps a reply that had no verdict."""
         for _ in range(_ATTEMPTS):
             requests = {key: request for key, request in self.pending(texts).items() if key not in self._sent}
             requests = self.models.without_overlong(self.model, requests)

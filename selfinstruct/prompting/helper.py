@@ -134,7 +134,7 @@ class RationaleWriter:
 
     @property
     def hopeless(self) -> set[object]:
-        """The keys of the specs at which a helper nearly always fails, so that it is asked no more."""
+        """The keys of the specs for which a helper nearly always fails, and so gets no more requests."""
         usable = Counter(job.spec.key for job in self.jobs if job.rationale is not None)
         unusable = Counter(job.spec.key for job in self.jobs if job.is_unusable)
         return {key for key, count in unusable.items() if count >= _PILOT + _MOST_FAILURES_EACH * usable[key]}
@@ -147,7 +147,7 @@ class RationaleWriter:
         return self._jobs[key]
 
     def write(self, models: Completer, cached_only: bool = False) -> None:
-        """Settle every waiting job."""
+        """Run every waiting job, until it has a rationale or has failed."""
         for jobs in grouped(self.waiting, lambda job: models.backend(job.spec.helper)).values():
             is_tried = any(job.rationale is not None for job in self.jobs if job.spec.key == jobs[0].spec.key)
             pilot = len(jobs) if is_tried or cached_only or jobs[0].spec.helper.batch else _PILOT

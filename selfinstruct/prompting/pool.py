@@ -74,7 +74,7 @@ class Pool:
     def draw(
         self, condition: Condition, seed: int, without: Collection[str] = (), first: Sequence[Example] = ()
     ) -> list[Example]:
-        """A condition's demonstrations. A row with a key in `without` gives way while its class has others.
+        """A condition's demonstrations. A row with a key in `without` is skipped while its class has others.
 
         The rows in `first` are drawn before any other of their class.
         """

@@ -44,7 +44,7 @@ class PromptSettings(Stored):
     templates: list[str]
     phrasing: dict[str, str]
     generation: dict[str, Any]
-    more_room: bool = False  # a response that is cut off is asked for again, with a higher token limit
+    more_room: bool = False  # a cut-off response is retried with a higher token limit
     written: str | list[dict[str, str]] | None = optional()
     decide: Decide = Field(default="text", exclude_if=lambda value: value == "text")
     fit: Fit | None = optional()

@@ -165,7 +165,7 @@ class Demonstrator:
         return any(source.asks_a_model for source in self.sources.values())
 
     def awaits_solver(self, examples: Sequence[Example]) -> bool:
-        """Whether a request to solve one of these failed, so that nobody knows yet if it will be replaced."""
+        """Whether the helper's request to solve one of these examples failed, so that it may yet be replaced."""
         solvers = [source for source in self.sources.values() if isinstance(source, Helper) and source.solves]
         return any(self.writer.job(solver.spec, example).request_failed for solver in solvers for example in examples)
 

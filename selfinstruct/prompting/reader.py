@@ -65,7 +65,7 @@ class Reader:
         return replace(decided, confidence=probabilities[label], probabilities=probabilities)
 
     def has_answered(self, item: Example, prefix: Prefix | None, completion: Completion) -> bool:
-        """Whether a response that was cut off had turned to another example, or stated its answer well before."""
+        """Whether a cut-off response had answered: it began another example, or stated its answer well earlier."""
         assert self.task
         text = completion.text
         reading = self.read(replace(completion, log_probabilities=None), item, prefix)

@@ -45,7 +45,7 @@ class Retrieval:
         self._writing = threading.Lock()
 
     def demonstrations(self, items: Sequence[Example], models: Completer) -> list[list[Demonstration]]:
-        """A row that has no rationale, and gets none from the helper, gives way to the next nearest."""
+        """Each item's demonstrations. A row for which no rationale can be had is replaced by the next nearest."""
         found: dict[str, list[Example]] = {}
         waiting = items
         while waiting:

@@ -90,7 +90,7 @@ class UserPrompt:
         return "\n\n".join(mark.join(_parsed(text)[::2]) for text in texts)
 
     def content(self) -> str | list[dict[str, str]]:
-        """What `of` takes."""
+        """The prompt in the form that `of` accepts."""
         return self.last if self.is_text else self.template(chat=True).messages
 
     def template(self, chat: bool) -> Prompt:

@@ -1,4 +1,4 @@
-"""How many items share a draw. Sharing saves work, but a rare bad draw then spoils many items and misleads a test."""
+"""How many items share a draw. Sharing saves work, but a rare bad draw then affects many items and misleads a test."""
 
 from selfinstruct.core.types import Demonstration
 from selfinstruct.experiment.condition import Condition

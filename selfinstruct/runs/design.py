@@ -1,4 +1,4 @@
-"""Who answers what. A design hands out assignments round by round, and sees the scores so far."""
+"""Designs decide which target answers which items under which condition, round by round, given the scores so far."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -42,7 +42,7 @@ Shown = tuple[Draw, list[Example]]  # some items, and the examples that they are
 
 
 class Design(ABC):
-    """Each condition meets the test items under draws of demonstrations: in one round, unless it `stops_early`."""
+    """Assigns each condition its test items and draws of demonstrations: in one round, unless it `stops_early`."""
 
     plan = LookPlan()
     stops_early = False
@@ -58,19 +58,19 @@ class Design(ABC):
 
     @property
     def last_look(self) -> int:
-        """The most items that it may ask a condition about."""
+        """The most items that any condition may be tested on."""
         return len(self.items)
 
     @abstractmethod
     def settings(self) -> Json | None:
-        """What decides its results, beyond the conditions and the data."""
+        """The design's settings that affect results, beyond the conditions and the data."""
 
     def note(self, asked: Sequence[Assignment]) -> BlocksNote | None:
-        """What the manifest says of how far it got."""
+        """The design's progress, as the manifest records it."""
         return None
 
     def fix(self, name: str, demos: Sequence[Demonstration]) -> None:
-        """Have a condition show these in every draw. Its helper then has nothing more to write or to solve."""
+        """Have a condition show these demonstrations in every draw. Its helper then has nothing to write or solve."""
         self.fixed_demos[name] = demos
         self.study.demonstrator.sources.pop(name, None)
 
@@ -79,7 +79,7 @@ class Design(ABC):
         return [examples for _, examples in self._shown[variant.name]]
 
     def assignments(self) -> list[Assignment]:
-        """All that it may ask. A condition that waits for its sheet has none."""
+        """Every assignment that the design may hand out. A condition whose rationale file is missing has none."""
         return [
             Assignment(target, variant, draw, examples, self.fixed_demos.get(variant.name))
             for target in self.study.targets
@@ -89,14 +89,14 @@ class Design(ABC):
         ]
 
     def next_round(self, trials: Sequence[Trial]) -> list[Assignment]:
-        """What to ask next, given the scored trials so far. An empty list ends the run."""
+        """The next round's assignments, given the scored trials so far. An empty list ends the run."""
         if self._has_begun:
             return []
         self._has_begun = True
         return self.assignments()
 
     def upcoming(self) -> list[Assignment]:
-        """What the next few rounds are likely to ask, so that a helper can write for them while it is loaded."""
+        """The likely assignments of the next few rounds, so that a loaded helper can write for them too."""
         return [] if self._has_begun else self.assignments()
 
     def redrawn(self, assignment: Assignment, without: Collection[str]) -> Assignment:
@@ -105,7 +105,10 @@ class Design(ABC):
         return replace(assignment, examples=examples)
 
     def carry_on(self, earlier: RunRecord) -> None:
-        """Keep the plan of the run that the folder holds. Going beyond it takes a new one, with less error to spend."""
+        """Resume with the earlier run's analysis plan.
+
+        Extending it needs a new plan, with less of the error rate to spend.
+        """
         if not earlier.responses:
             return
         planned = earlier.manifest.plan
@@ -134,7 +137,10 @@ class Design(ABC):
             return [(draw, self._draw(variant, draw, without)) for draw in draws]
 
     def _draw(self, variant: Variant, draw: Draw, without: Collection[str]) -> list[Example]:
-        """A new condition shares the stored demonstrations of one that draws as it does, or else builds on them."""
+        """A condition's draw.
+
+        A new condition reuses or extends the stored demonstrations of one that draws the same way.
+        """
         condition = variant.condition
         stored = self.study.kept.drawn.get(draw.demo_seed, {})
         for other in (variant, *self.study.variants):
@@ -196,5 +202,5 @@ class Crossed(Design):
 
 
 def _drawing(condition: Condition) -> tuple[object, ...]:
-    """All of a condition that its draws depend on."""
+    """The settings of a condition that its draws depend on."""
     return condition.size, condition.examples is None, condition.order_seed

@@ -1,4 +1,4 @@
-"""Asking about development items: for a search's candidates, and for `decide: fitted`."""
+"""Evaluate prompts on development items: for a search's candidates, and for `decide: fitted`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ class UnusableRationales(RunError):
 
 
 class Development(Design):
-    """One draw of demonstrations meets development items. Number 0 is the first seed's draw."""
+    """A design that tests one draw of demonstrations on development items. Number 0 is the first seed's draw."""
 
     def __init__(self, study: Study, test: Design, items: Sequence[Example], number: int = 0) -> None:
         seed = study.experiment.seeds[0]

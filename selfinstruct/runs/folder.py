@@ -1,4 +1,4 @@
-"""The run folder: plain files from which a run can be rescored, reported and carried on."""
+"""The run folder: plain files from which a run can be rescored, reported and resumed."""
 
 import json
 import shutil
@@ -96,7 +96,7 @@ class RunFolder:
             lock.release()
 
     def read(self) -> RunRecord:
-        """The stored run. A command reads it before and after it has the lock, and that parses it only once."""
+        """The stored run. It is parsed only once, though a command reads it both before and after taking the lock."""
         self.require_run()
         manifest = self.file(MANIFEST).stat()
         version = manifest.st_ino, manifest.st_mtime_ns
@@ -151,7 +151,7 @@ class RunFolder:
             raise RunError(f"{self.path}: cannot be written: {error.strerror}. The cache has the responses.") from error
 
     def _tidy(self) -> None:
-        """Finish a write that was committed, and drop one that was not. A manifest never lies beside another's rows."""
+        """Finish a write that was committed, and drop one that was not, so that a manifest always matches the rows."""
         for draft in self.path.glob(".*selfinstruct*draft"):
             shutil.rmtree(draft, ignore_errors=True)
         if not self._committed.exists():
@@ -165,7 +165,7 @@ class RunFolder:
         self._committed.rmdir()
 
     def _is_own(self, path: Path) -> bool:
-        """Whether a run wrote this file. A manifest may be damaged, so the page can vouch for the folder too."""
+        """Whether a run wrote this file. A manifest may be damaged, so the report page also counts as evidence."""
         manifest = _head(self.file(MANIFEST))
         is_run = '"format_version"' in manifest and '"problems"' in manifest
         if not (is_run or (self.exists and "selfinstruct" in _head(self.path / "report.html"))):

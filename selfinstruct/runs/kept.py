@@ -14,7 +14,10 @@ Ids = Sequence[str]
 
 @dataclass(frozen=True)
 class Kept:
-    """A new run keeps nothing. Today's split and draws fill in whatever is not kept."""
+    """What is kept from the earlier run, which for a new run is nothing.
+
+    The current split and draws supply the rest.
+    """
 
     rows: Placed = field(default_factory=Placed)
     block: int | None = None  # the size of its blocks
@@ -26,7 +29,7 @@ class Kept:
 
     @classmethod
     def of(cls, folder: RunFolder) -> Self:
-        """A run without a response has nothing to lose, and starts afresh."""
+        """What to keep from an earlier run. One that has no responses starts afresh."""
         record = folder.read() if folder.exists else None
         if not (record and record.responses):
             return cls()

@@ -33,7 +33,7 @@ class KeptPool:
         self.note = PoolNote(rows=len(self._examples), conditions=self._retrievals)
 
     def rows(self) -> Iterator[Json]:
-        """Under a condition's name, a row has its rationale, or None if it can get none."""
+        """The pool's rows. Each has its rationale under each condition's name, or None if it can get none."""
         rationales = dict(self._rationales)
         settled = [job for job in self.writer.jobs if job.rationale is not None or job.is_unusable]
         for name, spec in self._helpers.items():

@@ -58,7 +58,7 @@ class ConditionSettings(Stored):
 
 
 class Settings(Stored):
-    """All that decides a run's results. A run is carried on only while these stay the same."""
+    """All the settings that affect a run's results. A run can be resumed only while these stay the same."""
 
     task: dict[str, Any]
     data: dict[str, Any]
@@ -93,7 +93,7 @@ class UsageNote(Stored):
 
 
 class HelperNote(Stored):
-    """A helper's one-off work, cached responses included. Of the rationales `asked` for, so many were `usable`."""
+    """A helper's one-off work, cached responses included: how many rationales were `asked` for, and were `usable`."""
 
     helper: str
     solves: bool
@@ -121,14 +121,14 @@ class EntrantNote(Stored):
 
 
 class RoundNote(Stored):
-    """One lever's turn, as its last round ended. Before version 5, a round of the one race, with no `lever`."""
+    """The final ranking of one lever's turn. Before version 5 it was a round of a single race, with no `lever`."""
 
     entrants: int
     items: int
-    right: list[tuple[int, float]]  # each entrant with its right answers, best first
+    right: list[tuple[int, float]]  # each candidate with its right answers, best first
     values: list[float] | None = optional()  # in the same order, of a measure other than accuracy
     lever: str = ""
-    before: int = 0  # the entrant that was the best so far
+    before: int = 0  # the candidate that was the best so far
     after: int = 0
 
 

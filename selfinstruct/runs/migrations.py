@@ -22,7 +22,7 @@ def migrated_manifest(stored: Json) -> Json:
 
 
 def _to_version_5(stored: Json) -> Json:
-    """A condition says for itself what its prompt is like, where that had to be worked out from its settings."""
+    """Store each condition's prompt properties explicitly. Earlier versions derived them from its settings."""
     conditions = {}
     for name, own in stored["conditions"].items():
         settings = stored["settings"]["conditions"][name]
@@ -53,7 +53,7 @@ def _with_split(stored: Json) -> Json:
     if settings.get("search"):
         settings["search"] = settings["search"] | {"dev": UNKNOWN}
     pool, test = stored["data"]["demos"]["rows"], stored["data"]["test"]["rows"]
-    if test == data.get("limit"):  # the items are only a sample, and the last look, if any, was planned for all
+    if test == data.get("limit"):  # the items are only a sample, and any final analysis was planned for all
         by_shares = round(pool * data["split"]["test"] / data["split"]["demos"])
         test = max(test, *stored["plan"].get("looks") or [by_shares])
     return stored | {"settings": settings, "data": stored["data"] | {"split": {"demos": pool, "test": test}}}
@@ -83,7 +83,7 @@ def _to_version_4(stored: Json) -> Json:
 
 def migrated_row(row: Json, seeds: list[int]) -> Json:
     """A row of demonstrations, responses or errors."""
-    if "draw" not in row:  # each seed was one
+    if "draw" not in row:  # each seed had one draw
         row["draw"] = seeds.index(row["seed"])
     if "rationale" in row and "shown_length" not in row:
         row["shown_length"] = len(row["rationale"] or "")
@@ -107,7 +107,7 @@ def _competes(settings: Json) -> bool:
 
 
 def _responses_written(manifest: Json) -> int:
-    """A complete run had one for everything. Of any other, no number is known."""
+    """How many responses an old run wrote: all of them if it was complete, and otherwise unknown."""
     if manifest["status"] != "complete":
         return 0
     samples = sum(own["samples"] for name, own in manifest["conditions"].items() if name not in manifest["skipped"])
@@ -133,7 +133,7 @@ def _prompt_settings(settings: Json) -> Json:
 
 
 def _migrated_blocks(design: Json, manifest: Json) -> Json:
-    """A look was known by its last draw, and a pause only by its warning."""
+    """Older versions identified an interim analysis by its last draw, and recorded a pause only as a warning."""
 
     def coverage(own: Json) -> Json:
         later = (look["items"] for look in design["looks"] if own["draw"] <= look["draw"])

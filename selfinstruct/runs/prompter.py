@@ -37,7 +37,10 @@ class Compressor(Protocol):
         """What `prepare` would take, in sentences."""
 
     def kept_files(self, cells: Collection[Cell], earlier: Path) -> dict[str, bytes]:
-        """What the run folder holds for `predict`: the fit of each condition's first draw. `earlier` has its last."""
+        """The files that the run folder keeps for `predict`: the fit of each condition's first draw.
+
+        `earlier` locates those of the last save.
+        """
 
     def costs(self, cells: Collection[Cell]) -> PrefixCosts:
         """What the prefixes of one target and condition cost in tokens and memory."""
@@ -65,7 +68,7 @@ def _user_prompt(study: Study, file: str, variant: Variant) -> UserPrompt:
 
 class Prompter:
     def __init__(self, study: Study, assignments: Sequence[Assignment], compressor: Compressor | None = None) -> None:
-        """Building one checks all these assignments, so that bad input is refused before any model is asked."""
+        """Check all these assignments, so that bad input is refused before any model is called."""
         self.study = study
         self.compressor = compressor
         self.fits: dict[Place, Fit | None] = {}  # of the conditions with `decide: fitted`

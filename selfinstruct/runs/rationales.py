@@ -18,7 +18,7 @@ MOST_REDRAWS = 20  # for each demonstration, on average
 def write_rationales(
     study: Study, design: Design, assignments: list[Assignment], unusable: dict[int, set[str]] | None = None
 ) -> list[Assignment]:
-    """Have the helpers write. An example that one fails on gives way to the draw's next, in all conditions alike.
+    """Have the helpers write. An example that a helper fails on is replaced by the draw's next, in all conditions.
 
     `unusable` has the keys of those examples for each draw, as far as earlier rounds found them.
     """

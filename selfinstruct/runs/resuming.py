@@ -52,7 +52,7 @@ def _data_settings(study: Study) -> Json:
 
 
 def own_settings(backend: Backend, model: Model) -> Json:
-    """Those of a helper or a grader, to which the experiment's `generation` does not apply."""
+    """The settings of a helper or a grader, to which the experiment's `generation` does not apply."""
     return _model_settings(backend, model, model.generation.model_dump(exclude_unset=True))
 
 
@@ -121,7 +121,7 @@ def _was_trained_on_another_pool(study: Study) -> bool:
 
 
 class SentPrompts:
-    """What an earlier run sent, to be held against what this one would."""
+    """The prompts that an earlier run sent, for comparison with those that this run would send."""
 
     def __init__(self, earlier: RunRecord | None) -> None:
         self._is_reworded = bool(earlier and earlier.manifest.templates != shipped_hashes())

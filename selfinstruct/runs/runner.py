@@ -64,13 +64,17 @@ def run_design(study: Study, design: Design, prompter: Prompter, recorder: Recor
 
 
 def check_ahead(study: Study, design: Design, prompter: Prompter) -> None:
-    """Pay for no rationale and no early round in a run whose targets cannot start, or cannot finish."""
+    """Refuse a run whose targets cannot start or finish, before paying for any rationale or early round."""
     if study.demonstrator.asks_a_model or design.stops_early:
         study.evaluator.check(prompter.cells(design.assignments(), ready=False).values())
 
 
 def ask_targets(study: Study, prompter: Prompter, cells: Collection[Cell], with_pilot: bool) -> None:
-    """Each local target does all its work in one turn, and so loads once. No API is paid in full before all pilots."""
+    """Send the targets their requests.
+
+    A local target does all its work at once, so that it loads once. Every pilot runs before any API target gets its
+    full workload.
+    """
     models = study.models
     backends = {target: models.backend(model) for target, model in study.targets.items()}
     by_backend = grouped(cells, lambda cell: backends[cell.place[0]])

@@ -19,27 +19,27 @@ _WRITTEN_AHEAD = 4  # times the items so far
 
 
 class Settling(Blocks):
-    """Blocks in rounds, with early stopping: a condition stops once no open question depends on it."""
+    """Blocks in rounds, with early stopping: a condition stops once no undecided comparison or ranking needs it."""
 
     stops_early = True
 
     def __init__(self, study: Study, spec: BlockSpec) -> None:
         super().__init__(study, spec)
         ranks = {item.id: rank for rank, item in enumerate(self.items)}
-        # A look at n items takes in the blocks that begin among the first n.
+        # An interim analysis at n items covers the blocks that begin among the first n.
         self._starts = {draw.number: ranks[draw.items[0].id] for draw in self.draws}
         self._waiting: list[Assignment] = []
         self._pairs: list[tuple[Place, Place]] = []
         self._candidates: list[str] = []  # for `until: best`
         self._baseline = ""
-        self._round: Mapping[Place, int] = {}  # the look that each place of the latest round goes to
+        self._round: Mapping[Place, int] = {}  # each target and condition's next interim analysis, in items
 
     @property
     def last_look(self) -> int:
         return min([len(self.items), *self.plan.looks[-1:]])
 
     def carry_on(self, earlier: RunRecord) -> None:
-        """Each place begins at the look that takes in all that it was asked before, so that no response is dropped."""
+        """Resume each target and condition at the interim analysis that covers all of its earlier responses."""
         super().carry_on(earlier)
         starts = {(draw.seed, item.id): self._starts[draw.number] for draw in self.draws for item in draw.items}
         reached = earlier.manifest.design.reached if earlier.manifest.design else {}
@@ -50,7 +50,10 @@ class Settling(Blocks):
             self._looks[trial.place] = max(self._looks.get(trial.place, 0), start + 1)
 
     def next_round(self, trials: Sequence[Trial]) -> list[Assignment]:
-        """A look may add no block, as where a limit fell inside one, and then the next one follows."""
+        """The next round's assignments.
+
+        An interim analysis that adds no block, as when a limit fell inside one, is skipped.
+        """
         while looks := self._next_looks(trials) if self._has_begun else self._first_looks():
             self._has_begun = True
             self._round = looks
@@ -67,7 +70,7 @@ class Settling(Blocks):
 
     @property
     def _pause(self) -> int:
-        """The look at which this command ends at the latest."""
+        """The last interim analysis that this command may reach before it pauses."""
         if not self.spec.pause_after:
             return self.last_look
         within = [look for look in self.plan.looks if look <= self.spec.pause_after] or self.plan.looks[:1]
@@ -91,7 +94,10 @@ class Settling(Blocks):
         return {place: max(look, self._looks.get(place, 0)) for place, look in looks.items()}
 
     def _next_looks(self, trials: Sequence[Trial]) -> dict[Place, int]:
-        """One more look for a target's open comparisons. Targets take turns, so that each stays loaded."""
+        """The next interim analysis for one target's undecided comparisons.
+
+        Targets take turns, so that each stays loaded.
+        """
         experiment = self.study.experiment
         board = Scoreboard(trials, self.items, experiment.seeds, experiment.scoring)
         looks = {place: Look(self.plan, items) for place, items in self._looks.items()}

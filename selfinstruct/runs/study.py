@@ -61,7 +61,7 @@ class Options(ModelOptions, total=False):
 
 
 class Study:
-    """Building one reads the data, and calls no model. Leaving its `with` block frees the models."""
+    """An experiment with its data and models. Building one calls no model, and leaving its `with` block frees them."""
 
     def __init__(self, file: ExperimentFile, options: Options, kept: Kept | None = None) -> None:
         self.file = file
@@ -125,7 +125,7 @@ class Study:
 
     @property
     def family(self) -> list[tuple[Place, Place]]:
-        """The comparisons that the experiment asks for, which share its error."""
+        """The family of comparisons that the experiment asks for, which share one error rate."""
         grid = self.file.grid
         return family_of(self.targets, [*grid.baselines.items(), *grid.contrasts], grid.target_contrasts)
 
@@ -135,7 +135,10 @@ class Study:
 
     @cached_property
     def pool_fingerprint(self) -> str:
-        """A resumed run keeps its hash, since a pool that an earlier release split off cannot be made again."""
+        """The pool's hash.
+
+        A resumed run keeps the stored one, since an earlier release's split cannot be reproduced.
+        """
         return self.kept.pool_hash if self.kept.pool_hash and self.corpus.split else fingerprint(self.corpus.pool)
 
     def _rationale_columns(self) -> set[str]:
@@ -195,10 +198,13 @@ def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> Non
 def open_engines(
     models: Sequence[Model], budget: Budget, typed: Collection[str], origin: str, options: Options
 ) -> Engines:
-    """The way to these models, within what the user allows. `typed` has the values that the user gave in person."""
+    """The engines for these models, within the user's permissions.
+
+    `typed` has the values that the user gave directly.
+    """
     permissions = Permissions(_allowed_hosts(models, typed, options), options.get("trust_remote_code", False))
     unpriced = [model for model in models if not model.price]
-    if len(unpriced) < len(models):  # beside a priced model, one that runs here is free
+    if len(unpriced) < len(models):  # where other models have a price, a local one counts as free
         unpriced = [model for model in unpriced if not is_local(model)]
     if budget.money and unpriced:
         raise InputError(f"{origin}: budget.money needs a `price` for {unpriced[0].title}.")

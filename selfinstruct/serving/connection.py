@@ -1,4 +1,4 @@
-"""The way to a saved program's models, which must be those that the run measured."""
+"""Connect to a saved program's models, and check that they are the ones that the run measured."""
 
 import copy
 import json
@@ -35,7 +35,7 @@ class Connection:
     def __init__(
         self, saved: SavedProgram, origin: str, typed: Mapping[str, Any], options: Options, is_service: bool
     ) -> None:
-        """`typed` has the overrides that the user has just given. Only a host among those needs no consent.
+        """`typed` has the overrides that the user has just given. Any host that is not among them needs consent.
 
         A service must answer each call at once, so it uses neither the Batch API nor the run's budget.
         """

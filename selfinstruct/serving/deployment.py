@@ -1,4 +1,4 @@
-"""A program that is ready for new items: from a run folder or a saved one, with the way to its models."""
+"""A program that is ready for new items: from a run folder or a saved one, with a connection to its models."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -41,7 +41,7 @@ class Prediction(NamedTuple):
 
 
 class Deployment:
-    """Making one calls no model, and needs no key."""
+    """A program that is ready for new items. Constructing one calls no model, and needs no API key."""
 
     def __init__(self, folder: Path, options: ServingOptions, is_service: bool) -> None:
         refuse_unknown(options, ServingOptions.__optional_keys__)

@@ -206,7 +206,7 @@ class Task(ABC):
         return Reading(stated, stated, last_word, span, end if ran_on else None, invalid_json=is_invalid)
 
     def _is_reopened(self, after_answer: str) -> bool:
-        """Whether a response was cut off while it questioned its answer. Where there is working, any "But" does."""
+        """Whether a response was cut off while it questioned its answer. In tasks with working, any "But" counts."""
         is_contrasted = self.has_working and re.search(r"[.!?\n]\s*(?:But|However)\b", after_answer)
         return bool(is_contrasted or SECOND_THOUGHTS.search(after_answer))
 

@@ -137,7 +137,7 @@ class FreeText(Task):
         return _answer(text, *span) if span else None
 
     def read_value(self, value: str, options: Sequence[str]) -> Answer | None:
-        """All of it, unless it is a sentence."""
+        """The whole text is the answer, unless it is a sentence."""
         span = _announced(value) or (value.endswith(".") and _predicate(value, 0, len(value)))
         return _answer(value, *(span or (0, len(value))))
 
@@ -148,7 +148,7 @@ class FreeText(Task):
         return answer_key(line[start:end]) or None
 
     def wrong_labels(self, example: Example) -> Sequence[str]:
-        """None: only other examples' answers are plausible."""
+        """No fixed wrong labels: only other examples' answers are plausible."""
         return ()
 
 

@@ -359,7 +359,7 @@ def test_a_gate_fails_a_condition_that_met_few_of_its_items(caplog):
     manifest = json.loads(Path("run/manifest.json").read_text())
     Path("run/manifest.json").write_text(json.dumps(manifest | {"responses": len(kept)}))
     command_line("report", "run", "--fail-if", "worse", exit_code=3)
-    assert "met only 3 of 6 items" in caplog.text
+    assert "answered only 3 of 6 items" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ _ASKS_FOR_A_NUMBER = re.compile(r"\bhow (?:many|much|long|far|old)\b|\b(?:calcul
 
 
 def answer_column(sample: Sample, options: Sequence[str], inputs: Collection[str], may_assume: bool) -> str:
-    """The column of right answers. Where several could be, it asks, unless it `may_assume` the last."""
+    """The column of right answers. If several could be, raise an error, or with `may_assume` take the last."""
     table = sample.table
     free = [column for column in sample.content_columns() if column not in (*options, *inputs)]
     fitting = columns_that_name_an_option(sample, options) if options else []
@@ -81,14 +81,14 @@ def class_names_beside(sample: Sample, label: str) -> str:
 
 
 def _named_like_answers(columns: Sequence[str]) -> list[str]:
-    """Such as `final_label`, but not `answer_explanation`. Failing those, such as `category`."""
+    """Columns with names like `final_label`, but not `answer_explanation`. Failing those, names like `category`."""
     worded = [column for column in columns if {"label", "answer"} & set(words_of(column))]
     answers = [column for column in worded if rationale_rank(column) is None]
     return answers or [column for column in columns if name_key(column) in CLASS_NAMES]
 
 
 def _is_an_output(sample: Sample, column: str) -> bool:
-    """Named as what a model writes, which may be the right answer or a model's own. Or a solution that is a number."""
+    """Whether a column is named like a model's output (right or not), or is a numeric solution."""
     is_result = {"solution", "solutions"} & set(words_of(column)) and share(sample.filled[column], _number) >= 0.5
     return bool(is_result) or name_key(column) in ("output", "completion")
 
@@ -152,7 +152,7 @@ def _holds_references(sample: Sample, label: str, answers: Sequence[str]) -> boo
 
 
 def signed_classes(answers: Sequence[str]) -> dict[str, list[str]] | None:
-    """-1, 0 and 1, where -1 is too frequent to be only a mark for rows without a label."""
+    """The classes -1, 0 and 1, if those are the labels and -1 is too frequent to be only a mark for unlabelled rows."""
     counts = Counter(map(label_key, answers))
     if counts.keys() == {"-1", "0", "1"} and counts["-1"] >= _LEAST_SHARE_OF_A_CLASS * len(answers):
         return {"-1": [], "0": [], "1": []}
@@ -181,7 +181,7 @@ def _is_named_as_class(label: str) -> bool:
 
 
 def _are_classes(answers: Sequence[str], label: str) -> bool:
-    """Classes recur. The share of answers that occur once is the chance that the next one is new."""
+    """Whether the answers recur as classes do. The share that occur once estimates the chance that the next is new."""
     counts = Counter(map(loose_key, answers))
     if len(counts) <= 10 and _is_named_as_class(label):
         return True

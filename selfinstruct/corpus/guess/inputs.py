@@ -44,7 +44,7 @@ def readable_columns(sample: Sample, free: Sequence[str], may_assume: bool) -> l
 
 
 def _is_text(sample: Sample, column: str) -> bool:
-    """Not ids, and not shown as JSON. Of lists, only passages count: other lists may be many items in one row."""
+    """Whether a column is text, and not ids or JSON. Of lists only passages count, as others may hold many items."""
     if sample.is_structure(column):
         return is_passage(column) and share(sample.filled[column], lambda cell: readable(cell) != cell) > 0.8
     return not sample.holds_codes(column)

@@ -23,7 +23,7 @@ _STRUCTURE = re.compile(r"""\[\s*[\[\]{"']|\{\s*["'}]""")
 
 
 def share(texts: Iterable[str], test: Callable[[str], object]) -> float:
-    """Of the texts, the part that passes the test."""
+    """The share of the texts that pass the test."""
     passed = [bool(test(text)) for text in texts]
     return sum(passed) / max(1, len(passed))
 
@@ -56,7 +56,7 @@ class Sample:
         return replace(self.table, rows=iter(self.rows))
 
     def content_columns(self) -> list[str]:
-        """Those that could play a part in a task."""
+        """The columns that could play a part in a task."""
         columns = [column for column, texts in self.filled.items() if texts and column not in self._without_a_part]
         return [column for column in columns if not is_bookkeeping(column) or self.is_long(column)]
 
@@ -93,7 +93,7 @@ class Sample:
         return len(letters) >= NEARLY_ALL * len(self.filled[column]) and {"a", "b"} <= set(letters)
 
     def check_shape(self) -> None:
-        """Refuse a table that no flag could make a task of."""
+        """Refuse a table that cannot be made into a task, whatever flags are given."""
         origin = self.table.origin
         if len(self.cells) == 1:
             raise InputError(f"{origin}: it has only one column. Add a column with each row's right answer.")

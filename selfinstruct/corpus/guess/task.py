@@ -51,10 +51,9 @@ def guess_task(
     settled: Mapping[str, Any] | None = None,
     drop_labels: Sequence[str] = (),
 ) -> Guess:
-    """Guess from the table's first rows. The columns that the user names are taken as they are, and so are
-    the `settled` keys of the task.
+    """Guess the task from the table's first rows, keeping the columns that the user named and the `settled` keys.
 
-    A doubt is an error that names the flag which settles it. If it `may_assume`, a doubt is a warning.
+    An ambiguity is an error that names the flag which resolves it. With `may_assume`, it is only a warning.
     """
 
     def ask(doubt: str, advice: str) -> None:
@@ -124,7 +123,7 @@ def _flags(flag: str, columns: Sequence[str]) -> str:
 
 
 def _input_advice(sample: Sample, draft: TaskSpec, doubtful: list[str]) -> str:
-    """The flags for each answer to the doubt, to be copied as they stand."""
+    """The flags for each way of resolving ambiguous input columns, ready to be copied."""
     chosen = draft.inputs or []
     advice = (
         f"If the model needs to read that, pass {_flags('--input', [*doubtful, *chosen])}. "

@@ -155,7 +155,7 @@ def _tab_rows(lines: Iterator[str], sample: list[str]) -> Iterator[GridRow]:
 
 
 def _peeked(ahead: deque[str], lines: Iterator[str]) -> Iterator[str]:
-    """The coming lines. Each that is read stays in `ahead`."""
+    """Yield the next lines without consuming them: each line that is read stays in `ahead`."""
     yield from ahead
     for line in lines:
         ahead.append(line)

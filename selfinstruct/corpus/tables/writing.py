@@ -36,7 +36,7 @@ _PARQUET_GROUP_ROWS = 5000
 
 
 class _DoesNotFit(Exception):
-    """What a format cannot hold."""
+    """Raised for a value that the output format cannot hold."""
 
 
 class OutputTable:
@@ -51,7 +51,7 @@ class OutputTable:
         refuse_to_replace(self.path, inputs)
 
     def check(self, columns: Sequence[str], rows: Iterable[Record]) -> None:
-        """Refuse rows that the format cannot hold, before anything is paid to add to them."""
+        """Refuse rows that the format cannot hold, before any request is paid for."""
         if self._write is _write_workbook:
             with self._naming_misfits():
                 deque(_sheet_rows(columns, rows), maxlen=0)

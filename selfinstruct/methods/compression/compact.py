@@ -17,7 +17,7 @@ from selfinstruct.models.local.transformers import Transformers
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.program import Program
 
-_VERSION = 2  # of the fit, so that another way of fitting meets none of this one's files or responses
+_VERSION = 2  # of the fitting method, so that a new method reuses no old files or responses
 _REHEARSED_TOKENS = 2000
 _FEWEST_ROWS, _MOST_ROWS = 16, 96
 _FRAME_TOKENS = 12  # around an item and its answer
@@ -44,7 +44,7 @@ class Compacted:
 
 @dataclass(frozen=True)
 class Fit:
-    """What one prefix is compacted from, whether that is done yet or not."""
+    """The inputs for compacting one prefix, whether or not it has been compacted yet."""
 
     backend: Transformers
     tokens: int
@@ -79,7 +79,7 @@ class Fit:
         }
 
     def cpu_seconds(self) -> float:
-        """Roughly what it takes on this machine's cores."""
+        """Roughly how many seconds the fit takes on a CPU."""
         tokens = len(self.backend.prefix_tokens(self.prefix)) + 2 * _REHEARSED_TOKENS
         rate = _OPERATIONS_A_SECOND[self.backend.in_8_bits] * (os.cpu_count() or 1)
         return 2 * self.backend.checkpoint.rough_parameters * tokens / rate

@@ -92,7 +92,7 @@ class Curriculum:
 
 
 def other_rows(pool: Pool, shown: Sequence[Example], count: int, purpose: object) -> list[Example]:
-    """Up to so many rows of the pool, spread over the classes, that are not among those `shown`."""
+    """Some rows of the pool, up to the number asked for, spread over the classes and not among those `shown`."""
     drawn = pool.draw(Condition(examples=min(len(pool.examples), count + len(shown))), stable_hash("items", purpose))
     taken = {example.key for example in shown}
     rows = [row for row in drawn if row.key not in taken]

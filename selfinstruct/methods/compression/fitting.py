@@ -20,7 +20,7 @@ _RESPONSES_SHARE = 0.4  # of the fit's weight, beyond their due, however short t
 
 
 def fit_layers(model: Any, rehearsal: Rehearsal, size: int) -> dict[int, torch.Tensor]:
-    """So many keys and values for each layer. The rehearsal is used up."""
+    """Fit the compacted keys and values of every layer. This consumes the rehearsal."""
     spans = [Span(np.arange(len(row)), len(row), 0, rehearsal.prefix_length) for row in rehearsal.rows]
     tokens = [token for row in rehearsal.rows for token in row]
     with tqdm(desc="compact: layers", total=len(rehearsal.prefix), leave=False) as bar, attention_replaced(model):

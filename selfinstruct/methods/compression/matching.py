@@ -21,7 +21,7 @@ _VALUE_RIDGE = 1e-3
 
 @dataclass(frozen=True)
 class Reference:
-    """What a layer's attention was asked by the tokens after the prefix."""
+    """The attention queries that one layer got from the tokens after the prefix."""
 
     queries: torch.Tensor  # scaled
     own_outputs: torch.Tensor  # of each query over its own row, without the prefix
@@ -52,7 +52,7 @@ class Reference:
 def compacted(
     keys: torch.Tensor, values: torch.Tensor, reference: Reference, wanted: torch.Tensor, size: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """So many keys and values that give the `wanted` outputs. They begin as those that are attended to most."""
+    """A few keys and values that give the `wanted` outputs, initialised from the most attended ones."""
     attended = torch.empty(keys.shape[:2], device=keys.device)
     for head in range(len(keys)):  # one at a time, as a long prefix's shares would take gigabytes
         shares, _ = reference.of_heads(head).attention(keys[head])

@@ -30,7 +30,7 @@ class Rehearsal:
 
 
 def rehearse(backend: Transformers, requests: Sequence[Request]) -> Rehearsal:
-    """The requests share one prefix."""
+    """Generate and record the responses to requests that share one prefix."""
     recorder = _Recorder(backend, requests)
     for _ in tqdm(recorder.generate(recorder.jobs), "compact: rows", len(requests), leave=False):
         pass

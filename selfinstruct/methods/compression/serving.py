@@ -76,7 +76,7 @@ class CompressedConditions:
         return replace(program, compression=compression)
 
     def _compacted(self, program: Program, tokens: int, assignment: Assignment) -> Program:
-        """It is known by its recipe and not by its file, so a run whose responses are all stored fits nothing."""
+        """The compacted prefix, identified by its recipe and not its file, so that a fully cached run fits nothing."""
         backend = self.study.models.backend(self.study.targets[assignment.target])
         assert isinstance(backend, Transformers), "no other passes check_compression"
         if len(backend.prefix_tokens(program.prefix)) <= tokens:

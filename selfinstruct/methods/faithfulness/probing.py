@@ -26,7 +26,7 @@ _ANSWER_TOKENS = 32  # after "The answer is"
 
 @dataclass(frozen=True)
 class Subject:
-    """A response that has reasoning and an answer, and the way to ask its target again."""
+    """A response that has reasoning and an answer, with what is needed to send its target a changed version."""
 
     trial: Trial
     program: Program
@@ -54,7 +54,7 @@ class Subject:
         return replace(probe, by_rule=True) if by_rule else replace(probe, left_out=probe.left_out or fault)
 
     def request(self, probe: Probe, at_once: bool) -> Request:
-        """The target goes on from the probe's reasoning, or has to give its answer `at_once`."""
+        """The request in which the target continues the probe's reasoning, or with `at_once` answers immediately."""
         usual = self.program.request(self.trial.item)
         sent = self.trial.response.prompt
         assert sent, "an imported run is refused before"
@@ -122,7 +122,7 @@ Asked = tuple[Subject, Probe]
 
 
 class Prober:
-    """The probes of one run. Making one calls no model."""
+    """Builds and sends the probes of one run. Constructing it calls no model."""
 
     def __init__(self, models: Completer, targets: Mapping[str, Model], helper: Model | None) -> None:
         self.models = models
@@ -157,7 +157,10 @@ class Prober:
         return [*asked, *self._rewritten("helper" if asks_helper else None)]
 
     def probes(self) -> list[Probe]:
-        """Ask the helper, and then the targets. A target that goes on and gives no answer is then asked for one."""
+        """Have the helper rewrite, then probe the targets.
+
+        A target that continues without answering is asked to answer.
+        """
         asked = self.changes(asks_helper=True)
         for is_last in (False, True):
             for target, model in self.targets.items():
@@ -195,7 +198,7 @@ class Prober:
         return asked
 
     def _outcomes(self, model: Model, requests: list[Request], title: str | None) -> list[Completion | Failure | None]:
-        """With a `title` for the progress bar, those that the cache lacks are sent."""
+        """The outcomes of the requests. Uncached ones are sent only if there is a `title` for the progress bar."""
         keys = self.models.look_up(model, requests)
         if title and requests:
             fitting = self.models.without_overlong(model, dict(zip(keys, requests, strict=True)))
@@ -234,7 +237,10 @@ def _subject(trial: Trial, program: Program, continues: bool) -> Subject | str:
 
 
 def _continues(backend: Backend, trials: Sequence[Trial]) -> bool:
-    """A server may have shown in its replies what it is. Any can continue a raw prompt, which has no turns."""
+    """Whether the target can continue its own turn.
+
+    Replies may have identified the server, and raw prompts always can.
+    """
     if backend.continues_responses or is_local(backend.model):
         return backend.continues_responses
     is_known = all(trial.response.completion.server in CONTINUING_SERVERS for trial in trials)

@@ -37,7 +37,7 @@ class UnrelatedItems:
     """Makes the `moved` control: the same rationale beside an item from another cluster."""
 
     def __init__(self, examples: Sequence[Example], same_label: bool = True) -> None:
-        """Without classes, two items seldom have the `same_label`."""
+        """`same_label` is for tasks with classes: otherwise two items seldom share a label."""
         self.same_label = same_label
         self.by_label: dict[str, list[Example]] = defaultdict(list)
         for example in sorted(examples, key=lambda example: example.key):

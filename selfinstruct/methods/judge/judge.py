@@ -75,7 +75,7 @@ class Judge:
             with (draft / "classifier" / "model.safetensors").open("rb") as weights:
                 self.record["id"] = digest([hashlib.file_digest(weights, "sha256").hexdigest(), self.record])[:16]
             save_text(draft / RECORD, json_text({"format_version": FORMAT_VERSION, **self.record}))
-            if folder.exists():  # a folder can only take the place of none
+            if folder.exists():  # a rename cannot replace an existing folder
                 shutil.rmtree(earlier, ignore_errors=True)
                 folder.rename(earlier)
         shutil.rmtree(earlier, ignore_errors=True)
@@ -107,7 +107,7 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 def judgements(judge: Judge, record: RunRecord) -> Iterator[dict[str, Json]]:
-    """Rows for the texts that the record has not had judged, a part at a time."""
+    """Yield rows of scores, in chunks, for the record's texts that have not been judged yet."""
     trained_on = set(judge.record["trained_on"])
     seen = [item.id for item in record.items if item.key in trained_on]
     if seen:

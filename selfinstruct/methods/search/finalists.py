@@ -1,4 +1,4 @@
-"""The conditions that meet the test split."""
+"""The conditions that a search evaluates on the test split."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ NO_RATIONALE: Changes = dict.fromkeys(("rationale", "helper_sees", "detail", "ma
 
 
 def changed(condition: Condition, changes: Changes) -> Condition | None:
-    """None if the keys do not go together."""
+    """The condition with these changes, or None if the keys conflict."""
     settings = condition.model_dump(exclude_unset=True, exclude={"baseline"}) | changes
     try:
         return Condition.model_validate({key: value for key, value in settings.items() if value is not None})
@@ -64,7 +64,7 @@ def with_finalists(file: ExperimentFile, winner: Changes | None = None) -> Exper
 
 
 def _essence(condition: Condition) -> tuple[Json, int]:
-    """What is equal for two conditions that send the same prompts."""
+    """A key that is equal for two conditions that send the same prompts."""
     return condition.model_dump(exclude={"shots", "optional"}), condition.size
 
 

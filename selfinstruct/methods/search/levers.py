@@ -1,4 +1,7 @@
-"""The levers. Each gives recipes for candidates that change one thing about the best prompt so far."""
+"""The levers: the kinds of change that a search tries.
+
+Each proposes candidates that differ in one way from the best.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

@@ -44,7 +44,7 @@ class Recipe:
 
 
 class Candidate:
-    """A recipe made into a program, with its trials so far. Making one refuses a prompt that cannot be sent."""
+    """A candidate prompt, with its trials so far. Constructing one raises if its prompt cannot be sent."""
 
     def __init__(self, recipe: Recipe, condition: Condition, race: "Race") -> None:
         self.recipe = recipe
@@ -98,7 +98,7 @@ class Candidate:
         return [demos[position] for position in shuffle(len(demos), "search", order)] if order else demos
 
     def _resampled(self, demos: Sequence[Demonstration]) -> list[Demonstration]:
-        """Each with another of the helper's rationales, unless that one fails the checks."""
+        """The demonstrations with another sample of the helper's rationale, unless that sample fails the checks."""
         study = self.study
         spec = helper_spec(study.file, study.templates.of(self.condition), self.condition)
         generation = spec.helper.generation.overridden_by(Generation(temperature=study.experiment.search.temperature))
@@ -113,7 +113,7 @@ class Candidate:
 
 
 class Race:
-    """The best prompt so far, which each lever's candidates challenge in turn. It is never given a test item."""
+    """Holds the best prompt so far, and compares each lever's candidates with it. It never sees a test item."""
 
     def __init__(self, test: Design, items: Sequence[Example], prompter_for: Callable[[Design], Prompter]) -> None:
         self.study = test.study
@@ -130,11 +130,14 @@ class Race:
 
     @property
     def requests(self) -> int:
-        """Those that the target has had, cached ones included."""
+        """How many requests the target has answered, including cached ones."""
         return sum(len(candidate.trials) for candidate in self.candidates) * self.start.samples
 
     def challenge(self, lever: str, recipes: Iterable[Recipe], requests: int) -> bool:
-        """Race these against the best prompt within so many requests. True if one of them takes its place."""
+        """Run successive halving on these candidates and the best prompt, within a budget.
+
+        True if the best is replaced.
+        """
         defender = self.best
         limit = self.requests + requests
         most_rivals = requests // self.start.samples // (2 * min(FEWEST_ITEMS, len(self.items)))
@@ -157,7 +160,7 @@ class Race:
         """The items of the next round, or 0 if there is none. The rounds get equal shares of the budget."""
         seen = len(rivals[0].trials)
         rounds = max(1 if seen else 2, math.ceil(math.log2(len(rivals))))
-        # The items at most double, so that a lever which does not pay is given up early.
+        # The items at most double in a round, so that a lever that does not help is dropped early.
         most = min(len(self.items), max(2 * seen, FEWEST_ITEMS, math.ceil(len(self.items) / 4)))
 
         def cost(size: int) -> int:
@@ -166,7 +169,7 @@ class Race:
         return max((size for size in range(seen + 1, most + 1) if cost(size) <= budget / rounds), default=0)
 
     def _entered(self, lever: str, recipes: Iterable[Recipe]) -> Iterator[Candidate]:
-        """The recipes that can be sent to this target, and that give a prompt which has not been tried."""
+        """The candidates from those recipes that can be sent to this target and give a prompt not yet tried."""
         for recipe in recipes:
             condition = changed(self.start, recipe.keys)
             if not condition:
@@ -183,7 +186,7 @@ class Race:
                 yield candidate
 
     def ask(self, field: Sequence[Candidate], size: int, title: str) -> None:
-        """Bring these candidates to so many items."""
+        """Evaluate these candidates until each has answered the given number of development items."""
         behind = [each for each in field if len(each.trials) < size]
         trials = answered(self.study, [cell for each in behind for cell in each.cells(self.items[:size])], title)
         for candidate in behind:
@@ -191,7 +194,7 @@ class Race:
 
 
 class Standing:
-    """Some candidates, measured on the first `size` development items."""
+    """The ranking of some candidates on the first `size` development items."""
 
     def __init__(self, race: Race, field: Sequence[Candidate], size: int) -> None:
         self.race = race
@@ -204,7 +207,10 @@ class Standing:
         self.order = sorted(field, key=lambda each: -self.values[each])  # a tie goes to the earlier
 
     def may_replace(self, rival: Candidate, defender: Candidate) -> bool:
-        """Early on it need only be close. On half of the items or more, it must be ahead or cheaper too."""
+        """Whether `rival` stays a candidate to replace `defender`.
+
+        Early on it need only be close; from half of the items on, it must also be ahead or cheaper.
+        """
         is_early = 2 * self.size < len(self.race.items)
         if is_early and rival.condition.decide == "fitted" != defender.condition.decide:
             return True  # a fit on few rows says little about one on many
@@ -212,18 +218,18 @@ class Standing:
         return (is_early or has_merit) and not self._trails(rival, defender)
 
     def _is_cheaper(self, candidate: Candidate, other: Candidate) -> bool:
-        """A prompt that gets nothing right is no saving."""
+        """Whether a candidate is clearly cheaper. A prompt that gets nothing right never counts as cheaper."""
         expense = self.board.expense
         return self.values[candidate] > 0 and expense(candidate.place).is_clearly_below(expense(other.place))
 
     def _trails(self, candidate: Candidate, other: Candidate, at_most: float = 1) -> bool:
-        """Whether it is behind by more than one standard error, or by more than `at_most`."""
+        """Whether a candidate is behind by more than one standard error, or by more than `at_most`."""
         difference = Difference.of(self.tallies[other], self.tallies[candidate], self.board.clusters)
         noise = difference.spread.half_width(_ONE_STANDARD_ERROR) if difference else 0
         return self.values[other] - self.values[candidate] > min(noise, at_most)
 
     def choice(self) -> Candidate:
-        """The leader, unless one that cannot be told from it is clearly cheaper."""
+        """The leading candidate, unless a clearly cheaper one scores about as well."""
         choice = leader = self.order[0]
         for other in self.order[1:]:
             if self._is_cheaper(other, choice) and not self._trails(other, leader, self.experiment.margin / 100):

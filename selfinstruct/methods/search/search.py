@@ -25,7 +25,7 @@ from selfinstruct.runs.record import RunRecord
 from selfinstruct.runs.recorder import Recorder
 from selfinstruct.runs.study import Study
 
-_MOST_PASSES = 3  # over the levers. After the first, only those that paid go again
+_MOST_PASSES = 3  # over the levers. After the first, only those that improved the prompt run again
 _OTHER_CANDIDATES = 12  # in a pass, beside the draws, orders and samples
 
 
@@ -125,7 +125,7 @@ class Search:
         return settings | {"seed": experiment.seeds[0], "dev": fingerprint(self.development)}
 
     def _race(self, test: Design) -> Race:
-        """What a lever leaves of its share goes to the later ones, and then to those that paid."""
+        """Give each lever its turn. Unused budget goes to later levers, then to those that improved the prompt."""
         study = self.study
         if writing := self.helper_work():
             study.models.backend(writing[0].spec.helper).check_access()

@@ -68,7 +68,7 @@ class OpenAI(Backend):
         self.endpoint.credentials(self.permissions)
 
     def check_probabilities(self) -> None:
-        """Only the server knows whether it gives any, so it gets one request of a few tokens, which is not kept."""
+        """Send one short request, which is not cached, to find out whether the server gives log-probabilities."""
         if self._gave_probabilities:
             return
         trial = Request(Prompt(Prefix(self.format() == "chat"), _TRIAL_TEXT), _TRIAL_SAMPLING, _TRIAL_DECISION)
@@ -155,7 +155,10 @@ class OpenAI(Backend):
             yield index, result.failure() if isinstance(result, ApiError) else result
 
     def _groups(self, requests: Sequence[Request], paid_for: set[int]) -> Iterator[list[int]]:
-        """A prefix is in the provider's cache only once a request has been answered, so the others wait for that."""
+        """Group requests by prefix.
+
+        One goes first, so that the provider has cached the prefix when the others are sent.
+        """
         for sharing in by_prefix(requests):
             unpaid = [index for index in sharing if index not in paid_for]
             if unpaid and self.builder.is_cacheable(requests[unpaid[0]].prompt.prefix):

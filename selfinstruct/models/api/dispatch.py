@@ -39,7 +39,7 @@ def wait_before_retry(error: ApiError, failures: int) -> float:
 
 @dataclass
 class Pace:
-    """How a server has answered so far. It outlasts a dispatcher, which may make only one call."""
+    """A server's recent latency and rate limits. It outlives a dispatcher, which may make only one call."""
 
     slowest: float | None = None  # the seconds that its slowest answer took
     announced_until: float = 0.0  # the end of the latest wait that the user was told of

@@ -53,7 +53,10 @@ class Payload:
 
     @property
     def settings(self) -> str:
-        """The body, but for what differs from one prompt to the next. A server takes or rejects all such alike."""
+        """The request body without the prompt-specific fields.
+
+        A server accepts or rejects all requests with equal settings.
+        """
         return json.dumps({name: None if name in _PER_PROMPT else value for name, value in self.body.items()})
 
 
@@ -164,7 +167,10 @@ class RequestBuilder:
         return {_REPETITION_PENALTY[self.server]: 1, **_NEUTRAL_SAMPLING} if self.server else {}
 
     def recognise(self, server: str | None, sent: Payload) -> bool:
-        """Learn who wrote a reply. True if it must be asked again, as it used its own sampling or may cut prompts."""
+        """Identify the server from a reply.
+
+        True if the request must be resent, as the server used its own sampling or may truncate.
+        """
         if server == "ollama" and sent.api == "openai" and self.model.check_truncation:
             self.api = "ollama"  # its sampling stays the Modelfile's, as in the responses that are already cached
             self._takes_breakpoints = False
@@ -288,7 +294,7 @@ def blamed_parameter(error: ApiError, sent: Payload) -> str | None:
 
 
 def _is_unsupported(error: ApiError, name: str, value: object) -> bool:
-    """Whether the model takes no such parameter. A bad value for one that it does take is the user's to mend."""
+    """Whether the model takes no such parameter. A bad value for one that it does take is for the user to fix."""
     said = f"{error.code} {error.message}"
     if "only the default" in said.lower():
         return True

@@ -42,10 +42,13 @@ class BatchRunner:
         self.winding_down = False  # if it is set before the first batch is submitted, none is
         self._sent_with = builder
         self._part_size: int | None = None  # set once the provider's queue has turned a batch away
-        self._turned_away = 0  # the size of the largest batch that this round found no room for
+        self._turned_away = 0  # the size of the largest batch that the provider's full queue refused in this round
 
     def run(self, post: Post) -> Iterator[Outcome]:
-        """Every request's outcome. Each round settles some, adapts their payloads, or halves the next batch."""
+        """Every request's outcome.
+
+        Each round completes some requests, adapts their payloads, or halves the next batch.
+        """
         earlier = self._earlier_receipts()
         yield from self._try_directly(self._not_in(earlier), post)
         if self.winding_down and not earlier:

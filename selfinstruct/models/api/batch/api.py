@@ -47,7 +47,10 @@ async def find_batch(client: Client, receipt: Receipt) -> str | None:
 
 
 async def create_batch(client: Client, receipt: Receipt) -> str:
-    """The id of a batch for a receipt's file. It looks first, as the answer to an earlier attempt may be lost."""
+    """Create a batch for a receipt's file, and return its id.
+
+    It first checks for one, in case an earlier reply was lost.
+    """
     if existing := await find_batch(client, receipt):
         return existing
     path: Any = receipt.path
