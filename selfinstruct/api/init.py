@@ -36,7 +36,7 @@ _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _MOST_CLASSES_FOR_SHOTS = 10
 _RETRIEVED = 8
 _RETRIEVAL_SPLIT = Split(demos=0.5, dev=0.1, test=0.4)  # a larger pool has nearer neighbours
-_FIRST_LIMIT = 1000  # a run that settles sooner stops sooner
+_FIRST_LIMIT = 1000  # a run that is decided early stops before this limit
 _WANTED_RESPONSES = 400  # for each condition
 _MOST_PASSES = 5
 _MOST_PROMPT_CHARACTERS = 4000
@@ -86,8 +86,8 @@ def init(
 ) -> Path:
     """Write the experiment, with the JSON Schema beside it for editors, and return its path.
 
-    `label`, `inputs` and `options` name columns. `prompt` is a file of the user's, which becomes the baseline.
-    `set` settles what would be guessed, as in {"task.labels": [-1, 0, 1]}.
+    `label`, `inputs` and `options` name columns. `prompt` is a file of the user's, which becomes the baseline. `set`
+    gives keys that would otherwise be guessed, as in {"task.labels": [-1, 0, 1]}.
     """
     sources, name = sources_for(source, data_dir, cache_dir, encoding)
     stem = re.sub(r"[^\w-]+", "-", Path(name).name.split(".")[0]).strip("-") or "experiment"
@@ -137,7 +137,10 @@ def init(
         save_text(schema_path, schema)
     log.info("A prompt without rationales will read:\n\n%s\n", shown)
     if own and own.slotted_path != own.path:
-        log.info("The challengers use %s, which is your prompt with a {demos} slot.", own.slotted_path)
+        log.info(
+            "The conditions with demonstrations use %s, which is your prompt with a {demos} slot added.",
+            own.slotted_path,
+        )
     _say_what_was_chosen(guess, corpus)
     return path
 
@@ -172,7 +175,7 @@ def _guess(
 
 
 def _own_conditions(own: OwnPrompt, experiment: Path, target: str | None) -> dict[str, Any]:
-    """The keys of the baseline, and those that every challenger has."""
+    """The settings of the baseline, and the settings shared by the conditions that add demonstrations to it."""
     is_api = bool(target and target.partition(":")[0] in PROVIDERS)  # a local model refuses a response_format
     reply = {"answer_field": own.reply.answer_field, "response_format": own.response_format if is_api else None}
     size = 0 if own.slotted_path == own.path else None
@@ -209,7 +212,7 @@ def _first_condition(corpus: Corpus) -> Condition:
 
 
 def _passes(corpus: Corpus) -> int:
-    """How often a small test split must be answered to settle a comparison."""
+    """How many passes over a small test split are needed to decide a comparison."""
     return min(_MOST_PASSES, math.ceil(_WANTED_RESPONSES / len(corpus.test)))
 
 
@@ -251,7 +254,7 @@ def _say_what_was_chosen(guess: Guess, corpus: Corpus) -> None:
     column = f", in {task.spec.label!r}" if task.spec.label else ""
     log.info("The model reads %s. The answers are %s%s.", listed(task.inputs), answers, column)
     for name, how in guess.leaks.items():
-        fate = "it serves as the rationale" if name == task.spec.rationale else "it is left out"
-        log.warning("%r %s, so it is no input: %s.", name, how, fate)
+        fate = "it is used as the rationale" if name == task.spec.rationale else "it is left out"
+        log.warning("The column %r %s, so the model does not read it as an input: %s.", name, how, fate)
     if guess.unused:
-        log.warning("Not used: %s. To add one, name every input with --input.", listed(guess.unused, 30))
+        log.warning("Columns not used: %s. To add one, name every input with --input.", listed(guess.unused, 30))

@@ -13,7 +13,7 @@ from selfinstruct.core.memory import rare_collections
 
 
 class _Notices(logging.Handler):
-    """Each notice once, and above any progress bar."""
+    """Prints each log message once, above any progress bar."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ def main() -> None:
         app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="selfinstruct")
     except SystemExit as exit:
         if exit.code == 130:
-            log.error("Interrupted. What was done is saved, and the same command carries on.")
+            log.error("Interrupted. The work so far is saved. Run the same command again to resume.")
         raise
     except Exception as error:
         log.debug("%s", traceback.format_exc().rstrip())

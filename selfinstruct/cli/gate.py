@@ -20,7 +20,10 @@ Row = Mapping[str, Any]
 
 
 class Gate:
-    """It is made before any work, so that a bad value costs nothing."""
+    """Checks results against `--fail-if` and `--fail-under`.
+
+    It is built first, so that a bad flag fails before any work.
+    """
 
     def __init__(self, verdicts: Sequence[str] | None, least_percent: float | None = None) -> None:
         self.verdicts = verdicts or []
@@ -37,7 +40,7 @@ class Gate:
         return bool(self.verdicts) or self.least_percent is not None
 
     def overrides(self, experiment: str, options: Any) -> list[str]:
-        """A gate on verdicts needs each of them, so its run does not stop at the best."""
+        """Settings that the gate needs: `--fail-if` needs every verdict, so `until: best` becomes `until: settled`."""
         from selfinstruct.runs.study import load_with
 
         if not self.verdicts:
@@ -60,7 +63,9 @@ class Gate:
 
         runs = [run._results for run in getattr(result, "runs", [result])]
         if any(not run.about.is_complete or (run.plan.blocks and run.plan.blocks.paused) for run in runs):
-            log.error("Error: an incomplete or paused run cannot pass a gate. The command that began it carries it on.")
+            log.error(
+                "Error: an incomplete or paused run cannot pass a gate. Resume it with the command that started it."
+            )
             raise typer.Exit(1)
         rows = list(result._rows)
         failures = [gap for run in runs for gap in _unfinished(run)]
@@ -87,7 +92,7 @@ class Gate:
         if row["verdict"] in self.verdicts:
             yield f"{name} is {row['verdict']} against {baseline} (--fail-if)"
         elif _MAY_BE_WORSE in self.verdicts and row["delta_low"] <= -margin:
-            advice = ". If that is chance, more test items will show it" if row["verdict"] != "worse" else ""
+            advice = ". More test items would narrow the interval" if row["verdict"] != "worse" else ""
             yield (
                 f"{name} may be up to {-100 * row['delta_low']:.1f} points worse than {baseline}, and the margin is "
                 f"{100 * margin:g}{advice} (--fail-if)"
@@ -104,13 +109,13 @@ class Gate:
             is_doubtful = 100 * (row.value_low or 0) < self.least_percent
             if is_doubtful and results.tally((row.target, row.condition)).stopped_early:
                 yield (
-                    f"{name} stopped early, and its {row.n:,} items do not show that it reaches "
-                    f"{self.least_percent:g}%. Use --set design.until=end (--fail-under)"
+                    f"{name} stopped early, and its {row.n:,} items are too few to show that it reaches "
+                    f"{self.least_percent:g}%. To test every item, use --set design.until=end (--fail-under)"
                 )
 
 
 def _held_to_the_floor(results: "Results") -> list["SummaryRow"]:
-    """All but the corrupted controls and the replaced baselines, unless none would be left."""
+    """The rows that `--fail-under` checks: all but corrupted controls and replaced baselines, if any remain."""
     plan = results.plan
     baselines = {condition.baseline for condition in plan.conditions.values()}
     changes = {best.target: best.recommended for best in results.best if best.reason != "baseline"}
@@ -125,15 +130,18 @@ def _held_to_the_floor(results: "Results") -> list["SummaryRow"]:
 
 
 def _uncompared(results: "Results") -> Iterator[str]:
-    """The conditions for which `--fail-if` has no verdict to go by."""
+    """A message for each comparison or condition that has no verdict for `--fail-if` to check."""
     across = {(row.target, row.condition, row.baseline_target or row.target, row.baseline) for row in results.contrasts}
     for (target, first), (other_target, second) in results.plan.family:
         name = f"{first!r} against {second!r} on {target}"
         found = results.comparisons.get((target, first, second)) if target == other_target else None
         if not found and (target, first, other_target, second) not in across:
-            yield f"{name} has no verdict, for want of answers or of any right answer (--fail-if)"
+            yield f"{name} has no verdict, because there are no answers to compare, or no right ones (--fail-if)"
         if found and found.verdict == "undecided" and found.stopped_early:
-            yield f"{name} was left undecided once the best was known. With a gate, `run` goes on (--fail-if)"
+            yield (
+                f"{name} is undecided, because the run stopped once it had found the best condition. Use `run` with "
+                "this gate to continue the comparison (--fail-if)"
+            )
     compared = {place for pair in results.plan.family for place in pair}
     for target, name in results.places:
         if (target, name) not in compared and len(results.plan.conditions) > 1:
@@ -141,13 +149,13 @@ def _uncompared(results: "Results") -> Iterator[str]:
 
 
 def _unfinished(results: "Results") -> Iterator[str]:
-    """The conditions of a complete run that did not meet the items that they should have."""
+    """A message for each condition of a complete run that was skipped, or answered too few of its items."""
     from selfinstruct.api.compare import NEARLY_ALL
 
     for name in results.plan.skipped:
-        yield f"{name!r} was skipped, for want of its sheet"
+        yield f"{name!r} was skipped, because its rationale file is missing or blank"
     for row in results.summary:
         coverage = results.coverage((row.target, row.condition))
         due = min(coverage.look, len(results.plan.items)) if coverage else len(results.plan.items)
         if row.n < NEARLY_ALL * due:
-            yield f"{row.condition!r} on {row.target} met only {row.n:,} of {due:,} items"
+            yield f"{row.condition!r} on {row.target} answered only {row.n:,} of {due:,} items"

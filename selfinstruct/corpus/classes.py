@@ -49,8 +49,8 @@ def label_text(table: Table, column: str, cell: str) -> str:
     if column == "__expected" and (assertion := _ASSERTION.fullmatch(label)):
         if assertion["answer"] is None:
             raise InputError(
-                f"{table.origin}: {shortened(label, 40)!r} in {column!r} is a test, and names no right answer. "
-                "Write the answer alone, or after equals: or contains:."
+                f"{table.origin}: {shortened(label, 40)!r} in {column!r} is a test assertion that names no right "
+                "answer. Write the answer alone, or after equals: or contains:."
             )
         label = assertion["answer"].strip()
     names = table.class_names.get(column, ())
@@ -68,14 +68,14 @@ def check_one_label_each(table: Table, column: str, labels: Collection[str]) -> 
         joins_tags = len(by_commas) > 1 and all(uses[part] > 1 for part in by_commas)
         if joins_classes or joins_tags or _SEPARATOR.search(label) or len(list_in(label) or ()) > 1:
             raise InputError(
-                f"{table.origin}: {column!r} holds several labels in a row, such as {shortened(label, 40)!r}, and an "
-                "item has one. Keep one in each row, or name another column in `task.label`. If that is one class, "
-                "list all the classes in `task.labels`."
+                f"{table.origin}: {column!r} holds several labels in a row, such as {shortened(label, 40)!r}, but an "
+                "item can have only one. Keep one in each row, or name another column in `task.label`. If that is "
+                "one class, list all the classes in `task.labels`."
             )
 
 
 def classes_in(table: Table, column: str, drop_labels: Collection[str] = ()) -> dict[str, list[str]]:
-    """Each class with its other spellings. Labels that look like slips are pointed out."""
+    """Each class with its other spellings. Labels that look like typos are pointed out."""
     unwanted = set(map(loose_key, drop_labels))
     if column in table.class_names:
         return {name: [] for name in table.class_names[column] if loose_key(name) not in unwanted}
@@ -131,16 +131,16 @@ def _doubts(classes: Mapping[str, list[str]], counts: Mapping[str, int]) -> Iter
             yield f"{listed(map(repr, classes[name]))} is read as {name!r}."
         found = f"{name!r} ({counted(rows[key], 'row')})"
         if is_placeholder(name):
-            yield f"{found} is taken for a class. To leave it out, list it in `data.drop_labels`."
+            yield f"{found} is treated as a class. To leave it out, list it in `data.drop_labels`."
         elif meant := _likely_meant(key, {other: rows[other] for other in names}):
             yield (
-                f"{found} may be a slip for {names[meant]!r} ({counted(rows[meant], 'row')}). If so, correct it, "
-                f"or make it an alias in `task.labels`: {{{names[meant]}: [{name}], ...}}."
+                f"{found} may be a typo for {names[meant]!r} ({counted(rows[meant], 'row')}). If so, correct it, or "
+                f"make it an alias in `task.labels`: {{{names[meant]}: [{name}], ...}}."
             )
 
 
 def _likely_meant(key: str, rows: Mapping[str, int]) -> str | None:
-    """A clearly more frequent label that is spelt almost the same. `tier 1` is no slip for `tier 2`."""
+    """A clearly more frequent label that is spelt almost the same. `tier 1` is not a typo for `tier 2`."""
     frequent = [other for other, count in rows.items() if count >= 2 * rows[key]]
     for other in difflib.get_close_matches(key, frequent, cutoff=0.8):
         is_same_number = re.findall(r"\d+", key) == re.findall(r"\d+", other)

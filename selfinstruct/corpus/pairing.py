@@ -75,7 +75,7 @@ def _without_shared_ends(texts: list[str], opening: str, ending: str) -> list[st
 
 
 def _without_template(rows: Sequence[ResponseRow]) -> list[ResponseRow]:
-    """Rows whose one input is a whole prompt, with that as their prompt, and only its own lines as the input."""
+    """Where the only input is a whole prompt, store it as the prompt, and keep the item's own lines as the input."""
     filled = [name for name, text in rows[0].item.inputs.items() if text]
     if len(filled) != 1:
         return list(rows)
@@ -121,7 +121,7 @@ def _names(rows: Rows, keys: Names) -> tuple[Names, str]:
             f"The responses have no ids and no inputs, and {cause}, so nothing pairs them. "
             "Add a column that names each item, and pass it as `--id`."
         )
-    warn("The responses have no ids and no inputs, so each row is taken for an item of its own, in the files' order.")
+    warn("The responses have no ids and no inputs, so each row is treated as a separate item, in the files' order.")
     return {
         condition: [f"row {number + 1}" for number in range(len(own))] for condition, own in rows.items()
     }, "row order"
@@ -178,5 +178,5 @@ def _report(
         if missing := [item for name, item in items.items() if name not in own and name not in disputed]:
             warn(
                 f"{condition} has no response for {len(missing):,} of the {counted(len(items), 'item')}, such as "
-                f"{_shown(missing[0])}. Each difference rests on the items that both of its conditions have."
+                f"{_shown(missing[0])}. Each comparison uses only the items that both of its conditions have."
             )

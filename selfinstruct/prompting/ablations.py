@@ -16,7 +16,7 @@ Ablation = Callable[[list[Demonstration], Task, int], list[Demonstration]]
 
 
 def register_ablation(name: str, ablation: Ablation) -> None:
-    """Make `corrupt: NAME` mean this function of a draw's demonstrations, the task and a seed."""
+    """Register a function of a draw's demonstrations, the task and a seed as the ablation `corrupt: NAME`."""
     ABLATIONS[name] = ablation
 
 
@@ -30,7 +30,10 @@ def unchanged(demos: list[Demonstration], task: Task, seed: int) -> list[Demonst
 
 
 def wrong_labels(demos: list[Demonstration], task: Task, seed: int) -> list[Demonstration]:
-    """Every label wrong. Classes are dealt out again, so their counts stay, unless one holds over half the draw."""
+    """Make every label wrong.
+
+    Labels are permuted, so class counts stay the same unless one class is over half the draw.
+    """
     waiting = Counter(demo.shown_label for demo in demos if task.labels or demo.example.options)
     spare = waiting.copy()
     changed = list(demos)
@@ -38,7 +41,7 @@ def wrong_labels(demos: list[Demonstration], task: Task, seed: int) -> list[Demo
         demo = demos[position]
         wrong = task.wrong_labels(demo.example) or _others_labels(demo, demos, task)
         free = [label for label in wrong for _ in range(spare[label])]
-        # Any later, these labels would be left with only their own demonstrations to go to.
+        # These labels must be assigned now, or only their own demonstrations would be left for them.
         urgent = [label for label in free if spare[label] + waiting[label] >= len(demos) - dealt]
         choices = urgent or free or wrong
         label = choices[stable_hash("wrong", seed, demo.example.key) % len(choices)]
@@ -104,13 +107,15 @@ def _others_labels(demo: Demonstration, demos: Sequence[Demonstration], task: Ta
     """Wrong labels for a task with open answers: those of the other demonstrations."""
     labels = [other.shown_label for other in demos if task.is_right(other.shown_label, demo.example.label) < 1]
     if not labels:
-        raise InputError("random-label takes wrong answers from other demonstrations here, so it needs more of them.")
+        raise InputError(
+            "random-label takes wrong answers from other demonstrations here, so it needs more demonstrations."
+        )
     return labels
 
 
 def _require_two(demos: Sequence[Demonstration], name: str) -> None:
     if len(demos) < 2:
-        raise InputError(f"{name} moves things between demonstrations, so it needs at least two.")
+        raise InputError(f"{name} swaps labels or rationales between demonstrations, so it needs at least two.")
 
 
 def _with_rationales_from(demos: list[Demonstration], order: Sequence[int]) -> list[Demonstration]:

@@ -37,7 +37,10 @@ class Compressor(Protocol):
         """What `prepare` would take, in sentences."""
 
     def kept_files(self, cells: Collection[Cell], earlier: Path) -> dict[str, bytes]:
-        """What the run folder holds for `predict`: the fit of each condition's first draw. `earlier` has its last."""
+        """The files that the run folder keeps for `predict`: the fit of each condition's first draw.
+
+        `earlier` locates those of the last save.
+        """
 
     def costs(self, cells: Collection[Cell]) -> PrefixCosts:
         """What the prefixes of one target and condition cost in tokens and memory."""
@@ -54,16 +57,18 @@ def _user_prompt(study: Study, file: str, variant: Variant) -> UserPrompt:
     prompt = UserPrompt.read(study.file.locate(file))
     has_slot = prompt.has_slot(study.task.inputs)
     if has_slot and not variant.condition.fills_a_slot:
-        raise InputError(f"{file} has a {{demos}} slot. Say how many it takes, with `examples` or `shots`.")
+        raise InputError(
+            f"{file} has a {{demos}} slot. Say how many demonstrations go there, with `examples` or `shots`."
+        )
     if variant.condition.size and not has_slot:
-        raise InputError(f"{file} has no {{demos}} slot for its demonstrations. Write one where they should stand.")
+        raise InputError(f"{file} has no {{demos}} slot for its demonstrations. Write one where they should go.")
     instruction = variant.condition.instruction
     return prompt.with_instruction(instruction) if instruction else prompt
 
 
 class Prompter:
     def __init__(self, study: Study, assignments: Sequence[Assignment], compressor: Compressor | None = None) -> None:
-        """Building one checks all these assignments, so that bad input is refused before any model is asked."""
+        """Check all these assignments, so that bad input is refused before any model is called."""
         self.study = study
         self.compressor = compressor
         self.fits: dict[Place, Fit | None] = {}  # of the conditions with `decide: fitted`
@@ -163,7 +168,9 @@ class Prompter:
         condition = assignment.variant.condition
         model = self.study.targets[assignment.target]
         if condition.extra_body and is_local(model):
-            raise InputError(f"`extra_body` is for an API, and {model.title} runs here. Use `chat_template_kwargs`.")
+            raise InputError(
+                f"`extra_body` is for an API, and {model.title} is a local model. Use `chat_template_kwargs`."
+            )
         if condition.chat_template_kwargs and self.study.models.backend(model).format() != "chat":
             raise InputError(f"`chat_template_kwargs` has no effect on {model.title}, whose `format` is not chat.")
 

@@ -53,7 +53,7 @@ def _data_settings(study: Study) -> Json:
 
 
 def own_settings(backend: Backend, model: Model) -> Json:
-    """Those of a helper or a grader, to which the experiment's `generation` does not apply."""
+    """The settings of a helper or a grader, to which the experiment's `generation` does not apply."""
     return _model_settings(backend, model, model.generation.model_dump(exclude_unset=True))
 
 
@@ -91,7 +91,7 @@ def changed_settings(old: RunRecord, settings: Settings, design: Design) -> Iter
         return settings.model_dump(exclude={**unused, **unknown})
 
     if settings.design and not old.manifest.design:
-        yield "design: it is a crossed run. Set `design: crossed` to carry it on"
+        yield "design: the existing run is crossed. Set `design: crossed` to resume it"
         return
     yield from differences(in_use(old.manifest.settings), in_use(settings))
     dropped_seeds = sorted({trial.seed for trial, _ in old.responses} - set(design.study.experiment.seeds))
@@ -122,7 +122,7 @@ def _was_trained_on_another_pool(study: Study) -> bool:
 
 
 class SentPrompts:
-    """What an earlier run sent, to be held against what this one would."""
+    """The prompts that an earlier run sent, for comparison with those that this run would send."""
 
     def __init__(self, earlier: RunRecord | None) -> None:
         self._is_reworded = bool(earlier and earlier.manifest.templates != shipped_hashes())
@@ -146,13 +146,13 @@ class SentPrompts:
 
     def _cause(self, cell: Cell | None, stored: Trial) -> str:
         if not cell:
-            return "a rationale that it had is lacking"
+            return "a rationale that the existing run used is now missing"
         rationales = {demo.example.id: demo.rationale for demo in stored.demos}
         for demo in cell.program.demos:
             if rationales.get(demo.example.id, demo.rationale) != demo.rationale:
                 return f"the rationale of {demo.example.id} differs"
         if self._is_reworded:
-            return "its prompt differs, and the release that began the run had other wording"
+            return "its prompt differs, and the run was started by a release with different prompt wording"
         return "its demonstrations, wording or artefact differ"
 
 

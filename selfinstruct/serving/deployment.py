@@ -1,4 +1,4 @@
-"""A program that is ready for new items: from a run folder or a saved one, with the way to its models."""
+"""A program that is ready for new items: from a run folder or a saved one, with a connection to its models."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -41,7 +41,7 @@ class Prediction(NamedTuple):
 
 
 class Deployment:
-    """Making one calls no model, and needs no key."""
+    """A program that is ready for new items. Constructing one calls no model, and needs no API key."""
 
     def __init__(self, folder: Path, options: ServingOptions, is_service: bool) -> None:
         refuse_unknown(options, ServingOptions.__optional_keys__)
@@ -96,8 +96,8 @@ class Deployment:
         saved = checked_program(record, trial)
         if not saved:
             raise InputError(
-                f"The folder does not hold all that is needed to write the prompt of {trial.condition} again. "
-                "If an earlier release wrote it, run its experiment once more: the responses are reused."
+                f"The folder lacks some of what is needed to rebuild the prompt of {trial.condition}. If an earlier "
+                "release wrote the folder, run its experiment once more: the responses are reused."
             )
         return saved.with_pool(record, folder) if record.manifest.conditions[trial.condition].retrieves else saved
 

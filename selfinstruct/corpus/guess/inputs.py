@@ -37,14 +37,14 @@ def readable_columns(sample: Sample, free: Sequence[str], may_assume: bool) -> l
         chosen = [column for column in free if not sample.is_structure(column)][:1]
     if all(map(sample.is_constant, chosen)) and not (chosen and may_assume):
         raise InputError(
-            f"{sample.table.origin}: no column looks like an item's text. "
-            f"Name those of {listed(sample.cells, 30)} that the model reads with --input."
+            f"{sample.table.origin}: no column looks like an item's text. Name the columns that the model reads with "
+            f"--input. Choose from: {listed(sample.cells, 30)}."
         )
     return chosen
 
 
 def _is_text(sample: Sample, column: str) -> bool:
-    """Not ids, and not shown as JSON. Of lists, only passages count: other lists may be many items in one row."""
+    """Whether a column is text, and not ids or JSON. Of lists only passages count, as others may hold many items."""
     if sample.is_structure(column):
         return is_passage(column) and share(sample.filled[column], lambda cell: readable(cell) != cell) > 0.8
     return not sample.holds_codes(column)

@@ -92,10 +92,13 @@ class Curriculum:
 
 
 def other_rows(pool: Pool, shown: Sequence[Example], count: int, purpose: object) -> list[Example]:
-    """Up to so many rows of the pool, spread over the classes, that are not among those `shown`."""
+    """Some rows of the pool, up to the number asked for, spread over the classes and not among those `shown`."""
     drawn = pool.draw(Condition(examples=min(len(pool.examples), count + len(shown))), stable_hash("items", purpose))
     taken = {example.key for example in shown}
     rows = [row for row in drawn if row.key not in taken]
     if not rows:
-        raise InputError("`compress` needs rows of the pool that are not demonstrations, and there are none.")
+        raise InputError(
+            "`compress` needs pool rows other than the demonstrations to train on, and the pool has none. Use a "
+            "larger pool or fewer demonstrations."
+        )
     return rows[:count]

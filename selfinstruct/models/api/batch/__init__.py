@@ -42,10 +42,13 @@ class BatchRunner:
         self.winding_down = False  # if it is set before the first batch is submitted, none is
         self._sent_with = builder
         self._part_size: int | None = None  # set once the provider's queue has turned a batch away
-        self._turned_away = 0  # the size of the largest batch that this round found no room for
+        self._turned_away = 0  # the size of the largest batch that the provider's full queue refused in this round
 
     def run(self, post: Post) -> Iterator[Outcome]:
-        """Every request's outcome. Each round settles some, adapts their payloads, or halves the next batch."""
+        """Every request's outcome.
+
+        Each round completes some requests, adapts their payloads, or halves the next batch.
+        """
         earlier = self._earlier_receipts()
         yield from self._try_directly(self._not_in(earlier), post)
         if self.winding_down and not earlier:
@@ -169,10 +172,12 @@ class BatchRunner:
 
     def _halve_batches(self) -> None:
         if self._part_size == 1:
-            raise RunError("the provider's batch queue has no room for even one request. Wait, or turn `batch` off.")
+            raise RunError("the provider's batch queue is too full for even one request. Wait, or turn `batch` off.")
         self._part_size = math.ceil(self._turned_away / 2)
         self._turned_away = 0
-        log.info("The provider's queue has no room for that batch. It goes in parts of %s.", f"{self._part_size:,}")
+        log.info(
+            "The provider's queue is too full for that batch, so it is sent in parts of %s.", f"{self._part_size:,}"
+        )
 
     def _collect(self, receipt: Receipt, is_new: bool) -> Iterator[tuple[str, Any]]:
         """Wait for a batch, and give each waiting request's reply. Those without one are left to be sent again."""
@@ -187,7 +192,10 @@ class BatchRunner:
         yield from answered.items()
         self.receipts.strike_off(receipt, answered if results.error else set(wanted))
         if results.error:
-            advice = f"Run again to collect it, or delete {self.receipts.file_of(receipt)} to pay for the rest again."
+            advice = (
+                f"Run the command again to collect the batch, or delete {self.receipts.file_of(receipt)} to send (and "
+                "pay for) the remaining requests again."
+            )
             raise RunError(f"{_explained(results.error)} {advice}")
 
         unanswered = [custom_id for custom_id in wanted if custom_id not in answered]

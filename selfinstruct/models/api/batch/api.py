@@ -47,7 +47,10 @@ async def find_batch(client: Client, receipt: Receipt) -> str | None:
 
 
 async def create_batch(client: Client, receipt: Receipt) -> str:
-    """The id of a batch for a receipt's file. It looks first, as the answer to an earlier attempt may be lost."""
+    """Create a batch for a receipt's file, and return its id.
+
+    It first checks for one, in case an earlier reply was lost.
+    """
     if existing := await find_batch(client, receipt):
         return existing
     path: Any = receipt.path
@@ -81,7 +84,7 @@ def _poll(client: Client, batch_id: str) -> Any:
         if batch.status in _FINAL_STATUSES:
             return batch
         if time.monotonic() > deadline:
-            raise RunError(f"batch {batch_id} is long overdue. The same command goes on waiting for it.")
+            raise RunError(f"batch {batch_id} is long overdue. Run the same command again to keep waiting for it.")
         pause = min(_LONGEST_POLL_SECONDS, 2 * pause)
         time.sleep(pause)
 
