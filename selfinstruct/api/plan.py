@@ -13,7 +13,7 @@ from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted, log
 from selfinstruct.core.rows import as_json, grouped
 from selfinstruct.core.types import Place, Prompt, Request
-from selfinstruct.experiment.load import ExperimentFile, ExperimentSource
+from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, assigned
 from selfinstruct.experiment.model import Model
 from selfinstruct.methods.search.finalists import with_finalists
 from selfinstruct.methods.search.search import Search
@@ -31,6 +31,11 @@ from selfinstruct.runs.evaluate import Cell
 from selfinstruct.runs.study import Options, Study, load_with
 
 _USUAL_WORDS = {"one-sentence": 25, "detailed": 70}
+_SAMPLED_REQUESTS = 10_000
+_FEWEST_SAMPLED = 200  # items
+_SAMPLED_FROM = 5  # a run is sampled if it has this many times the sample's items
+_COUNTS = ("requests", "cached", "to_send", "shared_tokens", "new_tokens", "too_long")
+_COSTS = ("expected_cost", "cost_of_1000_more_tokens")
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,10 @@ def plan(experiment: ExperimentSource, *, search: bool = False, **options: Unpac
     file = load_with(experiment, options)
     if search:
         return _estimate(Study(with_finalists(file), options), searched=file)
-    result = _estimate(resumed_study(file, options) or Study(file, options))
+    resumed = resumed_study(file, options)
+    study = resumed or Study(file, options)
+    result = None if resumed else _estimate_from_sample(study, experiment, options)
+    result = result or _estimate(study)
     if "search" in file.experiment.model_fields_set:
         result._document.findings += plan(experiment, search=True, **options).totals
     return result
@@ -101,7 +109,27 @@ def announce(work: dict[Place, Work], models: Completer) -> None:
         log.info("%s", sentence)
 
 
-def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
+def _estimate_from_sample(study: Study, experiment: ExperimentSource, options: Options) -> Estimate | None:
+    """A large run is counted on its first items, which are a random sample. None if it must be counted in full."""
+    items = len(study.corpus.items)
+    for_an_item = len(study.targets) * len(study.experiment.seeds) * sum(v.condition.samples for v in study.variants)
+    limit = max(_FEWEST_SAMPLED, _SAMPLED_REQUESTS // for_an_item)
+    if items < _SAMPLED_FROM * limit:
+        return None
+    overrides = {key: value for key, value in assigned(options.get("set")).items() if key != "data.limit"}
+    sample = Study(load_with(experiment, options | {"limit": limit, "set": overrides}), options)
+    estimate = _estimate(sample, scale=items / len(sample.corpus.items))
+    # An earlier run with a lower limit would have cached just these items.
+    return None if any(row["cached"] and row["model"] in study.targets for row in estimate._rows) else estimate
+
+
+def _scaled(row: PlanRow, scale: float) -> PlanRow:
+    counts = {name: round(scale * getattr(row, name)) for name in _COUNTS}
+    costs = {name: getattr(row, name) and scale * getattr(row, name) for name in _COSTS}
+    return replace(row, **counts, **costs)
+
+
+def _estimate(study: Study, searched: ExperimentFile | None = None, scale: float = 1) -> Estimate:
     """Estimate a study's work. Missing rationales get placeholders, so the study cannot be run afterwards."""
     with study:
         search = Search(searched, study, prompter_for) if searched else None
@@ -124,10 +152,14 @@ def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
         work |= _grading_work(study, all_cells, work)
         seen: set[str] = set()
         rows = [_row(place, own, study.models, seen) for place, own in work.items()]
+        if scale > 1:
+            rows = [_scaled(row, _growth(row, design, scale)) for row in rows]
         counts_exactly = all(study.models.backend(own.model).counts_exactly for own in work.values())
 
     notes = list(_caveats(study, rows, bool(unwritten), counts_exactly))
-    smallest, power = _power(design)
+    if scale > 1:
+        notes.append(f"The run is large, so the counts are estimated from {counted(len(design.items), 'item')}.")
+    smallest, power = _power(design, scale)
     totals = list(_totals(rows, "search" if search else "run", design.stops_early))
     if search:
         totals.append(
@@ -141,6 +173,17 @@ def _estimate(study: Study, searched: ExperimentFile | None = None) -> Estimate:
     result.detectable_difference = smallest
     result.totals = totals
     return result
+
+
+def _growth(row: PlanRow, design: Design, scale: float) -> float:
+    """How many times a sample's work the whole run has. A helper writes only once for each row of the pool."""
+    if row.model.startswith("helper "):
+        jobs = design.study.demonstrator.writer.jobs
+        share_of_pool = len({job.example.key for job in jobs}) / len(design.pool.examples)
+        study = design.study
+        is_fixed = not (study.experiment.design or any(each.condition.retrieves for each in study.variants))
+        return 1 if is_fixed else (1 - (1 - share_of_pool) ** scale) / share_of_pool
+    return 1 if row.condition.endswith(" (fit)") else scale
 
 
 def _helper_work(study: Study) -> dict[Place, Work]:
@@ -259,14 +302,14 @@ def _response_tokens(work: Work, models: Completer) -> float:
     return max(request.sampling.max_tokens, fmean([attempt.completion_tokens or 0 for attempt in usual] or [0]))
 
 
-def _power(design: Design) -> tuple[float, str]:
+def _power(design: Design, scale: float) -> tuple[float, str]:
     """The smallest difference that the design would find, and a sentence on it."""
     study = design.study
     comparisons = len(study.family)
-    items = len(design.items)
-    draws = len(design.draws)
-    clusters = len({item.cluster for item in design.items})
-    level = Look(design.plan, items).level(comparisons)
+    items = round(scale * len(design.items))
+    draws = round(scale * len(design.draws)) if study.experiment.design else len(design.draws)
+    clusters = round(scale * len({item.cluster for item in design.items}))
+    level = Look(design.plan, len(design.items)).level(comparisons)
     smallest = detectable_difference(items, clusters, level, len(study.experiment.seeds), draws)
     sentence = (
         f"With {counted(items, 'item')}, {counted(draws, 'draw')} of demonstrations and "

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
@@ -42,7 +43,7 @@ class Run(Summary):
 
     def __init__(self, path: Path, record: RunRecord) -> None:
         results = record.results
-        super().__init__(_summary_rows(results), run_document(results, factor_columns=False))
+        self._rows = _summary_rows(results)
         self.path = path
         self._record = record
         self._results = results
@@ -175,6 +176,11 @@ class Run(Summary):
             with replacing(path) if is_own else output_file(path) as draft:
                 draft.write_bytes(content)
         return list(files)
+
+    @cached_property
+    def _document(self) -> Document:  # type: ignore[override]
+        """Made only if it is shown, which `compare` and many programs never do."""
+        return run_document(self._results, factor_columns=False)
 
     def _wide_document(self) -> Document:
         return run_document(self._results)

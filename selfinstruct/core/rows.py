@@ -93,6 +93,8 @@ def prefix_from(stored: Json) -> Prefix:
         raise KeyError("turns")
     if not isinstance(stored["text"], str):
         raise KeyError("text")
+    if not isinstance(stored["chat"], bool):
+        raise KeyError("chat")
     how = stored.get("compression")
     if how:
         source = how["source"] and prefix_from(how["source"])

@@ -2,12 +2,12 @@
 
 import json
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Hashable
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -199,7 +199,7 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
 
 def _typed(kind: type[T], row: Any) -> T:
     """Checks a row's fields, and ignores those that `kind` does not have."""
-    typed: T = _validator(kind)(row)
+    typed: T = _validator(cast(Hashable, kind))(row)
     return typed
 
 

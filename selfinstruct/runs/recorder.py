@@ -47,7 +47,7 @@ class Recorder:
         self.found: RunRecord | None = None  # what the folder held
         self.is_marked = False
         self.earlier: RunRecord | None = None  # the same, if it is carried on
-        self._left_out: list[Assignment] = []  # for want of a helper's rationale
+        self._left_out: list[Assignment] = []  # since a helper's rationale is missing
         self._sent = SentPrompts(None)
         self._corrections: dict[str, str] = {}  # the labels that were corrected in the folder and not in the data
         self._trials: dict[tuple[Place, int, str], Trial] = {}  # by place, seed and item
@@ -160,7 +160,7 @@ class Recorder:
 
     def _missing_rationales(self) -> list[str]:
         names = dict.fromkeys(map(str, self._left_out))
-        return [f"Not run: {listed(names)}, for want of {self.study.demonstrator.writer.failures()}"] if names else []
+        return [f"Not run: {listed(names)}, because it lacks {self.study.demonstrator.writer.failures()}"] if names else []
 
     def _costs(self, cells: Cells) -> dict[str, dict[str, PrefixCosts]]:
         """What each prefix costs, in a run that compresses any. The times add up over its commands."""

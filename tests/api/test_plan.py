@@ -36,3 +36,24 @@ def test_plan_counts_what_a_run_sends_though_no_rationale_is_written_yet(experim
     assert selfinstruct.run(experiment).complete
     assert plan.summary.to_send.sum() == len(server.requests)
     assert "Not sent, since they duplicate other requests: 12 requests." in str(plan)
+
+
+@pytest.mark.parametrize("design", ["blocks", "crossed"])
+def test_a_large_run_is_estimated_from_a_sample_of_its_items(experiment, server, monkeypatch, design):
+    write_csv("test.csv", pairs(1200, "test"))
+    write_csv("pool.csv", pairs(300, "pool"))
+    experiment["design"] = design
+    experiment["conditions"] = {"zero": {"shots": 0}, "helper": {"rationale": "helper"}}
+    experiment["baseline"] = "zero"
+    exact = selfinstruct.plan(experiment)
+    monkeypatch.setattr("selfinstruct.api.plan._SAMPLED_REQUESTS", 400)
+    sampled = selfinstruct.plan(experiment)
+    assert "estimated from 200 items" in str(sampled)
+    assert "estimated from" not in str(exact)
+    assert list(sampled.summary.requests[1:]) == [1200, 1200]
+    for column in ("to_send", "shared_tokens", "new_tokens"):
+        assert list(sampled.summary[column]) == pytest.approx(list(exact.summary[column]), rel=0.1)
+    assert sampled.detectable_difference == pytest.approx(exact.detectable_difference, rel=0.1)
+
+    selfinstruct.run(experiment, limit=9, out="elsewhere")
+    assert "estimated from" not in str(selfinstruct.plan(experiment))

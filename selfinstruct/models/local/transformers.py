@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _TURN_TOKENS = 64  # more than a chat template writes around an item
 _FEW_REQUESTS = 16
-_SPARE_SLOTS = 512  # so that a kept cache also fits a longer item
+_SPARE_SLOTS = 100  # so that a kept cache also fits a longer item
 
 
 class Transformers(LocalBackend):

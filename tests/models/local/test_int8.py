@@ -19,6 +19,7 @@ from selfinstruct.models.local.cpu_attention import CpuAttention, HalfCacheAtten
 from selfinstruct.models.local.int8 import kernels, quantize
 from selfinstruct.models.local.int8.activation import BatchInvariantActivation
 from selfinstruct.models.local.int8.model import InputQuantizer, Int8Linear
+from selfinstruct.models.local.int8.norm import fused
 from selfinstruct.models.local.int8.quantize import quantize_inputs, quantize_weights
 from tests.support import SMALL_MODEL, backend
 from tests.tiny_models import GROUPED, PROMPTS, random_model, requests, texts
@@ -115,6 +116,19 @@ def test_no_bit_of_its_attention_depends_on_how_many_tokens_go_together(key_head
 
     for size in (1, 2, 3, 5):
         assert torch.equal(in_steps_of(size), in_steps_of(60))
+
+
+def test_only_a_plain_rms_norm_is_fused():
+    from transformers.models.llama.modeling_llama import LlamaRMSNorm
+
+    class ShiftedRMSNorm(LlamaRMSNorm):
+        def forward(self, inputs):
+            return super().forward(inputs) + 1
+
+    norm, inputs = LlamaRMSNorm(48, eps=0.1), torch.randn(2, 5, 48)
+    torch.nn.init.normal_(norm.weight)
+    assert torch.allclose(fused(norm)(inputs), norm(inputs), atol=1e-5)
+    assert fused(ShiftedRMSNorm(48)) is None
 
 
 def test_an_outlying_channel_does_not_drown_the_others():

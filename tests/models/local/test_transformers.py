@@ -83,6 +83,15 @@ def test_the_cache_s_size_where_layers_differ_as_in_gemma_4(tmp_path):
     assert backend(tmp_path).checkpoint.cache_values_per_token == 2 * 2 * (8 + 16)
 
 
+def test_a_call_for_one_item_reuses_the_prefix_of_the_call_before(tiny):
+    engine, asked = backend(tiny), requests()
+    completions = [completion for request in asked for _, completion in engine.generate([request])]
+    assert [completion.text for completion in completions] == plain_generate(tiny, asked)
+    shared = engine.count_tokens([asked[0].prompt])[0].shared
+    assert asked[1].prompt.prefix == asked[0].prompt.prefix
+    assert completions[0].cached_tokens == 0 < shared <= completions[1].cached_tokens
+
+
 def test_a_model_whose_logits_differ_is_caught_by_the_trial(tiny, monkeypatch):
     attend = CpuAttention.attend
     monkeypatch.setattr(CpuAttention, "attend", lambda *arguments: attend(*arguments[:-1], scale=-arguments[-1]))
