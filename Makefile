@@ -7,7 +7,7 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 
 .PHONY: quickstart test test-quick test-vllm lint bench bench-scale bench-compact bench-gist bench-judge bench-scorer reference
 .PHONY: test-gpu bench-verdicts bench-gate bench-blocks bench-predict bench-probabilities bench-serving bench-search
-.PHONY: bench-workers
+.PHONY: bench-workers docs
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run first-look $(ARGS)
@@ -33,6 +33,9 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
+
+docs: .venv/installed
+	.venv/bin/python -m benchmarks.tables
 
 bench: .venv/installed .venv-openvino/installed .venv-vllm/installed .venv-lm-eval/installed
 	$(VLLM_CPU) VLLM_CPU_KVCACHE_SPACE=3 .venv/bin/python -m benchmarks.speed $(ARGS)

@@ -1,6 +1,5 @@
-"""The docs' commands and experiment files are held to the product."""
+"""The docs' commands, experiment files and figures are held to the product."""
 
-import json
 import re
 import shlex
 from pathlib import Path
@@ -8,8 +7,8 @@ from pathlib import Path
 import pytest
 import typer.main
 
+from benchmarks import tables
 from selfinstruct.cli.commands import app
-from selfinstruct.core.rows import grouped
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.experiment.data import Data
 from selfinstruct.experiment.load import load
@@ -19,8 +18,7 @@ from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.experiment.yaml_file import parse
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-README = PAGES[0].read_text()
+PAGES = [*tables.PAGES, ROOT / "CONTRIBUTING.md"]
 SMALLEST = {"data": {"source": "data.csv"}, "conditions": {"a": {}}}
 
 
@@ -40,6 +38,7 @@ def test_commands_parse(line):
 
 @pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text[:20])
 def test_experiments_load(text):
+    text = f"conditions:\n{text}" if text.startswith(" ") else text  # a guide adds one condition
     assert load(SMALLEST | parse(text, "docs").value).grid.variants
 
 
@@ -49,8 +48,8 @@ def test_experiments_load(text):
         (Experiment, ["experiment"]),
         (Condition, ["experiment"]),
         (Generation, ["experiment"]),
-        (Data, ["data", "experiment"]),
-        (TaskSpec, ["your-own-data", "scoring"]),
+        (Data, ["data"]),
+        (TaskSpec, ["tasks"]),
         (Search, ["search"]),
         (Model, ["models"]),
     ],
@@ -85,14 +84,6 @@ def differences(text):
     return {tuple(map(float, figures)) for figures in found}
 
 
-def results(name):
-    return json.loads((ROOT / "results" / name).read_text())
-
-
-def difference(row):
-    return tuple(round(100 * row[key], 1) for key in ("delta", "delta_low", "delta_high"))
-
-
 @pytest.mark.parametrize("page", ["docs/replication.md"])
 def test_differences_are_those_of_the_reference_runs(page):
     measured = differences("".join(path.read_text() for path in ROOT.glob("results/reference/*/table.md")))
@@ -102,76 +93,14 @@ def test_differences_are_those_of_the_reference_runs(page):
     assert quoted <= measured
 
 
-def settled_findings(path):
-    """A difference rests on the items that both sides have, which are fewer where the baseline stopped early."""
-    paired = {(row["target"], row["condition"]): row["n_paired"] for row in results(path.with_name("summary.json"))}
-    for row in results(path):
-        if row.get("verdict") not in (None, "undecided"):
-            items = paired[row["target"], row["condition"]]
-            yield row["measure"], f"{items:,}", difference(row), row["verdict"]
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_tables_are_those_that_the_results_give(page, without_plots):
+    assert page.read_text() == tables.filled(page.read_text()), "run: make docs"
 
 
-def test_the_readme_gives_settled_findings_with_their_items_and_verdicts():
-    published = {found for path in ROOT.glob("results/reference/*/measures.json") for found in settled_findings(path)}
-    lines = [line.strip("| ").split(" | ") for line in README.splitlines() if differences(line)]
-    quoted = {
-        (measure.replace(" F1", "-f1"), n, *differences(found), verdict) for *_, measure, n, found, verdict in lines
-    }
-    assert quoted
-    assert quoted <= published
-
-
-def test_the_readme_gives_the_figures_of_the_benchmarks():
-    speed, compact, auc = results("speed.json"), results("compact.json"), results("judge.json")["auc"]
-    phrases = [
-        f"{speed['lm-eval']['speedup']['lm-eval']:.0f}× as fast as lm-evaluation-harness",
-        f"{speed['speedup']['vllm']}× as fast as a tuned vLLM",
-        f"{speed['rounds']['vllm'][0] / speed['seconds']['selfinstruct']:.0f}× with vLLM's defaults",
-        f"{speed['openvino']['speedup']}× as fast as in OpenVINO",
-        f"{compact['animals']['compression']:.0f}× keeps {compact['all']['kept']['compact']:.0%}",
-        f"an AUC of {auc['quality']:.3f}, where GPT-3's own likelihood gives {auc['likelihood']:.3f}",
-    ]
-    assert [phrase for phrase in phrases if phrase not in README] == []
-
-
-@pytest.mark.parametrize(
-    ("task", "run"), [("e-SNLI", "search"), ("Banking77", "search-banking77"), ("SVAMP", "search-svamp")]
-)
-def test_the_figures_for_search_are_those_of_its_runs(task, run):
-    manual = (ROOT / "docs" / "search.md").read_text()
-    (searched,) = [row for row in results(f"reference/{run}/summary.json") if row["condition"] == "searched"]
-    (gain,) = [line for line in manual.splitlines() if line.startswith(f"| [{task}]")]
-    assert differences(gain.replace("*", "")) == {difference(searched)}
-    measured = results("search.json")[run]
-    cells = {name: f"{own['accuracy']:.0f} ({own['requests']:,})" for name, own in measured.items()}
-    lead = measured["ours, half the budget"]["against_the_best"]
-    interval = "{:+} ({:+}, {:+})".format(lead["difference"], *lead["interval"]).replace("-", "−")
-    half, default, *peers = cells.values()
-    assert " | ".join([task, half, *peers, interval, default]) in manual
-
-
-def test_the_figures_for_the_best_are_those_of_the_simulation():
-    manual = (ROOT / "docs" / "statistics.md").read_text()
-    for row in results("best.json")["best"]:
-        shares = " | ".join(f"{100 * row[key]:.3g}" for key in ("changed", "changed_wrongly", "named_wrongly"))
-        assert f"| {row['contest'].capitalize()} | {shares} | {row['requests']:,.0f} |" in manual
-
-
-def test_the_figures_for_power_are_those_of_the_simulation():
-    manual = (ROOT / "docs" / "statistics.md").read_text()
-    for row in grouped(results("verdicts.json")["power"], lambda row: (row["world"], row["gain"])).values():
-        cells = [f"{100 * each['found']:.0f} ({100 * each['dunnett_found']:.0f})" for each in row]
-        assert f"| {100 * row[0]['gain']:.0f} | {' | '.join(cells)} |" in manual
-
-
-@pytest.mark.parametrize("part", ["colours", "animals", "all", "esnli", "shipped"])
-def test_the_figures_for_compression_are_those_of_its_benchmark(part):
-    measured = results("compact.json")[part]
-    cells = [f"{measured['items']}"]
-    for name in ("full", "instruction", "compact", "permuted", "cut", "soft", "gist"):
-        cell = f"{100 * measured['accuracy'][name]:.1f}" if name in measured["accuracy"] else ""
-        cells.append(f"{cell} ({measured['kept'][name]:.0%})" if name == "compact" else cell)
-    assert " ".join(f"| {' | '.join(cells)} |".split()) in (ROOT / "docs" / "compression.md").read_text()
+def test_every_generated_table_stands_on_one_page():
+    marked = [name for page in tables.PAGES for name in tables.REGION.findall(page.read_text())]
+    assert sorted(marked) == sorted(tables.TABLES)
 
 
 def test_make_commands_exist():

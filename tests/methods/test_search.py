@@ -234,10 +234,11 @@ def test_whatever_init_writes_is_searched_and_a_prompt_keeps_its_words_and_its_f
         assert run.summary.baseline[1:].tolist() == ["production", "unsearched"]
 
 
-def test_the_experiment_of_the_production_guide_is_searched(server, without_plots):
-    guide = (ROOT / "docs/from-prompt-to-production.md").read_text()
-    for name, text in zip(["production", "slotted"], re.findall(r"```json\n(.*?)```", guide, re.S), strict=False):
-        Path(f"{name}.json").write_text(text)
+def test_the_manuals_experiment_with_a_prompt_of_ones_own_is_searched(server, without_plots):
+    prompt = re.search(r"```json\n(.*?)```", (ROOT / "docs/ship-a-prompt.md").read_text(), re.S)[1]
+    Path("production.json").write_text(prompt)
+    Path("slotted.json").write_text(prompt.replace("Subject:", r"{demos}\n\nSubject:"))
+    manual = (ROOT / "docs/experiment.md").read_text()
     queues = ["billing", "bug", "how-to", "account", "feature request"]
     rows = [{"subject": f"Case {n}", "body": f"About matter{n % 5} {n}.", "queue": queues[n % 5]} for n in range(200)]
     task = {"kind": "classification", "inputs": ["subject", "body"], "label": "queue"}
@@ -247,7 +248,7 @@ def test_the_experiment_of_the_production_guide_is_searched(server, without_plot
         "target": server.model(),
         "helper": server.model(),
     }
-    conditions = re.search(r"```yaml\n(baseline: production.*?)```", guide, re.S)[1]
+    conditions = re.search(r"```yaml\n(baseline: production.*?)```", manual, re.S)[1]
     Path("t.yaml").write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in head.items()) + conditions)
 
     def reply(body):

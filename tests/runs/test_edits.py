@@ -74,7 +74,7 @@ def requests_and_items(experiment):
     [(3, False, "counting", None), (3, True, "hosted", 100), (6, True, "counting", 100), (10, False, "counting", None)],
 )
 def test_one_edit_to_500_rows_changes_few_requests_and_hardly_any_items(classes, has_ids, target, limit):
-    """`pytest -s` prints the figures that docs/data.md gives."""
+    """`pytest -s` prints the figures that results/speed.md gives."""
     experiment = {
         "task": {"inputs": ["text"], "label": "label"},
         "data": {"source": "tickets.csv"} | ({"limit": limit} if limit else {}),

@@ -43,7 +43,7 @@ def test_real_run_on_responses():
 def test_real_choices_mostly_agree_with_their_publisher():
     choice = {"inputs": ["question"], "options": "options"}
     rows = selfinstruct.score(shared("data/responses/mmlu_pro_sample.jsonl"), task=choice).responses.fillna("")
-    assert (rows.predicted != rows.publisher).sum() <= 99  # docs/scoring.md says who is right there
+    assert (rows.predicted != rows.publisher).sum() <= 99  # results/scoring.md says who is right there
 
 
 def test_real_worked_solutions():

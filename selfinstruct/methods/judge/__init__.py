@@ -1,1 +1,1 @@
-"""Score rationales with two learned models. `docs/search.md` says what each score means."""
+"""Score rationales with two learned models. `docs/judging.md` says what each score means."""
