@@ -7,6 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import openpyxl
 import pandas
 import pytest
 
@@ -136,6 +137,37 @@ def test_shipping_a_prompt_leads_from_a_search_to_labelled_rows_and_a_gate(serve
     server.answer = lambda body: answer_in_json(body).replace("account", "bug")
     command_line(*run, exit_code=3)
     command_line(*compare, exit_code=3)
+
+
+def test_the_rows_can_be_in_a_spreadsheet_as_a_person_keeps_it(server, monkeypatch, without_plots):
+    def write_workbook(name, queues):
+        book = openpyxl.Workbook()
+        for cells in (["Support export, March"], [], ["Ticket ID", "subject", "body", "queue", "agent"]):
+            book.active.append(cells)
+        for number, (ticket, queue) in enumerate(zip(TICKETS, queues, strict=True)):
+            typed = f" {queue.upper()}" if number % 9 == 8 else queue
+            book.active.append([ticket["id"], ticket["subject"], ticket["body"], typed, "Ann" if number % 2 else None])
+            if number == 20:
+                book.active.append([])
+        book.active.append(["T999", "Hello", "Not sorted yet.", "TBD"])
+        book.save(name)
+
+    queues = [ticket["queue"] for ticket in TICKETS]
+    write_workbook("corrected.xlsx", queues)
+    write_workbook("tickets.xlsx", [q.replace("billing", "account") if n < 20 else q for n, q in enumerate(queues)])
+    new = [{"No": f"00{n}", "Subject": t["subject"], "Body": t["body"]} for n, t in enumerate(TICKETS[:6])]
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.answer = lambda body: "The wording shows it." if is_helper(body) else f"The answer is {queue_of(body)}."
+
+    command_line("init", "tickets.xlsx", "--target", "openai:MODEL")
+    assert selfinstruct.run("tickets.yaml").summary.accuracy.max() < 1
+    command_line("report", "results/tickets", "--labels", "corrected.xlsx")
+    assert selfinstruct.report("results/tickets").summary.accuracy.min() == 1
+    command_line("predict", "results/tickets", write_csv("new.csv", new, "utf-8-sig"), "--out", "labelled.xlsx")
+    labelled = pandas.read_excel("labelled.xlsx", dtype=str)
+    assert list(labelled) == ["No", "Subject", "Body", "predicted", "response"]
+    assert list(labelled.No) == [row["No"] for row in new]
+    assert list(labelled.predicted) == queues[:6]
 
 
 def test_comparing_outputs_calls_no_model_and_gives_what_the_guide_explains(server, follow):
