@@ -11,6 +11,8 @@ VLLM_CPU = VLLM_CPU_NUM_OF_RESERVED_CPU=0 VLLM_CPU_OMP_THREADS_BIND=0-$$(($$(npr
 
 quickstart: .venv/installed
 	.venv/bin/selfinstruct run first-look $(ARGS)
+	.venv/bin/selfinstruct run word-problems $(ARGS)
+	.venv/bin/selfinstruct report results/first-look results/word-problems
 
 # Two files at a time, with one thread each: torch's threads spin when they share a core.
 # Many tests start a process, which would compile the package anew where bytecode is turned off.

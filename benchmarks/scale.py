@@ -1,10 +1,12 @@
 """`make bench-scale`: how time and memory grow. Updates results/scale.json."""
 
 import random
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from benchmarks.commands import commands
 from benchmarks.harness import Figures, in_own_process, measure_parts
 from benchmarks.synthetic import LABELS, experiment, files, sentence
 
@@ -34,7 +36,9 @@ def choosing() -> dict[str, Any]:
 
 def overhead() -> dict[str, Any]:
     with files(300, 2000) as folder:
-        return {f"100000 {state} responses": measured("grid", folder) for state in ("new", "cached")}
+        figures = {f"100000 {state} responses": measured("grid", folder) for state in ("new", "cached")}
+        shutil.rmtree(f"{folder}/run")
+        return figures | {"100000 cached responses, in a new folder": measured("grid", folder)}
 
 
 def api() -> dict[str, Any]:
@@ -128,5 +132,5 @@ def _named(part: Callable[[], Any]) -> Callable[[], Figures]:
 
 
 if __name__ == "__main__":
-    parts = cells, pool, choosing, overhead, api, scoring, page
+    parts = cells, pool, choosing, overhead, commands, api, scoring, page
     measure_parts("scale", {part.__name__: _named(part) for part in parts}, __doc__)

@@ -215,6 +215,7 @@ def overhead():
     scale = results("scale")
     for work, own in {
         "Run, score and report 100,000 cached responses": scale["overhead"]["100000 cached responses"],
+        "The same into a new folder": scale["overhead"]["100000 cached responses, in a new folder"],
         "The same with 100,000 new responses": scale["overhead"]["100000 new responses"],
         "Read a CSV pool of 55,000 rows and draw from it": scale["pool"]["55000 rows"],
         "The same with 550,000 rows": scale["pool"]["550000 rows"],
@@ -222,6 +223,14 @@ def overhead():
         "Retrieve eight rows for each of Banking77's 3,080 test items": scale["choosing"]["banking77"],
     }.items():
         yield {"work": work, **time_and_memory(own)}
+
+
+@table
+def commands():
+    sizes = results("scale")["commands"]
+    for name in sizes["small"]:
+        cells = {size: " / ".join(map(str, own.get(name, {}).values())) for size, own in sizes.items()}
+        yield {"command": f"`{name}`", **cells}
 
 
 @table

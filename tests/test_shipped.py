@@ -65,6 +65,23 @@ def test_the_first_look_sample_is_balanced_and_disjoint():
     assert not set(pool.premise) & set(test.premise)
 
 
+def test_the_word_problems_get_a_verdict_if_rationales_help(server, without_plots):
+    folder = ROOT / "experiments" / "word-problems"
+    pool, test = (selfinstruct.data(folder / f"{name}.csv", task="math").examples for name in ("pool", "test"))
+    assert not set(pool.question) & set(test.question)
+    gold = dict(zip(test.question, test.label, strict=True))
+
+    def solve(body):
+        if is_helper(body):
+            return "Work it out in steps."
+        label = next(label for question, label in gold.items() if question in body["messages"][-1]["content"])
+        return f"The answer is {label if 'in steps' in str(body) else 0}."
+
+    server.answer = solve
+    run = selfinstruct.run("word-problems", target=server.model(), helper=server.model())
+    assert list(run.best.recommended) == ["helper"]
+
+
 @pytest.fixture
 def real_server():
     with socket.create_server(("127.0.0.1", 0)) as free:
