@@ -6,10 +6,10 @@ That is safe only while nothing that they depend on has changed, which this chec
 import hashlib
 import sys
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 from selfinstruct.core.hashing import digest
+from selfinstruct.prompting.template import shipped_hashes
 from selfinstruct.runs.record import RunRecord
 
 _PACKAGE = Path(__file__).parent.parent
@@ -21,14 +21,13 @@ def readings_checksum(record: RunRecord, locate: Callable[[str], Path]) -> str |
     if not type(record.task).__module__.startswith("selfinstruct."):
         return None
     settings = record.manifest.model_dump(mode="json", include={"task": True, "settings": {"conditions"}})
-    return digest([_code_hash(), settings, [_file_hash(locate(name)) for name in _READ_FROM]])
-
-
-@cache
-def _code_hash() -> str:
-    return digest([sys.version, [_file_hash(path) for path in sorted(_PACKAGE.rglob("*.py"))]])
+    return digest([_CODE_HASH, shipped_hashes(), settings, [_file_hash(locate(name)) for name in _READ_FROM]])
 
 
 def _file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+# Taken on import, since the package may be upgraded while a long run goes on.
+_CODE_HASH = digest([sys.version, [_file_hash(path) for path in sorted(_PACKAGE.rglob("*.py"))]])

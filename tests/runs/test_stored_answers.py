@@ -29,7 +29,7 @@ def test_a_report_and_a_resumed_run_read_no_response_again(experiment, reads):
 
 def test_other_code_reads_them_again(experiment, reads, monkeypatch):
     run = selfinstruct.run(experiment)
-    monkeypatch.setattr("selfinstruct.runs.readings_checksum._code_hash", lambda: "another release")
+    monkeypatch.setattr("selfinstruct.runs.readings_checksum._CODE_HASH", "another release")
     for command in (lambda: selfinstruct.report(run.path), lambda: selfinstruct.run(experiment)):
         reads.clear()
         command()
