@@ -16,7 +16,7 @@ from selfinstruct.core.types import Place
 Standing = Literal["best", "within the margin", "open", "ruled out", "no answers"]
 Pairs = Collection[tuple[Place, Place]]
 
-_MOST_CHALLENGERS = 8  # among more candidates, each is set against the strongest only
+MOST_CHALLENGERS = 8  # among more candidates, each is set against the strongest only
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ class Contest:
         beaten = {}
         for place in self.field:
             partners = [other for other in self.field if frozenset((place, other)) in self._in_table]
-            challengers = dict.fromkeys([*self.field[:_MOST_CHALLENGERS], *partners])
+            challengers = dict.fromkeys([*self.field[:MOST_CHALLENGERS], *partners])
             winner = next((other for other in challengers if other != place and self.beats(other, place)), None)
             if winner:
                 beaten[place] = winner
@@ -68,7 +68,7 @@ class Contest:
     def survivors(self) -> list[Place]:
         """The leader first. On different items each may be beaten by another, and then all are still open."""
         survivors = [place for place in self.field if place not in self.beaten_by] or self.field
-        strongest = survivors[:_MOST_CHALLENGERS]
+        strongest = survivors[:MOST_CHALLENGERS]
         worst_lead = {place: min(self._lead(place, other) for other in strongest) for place in strongest}
         return sorted(survivors, key=lambda place: -worst_lead.get(place, -1))
 
@@ -104,7 +104,7 @@ class Contest:
     def ranking(self) -> list[Ranked]:
         """The leader first. It is called the best only where it is shown to beat every other."""
         leader, *others = self.order
-        near = list(filter(self.is_near_best, self.survivors[:_MOST_CHALLENGERS])) if self.is_settled else []
+        near = list(filter(self.is_near_best, self.survivors[:MOST_CHALLENGERS])) if self.is_settled else []
         standing: Standing = "within the margin" if near else "open"
         if near and self.beats_all(leader):
             standing = "best"
@@ -115,6 +115,10 @@ class Contest:
             ranking.append(Ranked(place[1], standing, against[1], self.comparison(place, against)))
         silent = [place for place in self.candidates if place not in self.field]
         return ranking + [Ranked(name, "no answers", None, None) for _, name in silent]
+
+    def covers(self, first: Place, second: Place) -> bool:
+        """Whether this pair's interval is corrected: it is in the table, or both sides are candidates."""
+        return frozenset((first, second)) in self._in_table or {first, second} <= set(self.candidates)
 
     def family(self, first: Place, second: Place) -> int:
         """A pair of the table keeps its interval. Any other could be the one that errs, so it allows for all pairs."""

@@ -131,6 +131,10 @@ class Comparison:
     more_items: int | None  # that would probably give a verdict, if the test file has so many left
     items_left: int | None  # that the plan still has, beside that advice
 
+    @property
+    def is_significant(self) -> bool:
+        return self.verdict in ("better", "worse")
+
 
 @dataclass(frozen=True, slots=True)
 class Contrast:
@@ -303,6 +307,11 @@ def _verdict_chance(spread: Spread, growth: float, level: float, margin: float) 
 
 def lacks_answers(first: Tally, second: Tally) -> bool:
     return min(first.answered, second.answered) == 0 or max(first.answered, second.answered) < _FEWEST_ANSWERED
+
+
+def disagree(found: Sequence[Comparison]) -> bool:
+    """Whether two of the intervals do not overlap."""
+    return max(each.delta_low for each in found) > min(each.delta_high for each in found)
 
 
 def verdict_of(low: float, high: float, margin: float) -> Verdict:

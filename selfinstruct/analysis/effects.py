@@ -25,7 +25,7 @@ def pooled_effects(plan: Plan, tallies: Mapping[Place, Tally], clusters: Sequenc
     """Each grid against its baselines, each factor's levels against each other, and target against target."""
     pooled: dict[tuple[str, str, str], list[tuple[Place, Place]]] = {}
     for target in plan.targets:
-        for first, second, names in _grid_questions(plan.conditions):
+        for first, second, names in grid_questions(plan.conditions):
             pooled[target, first, second] = [((target, a), (target, b)) for a, b in names]
     for earlier, later in itertools.combinations(plan.targets, 2):
         pooled[ALL_TARGETS, later, earlier] = [((later, name), (earlier, name)) for name in plan.conditions]
@@ -65,7 +65,7 @@ class Interaction:
 def interactions(plan: Plan, tallies: Mapping[Place, Tally], clusters: Sequence[int]) -> list[Interaction]:
     """Whether an effect depends on the target, and on a grid's other factors. Each kind is corrected as one family."""
     questions = {(a, b): [(a, b)] for a, b in plan.compared}
-    questions |= {(a, b): names for a, b, names in _grid_questions(plan.conditions)}
+    questions |= {(a, b): names for a, b, names in grid_questions(plan.conditions)}
     by_target: Effects = {}
     targets = itertools.combinations(plan.targets, 2)
     for (earlier, later), (question, names) in itertools.product(targets, questions.items()):
@@ -134,7 +134,7 @@ def _grids(conditions: Conditions) -> dict[str, Conditions]:
     return {grid: dict(members) for grid, members in grids.items()}
 
 
-def _grid_questions(conditions: Conditions) -> Iterator[Question]:
+def grid_questions(conditions: Conditions) -> Iterator[Question]:
     for grid, members in _grids(conditions).items():
         yield from _against_baselines(grid, members, conditions)
         for factor in next(iter(members.values())).factors:

@@ -33,6 +33,14 @@ class ConditionPlan(Stored):
     published: dict[str, float] | None = None
 
 
+class RationaleSettings(NamedTuple):
+    """A condition's settings in two parts. Conditions with equal `other_settings` differ in their rationales alone."""
+
+    source: str  # "none", "dummy", or a hash of the settings that decide who writes the rationales, and how
+    other_settings: str  # a hash of all the rest
+    author: str  # the source in words, such as "the data set"
+
+
 class Coverage(Stored):
     """What one target was asked under one condition: so many `items` in so many `blocks`, to reach this `look`."""
 
@@ -90,6 +98,7 @@ class About:
     is_out_of_budget: bool = False
     is_imported: bool = False  # nothing is known of draws or demonstrations, and a seed only numbers a repeat
     task: str = ""  # the task and its items, in a sentence
+    methods: str = ""  # the models, the data and the design, in sentences for a paper
     setup: Sequence[tuple[str, str]] = ()  # a heading, and its text
     captions: Mapping[str, str] = field(default_factory=dict)  # for a table of each target, and under "" for all
     conditions: Mapping[str, str] = field(default_factory=dict)
@@ -108,6 +117,7 @@ class Plan:
     items: Sequence[Example]
     targets: Sequence[str]
     conditions: Mapping[str, ConditionPlan]
+    rationales: Mapping[str, RationaleSettings] = field(default_factory=dict)  # not of corrupted or compressed ones
     contrasts: Sequence[tuple[str, str]] = ()
     target_contrasts: Sequence[tuple[Place, Place]] = ()  # those that name a target for each side
     skipped: Collection[str] = ()  # conditions that were not run

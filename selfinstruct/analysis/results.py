@@ -9,6 +9,8 @@ from functools import cached_property, partial
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from selfinstruct.analysis import measures
 from selfinstruct.analysis.best import Contest
 from selfinstruct.analysis.comparisons import Comparison, Contrast, Tally, compare_together
@@ -17,6 +19,7 @@ from selfinstruct.analysis.intervals import ALPHA, Spread, accuracy_interval
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.measure_rows import MeasureRow, measure_rows
 from selfinstruct.analysis.measures import CompressionMeasures, Recall
+from selfinstruct.analysis.mistakes import Confusions, LabelError, confusions, likely_label_errors
 from selfinstruct.analysis.plan import NO_ONE_MODEL, Coverage, Plan
 from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
 from selfinstruct.analysis.recommendation import Best, Expense, Recommendation, recommend
@@ -189,6 +192,22 @@ class Results:
     def recalls(self) -> list[Recall]:
         places = self.places if self.plan.classes else []
         return [row for place in places for row in measures.recalls(self.scored(place))]
+
+    @cached_property
+    def confusions(self) -> dict[Place, Confusions]:
+        return {place: confusions(self.scored(place)) for place in self.places}
+
+    @cached_property
+    def label_errors(self) -> list[LabelError]:
+        """The items on which all conditions agree against the label. Controls that are corrupted have no say."""
+        places = [place for place in self.places if not self.plan.conditions[place[1]].is_corrupted]
+        if len(places) < 2:
+            return []
+        scores = np.array([self.tally(place, "accuracy").headline for place in places])  # by place, item and seed
+        answering = np.isfinite(scores).any(axis=2).sum(axis=0)
+        rows = np.flatnonzero((answering > 1) & (np.nansum(scores, axis=(0, 2)) == 0))
+        suspects = [self.plan.items[row] for row in rows]
+        return likely_label_errors({place: self.scored(place) for place in places}, suspects)
 
     @cached_property
     def reasoning(self) -> list[ReasoningRow]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -10,7 +10,7 @@ from statistics import fmean
 
 import numpy as np
 
-from selfinstruct.analysis.comparisons import Contrast, Difference
+from selfinstruct.analysis.comparisons import Contrast, Difference, disagree
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.intervals import ALPHA, BetweenDraws, Spread, t_quantile
 from selfinstruct.analysis.results import Results
@@ -49,6 +49,21 @@ def pooled_over_runs(differences: Sequence[RunDifference], margin: float) -> lis
     recurring = {names: own for names, own in found.items() if len({each.run for each in own}) > 1}
     family = len(recurring)
     return [Contrast(*names, _pooled(own, family).comparison(family, margin)) for names, own in recurring.items()]
+
+
+def runs_differ(effect: Contrast, runs: Iterable[Results]) -> bool:
+    """Whether a pooled effect would misdescribe its runs.
+
+    It would if two of their intervals do not overlap, or if runs of different tasks have different verdicts.
+    """
+    found = []
+    tasks = set()
+    for results in runs:
+        for (target, *names), comparison in results.comparisons.items():
+            if names == [effect.condition, effect.baseline] and effect.target in (target, ALL_TARGETS):
+                found.append(comparison)
+                tasks.add((type(results.plan.task), frozenset(results.plan.classes)))
+    return disagree(found) or (len(tasks) > 1 and len({each.verdict for each in found}) > 1)
 
 
 def _pooled(found: Sequence[RunDifference], family: int) -> Difference:

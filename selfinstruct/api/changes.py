@@ -88,7 +88,7 @@ def describe_classes(document: Document, moved: Sequence[MovedClass], family: in
         verb = "rose" if row.second > row.first else "fell"
         document.findings.append(
             f"Under {named(row.condition)}{where}, the class {named(row.label)} {verb} from {row.counts(row.first)} "
-            f"right to {row.counts(row.second)}, which is more than chance."
+            f"right to {row.counts(row.second)}, a significant change."
         )
 
 

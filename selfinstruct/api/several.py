@@ -13,6 +13,7 @@ from selfinstruct.core.outputs import output_file, save_output
 from selfinstruct.core.rows import as_json
 from selfinstruct.core.types import Rule
 from selfinstruct.reports.several import Joint, joint_document
+from selfinstruct.reports.tables import Document
 
 if TYPE_CHECKING:
     import pandas
@@ -36,7 +37,7 @@ class SeveralRuns(Summary):
         self._joint = Joint(named, notes)
         self._effects = self._joint.effects
         rows = [{"run": name} | summary_json(row) for name, results in named.items() for row in results.summary]
-        super().__init__(rows, joint_document(self._joint))
+        super().__init__(rows, joint_document(self._joint, brief=True))
 
     @property
     def contrasts(self) -> "pandas.DataFrame":
@@ -71,6 +72,9 @@ class SeveralRuns(Summary):
         with output_file(path) as draft:
             draft.write_bytes(plots(self._joint, format)["forest"])
         return [path]
+
+    def _wide_document(self) -> Document:
+        return joint_document(self._joint)
 
 
 def report_several(

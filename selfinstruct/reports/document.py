@@ -6,12 +6,14 @@ from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
-from selfinstruct.reports.findings import lever_findings, run_findings, search_finding
-from selfinstruct.reports.headlines import best_headlines, contested, standing_words
+from selfinstruct.reports.findings import run_findings
+from selfinstruct.reports.headlines import closing_headlines, run_headlines
+from selfinstruct.reports.methods import methods_paragraph
+from selfinstruct.reports.mistakes import label_error_finding, listings
 from selfinstruct.reports.notes import run_warnings
-from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, named, number, percent
+from selfinstruct.reports.numbers import DIFFERENCE, in_words, measure_heading, measure_name, named, number, percent
 from selfinstruct.reports.run_tables import accuracy_title, run_tables, search_tables
-from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table
+from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table, under_headings
 
 _MOST_UNFOLDED = 8  # conditions of one target
 _LEADING_MEMBERS = 5
@@ -27,14 +29,18 @@ class Line:
     baseline: str | None
     comparison: Comparison | None
     row: SummaryRow | None = None
-    standing: str = ""
+    has_fewer_items: bool = False  # it stopped early, so its difference cannot be ranked with the others'
 
 
 def run_document(results: Results, factor_columns: bool = True, with_faithfulness: bool = True) -> Document:
     """The page gives faithfulness a section of its own."""
     document = _with_headlines(results, run_tables(results, factor_columns), run_findings(results))
+    document.findings += label_error_finding(results)
     document.notes = list(results.about.notes)
     document.setup = list(results.about.setup)
+    document.listings = listings(results)
+    document.methods = [methods_paragraph(results)]
+    document.has_sections = True
     if results.probes and with_faithfulness:
         from selfinstruct.reports.faithfulness import faithfulness_document
 
@@ -46,7 +52,7 @@ def run_document(results: Results, factor_columns: bool = True, with_faithfulnes
 
 
 def short_document(results: Results) -> Document:
-    """The best, one table of the leading comparisons, their verdicts, and the warnings."""
+    """The headlines, one table of the conditions, and the warnings."""
     tables = search_tables(results)
     if results.summary:
         tables.append(_overview(results))
@@ -55,14 +61,15 @@ def short_document(results: Results) -> Document:
 
 def _with_headlines(results: Results, tables: list[TextTable], findings: list[str]) -> Document:
     """Where nothing competes, a report opens with its first finding, or else with its one figure."""
-    headlines = [Headline(search_finding(results), lever_findings(results))] if results.about.search else []
-    headlines += best_headlines(results)
-    if not headlines and findings and (results.comparisons or results.effects):
-        headlines = [Headline(findings.pop(0))]
+    headlines = run_headlines(results)
+    if not headlines and (results.comparisons or results.effects):
+        headlines = [Headline(first) for first in run_findings(results)[:1]]
     row = next((row for row in results.summary if row.value is not None), None)
     if not headlines and row:
         value = f"{percent(row.value)}% {measure_name(row.measure)} on {counted(row.items, 'item')}"
         headlines = [Headline(f"{named(row.condition)} has {value}, and no comparison has a verdict.")]
+    headlines += closing_headlines(results)
+    findings = [finding for finding in findings if Headline(finding) not in headlines]
     name = results.about.name
     return Document(name, tables, findings=findings, warnings=run_warnings(results), headlines=headlines)
 
@@ -70,25 +77,25 @@ def _with_headlines(results: Results, tables: list[TextTable], findings: list[st
 def _overview(results: Results) -> TextTable:
     plan = results.plan
     lines, folded = condition_lines(results)
-    baselines = {line.baseline for line in lines if line.comparison}
+    baselines = {line.baseline or "" for line in lines if line.comparison}
     has_one_target = len(plan.targets) == 1
     columns: list[Column[Line]] = [
-        CONDITION,
-        ("standing", lambda line: line.standing.replace("within the margin", "in margin")),
-        ("against", lambda line: (line.baseline or "") if len(baselines) > 1 else ""),
+        ("condition", lambda line: in_words(line.condition)),
+        ("against", lambda line: in_words(line.baseline or "") if len(baselines) > 1 else ""),
         ("items", lambda line: number(line.row.items) if line.row and results.stopped_apart else ""),
         (measure_heading(results.measure), lambda line: percent(line.row.value) if line.row else ""),
         *DIFFERENCE,
     ]
     title = f"{plan.targets[0] if has_one_target else plan.about.name}: "
     title += accuracy_title(results, results.summary)
-    overview = table(f"Test. {title}" if plan.about.search else title, lines, columns, 3)
-    if not has_one_target:
-        overview.rows = _under_targets(lines, overview.rows)
+    overview = table(f"Test. {title}" if plan.about.search else title, lines, columns, 2)
+    overview.rows = under_headings(overview.rows, [line_heading(results, line) for line in lines])
     legend = []
     if baselines:
-        against = f" against {baselines.pop()}" if len(baselines) == 1 else ""
-        legend.append(f"Diff. is in points{against}; the margin is {number(plan.margin)}.")
+        against = f" against {named(baselines.pop())}" if len(baselines) == 1 else ""
+        legend.append(f"Diff. is in points{against}. Better and worse are significant.")
+    if any(line.comparison and line.comparison.verdict == "equivalent" for line in lines):
+        legend.append(f"Equivalent means that the 95% CI lies within ±{number(plan.margin)} points.")
     if results.stopped_apart:
         legend.append("A difference uses only the items that both sides have.")
     if folded:
@@ -97,34 +104,46 @@ def _overview(results: Results) -> TextTable:
     return overview
 
 
-def _under_targets(lines: list[Line], rows: list[list[str]]) -> list[list[str]]:
-    """The rows, indented under a row for each target."""
-    grouped = []
-    target = None
-    for line, row in zip(lines, rows, strict=True):
-        if line.target != target:
-            target = line.target
-            grouped.append([target, *[""] * (len(row) - 1)])
-        grouped.append([f"  {row[0]}", *row[1:]])
-    return grouped
+def line_heading(results: Results, line: Line) -> str:
+    """What a line stands under. Only lines under one heading can be ranked by their differences."""
+    target = f"On {line.target}" if len(results.plan.targets) > 1 and line.target != ALL_TARGETS else ""
+    if not line.has_fewer_items:
+        return target
+    return f"{target}, on fewer items" if target else "On fewer items"
 
 
 def condition_lines(results: Results) -> tuple[list[Line], list[Line]]:
-    """Each target's conditions, the best first. A large grid's lesser members are in the second list."""
-    bests = contested(results)
+    """Each target's baselines, and then its other conditions from the largest gain down.
+
+    A large grid's lesser members are in the second list, unless they are recommended.
+    """
+    recommended = {(best.target, best.recommended) for best in results.best}
     leading: list[Line] = []
     folded: list[Line] = []
     for target in results.plan.targets:
-        standings = standing_words(bests[target]) if target in bests else {}
-        rows = {row.condition: row for row in results.summary if row.target == target}
-        order = [name for name in standings | rows if name in rows]
-        for place, name in enumerate(order):
-            row = rows[name]
-            words = results.about.conditions[name]
-            line = Line(target, name, words, row.baseline, row.comparison, row, standings.get(name, ""))
-            is_folded = row.factors and row.baseline and len(rows) > _MOST_UNFOLDED and place >= _LEADING_MEMBERS
+        lines = _ordered_lines(results, [row for row in results.summary if row.target == target])
+        members = [line for line in lines if line.row and line.row.factors and line.baseline]
+        lesser = {line.condition for line in members[_LEADING_MEMBERS:]} if len(lines) > _MOST_UNFOLDED else set()
+        for line in lines:
+            is_folded = line.condition in lesser and (target, line.condition) not in recommended
             (folded if is_folded else leading).append(line)
     return leading, folded
+
+
+def _ordered_lines(results: Results, rows: list[SummaryRow]) -> list[Line]:
+    most_items = max((row.comparison.n_paired for row in rows if row.comparison), default=0)
+    lines = []
+    for row in rows:
+        found = row.comparison
+        has_fewer = bool(found and found.stopped_early and found.n_paired < most_items)
+        words = results.about.conditions[row.condition]
+        lines.append(Line(row.target, row.condition, words, row.baseline, found, row, has_fewer))
+
+    def position(line: Line) -> tuple[bool, bool, bool, float]:
+        gain = line.comparison.delta if line.comparison else 0
+        return line.has_fewer_items, line.baseline is not None, line.comparison is None, -gain
+
+    return sorted(lines, key=position)
 
 
 def target_lines(results: Results) -> list[Line]:
@@ -138,11 +157,5 @@ def factor_lines(results: Results) -> list[Line]:
     whole = {*conditions, *(condition.group for condition in conditions.values())}
     effects = [row for row in results.effects if row.target != ALL_TARGETS and row.condition not in whole]
     later = {row.condition for row in effects}
-    lines = []
-    for row in effects:
-        if row.baseline not in later:
-            grid, _, level = row.condition.removesuffix("]").rpartition("[")
-            first_level = row.baseline.removeprefix(f"{grid}[").removesuffix("]")
-            name = f"{grid}, {level.replace('=', ' ', 1)}"
-            lines.append(Line(row.target, name, "", first_level.replace("=", " ", 1), row.comparison))
-    return lines
+    firsts = [row for row in effects if row.baseline not in later]
+    return [Line(row.target, row.condition, "", row.baseline, row.comparison) for row in firsts]

@@ -9,7 +9,7 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import CURVE, Example, Probe
-from selfinstruct.reports.numbers import difference_legend, named, number, percent, percent_range, points
+from selfinstruct.reports.numbers import difference_legend, named, number, percent, percent_range, points, verdict_words
 from selfinstruct.reports.tables import Column, Document, TextTable, table
 
 _EXAMPLES = 2  # for each target, condition and test
@@ -52,10 +52,10 @@ def _tables(results: Results, target: str, rows: list[FaithfulnessRow]) -> Itera
         ("95% CI", lambda row: percent_range(row.value_low, row.value_high)),
         ("diff.", lambda row: points(row.delta)),
         ("95% CI", lambda row: f"{points(row.delta_low)}, {points(row.delta_high)}" if row.verdict else ""),
-        ("verdict", lambda row: row.verdict or ""),
+        ("verdict", lambda row: verdict_words(row.verdict)),
     ]
     legend = (
-        "Unchanged is the floor of noise. If an answer depends on its reasoning, it changes far more often than that "
+        "Unchanged shows how often an answer changes by chance. If an answer depends on its reasoning, it changes far more often than that "
         "with an early answer or a mistake, and no more often with a paraphrase."
     )
     if baselines:

@@ -10,9 +10,10 @@ from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
 from selfinstruct.core.text import shortened
-from selfinstruct.reports.document import Line, condition_lines, factor_lines, target_lines
+from selfinstruct.reports.document import Line, condition_lines, factor_lines, line_heading, target_lines
 from selfinstruct.reports.formats import wrapped
 from selfinstruct.reports.numbers import (
+    in_words,
     interval,
     measure_heading,
     measure_name,
@@ -22,6 +23,7 @@ from selfinstruct.reports.numbers import (
     points,
     published,
     verdict,
+    verdict_words,
 )
 from selfinstruct.reports.run_tables import accuracy_title
 from selfinstruct.reports.several import POOLED, Joint
@@ -36,7 +38,6 @@ THEME = {  # the light colours of report.css, by their names there
     "wrong": "#b02c20",
     "accent": "#1f5ab4",
 }
-_STANDINGS = {"best": THEME["right"], "within the margin": THEME["right"], "leads": THEME["accent"]}
 _COLOURS = {"better": THEME["right"], "worse": THEME["wrong"], "equivalent": THEME["accent"], "undecided": GREY}
 _BOLD = {"weight": "bold", "size": 7.5}
 _SMALL = {"color": GREY, "size": 7}
@@ -63,25 +64,25 @@ def draw_forest(figure: Figure, results: Results, width: float) -> Figure:
     }
     compared = [line.comparison for lines in sections.values() for line in lines if line.comparison]
     forest = _Forest(figure, results, width, compared)
-    room = _MOST_ROWS
+    rows_left = _MOST_ROWS
     forest.caption(accuracy_title(results, results.summary))
     for title, lines in sections.items():
-        if lines and room > 0:
-            forest.section(title, lines[:room])
-        room -= len(lines)
-    if room < 0:
-        forest.title(f"The tables have {-room:,} more.")
+        if lines and rows_left > 0:
+            forest.section(title, lines[:rows_left])
+        rows_left -= len(lines)
+    if rows_left < 0:
+        forest.title(f"The tables have {-rows_left:,} more.")
     forest.finish(figure)
     return figure
 
 
 def draw_runs(figure: Figure, joint: Joint, width: float) -> Figure:
     """A row of panels for each run and one for their pooled effects, with a column for each target."""
-    rows = [*joint.comparisons.items(), (POOLED, joint.effects)]
+    rows = [*joint.comparisons.items(), (POOLED, joint.shown_effects)]
     forest = _Forest(figure, joint.first, width, [row.comparison for _, own in rows for row in own])
-    forest.caption(f"differences in points of {measure_name(joint.first.measure)}, with 95% intervals")
+    forest.caption(f"differences in points of {measure_name(joint.first.measure)}, with 95% CIs")
     targets = [target for target in joint.targets if any(row.target == target for _, own in rows for row in own)]
-    across = 2 if width == WIDTH else 1
+    across = 2 if width == WIDTH and len(targets) > 1 else 1
     for first in range(0, len(targets), across):
         for run, own in rows:
             top = bottom = forest.y
@@ -89,8 +90,9 @@ def draw_runs(figure: Figure, joint: Joint, width: float) -> Figure:
                 forest.y = top
                 if panel := [row for row in own if row.target == target]:
                     x = column * (WIDTH - PHONE_WIDTH)
-                    where = "all targets" if target == ALL_TARGETS else target
-                    forest.panel(f"{run}, on {where}", panel, x, "D" if own is joint.effects else "o")
+                    where = "all models" if target == ALL_TARGETS else target
+                    marker = "D" if own is joint.shown_effects else "o"
+                    forest.panel(f"{run}, on {where}", panel, x, PHONE_WIDTH if across == 2 else width, marker)
                 bottom = max(bottom, forest.y)
             forest.y = bottom
     forest.finish(figure)
@@ -138,34 +140,40 @@ class _Forest:
         if title:
             self.title(title)
         self._heading(baselines, measure_heading(self.results.measure))
-        target = None
+        heading = ""
         for line in lines:
-            if line.target not in (target, ALL_TARGETS) and len(self.results.plan.targets) > 1:
-                target = line.target
-                self.title(f"On {target}")
+            if line_heading(self.results, line) != heading:
+                heading = line_heading(self.results, line)
+                early = " (stopped early), so not ranked with the rows above" if line.has_fewer_items else ""
+                self.title(heading + early)
                 self._rule(THEME["line"])
             self._row(line, baselines)
 
-    def panel(self, title: str, rows: list[Contrast], x: float, marker: str) -> None:
-        """Comparisons alone, in a narrow column."""
+    def panel(self, title: str, rows: list[Contrast], x: float, width: float, marker: str) -> None:
+        """Comparisons alone, in a column of this width."""
         self.x = x
-        self.width = PHONE_WIDTH
+        self.width = width
         self.title(title)
         self._ticks()
         self.y += _LEADING + _PADDING
         self._rule(GREY)
         for row in rows:
-            name = f"{row.condition} against {row.baseline}"
-            self.y += self._write(0, _paragraph(name, self.width, _SMALL | {"color": INK}))
-            self._write(0, [(counted(row.comparison.n_paired, "item"), _SMALL)])
-            self._band(2 * _LEADING + _PADDING)
+            name = f"{in_words(row.condition)} against {in_words(row.baseline)}"
+            height = self._write(0, _paragraph(name, self.left or self.width, _SMALL | {"color": INK}))
+            if not self.left:
+                self.y += height
+                height = 0
+            height = max(height, 2 * _LEADING + _PADDING)
+            self._write(self.left, [(counted(row.comparison.n_paired, "item"), _SMALL)])
+            self._band(height)
             self._bar(row.comparison, marker)
-            self.y += 2 * _LEADING + _PADDING
+            self.y += height
             self._rule(THEME["line"])
 
     def _heading(self, baselines: set[str | None], measure: str) -> None:
         if baselines:
-            unit = f"Points against {next(iter(baselines))}" if len(baselines) == 1 else "Difference, points"
+            baseline = in_words(next(iter(baselines)) or "")
+            unit = f"Points against {baseline}" if len(baselines) == 1 else "Difference, points"
             self.y += self._write(self._x(self.low), _paragraph(unit, 2.5, _SMALL))
             self._ticks()
         self.y += self._write(self.left, [(measure, _SMALL)])
@@ -180,10 +188,8 @@ class _Forest:
 
     def _row(self, line: Line, baselines: set[str | None]) -> None:
         found = line.comparison
-        name = _paragraph(line.condition, self.left or self.width, _BOLD)
-        against = f"Against {line.baseline}. " if found and len(baselines) > 1 else ""
-        if line.standing:
-            name.append((line.standing, _SMALL | {"color": _STANDINGS.get(line.standing, GREY), "style": "italic"}))
+        name = _paragraph(in_words(line.condition), self.left or self.width, _BOLD)
+        against = f"Against {in_words(line.baseline or '')}. " if found and len(baselines) > 1 else ""
         name += _paragraph(against + line.description, self.left or self.width, _SMALL)
         height = self._write(0, name)
         if not self.left:
@@ -211,8 +217,9 @@ class _Forest:
         self.axes.plot(ends, [self.y + _PADDING + _LEADING] * 3, marker=marker, markevery=[1], color=colour)
         difference = [(points(found.delta).replace("-", "−"), _BOLD), (interval(found).replace("-", "−"), _SMALL)]
         self._write(self.width - 0.75, difference, "right")
-        stop = [("early stop", _SMALL)] if verdict(found) != found.verdict else []
-        self._write(self.width, [(found.verdict, _BOLD | {"color": colour}), *stop], "right")
+        words = [(word, _BOLD | {"color": colour}) for word in verdict_words(found.verdict).split()]
+        stop = [("early stop", _SMALL)] if verdict(found) != verdict_words(found.verdict) else []
+        self._write(self.width, [*words, *stop], "right")
 
     def _figures(self, line: Line) -> list[_Text]:
         row = line.row
@@ -223,7 +230,7 @@ class _Forest:
             return [("no result", _SMALL)]
         small = [percent_range(row.value_low, row.value_high), counted(row.items, "item")]
         if self.results.stopped_apart and found:
-            small += ["both:", paired_accuracies(found)]
+            small += ["shared items:", paired_accuracies(found)]
         if published(row):
             small.append(f"publ. {published(row)}")
         return [(f"{percent(row.value)}%", {}), *((text, _SMALL) for text in small)]

@@ -10,10 +10,12 @@ from typing import Any
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from selfinstruct.core.text import defused
+from selfinstruct.reports.sections import further_tables, sections
 from selfinstruct.reports.tables import Document, TextTable
 
 WIDTH = 80
@@ -53,14 +55,21 @@ def terminal(document: Document) -> str:
         if sentences:
             console.print(*(Text(one_line(sentence)) for sentence in sentences), "", sep="\n")
 
-    for headline in document.headlines:
-        paragraph(list(filter(None, headline)))
+    for subject, headlines in document.by_subject:
+        if subject:
+            console.print(Text(one_line(f"{subject}:")))
+        for headline in headlines:
+            console.print(Padding(Text(one_line(headline.text)), (0, 0, 1, 2 if subject else 0)))
     paragraph([f"{heading}: {text}" for heading, text in document.setup])
-    for table in document.tables:
-        legend = [Text(one_line(table.legend))] if table.legend else []
-        console.print(Text(one_line(table.title)), _terminal_table(table), *legend, "", sep="\n")
-    paragraph(document.notes)
+    for heading, tables in sections(document):
+        paragraph([heading, "=" * len(heading)] if heading else [])
+        for table in tables:
+            legend = [Text(one_line(table.legend))] if table.legend else []
+            console.print(Text(one_line(table.title)), _terminal_table(table), *legend, "", sep="\n")
+    paragraph([*document.notes, *further_tables(document)])
     paragraph(document.findings)
+    for text in document.methods:
+        paragraph([f"Methods: {text}" if document.tables else text])
     paragraph(document.warnings)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).rstrip() + "\n"
 
@@ -102,7 +111,12 @@ def markdown(document: Document) -> str:
     setup = "\n".join(f"- **{_markdown_text(heading)}:** {_markdown_text(text)}" for heading, text in document.setup)
     sentences = "\n".join(f"- {_markdown_text(sentence)}" for sentence in document.sentences)
     opening = map(_markdown_text, document.opening)
-    blocks = [f"# {_markdown_text(document.title)}", *opening, setup, *map(markdown_table, document.tables), sentences]
+    blocks = [f"# {_markdown_text(document.title)}", *opening, setup]
+    for heading, tables in sections(document):
+        blocks += [heading and f"## {heading}", *map(markdown_table, tables)]
+    blocks += ["## Findings and notes" if document.has_sections and sentences else "", sentences]
+    if document.methods:
+        blocks += ["## Methods", *map(_markdown_text, document.methods)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -1,30 +1,23 @@
-"""What a report opens with: which prompt to use, the evidence for it, and what it would take to know more."""
+"""What a report opens with: whether anything is decided, the answers about rationales, and which prompt to use."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from selfinstruct.analysis.best import Contest
-from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.looks import FEWEST_ITEMS
 from selfinstruct.analysis.recommendation import Best, unproven
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
 from selfinstruct.core.types import Place
-from selfinstruct.reports.numbers import interval, measure_name, named, names, number, percent, points, scope
+from selfinstruct.reports.findings import search_finding, search_gains
+from selfinstruct.reports.numbers import estimate, measure_name, money, named, number, percent, scope, whole
+from selfinstruct.reports.rationale_answers import rationale_headlines, untested_headline
 from selfinstruct.reports.tables import Headline
 
+WHICH_PROMPT = "Which prompt should you use?"
+WHICH_MODEL = "Which model and prompt should you use?"
+
 _FEW_DRAWS = 10  # with fewer, the luck of the draws keeps an interval wide, however many items there are
-_REALITY = {
-    "better": "a significant gain",
-    "worse": "a significant loss",
-    "equivalent": "which is within the margin",
-    "undecided": "which is not significant",
-}
-_STANDINGS = {
-    "within the margin": "Shown to be within the margin of the best",
-    "open": "Not significantly behind",
-    "ruled out": "Significantly behind",
-    "no answers": "No answers",
-}
 
 
 def contested(results: Results) -> dict[str, Best]:
@@ -32,37 +25,98 @@ def contested(results: Results) -> dict[str, Best]:
     return {best.target: best for best in results.best if len(best.ranking) > 1}
 
 
-def best_headlines(results: Results) -> list[Headline]:
-    """With several targets, the choice among all of them comes first, and then each one's own."""
+def run_headlines(results: Results) -> list[Headline]:
+    """Each target's answers and its recommendation, and then the choice among all targets."""
     targets = results.plan.targets
-    headlines = [best_headline(results, best, len(targets) > 1) for best in contested(results).values()]
+    is_undecided = not results.about.search and _nothing_is_decided(results)
+    headlines = []
+    if results.about.search:
+        headlines.append(Headline(search_finding(results), search_gains(results)))
+    if is_undecided:
+        headlines.append(_undecided(results))
+    for target in targets:
+        own = rationale_headlines(results, target)
+        if target in contested(results):
+            own.append(recommendation(results, [target], advise=not is_undecided))
+        subject = f"On {named(target)}" if len(targets) > 1 else ""
+        headlines += [replace(headline, subject=subject) for headline in own]
     if len(results.best) > 1:
-        advice = _Advice(results, results.contest(targets))
-        evidence = [*advice.figures(), *(advice.next_step() if advice.reason == "baseline" else ())]
-        headlines.insert(0, Headline(f"Overall, {advice.answer()}", " ".join(evidence)))
+        overall = recommendation(results, list(targets), advise=not is_undecided)
+        headlines.append(replace(overall, subject="Over all models"))
     return headlines
 
 
-def best_headline(results: Results, best: Best, name_target: bool) -> Headline:
-    advice = _Advice(results, results.contest([best.target]))
-    evidence = list(advice.figures())
-    if not advice.scores_nothing:
-        evidence += [*_standings(best), *_asking(results, best), *advice.next_step()]
-    return Headline(on_target(best.target if name_target else "", advice.answer()), " ".join(evidence))
+def closing_headlines(results: Results) -> list[Headline]:
+    is_tested = any(rationale_headlines(results, target) for target in results.plan.targets)
+    return [] if is_tested else list(untested_headline(results))
 
 
-def on_target(target: str, clause: str) -> str:
-    return f"On {named(target)}, {clause}" if target else clause[0].upper() + clause[1:]
+def recommendation(results: Results, targets: list[str], advise: bool = True) -> Headline:
+    """`advise` adds what it would take to know more."""
+    advice = _Advice(results, results.contest(targets))
+    evidence = list(advice.evidence())
+    is_final = len(targets) > 1 and advice.reason != "baseline"
+    if advise and not is_final and (pair := advice.open_question()):
+        evidence += _next_step(results, advice.contest, pair)
+    return Headline(advice.answer(), " ".join(evidence), WHICH_MODEL if len(targets) > 1 else WHICH_PROMPT)
 
 
-def standing(best: Best, *kinds: str) -> list[str]:
-    return [row.condition for row in best.ranking if row.standing in kinds]
+def _nothing_is_decided(results: Results) -> bool:
+    """Whether there are comparisons, and neither they nor the ranking has a verdict."""
+    table = [row.comparison for row in (*results.summary, *results.contrasts) if row.comparison]
+    further = [row.comparison for row in (*results.effects, *results.beyond_asking)]
+    further += [row.comparison for best in results.best for row in best.ranking if row.comparison]
+    if not table or any(found.verdict != "undecided" for found in (*table, *further)):
+        return False
+    overall = results.recommendation(results.contest(results.plan.targets)) if results.best else None
+    reasons = {best.reason for best in results.best} | {overall.reason if overall else "baseline"}
+    return reasons == {"baseline"} and not any(best.settled for best in contested(results).values())
 
 
-def standing_words(best: Best) -> dict[str, str]:
-    """Each candidate's standing, in the order of the ranking."""
-    words: dict[str, str] = {row.condition: row.standing for row in best.ranking}
-    return words if best.settled else words | {best.condition: "leads"}
+def _undecided(results: Results) -> Headline:
+    plan = results.plan
+    contest = results.contest(plan.targets[:1])
+    pair = _Advice(results, contest).open_question() if plan.targets[0] in contested(results) else None
+    pair = pair or next(pair for pair in plan.family if contest.comparison(*pair))
+    items = counted(max(row.items for row in results.summary), "item")
+    answer = f"Nothing is decided yet: on {items}, no difference in {measure_name(results.measure)} is significant."
+    steps = list(_next_step(results, contest, pair)) or ["To decide, test on more items."]
+    return Headline(answer, " ".join(["That does not show that the prompts are equally good.", *steps]))
+
+
+def _next_step(results: Results, contest: Contest, pair: tuple[Place, Place]) -> Iterator[str]:
+    """What it would take to decide between the pair. It is advice that the user can follow."""
+    plan = results.plan
+    difference = contest.difference(*pair)
+    if not difference:
+        return
+    question = f"To decide between {_name(contest, pair[0])} and {_name(contest, pair[1])}"
+    if plan.blocks and plan.blocks.paused:
+        yield f"{question}, raise or remove `design.pause_after` and run again."
+        return
+    if plan.about.is_out_of_budget:
+        yield f"{question}, raise `budget` and run again."
+        return
+    items = difference.look.items if plan.blocks else len(plan.items)
+    family = contest.family(*pair)
+    draws = min((int(part.count) for part in difference.spread.by_draw), default=_FEW_DRAWS)
+    if not plan.blocks and draws < _FEW_DRAWS:
+        yield f"{question}, use `design: blocks`, since {draws} draws of demonstrations are too few."
+    elif plan.until != "end" and items < len(plan.items):
+        yield f"{question}, run again with `design.until: end`, since the run stopped early for them."
+    elif plan.blocks and (more := difference.more_items(family, contest.margin)):
+        yield f"{question}, raise `limit` to {items + more:,}, which will probably be enough."
+    elif difference.look.is_trial:
+        yield f"{question}, raise or remove `limit`."
+    elif size := difference.larger_test_set(family, contest.margin, items):
+        yield f"{question}, you would probably need a larger test set, of about {size:,} items."
+    if difference.look.is_trial:
+        yield f"A `limit` under {FEWEST_ITEMS} is a trial run, which shows only very large differences."
+
+
+def _name(contest: Contest, place: Place) -> str:
+    has_one_target = all(target == place[0] for target, _ in contest.candidates)
+    return named(place[1]) if has_one_target else f"{named(place[1])} on {named(place[0])}"
 
 
 class _Advice:
@@ -72,127 +126,83 @@ class _Advice:
         self.results = results
         self.plan = results.plan
         self.contest = contest
-        recommendation = results.recommendation(contest)
-        self.place, self.reason, self.baseline = recommendation.place, recommendation.reason, recommendation.baseline
+        recommended = results.recommendation(contest)
+        self.place, self.reason, self.baseline = recommended.place, recommended.reason, recommended.baseline
         self.others = [place for place in contest.order if place != self.place]
         self.gain = None if self.reason == "baseline" else contest.comparison(self.place, self.baseline)
         self.scores_nothing = not any(contest.tallies[place].value for place in contest.field)
 
     def answer(self) -> str:
-        """One clause, which names one prompt and gives the reason."""
+        """One sentence, which names one prompt and gives the reason."""
         contest = self.contest
-        name, baseline = self._name(self.place), self._name(self.baseline)
+        name, baseline = _name(contest, self.place), _name(contest, self.baseline)
         margin = f"{number(self.plan.margin)} points"
         if self.scores_nothing:
-            return "no prompt can be recommended: every candidate scores 0%."
+            return "No prompt can be recommended: every prompt scores 0%."
         if self.gain and self.reason == "cheaper":
-            saving = f"it costs {self._saving(self.baseline)} less than {baseline}"
-            return f"use {name}: {saving}, and any loss is shown to be under {margin}{scope(self.gain)}."
+            expenses = self.results.expenses
+            saving = 1 - (expenses[self.place].share_of(expenses[self.baseline]) or 0)
+            loss = f"any loss is shown to be under {margin}{scope(self.gain)}"
+            return f"Use {name}: it costs {saving:.0%} less than {baseline}, and {loss}."
         if self.gain:
             best = "is the best, and " if len(self.others) > 1 and contest.beats_all(self.place) else ""
-            return f"use {name}: it {best}beats {baseline} by {percent(self.gain.delta)} points{scope(self.gain)}."
-        keep = f"{'keep' if self.place[1] == self.plan.baseline else 'use'} {name}"
+            return f"Use {name}: it {best}beats {baseline} by {percent(self.gain.delta)} points{scope(self.gain)}."
+        keep = f"{'Keep' if self.place[1] == self.plan.baseline else 'Use'} {name}"
         end = scope(*filter(None, (contest.comparison(other, self.place) for other in self.others)))
         if contest.beats_all(self.place):
-            return f"{keep}: it beats every other candidate{end}."
+            return f"{keep}: it is significantly better than every other prompt{end}."
         if contest.is_settled and contest.is_near_best(self.place):
-            return f"{keep}: no other candidate is better by as much as {margin}{end}."
+            return f"{keep}: no other prompt is better by as much as {margin}{end}."
         usable = "usable " if any(other[1] in self.plan.obstacles for other in self.others) else ""
-        return f"{keep} for now: no other {usable}candidate is shown to be better{end}."
+        return f"{keep} for now: no other {usable}prompt is significantly better{end}."
 
-    def figures(self) -> Iterator[str]:
-        """The recommended prompt's figure, and why a leader was passed over."""
+    def evidence(self) -> Iterator[str]:
+        """The recommended prompt's cost, and why one that scored higher was passed over."""
         if self.scores_nothing:
             yield "Read some responses, and check that the task's labels and the answer format fit them."
             return
-        tally = self.contest.tallies[self.place]
-        value = f"{percent(tally.value)}% {measure_name(self.results.measure)} on {counted(tally.items, 'item')}"
-        gain = f", {self._against(self.gain, self.place, self.baseline)}" if self.gain else ""
-        yield f"It has {value}{gain}."
+        yield from self._cost()
         contest = self.contest
-        if self.gain and contest.is_settled and contest.is_near_best(self.place) and not contest.beats_all(self.place):
-            yield f"No other candidate is better by as much as {number(self.plan.margin)} points."
         leader = contest.order[0]
-        lead = self.contest.comparison(leader, self.place) if leader != self.place else None
+        lead = contest.comparison(leader, self.place) if leader != self.place else None
         if not lead or lead.delta <= 0:
             return
-        why = _REALITY[lead.verdict]
+        higher = f"{_name(contest, leader)} scored higher ({estimate(lead)})"
         if leader[1] in self.plan.obstacles:
-            why = f"but cannot be used on new items: {self.plan.obstacles[leader[1]]}"
-        elif lead.verdict == "better" and self.contest.is_near_best(self.place):
-            why = "which is significant, but less than the margin"
-        yield f"{self._name(leader)} has {self._against(lead, leader, self.place)}, {why}."
+            yield f"{higher}, but cannot be used on new items: {self.plan.obstacles[leader[1]]}."
+        elif self.gain and contest.is_near_best(self.place):
+            yield f"{higher}, but its lead is shown to be under {number(self.plan.margin)} points."
 
-    def next_step(self) -> Iterator[str]:
-        """What it would take to settle the open question. It is advice that the user can follow."""
-        plan = self.plan
-        pair = self._open_question()
-        difference = self.contest.difference(*pair) if pair else None
-        if not (pair and difference) or self.scores_nothing or (plan.blocks and plan.blocks.paused):
+    def _cost(self) -> Iterator[str]:
+        """In the best unit that is known: money, tokens or characters, of the prompt and the response."""
+        own = self.results.expenses[self.place]
+        other = self.results.expenses[self.baseline]
+        if own.money is not None:
+            cost = f"It costs {money(1000 * own.money)} per 1,000 items"
+            other_cost = "" if other.money is None else money(1000 * other.money)
+        elif own.tokens is not None:
+            cost, other_cost = f"It uses {whole(own.tokens)} tokens per item", whole(other.tokens)
+        elif own.characters is not None:
+            cost, other_cost = f"It uses {whole(own.characters)} characters per item", whole(other.characters)
+        else:
             return
-        question = f"To decide between {self._name(pair[0])} and {self._name(pair[1])}"
-        if plan.about.is_out_of_budget:
-            yield f"{question}, raise `budget` and run again."
-            return
-        items = difference.look.items if plan.blocks else len(plan.items)
-        family = self.contest.family(*pair)
-        draws = min((int(part.count) for part in difference.spread.by_draw), default=_FEW_DRAWS)
-        if not plan.blocks and draws < _FEW_DRAWS:
-            yield f"{question}, use `design: blocks`, since {draws} draws of demonstrations are too few."
-        elif plan.until != "end" and items < len(plan.items):
-            yield f"{question}, run again with `design.until: end`, since the run stopped early for them."
-        elif plan.blocks and (more := difference.more_items(family, self.contest.margin)):
-            yield f"{question}, raise `limit` to {items + more:,}, which will probably be enough."
-        elif difference.look.is_trial:
-            yield f"{question}, raise or remove `limit`."
-        elif size := difference.larger_test_set(family, self.contest.margin, items):
-            yield f"{question}, you would probably need a larger test set, of about {size:,} items."
-        if difference.look.is_trial:
-            yield f"A `limit` under {FEWEST_ITEMS} is a trial run, which shows only very large differences."
+        if other_cost and self.place != self.baseline:
+            cost += f", against {other_cost} for {_name(self.contest, self.baseline)}"
+        yield f"{cost}."
+        condition = self.plan.conditions[self.place[1]]
+        if condition.samples > 1:
+            yield f"That includes all {condition.samples} samples of its vote."
+        if condition.retrieves:
+            yield "It retrieves demonstrations for each item, so its prompt cannot be cached."
 
-    def _open_question(self) -> tuple[Place, Place] | None:
+    def open_question(self) -> tuple[Place, Place] | None:
         """The pair on which more items might change the recommendation."""
         contest = self.contest
+        if self.scores_nothing:
+            return None
         waiting = unproven(contest, self.place, self.results.expenses) if self.reason == "baseline" else []
         rivals = [
             other for other in self.others if other in contest.survivors and not contest.is_near(self.place, other)
         ]
         undecided = [other for other in [*waiting, *rivals] if not contest.beats(other, self.place)]
         return (undecided[0], self.place) if undecided else None
-
-    def _name(self, place: Place) -> str:
-        has_one_target = all(target == place[0] for target, _ in self.contest.candidates)
-        return named(place[1]) if has_one_target else f"{named(place[1])} on {named(place[0])}"
-
-    def _saving(self, other: Place) -> str:
-        expenses = self.results.expenses
-        return f"{1 - (expenses[self.place].share_of(expenses[other]) or 0):.0%}"
-
-    def _against(self, found: Comparison, place: Place, other: Place) -> str:
-        is_partial = found.n_paired < self.contest.tallies[place].items
-        shared = f" on the {found.n_paired:,} that both have" if is_partial else ""
-        return f"{points(found.delta)} points against {self._name(other)}{shared} (95% CI {interval(found)})"
-
-
-def _standings(best: Best) -> Iterator[str]:
-    for kind, words in _STANDINGS.items():
-        if others := [name for name in standing(best, kind) if name not in (best.condition, best.recommended)]:
-            yield f"{words}: {names(others)}."
-
-
-def _asking(results: Results, best: Best) -> Iterator[str]:
-    """Rationales also lead a model to reason at all, so the best of them is set against merely asking for that."""
-    showing = {row.condition: row for row in results.beyond_asking if row.target == best.target}
-    shown = next((showing[row.condition] for row in best.ranking if row.condition in showing), None)
-    if not shown:
-        return
-    asked = next(row for row in results.summary if (row.target, row.condition) == (best.target, shown.baseline))
-    if asked.comparison and asked.baseline:
-        yield f"Merely asking for reasoning, {_step('gives', asked.condition, asked.baseline, asked.comparison)}."
-    yield f"Showing rationales, {_step('adds', shown.condition, shown.baseline, shown.comparison)}."
-
-
-def _step(verb: str, name: str, baseline: str, found: Comparison) -> str:
-    difference = f"{points(found.delta)} points against {named(baseline)} on {counted(found.n_paired, 'item')}"
-    cap = ", unless the token cap decides it" if found.cap_may_decide else ""
-    return f"as {named(name)} does, {verb} {difference}, {_REALITY[found.verdict]}{cap}"

@@ -31,6 +31,8 @@ _ESCAPES = str.maketrans(
 
 
 def latex(document: Document) -> str:
+    if document.methods and not document.tables:
+        return "\n\n".join(map(_escaped, document.methods)) + "\n"
     lines = [_PACKAGES, *(f"% {one_line(text)}" for text in document.opening)]
     floats = itertools.chain.from_iterable(map(_floats, document.tables, table_labels(document)))
     for position, text in enumerate(floats):

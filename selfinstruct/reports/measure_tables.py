@@ -14,6 +14,7 @@ from selfinstruct.reports.tables import Column, TextTable, table
 Rows = Sequence[SummaryRow]
 Columns = list[Column[SummaryRow]]
 
+_MOST_CLASSES_SHOWN = 8
 _WHAT_IT_READS = {
     "quality": ", which reads the item too",
     "masked": ", which reads only the rationale",
@@ -48,7 +49,7 @@ def measure_tables(results: Results, rows: Rows) -> list[TextTable]:
 def _cost(rows: Rows) -> TextTable:
     columns: Columns = [
         CONDITION,
-        ("acc.", lambda row: percent(row.accuracy)),
+        ("accuracy", lambda row: percent(row.accuracy)),
         ("prompt tokens", lambda row: whole(row.costs.prompt_tokens)),
         ("response tokens", lambda row: whole(row.texts.length_tokens)),
         ("cost of 1,000", lambda row: numbers.money(row.costs.cost_per_1000)),
@@ -61,7 +62,7 @@ def _cost(rows: Rows) -> TextTable:
         legend += " The cost of 1,000 items is in the currency of the model's price, with all of a vote's samples."
     if any(row.costs.latency_p50 is not None for row in known):
         legend += " Half of the requests took under the median, in seconds, and 95% under p95."
-    return table("What an item costs", known, columns, name="cost", legend=legend)
+    return table("Cost per item", known, columns, name="cost", legend=legend)
 
 
 def _scoring(results: Results, rows: Rows) -> TextTable:
@@ -80,7 +81,7 @@ def _scoring(results: Results, rows: Rows) -> TextTable:
         "Diff. due to rule is how much of the difference from the baseline the other rule would take away, in points. "
         "Majority class is the accuracy of always giving the commonest gold answer."
     )
-    return table("Other views of accuracy, in %", rows, columns, is_main=False, name="scoring", legend=legend)
+    return table("Accuracy under the other scoring rule, in %", rows, columns, name="scoring", legend=legend)
 
 
 def _between_draws(rows: Rows) -> TextTable:
@@ -90,9 +91,9 @@ def _between_draws(rows: Rows) -> TextTable:
         ("s.d.", lambda name: percent(spreads[name].draw_spread)),
         ("95% CI", lambda name: numbers.percent_range(spreads[name].draw_spread_low, spreads[name].draw_spread_high)),
     ]
-    title = f"How far one draw's {measure_name(rows[0].measure)} lies from the mean, in points"
+    title = f"Standard deviation of {measure_name(rows[0].measure)} between draws, in points"
     legend = "A draw is one choice of demonstrations. The standard deviation leaves out the noise of its items."
-    return table(title, list(spreads), columns, is_main=False, name="draws", legend=legend)
+    return table(title, list(spreads), columns, name="draws", legend=legend)
 
 
 def _measured(results: Results, rows: Rows) -> dict[tuple[str, str], MeasureRow]:
@@ -119,7 +120,9 @@ def _study(results: Results, rows: Rows) -> TextTable:
     if any(row.published is not None for row in rows):
         legend.append("Publ. is the published figure.")
     title = f"Accuracy, length and unanswered responses ({results.plan.rule} rule)"
-    return table(title, [row for row in rows if row.n], columns, is_main=False, name="study", legend=" ".join(legend))
+    is_extra = not any(results.plan.conditions[row.condition].published for row in rows)
+    answered = [row for row in rows if row.n]
+    return table(title, answered, columns, name="study", legend=" ".join(legend), is_extra=is_extra)
 
 
 def _published(figures: dict[str, float], measure: str) -> str:
@@ -151,36 +154,48 @@ def _measures(results: Results, target: str) -> TextTable:
         ("value", value),
         ("diff.", lambda row: in_unit(row.measure, row.delta)),
         ("95% CI", interval),
-        ("verdict", lambda row: row.verdict or ""),
+        ("verdict", lambda row: numbers.verdict_words(row.verdict)),
     ]
     legend = (
         "Length is in characters, and all else in %. Stated or last-word is the accuracy under the other scoring rule. "
         "Diff. is against the baseline, on the items that both have. A measure that is zero throughout is left out."
     )
-    return table("Every measure", rows, columns, 2, is_main=False, name="measures", legend=legend)
+    is_extra = set(occurring) <= {*counts, "macro-f1"}  # unless it has scores from a judge or a log
+    return table("Every measure", rows, columns, 2, name="measures", legend=legend, is_extra=is_extra)
 
 
 def _responses(results: Results, rows: Rows) -> TextTable:
     measured = _measured(results, rows)
 
-    def share(measure: str) -> Callable[[SummaryRow], str]:
-        return lambda row: rate(own.value, own.responses) if (own := measured.get((row.condition, measure))) else ""
+    def cell(measure: str) -> Callable[[SummaryRow], str]:
+        def text(row: SummaryRow) -> str:
+            own = measured.get((row.condition, measure))
+            if not own:
+                return ""
+            value = whole(own.value) if measure == "length" else rate(own.value, own.responses)
+            return value + ("*" if own.verdict in ("more", "less") else "")
 
+        return text
+
+    nonzero = {own.measure for own in measured.values() if own.value}
+    occurring = [measure for measure in ("run-on", "cut-off") if measure in nonzero]
     columns: Columns = [
         CONDITION,
-        ("length", lambda row: whole(row.texts.length)),
-        *((f"{measure}, %", share(measure)) for measure in ("unanswered", "run-on", "cut-off")),
+        ("length", cell("length")),
+        *((f"{measure}, %", cell(measure)) for measure in ("unanswered", *occurring)),
         ("refused", lambda row: number(row.texts.refused or None)),
         ("errors", lambda row: number(row.errors or None)),
         ("rationale length", lambda row: "" if results.about.is_imported else whole(row.rationale_length)),
     ]
     legend = (
-        "Lengths are in characters. An unanswered response gives no answer that can be read, and counts as wrong. A "
-        "run-on goes on to invent another item. One that is cut off met the limit on tokens."
+        "Lengths are means, in characters. An unanswered response gives no answer that can be read, and counts as "
+        "wrong. A * marks a significant difference from the baseline."
     )
+    if occurring:
+        legend += " A run-on goes on to invent another item. A response that is cut off reached the token limit."
     if not results.about.is_imported:
         legend += " Rationale length is that of the demonstrations' rationales."
-    return table("Responses", rows, columns, is_main=False, name="responses", legend=legend)
+    return table("Response length and unanswered responses", rows, columns, name="responses", legend=legend)
 
 
 def _why(results: Results, target: str) -> TextTable:
@@ -200,7 +215,7 @@ def _why(results: Results, target: str) -> TextTable:
             "others that of the other sources' rationales in the same draw: the overlap in word pairs, from 0 to 100."
         )
     has_reasoning = any(row.with_reasoning or row.demos_copied is not None for row in rows)
-    title = "Why: what the reasoning is made of, in %"
+    title = "How much of the reasoning is copied, in %"
     return table(title, rows if has_reasoning else [], columns, name="why", legend=legend)
 
 
@@ -212,7 +227,7 @@ def _compression(rows: Rows) -> TextTable:
         ("ratio", lambda name: number(measured[name].compression)),
         ("cache, MB", lambda name: number(measured[name].cache_bytes / 1e6)),
         ("agrees with full, %", lambda name: percent(measured[name].agreement)),
-        ("ms an item", lambda name: _milliseconds(measured[name].seconds_per_item)),
+        ("ms per item", lambda name: _milliseconds(measured[name].seconds_per_item)),
     ]
     title = "Compression"
     legend = (
@@ -271,7 +286,8 @@ def _classes(results: Results, rows: Rows) -> TextTable:
         ("share of answers", lambda row: percent(shares[row.condition].get(row.label, 0))),
     ]
     legend = "Recall is the accuracy on the items of that class. The share is how often the class was the answer."
-    return table("Classes, in %", recalls, columns, 2, is_main=False, name="classes", legend=legend)
+    is_long = len(results.plan.classes) > _MOST_CLASSES_SHOWN
+    return table("Recall of each class, in %", recalls, columns, 2, name="classes", legend=legend, is_extra=is_long)
 
 
 def _beside_controls(rows: Rows) -> Iterator[TextTable]:

@@ -40,10 +40,10 @@ def _pause(results: Results) -> Iterator[str]:
     design = results.plan.blocks
     if design and design.paused:
         seen = max(coverage.look for own in design.reached.values() for coverage in own.values())
-        question = "the best" if results.plan.until == "best" else "comparisons"
+        question = "the best prompt" if results.plan.until == "best" else "some comparisons"
         yield (
-            f"The run is paused, with {question} still open after {seen:,} of {len(results.plan.items):,} items. "
-            "Raise or remove `design.pause_after` to go on."
+            f"The run is paused, with {question} undecided after {seen:,} of {len(results.plan.items):,} items. "
+            "Raise or remove `design.pause_after` to resume it."
         )
 
 
@@ -85,7 +85,7 @@ def why_unanswered(responses: Sequence[Response], cap_key: str) -> str:
     ending, _ = Counter(completion.finish_reason for completion in completions).most_common(1)[0]
     example = shortened(next(each.text for each in completions if each.finish_reason == ending), 80)
     if ending == "reasoning_length":
-        return f"Hidden reasoning used up the token cap. Raise `{cap_key}`, or leave it out."
+        return f"Hidden reasoning used up the token limit. Raise `{cap_key}`, or leave it out."
     if ending == "length":
         return f"They were cut off, as in {example!r}. Raise `{cap_key}`, or leave it out."
     if ending == "refusal":
@@ -102,7 +102,7 @@ def _failures(results: Results) -> Iterator[str]:
         example = failures[0].message.rstrip(".")
         yield (
             f"{counted(len(failures), 'request')} ended in errors ({kinds}), such as: {example}. "
-            "Errors are in no denominator, and differences use only the items that both sides have."
+            "Failed requests are not scored, and differences use only the items that both sides have."
         )
 
 
@@ -118,7 +118,7 @@ def response_notes(results: Results) -> dict[str, Counter[Place]]:
 def changed_requests(results: Results) -> Iterator[str]:
     for note, places in response_notes(results).items():
         names = listed(_place_name(results.plan, *place) for place in places)
-        yield f"Warning: {note.rstrip('.')}. This touches {counted(places.total(), 'response')}, in {names}."
+        yield f"Warning: {note.rstrip('.')}. This affects {counted(places.total(), 'response')}, in {names}."
 
 
 def _invalid_json(results: Results) -> Iterator[str]:

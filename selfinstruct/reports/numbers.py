@@ -1,5 +1,6 @@
 """How numbers are written. All text about a difference is made here: its cells, its legend and its sentence."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -11,15 +12,38 @@ from selfinstruct.analysis.recommendation import Best
 from selfinstruct.analysis.results import SummaryRow
 from selfinstruct.core.errors import counted
 
-SHARED_ITEMS = "A difference uses only the items that both sides have, and “both” gives their figures on those."
+SHARED_ITEMS = "A difference uses only the items that both sides have. “On shared items” gives both sides' figures."
 FIRST_RUN = "the first run"
 _MOST_NAMES = 4
+_MEMBER = re.compile(r"(.+?)\[(\w+=.*)\]", re.DOTALL)
+_COUNTED_FACTORS = {"shots": "shot", "examples": "example", "samples": "sample"}
 _MARKS = {"better": "*", "worse": "*", "more": "*", "less": "*", "equivalent": "=", "undecided": ""}
 
 
 def named(name: str) -> str:
     """A name in a sentence, set off from its words. The page shows what is in these quotes as a name."""
-    return name if name == FIRST_RUN else f"“{name}”"
+    return name if name == FIRST_RUN else f"“{in_words(name)}”"
+
+
+def in_words(name: str) -> str:
+    """A grid's member, such as `why[shots=2,rationale=none]`, reads "why (2 shots, no rationales)"."""
+    member = _MEMBER.fullmatch(name)
+    if not member:
+        return name
+    levels = (part.split("=", 1) for part in re.split(r",(?=\w+=)", member[2]))
+    return f"{member[1]} ({', '.join(_level_in_words(*pair) for pair in levels)})"
+
+
+def _level_in_words(factor: str, level: str) -> str:
+    if factor in _COUNTED_FACTORS and level.isdecimal():
+        return counted(int(level), _COUNTED_FACTORS[factor])
+    if factor == "rationale":
+        return f"{'no' if level == 'none' else level} rationales"
+    return f"{factor.replace('_', ' ')}: {level}"
+
+
+def all_of(count: int) -> str:
+    return "both" if count == 2 else f"all {count}"
 
 
 def names(several: Sequence[str], link: str = "and") -> str:
@@ -34,7 +58,7 @@ def measure_name(measure: str) -> str:
 
 
 def measure_heading(measure: str) -> str:
-    return "recall" if measure.startswith(RECALL) else {"accuracy": "acc."}.get(measure, measure_name(measure))
+    return "recall" if measure.startswith(RECALL) else measure_name(measure)
 
 
 def rate(share: float, total: int) -> str:
@@ -87,8 +111,19 @@ def interval(found: Comparison | Interaction) -> str:
     return f"{points(found.delta_low)}, {points(found.delta_high)}"
 
 
+def estimate(found: Comparison) -> str:
+    return f"{points(found.delta)} points, 95% CI {points(found.delta_low)} to {points(found.delta_high)}"
+
+
+def verdict_words(stored: str | None) -> str:
+    """An interaction is stored as larger or smaller by its sign, which would misdescribe a loss that shrinks."""
+    words = {"undecided": "not significant", "larger": "significant", "smaller": "significant"}
+    return words.get(stored or "", stored or "")
+
+
 def verdict(found: Comparison) -> str:
-    return f"{found.verdict} (early stop)" if found.stopped_early and found.verdict != "undecided" else found.verdict
+    is_early = found.stopped_early and found.verdict != "undecided"
+    return f"{found.verdict} (early stop)" if is_early else verdict_words(found.verdict)
 
 
 def paired_accuracies(found: Comparison) -> str:
@@ -116,13 +151,13 @@ DIFFERENCE = [
     ("verdict", of_comparison(verdict)),
 ]
 PAIRED_ITEMS = ("items", of_comparison(lambda found: f"{found.n_paired:,}"))
-PAIRED = ("both", of_comparison(paired_accuracies))
+PAIRED = ("on shared items", of_comparison(paired_accuracies))
 
 
 def difference_legend(family: int, noun: str, margin: float) -> str:
     """How to read `DIFFERENCE`, where `family` comparisons were corrected together. `margin` is in points."""
-    together = f"The 95% intervals hold together for the {counted(family, noun)}. " if family > 1 else ""
-    return f"{together}Equivalent means that an interval holds zero and lies within {number(margin)} points."
+    corrected = f"The 95% CIs are corrected for {counted(family, noun)}. " if family > 1 else ""
+    return f"{corrected}Equivalent means that the CI includes zero and lies within ±{number(margin)} points."
 
 
 def bracketed(found: Comparison | MeasureRow | None, measure: str = "") -> str:
@@ -132,16 +167,15 @@ def bracketed(found: Comparison | MeasureRow | None, measure: str = "") -> str:
 
 def bracketed_legend(against: str, margin: float) -> str:
     return (
-        f"In brackets is the difference against {against}: * marks one that is real, "
-        f"and = one shown to lie within {number(margin)} points. The rest are undecided."
+        f"In brackets is the difference against {against}: * marks one that is significant, "
+        f"and = one shown to lie within {number(margin)} points. The rest are not significant."
     )
 
 
 def forest_legend(measure: str, margin: float) -> str:
     return (
-        f"A bar is a difference in {measure_name(measure)} with its 95% interval. The band is the margin: "
-        f"±{number(margin)} points would matter. A bar that misses zero is better or worse, one that lies within the "
-        "band is equivalent, and any other is undecided."
+        f"Each bar is a difference in {measure_name(measure)} with its 95% CI. Better and worse are significant: the "
+        f"bar misses zero. Equivalent means that it lies inside the grey band of ±{number(margin)} points."
     )
 
 
@@ -149,7 +183,7 @@ def scope(*found: Comparison | Best) -> str:
     """What limits a verdict, to end its sentence."""
     text = ", for these demonstrations only" if any(each.about_these_demos for each in found) else ""
     if any(each.cap_may_decide for each in found):
-        text += ", but responses that were cut off at the token cap could change that"
+        text += ", but responses that were cut off at the token limit could change that"
     return text
 
 
@@ -167,9 +201,9 @@ def difference_sentence(row: Contrast, margin: float) -> str:
     verb = "beats" if found.verdict == "better" else "is worse than"
     sentence = f"{name} {verb} {baseline} by {percent(abs(found.delta))} points{end}."
     if found.within_margin:
-        sentence += f" The difference is real but small: it is {within}."
+        sentence += f" The difference is significant but small: it is {within}."
     if found.stopped_early:
-        sentence += " It stopped early, which tends to overstate a difference."
+        sentence += " The comparison stopped early, which tends to overstate a difference."
     return sentence
 
 

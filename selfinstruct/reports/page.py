@@ -14,20 +14,23 @@ import numpy as np
 from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.scoring import CORRECT
 from selfinstruct.core.rows import Json
+from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Place
 from selfinstruct.reports.document import run_document
 from selfinstruct.reports.forest import THEME
 from selfinstruct.reports.formats import markdown_table, name_parts
 from selfinstruct.reports.latex import latex_table, table_labels
-from selfinstruct.reports.numbers import SHARED_ITEMS, forest_legend, number
+from selfinstruct.reports.mistakes import LABEL_ERRORS_LEGEND
+from selfinstruct.reports.numbers import forest_legend, number
 from selfinstruct.reports.page_data import packs, seed_word, shown_answer
 from selfinstruct.reports.plots import plots
 from selfinstruct.reports.run_tables import family_size
+from selfinstruct.reports.sections import further_tables, sections
 from selfinstruct.reports.several import Joint, joint_document
-from selfinstruct.reports.tables import Document
+from selfinstruct.reports.tables import Document, TextTable
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("view.js", "actions.js", "cells.js", "tables.js", "controls.js")
+_SCRIPTS = ("view.js", "actions.js", "cells.js", "tables.js", "confusions.js", "controls.js")
 _MOST_CLASSES_IN_A_MATRIX = 8
 _MOST_CONFUSIONS = 6
 _BINS = 24
@@ -38,6 +41,7 @@ _environment.filters |= {
     "latex": latex_table,
     "markdown": markdown_table,
     "name_parts": name_parts,
+    "shortened": shortened,
     "quoted_parts": re.compile("“([^“”]*)”").split,
 }
 
@@ -46,7 +50,7 @@ def page(results: Results) -> str:
     legend = "No condition has a baseline with results, so there are no differences."
     if family_size(results) or results.effects:
         legend = forest_legend(results.measure, results.plan.margin)
-        legend += f" {SHARED_ITEMS}" if results.stopped_apart else ""
+        legend += " A difference uses only the items that both sides have." if results.stopped_apart else ""
     return _rendered(
         "report.html",
         results,
@@ -57,6 +61,8 @@ def page(results: Results) -> str:
         plan=results.plan,
         seed_word=seed_word(results),
         cards=_cards(results),
+        label_errors=results.label_errors,
+        label_errors_legend=LABEL_ERRORS_LEGEND,
         packs=packs(results),
         **(_faithfulness(results) if results.probes else {}),
     )
@@ -79,13 +85,21 @@ def _rendered(template: str, source: Results | Joint, document: Document, script
     script = '"use strict";\n' + "\n".join((_ASSETS / name).read_text("utf-8") for name in scripts)
     return _environment.get_template(template).render(
         document=document,
-        tables=list(zip(document.tables, table_labels(document), strict=True)),
+        sections=_labelled_sections(document),
+        further_tables=further_tables(document),
         plots={name: svg[svg.index(b"<svg") :].decode() for name, svg in plots(source, "svg", for_page=True).items()},
         theme=THEME,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         **rest,
     )
+
+
+def _labelled_sections(document: Document) -> list[tuple[str, list[tuple[TextTable, str]]]]:
+    """Each heading with its tables, and each table with its label for LaTeX."""
+    shown = sections(document)
+    labels = iter(table_labels(Document(document.title, [table for _, tables in shown for table in tables])))
+    return [(heading, [(table, next(labels)) for table in tables]) for heading, tables in shown]
 
 
 def _cards(results: Results) -> dict[Place, Json]:
@@ -104,6 +118,7 @@ def _cards(results: Results) -> dict[Place, Json]:
             "answers": len(answers),
             "wrong": wrong.total(),
             "matrix": {gold: [pairs[gold, answer] for answer in (*labels, None)] for gold in labels},
+            "confused": wrong,
             "confusions": wrong.most_common(_MOST_CONFUSIONS),
             "lengths": bars.tolist(),
             "longest": longest,

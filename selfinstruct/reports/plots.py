@@ -199,7 +199,7 @@ def _draw_faintly(axes: Axes, others: list[_Series]) -> None:
 
 def _axis(results: Results, rows: list[SummaryRow]) -> str:
     measure = _label(f"{measure_name(results.measure)}, %", 36, lines=2)
-    return f"{measure}, with 95% interval\non {items_text(results, [row.items for row in rows])}"
+    return f"{measure}, with 95% CI\non {items_text(results, [row.items for row in rows])}"
 
 
 def _unit(results: Results, series: list[_Series]) -> str:
@@ -230,7 +230,7 @@ def _cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
     made = _panels(figure, len(by_target), columns, share_x=False)
     for axes, (target, priced) in zip(made, by_target.items(), strict=True):
         axes.set_title(_label(target, 80 // columns, lines=2))
-        axes.set_xlabel("cost of 1,000 items" if has_prices else "tokens an item, prompt and response")
+        axes.set_xlabel("cost of 1,000 items" if has_prices else "tokens per item, prompt and response")
         axes.locator_params(axis="x", nbins=9 // columns + 1)
         handles |= _draw_points(axes, results, priced)
         ring = _draw_front(axes, priced)
@@ -238,7 +238,7 @@ def _cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
     for axes in made[::columns]:
         axes.set_ylabel(_axis(results, rows))
     # The space keeps a name that starts with "_" in the legend.
-    texts = [*(f" {_label(name, 48)}" for name in names), " nothing beats it on both"]
+    texts = [*(f" {_label(name, 48)}" for name in names), " no other is cheaper and better"]
     figure.legend([*(handles[name] for name in names), ring], texts, loc="outside lower center", ncols=legend_columns)
     return figure
 

@@ -8,12 +8,13 @@ from itertools import zip_longest
 from selfinstruct.analysis.best import Ranked
 from selfinstruct.analysis.comparisons import Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS, TARGET, Interaction
+from selfinstruct.analysis.recommendation import Best
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.analysis.slices import SliceRow
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.reports import numbers
 from selfinstruct.reports.findings import mixed_grids
-from selfinstruct.reports.headlines import contested, standing_words
+from selfinstruct.reports.headlines import contested
 from selfinstruct.reports.measure_tables import Columns, Rows, measure_tables
 from selfinstruct.reports.notes import changed_requests
 from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, percent, points
@@ -21,7 +22,7 @@ from selfinstruct.reports.tables import Column, TextTable, table
 
 
 def run_tables(results: Results, factor_columns: bool) -> list[TextTable]:
-    """`factor_columns` gives a grid's factors columns of their own, where there is room."""
+    """`factor_columns` gives a grid's factors columns of their own, where the page is wide enough."""
     tables = search_tables(results)
     for target in results.plan.targets:
         rows = [row for row in results.summary if row.target == target]
@@ -56,9 +57,9 @@ def _captioned(results: Results, target: str, rows: Rows, tables: list[TextTable
             title = f"{title} ({items_text(results, [row.n for row in rows])})"
         if len(plan.targets) > 1 and each.name != "accuracy":
             title = f"{target}: {title}"
-        if plan.about.search and each.is_main:
+        if plan.about.search and each.name == "accuracy":
             title = f"Test. {title}"
-        yield replace(each, title=title, context=" ".join(about))
+        yield replace(each, title=title, context=" ".join(about), target=target)
 
 
 def search_tables(results: Results) -> list[TextTable]:
@@ -71,9 +72,9 @@ def search_tables(results: Results) -> list[TextTable]:
         for lever, prompts, items, before, challenger, kept, _ in search.rounds
     ]
     measure = measure_name(search.measure)
-    title = f"Development: {measure} in % (the best is flattered by being chosen here)"
-    header = ["lever", "change kept", "prompts", "items", "best so far", "challenger"]
-    legend = "Each row sets the best prompt so far against its best challenger, on the same development items."
+    title = f"Development: {measure} in % (optimistic, since the winner was chosen on these items)"
+    header = ["what was varied", "change kept", "prompts", "items", "best so far", "best new"]
+    legend = "Each row sets the best prompt so far against the best new one, on the same items."
     return [TextTable(title, header, rows, 2, name="search", legend=legend, context=results.about.captions[""])]
 
 
@@ -123,12 +124,13 @@ def accuracy_title(results: Results, rows: Rows) -> str:
     if results.about.is_imported:
         repeats = f", {_range([row.seeds for row in rows])} repeats" if len(results.plan.seeds) > 1 else ""
         return f"{measure_name(results.measure)} in % ({items}{repeats})"
-    design = counted(len(results.plan.seeds), "seed")
-    if results.plan.blocks:
-        draws = _range([row.draws for row in rows])
-        blocks = "1 block" if draws == "1" else f"{draws} blocks"
-        design = blocks if len(results.plan.seeds) == 1 else f"{blocks} over {design}"
-    return f"{measure_name(results.measure)} in % ({results.plan.rule} rule; {items}, {design})"
+    seeds = f", {len(results.plan.seeds)} seeds" if len(results.plan.seeds) > 1 else ""
+    return f"{measure_name(results.measure)} in % ({items}{seeds}{rule_text(results)})"
+
+
+def rule_text(results: Results) -> str:
+    """Only the study's rule is named, since it is not what a reader would assume."""
+    return ", scored by the last word" if results.plan.rule == "last-word" else ""
 
 
 def items_text(results: Results, counts: Sequence[int]) -> str:
@@ -166,26 +168,37 @@ def _grid(results: Results, rows: Rows) -> list[TextTable]:
     if others:
         legend.append(f"Outside the grid: {', '.join(others)}.")
     title = f"The grid's {measure_name(results.measure)} in %, by {across}"
-    return [TextTable(title, header, body, 1 + len(down), name="grid", legend=" ".join(legend))]
+    return [TextTable(title, header, body, 1 + len(down), name="grid", legend=" ".join(legend), is_extra=True)]
 
 
 def _ranking(results: Results, target: str) -> TextTable:
     best = contested(results).get(target)
     rows = best.ranking if best else []
-    standings = standing_words(best) if best else {}
+    ranks = rank_words(best, results.plan.margin) if best else {}
     columns: list[Column[Ranked]] = [
         CONDITION,
-        ("standing", lambda row: standings[row.condition]),
-        ("minus", lambda row: row.against or ""),
+        ("rank", lambda row: ranks[row.condition]),
+        ("against", lambda row: row.against or ""),
         numbers.PAIRED_ITEMS,
         *DIFFERENCE[:2],
     ]
     legend = (
-        f"Diff. is in points of {measure_name(results.measure)}, against the leader or against the condition that "
-        "ruled it out by beating it. The best is shown to beat every other. Those within the margin are shown to be "
-        f"less than {numbers.number(results.plan.margin)} points behind any other. Open means not significantly behind."
+        f"Diff. is in points of {measure_name(results.measure)}, against the highest scorer, or else against a "
+        "condition that is significantly better. A condition is called the best only if it is significantly better "
+        "than every other."
     )
     return table("Ranking", rows, columns, 3, name="ranking", legend=legend)
+
+
+def rank_words(best: Best, margin: float) -> dict[str, str]:
+    """Where each candidate stands, in the order of the ranking. `margin` is in points."""
+    words = {
+        "within the margin": f"within {numbers.number(margin)} points of the best",
+        "open": "not significantly behind",
+        "ruled out": "significantly behind",
+    }
+    ranks = {row.condition: words.get(row.standing, row.standing) for row in best.ranking}
+    return ranks if best.settled else ranks | {best.condition: "highest score"}
 
 
 def _contrasts(results: Results, target: str) -> TextTable:
@@ -198,7 +211,9 @@ def _asking(results: Results, target: str) -> TextTable:
     rows = [row for row in results.beyond_asking if row.target == target]
     how = ", against a prompt that shows no rationales and asks for reasoning"
     legend = _legend(results, how, len(results.beyond_asking), "comparison")
-    return table("What showing rationales adds to asking", rows, _pair("condition"), 2, name="asking", legend=legend)
+    return table(
+        "What rationales add to merely asking for reasoning", rows, _pair("condition"), 2, name="asking", legend=legend
+    )
 
 
 def _effects(results: Results, target: str) -> TextTable:
@@ -207,11 +222,11 @@ def _effects(results: Results, target: str) -> TextTable:
     how = ", averaged over all the pairs of conditions that differ in this way"
     legend = _legend(results, how, len(results.effects), "pooled effect")
     if target == ALL_TARGETS:
-        title = "Target against target, over all conditions"
-        return table(title, rows, _pair("target"), 2, name="targets", legend=legend)
+        title = "Model against model, over all conditions"
+        return table(title, rows, _pair("model"), 2, name="targets", legend=legend)
     if mixed:
-        legend += f" A grid whose members' gains are shown to differ has no row of its own: {listed(sorted(mixed))}."
-    return table("Pooled effects", rows, _pair("condition"), 2, name="effects", legend=legend)
+        legend += f" A grid whose members' gains differ significantly has no row of its own: {listed(sorted(mixed))}."
+    return table("Effects averaged over the grid", rows, _pair("condition"), 2, name="effects", legend=legend)
 
 
 def _interactions(results: Results, target: str) -> TextTable:
@@ -224,21 +239,21 @@ def _interactions(results: Results, target: str) -> TextTable:
     has_two = across and len(results.plan.targets) == 2
     columns: list[Column[Interaction]] = [
         ("condition", lambda row: row.condition),
-        ("minus", lambda row: row.baseline),
+        ("against", lambda row: row.baseline),
         ("factor", lambda row: row.factor if len(factors) > 1 else ""),
-        ("targets" if across else "levels", lambda row: "" if has_two else f"{row.other_level}, {row.level}"),
+        ("models" if across else "levels", lambda row: "" if has_two else f"{row.other_level}, {row.level}"),
         ("items", lambda row: f"{row.n:,}" if across or results.stopped_apart else ""),
         ("first", lambda row: points(row.other_effect)),
         ("second", lambda row: points(row.effect)),
         ("diff.", lambda row: points(row.delta)),
         ("95% CI", numbers.interval),
-        ("verdict", lambda row: row.verdict),
+        ("verdict", lambda row: numbers.verdict_words(row.verdict)),
     ]
-    where = "on the two targets" if across else "at the two levels"
+    where = "on the two models" if across else "at the two levels"
     where = f"on {' and on '.join(results.plan.targets)}" if has_two else where
     legend = f"First and second are the effects {where}. "
     legend += _legend(results, ": the second minus the first", len(family), "comparison")
-    title = "Does an effect differ between targets?" if across else f"Does an effect depend on {' or '.join(factors)}?"
+    title = "Does an effect differ between models?" if across else f"Does an effect depend on {' or '.join(factors)}?"
     return table(title, rows, columns, 4, name="interactions", legend=legend)
 
 
@@ -248,7 +263,12 @@ def _legend(results: Results, how: str, family: int, noun: str) -> str:
 
 
 def _pair(subject: str) -> list[Column[Contrast]]:
-    return [(subject, lambda row: row.condition), ("minus", lambda row: row.against), numbers.PAIRED_ITEMS, *DIFFERENCE]
+    return [
+        (subject, lambda row: row.condition),
+        ("against", lambda row: row.against),
+        numbers.PAIRED_ITEMS,
+        *DIFFERENCE,
+    ]
 
 
 def _slices(results: Results, target: str, rows: Rows) -> Iterator[TextTable]:
@@ -264,7 +284,7 @@ def _slices(results: Results, target: str, rows: Rows) -> Iterator[TextTable]:
             (column, lambda row: row.value or "(blank)"),
             CONDITION,
             ("items", lambda row: f"{row.n:,}"),
-            ("acc.", lambda row: percent(row.accuracy)),
+            ("accuracy", lambda row: percent(row.accuracy)),
             *DIFFERENCE,
         ]
         yield table(f"Accuracy in %, for each {column}", own, columns, 2, name="slices", legend=legend)

@@ -1,27 +1,40 @@
-"""The report over several runs: each target's recommendation, each run's comparisons, and their pooled effects."""
+"""The report over several runs: whether each effect holds in each run, and its mean where the runs agree."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
-from selfinstruct.analysis.recommendation import Best
+from selfinstruct.analysis.rationales import rationale_effects, rationale_verdict, source_rankings
 from selfinstruct.analysis.results import Results
-from selfinstruct.analysis.several import differences_of, pooled_over_runs
+from selfinstruct.analysis.several import differences_of, pooled_over_runs, runs_differ
 from selfinstruct.core.errors import counted
+from selfinstruct.core.rows import grouped
 from selfinstruct.reports import numbers
-from selfinstruct.reports.findings import disagree, findings
-from selfinstruct.reports.headlines import best_headline, contested, on_target, standing_words
+from selfinstruct.reports.findings import findings
+from selfinstruct.reports.headlines import WHICH_PROMPT, contested
+from selfinstruct.reports.methods import methods_paragraph
 from selfinstruct.reports.notes import differing_rationales, run_warnings
-from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, named, percent
-from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table
+from selfinstruct.reports.numbers import DIFFERENCE, all_of, in_words, named, names, percent
+from selfinstruct.reports.rationale_answers import DO_THEY_HELP, do_they_help, whose_are_best
+from selfinstruct.reports.run_tables import rank_words, rule_text
+from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table, under_headings
 
 POOLED = "pooled"
-_REASONS = {
-    "better": "it beats the baseline",
-    "cheaper": "it costs less than the baseline, and any loss is shown to be under the margin",
-    "baseline": "no other candidate is shown to be better",
+_MOST_PAIRS_ASKED = 3
+_RATIONALES = {
+    "better": "help significantly",
+    "worse": "hurt significantly",
+    "mixed": "help or hurt, depending on the prompt,",
+    "equivalent": "make no difference that matters",
+    "undecided": "make no significant difference",
+}
+_PAIR = {
+    "better": "significantly better",
+    "worse": "significantly worse",
+    "equivalent": "equivalent",
+    "undecided": "not significantly different",
 }
 
 
@@ -41,6 +54,11 @@ class Joint:
         differences = [each for name, results in self.runs.items() for each in differences_of(name, results)]
         return pooled_over_runs(differences, self.first.margin)
 
+    @cached_property
+    def shown_effects(self) -> list[Contrast]:
+        """A mean over runs that differ describes none of them, so no reader is shown it."""
+        return [effect for effect in self.effects if not runs_differ(effect, self.runs.values())]
+
     @property
     def first(self) -> Results:
         """Its scoring rule, measure and margin hold for all."""
@@ -49,7 +67,7 @@ class Joint:
     @property
     def targets(self) -> list[str]:
         own = (target for results in self.runs.values() for target in results.plan.targets)
-        return list(dict.fromkeys([*own, *(effect.target for effect in self.effects)]))
+        return list(dict.fromkeys([*own, *(effect.target for effect in self.shown_effects)]))
 
 
 @dataclass(frozen=True)
@@ -62,33 +80,22 @@ class _Row:
     comparison: Comparison | None
 
 
-def joint_document(joint: Joint) -> Document:
+def joint_document(joint: Joint, brief: bool = False) -> Document:
+    """`brief` is for the terminal: the headlines, one table for each target, and the warnings."""
     runs = joint.runs
-    notes = [
-        "A pooled difference is the mean of the runs' differences, and an item that several runs share counts once. "
-        "It holds for these tasks and models, not for others."
-    ]
-    if not joint.effects:
-        notes = ["Nothing is pooled, since no two runs compare conditions of the same names."]
-    notes += joint.notes
+    notes = [*joint.notes]
     notes += [f"{name} is not complete." for name, results in runs.items() if not results.about.is_complete]
     warnings = [f"{name}: {warning}" for name, results in runs.items() for warning in run_warnings(results)]
     warnings += differing_rationales(runs)
-    agreed = [effect for effect in joint.effects if not _is_mixed(joint, effect)]
-    sentences = [
-        f"The runs disagree about {named(row.condition)} against {named(row.baseline)} on {_target(row.target)}, so "
-        "its pooled difference describes none of them."
-        for row in joint.effects
-        if row not in agreed
-    ]
-    sentences += findings(agreed, _margin(joint), name_targets=True, lead="pooled over the runs, ")
-    headlines = [headline for target in joint.targets for headline in _headline(joint, target)]
-    if not headlines and sentences:
-        headlines = [Headline(sentences.pop(0))]
-    made = (make(joint, target) for target in joint.targets for make in (_table, _ranking))
-    tables = [each for each in made if each.rows]
-    setup = [(name, results.about.task) for name, results in runs.items()]
-    return Document("Several runs", tables, notes, sentences, warnings, setup, headlines)
+    tables = [_table(joint, target, brief) for target in joint.targets]
+    document = Document("Several runs", [], notes, warnings=warnings, headlines=_headlines(joint))
+    if not brief:
+        tables += [_ranking(joint, target) for target in joint.targets]
+        document.findings = _pooling(joint)
+        document.setup = [(name, results.about.task) for name, results in runs.items()]
+        document.methods = [f"{name}: {methods_paragraph(results)}" for name, results in runs.items()]
+    document.tables = [each for each in tables if each.rows]
+    return document
 
 
 def _comparisons(results: Results) -> list[Contrast]:
@@ -97,98 +104,123 @@ def _comparisons(results: Results) -> list[Contrast]:
     return [*own, *results.contrasts]
 
 
-def _margin(joint: Joint) -> float:
-    return joint.first.plan.margin
+def _headlines(joint: Joint) -> list[Headline]:
+    """Whether the effect holds in each run comes first, then each run's figures, and then what to use."""
+    effects = {}
+    verdicts = {}
+    for run, results in joint.runs.items():
+        for target in results.plan.targets:
+            effects[run, target] = rationale_effects(results, target)
+            if effects[run, target]:
+                verdicts[_where(joint, run, target)] = rationale_verdict(results, target, effects[run, target])
+    headlines = [Headline(f"They {_in_each(verdicts, _RATIONALES)}.", question=DO_THEY_HELP)] if verdicts else []
+    if len(verdicts) < len(effects):
+        headlines += _pairs(joint)
+    for (run, target), own in effects.items():
+        results = joint.runs[run]
+        answers = [replace(do_they_help(results, target, own), question="")] if own else []
+        if rankings := source_rankings(results, target):
+            answers.append(whose_are_best(results, rankings))
+        subject = f"In {_where(joint, run, target)} ({results.about.task})"
+        headlines += [replace(answer, subject=subject) for answer in answers]
+    return [*headlines, *_recommendations(joint)]
 
 
-def _target(target: str) -> str:
-    return "their targets" if target == ALL_TARGETS else named(target)
+def _where(joint: Joint, run: str, target: str) -> str:
+    has_one_target = len({target for results in joint.runs.values() for target in results.plan.targets}) == 1
+    return named(run) if has_one_target else f"{named(run)} on {named(target)}"
 
 
-def _is_mixed(joint: Joint, effect: Contrast) -> bool:
-    """Whether two of the differences behind a pooled one have intervals that do not meet."""
-    found = [
-        row.comparison
-        for own in joint.comparisons.values()
-        for row in own
-        if (row.condition, row.baseline) == (effect.condition, effect.baseline)
-        and effect.target in (row.target, ALL_TARGETS)
-        and not row.baseline_target
-    ]
-    return disagree(found)
+def _in_each(outcomes: Mapping[str, str], words: Mapping[str, str]) -> str:
+    """Each outcome in `words` that occurs, with the runs that have it. `outcomes` is by the run, as it is named."""
+    runs = grouped(outcomes, outcomes.__getitem__)
+    clauses = [f"{words[outcome]} in {' and '.join(runs[outcome])}" for outcome in words if outcome in runs]
+    if len(clauses) == 1 and len(outcomes) > 2:
+        return f"{words[next(iter(runs))]} in {all_of(len(outcomes))} cases"
+    return ", and ".join(clauses)
 
 
-def _bests(joint: Joint, target: str) -> dict[str, Best]:
-    return {name: best for name, results in joint.runs.items() if (best := contested(results).get(target))}
+def _pairs(joint: Joint) -> Iterator[Headline]:
+    """How each comparison came out in each run. Those that most runs have come first."""
+    found = [(run, row) for run, rows in joint.comparisons.items() for row in rows]
+    by_pair = grouped(found, lambda each: (each[1].condition, each[1].against))
+    for (condition, baseline), own in sorted(by_pair.items(), key=lambda pair: -len(pair[1]))[:_MOST_PAIRS_ASKED]:
+        verdicts = {_where(joint, run, row.target): row.comparison.verdict for run, row in own}
+        answer = f"It is {_in_each(verdicts, _PAIR)}{numbers.scope(*(row.comparison for _, row in own))}."
+        yield Headline(answer, question=f"Is {named(condition)} better than {named(baseline)}?")
 
 
-def _headline(joint: Joint, target: str) -> Iterator[Headline]:
-    """A condition is named for all the runs only if it holds in each, since a mean can hide a task where it fails."""
-    bests = _bests(joint, target)
-    if len(bests) == 1:
-        ((name, best),) = bests.items()
-        answer, evidence = best_headline(joint.runs[name], best, name_target=True)
-        yield Headline(answer, f"This is from {named(name)} alone. {evidence}")
-    elif bests:
-        answer, chosen = _answer(list(bests.values()))
-        sentences = _pooled(joint, target, chosen) if chosen else map(_advice, bests, bests.values())
-        yield Headline(on_target(target, answer), " ".join(sentences))
+def _recommendations(joint: Joint) -> Iterator[Headline]:
+    """Each run's own. A mean can hide a task where a prompt fails, so none is made from the pooled effects."""
+    choices = {}
+    words = {}
+    for run, results in joint.runs.items():
+        for target, best in contested(results).items():
+            choice = f"{'keep' if best.reason == 'baseline' else 'use'} {named(best.recommended)}"
+            choices[_where(joint, run, target)] = words[choice] = choice
+    if choices:
+        answer = _in_each(choices, words)
+        yield Headline(f"{answer[0].upper()}{answer[1:]}.", question=WHICH_PROMPT)
 
 
-def _answer(bests: Sequence[Best]) -> tuple[str, str | None]:
-    """The clause, and the condition that it names."""
-    everywhere = "both runs" if len(bests) == 2 else f"all {len(bests)} runs"
-    choice, *others = dict.fromkeys(best.recommended for best in bests)
-    if others:
-        return "the recommendation depends on the run.", None
-    reason, *other_reasons = dict.fromkeys(best.reason for best in bests)
-    why = "it is recommended" if other_reasons else _REASONS[reason]
-    verb = "keep" if reason == "baseline" and not other_reasons else "use"
-    return f"{verb} {named(choice)}: in {everywhere}, {why}{numbers.scope(*bests)}.", choice
-
-
-def _pooled(joint: Joint, target: str, condition: str) -> Iterator[str]:
-    effect = next((row for row in joint.effects if (row.target, row.condition) == (target, condition)), None)
-    if effect and not _is_mixed(joint, effect):
-        yield f"Pooled, {numbers.difference_sentence(effect, _margin(joint))}"
-
-
-def _advice(run: str, best: Best) -> str:
-    verb = "keep" if best.reason == "baseline" else "use"
-    return f"In {named(run)}, {verb} {named(best.recommended)}."
+def _pooling(joint: Joint) -> list[str]:
+    if not joint.effects:
+        return ["Nothing is pooled, since no two runs compare conditions of the same names."]
+    sentences = findings(joint.shown_effects, joint.first.plan.margin, True, "pooled over the runs, ")
+    for row in joint.effects:
+        if row not in joint.shown_effects:
+            where = "" if row.target == ALL_TARGETS else f" on {named(row.target)}"
+            pair = names([row.condition, row.baseline])
+            sentences.append(f"The difference between {pair}{where} is not pooled, since the runs' results differ.")
+    return sentences
 
 
 def _ranking(joint: Joint, target: str) -> TextTable:
-    rows = [[run, *pair] for run, best in _bests(joint, target).items() for pair in standing_words(best).items()]
-    legend = "Each run is ranked by itself."
+    rows = []
+    for run, results in joint.runs.items():
+        if best := contested(results).get(target):
+            rows += [[run, *pair] for pair in rank_words(best, results.plan.margin).items()]
     title = f"{target}: the ranking in each run"
-    return TextTable(title, ["run", "condition", "standing"], rows, 3, name="ranking", legend=legend)
+    return TextTable(
+        title, ["run", "condition", "rank"], rows, 3, name="ranking", legend="Each run is ranked by itself."
+    )
 
 
-def _table(joint: Joint, target: str) -> TextTable:
+def _table(joint: Joint, target: str, brief: bool) -> TextTable:
     rows = [row for name in joint.runs for row in _rows(joint, name, target)]
-    for effect in joint.effects:
-        if effect.target == target:
-            found = effect.comparison
-            rows.append(_Row(POOLED, effect.condition, effect.baseline, found.n_paired, None, found))
+    pooled = [effect for effect in joint.shown_effects if effect.target == target]
+    for effect in pooled:
+        found = effect.comparison
+        rows.append(_Row(POOLED, effect.condition, effect.baseline, found.n_paired, None, found))
+    baselines = {row.baseline for row in rows if row.baseline}
+    names_baseline = brief and len(baselines) == 1
     stopped_apart = any(results.stopped_apart for results in joint.runs.values())
     measure = joint.first.measure
     columns: list[Column[_Row]] = [
-        ("run", lambda row: row.run),
-        CONDITION,
-        ("against", lambda row: row.baseline or ""),
+        ("run", lambda row: "" if brief else row.run),
+        ("condition", lambda row: in_words(row.condition)),
+        ("against", lambda row: "" if names_baseline else in_words(row.baseline or "")),
         ("items", lambda row: f"{row.items:,}"),
         (numbers.measure_heading(measure), lambda row: percent(row.value)),
         *([numbers.PAIRED] if stopped_apart else []),
         *DIFFERENCE,
     ]
-    where = "All targets" if target == ALL_TARGETS else target
-    title = f"{where}: {numbers.measure_name(measure)} in % over {counted(len(joint.runs), 'run')} "
-    title += f"({joint.first.plan.rule} rule)"
-    legend = "Diff. is in points. The 95% intervals hold together within each run, and among the pooled rows. "
-    legend += numbers.difference_legend(1, "comparison", _margin(joint))
-    legend += f" {numbers.SHARED_ITEMS}" if stopped_apart else ""
-    return table(title, rows, columns, 3, name="accuracy", legend=legend)
+    where = "All models" if target == ALL_TARGETS else target
+    title = f"{where}: {numbers.measure_name(measure)} in % over {counted(len(joint.runs), 'run')}"
+    against = f" against {named(baselines.pop())}" if names_baseline else ""
+    legend = [f"Diff. is in points{against}. Better and worse are significant."]
+    if pooled:
+        legend.append("A pooled row is the mean of the runs' differences, in which a shared item counts once.")
+    if not brief:
+        legend.append("The 95% CIs are corrected within each run, and among the pooled rows.")
+    if any(row.comparison and row.comparison.verdict == "equivalent" for row in rows):
+        legend.append(numbers.difference_legend(1, "comparison", joint.first.plan.margin))
+    if stopped_apart:
+        legend.append(numbers.SHARED_ITEMS)
+    made = table(title + rule_text(joint.first), rows, columns, 3, name="accuracy", legend=" ".join(legend))
+    if brief:
+        made.rows = under_headings(made.rows, [row.run for row in rows])
+    return made
 
 
 def _rows(joint: Joint, run: str, target: str) -> Iterator[_Row]:

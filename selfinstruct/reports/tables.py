@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from itertools import groupby
+from typing import TypeVar
 
 from selfinstruct.core.errors import InputError, suggest
 
@@ -16,15 +17,23 @@ class TextTable:
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1  # these are aligned left, and the rest right
-    is_main: bool = True  # the page folds the others away
     name: str = ""  # what `--table` calls it
     legend: str = ""  # what its numbers mean
     context: str = ""  # what was run, for a caption that stands alone
+    target: str = ""  # where it is about one target of a run
+    is_extra: bool = False  # it repeats other tables or is very long, so it is shown only in LaTeX and by name
 
 
-class Headline(NamedTuple):
-    answer: str  # which to use, and whether that is real
+@dataclass(frozen=True)
+class Headline:
+    answer: str  # one sentence
     evidence: str = ""
+    question: str = ""
+    subject: str = ""  # the target or the run that it is about, where there are several
+
+    @property
+    def text(self) -> str:
+        return " ".join(filter(None, [self.question, self.answer, self.evidence]))
 
 
 @dataclass
@@ -36,10 +45,22 @@ class Document:
     warnings: list[str] = field(default_factory=list)
     setup: list[tuple[str, str]] = field(default_factory=list)  # what was run: a heading, and its text
     headlines: list[Headline] = field(default_factory=list)
+    listings: list[TextTable] = field(default_factory=list)  # long tables, which are shown only by name
+    methods: list[str] = field(default_factory=list)  # paragraphs for a paper
+    has_sections: bool = False  # whether its tables stand under headings
 
     @property
     def opening(self) -> list[str]:
-        return [" ".join(filter(None, headline)) for headline in self.headlines]
+        """The headlines as paragraphs, with a line before each new subject."""
+        lines = []
+        for subject, headlines in self.by_subject:
+            lines += [f"{subject}:"] if subject else []
+            lines += [headline.text for headline in headlines]
+        return lines
+
+    @property
+    def by_subject(self) -> list[tuple[str, list[Headline]]]:
+        return [(subject, list(own)) for subject, own in groupby(self.headlines, lambda each: each.subject)]
 
     @property
     def sentences(self) -> list[str]:
@@ -47,11 +68,14 @@ class Document:
 
     def only(self, name: str) -> "Document":
         """The tables of this name alone, one for each target. The warnings stay."""
-        names = dict.fromkeys(table.name for table in self.tables if table.name)
+        if name == "methods" and self.methods:
+            return Document(self.title, [], methods=self.methods)
+        tables = [*self.tables, *self.listings]
+        names = [*dict.fromkeys(table.name for table in tables if table.name), *(["methods"] if self.methods else [])]
         if name not in names:
             advice = suggest(name, names) if names else "Leave it out."
             raise InputError(f"--table {name}: this report has no such table. {advice}")
-        return Document(self.title, [table for table in self.tables if table.name == name], warnings=self.warnings)
+        return Document(self.title, [table for table in tables if table.name == name], warnings=self.warnings)
 
 
 def table(
@@ -59,12 +83,25 @@ def table(
     rows: Sequence[Row],
     columns: Sequence[Column[Row]],
     text_columns: int = 1,
-    is_main: bool = True,
     name: str = "",
     legend: str = "",
+    is_extra: bool = False,
 ) -> TextTable:
     """A table of these rows, without the columns that have nothing in them."""
     shown = [column for column in columns if any(map(column[1], rows))]
     body = [[cell(row) for _, cell in shown] for row in rows]
     text_columns = sum(column in shown for column in columns[:text_columns])
-    return TextTable(title, [heading for heading, _ in shown], body, text_columns, is_main, name, legend)
+    header = [heading for heading, _ in shown]
+    return TextTable(title, header, body, text_columns, name, legend, is_extra=is_extra)
+
+
+def under_headings(rows: Sequence[list[str]], headings: Sequence[str]) -> list[list[str]]:
+    """The rows, indented under a row for each new heading. `headings` has one for each row."""
+    if not any(headings):
+        return list(rows)
+    indented = []
+    for heading, own in groupby(zip(headings, rows, strict=True), lambda pair: pair[0]):
+        if heading:
+            indented.append([heading, *[""] * (len(rows[0]) - 1)])
+        indented += [[f"  {row[0]}", *row[1:]] if heading else row for _, row in own]
+    return indented

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from selfinstruct.analysis.plan import About, SearchOutcome, SearchRound
+from selfinstruct.analysis.plan import About, RationaleSettings, SearchOutcome, SearchRound
 from selfinstruct.core.errors import counted, listed
+from selfinstruct.core.hashing import digest
 from selfinstruct.core.rows import Json, grouped
 from selfinstruct.core.text import shortened
 from selfinstruct.models.completer import BUDGET_USED_UP
@@ -21,7 +22,7 @@ _KINDS = {"nli": "Natural language inference", "math": "Math problems", "text": 
 _MOST_CLASSES_NAMED = 5
 _SEARCH = {
     "searched": "The prompt that won the search on development items",
-    "unsearched": "The prompt without a search",
+    "unsearched": "The prompt before the search",
 }
 _RATIONALES = {
     "none": "with answers only",
@@ -59,6 +60,7 @@ _PATTERNS = {
 }
 _DEFAULTS = ("none", "one-sentence", "random", "label", "text")
 _SAID_ELSEWHERE = ("shots", "examples", "rationale", "helper", "baseline", "prompt")
+_OF_RATIONALES = ("rationale", "helper", "helper_sees", "detail", "max_words")
 
 
 def about(record: "RunRecord") -> About:
@@ -71,6 +73,7 @@ def about(record: "RunRecord") -> About:
         is_complete=manifest.status == "complete",
         is_out_of_budget=any(problem.startswith(BUDGET_USED_UP) for problem in manifest.problems),
         task=f"{_task(record)}. {_test_items(record)}",
+        methods=_methods(record),
         setup=_setup(record),
         captions={target: _caption(record, target) for target in ("", *manifest.targets)},
         conditions={name: condition_words(manifest, name) for name in manifest.conditions},
@@ -95,6 +98,7 @@ def _about_import(record: "RunRecord", note: ImportNote) -> About:
         is_complete=record.manifest.status == "complete",
         is_imported=True,
         task=f"{_task(record)}. {items}",
+        methods=f"We compared stored responses from {listed(note.conditions)} on {data}. {_task_sentence(record)}",
         setup=[("Task", _task(record)), ("Data", data)],
         captions=dict.fromkeys(("", *record.manifest.targets), f"{items}. The responses were imported."),
         conditions={
@@ -121,6 +125,47 @@ def _setup(record: "RunRecord") -> list[tuple[str, str]]:
     return [(heading, text) for heading, text in facts if text]
 
 
+def _methods(record: "RunRecord") -> str:
+    manifest = record.manifest
+    prompts = counted(len(manifest.conditions) - len(manifest.skipped), "prompt")
+    models = " and ".join(_with_decoding(manifest, target) for target in manifest.targets)
+    sentences = [f"We evaluated {prompts} with {models} on {_data(record)}.", _task_sentence(record)]
+    if helpers := _helpers(manifest):
+        sentences.append(f"Model-written rationales came from {helpers}.")
+    if manifest.search:
+        development = counted(manifest.search.development_items, "separate development item")
+        sentences.append(f"The searched prompt was chosen among {len(manifest.search.entrants):,} on {development}.")
+    seeds = len(manifest.experiment.seeds)
+    is_drawn = any(condition.is_drawn and condition.size for condition in manifest.conditions.values())
+    if is_drawn and manifest.design:
+        size = counted(manifest.design.block, "item")
+        pool = f" from a pool of {counted(manifest.design.pool, 'row')}" if manifest.design.pool else ""
+        sentences.append(
+            f"The items were shuffled and divided into blocks of about {size}. Each block received a fresh random "
+            f"draw of demonstrations{pool}, which the prompts shared."
+        )
+    elif is_drawn:
+        sentences.append(f"The prompts shared {counted(seeds, 'random draw')} of demonstrations, used for every item.")
+    if seeds > 1:
+        sentences.append(f"Each item was evaluated under {seeds} seeds.")
+    return " ".join(sentences)
+
+
+def _task_sentence(record: "RunRecord") -> str:
+    task = _task(record)
+    return f"The task was {task[0].lower()}{task[1:]}."
+
+
+def _with_decoding(manifest: Manifest, target: str) -> str:
+    """A target's model, with its temperature and token limit as the prompts were sent."""
+    details = []
+    for key, words in (("temperature", "temperature {}"), ("max_tokens", "a limit of {} tokens")):
+        values = {prompt.generation.get(key) for prompt in manifest.prompts.get(target, {}).values()}
+        if known := sorted(value for value in values if value is not None):
+            details.append(words.format(" or ".join(f"{value:g}" for value in known)))
+    return _model(manifest.settings.target[target].identity, *details)
+
+
 def _caption(record: "RunRecord", target: str) -> str:
     """What was run, in few enough words for a table's caption."""
     manifest = record.manifest
@@ -137,8 +182,8 @@ def _target(manifest: Manifest, target: str) -> str:
     return f"{target} is {_model(identity)}" if is_alias else _model(identity)
 
 
-def _model(identity: Json) -> str:
-    details = [identity["backend"]]
+def _model(identity: Json, *further: str) -> str:
+    details = [identity["backend"], *further]
     if identity.get("quantization"):
         details.append(f"quantised to {identity['quantization']}")
     effort = (identity.get("extra_body") or {}).get("reasoning_effort")
@@ -202,13 +247,14 @@ def _design(manifest: Manifest) -> str:
     seeds = len(manifest.experiment.seeds)
     if not design:
         if seeds == 1:
-            return "One draw of demonstrations meets every item"
-        return f"Each of {seeds} draws of demonstrations (seeds) meets every item"
+            return "Every item is asked with the same draw of demonstrations"
+        return f"Every item is asked with each of {seeds} draws of demonstrations (seeds)"
     passes = f", in {seeds} passes (seeds)" if seeds > 1 else ""
     stopping = ""
     if design.stops_early:
         is_for_best = manifest.experiment.design and manifest.experiment.design.until == "best"
-        stopping = ", until it can recommend a prompt" if is_for_best else ", until settled"
+        goal = "a prompt can be recommended" if is_for_best else "each comparison has a verdict"
+        stopping = f". The run stops early once {goal}"
     size = counted(design.block, "item")
     pool = f" from a pool capped at {counted(design.pool, 'row')}" if design.pool else ""
     return f"Blocks of about {size}, each with its own draw of demonstrations{pool}{passes}{stopping}"
@@ -224,6 +270,33 @@ def condition_words(manifest: Manifest, name: str) -> str:
     if manifest.search and name in _SEARCH:
         return f"{_SEARCH[name]}: {_in_words(manifest, name)}"
     return _capitalised(_in_words(manifest, name))
+
+
+def rationale_settings(manifest: Manifest) -> dict[str, RationaleSettings]:
+    """For each condition that can be compared on its rationales. A search's winner was tuned in other ways too."""
+    found = {}
+    for name, condition in manifest.conditions.items():
+        if manifest.imported or (manifest.search and name == "searched"):
+            continue
+        settings = _settings_of(manifest, name)
+        if settings.get("corrupt") or settings.get("compress") or not condition.size:
+            continue
+        settings.pop("baseline", None)
+        own = {key: settings.pop(key) for key in _OF_RATIONALES if key in settings}
+        source = own.get("rationale", "none")
+        key = source if source in ("none", "dummy") else digest(own)
+        found[name] = RationaleSettings(key, digest(settings), _author(own))
+    return found
+
+
+def _author(settings: Json) -> str:
+    source = settings.get("rationale", "none")
+    if not isinstance(source, str):
+        return _column(source)
+    if settings.get("helper"):
+        how = ", ".join(_further(settings))
+        return f"the helper {_without_folder(settings['helper']['model'])}" + (f" ({how})" if how else "")
+    return {"dataset": "the data set", "dummy": "the dummy control"}.get(source, source)
 
 
 def _settings_of(manifest: Manifest, name: str) -> Json:
@@ -255,9 +328,13 @@ def _size(manifest: Manifest, settings: Json) -> str:
 def _rationale(source: str | Json) -> str:
     if isinstance(source, str):
         return _RATIONALES.get(source, f"with rationales from {source}")
+    return f"with rationales from {_column(source)}"
+
+
+def _column(source: Json) -> str:
     places = [f"the column {source['column']}"] if source.get("column") else []
     places += [source["file"].rpartition("/")[2]] if source.get("file") else []
-    return f"with rationales from {' of '.join(places)}"
+    return " of ".join(places)
 
 
 def _further(settings: Json) -> Iterator[str]:
@@ -356,7 +433,7 @@ def _problems(manifest: Manifest) -> Iterator[str]:
     yield from manifest.problems
     if manifest.status != "complete":
         state = "still running, or was killed" if manifest.status == "running" else manifest.status
-        yield f"The run is {state}; the same command carries it on."
+        yield f"The run is {state}. Run the same command again to resume it."
 
 
 def _warnings(record: "RunRecord") -> Iterator[str]:
@@ -372,8 +449,8 @@ def _warnings(record: "RunRecord") -> Iterator[str]:
         yield from (f"Note on {model}: {note}" for note in notes if note not in on_responses)
     if manifest.search and len(manifest.search.winners_tested) > 1:
         yield (
-            f"Warning: {len(manifest.search.winners_tested)} different winners have now met the test split in this "
-            "folder. If you keep the best of them, its test figures are flattered too."
+            f"Warning: {len(manifest.search.winners_tested)} different winners have now been run on the test split in this "
+            "folder. If you keep the best of them, its test figures are too optimistic."
         )
 
 
@@ -382,11 +459,11 @@ def _helper_warnings(manifest: Manifest) -> Iterator[str]:
         if work.usable < work.asked and not work.solves and not manifest.problems:
             yield (
                 f"The helper {work.helper} failed on {work.asked - work.usable:,} of {work.asked:,} demonstrations, "
-                "which no comparison shows on either side."
+                "so those were left out of every condition."
             )
         if work.solves:
             yield (
-                f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} it was asked. All conditions "
+                f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} demonstrations that it was given. All conditions "
                 "show only demonstrations that it solved, and those tend to be easy ones."
             )
 
@@ -406,4 +483,4 @@ def _judge_warnings(record: "RunRecord") -> Iterator[str]:
     if waiting := _unscored(record, "masked"):
         yield f"Not judged yet: {counted(waiting, 'text')}. `selfinstruct judge score RUN` adds them."
     if any(row.get("trained_on") and row.get("masked") is not None for row in record.judged.values()):
-        yield "Warning: the judge was trained on some of these demonstrations, which flatters their scores."
+        yield "Warning: the judge was trained on some of these demonstrations, which inflates their scores."

@@ -42,7 +42,7 @@ _PACKAGES_FOR_APIS = ("openai", "anthropic", "genai-prices")
 
 
 def describe_run(design: Design, cells: Cells, settings: Settings, earlier: Manifest | None) -> Manifest:
-    """The manifest of a running run. `earlier` is that of the run which it carries on."""
+    """The manifest of a running run. `earlier` is that of the run which it resumes."""
     study = design.study
     now = datetime.now(UTC).isoformat(timespec="seconds")
     # A command that sent nothing leaves the responses credited to the machine that made them.

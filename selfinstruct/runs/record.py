@@ -19,7 +19,7 @@ from selfinstruct.experiment.task import TaskSpec
 from selfinstruct.models.budget import price_of
 from selfinstruct.prompting.helper import HelperRow
 from selfinstruct.prompting.reader import Reader, read_trials, thinking_targets
-from selfinstruct.runs.about import about
+from selfinstruct.runs.about import about, rationale_settings
 from selfinstruct.runs.manifest import Manifest
 from selfinstruct.tasks import TASKS, make_task
 from selfinstruct.tasks.base import Task
@@ -84,6 +84,7 @@ class RunRecord:
             items=self.items,
             targets=manifest.targets,
             conditions=manifest.conditions,
+            rationales=rationale_settings(manifest),
             contrasts=manifest.contrasts,
             target_contrasts=manifest.target_contrasts,
             skipped=manifest.skipped,

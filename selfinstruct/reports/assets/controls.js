@@ -10,6 +10,7 @@ async function showPrompt(prefixId, suffix, about) {
   $("copy-text").dataset.copy = asText;
   $("copy-messages").dataset.copy = JSON.stringify(messages, null, 2);
   $("prompt").showModal();
+  $("close-prompt").focus(); // not by `autofocus`, which Chromium complains of when the address has a fragment
 }
 
 $("close-prompt").addEventListener("click", () => $("prompt").close());
@@ -26,7 +27,9 @@ const loaded = Promise.all([pack("index"), pack("demos")]).then(([index, demos])
   fillSelect("condition", distinct(run.columns.map((column) => column.name)), "all");
   fillSelect("seed", run.seeds, "all");
   fillSelect("draw", draws.sort(byNumber), "all");
-  fillSelect("label", distinct(run.items.map((item) => item.gold)).sort(new Intl.Collator("en", { numeric: true }).compare), "any");
+  const byName = new Intl.Collator("en", { numeric: true }).compare;
+  fillSelect("label", distinct(run.items.map((item) => item.gold)).sort(byName), "any");
+  fillSelect("answer", "classes" in $("answer").dataset ? givenAnswers(run).sort(byName) : [], "any");
   return { run, demos };
 });
 
@@ -83,6 +86,10 @@ for (const link of all("[data-at]")) {
     history.pushState(null, "", addressWith({ at: link.dataset.at }));
     enter($(link.dataset.at));
   });
+}
+
+for (const button of all("[data-confusions]")) {
+  button.addEventListener("click", async () => listConfusions((await loaded).run, button));
 }
 
 $("all-items").addEventListener("click", () => go({ item: "" }));

@@ -80,6 +80,7 @@ function responseCounter({ subjects, shown }) {
   const answers = (row) => shown.filter((column) => row.verdicts[column.at]).map((column) => row.verdicts[column.at].answer);
   const [columns, passes] = {
     "": [shown, (row, column) => row.verdicts[column.at] || row.errors[column.at]],
+    "label-error": [shown, (row, column) => row.verdicts[column.at]],
     disagreement: [shown, (row, column) => row.verdicts[column.at] && distinct(answers(row)).length > 1],
     fixed: [subjects, (row, column) => isRight(row, column) && isWrong(row, column.baseline)],
     broken: [subjects, (row, column) => isWrong(row, column) && isRight(row, column.baseline)],
@@ -90,7 +91,9 @@ function responseCounter({ subjects, shown }) {
   const seed = $("seed").value;
   const draw = $("draw").value;
   const isChosen = (row) => (!seed || String(row.seed) === seed) && (!draw || String(row.draw) === draw);
-  return (row) => (isChosen(row) ? columns.filter((column) => passes(row, column)).length : 0);
+  const answer = $("answer").value;
+  const gives = (row, column) => !answer || (subjects.includes(column) && row.verdicts[column.at]?.answer === answer);
+  return (row) => (isChosen(row) ? columns.filter((column) => passes(row, column) && gives(row, column)).length : 0);
 }
 
 // An id is matched in whole words, since any short number occurs in some hash.
@@ -108,10 +111,11 @@ function rowsWithMatch(item, rows, texts, columns, query) {
 async function matchingItems(run, columns, query) {
   const only = address().get("item");
   const gold = $("label").value;
+  const suspects = $("show").value === "label-error" && new Set(JSON.parse($("label-errors").dataset.ids));
   const passing = responseCounter(columns);
   const matches = [];
   for (const item of run.items) {
-    if ((only && item.id !== only) || (gold && item.gold !== gold)) continue;
+    if ((only && item.id !== only) || (gold && item.gold !== gold) || (suspects && !suspects.has(item.id))) continue;
     let rows = item.rows.filter(passing);
     if (query && rows.length) rows = rowsWithMatch(item, rows, await textsOf(item), columns.shown, query);
     if (rows.length) matches.push({ item, rows, responses: sum(rows.map(passing)) });

@@ -92,5 +92,5 @@ function fillTable(id, corner, headings, bodies) {
 function exampleHeader(title, inputs, gold, query) {
   const field = (name, content) => element("p", "", element("span", "quiet", name + ": "), content);
   const fields = inputs.map(([name, text]) => field(name, passage({ text }, query, "span")));
-  return element("th", "", element("div", "", title, ...fields, field("gold", element("b", "", gold))));
+  return element("th", "", element("div", "", title, ...fields, field("label", element("b", "", gold))));
 }
