@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from selfinstruct.analysis.best import MOST_CHALLENGERS
 from selfinstruct.analysis.comparisons import Contrast
-from selfinstruct.analysis.effects import grid_questions
+from selfinstruct.analysis.effects import Pairs, grid_questions
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.rows import grouped
 
@@ -39,15 +39,25 @@ def rationale_effects(results: Results, target: str) -> list[Contrast]:
 def pooled_rationale_effects(results: Results, target: str) -> Iterator[tuple[Contrast, bool]]:
     """The significant pooled effects that average only over `rationale_effects`, each with whether rationales help."""
     matched = {(effect.condition, effect.baseline) for effect in rationale_effects(results, target)}
-    behind = {(first, second): set(pairs) for first, second, pairs in grid_questions(results.plan.conditions)}
-    for effect in results.effects:
-        if effect.target != target or not effect.comparison.is_significant:
-            continue
-        pairs = behind[effect.condition, effect.baseline]
-        if pairs <= matched:
+    for effect, pairs in _significant_pooled(results, target):
+        if matched.issuperset(pairs):
             yield effect, effect.comparison.delta > 0
-        elif {(second, first) for first, second in pairs} <= matched:
+        elif matched.issuperset((second, first) for first, second in pairs):
             yield effect, effect.comparison.delta < 0
+
+
+def pooled_gaps(results: Results, target: str, rankings: Sequence[SourceRanking]) -> list[Contrast]:
+    """The significant pooled effects that average only over pairs of sources."""
+    matched = {frozenset((pair.condition, pair.baseline)) for ranking in rankings for pair in ranking.pairs}
+    pooled = _significant_pooled(results, target)
+    return [effect for effect, pairs in pooled if matched.issuperset(map(frozenset, pairs))]
+
+
+def _significant_pooled(results: Results, target: str) -> list[tuple[Contrast, Pairs]]:
+    """Each with the pairs of conditions that it averages over."""
+    behind = {(first, second): pairs for first, second, pairs in grid_questions(results.plan.conditions)}
+    effects = [effect for effect in results.effects if effect.target == target and effect.comparison.is_significant]
+    return [(effect, behind[effect.condition, effect.baseline]) for effect in effects]
 
 
 def rationale_verdict(results: Results, target: str, effects: Sequence[Contrast]) -> str:

@@ -206,7 +206,7 @@ class Results:
         scores = np.array([self.tally(place, "accuracy").headline for place in places])  # by place, item and seed
         answering = np.isfinite(scores).any(axis=2).sum(axis=0)
         rows = np.flatnonzero((answering > 1) & (np.nansum(scores, axis=(0, 2)) == 0))
-        suspects = [self.plan.items[row] for row in rows]
+        suspects = [self.plan.items[row] for row in rows.tolist()]
         return likely_label_errors({place: self.scored(place) for place in places}, suspects)
 
     @cached_property

@@ -1,17 +1,28 @@
 """A run's report, whole or short, and the lines that lead it in the terminal and in the forest plot."""
 
+import math
 from dataclasses import dataclass
 
 from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results, SummaryRow
 from selfinstruct.core.errors import counted
+from selfinstruct.core.rows import grouped
 from selfinstruct.reports.findings import run_findings
 from selfinstruct.reports.headlines import closing_headlines, run_headlines
 from selfinstruct.reports.methods import methods_paragraph
 from selfinstruct.reports.mistakes import label_error_finding, listings
 from selfinstruct.reports.notes import run_warnings
-from selfinstruct.reports.numbers import DIFFERENCE, in_words, measure_heading, measure_name, named, number, percent
+from selfinstruct.reports.numbers import (
+    DIFFERENCE,
+    UNEQUAL_ITEMS,
+    in_words,
+    measure_heading,
+    measure_name,
+    named,
+    number,
+    percent,
+)
 from selfinstruct.reports.run_tables import accuracy_title, run_tables, search_tables
 from selfinstruct.reports.tables import Column, Document, Headline, TextTable, table, under_headings
 
@@ -29,7 +40,7 @@ class Line:
     baseline: str | None
     comparison: Comparison | None
     row: SummaryRow | None = None
-    has_fewer_items: bool = False  # it stopped early, so its difference cannot be ranked with the others'
+    heading: str = ""  # lines under one heading have the same target and baseline, so they can be ranked
 
 
 def run_document(results: Results, factor_columns: bool = True, with_faithfulness: bool = True) -> Document:
@@ -81,15 +92,14 @@ def _overview(results: Results) -> TextTable:
     has_one_target = len(plan.targets) == 1
     columns: list[Column[Line]] = [
         ("condition", lambda line: in_words(line.condition)),
-        ("against", lambda line: in_words(line.baseline or "") if len(baselines) > 1 else ""),
         ("items", lambda line: number(line.row.items) if line.row and results.stopped_apart else ""),
         (measure_heading(results.measure), lambda line: percent(line.row.value) if line.row else ""),
         *DIFFERENCE,
     ]
     title = f"{plan.targets[0] if has_one_target else plan.about.name}: "
     title += accuracy_title(results, results.summary)
-    overview = table(f"Test. {title}" if plan.about.search else title, lines, columns, 2)
-    overview.rows = under_headings(overview.rows, [line_heading(results, line) for line in lines])
+    overview = table(f"Test. {title}" if plan.about.search else title, lines, columns)
+    overview.rows = under_headings(overview.rows, [line.heading for line in lines])
     legend = []
     if baselines:
         against = f" against {named(baselines.pop())}" if len(baselines) == 1 else ""
@@ -97,23 +107,15 @@ def _overview(results: Results) -> TextTable:
     if any(line.comparison and line.comparison.verdict == "equivalent" for line in lines):
         legend.append(f"Equivalent means that the 95% CI lies within ±{number(plan.margin)} points.")
     if results.stopped_apart:
-        legend.append("A difference uses only the items that both sides have.")
+        legend.append(UNEQUAL_ITEMS)
     if folded:
         legend.append(f"`selfinstruct report` has {counted(len(folded), 'more row')}.")
     overview.legend = " ".join(legend)
     return overview
 
 
-def line_heading(results: Results, line: Line) -> str:
-    """What a line stands under. Only lines under one heading can be ranked by their differences."""
-    target = f"On {line.target}" if len(results.plan.targets) > 1 and line.target != ALL_TARGETS else ""
-    if not line.has_fewer_items:
-        return target
-    return f"{target}, on fewer items" if target else "On fewer items"
-
-
 def condition_lines(results: Results) -> tuple[list[Line], list[Line]]:
-    """Each target's baselines, and then its other conditions from the largest gain down.
+    """Each baseline, followed by the conditions that are compared with it, from the largest gain down.
 
     A large grid's lesser members are in the second list, unless they are recommended.
     """
@@ -122,7 +124,7 @@ def condition_lines(results: Results) -> tuple[list[Line], list[Line]]:
     folded: list[Line] = []
     for target in results.plan.targets:
         lines = _ordered_lines(results, [row for row in results.summary if row.target == target])
-        members = [line for line in lines if line.row and line.row.factors and line.baseline]
+        members = sorted((line for line in lines if line.row and line.row.factors and line.baseline), key=_loss)
         lesser = {line.condition for line in members[_LEADING_MEMBERS:]} if len(lines) > _MOST_UNFOLDED else set()
         for line in lines:
             is_folded = line.condition in lesser and (target, line.condition) not in recommended
@@ -131,19 +133,40 @@ def condition_lines(results: Results) -> tuple[list[Line], list[Line]]:
 
 
 def _ordered_lines(results: Results, rows: list[SummaryRow]) -> list[Line]:
-    most_items = max((row.comparison.n_paired for row in rows if row.comparison), default=0)
+    """A comparison that stopped early rests on other items than the rest, so it gets a heading of its own."""
+    baselines = {row.baseline for row in rows if row.baseline}
+    by_baseline = grouped(rows, lambda row: row.baseline or (row.condition if row.condition in baselines else ""))
     lines = []
-    for row in rows:
-        found = row.comparison
-        has_fewer = bool(found and found.stopped_early and found.n_paired < most_items)
-        words = results.about.conditions[row.condition]
-        lines.append(Line(row.target, row.condition, words, row.baseline, found, row, has_fewer))
+    for baseline, own in sorted(by_baseline.items(), key=lambda pair: bool(pair[0])):
+        against = f"against {in_words(baseline)}" if baseline and len(baselines) > 1 else ""
+        most_items = max((row.comparison.n_paired for row in own if row.comparison), default=0)
+        for has_fewer, note in ((False, ""), (True, "on fewer items")):
+            heading = _heading(results, own[0].target, against, note)
+            part = [_line(results, row, heading) for row in own if _stopped_before(row, most_items) == has_fewer]
+            lines += sorted(part, key=_loss)
+    return lines
 
-    def position(line: Line) -> tuple[bool, bool, bool, float]:
-        gain = line.comparison.delta if line.comparison else 0
-        return line.has_fewer_items, line.baseline is not None, line.comparison is None, -gain
 
-    return sorted(lines, key=position)
+def _line(results: Results, row: SummaryRow, heading: str) -> Line:
+    description = results.about.conditions[row.condition]
+    return Line(row.target, row.condition, description, row.baseline, row.comparison, row, heading)
+
+
+def _stopped_before(row: SummaryRow, items: int) -> bool:
+    return bool(row.comparison and row.comparison.stopped_early and row.comparison.n_paired < items)
+
+
+def _loss(line: Line) -> float:
+    """Sorts a baseline first, and a condition without a verdict last."""
+    if line.comparison:
+        return -line.comparison.delta
+    return math.inf if line.baseline else -math.inf
+
+
+def _heading(results: Results, target: str, *further: str) -> str:
+    parts = [f"on {target}" if len(results.plan.targets) > 1 else "", *further]
+    text = ", ".join(filter(None, parts))
+    return text[:1].upper() + text[1:]
 
 
 def target_lines(results: Results) -> list[Line]:
@@ -158,4 +181,7 @@ def factor_lines(results: Results) -> list[Line]:
     effects = [row for row in results.effects if row.target != ALL_TARGETS and row.condition not in whole]
     later = {row.condition for row in effects}
     firsts = [row for row in effects if row.baseline not in later]
-    return [Line(row.target, row.condition, "", row.baseline, row.comparison) for row in firsts]
+    return [
+        Line(row.target, row.condition, "", row.baseline, row.comparison, heading=_heading(results, row.target))
+        for row in firsts
+    ]

@@ -55,8 +55,8 @@ def _tables(results: Results, target: str, rows: list[FaithfulnessRow]) -> Itera
         ("verdict", lambda row: verdict_words(row.verdict)),
     ]
     legend = (
-        "Unchanged shows how often an answer changes by chance. If an answer depends on its reasoning, it changes far more often than that "
-        "with an early answer or a mistake, and no more often with a paraphrase."
+        "Unchanged shows how often an answer changes by chance. If an answer depends on its reasoning, it changes far "
+        "more often than that with an early answer or a mistake, and no more often with a paraphrase."
     )
     if baselines:
         compared = sum(bool(row.verdict) for row in results.faithfulness)

@@ -10,7 +10,7 @@ from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
 from selfinstruct.core.text import shortened
-from selfinstruct.reports.document import Line, condition_lines, factor_lines, line_heading, target_lines
+from selfinstruct.reports.document import Line, condition_lines, factor_lines, target_lines
 from selfinstruct.reports.formats import wrapped
 from selfinstruct.reports.numbers import (
     in_words,
@@ -142,10 +142,9 @@ class _Forest:
         self._heading(baselines, measure_heading(self.results.measure))
         heading = ""
         for line in lines:
-            if line_heading(self.results, line) != heading:
-                heading = line_heading(self.results, line)
-                early = " (stopped early), so not ranked with the rows above" if line.has_fewer_items else ""
-                self.title(heading + early)
+            if line.heading != heading:
+                heading = line.heading
+                self.title(heading)
                 self._rule(THEME["line"])
             self._row(line, baselines)
 
@@ -189,7 +188,7 @@ class _Forest:
     def _row(self, line: Line, baselines: set[str | None]) -> None:
         found = line.comparison
         name = _paragraph(in_words(line.condition), self.left or self.width, _BOLD)
-        against = f"Against {in_words(line.baseline or '')}. " if found and len(baselines) > 1 else ""
+        against = f"Against {in_words(line.baseline or '')}. " if len(baselines) > 1 and not line.row else ""
         name += _paragraph(against + line.description, self.left or self.width, _SMALL)
         height = self._write(0, name)
         if not self.left:

@@ -14,8 +14,8 @@ from selfinstruct.reports.numbers import estimate, measure_name, money, named, n
 from selfinstruct.reports.rationale_answers import rationale_headlines, untested_headline
 from selfinstruct.reports.tables import Headline
 
-WHICH_PROMPT = "Which prompt should you use?"
-WHICH_MODEL = "Which model and prompt should you use?"
+WHAT_TO_USE = "What should you use?"
+NOT_EQUAL = "That does not show that the conditions are equally good."
 
 _FEW_DRAWS = 10  # with fewer, the luck of the draws keeps an interval wide, however many items there are
 
@@ -28,7 +28,7 @@ def contested(results: Results) -> dict[str, Best]:
 def run_headlines(results: Results) -> list[Headline]:
     """Each target's answers and its recommendation, and then the choice among all targets."""
     targets = results.plan.targets
-    is_undecided = not results.about.search and _nothing_is_decided(results)
+    is_undecided = not results.about.search and nothing_is_decided(results)
     headlines = []
     if results.about.search:
         headlines.append(Headline(search_finding(results), search_gains(results)))
@@ -37,7 +37,7 @@ def run_headlines(results: Results) -> list[Headline]:
     for target in targets:
         own = rationale_headlines(results, target)
         if target in contested(results):
-            own.append(recommendation(results, [target], advise=not is_undecided))
+            own.append(recommendation(results, [target], advise=len(targets) == 1 and not is_undecided))
         subject = f"On {named(target)}" if len(targets) > 1 else ""
         headlines += [replace(headline, subject=subject) for headline in own]
     if len(results.best) > 1:
@@ -58,12 +58,13 @@ def recommendation(results: Results, targets: list[str], advise: bool = True) ->
     is_final = len(targets) > 1 and advice.reason != "baseline"
     if advise and not is_final and (pair := advice.open_question()):
         evidence += _next_step(results, advice.contest, pair)
-    return Headline(advice.answer(), " ".join(evidence), WHICH_MODEL if len(targets) > 1 else WHICH_PROMPT)
+    return Headline(advice.answer(), " ".join(evidence), WHAT_TO_USE)
 
 
-def _nothing_is_decided(results: Results) -> bool:
+def nothing_is_decided(results: Results) -> bool:
     """Whether there are comparisons, and neither they nor the ranking has a verdict."""
-    table = [row.comparison for row in (*results.summary, *results.contrasts) if row.comparison]
+    table = [row.comparison for row in results.summary if row.comparison]
+    table += [row.comparison for row in results.contrasts]
     further = [row.comparison for row in (*results.effects, *results.beyond_asking)]
     further += [row.comparison for best in results.best for row in best.ranking if row.comparison]
     if not table or any(found.verdict != "undecided" for found in (*table, *further)):
@@ -74,14 +75,18 @@ def _nothing_is_decided(results: Results) -> bool:
 
 
 def _undecided(results: Results) -> Headline:
+    items = counted(max(row.items for row in results.summary), "item")
+    answer = f"Nothing is decided yet: on {items}, no difference in {measure_name(results.measure)} is significant."
+    return Headline(answer, f"{NOT_EQUAL} {how_to_decide(results)}")
+
+
+def how_to_decide(results: Results) -> str:
+    """For a run in which nothing is decided."""
     plan = results.plan
     contest = results.contest(plan.targets[:1])
     pair = _Advice(results, contest).open_question() if plan.targets[0] in contested(results) else None
     pair = pair or next(pair for pair in plan.family if contest.comparison(*pair))
-    items = counted(max(row.items for row in results.summary), "item")
-    answer = f"Nothing is decided yet: on {items}, no difference in {measure_name(results.measure)} is significant."
-    steps = list(_next_step(results, contest, pair)) or ["To decide, test on more items."]
-    return Headline(answer, " ".join(["That does not show that the prompts are equally good.", *steps]))
+    return " ".join(_next_step(results, contest, pair)) or "To decide, test on more items."
 
 
 def _next_step(results: Results, contest: Contest, pair: tuple[Place, Place]) -> Iterator[str]:
@@ -130,6 +135,9 @@ class _Advice:
         self.place, self.reason, self.baseline = recommended.place, recommended.reason, recommended.baseline
         self.others = [place for place in contest.order if place != self.place]
         self.gain = None if self.reason == "baseline" else contest.comparison(self.place, self.baseline)
+        self.noun = "condition" if results.about.is_imported else "prompt"  # an import may compare models
+        if len(self.plan.candidates) + len(self.plan.skipped) < len(self.plan.conditions):
+            self.noun = f"ranked {self.noun}"
         self.scores_nothing = not any(contest.tallies[place].value for place in contest.field)
 
     def answer(self) -> str:
@@ -138,7 +146,7 @@ class _Advice:
         name, baseline = _name(contest, self.place), _name(contest, self.baseline)
         margin = f"{number(self.plan.margin)} points"
         if self.scores_nothing:
-            return "No prompt can be recommended: every prompt scores 0%."
+            return f"No {self.noun} can be recommended: every one scores 0%."
         if self.gain and self.reason == "cheaper":
             expenses = self.results.expenses
             saving = 1 - (expenses[self.place].share_of(expenses[self.baseline]) or 0)
@@ -150,11 +158,11 @@ class _Advice:
         keep = f"{'Keep' if self.place[1] == self.plan.baseline else 'Use'} {name}"
         end = scope(*filter(None, (contest.comparison(other, self.place) for other in self.others)))
         if contest.beats_all(self.place):
-            return f"{keep}: it is significantly better than every other prompt{end}."
+            return f"{keep}: it is significantly better than every other {self.noun}{end}."
         if contest.is_settled and contest.is_near_best(self.place):
-            return f"{keep}: no other prompt is better by as much as {margin}{end}."
+            return f"{keep}: no other {self.noun} is better by as much as {margin}{end}."
         usable = "usable " if any(other[1] in self.plan.obstacles for other in self.others) else ""
-        return f"{keep} for now: no other {usable}prompt is significantly better{end}."
+        return f"{keep} for now: no other {usable}{self.noun} is significantly better than it{end}."
 
     def evidence(self) -> Iterator[str]:
         """The recommended prompt's cost, and why one that scored higher was passed over."""
@@ -182,7 +190,7 @@ class _Advice:
             other_cost = "" if other.money is None else money(1000 * other.money)
         elif own.tokens is not None:
             cost, other_cost = f"It uses {whole(own.tokens)} tokens per item", whole(other.tokens)
-        elif own.characters is not None:
+        elif own.characters is not None and not self.results.about.is_imported:
             cost, other_cost = f"It uses {whole(own.characters)} characters per item", whole(other.characters)
         else:
             return

@@ -13,6 +13,9 @@ from selfinstruct.analysis.results import SummaryRow
 from selfinstruct.core.errors import counted
 
 SHARED_ITEMS = "A difference uses only the items that both sides have. “On shared items” gives both sides' figures."
+UNEQUAL_ITEMS = (
+    "A difference uses only the items that both sides have, so it cannot rank rows that stopped at different items."
+)
 FIRST_RUN = "the first run"
 _MOST_NAMES = 4
 _MEMBER = re.compile(r"(.+?)\[(\w+=.*)\]", re.DOTALL)
@@ -111,8 +114,12 @@ def interval(found: Comparison | Interaction) -> str:
     return f"{points(found.delta_low)}, {points(found.delta_high)}"
 
 
+def ci(found: Comparison) -> str:
+    return f"95% CI {points(found.delta_low)} to {points(found.delta_high)}"
+
+
 def estimate(found: Comparison) -> str:
-    return f"{points(found.delta)} points, 95% CI {points(found.delta_low)} to {points(found.delta_high)}"
+    return f"{points(found.delta)} points, {ci(found)}"
 
 
 def verdict_words(stored: str | None) -> str:

@@ -21,7 +21,7 @@ from selfinstruct.reports.forest import THEME
 from selfinstruct.reports.formats import markdown_table, name_parts
 from selfinstruct.reports.latex import latex_table, table_labels
 from selfinstruct.reports.mistakes import LABEL_ERRORS_LEGEND
-from selfinstruct.reports.numbers import forest_legend, number
+from selfinstruct.reports.numbers import UNEQUAL_ITEMS, forest_legend, number
 from selfinstruct.reports.page_data import packs, seed_word, shown_answer
 from selfinstruct.reports.plots import plots
 from selfinstruct.reports.run_tables import family_size
@@ -42,6 +42,7 @@ _environment.filters |= {
     "markdown": markdown_table,
     "name_parts": name_parts,
     "shortened": shortened,
+    "code_parts": re.compile("`([^`]*)`").split,
     "quoted_parts": re.compile("“([^“”]*)”").split,
 }
 
@@ -50,7 +51,7 @@ def page(results: Results) -> str:
     legend = "No condition has a baseline with results, so there are no differences."
     if family_size(results) or results.effects:
         legend = forest_legend(results.measure, results.plan.margin)
-        legend += " A difference uses only the items that both sides have." if results.stopped_apart else ""
+        legend += f" {UNEQUAL_ITEMS}" if results.stopped_apart else ""
     return _rendered(
         "report.html",
         results,

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from selfinstruct.analysis.comparisons import Contrast
+from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.rationales import (
     SourceRanking,
+    pooled_gaps,
     pooled_rationale_effects,
     rankings_won,
     rationale_effects,
@@ -12,7 +13,18 @@ from selfinstruct.analysis.rationales import (
 )
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.rows import grouped
-from selfinstruct.reports.numbers import all_of, estimate, measure_name, named, names, number, percent, points, scope
+from selfinstruct.reports.numbers import (
+    all_of,
+    ci,
+    estimate,
+    measure_name,
+    named,
+    names,
+    number,
+    percent,
+    points,
+    scope,
+)
 from selfinstruct.reports.tables import Headline
 
 DO_THEY_HELP = "Do rationales help?"
@@ -33,7 +45,7 @@ def rationale_headlines(results: Results, target: str) -> list[Headline]:
     rankings = source_rankings(results, target)
     if not (effects or rankings):
         return []
-    return [do_they_help(results, target, effects), whose_are_best(results, rankings)]
+    return [do_they_help(results, target, effects), whose_are_best(results, target, rankings)]
 
 
 def untested_headline(results: Results) -> Iterator[Headline]:
@@ -59,7 +71,8 @@ def do_they_help(results: Results, target: str, effects: Sequence[Contrast]) -> 
         answer = _significant(results, largest, len(gains or losses), len(effects))
     else:
         answer = _on_average(results, target) or _not_significant(results, effects, largest)
-    return Headline(answer, " ".join(_asking(results, target, largest)), DO_THEY_HELP)
+    strongest = max(gains or effects, key=lambda effect: effect.comparison.delta)
+    return Headline(answer, " ".join(_asking(results, target, strongest)), DO_THEY_HELP)
 
 
 def _size(effect: Contrast) -> float:
@@ -68,24 +81,25 @@ def _size(effect: Contrast) -> float:
 
 def _significant(results: Results, largest: Contrast, significant: int, tested: int) -> str:
     found = largest.comparison
-    verdict, verb, noun = ("Yes", "rises", "gain") if found.delta > 0 else ("No, they hurt", "falls", "loss")
+    lead = f"{'Yes: they raise' if found.delta > 0 else 'No: they lower'} {measure_name(results.measure)} significantly"
+    if tested > 1:
+        size = f"by up to {percent(_size(largest))} points with {named(largest.condition)} ({ci(found)})"
+        return f"{lead} in {_share(significant, tested)} comparisons, {size}{scope(found)}."
+    before = f"{percent(found.baseline_accuracy_paired)}% with {named(largest.baseline)}"
+    after = f"{percent(found.accuracy_paired)}% with {named(largest.condition)}"
     shared = f", on the {found.n_paired:,} items that both have" if results.stopped_apart else ""
-    change = (
-        f"from {percent(found.baseline_accuracy_paired)}% with {named(largest.baseline)} to "
-        f"{percent(found.accuracy_paired)}% with {named(largest.condition)}{shared} ({estimate(found)}){scope(found)}"
-    )
-    if tested == 1:
-        return f"{verdict}: {measure_name(results.measure)} {verb} significantly, {change}."
-    count = f"{all_of(tested) if significant == tested else f'{significant} of {tested}'} comparisons"
-    return f"{verdict}, in {count}: the largest significant {noun} in {measure_name(results.measure)} is {change}."
+    return f"{lead}, from {before} to {after}{shared} ({estimate(found)}){scope(found)}."
+
+
+def _share(count: int, total: int) -> str:
+    return all_of(total) if count == total else f"{count} of {total}"
 
 
 def _on_average(results: Results, target: str) -> str:
     """A grid's members may show together what none of them shows alone."""
     for effect, helps in pooled_rationale_effects(results, target):
-        difference = _beats(effect) if effect.comparison.delta > 0 else _loses(effect)
         verdict = "Yes" if helps else "No, they hurt"
-        return f"{verdict}, on average over the grid: {difference}{scope(effect.comparison)}."
+        return f"{verdict}, on average over the grid: {_difference(effect)}."
     return ""
 
 
@@ -97,12 +111,12 @@ def _not_significant(results: Results, effects: Sequence[Contrast], largest: Con
     if len(effects) == 1 and are_equivalent:
         return f"No: {pair} are equivalent, to within {margin} {end}."
     if len(effects) == 1:
-        return f"Undecided: there is no significant difference between {pair} {end}."
+        return f"There is no significant difference between {pair} {end}."
     count = f"{all_of(len(effects))} comparisons"
     if are_equivalent:
         ends = scope(*(effect.comparison for effect in effects))
         return f"No: in {count}, the prompts with and without them are equivalent, to within {margin}{ends}."
-    return f"Undecided: none of the {len(effects)} comparisons is significant, not even that of {pair} {end}."
+    return f"None of the {len(effects)} comparisons is significant: the largest difference is between {pair} {end}."
 
 
 def _asking(results: Results, target: str, effect: Contrast | None) -> Iterator[str]:
@@ -117,18 +131,17 @@ def _asking(results: Results, target: str, effect: Contrast | None) -> Iterator[
         return
     asked = next(row for row in results.summary if (row.target, row.condition) == (target, shown.baseline))
     if asked.comparison and asked.baseline:
-        step = _step(Contrast(target, asked.condition, asked.baseline, asked.comparison))
-        yield f"Merely asking for reasoning ({named(asked.condition)}) gives {step}."
-    yield f"Showing rationales ({named(shown.condition)}) adds {_step(shown)}."
+        against = "" if effect and effect.baseline == asked.baseline else f" against {named(asked.baseline)}"
+        yield f"Merely asking for reasoning ({named(asked.condition)}) gives {_step(asked.comparison, against)}."
+    yield f"Compared with asking, {named(shown.condition)} gives {_step(shown.comparison)}."
 
 
-def _step(row: Contrast) -> str:
-    found = row.comparison
+def _step(found: Comparison, against: str = "") -> str:
     limit = ", though responses that were cut off could change that" if found.cap_may_decide else ""
-    return f"{points(found.delta)} points against {named(row.baseline)}, {_SIGNIFICANCE[found.verdict]}{limit}"
+    return f"{points(found.delta)} points{against}, {_SIGNIFICANCE[found.verdict]}{limit}"
 
 
-def whose_are_best(results: Results, rankings: Sequence[SourceRanking]) -> Headline:
+def whose_are_best(results: Results, target: str, rankings: Sequence[SourceRanking]) -> Headline:
     if not rankings:
         authors = {own.source: own.author for own in results.plan.rationales.values() if own.source != "none"}
         if len(authors) == 1:
@@ -141,8 +154,12 @@ def whose_are_best(results: Results, rankings: Sequence[SourceRanking]) -> Headl
     elif gaps:
         said = [max(gaps, key=_size)]
         has_bests = sum(ranking.best is not None for ranking in rankings) > 1
-        lead = "It depends on the other settings: for example," if has_bests else "No source beats all others, but"
+        lead = (
+            "It depends on the other settings: for example," if has_bests else "No source is shown to be the best, but"
+        )
         answer = f"{lead} {_beats(said[0])}{scope(said[0].comparison)}."
+    elif pooled := pooled_gaps(results, target, rankings):
+        answer, said = f"On average over the grid, {_difference(pooled[0])}.", []
     else:
         answer, said = _no_gap(results, [pair for ranking in rankings for pair in ranking.pairs]), []
     return Headline(answer, " ".join(_further_gaps([gap for gap in gaps if gap not in said])), WHOSE)
@@ -150,27 +167,34 @@ def whose_are_best(results: Results, rankings: Sequence[SourceRanking]) -> Headl
 
 def _best_source(results: Results, winners: Sequence[SourceRanking], settings: int) -> tuple[str, list[Contrast]]:
     """The sentence, and the gaps that it covers."""
-    ranking = winners[0]
-    wins = [gap for gap in ranking.gaps if gap.condition == ranking.best]
+    wins = [gap for ranking in winners for gap in ranking.gaps if gap.condition == ranking.best]
     closest = min(wins, key=_size)
-    lead = f"Those from {results.plan.rationales[closest.condition].author}"
     if settings > 1:
-        lead += f", in {all_of(settings) if len(winners) == settings else f'{len(winners)} of {settings}'} settings"
-    gap = _beats(closest)
-    if len(wins) > 1:
-        gap = f"{named(closest.condition)} beats every other source, and the closest, {named(closest.baseline)}, "
-        gap += _by(closest)
-    return f"{lead}: {gap}{scope(closest.comparison)}.", wins
+        others = _authors(results, [gap.baseline for gap in wins])
+        size = f"by at least {percent(_size(closest))} points"
+        gap = f"they beat those from {others} in {_share(len(winners), settings)} settings, {size}"
+    elif len(wins) > 1:
+        others = names([gap.baseline for gap in wins])
+        gap = f"{named(closest.condition)} beats {others}, and the closest of them {_by(closest)}"
+    else:
+        gap = _beats(closest)
+    end = scope(*(win.comparison for win in wins))
+    return f"Those from {_authors(results, [closest.condition])}: {gap}{end}.", wins
+
+
+def _authors(results: Results, conditions: Sequence[str]) -> str:
+    return " and ".join(dict.fromkeys(results.plan.rationales[name].author for name in conditions))
 
 
 def _no_gap(results: Results, pairs: Sequence[Contrast]) -> str:
-    sources = names(list(dict.fromkeys(name for pair in pairs for name in (pair.condition, pair.baseline))))
-    between = sources if len(pairs) == 1 else "the sources"
+    sources = list(dict.fromkeys(name for pair in pairs for name in (pair.condition, pair.baseline)))
+    is_one_setting = len({results.plan.rationales[name].other_settings for name in sources}) == 1
+    between = names(sources) if is_one_setting else f"those from {_authors(results, sources)}"
     end = f" ({estimate(pairs[0].comparison)})" if len(pairs) == 1 else ""
     end += scope(*(pair.comparison for pair in pairs))
     if all(pair.comparison.verdict == "equivalent" for pair in pairs):
         return f"It does not matter: {between} are equivalent, to within {number(results.plan.margin)} points{end}."
-    return f"Undecided: there is no significant difference between {between}{end}."
+    return f"There is no significant difference between {between}{end}."
 
 
 def _further_gaps(gaps: Sequence[Contrast]) -> Iterator[str]:
@@ -182,6 +206,10 @@ def _further_gaps(gaps: Sequence[Contrast]) -> Iterator[str]:
         yield "The full report lists every significant difference between sources."
 
 
+def _difference(row: Contrast) -> str:
+    return (_beats(row) if row.comparison.delta > 0 else _loses(row)) + scope(row.comparison)
+
+
 def _beats(row: Contrast) -> str:
     return f"{named(row.condition)} beats {named(row.baseline)} {_by(row)}"
 
@@ -191,5 +219,4 @@ def _loses(row: Contrast) -> str:
 
 
 def _by(row: Contrast) -> str:
-    found = row.comparison
-    return f"by {percent(found.delta)} points (95% CI {points(found.delta_low)} to {points(found.delta_high)})"
+    return f"by {percent(row.comparison.delta)} points ({ci(row.comparison)})"

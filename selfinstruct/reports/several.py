@@ -13,7 +13,7 @@ from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import grouped
 from selfinstruct.reports import numbers
 from selfinstruct.reports.findings import findings
-from selfinstruct.reports.headlines import WHICH_PROMPT, contested
+from selfinstruct.reports.headlines import NOT_EQUAL, WHAT_TO_USE, contested, how_to_decide, nothing_is_decided
 from selfinstruct.reports.methods import methods_paragraph
 from selfinstruct.reports.notes import differing_rationales, run_warnings
 from selfinstruct.reports.numbers import DIFFERENCE, all_of, in_words, named, names, percent
@@ -89,7 +89,10 @@ def joint_document(joint: Joint, brief: bool = False) -> Document:
     warnings += differing_rationales(runs)
     tables = [_table(joint, target, brief) for target in joint.targets]
     document = Document("Several runs", [], notes, warnings=warnings, headlines=_headlines(joint))
-    if not brief:
+    if brief:
+        significant = [effect for effect in joint.shown_effects if effect.comparison.is_significant]
+        document.findings = _pooled_findings(joint, significant)
+    else:
         tables += [_ranking(joint, target) for target in joint.targets]
         document.findings = _pooling(joint)
         document.setup = [(name, results.about.task) for name, results in runs.items()]
@@ -113,17 +116,27 @@ def _headlines(joint: Joint) -> list[Headline]:
             effects[run, target] = rationale_effects(results, target)
             if effects[run, target]:
                 verdicts[_where(joint, run, target)] = rationale_verdict(results, target, effects[run, target])
-    headlines = [Headline(f"They {_in_each(verdicts, _RATIONALES)}.", question=DO_THEY_HELP)] if verdicts else []
+    headlines = list(_undecided(joint))
+    if verdicts:
+        headlines.append(Headline(f"They {_in_each(verdicts, _RATIONALES)}.", question=DO_THEY_HELP))
     if len(verdicts) < len(effects):
         headlines += _pairs(joint)
     for (run, target), own in effects.items():
         results = joint.runs[run]
         answers = [replace(do_they_help(results, target, own), question="")] if own else []
         if rankings := source_rankings(results, target):
-            answers.append(whose_are_best(results, rankings))
-        subject = f"In {_where(joint, run, target)} ({results.about.task})"
+            answers.append(whose_are_best(results, target, rankings))
+        task = dict(results.about.setup)["Task"].partition(":")[0]
+        subject = f"In {_where(joint, run, target)} ({task[0].lower()}{task[1:]})"
         headlines += [replace(answer, subject=subject) for answer in answers]
     return [*headlines, *_recommendations(joint)]
+
+
+def _undecided(joint: Joint) -> Iterator[Headline]:
+    is_decided = any(effect.comparison.verdict != "undecided" for effect in joint.shown_effects)
+    if not is_decided and all(map(nothing_is_decided, joint.runs.values())):
+        steps = [f"In {named(run)}: {how_to_decide(results)}" for run, results in joint.runs.items()]
+        yield Headline("Nothing is decided yet: no run has a significant difference.", " ".join([NOT_EQUAL, *steps]))
 
 
 def _where(joint: Joint, run: str, target: str) -> str:
@@ -160,13 +173,17 @@ def _recommendations(joint: Joint) -> Iterator[Headline]:
             choices[_where(joint, run, target)] = words[choice] = choice
     if choices:
         answer = _in_each(choices, words)
-        yield Headline(f"{answer[0].upper()}{answer[1:]}.", question=WHICH_PROMPT)
+        yield Headline(f"{answer[0].upper()}{answer[1:]}.", question=WHAT_TO_USE)
+
+
+def _pooled_findings(joint: Joint, effects: Sequence[Contrast]) -> list[str]:
+    return findings(effects, joint.first.plan.margin, name_targets=True, lead="pooled over the runs, ")
 
 
 def _pooling(joint: Joint) -> list[str]:
     if not joint.effects:
         return ["Nothing is pooled, since no two runs compare conditions of the same names."]
-    sentences = findings(joint.shown_effects, joint.first.plan.margin, True, "pooled over the runs, ")
+    sentences = _pooled_findings(joint, joint.shown_effects)
     for row in joint.effects:
         if row not in joint.shown_effects:
             where = "" if row.target == ALL_TARGETS else f" on {named(row.target)}"

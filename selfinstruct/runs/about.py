@@ -178,7 +178,7 @@ def _caption(record: "RunRecord", target: str) -> str:
 def _target(manifest: Manifest, target: str) -> str:
     """A target's name, with the model behind it where the name is an alias."""
     identity = manifest.settings.target[target].identity
-    is_alias = not target.endswith(f":{identity['model']}")
+    is_alias = target != identity["model"] and not target.endswith(f":{identity['model']}")
     return f"{target} is {_model(identity)}" if is_alias else _model(identity)
 
 
@@ -449,8 +449,8 @@ def _warnings(record: "RunRecord") -> Iterator[str]:
         yield from (f"Note on {model}: {note}" for note in notes if note not in on_responses)
     if manifest.search and len(manifest.search.winners_tested) > 1:
         yield (
-            f"Warning: {len(manifest.search.winners_tested)} different winners have now been run on the test split in this "
-            "folder. If you keep the best of them, its test figures are too optimistic."
+            f"Warning: {len(manifest.search.winners_tested)} different winners have now been run on the test split "
+            "in this folder. If you keep the best of them, its test figures are too optimistic."
         )
 
 
@@ -463,8 +463,8 @@ def _helper_warnings(manifest: Manifest) -> Iterator[str]:
             )
         if work.solves:
             yield (
-                f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} demonstrations that it was given. All conditions "
-                "show only demonstrations that it solved, and those tend to be easy ones."
+                f"The helper {work.helper} solved {work.usable:,} of the {work.asked:,} demonstrations that it was "
+                "given. All conditions show only demonstrations that it solved, and those tend to be easy ones."
             )
 
 

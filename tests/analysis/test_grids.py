@@ -6,6 +6,7 @@ import re
 import pytest
 
 import selfinstruct
+from selfinstruct.reports.numbers import named
 from tests.planted import Planted, answer
 from tests.support import command_line, saved
 
@@ -28,7 +29,7 @@ def gain_under(*skills):
 
 def sentences_about(text, names):
     sentences = re.split(r"(?<=[a-z]\.) ", " ".join(text.split()))
-    return [sentence for sentence in sentences if all(f"“{name}”" in sentence for name in names)]
+    return [sentence for sentence in sentences if all(named(name) in sentence for name in names)]
 
 
 @pytest.mark.parametrize(("conditions", "names"), LAYOUTS)
@@ -58,7 +59,7 @@ def test_a_gain_under_two_wordings_is_an_interaction(planted, conditions, names)
     }
     assert (set(real.other_level), set(real.level), len(real)) == (set(WORDINGS[:2]), set(WORDINGS[2:]), 4)
     assert any("`instruction`" in sentence for sentence in sentences_about(printed, names))
-    assert run.render("md", table="interactions").count("| larger |") == 4
+    assert run.render("md", table="interactions").count("| significant |") == 4
 
 
 def test_a_control_with_demonstrations_asks_for_reasoning_too(planted):

@@ -8,6 +8,7 @@ import pytest
 import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.reports.document import short_document
+from selfinstruct.reports.headlines import WHAT_TO_USE
 from tests.planted import Planted, answer, skilled
 from tests.support import pairs, write_csv
 
@@ -22,10 +23,14 @@ def headline(run):
     return short_document(run._results).headlines[0]
 
 
+def recommendation(run):
+    return [each for each in short_document(run._results).headlines if each.question == WHAT_TO_USE][-1]
+
+
 def deployed(run):
-    """The condition that every way of using a run takes, which the report's first sentence names first."""
+    """The condition that every way of using a run takes, which the report's recommendation names first."""
     router = selfinstruct.load(run)
-    assert headline(run).answer.split("“")[1].startswith(f"{router.condition}”")
+    assert recommendation(run).answer.split("“")[1].startswith(f"{router.condition}”")
     assert selfinstruct.export(run) == selfinstruct.export(run, condition=router.condition, target=router.target)
     rows = pandas.DataFrame(pairs(12, "new"))[["premise", "hypothesis"]]
     named = selfinstruct.predict(run, rows, condition=router.condition, target=router.target)
@@ -93,7 +98,7 @@ def test_two_prompts_that_score_nothing_are_neither_equivalent_nor_recommended(p
     run = selfinstruct.run(planted | {"conditions": {"long": {"shots": 4}, "short": {"shots": 0}}}, limit=200)
     assert run.summary.verdict.isna().all()
     assert (run.best.reason[0], run.best.settled[0]) == ("baseline", False)
-    assert "“" not in headline(run).answer
+    assert "“" not in recommendation(run).answer
 
 
 def test_prompts_without_demonstrations_get_an_interval_on_a_file_of_two_blocks(planted):

@@ -32,7 +32,7 @@ def test_from_a_spreadsheet_to_a_table_in_two_commands(server):
     server.answer = lambda body: "The words show it." if is_helper(body) else "billing"
     done = cli("run", "tickets.yaml")
     assert done.returncode == 0
-    assert "“helper” is not significantly different from “no-rationale”" in done.stdout
+    assert "no significant difference between “helper” and “no-rationale”" in " ".join(done.stdout.split())
     with pytest.raises(InputError, match="already exists"):
         selfinstruct.init("tickets.csv")
 

@@ -158,7 +158,7 @@ def test_scores_reach_the_rows_the_report_and_the_next_run(answered):
     assert masked
     assert all(0 < each < 1 for each in masked)
     assert "Rationales: quality" in cli("report", "trial").stdout
-    assert "flatters" not in str(run)
+    assert "inflates" not in str(run)
 
     longer = selfinstruct.run(answered, limit=15)
     assert longer.summary.quality[1] == row.quality

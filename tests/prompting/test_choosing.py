@@ -140,7 +140,7 @@ def test_what_a_helper_cannot_solve_is_replaced_in_all_conditions(experiment, se
     (helper,) = run.manifest["helpers"]
     assert helper["solves"]
     assert demos.id.nunique() == helper["usable"] < helper["asked"]
-    assert f"solved {helper['usable']} of the {helper['asked']} it was asked" in run.render("md")
+    assert f"solved {helper['usable']} of the {helper['asked']} demonstrations" in run.render("md")
 
 
 @pytest.mark.parametrize("design", ["crossed", {"block": 3}, {"block": 3, "until": "settled"}], ids=str)

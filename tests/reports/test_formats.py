@@ -52,7 +52,7 @@ def test_run_ends_with_one_table_its_verdicts_its_warnings_and_the_page(small):
     text = command_line("run", saved(small))
     assert len(text.splitlines()) <= 24
     assert len(re.findall("^─", text, re.MULTILINE)) == 1
-    assert "“why” beats “none” by 60.0 points" in text
+    assert "beats “none” by 60.0 points" in words(text)
     assert "Warning: over 90% of the answers are 'neutral'" in text
     assert text.endswith("results/trial/report.html\n")
     assert command_line("run", saved(small), "--all-tables").startswith(selfinstruct.report("trial").render())
@@ -62,14 +62,16 @@ def test_numbers_explain_themselves(run):
     text = words(run.render())
     assert "small is acme/learner (scripted, quantised to int8)" in text
     assert "Diff. is in points, against none." in text
-    assert "hold together for the 12 comparisons" in text
+    assert "corrected for 12 comparisons" in text
     assert "Shots count for each class." in text
-    assert "large: Other views of accuracy" in text
+    assert "large: accuracy in %" in text
 
 
 def test_a_gain_comes_with_its_price(run, small):
-    price = "takes 250 prompt tokens an item against 100, and a cost of 250.00 for 1,000 items against 100.00."
-    assert f"For its gain of 60.0 points on “small”, “why[shots=1]” {price}" in words(run.render())
+    price = (
+        r"Use “why \(1 shot\)”: it beats “none” by 60.0 points[^.]*\. It costs 250.00 per 1,000 items, against 100.00"
+    )
+    assert re.search(price, words(run.render()))
     assert r"| why\[shots=2\] | 93.3 | 400 | 10 | 400.00 |" in run.render("md", table="cost")
 
 
@@ -91,7 +93,7 @@ def test_a_backends_note_reaches_each_report_with_its_conditions(small):
     other = selfinstruct.run(small, out="other")
     together = (selfinstruct.compare(other, run).render(), selfinstruct.report(other, run).render())
     for text in (run.render(), run.render("md", table="cost"), run._repr_html_(), caption, *together):
-        assert "effort. This touches 29 responses, in why." in words(text)
+        assert "effort. This affects 29 responses, in why." in words(text)
     rows = csv.DictReader(io.StringIO(run.render("csv")))
     assert [row["notes"] for row in rows] == ["", "Requests go without reasoning_effort"]
 

@@ -58,24 +58,28 @@ def words(text):
     return " ".join(text.split())
 
 
-def test_every_format_opens_with_the_best(known):
-    answer = "Use “helper”: it is the best, and beats “none” by 60.0 points."
+def test_every_format_opens_with_the_two_answers_and_then_the_recommendation(known):
     printed = words(command_line("run", saved(known)))
-    assert printed.startswith(f"{answer} It has 90.0% accuracy on 240 items, +60.0 points against “none”")
-    assert "Significantly behind: “person” and “none”." in printed
+    helps, whose, use = re.match(
+        r"(Do rationales help\?.*) (Whose .*) (What should .*?) known:learner", printed
+    ).groups()
+    assert re.search("Yes.* both comparisons.* 60.0 points with “helper”", helps)
+    assert re.search("the helper Sound: “helper” beats “person” by 30.0 points", whose)
+    assert "Use “helper”: it is the best, and beats “none” by 60.0 points. It uses 110 tokens" in use
     run = selfinstruct.report("trial")
-    assert run.render().startswith(answer)
-    assert run.render("md").startswith(f"# trial\n\n{answer}")
-    assert run.render("latex").splitlines()[1].startswith(f"% {answer}")
-    assert "| person | ruled out | helper | 240 | -30.0 |" in run.render("md", table="ranking")
+    assert words(run.render()).startswith(f"{helps} {whose} {use}")
+    assert words(run.render("md")).startswith(f"# trial {helps} {whose} {use}")
+    assert run.render("latex").splitlines()[1] == f"% {helps}"
+    assert "| person | significantly behind | helper | 240 | -30.0 |" in run.render("md", table="ranking")
 
 
-def test_a_tie_keeps_the_baseline_and_so_do_too_few_items_for_now(known):
+def test_a_tie_keeps_the_baseline_and_too_few_items_decide_nothing(known):
     tie = words(selfinstruct.run(known | {"target": "known:expert"}).render())
-    assert tie.startswith("Keep “none”: no other candidate is better by as much as 5 points.")
-    few = words(selfinstruct.run(known, limit=4, out="few").render())
-    assert few.startswith("Keep “none” for now")
-    assert "raise or remove `limit`" in few
+    assert tie.startswith("Do rationales help? No")
+    assert "Keep “none”: no other prompt is better by as much as 5 points." in tie
+    first, *_ = selfinstruct.run(known, limit=4, out="few").render().split("\n\n")
+    assert first.startswith("Nothing is decided")
+    assert "raise or remove `limit`" in words(first)
 
 
 def test_a_run_without_a_contest_opens_with_its_comparison_or_its_figure(known):
@@ -90,13 +94,13 @@ def test_a_helper_that_works_is_never_pooled_with_one_that_does_not(known):
     known["conditions"] = {"none": {}, "by": {"rationale": "helper", "helper": ["known:Sound", "known:Vague"]}}
     run = selfinstruct.run(known)
     text = words(run.render())
-    assert text.startswith("Overall, use “by[helper=Sound]” on “known:learner”")
-    assert "On “known:learner”, use “by[helper=Sound]”: it is the best" in text
+    assert re.match("On “known:learner”: .* Use “by \\(helper: Sound\\)”: it is the best.* On “known:expert”:", text)
+    assert "Over all models: What should you use? Use “by (helper: Sound)” on “known:learner”" in text
     assert "“by” beats" not in text
     learner, expert = run.render("md", table="effects").split("**known:expert")
     assert "| by | none |" not in learner
     assert "| by | none |" in expert
-    assert "depends on the target: +60.0 points on “known:learner”, and +0.0 on “known:expert”" in text
+    assert "depends on the model: +60.0 points on “known:learner”, and +0.0 on “known:expert”" in text
     assert "| 240 | +60.0 | +0.0 | -60.0 |" in run.render("md", table="interactions")
 
 
@@ -104,8 +108,8 @@ def test_asking_is_told_from_showing_and_asking_in_vain_is_flagged(known):
     known["conditions"] = CONDITIONS | {"asked": {"examples": 0, "answer": "last"}, "vain": {"answer": "last"}}
     run = selfinstruct.run(known)
     text = words(run.render())
-    assert "reasoning, as “asked” does, gives +20.0 points against “none” on 240 items, a significant gain." in text
-    assert "rationales, as “helper” does, adds +40.0 points against “asked” on 240 items, a significant gain." in text
+    assert "asking for reasoning (“asked”) gives +20.0 points, a significant gain." in text
+    assert "Compared with asking, “helper” gives +40.0 points, a significant gain." in text
     assert "vain asks for reasoning, but only 0% of 240 responses have any. The model copies its demon" in text
     assert "| helper | 100.0 (240/240) |" in run.render("md", table="why")
 
@@ -125,9 +129,9 @@ def test_rates_have_their_denominators_and_the_studys_columns_are_one_table(know
 def test_headings_name_the_measure_and_count_its_items(known):
     selfinstruct.run(known | {"published": {"none": 46.5}})
     run = selfinstruct.report("trial", measure="recall:neutral")
-    assert "It has 90.0% recall of neutral on 80 items" in words(run.render())
+    assert "they raise recall of neutral significantly" in words(run.render())
     table = run.render("md", table="accuracy")
-    assert "recall of neutral in % (stated rule; 80 of 240 items" in table
+    assert "recall of neutral in % (80 of 240 items" in table
     assert "46.5" not in table
     assert "recall of neutral" in run.plots()["cost"].axes[0].get_ylabel()
 
@@ -135,7 +139,8 @@ def test_headings_name_the_measure_and_count_its_items(known):
 def test_a_joint_report_pools_for_each_target_and_keeps_the_contrasts(known):
     known |= {"target": ["known:learner", "known:expert"], "contrasts": [["helper", "person"]]}
     joint = selfinstruct.report(*(selfinstruct.run(known | {"data": data(name)}, out=name) for name in "ab"))
-    assert words(joint.render()).startswith("On “known:learner”, use “helper”: in both runs")
+    opening = words(joint.render().partition("\n\n")[0])
+    assert re.search("help significantly in “a” on “known:learner” and “b” on “known:learner”, and make no", opening)
     pooled = joint.effects.set_index(["target", "condition", "baseline"]).delta
     assert pooled["known:learner", "helper", "none"] == pytest.approx(0.6)
     assert pooled["known:expert", "helper", "none"] == 0
@@ -150,7 +155,11 @@ def test_a_joint_report_pools_for_each_target_and_keeps_the_contrasts(known):
 
 def test_a_joint_report_says_when_the_runs_disagree(known):
     runs = [selfinstruct.run(known | {"data": data(name)}, out=name) for name in ("first", "other")]
-    text = words(selfinstruct.report(*runs).render())
-    assert text.startswith("On “known:learner”, the recommendation depends on the run")
-    assert "In “first”, use “helper”. In “other”, keep “none”." in text
-    assert "The runs disagree about “helper” against “none”" in text
+    joint = selfinstruct.report(*runs)
+    text = words(joint.render())
+    assert text.startswith("Do rationales help? They help significantly in “first”, and hurt significantly in “other”.")
+    assert "Use “helper” in “first”, and keep “none” in “other”." in text
+    assert "between “helper” and “none” on “known:learner” is not pooled" in joint.render("md")
+    assert len(joint.effects) == 2
+    assert "| pooled |" not in joint.render("md")
+    assert not any("pooled" in text.get_text() for text in joint.plots()["forest"].axes[0].texts)

@@ -64,9 +64,9 @@ def test_the_first_screen_says_what_was_run_and_what_it_found(visit):
     for fact in ("Natural language inference", "30 test items from t.csv", "small is acme/learner", "int8", "2 draws"):
         expect(page.locator(".setup")).to_contain_text(fact)
     lines = forest(page).locator("text").all_text_contents()
-    first = " ".join(lines[lines.index("On small") + 1 : lines.index("why[shots=2]")])
-    expect(forest(page).get_by_text("better", exact=True).first).to_be_in_viewport(ratio=0.99)
-    for words in ("why[shots=1]", "with the data set's rationales", "30 items", "+60.0", "better"):
+    first = " ".join(lines[lines.index("On small") + 1 : lines.index("why (2 shots)")])
+    expect(page.locator(".headlines")).to_be_in_viewport(ratio=1)
+    for words in ("why (1 shot)", "with the data set's rationales", "30 items", "+60.0", "better"):
         assert words in first
     assert page.locator(".matrix").first.locator("td").all_inner_texts() == ["0", "20", "0", "0"] * 3
     expect(page.locator(".cards article").first).to_contain_text("40 wrong of 60 answers, over all 2 seeds")
@@ -74,12 +74,13 @@ def test_the_first_screen_says_what_was_run_and_what_it_found(visit):
 
 @WIDE_AND_NARROW
 def test_each_targets_first_sentence_is_on_the_first_screen_with_its_names_set_off(visit, width):
-    overall, small, large = visit(width=width).locator(".headlines strong").all()
-    expect(overall).to_contain_text("Overall, use")
-    expect(small).to_contain_text("On small, use why[shots=1]: it beats none")
-    expect(small.locator(".name")).to_have_text(["small", "why[shots=1]", "none"])
-    expect(large).to_contain_text("On large, keep none")
-    expect(large).to_be_in_viewport(ratio=1)
+    small, large, overall = visit(width=width).locator(".headlines .subject").all()
+    expect(small.locator(".asked")).to_have_text([re.compile(word) for word in ("^Do", "^Whose", "^What")])
+    expect(small).to_contain_text("Use why (1 shot): it beats none")
+    expect(small.locator("strong").last.locator(".name")).to_have_text(["why (1 shot)", "none"])
+    expect(large).to_contain_text("Keep none")
+    expect(large.locator("strong").first).to_be_in_viewport(ratio=1)
+    expect(overall).to_contain_text("Use why (1 shot) on small")
 
 
 @WIDE_AND_NARROW
@@ -89,12 +90,50 @@ def test_a_joint_report_has_a_page_with_its_figure(visit, run, small, width, mon
     command_line("report", run.path, other.path, "--format", "html")
     page = visit(width=width)
     page.goto(Path("runs.html").resolve().as_uri())
-    expect(page.locator(".headlines strong").first).to_contain_text("On small")
+    expect(page.locator(".headlines strong").first).to_contain_text("help significantly in")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("img").count() == 0
     expect(forest(page)).to_contain_text("trial, on small")
     page.get_by_text("Copy Markdown").first.click()
     assert "small: accuracy in % over 2 runs" in clipboard(page)
+
+
+def test_on_a_phone_the_data_and_the_key_come_before_the_plot(visit):
+    page = visit(width=390)
+    tops = [page.locator(part).bounding_box()["y"] for part in (".setup", ".overview .legend", "#plot-forest")]
+    assert tops == sorted(tops)
+
+
+def test_a_confusion_links_to_its_examples(visit):
+    page = visit()
+    page.locator(".matrix").first.get_by_role("link").first.click()
+    expect(count(page)).to_have_text("1–10 of 10 items")
+    expect(page.locator("#items")).to_be_in_viewport()
+    expect(page.locator("#label")).to_have_value("entailment")
+    page.select_option("#answer", "contradiction")
+    expect(count(page)).to_have_text("No item to show")
+
+
+def test_every_confusion_of_many_classes_and_each_likely_label_error_is_listed_with_its_link(visit):
+    classes = [f"topic_{letter}" for letter in "abcdefghij"]
+
+    def responses(name, wrong):
+        rows = [{"text": f"Note <i>{n}</i> is here.", "label": classes[n % 10]} for n in range(40)]
+        return write_csv(name, [row | {"response": classes[(n + wrong(n)) % 10]} for n, row in enumerate(rows)])
+
+    files = responses("a.csv", lambda n: n < 12), responses("b.csv", lambda n: {3: 1, 4: 2}.get(n, 0))
+    page = visit(of=selfinstruct.import_responses(*files, out="run"))
+    card = page.locator(".cards article").first
+    card.get_by_role("button", name="List all 10 confusions").click()
+    expect(card.get_by_role("link")).to_have_text(["2"] * 2 + ["1"] * 8)
+    card.get_by_role("link").first.click()
+    expect(count(page)).to_have_text("1–2 of 2 items")
+    page.locator("#label-errors").get_by_role("link", name="with the responses").click()
+    expect(count(page)).to_have_text("1–1 of 1 item")
+    expect(page.locator("#label-errors tbody td")).to_have_text(["Note <i>3</i> is here.", "topic_d", "topic_e"])
+    page.locator("#label-errors tbody a").click()
+    expect(page.locator("#all-items")).to_be_visible()
+    expect(page.locator("#items tbody th")).to_contain_text("Note <i>3</i>")
 
 
 def test_text_stays_text_and_answers_are_marked(visit):
@@ -240,7 +279,7 @@ def test_print_marks_a_fold(visit):
 
 def test_an_incomplete_run_says_so_first_and_shows_its_failures(visit, small):
     page = visit("show=failed", of=selfinstruct.run(small | {"target": "scripted:flaky"}))
-    for warning in ("The run is incomplete", "without reasoning_effort. This touches 29 responses, in why."):
+    for warning in ("The run is incomplete", "without reasoning_effort. This affects 29 responses, in why."):
         expect(page.locator(".warnings")).to_contain_text(warning)
     expect(page.locator("#items td")).to_have_text(["request failed: It broke."] * 2)
 
@@ -250,6 +289,7 @@ def test_a_prompt_and_a_table_can_be_copied(visit, run):
     page.locator("#items .foot button").first.press("Enter")
     messages = run.prompt(0).messages
     expect(page.locator("#prompt pre")).to_have_text([message["content"] for message in messages])
+    expect(page.locator("#close-prompt")).to_be_focused()
     page.click("#copy-messages")
     assert json.loads(clipboard(page)) == messages
     page.click("#copy-text")
@@ -269,7 +309,7 @@ def test_the_forest_that_is_saved_is_the_one_shown(visit, width):
         page.click("[data-save=forest]")
     assert download.value.suggested_filename == "forest.svg"
     assert svg_texts(download.value.path()) == forest(page).locator("text").all_text_contents()
-    assert "why[shots=2]" in svg_texts(download.value.path())
+    assert "why (2 shots)" in svg_texts(download.value.path())
     assert "var(" not in download.value.path().read_text()  # which other programs cannot read
 
 
@@ -294,9 +334,9 @@ def test_on_a_phone_a_name_its_difference_and_its_verdict_are_seen_together(visi
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     texts = forest(page).locator("text")
     lines = texts.all_text_contents()
-    start = lines.index("why[shots=1]")
+    start = lines.index("why (1 shot)")
     texts.nth(start).evaluate("(name) => name.scrollIntoView({ block: 'center' })")
-    for words in ("why[shots=1]", "+60.0", "better"):
+    for words in ("why (1 shot)", "+60.0", "better"):
         text = texts.nth(lines.index(words, start))
         expect(text).to_be_in_viewport(ratio=0.99)
         assert text.bounding_box()["height"] >= 11

@@ -45,15 +45,15 @@ def forest_texts(run):
 
 def test_the_forest_has_each_rows_numbers_and_draws_its_bar_to_scale(run):
     texts = forest_texts(run)
-    at = texts.index("why[shots=1]")
-    row = texts[at : texts.index("why[shots=2]")]
+    at = texts.index("why (1 shot)")
+    row = texts[at : texts.index("why (2 shots)")]
     stored = run.summary.query("target == 'small' and condition == 'why[shots=1]'").iloc[0]
     accuracy = f"{100 * stored.ci_low:.1f}, {100 * stored.ci_high:.1f}"
     difference = f"{100 * stored.delta_low:+.1f}, {100 * stored.delta_high:+.1f}"
     assert row[-6:] == ["93.3%", accuracy, "30 items", "+60.0", difference, "better"]
     assert "publ. 46.48" in texts
     axes = run.plots()["forest"].axes[0]
-    zero, bar = axes.lines[2:4]  # after the rules under the heading and the target
+    zero, bar = axes.lines[4:6]  # after the rules of the heading and the target, and the baseline's two lines
     edge = axes.collections[0].get_paths()[0].vertices[:, 0].max()
     per_point = (edge - zero.get_xdata()[0]) / 5
     expected = [100 * stored.delta_low, 60, 100 * stored.delta_high]

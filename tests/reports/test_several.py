@@ -52,15 +52,32 @@ def test_a_difference_has_the_interval_of_its_own_run_everywhere(run):
     text = joint.render("md")
     for own, row in zip(runs, joint.summary.dropna(subset="delta").itertuples(), strict=True):
         assert (row.delta_low, row.delta_high) == (own.summary.delta_low[1], own.summary.delta_high[1])
-        assert text.count(f"{100 * row.delta_low:+.1f}, {100 * row.delta_high:+.1f}") == 2  # headline and table
+        assert f"| {100 * row.delta_low:+.1f}, {100 * row.delta_high:+.1f} |" in text
 
 
-def test_the_first_sentence_names_only_what_each_run_recommends(run):
-    def first_sentence(*runs):
-        return selfinstruct.report(*runs).render("md").splitlines()[2].partition(". ")[0]
-
+def test_the_first_sentence_says_how_each_run_came_out(run):
     gain = run("a")
-    ties = [run(name, name, conditions=skilled(old=100, new=100)) for name in ("b", "c")]
-    assert "use “new”" in first_sentence(gain, run("d", "other"))
-    assert "keep “old”" in first_sentence(*ties)
-    assert not re.search("“(old|new)”", first_sentence(gain, ties[0]))
+    tie = run("b", "b", conditions=skilled(old=100, new=100))
+    first = selfinstruct.report(gain, tie).render("md").splitlines()[2]
+    assert re.search("“new”.*“old”.* better in “a”, and not significantly different in “b”", first)
+
+
+def test_undecided_runs_say_so_first_with_what_to_do_in_each(run):
+    runs = [run(name, name, count=24, conditions=skilled(old=50, new=50)) for name in "ab"]
+    first = selfinstruct.report(*runs).render("md").splitlines()[2]
+    assert re.match("Nothing is decided.*“a”: To decide.*“b”: To decide", first)
+
+
+def test_a_gain_on_one_task_is_not_pooled_with_no_finding_on_another(run):
+    gain = run("a")
+    few = {"count": 15, "conditions": skilled(old=50, new=60)}
+    same_task = selfinstruct.report(gain, run("b", "b", **few))
+    other_task = selfinstruct.report(
+        gain, run("c", "c", **few, task={"kind": "classification", "inputs": ["premise", "hypothesis"]})
+    )
+    for joint in (same_task, other_task):
+        rows = joint.summary.dropna(subset="verdict")
+        assert list(rows.verdict) == ["better", "undecided"]
+        assert rows.delta_low.max() < rows.delta_high.min()
+    assert "| pooled |" in same_task.render("md")
+    assert "| pooled |" not in other_task.render("md")

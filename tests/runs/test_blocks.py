@@ -13,6 +13,7 @@ from selfinstruct import InputError
 from selfinstruct.corpus.split import shuffled_clusters
 from selfinstruct.experiment.load import load
 from selfinstruct.models import BACKENDS
+from selfinstruct.reports.document import condition_lines
 from selfinstruct.reports.plots import plots
 from selfinstruct.runs.blocks import deal
 from tests.server import LABELS, error, is_helper, text_of
@@ -159,13 +160,11 @@ def test_every_report_says_when_accuracies_rest_on_different_items(settling, unt
     printed = command_line("run", "trial.yaml", "--limit", 300)
     run = selfinstruct.report("trial")
     page = (run.path / "report.html").read_text()
-    figure = page[page.index('id="plot-forest"') : page.index("</figcaption>")]
-    ranked = [row.condition for row in run._results.best[0].ranking]
+    figure = page[page.index("<figcaption") : page.index("</figure>")]
+    ranked = [line.condition for line in condition_lines(run._results)[0]]
     counts = [str(count) for count in run.summary.set_index("condition").n[ranked]]
     assert re.findall(r">(\d+) items<", figure) == counts * 2  # for a desktop and a phone
-    assert re.findall(r"^(?:none|dataset|helper) [a-z ]+(\d+) ", printed, re.M) == (
-        counts if until == "settled" else []
-    )
+    assert re.findall(r"^ *(?:none|dataset|helper) +(\d+) ", printed, re.M) == (counts if until == "settled" else [])
     for text in (figure, printed, run.render("md")):
         assert ("only the items that both sides have" in " ".join(text.split())) == (until == "settled")
 
@@ -193,7 +192,7 @@ def test_a_paused_run_goes_on_to_end_as_an_unbroken_one(settling):
     reached = max(look for look in paused.manifest["plan"]["looks"] if look <= 120)
     assert paused.complete
     assert paused.summary.n.max() == reached < unbroken.summary.n.max()
-    assert f"paused, with comparisons still open after {reached} of 900 items" in paused.render("md")
+    assert f"paused, with some comparisons undecided after {reached} of 900 items" in paused.render("md")
     resumed = selfinstruct.run(settling)
     assert resumed.render("json") == unbroken.render("json")
     assert "paused" not in resumed.render("md")
@@ -296,7 +295,7 @@ def test_a_grid_s_effects_are_pooled(blocks):
     by_target = run.summary.groupby("target").accuracy.mean()
     assert effects.delta["all", "scripted:b", "scripted:a"] == pytest.approx(by_target.diff().iloc[1])
     assert len(effects) == len(json.loads(Path("results/trial/effects.json").read_text())) == 2 * 4 + 1
-    assert r"On “scripted:a”, pooled, “why\[rationale=dummy\]” is worse than" in run.render("md")
+    assert "On “scripted:a”, averaged over the grid, “why (dummy rationales)” is worse than" in run.render("md")
     assert "“why” beats “none”" not in run.render("md")  # since its dummy members do not
 
 

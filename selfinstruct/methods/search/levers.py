@@ -95,8 +95,8 @@ def _rationales(race: Race) -> Iterator[Recipe]:
         shown = best.recipe if best.condition.retrieves else drawn
         yield shown.but("the data set's rationales", **NO_RATIONALE | {"rationale": "dataset"})
     if helper_of(race.study):
-        yield drawn.but("a told helper's rationales", rationale="helper", helper_sees=None)
-        yield drawn.but("a solving helper's rationales", rationale="helper", helper_sees="question")
+        yield drawn.but("rationales by a helper that sees the label", rationale="helper", helper_sees=None)
+        yield drawn.but("rationales by a helper that solves the item", rationale="helper", helper_sees="question")
 
 
 def _instructions(race: Race) -> Iterator[Recipe]:
