@@ -7,15 +7,14 @@ from typing import NamedTuple
 from selfinstruct.analysis.scoring import CORRECT
 from selfinstruct.core.types import Example, Place, Trial
 
-Confusions = Counter[tuple[str, str | None]]  # by the label and the answer, which is None if there was none
-
 
 class LabelError(NamedTuple):
     item: Example
     answer: str  # that every condition gave
 
 
-def confusions(trials: Sequence[Trial]) -> Confusions:
+def confusions(trials: Sequence[Trial]) -> Counter[tuple[str, str | None]]:
+    """The wrong answers, by the label and the answer, which is None if there was none."""
     return Counter((trial.item.label, trial.predicted) for trial in trials if trial.scores[CORRECT] < 1)
 
 

@@ -19,7 +19,7 @@ from selfinstruct.analysis.intervals import ALPHA, Spread, accuracy_interval
 from selfinstruct.analysis.looks import Look
 from selfinstruct.analysis.measure_rows import MeasureRow, measure_rows
 from selfinstruct.analysis.measures import CompressionMeasures, Recall
-from selfinstruct.analysis.mistakes import Confusions, LabelError, confusions, likely_label_errors
+from selfinstruct.analysis.mistakes import LabelError, likely_label_errors
 from selfinstruct.analysis.plan import NO_ONE_MODEL, Coverage, Plan
 from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
 from selfinstruct.analysis.recommendation import Best, Expense, Recommendation, recommend
@@ -192,10 +192,6 @@ class Results:
     def recalls(self) -> list[Recall]:
         places = self.places if self.plan.classes else []
         return [row for place in places for row in measures.recalls(self.scored(place))]
-
-    @cached_property
-    def confusions(self) -> dict[Place, Confusions]:
-        return {place: confusions(self.scored(place)) for place in self.places}
 
     @cached_property
     def label_errors(self) -> list[LabelError]:

@@ -14,7 +14,6 @@ from selfinstruct.reports.tables import Column, TextTable, table
 Rows = Sequence[SummaryRow]
 Columns = list[Column[SummaryRow]]
 
-_MOST_CLASSES_SHOWN = 8
 _WHAT_IT_READS = {
     "quality": ", which reads the item too",
     "masked": ", which reads only the rationale",
@@ -286,8 +285,7 @@ def _classes(results: Results, rows: Rows) -> TextTable:
         ("share of answers", lambda row: percent(shares[row.condition].get(row.label, 0))),
     ]
     legend = "Recall is the accuracy on the items of that class. The share is how often the class was the answer."
-    is_long = len(results.plan.classes) > _MOST_CLASSES_SHOWN
-    return table("Recall of each class, in %", recalls, columns, 2, name="classes", legend=legend, is_extra=is_long)
+    return table("Recall of each class, in %", recalls, columns, 2, name="classes", legend=legend)
 
 
 def _beside_controls(rows: Rows) -> Iterator[TextTable]:

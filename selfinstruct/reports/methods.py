@@ -17,7 +17,8 @@ _RULES = {
 def methods_paragraph(results: Results) -> str:
     has_given_scores = any(CORRECT in trials[0].response.scores for trials in results.board.scored.values())
     scoring = "" if has_given_scores else _RULES[results.plan.rule]
-    tool = f"The analysis used selfinstruct {metadata.version('selfinstruct')}."
+    installed = next(iter(metadata.distributions(name="selfinstruct")), None)  # a bare checkout has no version
+    tool = f"The analysis used selfinstruct{f' {installed.version}' if installed else ''}."
     return " ".join(filter(None, [results.about.methods, scoring, *_statistics(results), tool]))
 
 

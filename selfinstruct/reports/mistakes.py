@@ -1,9 +1,12 @@
 """The lists of a run's mistakes: every confusion between two classes, and the likely label errors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
+from selfinstruct.analysis.mistakes import confusions
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
+from selfinstruct.core.rows import grouped
 from selfinstruct.core.text import shortened
 from selfinstruct.reports.tables import TextTable
 
@@ -13,10 +16,10 @@ LABEL_ERRORS_LEGEND = (
 )
 
 
-def listings(results: Results) -> list[TextTable]:
-    """These are long, and quote the data, so a report shows them only when they are asked for by name."""
-    targets = results.plan.targets if results.plan.classes else []
-    return [*(_confusions(results, target) for target in targets), _label_errors(results)]
+def listings(results: Results) -> dict[str, Callable[[], list[TextTable]]]:
+    """These are long, and quote the data, so they are made only when they are asked for by name."""
+    of_classes = {"confusions": partial(_confusions, results)} if results.plan.classes else {}
+    return {**of_classes, "label-errors": partial(_label_errors, results)}
 
 
 def label_error_finding(results: Results) -> Iterator[str]:
@@ -27,21 +30,23 @@ def label_error_finding(results: Results) -> Iterator[str]:
         )
 
 
-def _confusions(results: Results, target: str) -> TextTable:
-    rows = [
-        [place[1], label, "(unanswered)" if answer is None else answer, f"{count:,}"]
-        for place, counts in results.confusions.items()
-        if place[0] == target
-        for (label, answer), count in counts.most_common()
-    ]
+def _confusions(results: Results) -> list[TextTable]:
     header = ["condition", "label", "answer", "responses"]
-    return TextTable(f"{target}: every confusion between two classes", header, rows, 3, name="confusions")
+    tables = []
+    for target, places in grouped(results.places, lambda place: place[0]).items():
+        rows = [
+            [place[1], label, "(unanswered)" if answer is None else answer, f"{count:,}"]
+            for place in places
+            for (label, answer), count in confusions(results.scored(place)).most_common()
+        ]
+        tables.append(TextTable(f"{target}: every confusion between two classes", header, rows, 3, name="confusions"))
+    return tables
 
 
-def _label_errors(results: Results) -> TextTable:
+def _label_errors(results: Results) -> list[TextTable]:
     rows = [
         [item.id, shortened(" / ".join(item.inputs.values()), 160), item.label, answer]
         for item, answer in results.label_errors
     ]
     header = ["id", "item", "label", "answer"]
-    return TextTable("Likely label errors", header, rows, 4, name="label-errors", legend=LABEL_ERRORS_LEGEND)
+    return [TextTable("Likely label errors", header, rows, 4, name="label-errors", legend=LABEL_ERRORS_LEGEND)]

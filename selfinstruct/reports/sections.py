@@ -38,7 +38,7 @@ def sections(document: Document) -> list[Section]:
 def further_tables(document: Document) -> list[str]:
     """A sentence on the tables that `sections` leaves out, if it leaves any out."""
     shown = {table.name for table in document.tables if not table.is_extra}
-    names = dict.fromkeys(table.name for table in (*document.tables, *document.listings) if table.name not in shown)
+    names = [*dict.fromkeys(table.name for table in document.tables if table.name not in shown), *document.listings]
     return [f"`selfinstruct report RUN --table NAME` also gives: {', '.join(names)}."] if names else []
 
 

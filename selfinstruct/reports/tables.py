@@ -21,7 +21,7 @@ class TextTable:
     legend: str = ""  # what its numbers mean
     context: str = ""  # what was run, for a caption that stands alone
     target: str = ""  # where it is about one target of a run
-    is_extra: bool = False  # it repeats other tables or is very long, so it is shown only in LaTeX and by name
+    is_extra: bool = False  # it repeats other tables, so it is shown only in LaTeX and by name
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Document:
     warnings: list[str] = field(default_factory=list)
     setup: list[tuple[str, str]] = field(default_factory=list)  # what was run: a heading, and its text
     headlines: list[Headline] = field(default_factory=list)
-    listings: list[TextTable] = field(default_factory=list)  # long tables, which are shown only by name
+    listings: dict[str, Callable[[], list[TextTable]]] = field(default_factory=dict)  # made only when asked for
     methods: list[str] = field(default_factory=list)  # paragraphs for a paper
     has_sections: bool = False  # whether its tables stand under headings
 
@@ -70,12 +70,14 @@ class Document:
         """The tables of this name alone, one for each target. The warnings stay."""
         if name == "methods" and self.methods:
             return Document(self.title, [], methods=self.methods)
-        tables = [*self.tables, *self.listings]
-        names = [*dict.fromkeys(table.name for table in tables if table.name), *(["methods"] if self.methods else [])]
+        if name in self.listings:
+            return Document(self.title, self.listings[name](), warnings=self.warnings)
+        names = [*dict.fromkeys(table.name for table in self.tables if table.name), *self.listings]
+        names += ["methods"] if self.methods else []
         if name not in names:
             advice = suggest(name, names) if names else "Leave it out."
             raise InputError(f"--table {name}: this report has no such table. {advice}")
-        return Document(self.title, [table for table in tables if table.name == name], warnings=self.warnings)
+        return Document(self.title, [table for table in self.tables if table.name == name], warnings=self.warnings)
 
 
 def table(

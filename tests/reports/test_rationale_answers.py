@@ -86,8 +86,14 @@ def test_a_grid_says_that_one_source_wins_in_each_setting(run):
 
 
 def test_a_gain_that_only_the_whole_grid_shows_is_the_answer(run):
-    wordings = {"instruction": [f"Skill 50, wording {number}." for number in range(8)]}
-    result = run({"none": wordings, "why": helped(58, **wordings)["h58"]}, limit=150)
+    def respond(prompt, number, dice, model):
+        """Rationales gain 8 points, but change nearly every answer, and other ones under each wording."""
+        turn = (number + 3 * int(re.search(r"Wording (\d)", prompt)[1])) % 25
+        return answer(number, turn >= 11 if "orth 56" in prompt else turn < 12)
+
+    Planted.respond = respond
+    wordings = {"instruction": [f"Wording {number}." for number in range(8)]}
+    result = run({"none": wordings, "why": helped(56, **wordings)["h56"]}, limit=150)
     assert set(result.summary.verdict.dropna()) == {"undecided"}
     assert "Yes, on average over the grid: “why” beats “none”" in said(result, DO_THEY_HELP)
 
