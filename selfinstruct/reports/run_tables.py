@@ -112,6 +112,8 @@ def _accuracy(results: Results, target: str, rows: Rows, factor_columns: bool) -
         if results.stopped_apart:
             legend.append(numbers.SHARED_ITEMS)
     legend += _shots_legend(results, rows)
+    if results.plan.rule == "stated" and not results.about.is_imported:
+        legend.append("A response is scored by the answer that it states (the stated rule).")
     if any(map(numbers.published, rows)):
         legend.append("Publ. is the published accuracy.")
     title = f"{target}: {accuracy_title(results, rows)}"

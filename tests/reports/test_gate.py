@@ -20,7 +20,7 @@ from tests.support import command_line, saved
     ],
 )
 def test_run_and_report_exit_3_and_still_print(small, flags, exit_code):
-    assert "“why” beats “none”" in command_line("run", saved(small), *flags, exit_code=exit_code)
+    assert "Use “why”" in command_line("run", saved(small), *flags, exit_code=exit_code)
     assert '"verdict": "better"' in command_line("report", "trial", "--format", "json", *flags, exit_code=exit_code)
 
 
