@@ -98,6 +98,14 @@ def recommend(
     return Recommendation(choice, earned[choice], baseline)
 
 
+def with_choice(
+    found: Recommendation, place: Place, contest: Contest, expenses: Mapping[Place, Expense]
+) -> Recommendation:
+    """The recommendation with `place` as its choice, if that has earned a change too."""
+    reason = _reason(contest, place, found.baseline, expenses)
+    return Recommendation(place, reason, found.baseline) if reason else found
+
+
 def unproven(contest: Contest, baseline: Place, expenses: Mapping[Place, Expense]) -> list[Place]:
     """The candidates that more items might yet show to have earned a change from the baseline."""
     leader = contest.survivors[0]

@@ -22,7 +22,7 @@ from selfinstruct.analysis.measures import CompressionMeasures, Recall
 from selfinstruct.analysis.mistakes import LabelError, likely_label_errors
 from selfinstruct.analysis.plan import NO_ONE_MODEL, Coverage, Plan
 from selfinstruct.analysis.reasoning import ReasoningRow, reasoning_rows
-from selfinstruct.analysis.recommendation import Best, Expense, Recommendation, recommend
+from selfinstruct.analysis.recommendation import Best, Expense, Recommendation, recommend, with_choice
 from selfinstruct.analysis.scoreboard import Scoreboard
 from selfinstruct.analysis.scoring import OF_TEXTS, other_rule
 from selfinstruct.analysis.slices import SliceRow, slice_rows
@@ -168,7 +168,13 @@ class Results:
         """Which of a contest's candidates to use, starting from its first target's baseline."""
         first_target, _ = contest.candidates[0]
         usable = [place for place in contest.candidates if place[1] not in self.plan.obstacles]
-        return recommend(contest, (first_target, baseline or self.plan.baseline), self.expenses, usable)
+        found = recommend(contest, (first_target, baseline or self.plan.baseline), self.expenses, usable)
+        chosen_target, _ = found.place
+        if baseline or found.reason == "baseline" or all(target == chosen_target for target, _ in contest.candidates):
+            return found
+        # Among several targets, the chosen target keeps its own recommended prompt wherever that qualifies too.
+        own = self.recommendation(self.contest([chosen_target])).place
+        return with_choice(found, own, contest, self.expenses) if own in usable else found
 
     @cached_property
     def expenses(self) -> dict[Place, Expense]:

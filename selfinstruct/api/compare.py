@@ -124,9 +124,7 @@ def compare_scored(run_a: Run, run_b: Run, output: OutputTable | None = None) ->
     items = counted(paired[-1], "item") if len(paired) == 1 else f"{paired[0]:,} to {paired[-1]:,} items"
     if not _has_import(a, b):
         items += f" and {counted(len(seeds), 'seed')}"
-    document.notes.append(
-        f"First: {run_a.path}. Second: {run_b.path}. Paired on {items}, where both have a response; {a.plan.rule} rule."
-    )
+    document.notes.append(f"First: {run_a.path}. Second: {run_b.path}. Paired on {items}, where both have a response.")
     if not len(items_a) == len(a.plan.items) == len(b.plan.items):
         document.notes.append(
             f"They share {counted(len(items_a), 'item')}, of the first's {len(a.plan.items):,} and the second's "
@@ -134,7 +132,7 @@ def compare_scored(run_a: Run, run_b: Run, output: OutputTable | None = None) ->
         )
     if not _has_import(a, b):
         differing = differences(_described(run_a._record), _described(run_b._record))
-        document.notes += [f"Differs: {change}" for change in differing] or ["Their settings agree."]
+        document.notes += [f"Differs in the second run: {change}" for change in differing] or ["Their settings agree."]
     result = Compared([as_json(row) for row in rows], document)
     result._moved = moved
     result.runs = run_a, run_b

@@ -135,7 +135,7 @@ def init(
         own.save_slotted()
     if not os.path.lexists(schema_path):
         save_text(schema_path, schema)
-    log.info("A prompt without rationales will read:\n\n%s\n", shown)
+    log.info("With demonstrations from your rows, the `no-rationale` prompt will read:\n\n%s\n", shown)
     if own and own.slotted_path != own.path:
         log.info(
             "The conditions with demonstrations use %s, which is your prompt with a {demos} slot added.",

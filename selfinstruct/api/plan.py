@@ -67,8 +67,8 @@ _COLUMNS: list[Column[PlanRow]] = [
     ("requests", lambda row: number(row.requests)),
     ("cached", lambda row: number(row.cached)),
     ("to send", lambda row: number(row.to_send)),
-    ("shared tokens", lambda row: number(row.shared_tokens)),
-    ("new tokens", lambda row: number(row.new_tokens)),
+    ("shared prefix tokens", lambda row: number(row.shared_tokens)),
+    ("other tokens", lambda row: number(row.new_tokens)),
     ("too long", lambda row: number(row.too_long or None)),
     ("cost", lambda row: "" if row.expected_cost is None else f"{row.expected_cost:,.4f}"),
 ]
@@ -313,12 +313,13 @@ def _power(design: Design, scale: float) -> tuple[float, str]:
     smallest = detectable_difference(items, clusters, level, len(study.experiment.seeds), draws)
     sentence = (
         f"With {counted(items, 'item')}, {counted(draws, 'draw')} of demonstrations and "
-        f"{counted(comparisons, 'comparison')}, the smallest difference that can be detected with 80% power is about "
-        f"{percent(smallest)} points, if conditions disagree on {DISAGREEMENT:.0%} of items"
+        f"{counted(comparisons, 'comparison')}, the run is likely to detect a difference of about "
+        f"{percent(smallest)} points or more (80% power). That assumes that conditions disagree on "
+        f"{DISAGREEMENT:.0%} of items"
     )
     if draws == 1:
         return smallest, f"{sentence}. The result will hold only for this one draw of demonstrations."
-    return smallest, f"{sentence}, and their difference varies by {DRAW_DEVIATION * 100:g} points between draws."
+    return smallest, f"{sentence}, and that their difference varies by {DRAW_DEVIATION * 100:g} points between draws."
 
 
 def _helper_cost(rows: Sequence[PlanRow]) -> Iterator[str]:
@@ -327,8 +328,7 @@ def _helper_cost(rows: Sequence[PlanRow]) -> Iterator[str]:
         costs = [row.expected_cost for row in rows if row.expected_cost is not None]
         price = f", costing about {sum(costs):,.4f}" if costs else ""
         yield (
-            f"Of those requests, the helper's are for {counted(to_send, 'rationale')}{price}. They are cached, so you "
-            "pay once."
+            f"Of those requests, the helper's are for {counted(to_send, 'rationale')}{price}. Later runs reuse them."
         )
 
 

@@ -103,8 +103,8 @@ def _sheet(design: Design, path: Path) -> Rationales:
     note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column."
     if study.experiment.design and not study.experiment.design.pool:
         note += (
-            " Each block of test items has its own demonstrations. For a shorter sheet, set `design.pool` to limit "
-            "the rows that they are drawn from."
+            " Each block of test items has its own demonstrations. For a shorter sheet, draw them from "
+            "fewer rows: for example, put `pool: 20` under `design` in the experiment file."
         )
     if not readers:
         note += f" A condition reads it with `rationale: {{file: {path}}}`."

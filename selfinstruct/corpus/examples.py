@@ -109,7 +109,7 @@ class LabelledRows:
         if label is None:
             label = self._read_label(line, self._lettered(cell, options), options.texts) or ""
         if self.label and not label:
-            raise UnusableRow("no agreed label")
+            raise UnusableRow("no label")
         self._check_wanted(label)
         key = content_key(inputs, options.texts)
         given_id = text(line, row, self.id) if self.id else ""

@@ -258,7 +258,7 @@ class ResponseFile:
             return NO_RESPONSE
         if self.is_graded:
             return "no score from 0 to 1" if logged is None else ""
-        return "" if item.label else "no agreed label"
+        return "" if item.label else "no label"
 
 
 def as_responses(rows: Sequence[ResponseRow]) -> list[Response]:

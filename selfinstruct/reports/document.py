@@ -15,6 +15,7 @@ from selfinstruct.reports.mistakes import label_error_finding, listings
 from selfinstruct.reports.notes import run_warnings
 from selfinstruct.reports.numbers import (
     DIFFERENCE,
+    SIGNIFICANCE,
     UNEQUAL_ITEMS,
     in_words,
     measure_heading,
@@ -103,7 +104,7 @@ def _overview(results: Results) -> TextTable:
     legend = []
     if baselines:
         against = f" against {named(baselines.pop())}" if len(baselines) == 1 else ""
-        legend.append(f"Diff. is in points{against}. Better and worse are significant.")
+        legend.append(f"Diff. is in points{against}. {SIGNIFICANCE}")
     if any(line.comparison and line.comparison.verdict == "equivalent" for line in lines):
         legend.append(f"Equivalent means that the 95% CI lies within ±{number(plan.margin)} points.")
     if results.stopped_apart:

@@ -70,7 +70,7 @@ def search_gains(results: Results) -> str:
     if not paid:
         return ""
     nothing = f" No gain came from changing: {', '.join(idle)}." if idle else ""
-    return f"Points gained on the development items: {'; '.join(paid)}.{nothing}"
+    return f"Its steps in order, with the points that each gained on separate development items: {'; '.join(paid)}.{nothing}"
 
 
 def search_finding(results: Results) -> str:
@@ -179,8 +179,8 @@ def _between_draws(results: Results, name_targets: bool) -> Iterator[str]:
                 f"{percent(spread.draw_spread)} points between draws (95% CI {percent(spread.draw_spread_low)} to "
                 f"{percent(spread.draw_spread_high)}), so `selfinstruct search` may find a better draw."
             )
-        elif spread.draw_spread_high < 0.5:
+        elif spread.draw_spread_high < results.margin:  # a higher bound would say nothing
             yield (
-                f"{lead} does not depend significantly on which demonstrations are drawn: the standard deviation of "
+                f"{lead} hardly depends on which demonstrations are drawn: the standard deviation of "
                 f"its {measure} between draws is at most {percent(spread.draw_spread_high)} points."
             )

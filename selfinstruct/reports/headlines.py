@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from selfinstruct.analysis.best import Contest
+from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.looks import FEWEST_ITEMS
 from selfinstruct.analysis.recommendation import Best, unproven
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
 from selfinstruct.core.types import Place
 from selfinstruct.reports.findings import search_finding, search_gains
-from selfinstruct.reports.numbers import estimate, measure_name, money, named, number, percent, scope, whole
+from selfinstruct.reports.numbers import ci, estimate, measure_name, money, named, number, percent, scope, whole
 from selfinstruct.reports.rationale_answers import rationale_headlines, untested_headline
 from selfinstruct.reports.tables import Headline
 
@@ -154,15 +155,26 @@ class _Advice:
             return f"Use {name}: it costs {saving:.0%} less than {baseline}, and {loss}."
         if self.gain:
             best = "is the best, and " if len(self.others) > 1 and contest.beats_all(self.place) else ""
-            return f"Use {name}: it {best}beats {baseline} by {percent(self.gain.delta)} points{scope(self.gain)}."
+            return f"Use {name}: it {best}beats {baseline} by {self._size(self.gain)}{scope(self.gain)}."
         keep = f"{'Keep' if self.place[1] == self.plan.baseline else 'Use'} {name}"
         end = scope(*filter(None, (contest.comparison(other, self.place) for other in self.others)))
         if contest.beats_all(self.place):
             return f"{keep}: it is significantly better than every other {self.noun}{end}."
+        rivals = [contest.comparison(other, self.place) for other in self.others]
+        if all(rival and rival.verdict == "equivalent" for rival in rivals):
+            return f"{keep}: every other {self.noun} is equivalent to it, to within {margin}{end}."
         if contest.is_settled and contest.is_near_best(self.place):
             return f"{keep}: no other {self.noun} is better by as much as {margin}{end}."
         usable = "usable " if any(other[1] in self.plan.obstacles for other in self.others) else ""
         return f"{keep} for now: no other {usable}{self.noun} is significantly better than it{end}."
+
+    def _size(self, gain: Comparison) -> str:
+        """With its interval, unless the table of conditions has that."""
+        target, condition = self.place
+        size = f"{percent(gain.delta)} points"
+        if self.baseline == (target, self.plan.conditions[condition].baseline):
+            return size
+        return f"{size} on {counted(gain.n_paired, 'item')} ({ci(gain)})"
 
     def evidence(self) -> Iterator[str]:
         """The recommended prompt's cost, and why one that scored higher was passed over."""

@@ -15,6 +15,8 @@ from selfinstruct.reports.numbers import points
 
 _ONE_LABEL_SHARE = 0.9
 
+_ASK_OTHERWISE = " Try another `instruction`, since it does not yet test what reasoning gives."
+
 
 def run_warnings(results: Results) -> list[str]:
     """What may make the table mislead. Even the shortest report has these."""
@@ -29,6 +31,7 @@ def run_warnings(results: Results) -> list[str]:
         *_invalid_json(results),
         *_odd_answers(results),
         *_asked_in_vain(results),
+        *_few_demonstrations(results),
     ]
 
 
@@ -146,14 +149,29 @@ def _odd_answers(results: Results) -> Iterator[str]:
 
 
 def _asked_in_vain(results: Results) -> Iterator[str]:
-    for row in results.reasoning:
+    is_asked = any(condition.asks_for_reasoning for condition in results.plan.conditions.values())
+    for row in results.reasoning if is_asked else ():
         if row.asked_in_vain:
             has_demos = results.plan.conditions[row.condition].size and row.demos_copied is None
-            cause = " The model copies its demonstrations, which have answers only." if has_demos else ""
+            cause = " The model copies its demonstrations, which have answers only." if has_demos else _ASK_OTHERWISE
             yield (
-                f"Warning: {_place_name(results.plan, row.target, row.condition)} asks for reasoning, but only "
-                f"{row.with_reasoning:.0%} of {counted(row.n, 'response')} have any.{cause}"
+                f"Warning: the condition {_place_name(results.plan, row.target, row.condition)} asks for reasoning, "
+                f"but only {row.with_reasoning:.0%} of {counted(row.n, 'response')} have any.{cause}"
             )
+
+
+def _few_demonstrations(results: Results) -> Iterator[str]:
+    """Says once why sentences end in "for these demonstrations only"."""
+    if results.about.is_imported or not any(found.about_these_demos for found in results.comparisons.values()):
+        return
+    if results.about.search:
+        cause = "a search fixes its winner's demonstrations, so the result is about that very prompt."
+    else:
+        cause = (
+            "the demonstrations are fixed, or come from few rows, so others might give another result. "
+            "Many draws from a larger pool would remove this limit."
+        )
+    yield f"“For these demonstrations only”: {cause}"
 
 
 def differing_rationales(runs: Mapping[str, Results]) -> Iterator[str]:

@@ -16,6 +16,7 @@ SHARED_ITEMS = "A difference uses only the items that both sides have. “On sha
 UNEQUAL_ITEMS = (
     "A difference uses only the items that both sides have, so it cannot rank rows that stopped at different items."
 )
+SIGNIFICANCE = "“Better” and “worse” mean that the 95% CI excludes zero."
 FIRST_RUN = "the first run"
 _MOST_NAMES = 4
 _MEMBER = re.compile(r"(.+?)\[(\w+=.*)\]", re.DOTALL)
@@ -181,8 +182,8 @@ def bracketed_legend(against: str, margin: float) -> str:
 
 def forest_legend(measure: str, margin: float) -> str:
     return (
-        f"Each bar is a difference in {measure_name(measure)} with its 95% CI. Better and worse are significant: the "
-        f"bar misses zero. Equivalent means that it lies inside the grey band of ±{number(margin)} points."
+        f"Each bar is a difference in {measure_name(measure)} with its 95% CI. It is significant if the bar does not "
+        f"cross zero. Equivalent means that the bar lies inside the grey band of ±{number(margin)} points."
     )
 
 
@@ -217,4 +218,4 @@ def difference_sentence(row: Contrast, margin: float) -> str:
 def _advice(found: Comparison) -> str:
     if not found.more_items:
         return ""
-    return f" Raising `limit` by {found.more_items:,} will probably give a verdict."
+    return f" About {found.more_items:,} more items will probably give a verdict: raise `data.limit`."

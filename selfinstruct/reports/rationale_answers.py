@@ -116,7 +116,8 @@ def _not_significant(results: Results, effects: Sequence[Contrast], largest: Con
     if are_equivalent:
         ends = scope(*(effect.comparison for effect in effects))
         return f"No: in {count}, the prompts with and without them are equivalent, to within {margin}{ends}."
-    return f"None of the {len(effects)} comparisons is significant: the largest difference is between {pair} {end}."
+    none = f"They have no significant effect in any of {len(effects)} comparisons with and without them."
+    return f"{none} The largest difference is between {pair} {end}."
 
 
 def _asking(results: Results, target: str, effect: Contrast | None) -> Iterator[str]:
@@ -172,7 +173,7 @@ def _best_source(results: Results, winners: Sequence[SourceRanking], settings: i
     if settings > 1:
         others = _authors(results, [gap.baseline for gap in wins])
         size = f"by at least {percent(_size(closest))} points"
-        gap = f"they beat those from {others} in {_share(len(winners), settings)} settings, {size}"
+        gap = f"they beat those from {others} under {_share(len(winners), settings)} prompt settings tested, {size}"
     elif len(wins) > 1:
         others = names([gap.baseline for gap in wins])
         gap = f"{named(closest.condition)} beats {others}, and the closest of them {_by(closest)}"

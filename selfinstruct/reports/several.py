@@ -170,6 +170,8 @@ def _recommendations(joint: Joint) -> Iterator[Headline]:
     for run, results in joint.runs.items():
         for target, best in contested(results).items():
             choice = f"{'keep' if best.reason == 'baseline' else 'use'} {named(best.recommended)}"
+            if best.reason == "baseline" and not best.settled:
+                choice += " for now"
             choices[_where(joint, run, target)] = words[choice] = choice
     if choices:
         answer = _in_each(choices, words)
@@ -188,7 +190,9 @@ def _pooling(joint: Joint) -> list[str]:
         if row not in joint.shown_effects:
             where = "" if row.target == ALL_TARGETS else f" on {named(row.target)}"
             pair = names([row.condition, row.baseline])
-            sentences.append(f"The difference between {pair}{where} is not pooled, since the runs' results differ.")
+            sentences.append(
+                f"The difference between {pair}{where} is not pooled: an average could hide a run's own result."
+            )
     return sentences
 
 
@@ -225,7 +229,7 @@ def _table(joint: Joint, target: str, brief: bool) -> TextTable:
     where = "All models" if target == ALL_TARGETS else target
     title = f"{where}: {numbers.measure_name(measure)} in % over {counted(len(joint.runs), 'run')}"
     against = f" against {named(baselines.pop())}" if names_baseline else ""
-    legend = [f"Diff. is in points{against}. Better and worse are significant."]
+    legend = [f"Diff. is in points{against}. {numbers.SIGNIFICANCE}"]
     if pooled:
         legend.append("A pooled row is the mean of the runs' differences, in which a shared item counts once.")
     if not brief:

@@ -257,7 +257,8 @@ def _design(manifest: Manifest) -> str:
         stopping = f". The run stops early once {goal}"
     size = counted(design.block, "item")
     pool = f" from a pool capped at {counted(design.pool, 'row')}" if design.pool else ""
-    return f"Blocks of about {size}, each with its own draw of demonstrations{pool}{passes}{stopping}"
+    blocks = f"Blocks of about {size}" if design.block > 1 else "Items (or clusters of them)"
+    return f"{blocks}, each with its own draw of demonstrations{pool}{passes}{stopping}"
 
 
 def _without_folder(source: str) -> str:

@@ -160,7 +160,9 @@ class Recorder:
 
     def _missing_rationales(self) -> list[str]:
         names = dict.fromkeys(map(str, self._left_out))
-        return [f"Not run: {listed(names)}, because it lacks {self.study.demonstrator.writer.failures()}"] if names else []
+        return (
+            [f"Not run: {listed(names)}, because it lacks {self.study.demonstrator.writer.failures()}"] if names else []
+        )
 
     def _costs(self, cells: Cells) -> dict[str, dict[str, PrefixCosts]]:
         """What each prefix costs, in a run that compresses any. The times add up over its commands."""

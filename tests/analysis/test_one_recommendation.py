@@ -67,6 +67,20 @@ def test_a_lead_that_is_not_significant_keeps_the_baseline_and_its_advice_can_be
     assert limit <= 6000
 
 
+def test_the_chosen_target_keeps_its_own_recommended_prompt(planted):
+    def respond(prompt, number, dice, model):
+        if model == "small":
+            return answer(number, number % 10 < 4)
+        return answer(number, (number % 25 < 19) if "Today" in prompt else (number % 25 > 4))
+
+    Planted.respond = respond
+    conditions = {"today": {"instruction": "Today."}, "new": {"instruction": "Newer."}}
+    run = selfinstruct.run(planted | {"conditions": conditions, "target": PRICED[::-1]}, limit=200)
+    big = run.best.set_index("target").loc["big"]
+    assert (big.condition, big.recommended) == ("new", "today")  # its lead is not significant
+    assert deployed(run) == ("big", "today")
+
+
 def test_no_higher_limit_is_advised_where_the_file_has_too_few_items(planted):
     write_csv("test.csv", pairs(124, "test"))
     run = selfinstruct.run(planted | {"conditions": skilled(today=60, new=62)}, limit=100)

@@ -337,7 +337,7 @@ def test_every_option_with_the_best_score_is_right_and_a_row_with_none_is_droppe
     reading = selfinstruct.data(write_jsonl("data.jsonl", rows))
     (example,) = reading.records
     assert {example["options"]["ABC".index(letter)] for letter in example["label"].split("/")} == {"up", "aloft"}
-    assert reading.dropped == {"no agreed label": [2]}
+    assert reading.dropped == {"no label": [2]}
 
 
 def test_the_answers_of_math_are_all_read():

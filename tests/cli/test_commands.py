@@ -29,7 +29,7 @@ def test_compare(experiment):
     assert json.loads(command_line("compare", "a", "b", "--format", "json")) == json.loads(
         selfinstruct.compare("a", "b").render("json")
     )
-    assert "Differs: task.instruction" in command_line("compare", "a", "b")
+    assert "Differs in the second run: task.instruction" in command_line("compare", "a", "b")
 
 
 def test_rationales(experiment, server):

@@ -135,7 +135,7 @@ def test_quotes_that_do_not_wrap_a_csv_cell_are_text():
 )
 def test_published_layouts_need_no_configuration(name, rows, dropped):
     reading = selfinstruct.data(shared(f"data/{name}"))
-    assert (len(reading.records), len(reading.dropped.get("no agreed label", []))) == (rows, dropped)
+    assert (len(reading.records), len(reading.dropped.get("no label", []))) == (rows, dropped)
     assert "(ROOT" not in reading.records[0]["premise"]
 
 
@@ -183,7 +183,7 @@ def test_columns_of_one_name_keep_their_cells():
 
 def test_every_dropped_row_is_counted():
     Path("data.csv").write_bytes(HEADER + b"a,b,-\na,c,-1\na,,neutral\n" + HEADER + b"a,d,\na,e,1\n")
-    dropped = {"no agreed label": [2, 3, 6], "a blank input": [4], "the header again": [5]}
+    dropped = {"no label": [2, 3, 6], "a blank input": [4], "the header again": [5]}
     assert selfinstruct.data("data.csv", task="nli").dropped == dropped
 
 

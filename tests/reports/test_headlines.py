@@ -76,7 +76,7 @@ def test_every_format_opens_with_the_two_answers_and_then_the_recommendation(kno
 def test_a_tie_keeps_the_baseline_and_too_few_items_decide_nothing(known):
     tie = words(selfinstruct.run(known | {"target": "known:expert"}).render())
     assert tie.startswith("Do rationales help? No")
-    assert "Keep “none”: no other prompt is better by as much as 5 points." in tie
+    assert "Keep “none”: every other prompt is equivalent to it, to within 5 points." in tie
     first, *_ = selfinstruct.run(known, limit=4, out="few").render().split("\n\n")
     assert first.startswith("Nothing is decided")
     assert "raise or remove `limit`" in words(first)

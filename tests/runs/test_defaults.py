@@ -104,7 +104,7 @@ def test_the_advice_on_items_comes_true_under_the_first_plan(larger, server):
     first = selfinstruct.run(larger | {"margin": 15}, limit=64)
     row = first.summary.iloc[1]
     assert row.verdict == "undecided"
-    assert f"Raising `limit` by {int(row.more_items)} " in words(first.render())
+    assert f"About {int(row.more_items)} more items " in words(first.render())
     second = selfinstruct.run(larger | {"margin": 15}, limit=64 + int(row.more_items))
     assert second.summary.verdict[1] == "equivalent"
     assert second.manifest["plan"] == first.manifest["plan"] | {"reported": [64]}

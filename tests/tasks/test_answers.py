@@ -186,4 +186,4 @@ def test_score_keeps_every_row_and_counts_only_labelled_ones():
     scores = selfinstruct.score(write_csv("responses.csv", rows), out="scored.jsonl")
     assert (scores.summary.n[0], scores.summary.accuracy[0]) == (1, 1.0)
     assert [(row["x"], row["predicted"]) for row in read_rows("scored.jsonl")] == [("a", N), ("b", N)]
-    assert "1 row with no agreed label (line 3)" in scores.render()
+    assert "1 row with no label (line 3)" in scores.render()

@@ -151,7 +151,7 @@ class Search:
                 raise
             log.info("Not tried: calibration. The server gives no log-probabilities.")
             return False
-        log.info("The best prompt now has %s.", race.best.recipe.change)
+        log.info("The best prompt so far: %s.", race.best.recipe.change)
         return True
 
     def _note(self, race: Race, found: RunRecord | None) -> SearchNote:
