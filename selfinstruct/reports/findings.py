@@ -70,7 +70,8 @@ def search_gains(results: Results) -> str:
     if not paid:
         return ""
     nothing = f" No gain came from changing: {', '.join(idle)}." if idle else ""
-    return f"Its steps in order, with the points that each gained on separate development items: {'; '.join(paid)}.{nothing}"
+    lead = "Its steps in order, with the points that each gained on separate development items"
+    return f"{lead}: {'; '.join(paid)}.{nothing}"
 
 
 def search_finding(results: Results) -> str:
