@@ -156,7 +156,7 @@ def _asked_in_vain(results: Results) -> Iterator[str]:
             cause = " The model copies its demonstrations, which have answers only." if has_demos else _ASK_OTHERWISE
             yield (
                 f"Warning: the condition {_place_name(results.plan, row.target, row.condition)} asks for reasoning, "
-                f"but only {row.with_reasoning:.0%} of {counted(row.n, 'response')} have any.{cause}"
+                f"but only {row.with_reasoning:.0%} of the {counted(row.n, 'response')} checked have any.{cause}"
             )
 
 

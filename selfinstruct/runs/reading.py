@@ -152,6 +152,8 @@ class _Reader(_Lines):
             lowest = self.manifest.prompts[row["target"]][row["condition"]].generation["max_tokens"]
             completion = with_earlier_attempts(completion, row["key"], lowest)
         grades = [Response(_typed(Completion, _completion(own)), key=str(own["key"])) for own in row.get("grades", ())]
+        if "vote" in row and not row.get("probabilities"):
+            row.pop("confidence", None)  # the vote's, and not this sample's
         cache_key = str(row["key"]) if prompt else ""
         return key, Response(completion, prompt, cache_key, sample, _typed(Reading, row), scores, tuple(grades))
 

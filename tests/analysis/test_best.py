@@ -101,7 +101,7 @@ def test_a_gate_does_not_pass_a_comparison_that_the_best_left_undecided(contest,
     path = saved(contest | {"margin": 30, "conditions": skilled(production=60, candidate=48)})
     stopped = selfinstruct.run(path)
     command_line("report", stopped.path, "--fail-if", "worse", exit_code=3)
-    assert "left undecided once the best was known" in caplog.text
+    assert "is undecided, because the run stopped once it had found the best" in caplog.text
     command_line("run", path, "--fail-if", "worse")
     settled = selfinstruct.report(stopped).summary
     assert settled.verdict[1] == "equivalent"

@@ -71,7 +71,7 @@ def test_the_chosen_target_keeps_its_own_recommended_prompt(planted):
     def respond(prompt, number, dice, model):
         if model == "small":
             return answer(number, number % 10 < 4)
-        return answer(number, (number % 25 < 19) if "Today" in prompt else (number % 25 > 4))
+        return answer(number, (number % 20 < 15) if "Today" in prompt else (number % 25 > 3))
 
     Planted.respond = respond
     conditions = {"today": {"instruction": "Today."}, "new": {"instruction": "Newer."}}

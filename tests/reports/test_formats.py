@@ -186,7 +186,7 @@ def test_an_output_never_replaces_a_users_file(small):
     Path("mine").write_text("mine")
     for format in ("md", "html"):
         for path in ("mine", run.path / "responses.jsonl"):
-            with pytest.raises(InputError, match="not as selfinstruct wrote it"):
+            with pytest.raises(InputError, match="selfinstruct did not write it or it has been edited"):
                 command_line("report", run.path, "--format", format, "--out", path)
         for _ in range(2):
             command_line("report", run.path, "--format", format, "--out", f"out.{format}")

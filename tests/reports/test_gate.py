@@ -36,7 +36,7 @@ def test_compare_and_several_runs(small):
     command_line("compare", "bad", "good", "--fail-if", "worse")
     assert "pooled" in command_line("report", "good", "bad", "--fail-if", "better", exit_code=3)
     assert list(selfinstruct.report("good", "bad").summary.run) == ["good", "good", "bad", "bad"]
-    with pytest.raises(InputError, match="cannot go with --table"):
+    with pytest.raises(InputError, match="cannot be used with --table"):
         command_line("report", "good", "bad", "--format", "html", "--table", "accuracy")
 
 

@@ -110,8 +110,10 @@ def test_asking_is_told_from_showing_and_asking_in_vain_is_flagged(known):
     text = words(run.render())
     assert "asking for reasoning (“asked”) gives +20.0 points, a significant gain." in text
     assert "Compared with asking, “helper” gives +40.0 points, a significant gain." in text
-    assert "vain asks for reasoning, but only 0% of 240 responses have any. The model copies its demon" in text
-    assert "| helper | 100.0 (240/240) |" in run.render("md", table="why")
+    assert (
+        "vain asks for reasoning, but only 0% of the 120 responses checked have any. The model copies its demon" in text
+    )
+    assert "| helper | 100.0 (120/120) |" in run.render("md", table="why")
 
 
 def test_rates_have_their_denominators_and_the_studys_columns_are_one_table(known):

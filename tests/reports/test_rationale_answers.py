@@ -82,7 +82,7 @@ def test_sources_that_are_neither_ranked_nor_contrasted_get_no_interval(run):
 def test_a_grid_says_that_one_source_wins_in_each_setting(run):
     grid = {"rationale": "helper", "helper": ["writer:w30", "writer:w90"], "shots": [1, 2]}
     text = said(run({"none": {"shots": [1, 2]}, "by": grid}, limit=150), WHOSE)
-    assert re.search("the helper w90: .* the helper w30 in both settings", text)
+    assert re.search("the helper w90: .* the helper w30 under both prompt settings", text)
 
 
 def test_a_gain_that_only_the_whole_grid_shows_is_the_answer(run):

@@ -448,7 +448,7 @@ def test_search_and_predict_give_their_estimate_first(experiment, server, caplog
     assert "The search would send" in said[0]
     said.clear()
     selfinstruct.predict(run, "pool.csv")
-    assert "That is 30 requests with about" in said[0]
+    assert "This will take 30 requests with about" in said[0]
 
 
 def test_a_helper_that_never_solves_is_stopped_early(larger, server):

@@ -85,7 +85,7 @@ def test_a_failed_call_is_an_error_and_the_next_run_retries_only_it(experiment, 
     assert not run.complete
     assert list(run.errors.kind) == [kind] * 2
     assert (list(run.summary.n), list(run.summary.errors), list(run.summary.unanswered)) == ([11] * 2, [1] * 2, [0] * 2)
-    assert "in no denominator" in run.render("md")
+    assert "Failed requests are not scored" in run.render("md")
     assert len(server.requests) <= 22 + 4
     server.answer, server.requests = lambda body: None, []
     assert selfinstruct.run(experiment).complete

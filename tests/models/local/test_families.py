@@ -97,6 +97,7 @@ def test_answers_are_those_of_plain_generate(family):
     assert texts(engine, ASKED) == expected
     assert (engine.notes == []) == can["shares"], engine.notes
     if can["shares"]:
+        engine = backend(folder)
         engine.load().step_attention = TiledAttention
         assert texts(engine, ASKED) == expected
 

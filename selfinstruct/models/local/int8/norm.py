@@ -25,11 +25,12 @@ class FusedNorm(torch.nn.Module):
 
 def fused(module: Any) -> FusedNorm | None:
     """The module's replacement, if it is a plain RMSNorm. Some that have this name compute something else."""
+    weight = getattr(module, "weight", None)
     is_candidate = type(module).__name__.endswith("RMSNorm") and hasattr(module, "variance_epsilon")
-    if not is_candidate or module.weight.dim() != 1 or len(module.weight) % LANES:
+    if not is_candidate or weight is None or weight.dim() != 1 or len(weight) % LANES:
         return None
-    replacement = FusedNorm(module.weight, module.variance_epsilon)
-    trial = 1 + torch.randn(3, len(module.weight), generator=torch.Generator().manual_seed(0))
+    replacement = FusedNorm(weight, module.variance_epsilon)
+    trial = 1 + torch.randn(3, len(weight), generator=torch.Generator().manual_seed(0))
     try:
         return replacement if torch.allclose(replacement(trial), module(trial), rtol=1e-4) else None
     except TypeError:  # it takes further inputs
