@@ -9,7 +9,7 @@ models:
   - &base {<<: *small, model: HuggingFaceTB/SmolLM2-1.7B, format: alpaca}
   - &large {<<: *small, model: HuggingFaceTB/SmolLM3-3B, chat_template_kwargs: {enable_thinking: false}}
 
-# Each `data.limit` is fixed beforehand with `selfinstruct plan`, and these runs never stop early. A claim is
+# Each design is fixed beforehand, and `selfinstruct plan` chose the limits that have a comment. A claim is
 # supported if its interval excludes zero on the study's side, and not reproduced if the interval lies on the other
 # side or excludes a difference of the study's size. A claim of no effect is supported if the interval lies within
 # the margin (for "at least as well", above minus the margin), and not reproduced if it shows an effect.
@@ -80,7 +80,7 @@ runs:
         helper-detailed: {shots: 1, rationale: helper, detail: detailed}
   table2: {experiment: table2, set: {<<: *snli, data.limit: 2000}}  # finds 3.8 points
   table3: {experiment: table3, set: {<<: *snli, data.limit: 1000}}  # finds 6.2 points
-  table5: {experiment: table5, set: {<<: *snli, data.limit: 1000}}  # finds 6.2 points
+  table5: {experiment: table5, set: {<<: *snli, data.limit: 4000, design: {block: 18, until: settled}}}
   gsm8k:
     experiment: gsm8k
     set:

@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 REGION = re.compile(r"^<!-- table: (\w+) -->\n.*?^<!-- end -->", re.M | re.S)
 DATA_SETS = {"esnli": "e-SNLI", "gsm8k": "GSM8K", "banking77": "Banking77", "svamp": "SVAMP"}
 SEARCHES = ("search", "search-banking77", "search-svamp")
+SHARE = ("value", "value_low", "value_high")
 TABLES = {}
 
 
@@ -80,26 +81,146 @@ def task_of(run):
 # The reference runs
 
 
+SMALL, LARGE = "transformers:HuggingFaceTB/SmolLM2-1.7B-Instruct", "transformers:HuggingFaceTB/SmolLM3-3B"
+BASE = "transformers:HuggingFaceTB/SmolLM2-1.7B"
+MARGIN = 5
+
+# Each claim's comparisons: the run, the target, both conditions, the study's difference, and what the claim expects.
+CLAIMS = {
+    "1. Demonstrations beat none": [("table1", SMALL, "no-rationale", "zero-shot", 6.2, "effect")],
+    "2. A helper's short rationales beat people's, e-SNLI's and none": [
+        ("table1", SMALL, "helper-short", "person-short", 5.7, "effect"),
+        ("table1", SMALL, "helper-short", "e-snli", 15.8, "effect"),
+        ("table1", SMALL, "helper-short", "no-rationale", 9.9, "effect"),
+    ],
+    "3. e-SNLI's rationales do worse than none": [("table1", SMALL, "e-snli", "no-rationale", -5.9, "effect")],
+    "4. Detailed rationales hurt a small model, but not a larger one": [
+        ("table1", SMALL, "helper-detailed", "helper-short", -8.7, "effect"),
+        ("table4", LARGE, "helper-detailed", "helper-short", 1.4, "no loss"),
+    ],
+    "5. A second shot adds no accuracy": [("table2-base", BASE, "2-shot", "1-shot", 0.3, "no effect")],
+    "6. Reminders of the task help": [("table3-base", BASE, "both", "2-shot", 5.7, "effect")],
+    "7. Dummy rationales do as well as real ones": [("table5", SMALL, "dummy", "2-shot", 1.6, "no loss")],
+    "8. Wrong labels cost nothing, but shuffled rationales and labels do": [
+        ("table5", SMALL, "random-label", "2-shot", -0.6, "no loss"),
+        ("table5", SMALL, "random-both", "2-shot", -10.7, "effect"),
+    ],
+}
+
+
+def compared(run, condition, baseline, target=SMALL):
+    """A comparison of a reference run, whichever of the two conditions was the other's baseline."""
+    rows = [row for name in ("summary", "contrasts") for row in results(f"reference/{run}/{name}")]
+    if any((row["condition"], row["baseline"]) == (condition, baseline) for row in rows):
+        return only(rows, target=target, condition=condition, baseline=baseline)
+    row = only(rows, target=target, condition=baseline, baseline=condition)
+    return row | {"delta": -row["delta"], "delta_low": -row["delta_high"], "delta_high": -row["delta_low"]}
+
+
+def verdict_on_claim(row, published, expected):
+    """The rule that reference.yaml fixed before the runs."""
+    low, high = 100 * row["delta_low"], 100 * row["delta_high"]
+    if expected == "effect":
+        low, high = (low, high) if published > 0 else (-high, -low)
+        holds, fails = low > 0, high < abs(published)
+    elif expected == "no loss":
+        holds, fails = low > -MARGIN, high < 0
+    else:
+        holds, fails = low > -MARGIN and high < MARGIN, low > 0 or high < 0
+    return "supported" if holds else "not reproduced" if fails else "undecided"
+
+
 @table
-def findings():
-    for run, condition, measure in [
-        ("table1", "person-short", "macro-f1"),
-        ("gsm8k", "told", "accuracy"),
-        ("gsm8k", "asked", "accuracy"),
-        ("banking77", "retrieved", "accuracy"),
-    ]:
-        row = only(results(f"reference/{run}/measures"), condition=condition, measure=measure)
-        # A difference rests on the items that both sides have, which are fewer where one stopped early.
-        items = only(results(f"reference/{run}/summary"), condition=condition)["n_paired"]
+def claims():
+    models = {SMALL: "1.7B", LARGE: "3B", BASE: "1.7B base"}
+    for claim, parts in CLAIMS.items():
+        for place, (run, target, condition, baseline, published, expected) in enumerate(parts):
+            row = compared(run, condition, baseline, target)
+            yield {
+                "claim": "" if place else claim,
+                "comparison": f"`{condition}` − `{baseline}`",
+                "model": models[target],
+                "items": f"[{row['n_paired']:,}](../results/reference/{run}/table.md)",
+                "the study": f"{published:+.1f}".replace("-", "−"),
+                "here": difference(row),
+                "verdict": verdict_on_claim(row, published, expected),
+            }
+
+
+def marked(row):
+    """A difference, in bold where it is significant. A baseline has none."""
+    if not row.get("verdict"):
+        return ""
+    return f"**{difference(row)}**" if row["delta_low"] > 0 or row["delta_high"] < 0 else difference(row)
+
+
+@table
+def sources():
+    prompts = {
+        "no-rationale": "Demonstrations without rationales",
+        "person-short": "Experts' short rationales",
+        "e-snli": "e-SNLI's rationales",
+        "helper-short": "The helper's short rationales",
+        "helper-detailed": "The helper's detailed rationales",
+        "asked": "No demonstrations, and a request for one sentence of reasoning",
+        "zero-shot": "No demonstrations",
+    }
+    measures = results("reference/table1/measures")
+    for name, prompt in prompts.items():
+        accuracy, f1 = (only(measures, condition=name, measure=measure) for measure in ("accuracy", "macro-f1"))
         yield {
-            "task": f"[{task_of(run)}](reference/{run}/table.md)",
-            "condition": f"`{condition}`",
-            "baseline": f"`{row['baseline']}`",
-            "measure": measure,
-            "items": f"{items:,}",
-            "difference, with its 95% interval": difference(row),
-            "verdict": row["verdict"],
+            "prompt": f"{prompt} (`{name}`)",
+            "accuracy, %": percent(accuracy["value"]),
+            "difference": marked(accuracy),
+            "macro F1": percent(f1["value"]),
+            "difference in F1": marked(f1),
         }
+
+
+@table
+def mathematics():
+    prompts = {
+        "no-rationale": "Demonstrations without rationales",
+        "told": "Rationales of a helper that is told the answer",
+        "solved": "Rationales of a helper that solves the problem",
+        "worked": "People's solutions",
+        "asked": "No demonstrations, and a request to reason",
+    }
+    for name, prompt in prompts.items():
+        row = only(results("reference/gsm8k/summary"), condition=name)
+        yield {
+            "prompt": f"{prompt} (`{name}`)",
+            "items": row["n"],
+            "accuracy, %": percent(row["accuracy"]),
+            "difference": marked(row),
+            "response tokens": f"{row['length_tokens']:.0f}",
+        }
+
+
+@table
+def faithfulness():
+    for run in ("faithfulness-esnli", "faithfulness-gsm8k"):
+        for name, rows in grouped(results(f"reference/{run}/faithfulness"), lambda row: row["condition"]).items():
+            shares = {
+                f"`{row['test']}`": "{} ({}, {})".format(*(percent(row[key], 0) for key in SHARE)) for row in rows
+            }
+            yield {"task": f"[{task_of(run)}](../results/reference/{run}/table.md)", "rationales": f"`{name}`", **shares}
+
+
+@table
+def scoring_rules():
+    for run in ("table2-base", "table3-base", "table5-base"):
+        for row in results(f"reference/{run}/summary"):
+            if row["verdict"]:
+                stated = only(results(f"reference/{run}/summary-stated"), condition=row["condition"])
+                name = f"[`{row['condition']}`](../results/reference/{run}/table.md)"
+                yield {"condition": name, "last-word rule": marked(row), "stated rule": marked(stated)}
+
+
+@table
+def many_classes():
+    for row in results("reference/banking77/summary"):
+        yield {"demonstrations": row["condition"], "accuracy, %": percent(row["accuracy"]), "difference": marked(row)}
 
 
 @table
