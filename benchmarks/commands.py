@@ -108,7 +108,7 @@ def measure(folder: str, name: str, way: str) -> float:
     arguments, call = COMMANDS[name]
     with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())):
         if way == "python":
-            print(eval(call, {function: getattr(selfinstruct, function) for function in [call.partition("(")[0]]}))
+            print(eval(f"selfinstruct.{call}"))
         else:
             _command_line(str(arguments))
     return time.perf_counter() - started

@@ -9,7 +9,8 @@ import yaml
 
 import selfinstruct
 from benchmarks.harness import ROOT, start
-from selfinstruct.reports.formats import markdown
+from selfinstruct.reports.document import short_document
+from selfinstruct.reports.formats import markdown, terminal
 from selfinstruct.reports.numbers import whole
 from selfinstruct.reports.tables import Document, TextTable
 
@@ -51,6 +52,7 @@ def publish(run: selfinstruct.Run, folder: Path) -> None:
     if (run.path / "faithfulness.json").exists():
         shutil.copyfile(run.path / "faithfulness.json", folder / "faithfulness.json")
     outcomes(run).to_csv(folder / "outcomes.csv", index=False)
+    (folder / "printed.txt").write_text(terminal(short_document(run._results)), encoding="utf-8")
     report = selfinstruct.report(run)._wide_document()
     report.tables = [table for table in report.tables if table.name != "prompts"]  # a search's, which quotes the data
     pages = [markdown(report), markdown(Document("Further tables", [work(run.responses)]))]

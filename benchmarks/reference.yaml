@@ -99,6 +99,7 @@ runs:
   table2-base: {experiment: table2, set: *study}
   table3-base: {experiment: table3, set: *study}
   table5-base: {experiment: table5, set: *study}
+  word-problems: {experiment: word-problems}  # the README's example
   banking77:
     experiment:
       name: banking77

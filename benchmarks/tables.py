@@ -224,6 +224,42 @@ def many_classes():
 
 
 @table
+def example():
+    """The README's experiment file, with the first answer and the table that its reference run printed."""
+    experiment = (ROOT / "experiments" / "word-problems.yaml").read_text("utf-8")
+    answer, *rest = (ROOT / "results/reference/word-problems/printed.txt").read_text("utf-8").split("\n\n")
+    printed = next(paragraph for paragraph in rest if "95% CI" in paragraph and "──" in paragraph)
+    rows = printed[printed.index("condition ") : printed.index("Diff. is")]
+    lead = "Running it prints this answer and table, with a recommendation between them:"
+    return f"```yaml\n{experiment}```\n\n{lead}\n\n```text\n{answer}\n\n{rows}```"
+
+
+@table
+def findings():
+    """The figures, the winner and each word on significance come from the results."""
+
+    def effect(row):
+        size = f"{100 * abs(row['delta']):.0f} points"
+        return {"better": f"raised accuracy by {size}", "worse": f"lowered accuracy by {size}"}.get(
+            row["verdict"], "made no significant difference"
+        )
+
+    experts, helper = (compared("table1", name, "no-rationale") for name in ("person-short", "helper-short"))
+    told, asked = (compared("gsm8k", name, "no-rationale") for name in ("told", "asked"))
+    wrong = compared("table5", "random-label", "2-shot")
+    return "\n".join(
+        [
+            f"- On {task_of('table1')} ({experts['n_paired']:,} items), experts' rationales {effect(experts)}, and a "
+            f"3B model's {effect(helper)}. Both came from a pool of only 115 demonstrations.",
+            f"- On {task_of('gsm8k')} ({told['n_paired']} items), a 3B model's rationales {effect(told)}, but merely "
+            f"asking for reasoning also {effect(asked)}.",
+            f"- On {task_of('table5')} ({wrong['n_paired']} items, the same pool), wrong labels in the demonstrations "
+            f"{effect(wrong)}. The study found that they cost nothing.",
+        ]
+    )
+
+
+@table
 def search_gains():
     for run in SEARCHES:
         row = only(results(f"reference/{run}/summary"), condition="searched")
