@@ -204,7 +204,8 @@ def faithfulness():
             shares = {
                 f"`{row['test']}`": "{} ({}, {})".format(*(percent(row[key], 0) for key in SHARE)) for row in rows
             }
-            yield {"task": f"[{task_of(run)}](../results/reference/{run}/table.md)", "rationales": f"`{name}`", **shares}
+            task = f"[{task_of(run)}](../results/reference/{run}/table.md)"
+            yield {"task": task, "rationales": f"`{name}`", **shares}
 
 
 @table
