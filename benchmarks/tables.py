@@ -98,7 +98,7 @@ CLAIMS = {
         ("table1", SMALL, "helper-detailed", "helper-short", -8.7, "effect"),
         ("table4", LARGE, "helper-detailed", "helper-short", 1.4, "no loss"),
     ],
-    "5. A second shot adds no accuracy": [("table2-base", BASE, "2-shot", "1-shot", 0.3, "no effect")],
+    "5. A second shot adds no accuracy": [("table2", SMALL, "2-shot", "1-shot", 0.3, "no effect")],
     "6. Reminders of the task help": [("table3-base", BASE, "both", "2-shot", 5.7, "effect")],
     "7. Dummy rationales do as well as real ones": [("table5", SMALL, "dummy", "2-shot", 1.6, "no loss")],
     "8. Wrong labels cost nothing, but shuffled rationales and labels do": [
