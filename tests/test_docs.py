@@ -84,13 +84,11 @@ def differences(text):
     return {tuple(map(float, figures)) for figures in found}
 
 
-@pytest.mark.parametrize("page", ["docs/replication.md"])
-def test_differences_are_those_of_the_reference_runs(page):
-    measured = differences("".join(path.read_text() for path in ROOT.glob("results/reference/*/table.md")))
-    measured |= {(-delta, -high, -low) for delta, low, high in measured}
-    quoted = differences((ROOT / page).read_text())
-    assert quoted
-    assert quoted <= measured
+@pytest.mark.parametrize("page", ["README.md", "docs/replication.md"])
+def test_no_difference_of_a_reference_run_is_typed(page):
+    text = (ROOT / page).read_text()
+    assert differences(text) or "95% CI" in text
+    assert differences(tables.REGION.sub("", text)) == set()
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: str(page.relative_to(ROOT)))
