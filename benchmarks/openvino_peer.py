@@ -20,18 +20,19 @@ BATCHED_TOKENS = 8192  # with 256 or 512, it is no faster and writes wrong text
 CACHE_GB = 2
 
 
-def export() -> None:
+def export() -> dict[str, Any]:
+    """A step of its own, since it takes more memory than the engine does."""
     if not EXPORTED.exists():
         unfinished = EXPORTED.with_suffix(".part")
         command = ["export", "openvino", "--model", BLOCKS_MODEL, "--weight-format", "int8", unfinished]
         command += ["--task", "text-generation-with-past", "--library", "transformers"]  # or it asks the hub
         subprocess.run([Path(sys.executable).with_name("optimum-cli"), *command], check=True, stdout=sys.stderr)
         unfinished.rename(EXPORTED)
+    return {}
 
 
 def main(path: str, wave: str) -> dict[str, Any]:
     """One request of each block goes first and fills the prefix cache. The others follow in waves of this size."""
-    export()
     tokens, blocks = json.loads(Path(path).read_text())
     scheduler = openvino_genai.SchedulerConfig()
     scheduler.enable_prefix_caching = True
@@ -56,5 +57,6 @@ def main(path: str, wave: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    measured = main(*sys.argv[1:]) | {"peak_memory_gb": peak_memory_gb(), "version": openvino_genai.__version__}
+    result = export() if sys.argv[1] == "export" else main(*sys.argv[1:])
+    measured = result | {"peak_memory_gb": peak_memory_gb(), "version": openvino_genai.__version__}
     print("\n" + json.dumps(measured))

@@ -71,6 +71,7 @@ def against_openvino() -> Figures:
     backend = backend_of(our_model("int8"))
     tokens = list(backend.encode([request.prompt for request in requests]))
     ours, theirs = [], []
+    in_own_process("benchmarks.openvino_peer", "export", environment=".venv-openvino")
     with tempfile.TemporaryDirectory() as folder:
         path, ids = Path(folder, "requests.pickle"), Path(folder, "tokens.json")
         path.write_bytes(pickle.dumps((requests, tokens)))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from selfinstruct.core.types import Completion, Prefix, StandIn
 from selfinstruct.models.backend import Outcome
+from selfinstruct.models.local.allocation import reuse_freed_memory
 from selfinstruct.models.local.attention import KVCache, Span, attention_of, attention_replaced, run_step
 from selfinstruct.models.local.hardware import Limits
 from selfinstruct.models.local.jobs import Detokenizer, Job, common_length
@@ -81,6 +82,7 @@ class PackedGenerator:
     def __init__(
         self, model: Any, detokenizer: Detokenizer, limits: Limits, stand_ins: Mapping[Prefix, StandIn]
     ) -> None:
+        reuse_freed_memory()
         self.model = model
         self.detokenizer = detokenizer
         self.limits = limits

@@ -14,7 +14,8 @@ from numba.extending import intrinsic
 LANES = 16  # on any processor, so that sums have one order. LLVM splits a vector that is wider than a register
 FLOAT = ir.FloatType()
 FLOATS = ir.VectorType(FLOAT, LANES)
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+WORD, _INT64 = ir.IntType(32), ir.IntType(64)
+WORDS = ir.VectorType(WORD, LANES)
 
 # An array's element is found by a sum of these: a number, or a variable and its factor.
 Term = int | tuple[Any, int]
@@ -45,13 +46,13 @@ class Code:
         self.store(value, self._pointer(value.type, array, index), align=1)
 
     def prefetch(self, array: Any, *index: Term) -> None:
-        to_read, into_level_2, as_data = _INT32(0), _INT32(2), _INT32(1)
+        to_read, into_level_2, as_data = WORD(0), WORD(2), WORD(1)
         pointer = self._pointer(ir.IntType(8), array, index)
         self.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, to_read, into_level_2, as_data)
 
     def repeated(self, value: Any, times: int) -> Any:
-        first = self.insert_element(ir.VectorType(value.type, times)(None), value, _INT32(0))
-        return self.shuffle_vector(first, first, ir.VectorType(_INT32, times)(None))
+        first = self.insert_element(ir.VectorType(value.type, times)(None), value, WORD(0))
+        return self.shuffle_vector(first, first, ir.VectorType(WORD, times)(None))
 
     def multiply_add(self, first: Any, second: Any, added: Any) -> Any:
         return self.intrinsic(f"llvm.fmuladd.v{added.type.count}f32", added.type, first, second, added)
@@ -86,7 +87,7 @@ class Code:
         return vector
 
     def picked(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-        return self.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
+        return self.shuffle_vector(first, second, ir.VectorType(WORD, len(lanes))(list(lanes)))
 
     def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -16,12 +16,11 @@ from llvmlite import ir
 
 from selfinstruct.models.local.int8.panels import in_panels, in_words
 from selfinstruct.models.local.int8.quantize import RUN, ZERO_POINT, Product
-from selfinstruct.models.local.vectors import FLOAT, Code, vectorized
+from selfinstruct.models.local.vectors import FLOAT, WORD, Code, vectorized
 
 _STEPS = RUN // 4  # an instruction takes a word of four inputs, for eight channels
 _ROWS, _VECTORS = 4, 2  # a tile of outputs, whose sums stay in registers
 _CHANNELS = 8 * _VECTORS
-_WORD = ir.IntType(32)
 _FLOATS = ir.VectorType(FLOAT, 8)
 _BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
 
@@ -75,7 +74,7 @@ def _tile(
             code.prefetch(ahead, (run, 2 * _CHANNELS), 16 * line)
         sums = {(row, vector): code.read(_SHORTS, offsets, (run, _CHANNELS), 8 * vector) for row, vector in tile}
         for step, (row, vector) in itertools.product(range(_STEPS), tile):
-            word = code.read(_WORD, inputs, (runs, row * _STEPS), (run, _STEPS), step)
+            word = code.read(WORD, inputs, (runs, row * _STEPS), (run, _STEPS), step)
             unsigned = code.bitcast(code.repeated(word, 8), _BYTES)
             added = code.add(sums[row, vector], _products(code, unsigned, panel, run, step, vector))
             # An empty instruction, lest the compiler regroup the sums and run out of registers.

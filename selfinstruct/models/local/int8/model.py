@@ -1,10 +1,12 @@
 """Build a model in 8 bits from its checkpoint, one tensor at a time, so that the full weights are never in memory."""
+# mypy: allow-untyped-decorators
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numba
 import torch
 from accelerate import init_empty_weights  # type: ignore[import-untyped]
 from safetensors import safe_open
@@ -47,20 +49,31 @@ class Int8Linear(torch.nn.Module):
 
     def keep_outliers(self, channels: torch.Tensor, weights: torch.Tensor) -> None:
         """Multiply these few input channels unquantised, as their values are large enough to drown the rest."""
-        self.outliers = channels, weights[:, channels].T.double()
+        self.outliers = channels, weights[:, channels].T.float().contiguous()
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if self.outliers is None:
             return self._quantized(inputs)
         channels, weights = self.outliers
         outputs = self._quantized(inputs.index_fill(-1, channels, 0))
-        return outputs.add_((inputs[..., channels].double() @ weights).float())
+        _add_products(inputs[..., channels].flatten(0, -2).numpy(), weights.numpy(), outputs.flatten(0, -2).numpy())
+        return outputs
 
     def _quantized(self, inputs: torch.Tensor) -> torch.Tensor:
         outputs = self.product(*self.quantizer(inputs))
         if self.bias is not None:
             outputs += self.bias
         return outputs.view(*inputs.shape[:-1], -1)
+
+
+@numba.njit(parallel=True, cache=True)
+def _add_products(inputs: Any, weights: Any, outputs: Any) -> None:
+    """Unlike a library's matrix product, this adds in the same order for any batch."""
+    for row in numba.prange(len(inputs)):
+        for channel in range(len(weights)):
+            value = inputs[row, channel]
+            for place in range(weights.shape[1]):
+                outputs[row, place] += value * weights[channel, place]
 
 
 class _Weights:

@@ -21,6 +21,6 @@ def in_panels(weights: torch.Tensor, scales: torch.Tensor, channels: int) -> tup
     """
     words = in_words(weights, channels)
     panels = words.view(-1, words.shape[1], channels)
-    for some in panels.split(8):  # type: ignore[no-untyped-call]
-        some.copy_(some.view(len(some), channels, -1).mT.clone(memory_format=torch.contiguous_format))
+    for panel in panels:
+        panel.copy_(panel.view(channels, -1).T.clone(memory_format=torch.contiguous_format))
     return panels.numpy(), np.pad(scales.numpy(), (0, len(words) - len(scales))).reshape(-1, channels)

@@ -22,7 +22,8 @@ import numpy as np
 import torch
 from llvmlite import ir
 
-from selfinstruct.models.local.vectors import FLOAT, FLOATS, LANES, Code, vectorized
+from selfinstruct.models.local.allocation import in_huge_pages
+from selfinstruct.models.local.vectors import FLOAT, FLOATS, LANES, WORDS, Code, vectorized
 
 RUN = 32
 ZERO_POINT = 128  # the kernels take inputs without a sign, around this value
@@ -30,7 +31,8 @@ LARGEST = 127
 LARGEST_PAIR = 128
 WEIGHTS_NORM, INPUTS_NORM = 160, 204
 _WIDEST_ROTATION = 1024
-_CHANNELS_AT_ONCE = 256
+_CHANNELS_AT_ONCE = 32  # few, since larger temporary copies leave holes in memory
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
 _TINY = 1e-20  # in place of zero, as a divisor
 
 # From unsigned 8-bit inputs, and the size of each row's step, to the outputs.
@@ -40,7 +42,7 @@ Product = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 def quantize_weights(weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Rotated weights in 8 bits, and each output channel's scale."""
     block = _block_size(weights)
-    integers = torch.empty(weights.shape, dtype=torch.uint8)
+    integers = in_huge_pages(weights.shape)
     scales = torch.empty(len(weights), 1)
     for start in range(0, len(weights), _CHANNELS_AT_ONCE):
         channels = slice(start, start + _CHANNELS_AT_ONCE)
@@ -64,13 +66,21 @@ def _block_size(rows: torch.Tensor) -> int:
 @numba.njit(parallel=True, cache=True, error_model="numpy")
 def _quantize_rows(rows: Any, block: int, are_weights: bool, integers: Any, steps: Any) -> None:
     zero_point = 0 if are_weights else ZERO_POINT
-    width = rows.shape[1]
     for row in numba.prange(len(rows)):
         rotated = _rotated(rows[row], block)
         steps[row, 0] = _step(rotated, are_weights)
-        per_step = np.float32(1) / steps[row, 0]
-        for i in range(width):
-            integers[row, i] = np.int32(np.rint(rotated[i] * per_step)) + zero_point
+        rounded = np.empty(len(rotated), np.uint8)
+        _round(rotated, len(rotated) // LANES, np.float32(1) / steps[row, 0], np.float32(zero_point), rounded)
+        for i in range(rows.shape[1]):
+            integers[row, i] = rounded[i]
+
+
+@vectorized
+def _round(code: Code, row: Any, vectors: Any, per_step: Any, zero_point: Any, integers: Any) -> None:
+    with code.loop(vectors) as vector:
+        steps = code.fmul(code.read(FLOATS, row, (vector, LANES)), code.repeated(per_step, LANES))
+        whole = code.fadd(code.intrinsic(f"llvm.rint.v{LANES}f32", FLOATS, steps), code.repeated(zero_point, LANES))
+        code.write(code.trunc(code.fptosi(whole, WORDS), _BYTES), integers, (vector, LANES))
 
 
 @numba.njit(cache=True)

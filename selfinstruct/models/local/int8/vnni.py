@@ -11,17 +11,13 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from llvmlite import ir
 
 from selfinstruct.models.local.int8.panels import in_panels, in_words
 from selfinstruct.models.local.int8.quantize import ZERO_POINT, Product
-from selfinstruct.models.local.vectors import FLOAT, FLOATS, LANES, Code, vectorized
+from selfinstruct.models.local.vectors import FLOAT, FLOATS, LANES, WORD, WORDS, Code, vectorized
 
 _ROWS, _VECTORS = 8, 2  # a tile of outputs, whose sums stay in registers
-_FEWEST_ROWS = 2
 _CHANNELS = LANES * _VECTORS
-_WORD = ir.IntType(32)
-_WORDS = ir.VectorType(_WORD, LANES)
 
 
 def vnni(weights: torch.Tensor, scales: torch.Tensor) -> Product:
@@ -30,10 +26,10 @@ def vnni(weights: torch.Tensor, scales: torch.Tensor) -> Product:
     offsets = np.resize(-ZERO_POINT * sums, factors.shape)  # what the inputs' zero point adds, negated
 
     def product(unsigned: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
-        inputs = in_words(unsigned, _FEWEST_ROWS).numpy()
+        inputs = in_words(unsigned, 1).numpy()
         outputs = torch.empty(len(inputs), factors.size)
-        _multiply(inputs, np.resize(steps.numpy(), len(inputs)), panels, offsets, factors, outputs.numpy())
-        return outputs[: len(unsigned), : len(scales)]
+        _multiply(inputs, steps.numpy(), panels, offsets, factors, outputs.numpy())
+        return outputs[:, : len(scales)] if factors.size > len(scales) else outputs
 
     return product
 
@@ -41,7 +37,6 @@ def vnni(weights: torch.Tensor, scales: torch.Tensor) -> Product:
 @numba.njit(parallel=True, cache=True)
 def _multiply(inputs: Any, steps: Any, panels: Any, offsets: Any, factors: Any, outputs: Any) -> None:
     rows, words = inputs.shape
-    whole = rows - rows % _ROWS
     width = outputs.shape[1]
     for number in numba.prange(len(panels)):
         panel, offset, factor = panels[number], offsets[number], factors[number]
@@ -50,12 +45,19 @@ def _multiply(inputs: Any, steps: Any, panels: Any, offsets: Any, factors: Any, 
         while row < rows:
             quarter = following[min(tile, 3) * words // 4 :]
             corner = outputs[row, number * _CHANNELS :]
-            if row < whole:
+            left = rows - row
+            if left >= _ROWS:
                 _tile(_ROWS, inputs[row], steps[row:], words, panel, offset, factor, corner, width, quarter)
                 row += _ROWS
+            elif left >= 4:
+                _tile(4, inputs[row], steps[row:], words, panel, offset, factor, corner, width, quarter)
+                row += 4
+            elif left >= 2:
+                _tile(2, inputs[row], steps[row:], words, panel, offset, factor, corner, width, quarter)
+                row += 2
             else:
-                _tile(_FEWEST_ROWS, inputs[row], steps[row:], words, panel, offset, factor, corner, width, quarter)
-                row += _FEWEST_ROWS
+                _tile(1, inputs[row], steps[row:], words, panel, offset, factor, corner, width, quarter)
+                row += 1
             tile += 1
 
 
@@ -75,14 +77,14 @@ def _tile(
 ) -> None:
     """Fill a tile of the outputs. Meanwhile a quarter of the next panel is fetched from memory."""
     tile = list(itertools.product(range(rows), range(_VECTORS)))
-    sums = {(row, vector): code.variable(code.read(_WORDS, offsets, LANES * vector)) for row, vector in tile}
+    sums = {(row, vector): code.variable(code.read(WORDS, offsets, LANES * vector)) for row, vector in tile}
     with code.loop(code.lshr(words, words.type(1))) as pair:
         code.prefetch(ahead, (pair, LANES))
         for word, (row, vector) in itertools.product(range(2), tile):
-            unsigned = code.repeated(code.read(_WORD, inputs, (words, row), (pair, 2), word), LANES)
-            weights = code.read(_WORDS, panel, (pair, 2 * _CHANNELS), word * _CHANNELS + LANES * vector)
+            unsigned = code.repeated(code.read(WORD, inputs, (words, row), (pair, 2), word), LANES)
+            weights = code.read(WORDS, panel, (pair, 2 * _CHANNELS), word * _CHANNELS + LANES * vector)
             operands = code.load(sums[row, vector]), unsigned, weights
-            code.store(code.intrinsic("llvm.x86.avx512.vpdpbusd.512", _WORDS, *operands), sums[row, vector])
+            code.store(code.intrinsic("llvm.x86.avx512.vpdpbusd.512", WORDS, *operands), sums[row, vector])
     for row, vector in tile:
         total = code.fmul(code.sitofp(code.load(sums[row, vector]), FLOATS), code.read(FLOATS, factors, LANES * vector))
         step = code.repeated(code.read(FLOAT, steps, row), LANES)
