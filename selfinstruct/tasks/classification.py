@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import ClassVar
 
 from selfinstruct.core.errors import InputError, listed, suggest
@@ -13,7 +14,7 @@ from selfinstruct.tasks.answers.classes import VERB, class_claims, ranked, with_
 from selfinstruct.tasks.answers.labels import LabelFinder, last_word
 from selfinstruct.tasks.answers.numbers import UNITS
 from selfinstruct.tasks.answers.sentences import blanked
-from selfinstruct.tasks.answers.stated import committed, without_overlaps
+from selfinstruct.tasks.answers.stated import Claim, committed, without_overlaps
 from selfinstruct.tasks.base import NO_LABEL, Task
 
 _Names = Mapping[str, Sequence[str]]
@@ -125,6 +126,12 @@ class Classification(Task):
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
         if self._by_letter:
             return self._stated_letter(text, explicit_only)
+        answer = committed(*self._claims(text), explicit_only, must_agree=True)
+        return answer if answer and answer.label else None
+
+    @lru_cache(maxsize=4)  # noqa: B019 (the text before a run-on is read twice)
+    def _claims(self, text: str) -> tuple[str, list[Claim]]:
+        """The text without what would mislead, and what it claims about the classes."""
         text = blanked(_EMPHASIS, text)
         if self._top_of_scale:
             text = text.replace("− ", " −")
@@ -138,9 +145,7 @@ class Classification(Task):
         own = [each for each in found if each.answer.label and not each.denied and each.answer not in other_words]
         firmest = max((each.force for each in own), default=-1)
         counted = [each for each in found if each.answer not in other_words or each.force > firmest or each.hedged]
-        counted = with_other_answer(text, mentions, counted, has_numbers=bool(self._top_of_scale))
-        answer = committed(text, counted, explicit_only, must_agree=True)
-        return answer if answer and answer.label else None
+        return text, with_other_answer(text, mentions, counted, has_numbers=bool(self._top_of_scale))
 
     def _whole(self, text: str, name: Answer) -> Answer:
         """A name with the words that belong to it: "4 out of 5", "Toxic: false" or "not a spam message"."""

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+import regex
+
 from selfinstruct.core.types import Answer
 from selfinstruct.tasks.answers.endings import Ending
 from selfinstruct.tasks.answers.labels import LETTER
@@ -36,13 +38,16 @@ _GRAMMAR = frozenset(
 )
 _NEW_CLAUSE = r"because|since|as|or|and|but|here|given|for|it|s?he|they|we|this|(?<=[Nn]o )the|there|is (?:the|correct)"
 _GOES_ON = re.compile(rf"-\w| (?!(?:{_NEW_CLAUSE})\b)\w")
+_OPENING_SIGNS = tuple("\"'“‘«*`[{>")
 _QUANTIFIED = re.compile(r"\b(?:(?<!is )the|each|any|no|some|an|one|every|at|of) \Z", re.IGNORECASE)
 _OWNED = re.compile(r"(?:\b(?:his|her|their|its|my|your|our)|(?<!\bit)(?<!that)['’]s) \Z", re.IGNORECASE)
 
 _NOUN = rf"\b(?:{ANSWER_NOUNS})\b[*\"]*"
 _OWN_NOUN = rf"(?:(?:the|my|our|final|overall|primary|main|top|predicted|correct|right|best|most \w+) )*{_NOUN}"
 _HEADING = Ending(rf"(?im)(?:^|\. )[\W_]{{0,6}}{_OWN_NOUN} ?[:>–-][\W_]*\Z")
-_MAIN_CLAUSE = re.compile(rf"(?i)(?:^|[,;:]|\b(?:so|thus|therefore|hence|and|(?:I|we) \w+(?: that)?))\W*{_OWN_NOUN}")
+_MAIN_CLAUSE = regex.compile(  # searched backwards, since the noun is near the end
+    rf"(?ir)(?:^|[,;:]|\b(?:so|thus|therefore|hence|and|(?:I|we) \w+(?: that)?))\W*{_OWN_NOUN}"
+)
 _ANNOUNCED = re.compile(
     rf"(?i)(?:{_NOUN}(?: ?[:>]|(?: (?:of|in) [\w ]{{1,30}}?)? is )|\bclassif\w+ (?:\w+ ){{0,3}}as "
     r"|\A(?:[\s*]{0,6}\w+\**:(?=[ *]*\w+\**\n))?(?=[\s*]{0,6}\w+(?: sentiment)?\**(?:[.\n]| [–—-] )))[\s*\"'`]{0,6}+"
@@ -63,7 +68,7 @@ def _is_name(text: str, mention: Answer) -> bool:
     word = text[mention.start : mention.end]
     before = text[max(0, mention.start - 12) : mention.start]
     is_capitalised = len(word) > 1 and (word.isupper() or (word[0].isupper() and re.search(r"[a-z,] \Z", before)))
-    is_set_off = before.endswith(tuple("\"'“‘«*`[{>")) and not text.startswith(" ", mention.end)
+    is_set_off = before.endswith(_OPENING_SIGNS) and not text.startswith(" ", mention.end)
     if is_capitalised or is_set_off or "_" in word:
         return True
     if word.lower() in _GRAMMAR:
@@ -103,7 +108,7 @@ def ranked(text: str, found: list[Claim]) -> Iterator[Claim]:
             force = Force.MENTION  # as in "they make sure the exchange rate is correct", or one item of a list
         elif _HEADING.search(before) or (force == Force.STATEMENT and INFERS.search(sentence)):
             force = Force.HEADING
-        elif force == Force.STATEMENT and re.search(_NOUN, sentence) and not _MAIN_CLAUSE.search(sentence):
+        elif force == Force.STATEMENT and not _MAIN_CLAUSE.search(sentence) and re.search(_NOUN, sentence):
             force = Force.CONCLUSION  # it may be anyone's, as in "a hasty reader's answer is positive"
         elif force == Force.CONCLUSION and text.startswith((" about ", " toward"), claim.answer.end):
             force = Force.MENTION

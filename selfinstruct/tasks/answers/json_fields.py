@@ -78,6 +78,8 @@ class JsonObject(NamedTuple):
 def find_objects(text: str) -> list[JsonObject]:
     found: list[JsonObject] = []
     end = 0
+    if "{" not in text:
+        return found
     text = re.sub(r"(?<!\\)\\_", "__", text)  # Markdown's escape, as in final\_label
     while len(found) < _MOST_OBJECTS and (opening := _OPENING.search(text, end)):
         start = opening.start()

@@ -1,5 +1,6 @@
 """Find where a response names a label, and apply the study's last-word rule."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -17,17 +18,33 @@ _WORD = rf"(?:(?<!\w){_MINUS}(?=\d))?(?:{LETTER}|[\u0300-\u036f]|(?<=\d)[.,](?=\
 # Spaces, markup, quotes and separators are not tokens, so `Account / Password` matches `Account > Password`.
 _TOKEN = rf"{_WORD}|\n|\.(?!\w)|(?!(?<!\w)\+\d)[^\s.*_`~#$\\\"'“”‘’«»(){{}}\[\]/|:>›→\-\u2010-\u2015\u200b\ufe0f]"
 _LONGEST_REMEMBERED = 30  # characters. In a script without spaces, a word is a whole response
+_MOST_REMEMBERED = 50_000
 _PAUSES = frozenset(".,;!?。\n")
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=_MOST_REMEMBERED)
 def _key(token: str) -> str:
     return {"&": "and", "\n": "\n"}.get(token) or label_key(re.sub(_MINUS, "-", token))
 
 
-@lru_cache(maxsize=50_000)
-def _keys(word: str) -> tuple[str, ...]:
-    return tuple(map(_key, re.findall(_TOKEN, word)))
+class _PlainWords(dict[str, bool]):
+    """Whether a word surely opens no name. Words recur, so looking them up is quicker than tokenising."""
+
+    def __init__(self, openers: Iterable[str]) -> None:
+        self.openers = frozenset(openers)
+
+    def __missing__(self, word: str) -> bool:
+        if len(word) > _LONGEST_REMEMBERED:
+            return False
+        if len(self) > _MOST_REMEMBERED:
+            self.clear()
+        self[word] = is_plain = self.openers.isdisjoint(map(_key, re.findall(_TOKEN, word)))
+        return is_plain
+
+    def length_of_first(self, words: Iterable[str]) -> int:
+        """The characters of the plain words that come first, with a space after each."""
+        plain = list(itertools.takewhile(self.__getitem__, words))
+        return len("".join(plain)) + len(plain)
 
 
 class LabelFinder:
@@ -43,6 +60,8 @@ class LabelFinder:
             for form in self._forms(name):
                 self.spellings.setdefault(form, {}).setdefault(name, label)
                 self.longest[form[0]] = max(len(form), self.longest.get(form[0], 0))
+        self._plain = _PlainWords(self.longest)
+        self._most_tokens = max(self.longest.values(), default=0)
 
     def _forms(self, name: str) -> set[tuple[str, ...]]:
         """The tokens of a name: as written, without its punctuation, and run together as in `CardArrival`."""
@@ -53,7 +72,7 @@ class LabelFinder:
         return {tuple(keys), tuple(words), ("".join(words),) if all(map(str.isalpha, words)) else tuple(words)}
 
     def __call__(self, text: str) -> list[Answer]:
-        tokens = list(self.token.finditer(text, self._first_possible(text))) if self.longest else []
+        tokens = self._tokens(text) if self.longest else []
         keys = tuple(_key(token[0]) for token in tokens)
         found: list[Answer] = []
         for first, key in enumerate(keys):
@@ -65,17 +84,17 @@ class LabelFinder:
                     break
         return found
 
-    def _first_possible(self, text: str) -> int:
-        """Where the first word stands that may open a name. Words recur, so this is quicker than tokenising."""
+    def _tokens(self, text: str) -> list[re.Match[str]]:
+        """From the first word that may open a name, to the end of any name that the last such word opens."""
         if self.token.pattern != _TOKEN:  # a name made of signs may hold a space
-            return 0
-        openers = self.longest.keys()
-        position = 0
-        for word in text.split(" "):
-            if len(word) > _LONGEST_REMEMBERED or not openers.isdisjoint(_keys(word)):
-                break
-            position += len(word) + 1
-        return position
+            return list(self.token.finditer(text))
+        words = text.split(" ")
+        start = self._plain.length_of_first(words)
+        end = len(text) - self._plain.length_of_first(reversed(words))
+        if start >= end:
+            return []
+        following = itertools.islice(self.token.finditer(text, end), self._most_tokens - 1)
+        return [*self.token.finditer(text, start, end), *following]
 
 
 def _as_spelt(text: str, start: int, end: int, spellings: Mapping[str, str]) -> list[Answer]:

@@ -1,6 +1,7 @@
 """An answer that a response marks as such: in a box, between tags, or under a heading. Prose does not overrule it."""
 
 import re
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from selfinstruct.core.types import Answer
@@ -38,6 +39,7 @@ _CORRECTION = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _SET_OFF = re.compile(r"[*_\"'$}\])]*(?:[.,;:)]| [(–—-]| (?:because|since)\b)")
+_IN_EVERY_MARK = re.compile(r"[\\<\[【:#\n]")  # far quicker to search for than the marks
 _FEW_WORDS = 4
 
 
@@ -60,8 +62,11 @@ class Mark(NamedTuple):
         return opens and is_short and bool(closes)
 
 
+@lru_cache(maxsize=4)  # the text before a run-on is read twice
 def last_mark(text: str) -> Mark | None:
     """The last mark, unless the response goes on to correct itself."""
+    if not _IN_EVERY_MARK.search(text):
+        return None
     boxed = [span for span in boxes(text)[-2:] if not SUPPOSED.search(text, span[0] - 60, span[0] - len(r"\boxed{"))]
     is_joined = len(boxed) > 1 and _JOINED.fullmatch(text, boxed[-2][1], boxed[-1][0])
     marks = [Mark(*span, "box", text[slice(*boxed[-2])] if is_joined else "") for span in boxed[-1:]]

@@ -21,6 +21,7 @@ _END_OF_TURN = re.compile(
     r"(?=[<\[au])(?:<\|(?i:return|im_end|eo[tm](?:_id)?|end_?of_?(?:text|turn\w*)|end_response|end(?!\|>\s?<\|(?:start|ch)))\|>"
     rf"|</s>|<end_of_turn>|<turn\|>|<eo[as]>|<｜end▁of▁sentence｜>|{_PROMPT}|{_REPLY}|{_BARE}|(?<=[a-z.!?])user\n\n)"
 )
+_SIGNS_OF_A_TURN = ("<", "[", "##", "ssistant", "ASSISTANT", "model", "user\n", "system\n")
 _COLON = "[:：】]"  # every heading ends in one
 _QUESTION = (
     r"^(?:Q|[ *#【]{0,5}(?:问题|题目|問題|質問|질문|문제|Frage|P(?:re|er)gunta|Domanda|Вопрос) ?\d*\**)" + _COLON
@@ -58,12 +59,19 @@ def instructions_of(prefix: Prefix) -> tuple[str, ...]:
 
 def may_hold_examples(text: str) -> bool:
     """Whether reading the text can depend on the item's inputs: only a heading or a chat marker is held to them."""
-    return bool(re.search(_COLON, text) or _OPENS_PROMPT.search(text) or _OPENS_REPLY.search(text))
+    if re.search(_COLON, text):
+        return True
+    return _may_mark_a_turn(text) and bool(_OPENS_PROMPT.search(text) or _OPENS_REPLY.search(text))
+
+
+def _may_mark_a_turn(text: str) -> bool:
+    """Most texts have no chat marker, which is far quicker to see than to search for."""
+    return any(map(text.__contains__, _SIGNS_OF_A_TURN))
 
 
 def turn_end(text: str, start: int) -> tuple[int, bool]:
     """Where the turn that begins at `start` ends, and whether the model wrote on after that."""
-    marker = _END_OF_TURN.search(text, start)
+    marker = _may_mark_a_turn(text) and _END_OF_TURN.search(text, start)
     return (marker.start(), has_words(_END_OF_TURN.sub("", text[marker.start() :]))) if marker else (len(text), False)
 
 
@@ -104,7 +112,7 @@ class RunOnFinder:
             before = self.retyped.sub("", text[: boundary.start()]).strip()
             if not before.strip("#*_:- ") or before.lower() == "response:":
                 continue
-            if has_answer(text[: boundary.start()].strip()):
+            if has_answer(text[: boundary.start()]):
                 return boundary.start()
             if before.endswith(":") or (_LEAD_IN.match(before) and before[-1] in ".!*"):
                 continue
@@ -128,7 +136,7 @@ class RunOnFinder:
 
     def turn_start(self, text: str, has_answer: Callable[[str], bool], inputs: Sequence[str]) -> int:
         """Where the reply starts, in a response that first echoes its prompt with the chat markers."""
-        replies = list(_OPENS_REPLY.finditer(text))
+        replies = list(_OPENS_REPLY.finditer(text)) if _may_mark_a_turn(text) else []
         before = text[: replies[0].start()] if replies else ""
         if not replies or not has_words(before):
             return replies[0].end() if replies else 0

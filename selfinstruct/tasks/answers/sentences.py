@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import NamedTuple
 
 from selfinstruct.tasks.answers.endings import Ending
@@ -143,6 +144,7 @@ def blanked(pattern: re.Pattern[str], text: str) -> str:
     return pattern.sub(lambda match: " " * len(match[0]), text)
 
 
+@lru_cache(maxsize=4)  # several rules ask about the same text
 def without_markup(text: str) -> str:
     return blanked(_MARKUP, text)
 
