@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING, get_args
 
+from msgspec import structs
+
 from selfinstruct.analysis.comparisons import Difference, Tally, verdict_of
 from selfinstruct.analysis.intervals import accuracy_interval
 from selfinstruct.analysis.looks import ONE_LOOK
@@ -78,7 +80,7 @@ def _tally(results: "Results", place: Place, probes: Sequence[Probe], test: Test
     known = [probe for probe in probes if probe.test == test and probe.changed is not None and probe.kept != 1]
     shares = {key: fmean(bool(probe.changed) for probe in own) for key, own in _responses(known).items()}
     trials = [trial for trial in results.scored(place) if (trial.seed, trial.item.id) in shares]
-    trials = [replace(trial, scores={test: shares[trial.seed, trial.item.id]}) for trial in trials]
+    trials = [structs.replace(trial, scores={test: shares[trial.seed, trial.item.id]}) for trial in trials]
     plan = results.plan
     tally = Scoreboard(trials, plan.items, plan.seeds, plan.rule).tally(place, ONE_LOOK, test)
     return replace(tally, pool_draws=results.tally(place).pool_draws)

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from selfinstruct.analysis.comparisons import Tally
@@ -88,7 +88,7 @@ class Scoreboard:
         filled = []
         for own in grouped(trials, lambda trial: trial.item.id).values():
             turns = zip(self.seed_columns, itertools.cycle(own))
-            filled += [trial if trial.seed == seed else replace(trial, seed=seed) for seed, trial in turns]
+            filled += [trial if trial.seed == seed else structs.replace(trial, seed=seed) for seed, trial in turns]
         return filled
 
     def expense(self, place: Place) -> Expense:

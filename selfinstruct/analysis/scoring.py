@@ -5,6 +5,7 @@ from dataclasses import replace
 from numbers import Real
 
 import numpy as np
+from msgspec import structs
 
 from selfinstruct.core.errors import InputError
 from selfinstruct.core.text import shortened
@@ -56,13 +57,13 @@ def _scored(trial: Trial, rule: Rule) -> Trial:
         scores[CORRECT] = answer.score(answer.predicted, trial.item.label)
         scores[other_rule(rule)] = answer.score(answer.under(other_rule(rule)), trial.item.label)
         scores["unanswered"] = answer.predicted is None
-    return replace(trial, scores=scores)
+    return structs.replace(trial, scores=scores)
 
 
 def _only_if_graded(trial: Trial) -> Trial:
     """An answer without a grade is neither right nor wrong, so it stands in no denominator."""
     is_waiting = trial.predicted is not None and CORRECT not in trial.response.scores
-    return replace(trial, answer=None) if is_waiting else trial
+    return structs.replace(trial, answer=None) if is_waiting else trial
 
 
 def _with_credit(trial: Trial, task: Task) -> Trial:
@@ -71,17 +72,20 @@ def _with_credit(trial: Trial, task: Task) -> Trial:
     readings = [response.reading for response in trial.responses]
     if trial.answer and trial.answer is not readings[0]:
         readings.append(trial.answer)
+    had_credit = any(reading.credit for reading in readings)  # as an earlier label may have given
+    if type(task).is_right is Task.is_right and not had_credit:
+        return trial
     answers = {answer: None for reading in readings for answer in _answers_in(reading)}
     credit = {answer: own for answer in answers if (own := _credit(answer, label, task)) != (answer == label)}
-    if not (credit or any(reading.credit for reading in readings)):  # an earlier label may have given credit
+    if not (credit or had_credit):
         return trial
 
     def credited(reading: Reading) -> Reading:
         own = {answer: credit[answer] for answer in _answers_in(reading) if answer in credit}
         return replace(reading, credit=own or None)
 
-    responses = [replace(response, reading=credited(response.reading)) for response in trial.responses]
-    return replace(trial, responses=responses, answer=trial.answer and credited(trial.answer))
+    responses = [structs.replace(response, reading=credited(response.reading)) for response in trial.responses]
+    return structs.replace(trial, responses=responses, answer=trial.answer and credited(trial.answer))
 
 
 def _answers_in(reading: Reading) -> list[str]:

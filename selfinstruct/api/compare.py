@@ -14,6 +14,7 @@ from selfinstruct.api import changes
 from selfinstruct.api.run import Run, report
 from selfinstruct.api.summary import Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
+from selfinstruct.core.memory import rare_collections
 from selfinstruct.core.rows import Json, as_json
 from selfinstruct.core.text import differences, label_key
 from selfinstruct.core.types import Example, Place
@@ -62,6 +63,7 @@ class Compared(Summary):
         return frame([as_json(row) for row in self._moved])
 
 
+@rare_collections()
 def compare(
     first: str | Path | Run, second: str | Path | Run, *, measure: str | None = None, out: str | Path | None = None
 ) -> Compared:

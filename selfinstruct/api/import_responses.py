@@ -7,6 +7,7 @@ from typing import Any
 from selfinstruct.api.data import TaskName, described_task, sources_for
 from selfinstruct.api.run import Run
 from selfinstruct.core.errors import InputError, collecting_warnings
+from selfinstruct.core.memory import rare_collections
 from selfinstruct.corpus.response_task import read_responses
 from selfinstruct.corpus.responses import Columns
 from selfinstruct.runs.folder import RunFolder
@@ -14,6 +15,7 @@ from selfinstruct.runs.importing import imported_record
 from selfinstruct.runs.recorder import rendered
 
 
+@rare_collections()
 def import_responses(
     *files: Any,
     out: str | Path,

@@ -11,6 +11,7 @@ from selfinstruct.analysis.looks import Look
 from selfinstruct.api.run import prompter_for, resumed_study
 from selfinstruct.api.summary import Summary
 from selfinstruct.core.errors import counted, log
+from selfinstruct.core.memory import rare_collections
 from selfinstruct.core.rows import as_json, grouped
 from selfinstruct.core.types import Place, Prompt, Request
 from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, assigned
@@ -81,6 +82,7 @@ class Estimate(Summary):
     totals: list[str]
 
 
+@rare_collections()
 def plan(experiment: ExperimentSource, *, search: bool = False, **options: Unpack[Options]) -> Estimate:
     """Estimate a run's requests, tokens and cost, and the smallest difference that it could detect.
 

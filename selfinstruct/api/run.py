@@ -223,6 +223,7 @@ def run(
             return Run(folder.path, run_design(study, design, prompter, recorder))
 
 
+@rare_collections()
 def search(
     experiment: ExperimentSource,
     *,

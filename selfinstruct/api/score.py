@@ -10,6 +10,7 @@ from selfinstruct.analysis.scoring import scored
 from selfinstruct.api.data import TaskName, described_task, sources_for
 from selfinstruct.api.summary import Rows, Summary, frame
 from selfinstruct.core.errors import InputError, counted, listed
+from selfinstruct.core.memory import rare_collections
 from selfinstruct.core.rows import as_json
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Trial
@@ -38,6 +39,7 @@ class ScoredFile(Summary):
         return frame(self._scored)
 
 
+@rare_collections()
 def score(
     source: Any,
     *,

@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import platformdirs
 
 
@@ -59,12 +60,27 @@ def json_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2) + "\n"
 
 
+def compact_json(value: Any) -> str:
+    try:
+        return msgspec.json.encode(value).decode()
+    except (UnicodeEncodeError, TypeError):  # msgspec is faster, but refuses lone surrogates and NumPy's numbers
+        return _spaced_json(value)
+
+
+def parsed_json(text: bytes) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:  # msgspec is faster, but refuses lone surrogates and NaN
+        return json.loads(text)
+
+
+_spaced_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str).encode
+
 # Legal in JSON, but many readers split lines at them.
 _LINE_SEPARATORS = ("\x85", "\u2028", "\u2029")
 
 
-def json_lines(rows: Iterable[Any]) -> Iterator[str]:
-    encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str).encode
+def json_lines(rows: Iterable[Any], encode: Callable[[Any], str] = _spaced_json) -> Iterator[str]:
     for row in rows:
         line = encode(row)
         for separator in () if line.isascii() else _LINE_SEPARATORS:

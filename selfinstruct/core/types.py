@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
+from msgspec import Struct
+
 Rule = Literal["stated", "last-word"]  # how the answer is found in a response
 Decide = Literal["text", "probability", "calibrated", "fitted"]
 Level = str | int | float | None  # the value of one of a grid's factors
@@ -228,8 +230,8 @@ class Reading:
 NO_ANSWER = Reading(None, None, None, None, None)  # this very object marks a response that was not read yet
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+# A large run makes and copies millions of the next two, which is several times as fast with msgspec's structs.
+class Response(Struct, frozen=True):
     """One completion for an item. A response that was made elsewhere has no `prompt` and no cache `key`."""
 
     completion: Completion
@@ -237,12 +239,11 @@ class Response:
     key: str = ""
     sample: int = 0  # its number in a vote
     reading: Reading = NO_ANSWER
-    scores: NamedScores = field(default_factory=dict)  # given from outside: by a judge, or by another tool
+    scores: NamedScores = {}  # given from outside: by a judge, or by another tool
     grades: "Sequence[Response]" = ()  # a grader's replies about it. The last gives the score `correct`
 
 
-@dataclass(frozen=True, slots=True)
-class Trial:
+class Trial(Struct, frozen=True):
     """One item under one condition. Analysis and reports see nothing else of how a model was asked.
 
     A trial has one response, or several in a vote. It has an `answer` and is scored once all of them have arrived.
@@ -255,9 +256,9 @@ class Trial:
     draw: int = 0
     demos: Sequence[Demonstration] = ()
     responses: Sequence[Response] = ()
-    failures: Mapping[int, Failure] = field(default_factory=dict)  # by sample number
+    failures: Mapping[int, Failure] = {}  # by sample number
     answer: Reading | None = None
-    scores: Mapping[str, float] = field(default_factory=dict)  # by name: correct, last-word, unanswered, masked, …
+    scores: Mapping[str, float] = {}  # by name: correct, last-word, unanswered, masked, …
     cost: float | None = None  # of every attempt at its responses, where the model has a price
 
     @property

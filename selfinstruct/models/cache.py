@@ -16,6 +16,7 @@ import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
 from selfinstruct.core.errors import RunError, counted, log, refuse_newer
+from selfinstruct.core.files import parsed_json
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.types import Attempt, Completion, Prefix, Request, Sampling
 from selfinstruct.models.backend import Backend
@@ -210,7 +211,7 @@ def _as_json(completion: Completion) -> str:
 def _from_json(row: bytes | None) -> Completion | None:
     """The completion in a row, or None if the row is damaged. Fields that a later release has added are not read."""
     try:
-        stored = {name: value for name, value in dict(json.loads(row or b"")).items() if name in _FIELDS}
+        stored = {name: value for name, value in dict(parsed_json(row or b"")).items() if name in _FIELDS}
         notes = tuple(stored.pop("notes", ()))
         if (earlier := stored.get("earlier_attempts")) is not None:
             counts = ([count if is_token_count(count) else None for count in attempt] for attempt in earlier)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 import yaml
+from msgspec import structs
 
 from selfinstruct.core.files import shipped
 from selfinstruct.core.text import shortened
@@ -96,8 +97,9 @@ class Grader:
         """The trial with its grade as the score `correct`, or else with the failure to get one."""
         for text in self.texts([trial]):
             replies, score, failure = self.grade(text)
-            response = replace(trial.response, grades=replies, scores={} if score is None else {"correct": score})
-            return replace(trial, responses=[response], failures={0: failure} if failure else {})
+            scores = {} if score is None else {"correct": score}
+            response = structs.replace(trial.response, grades=replies, scores=scores)
+            return structs.replace(trial, responses=[response], failures={0: failure} if failure else {})
         return trial
 
     def _look_up(self, requests: Sequence[Request]) -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import fmean
 
+from msgspec import structs
+
 from selfinstruct.core.types import NO_ANSWER, Completion, Example, Prefix, Reading, Response, Rule, Trial
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.prompting.fitting import Fit
@@ -90,7 +92,7 @@ class Reader:
         answer = None
         if len(responses) == self.samples:
             answer = self.vote([each.reading for each in responses]) if self.samples > 1 else responses[0].reading
-        return replace(trial, responses=responses, answer=answer)
+        return structs.replace(trial, responses=responses, answer=answer)
 
     def vote(self, readings: Sequence[Reading]) -> Reading:
         """Self-consistency: one answer from an item's samples. Each rule holds its own vote."""
@@ -130,7 +132,7 @@ class Reader:
             reading = self.read(completion, item, response.prompt.prefix if response.prompt else None, memo)
         else:
             reading = self._under_rule(response.reading)
-        return response if reading is response.reading else replace(response, reading=reading)
+        return response if reading is response.reading else structs.replace(response, reading=reading)
 
     def _under_rule(self, reading: Reading) -> Reading:
         predicted = reading.under(self.rule)

@@ -3,13 +3,13 @@
 import base64
 import bisect
 import gzip
-import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.scoring import CORRECT
+from selfinstruct.core.files import compact_json
 from selfinstruct.core.rows import Json, grouped, packed_suffix, prefix_json
 from selfinstruct.core.types import Demonstration, Example, NamedScores, Prefix, Response, Trial
 from selfinstruct.tasks.base import Task
@@ -45,7 +45,7 @@ def packs(results: Results) -> dict[str, str]:
         ]
         where = [len(texts), len(waiting)]
         items.append([item.id, _gold(results, item.label), where, verdicts, errors])
-        waiting.append(_json(_texts(results, item, answered, stored_prefixes)))
+        waiting.append(compact_json(_texts(results, item, answered, stored_prefixes)))
         size += len(waiting[-1])
         if size > _PACK_CHARACTERS or item is results.plan.items[-1]:
             texts.append(_packed(f"[{','.join(waiting)}]"))
@@ -61,15 +61,11 @@ def packs(results: Results) -> dict[str, str]:
         "items": items,
     }
     return {
-        "index": _packed(_json(index)),
-        "demos": _packed(_json(_demos(results))),
-        "prefixes": _packed(_json({stored["prefix"]: stored for stored in stored_prefixes.values()})),
+        "index": _packed(compact_json(index)),
+        "demos": _packed(compact_json(_demos(results))),
+        "prefixes": _packed(compact_json({stored["prefix"]: stored for stored in stored_prefixes.values()})),
         **{f"texts-{position}": pack for position, pack in enumerate(texts)},
     }
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 def _packed(text: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from selfinstruct.core.errors import InputError, RunError
-from selfinstruct.core.files import json_lines, json_text, replacing, write_lines
+from selfinstruct.core.files import compact_json, json_lines, json_text, replacing, write_lines
 from selfinstruct.core.outputs import refuse_input
 from selfinstruct.core.rows import Json, as_json, packed_suffix, prefix_json
 from selfinstruct.experiment.load import COPIES, HEADING
@@ -117,7 +117,7 @@ class RunFolder:
             "demos.jsonl": json_lines(record.demo_rows()),
             "prompts.jsonl": json_lines({row["prefix"]: row for row in map(prefix_json, prefixes)}.values()),
             "helper.jsonl": json_lines(map(as_json, record.helper)),
-            "responses.jsonl": json_lines(_stored_responses(record)),
+            "responses.jsonl": json_lines(_stored_responses(record), compact_json),
             "errors.jsonl": json_lines(record.error_rows()),
             **{name: [text] for name, text in rendered.items()},
         }

@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import PurePath
 
+from msgspec import structs
+
 from selfinstruct.analysis.looks import LookPlan
 from selfinstruct.analysis.plan import NO_ONE_MODEL, ConditionPlan
 from selfinstruct.analysis.scoring import CORRECT
@@ -44,7 +46,7 @@ def imported_record(name: str, responses: Responses, answer_field: str | None, w
         for item, repeat, row, response in _placed(paired, condition, max(repeats.values())):
             items.setdefault(item.id, item)
             score = row.logged_score if is_graded else _score_under_other_options(reader, row, item, response)
-            given = replace(response, scores={} if score is None else {CORRECT: score})
+            given = structs.replace(response, scores={} if score is None else {CORRECT: score})
             trials.append(Trial(target, condition, item, seed=repeat, responses=[given]))
 
     sources = {

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from pydantic import TypeAdapter, ValidationError
 
 from selfinstruct.core.errors import InputError, refuse_newer
+from selfinstruct.core.files import parsed_json
 from selfinstruct.core.rows import Json, grouped, prefix_from
 from selfinstruct.core.types import Completion, Demonstration, Example, Failure, Probe, Prompt, Reading, Response, Trial
 from selfinstruct.experiment.task import TaskSpec
@@ -76,7 +77,7 @@ class _Lines:
 
     def _parsed(self, place: str, text: bytes, read: Callable[[Json], T]) -> T:
         try:
-            return read(dict(json.loads(text)))
+            return read(dict(parsed_json(text)))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise DamagedFolder(f"{self.folder / place}: it is damaged{damage(error)}. {_REBUILD}") from error
 

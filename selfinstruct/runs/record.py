@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from typing import NamedTuple, Self
 
+from msgspec import structs
+
 from selfinstruct.analysis.measures import check_measure, further_scores
 from selfinstruct.analysis.plan import Plan
 from selfinstruct.analysis.results import Results
@@ -133,8 +135,10 @@ class RunRecord:
 
         def priced(trial: Trial) -> Trial:
             model = models[trial.target]
+            if not model.price:
+                return trial
             completions = [response.completion for response in trial.responses]
-            return replace(trial, cost=price_of(completions, model.price, model.batch)) if model.price else trial
+            return structs.replace(trial, cost=price_of(completions, model.price, model.batch))
 
         readers = {name: self.reader(name, rule) for name in manifest.conditions}
         stored = self.trials if self.has_current_readings or not self.task else map(_unread, self.trials)
@@ -154,7 +158,7 @@ class RunRecord:
         return replace(
             self,
             items=list(items.values()),
-            trials=[replace(trial, item=items[trial.item.id]) for trial in self.trials],
+            trials=[structs.replace(trial, item=items[trial.item.id]) for trial in self.trials],
             original_labels={name: label for name, label in originals.items() if label != items[name].label},
         )
 
@@ -216,9 +220,9 @@ class RunRecord:
                 scores = dict(self.judgement(trial.item, response.completion.text))
                 if scores:
                     scores["with_rationale"] = any(score is not None for score in scores.values())
-                responses.append(replace(response, scores={**response.scores, **scores}))
+                responses.append(structs.replace(response, scores={**response.scores, **scores}))
             key = DrawKey(trial.condition, trial.seed, trial.draw, trial.item.id)
-            yield replace(trial, responses=responses, demos=shown_in(demos, key))
+            yield structs.replace(trial, responses=responses, demos=shown_in(demos, key))
 
     def response_rows(self) -> Iterator[Json]:
         prefix_id = cache(lambda prefix: prefix_json(prefix)["prefix"])
@@ -274,7 +278,8 @@ class RunRecord:
 
 
 def _unread(trial: Trial) -> Trial:
-    return replace(trial, responses=[replace(response, reading=NO_ANSWER) for response in trial.responses])
+    responses = [structs.replace(response, reading=NO_ANSWER) for response in trial.responses]
+    return structs.replace(trial, responses=responses)
 
 
 def shown_in(demos: Shown, key: DrawKey) -> Sequence[Demonstration]:

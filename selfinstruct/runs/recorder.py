@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from msgspec import structs
+
 from selfinstruct.analysis.plan import PrefixCosts
 from selfinstruct.analysis.results import Results, summary_json
 from selfinstruct.analysis.scoring import scored
@@ -100,7 +102,7 @@ class Recorder:
 
     def _corrected(self, trial: Trial) -> Trial:
         label = self._corrections.get(trial.item.id)
-        return replace(trial, item=replace(trial.item, label=label)) if label else trial
+        return structs.replace(trial, item=replace(trial.item, label=label)) if label else trial
 
     @property
     def trials(self) -> list[Trial]:
