@@ -19,7 +19,7 @@ from typing import Any
 import yaml
 
 from benchmarks.harness import Figures, in_own_process
-from benchmarks.synthetic import WORDS, sentence
+from benchmarks.synthetic import WORDS, response, sentence
 
 # Test items, conditions and classes.
 SIZES = {"small": (60, 2, 3), "30 conditions": (500, 30, 10), "500 classes": (500, 3, 500), "large": (10_000, 3, 10)}
@@ -76,7 +76,7 @@ def write_inputs(folder: Path, items: int, conditions: int, classes: int) -> Non
     write("test.csv", test)
     write("pool.csv", [row | {"rationale": sentence(rng, 14)} for row in examples(max(1000, 4 * classes), "p")])
     for name in ("first.csv", "second.csv"):
-        write(name, [row | {"response": _response(rng, labels)} for row in test])
+        write(name, [row | {"response": response(rng, 25, labels)} for row in test])
     study = {
         "task": {"inputs": ["text"], "labels": labels},
         "data": {"demos": "pool.csv", "test": "test.csv"},
@@ -86,10 +86,6 @@ def write_inputs(folder: Path, items: int, conditions: int, classes: int) -> Non
         },
     }
     (folder / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
-
-
-def _response(rng: random.Random, labels: Sequence[str]) -> str:
-    return f"Because {sentence(rng, 25)[:-1]}, the answer is {rng.choice(labels)}."
 
 
 def measure(folder: str, name: str, way: str) -> float:
@@ -102,7 +98,7 @@ def measure(folder: str, name: str, way: str) -> float:
     class Instant(selfinstruct.Backend):
         def generate(self, requests: Sequence[Any]) -> Iterator[Any]:
             rng = random.Random(0)
-            return ((index, selfinstruct.Completion(_response(rng, labels))) for index in range(len(requests)))
+            return ((index, selfinstruct.Completion(response(rng, 25, labels))) for index in range(len(requests)))
 
     selfinstruct.register_backend("instant", Instant)
     arguments, call = COMMANDS[name]

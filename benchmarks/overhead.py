@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.harness import peak_memory_gb
-from benchmarks.synthetic import LABELS, experiment, sentence
+from benchmarks.synthetic import experiment, response, sentence
 
 
 def draw(folder: str) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def grid(folder: str) -> dict[str, Any]:
             figures["memory_gb_with_all_pending"] = peak_memory_gb()
             rng = random.Random(0)
             for index in range(len(requests)):
-                text = f"Because {sentence(rng, 25)[:-1]}, the answer is {rng.choice(LABELS)}."
+                text = response(rng, 25)
                 yield index, selfinstruct.Completion(text + f"\n\nPremise: {sentence(rng, 20)}" * (index % 2))
 
     selfinstruct.register_backend("babbler", Babbler)

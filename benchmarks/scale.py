@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.commands import commands
 from benchmarks.harness import Figures, in_own_process, measure_parts
-from benchmarks.synthetic import LABELS, experiment, files, sentence
+from benchmarks.synthetic import LABELS, experiment, files, response
 
 
 def measured(*arguments: object, module: str = "benchmarks.overhead") -> dict[str, Any]:
@@ -86,7 +86,7 @@ def page() -> dict[str, Any]:
     prose = " ".join(" ".join(topics.values()).split())  # real English, which compresses worse than random words
 
     def short() -> str:
-        return f"Because {sentence(rng, 55)[:-1]}, the answer is {rng.choice(LABELS)}."
+        return response(rng, 55)
 
     def long() -> str:
         start = rng.randrange(len(prose) - 20_000)
@@ -99,7 +99,7 @@ def page() -> dict[str, Any]:
     }
 
 
-def _page_of(items: int, response: Callable[[], str], **settings: Any) -> dict[str, float]:
+def _page_of(items: int, reply: Callable[[], str], **settings: Any) -> dict[str, float]:
     """A page's size, the time until its items show, and that of a first search through all its texts."""
     from playwright.sync_api import sync_playwright
 
@@ -108,7 +108,7 @@ def _page_of(items: int, response: Callable[[], str], **settings: Any) -> dict[s
 
     class Instant(selfinstruct.Backend):
         def generate(self, requests: Sequence[Any]) -> Iterator[Any]:
-            return ((index, selfinstruct.Completion(response())) for index in range(len(requests)))
+            return ((index, selfinstruct.Completion(reply())) for index in range(len(requests)))
 
     selfinstruct.register_backend(f"instant{items}", Instant)
     with files(300, items) as folder, sync_playwright() as playwright:

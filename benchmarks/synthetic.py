@@ -3,6 +3,7 @@
 import csv
 import random
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,10 @@ WORDS = "a man woman dog child runs sits beside the red old bench river street h
 
 def sentence(rng: random.Random, words: int) -> str:
     return " ".join(rng.choices(WORDS, k=words)).capitalize() + "."
+
+
+def response(rng: random.Random, words: int, labels: Sequence[str] = LABELS) -> str:
+    return f"Because {sentence(rng, words)[:-1]}, the answer is {rng.choice(labels)}."
 
 
 def write_pairs(path: Path, rows: int) -> Path:

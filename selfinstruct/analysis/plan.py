@@ -105,6 +105,7 @@ class About:
     notes: Sequence[str] = ()
     problems: Sequence[str] = ()  # what kept trials from being made
     warnings: Sequence[str] = ()
+    currency: str | None = None  # of the targets' prices
     search: SearchOutcome | None = None
     faithfulness_helper: str | None = None  # who wrote the mistakes and paraphrases
 

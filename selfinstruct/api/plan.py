@@ -15,7 +15,7 @@ from selfinstruct.core.memory import rare_collections
 from selfinstruct.core.rows import as_json, grouped
 from selfinstruct.core.types import Place, Prompt, Request
 from selfinstruct.experiment.load import ExperimentFile, ExperimentSource, assigned
-from selfinstruct.experiment.model import Model
+from selfinstruct.experiment.model import Model, shared_currency
 from selfinstruct.methods.search.finalists import with_finalists
 from selfinstruct.methods.search.search import Search
 from selfinstruct.models.backend import by_prefix
@@ -23,7 +23,7 @@ from selfinstruct.models.budget import cost
 from selfinstruct.models.completer import Completer
 from selfinstruct.models.token_limits import first_key
 from selfinstruct.prompting.helper import RationaleJob
-from selfinstruct.reports.numbers import number, percent
+from selfinstruct.reports.numbers import money, number, percent
 from selfinstruct.reports.tables import Column, Document, table
 from selfinstruct.runs.blocks import design_of
 from selfinstruct.runs.design import Design
@@ -53,6 +53,7 @@ class PlanRow:
     too_long: int
     expected_cost: float | None
     cost_of_1000_more_tokens: float | None  # in each response that has no limit from the user
+    currency: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ _COLUMNS: list[Column[PlanRow]] = [
     ("shared prefix tokens", lambda row: number(row.shared_tokens)),
     ("other tokens", lambda row: number(row.new_tokens)),
     ("too long", lambda row: number(row.too_long or None)),
-    ("cost", lambda row: "" if row.expected_cost is None else f"{row.expected_cost:,.4f}"),
+    ("cost", lambda row: money(row.expected_cost, row.currency)),
 ]
 
 
@@ -280,7 +281,7 @@ def _row(place: Place, work: Work, models: Completer, seen: set[str]) -> PlanRow
     sent = sum(count.total for cell in cells for count in cell)
     shared = sum(count.shared for cell in cells for count in cell[1:])
     output = len(pending) * _response_tokens(work, models)
-    unlimited = sum(request.more_room for request in pending)
+    unlimited = sum(request.may_retry for request in pending)
     price = model.price
     waiting = set(map(first_key, uncached))
     return PlanRow(
@@ -294,13 +295,14 @@ def _row(place: Place, work: Work, models: Completer, seen: set[str]) -> PlanRow
         too_long=len(backend.overlong(pending)),
         expected_cost=cost(price, model.batch, sent, output) if price else None,
         cost_of_1000_more_tokens=cost(price, model.batch, 0, 1000 * unlimited) if price else None,
+        currency=price.currency if price else None,
     )
 
 
 def _response_tokens(work: Work, models: Completer) -> float:
     """The tokens to expect in a response: its first limit, unless the cached responses have needed more."""
     request = work.requests[0]
-    usual = models.engines.token_limit(models.backend(work.model), request).usual() if request.more_room else []
+    usual = models.engines.token_limit(models.backend(work.model), request).usual() if request.may_retry else []
     return max(request.sampling.max_tokens, fmean([attempt.completion_tokens or 0 for attempt in usual] or [0]))
 
 
@@ -327,28 +329,35 @@ def _power(design: Design, scale: float) -> tuple[float, str]:
 def _helper_cost(rows: Sequence[PlanRow]) -> Iterator[str]:
     to_send = sum(row.to_send for row in rows)
     if to_send:
-        costs = [row.expected_cost for row in rows if row.expected_cost is not None]
-        price = f", costing about {sum(costs):,.4f}" if costs else ""
+        price = _costing(rows)
         yield (
             f"Of those requests, the helper's are for {counted(to_send, 'rationale')}{price}. Later runs reuse them."
         )
+
+
+def _costing(rows: Sequence[PlanRow]) -> str:
+    costs = [row.expected_cost for row in rows if row.expected_cost is not None]
+    return f", costing about {money(sum(costs), _currency(rows))}" if costs else ""
+
+
+def _currency(rows: Sequence[PlanRow]) -> str | None:
+    return shared_currency(row.currency for row in rows if row.expected_cost is not None)
 
 
 def _totals(rows: Sequence[PlanRow], command: str, may_stop: bool) -> Iterator[str]:
     def total(column: str) -> float:
         return sum(getattr(row, column) or 0 for row in rows)
 
-    is_priced = any(row.expected_cost is not None for row in rows)
     subject = f"If no condition stops early, the {command}" if may_stop else f"The {command}"
-    price = f", costing about {total('expected_cost'):,.4f}" if is_priced else ""
     yield (
         f"{subject} would send {counted(int(total('to_send')), 'request')} with "
         f"{total('new_tokens') + total('shared_tokens'):,} prompt tokens, {total('new_tokens'):,} of them outside a "
-        f"shared prefix{price}."
+        f"shared prefix{_costing(rows)}."
     )
     if more := total("cost_of_1000_more_tokens"):
+        price = money(more, _currency(rows))
         yield (
-            f"A model that reasons at length costs more: {more:,.4f} for every 1,000 further tokens in each response. "
+            f"A model that reasons at length costs more: {price} for every 1,000 further tokens in each response. "
             "Set `budget` to limit the cost."
         )
     if total("too_long"):

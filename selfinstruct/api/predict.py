@@ -143,7 +143,7 @@ def _estimate(deployment: Deployment, items: int) -> str:
         tokens = f" with about {items * one.prompt_tokens:,.0f} prompt tokens"
     if one and model.price:
         counts = one.prompt_tokens, one.completion_tokens, one.cached_tokens, one.cache_write_tokens
-        price = f", costing about {money(items * cost(model.price, model.batch, *counts))}"
+        price = f", costing about {money(items * cost(model.price, model.batch, *counts), model.price.currency)}"
     requests = counted(items * deployment.program.reader.samples, "request")
     return f"This will take {requests}{tokens}{price}, less any that are cached."
 

@@ -128,7 +128,7 @@ class Request:
     prompt: Prompt
     sampling: Sampling
     decision: Decision | None = None
-    more_room: bool = False  # a response that is cut off is retried with a higher token limit
+    may_retry: bool = False  # a response that is cut off is retried with a higher token limit
     response_format: str | None = None  # the API's parameter, as JSON text
     learned_limit: int = 0  # the higher token limit that an earlier run found this model to need
     # Whether a response that was cut off had given its answer, so that it needs no retry.

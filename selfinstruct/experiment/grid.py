@@ -37,7 +37,7 @@ class Grid:
     variants: list[Variant]
     baselines: dict[str, str]
     contrasts: list[tuple[str, str]]
-    contenders: list[str]
+    candidates: list[str]
     target_contrasts: Sequence[tuple[Place, Place]] = ()
 
 
@@ -69,7 +69,7 @@ def expand(experiment: Experiment) -> Grid:
             _check_fits_blocks(variant, names)
     baselines = dict(_baselines(experiment, variants, names))
     contrasts, target_contrasts = _contrasts(experiment, names)
-    return Grid(variants, baselines, contrasts, _contenders(experiment, variants, names), target_contrasts)
+    return Grid(variants, baselines, contrasts, _candidates(experiment, variants, names), target_contrasts)
 
 
 def has_soft_prompt(variants: list[Variant]) -> bool:
@@ -213,7 +213,7 @@ def _baselines(experiment: Experiment, variants: list[Variant], names: _Names) -
             yield variant.name, partner.name
 
 
-def _contenders(experiment: Experiment, variants: list[Variant], names: _Names) -> list[str]:
+def _candidates(experiment: Experiment, variants: list[Variant], names: _Names) -> list[str]:
     if not experiment.rank:
         return [each.name for each in variants if each.condition.corrupt == "none" and not each.condition.compress]
     ranked = {each.name for index, name in enumerate(experiment.rank) for each in names.members(name, ("rank", index))}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -208,7 +208,7 @@ class Generation(Section):
     """Stop strings, or [] for none. By default the plain and Alpaca formats stop at the start of another example."""
 
     @property
-    def gives_more_room(self) -> bool:
+    def retries_cut_off(self) -> bool:
         """Whether a cut-off response is retried with a higher limit: not if the user set a limit or `stop: []`."""
         return "max_tokens" not in self.model_fields_set and self.stop != []
 
@@ -236,6 +236,14 @@ class Price(Section):
     cached_input: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
     """The price of prompt tokens that the provider writes to its cache. By default 1.25 times `input`."""
+    currency: Text | None = None
+    """A code such as EUR, which is shown after each cost."""
+
+
+def shared_currency(currencies: Iterable[str | None]) -> str | None:
+    """The currency of several prices, if all of them name the same one."""
+    named = set(currencies)
+    return named.pop() if len(named) == 1 else None
 
 
 class Model(ApiSettings, LocalSettings):
@@ -286,7 +294,7 @@ class Model(ApiSettings, LocalSettings):
             # `openai` stands for any compatible server, so there the address says who charges.
             url = (self.base_url or provider.users_url) if self.backend == "openai" else provider.url
             published = published_price(url, self.model, self.extra_body)
-            vars(self)["price"] = Price(**published) if published else None
+            vars(self)["price"] = Price(**published, currency="USD") if published else None
         return self
 
     @property

@@ -165,7 +165,7 @@ class Completer:
 
     def _final_attempt(self, key: str, request: Request) -> str | None:
         """The key of the attempt whose response counts, once that is known for good."""
-        if request.more_room:
+        if request.may_retry:
             return self._final.get(key)
         return key if key in self._completions else None
 
@@ -178,7 +178,7 @@ class Completer:
 
     def _latest(self, backend: Backend, key: str, request: Request, start: int = 0) -> tuple[str, Request]:
         """The attempt whose response counts, or else the one to send next, which has at least the limit `start`."""
-        if not request.more_room:
+        if not request.may_retry:
             return key, request
         made = self._attempts(key, request)
         for each in made:
@@ -253,7 +253,7 @@ class Completer:
         limit = self.engines.token_limit(self.backend(model), request)
         start = limit.start()
         usual = limit.usual()
-        if not (request.more_room and usual) or start == limit.announced:
+        if not (request.may_retry and usual) or start == limit.announced:
             return
         limit.announced = start
         price = price_of_attempts(usual, model.price, model.batch)
@@ -452,7 +452,7 @@ class Completer:
 
     def _learn(self, backend: Backend, key: str, request: Request) -> None:
         """Let a request's final response count toward the token limit at which later requests start."""
-        if not request.more_room or key in self._final or not self._attempts(key, request):
+        if not request.may_retry or key in self._final or not self._attempts(key, request):
             return
         latest = key if key in self._whole else self._latest(backend, key, request)[0]
         if latest in self._completions:

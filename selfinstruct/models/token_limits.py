@@ -67,7 +67,7 @@ def limit_of(key: str) -> int:
 
 def attempt_keys(key: str, request: Request) -> list[str]:
     """Every key under which a response to this request may be stored, from the lowest limit up."""
-    limits = _above(request.sampling.max_tokens) if request.more_room else []
+    limits = _above(request.sampling.max_tokens) if request.may_retry else []
     return [key, *(f"{key}+{limit}" for limit in limits)]
 
 

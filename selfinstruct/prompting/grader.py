@@ -62,7 +62,7 @@ class Grader:
         question = self._layout.question("\n\n".join([*quoted, closing]))
         prefix = replace(question.prefix, text=f"{question.prefix.text}{self._instruction}\n")
         sampling = self._generation.sampling(0, () if prefix.chat else ("<item>",))
-        return Request(Prompt(prefix, question.suffix), sampling, more_room=self._generation.gives_more_room)
+        return Request(Prompt(prefix, question.suffix), sampling, may_retry=self._generation.retries_cut_off)
 
     def grade(self, text: Text) -> Grade:
         """What is known so far. It calls no model."""

@@ -100,8 +100,8 @@ class RationaleJob:
                 fault=self.fault,
             )
         sampling = generation.sampling(_SAMPLING_SEED, layout.default_stop(self.example), sample)
-        retries = spec.helper.generation.gives_more_room
-        return Request(layout.question(text), sampling, more_room=retries, has_answered=self._has_run_on)
+        retries = spec.helper.generation.retries_cut_off
+        return Request(layout.question(text), sampling, may_retry=retries, has_answered=self._has_run_on)
 
     def _has_run_on(self, completion: Completion) -> bool:
         return check(completion, self.example, self.spec.template.task, None).fault != "cut off"

@@ -111,7 +111,7 @@ class Program:
         decision = self._decision(len(item.options))
         response_format = json.dumps(self.response_format) if self.response_format else None
         has_answered = partial(self.reader.has_answered, item, prompt.prefix)
-        retries = self.generation.gives_more_room
+        retries = self.generation.retries_cut_off
         sampling = self._samplings[sample]
         request = Request(prompt, sampling, decision, retries, response_format, self.learned_limit, has_answered)
         return replace(request, extra_body=json.dumps(self.extra_body)) if self.extra_body else request
@@ -138,7 +138,7 @@ class Program:
             templates=self.layout.template.templates,
             phrasing={key: value for key, value in asdict(self.phrasing).items() if value},
             generation=self.generation.model_dump(),
-            more_room=self.generation.gives_more_room,
+            more_room=self.generation.retries_cut_off,
             written=self.written.content() if self.written else None,
             decide=self.decide,
             fit=self.reader.fit,

@@ -126,8 +126,8 @@ class Retriever:
 
 def _best(similarities: NDArray[np.float64], among: NDArray[np.intp], count: int) -> NDArray[np.intp]:
     own = similarities[among]
-    contenders = np.flatnonzero(own >= np.partition(own, -count)[-count])
-    return among[contenders[np.argsort(-own[contenders], kind="stable")[:count]]]
+    candidates = np.flatnonzero(own >= np.partition(own, -count)[-count])
+    return among[candidates[np.argsort(-own[candidates], kind="stable")[:count]]]
 
 
 def _normalized(vectors: Any) -> Any:

@@ -198,8 +198,9 @@ class _Advice:
         own = self.results.expenses[self.place]
         other = self.results.expenses[self.baseline]
         if own.money is not None:
-            cost = f"It costs {money(1000 * own.money)} per 1,000 items"
-            other_cost = "" if other.money is None else money(1000 * other.money)
+            currency = self.results.about.currency
+            cost = f"It costs {money(1000 * own.money, currency)} per 1,000 items"
+            other_cost = "" if other.money is None else money(1000 * other.money, currency)
         elif own.tokens is not None:
             cost, other_cost = f"It uses {whole(own.tokens)} tokens per item", whole(other.tokens)
         elif own.characters is not None and not self.results.about.is_imported:

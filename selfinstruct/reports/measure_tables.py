@@ -31,7 +31,7 @@ def measure_tables(results: Results, rows: Rows) -> list[TextTable]:
     ]
     return [
         _why(results, rows[0].target),
-        _cost(rows),
+        _cost(rows, results.about.currency),
         _study(results, rows),
         _measures(results, rows[0].target),
         _scoring(results, read),
@@ -45,7 +45,7 @@ def measure_tables(results: Results, rows: Rows) -> list[TextTable]:
     ]
 
 
-def _cost(rows: Rows) -> TextTable:
+def _cost(rows: Rows, currency: str | None) -> TextTable:
     columns: Columns = [
         CONDITION,
         ("accuracy", lambda row: percent(row.accuracy)),
@@ -58,7 +58,8 @@ def _cost(rows: Rows) -> TextTable:
     known = [row for row in rows if row.costs.prompt_tokens is not None or row.costs.latency_p50 is not None]
     legend = "Tokens are means for one request. A helper's work is not included."
     if any(row.costs.cost_per_1000 is not None for row in known):
-        legend += " The cost of 1,000 items is in the currency of the model's price, with all of a vote's samples."
+        unit = currency or "the currency of the model's price"
+        legend += f" The cost of 1,000 items is in {unit}, with all of a vote's samples."
     if any(row.costs.latency_p50 is not None for row in known):
         legend += " Half of the requests took under the median, in seconds, and 95% under p95."
     return table("Cost per item", known, columns, name="cost", legend=legend)

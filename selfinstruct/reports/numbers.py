@@ -99,11 +99,11 @@ def two_decimals(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}"
 
 
-def money(amount: float | None) -> str:
-    """An amount in whatever currency the model's `price` is in."""
+def money(amount: float | None, currency: str | None = None) -> str:
     if amount is None:
         return ""
-    return f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.4f}"
+    figure = f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.4f}"
+    return f"{figure} {currency}" if currency else figure
 
 
 def published(row: SummaryRow) -> str:

@@ -226,11 +226,12 @@ def _cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
     legend_height = 0.17 * math.ceil((len(names) + 1) / legend_columns)
     height = 0.6 + legend_height + 2.2 * math.ceil(len(by_target) / columns)
     figure = Plot(figsize=(WIDTH, height), layout="constrained")
+    unit = f", {_label(results.about.currency, 20)}" if results.about.currency else ""
     handles: dict[str, Line2D] = {}
     made = _panels(figure, len(by_target), columns, share_x=False)
     for axes, (target, priced) in zip(made, by_target.items(), strict=True):
         axes.set_title(_label(target, 80 // columns, lines=2))
-        axes.set_xlabel("cost of 1,000 items" if has_prices else "tokens per item, prompt and response")
+        axes.set_xlabel(f"cost of 1,000 items{unit}" if has_prices else "tokens per item, prompt and response")
         axes.locator_params(axis="x", nbins=9 // columns + 1)
         handles |= _draw_points(axes, results, priced)
         ring = _draw_front(axes, priced)

@@ -9,6 +9,7 @@ from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.hashing import digest
 from selfinstruct.core.rows import Json, grouped
 from selfinstruct.core.text import shortened
+from selfinstruct.experiment.model import shared_currency
 from selfinstruct.models.completer import BUDGET_USED_UP
 from selfinstruct.reports.numbers import money
 from selfinstruct.runs.manifest import ImportNote, Manifest
@@ -80,6 +81,7 @@ def about(record: "RunRecord") -> About:
         notes=[*_search_notes(manifest), *_usage(manifest), *_helper_notes(manifest)],
         problems=list(_problems(manifest)),
         warnings=[*_warnings(record), *_helper_warnings(manifest), *_judge_warnings(record)],
+        currency=shared_currency(target.price.currency for target in manifest.experiment.target if target.price),
         search=_search(record),
         faithfulness_helper=manifest.faithfulness.helper if manifest.faithfulness else None,
     )
@@ -421,7 +423,7 @@ def _helper_notes(manifest: Manifest) -> Iterator[str]:
     for work in manifest.helpers:
         tokens = work.prompt_tokens + work.completion_tokens
         used = f" and {counted(tokens, 'token')}" if tokens else ""
-        paid = "" if work.cost is None else f", costing {money(work.cost)}"
+        paid = "" if work.cost is None else f", costing {money(work.cost, work.currency)}"
         yield (
             f"The helper {work.helper} wrote {counted(work.usable, 'usable rationale')} with "
             f"{counted(work.requests, 'request')}{used}{paid}. That is paid once, and not for each item."

@@ -117,7 +117,7 @@ def _condition(design: Design, variant: Variant) -> ConditionPlan:
         family=digest([all_but_size, condition.examples is None])[:12],
         full=_uncompressed(study, variant) if condition.compress else None,
         baseline=study.file.grid.baselines.get(variant.name),
-        competes=variant.name in study.file.grid.contenders,
+        competes=variant.name in study.file.grid.candidates,
         published=figures.model_dump(exclude_none=True) if figures else None,
     )
 
@@ -172,6 +172,7 @@ def _helper_notes(jobs: Sequence[RationaleJob]) -> list[HelperNote]:
             prompt_tokens=sum(attempt.prompt_tokens or 0 for attempt in attempts),
             completion_tokens=sum(attempt.completion_tokens or 0 for attempt in attempts),
             cost=sum(known) if known else None,
+            currency=model.price.currency if model.price else None,
         )
         notes.append(note)
     return notes

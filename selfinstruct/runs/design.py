@@ -104,7 +104,7 @@ class Design(ABC):
         ((_, examples),) = self._choose(assignment.variant, [assignment.draw], without)
         return replace(assignment, examples=examples)
 
-    def carry_on(self, earlier: RunRecord) -> None:
+    def resume(self, earlier: RunRecord) -> None:
         """Resume with the earlier run's analysis plan.
 
         Extending it needs a new plan, with less of the error rate to spend.

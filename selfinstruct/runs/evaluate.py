@@ -114,7 +114,7 @@ class Evaluator:
 def _by_target(cells: Collection[Cell]) -> Iterator[tuple[Model, dict[str, Request], dict[str, str]]]:
     """Each target's model, with its requests and the names of their cells, by cache key."""
     # Two requests may share a key though only one of them is retried with a higher token limit, so they go apart.
-    for own in grouped(cells, lambda cell: (cell.place[0], cell.program.generation.gives_more_room)).values():
+    for own in grouped(cells, lambda cell: (cell.place[0], cell.program.generation.retries_cut_off)).values():
         final = [cell for cell in own if not cell.is_provisional]
         requests = {key: request for cell in final for key, request in zip(cell.keys, cell.requests, strict=True)}
         yield own[0].model, requests, {key: cell.name for cell in final for key in cell.keys}

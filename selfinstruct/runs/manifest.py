@@ -103,6 +103,7 @@ class HelperNote(Stored):
     prompt_tokens: int
     completion_tokens: int
     cost: float | None
+    currency: str | None = optional()
 
 
 class Hardware(Stored):

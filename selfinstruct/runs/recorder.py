@@ -48,7 +48,7 @@ class Recorder:
         self.attempts: Sequence[HelperRow] = ()  # what helpers wrote for that search
         self.found: RunRecord | None = None  # what the folder held
         self.is_marked = False
-        self.earlier: RunRecord | None = None  # the same, if it is carried on
+        self.earlier: RunRecord | None = None  # the same, if it is resumed
         self._left_out: list[Assignment] = []  # since a helper's rationale is missing
         self._sent = SentPrompts(None)
         self._corrections: dict[str, str] = {}  # the labels that were corrected in the folder and not in the data
@@ -58,7 +58,7 @@ class Recorder:
 
     @contextmanager
     def opened(self, overwrite: bool, verify_model: bool) -> Iterator[Self]:
-        """Lock the folder, and unless it is overwritten, carry its run on."""
+        """Lock the folder, and unless it is overwritten, resume its run."""
         study = self.study
         self.folder.refuse_others_files(study.file.input_files())
         with self.folder.locked():
@@ -74,7 +74,7 @@ class Recorder:
                         f"{self.folder.path} holds a complete run, and --fresh would ask for none of it again. "
                         "Choose another --out, or pass --overwrite."
                     )
-                self.design.carry_on(found)
+                self.design.resume(found)
                 self._refuse(changed_settings(found, self.settings, self.design))
                 study.models.restore(found.completions())
                 if found.has_current_readings:

@@ -38,9 +38,9 @@ class Settling(Blocks):
     def last_look(self) -> int:
         return min([len(self.items), *self.plan.looks[-1:]])
 
-    def carry_on(self, earlier: RunRecord) -> None:
+    def resume(self, earlier: RunRecord) -> None:
         """Resume each target and condition at the interim analysis that covers all of its earlier responses."""
-        super().carry_on(earlier)
+        super().resume(earlier)
         starts = {(draw.seed, item.id): self._starts[draw.number] for draw in self.draws for item in draw.items}
         reached = earlier.manifest.design.reached if earlier.manifest.design else {}
         for target, own in reached.items():
@@ -82,7 +82,7 @@ class Settling(Blocks):
         grid = self.study.file.grid
         self._pairs = [(first, second) for first, second in self.study.family if first in places and second in places]
         names = list(dict.fromkeys(name for _, name in places))
-        candidates = [name for name in names if name in grid.contenders]
+        candidates = [name for name in names if name in grid.candidates]
         if self.spec.until == "best" and len(candidates) > 1:
             self._candidates = candidates
             self._baseline = main_baseline(names, grid.baselines)

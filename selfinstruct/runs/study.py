@@ -203,12 +203,20 @@ def open_engines(
     `typed` has the values that the user gave directly.
     """
     permissions = Permissions(_allowed_hosts(models, typed, options), options.get("trust_remote_code", False))
+    _check_prices(models, budget, origin)
+    return Engines(cache_folder(options.get("cache_dir")), permissions, budget, _cluster(options))
+
+
+def _check_prices(models: Sequence[Model], budget: Budget, origin: str) -> None:
+    named = {model.price.currency: model for model in models if model.price and model.price.currency}
+    if len(named) > 1:
+        priced = listed(f"{model.title} in {currency}" for currency, model in named.items())
+        raise InputError(f"{origin}: costs are added up, so give each `price` in one currency. It has {priced}.")
     unpriced = [model for model in models if not model.price]
     if len(unpriced) < len(models):  # where other models have a price, a local one counts as free
         unpriced = [model for model in unpriced if not is_local(model)]
     if budget.money and unpriced:
         raise InputError(f"{origin}: budget.money needs a `price` for {unpriced[0].title}.")
-    return Engines(cache_folder(options.get("cache_dir")), permissions, budget, _cluster(options))
 
 
 def _allowed_hosts(models: Sequence[Model], typed: Collection[str], options: Options) -> frozenset[str]:

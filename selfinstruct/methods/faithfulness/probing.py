@@ -67,7 +67,7 @@ class Subject:
         if not at_once:
             return replace(request, prompt=prompt)
         return replace(
-            request, prompt=prompt, sampling=replace(usual.sampling, max_tokens=_ANSWER_TOKENS), more_room=False
+            request, prompt=prompt, sampling=replace(usual.sampling, max_tokens=_ANSWER_TOKENS), may_retry=False
         )
 
     def answered(self, probe: Probe, at_once: bool, completion: Completion) -> Probe:

@@ -71,7 +71,7 @@ def _essence(condition: Condition) -> tuple[Json, int]:
 def _searched_name(file: ExperimentFile) -> str:
     """By default the first ranked condition that shows demonstrations, or else the first."""
     conditions = {variant.name: variant.condition for variant in file.grid.variants}
-    usual = min(conditions, key=lambda name: (name not in file.grid.contenders, not conditions[name].size))
+    usual = min(conditions, key=lambda name: (name not in file.grid.candidates, not conditions[name].size))
     name = file.experiment.search.condition or usual
     if name not in conditions:
         advice = suggest(name, conditions)

@@ -123,7 +123,7 @@ def _instructions(race: Race) -> Iterator[Recipe]:
         ]
         text = template.render("rewrite", instruction=best.condition.instruction, prompt=own, mistakes=mistakes)
         sampling = generation.sampling(0, layout.default_stop(race.items[0]))
-        requests.append(Request(layout.question(text), sampling, more_room=helper.generation.gives_more_room))
+        requests.append(Request(layout.question(text), sampling, may_retry=helper.generation.retries_cut_off))
     shown = [text for trial in wrong[: REWRITES * _MISTAKES_SHOWN] for text in trial.item.inputs.values()]
     for outcome in study.models.answer(helper, requests, ["a new instruction"] * len(requests), "helper"):
         if isinstance(outcome, Failure):

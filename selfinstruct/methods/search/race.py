@@ -143,17 +143,17 @@ class Race:
         most_rivals = requests // self.start.samples // (2 * min(FEWEST_ITEMS, len(self.items)))
         rivals = list(itertools.islice(self._entered(lever, recipes), most_rivals))
         entrants = len(rivals) + 1
-        standing = None
+        board = None
         while rivals and (size := self._next_size(rivals, (limit - self.requests) // self.start.samples)):
             self.ask([defender, *rivals], size, lever)
-            standing = Standing(self, [defender, *rivals], size)
-            close = [each for each in standing.order if each is not defender and standing.may_replace(each, defender)]
+            board = Leaderboard(self, [defender, *rivals], size)
+            close = [each for each in board.order if each is not defender and board.may_replace(each, defender)]
             rivals = close[: max(2, math.ceil(len(rivals) / 2))]
-        if not standing:
+        if not board:
             return False
-        self.best = standing.choice()
+        self.best = board.choice()
         self.winners.append(self.best)
-        self.rounds.append(standing.note(lever, entrants, defender, self.best))
+        self.rounds.append(board.note(lever, entrants, defender, self.best))
         return self.best is not defender
 
     def _next_size(self, rivals: Sequence[Candidate], budget: int) -> int:
@@ -193,7 +193,7 @@ class Race:
             candidate.trials = [trial for trial in trials if trial.place == candidate.place]
 
 
-class Standing:
+class Leaderboard:
     """The ranking of some candidates on the first `size` development items."""
 
     def __init__(self, race: Race, field: Sequence[Candidate], size: int) -> None:

@@ -174,7 +174,7 @@ def test_a_price_of_the_user_s_wins_whole():
 def test_plan_gives_a_cost_with_no_settings_key_or_network(experiment, monkeypatch):
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("a connection was opened"))
     printed = command_line("plan", saved(experiment), "--target", "anthropic:claude-haiku-4-5")
-    assert float(re.search(r"costing\s+about\s+(\d+\.\d+)", printed)[1]) > 0
+    assert float(re.search(r"costing\s+about\s+(\d+\.\d+)\s+USD", printed)[1]) > 0
 
 
 def test_neither_the_prices_nor_an_sdk_is_imported_until_it_is_needed():
@@ -197,13 +197,34 @@ def test_a_budget_in_money_holds_at_the_published_price(experiment, server):
     assert len(server.requests) == 2  # at 5 dollars for a million tokens
 
 
+@pytest.mark.parametrize(
+    ("price", "currency"),
+    [(None, " USD"), ({"input": 1, "output": 5, "currency": "EUR"}, " EUR"), ({"input": 1, "output": 5}, "")],
+)
+def test_a_cost_names_its_currency_where_that_is_known(experiment, server, price, currency):
+    server.answer = message
+    experiment["target"] = claude(server, price=price)
+    selfinstruct.run(experiment, out="run")
+    printed = " ".join(selfinstruct.report("run").render().split())
+    assert re.search(rf"It costs [\d.]+{currency} per 1,000 items", printed)
+
+
+def test_prices_in_two_currencies_are_refused(experiment, server):
+    experiment["target"] = claude(server)
+    experiment["helper"] = claude(server, name="writer", price={"input": 1, "output": 5, "currency": "EUR"})
+    experiment["conditions"] = {"helped": {"rationale": "helper"}}
+    with pytest.raises(selfinstruct.InputError, match=r"one currency.*writer in EUR"):
+        selfinstruct.run(experiment)
+    assert not server.requests
+
+
 def test_a_run_keeps_its_price_and_resumes_after_the_published_one_has_changed(experiment, server, monkeypatch):
     server.answer = message
     experiment["target"] = claude(server)
     first = selfinstruct.run(experiment, out="run")
     sent = len(server.requests)
     stored = json.loads(Path("run/manifest.json").read_text())["experiment"]["target"][0]["price"]
-    doubled = {name: 2 * rate for name, rate in stored.items()}
+    doubled = {name: 2 * rate for name, rate in stored.items() if name != "currency"}
     monkeypatch.setattr("selfinstruct.experiment.model.published_price", lambda *_: doubled)
     assert list(selfinstruct.report("run").summary.cost_per_1000) == list(first.summary.cost_per_1000)
     resumed = selfinstruct.run(experiment, out="run")

@@ -164,6 +164,17 @@ def test_each_kernel_is_exact_on_inputs_that_match_the_weights(kernel, width):
     assert torch.equal(kernel(weights, scales)(*inputs), expected)
 
 
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda each: each.__name__)
+def test_each_kernel_is_exact_whatever_rows_are_left_after_its_whole_tiles(kernel):
+    torch.manual_seed(0)
+    quantized = quantize_weights(torch.randn(40, 96))
+    exact = kernels.portable(*(each.clone() for each in quantized))
+    product = kernel(*quantized)
+    for rows in range(1, 18):
+        inputs = quantize_inputs(torch.randn(rows, 96))
+        assert torch.equal(product(*inputs), exact(*inputs)), rows
+
+
 @pytest.mark.skipif(not ON_X86, reason="needs x86")
 def test_onednn_without_vnni_is_exact_on_our_weights_and_not_on_full_ones():
     script = (
