@@ -84,10 +84,14 @@ class Contest:
         return [other for other in others if self.difference(leader, other) and not self.is_near(leader, other)]
 
     @property
+    def scores_nothing(self) -> bool:
+        return not any(self.tallies[place].value for place in self.field)
+
+    @property
     def is_settled(self) -> bool:
         """Whether the leader is shown to be within the margin of the best. A silent candidate might be the best."""
         leader = self.survivors[0]
-        is_working = len(self.candidates) == 1 or any(self.tallies[place].value for place in self.field)
+        is_working = len(self.candidates) == 1 or not self.scores_nothing
         return len(self.field) == len(self.candidates) and is_working and self.is_near_best(leader)
 
     @property

@@ -61,13 +61,14 @@ def _significant_pooled(results: Results, target: str) -> list[tuple[Contrast, P
 
 
 def rationale_verdict(results: Results, target: str, effects: Sequence[Contrast]) -> str:
-    """Whether rationales help, given their `rationale_effects`: better, worse, mixed, equivalent or undecided."""
+    """Sum up the `rationale_effects` in a word: better, worse, mixed, equivalent, undecided or unknown."""
+    if not effects:
+        return "unknown"
     verdicts = {effect.comparison.verdict for effect in effects}
     significant = verdicts & {"better", "worse"}
+    significant |= {"better" if helps else "worse" for _, helps in pooled_rationale_effects(results, target)}
     if significant:
         return significant.pop() if len(significant) == 1 else "mixed"
-    for _, helps in pooled_rationale_effects(results, target):
-        return "better" if helps else "worse"
     return "equivalent" if verdicts == {"equivalent"} else "undecided"
 
 
@@ -86,12 +87,38 @@ def source_rankings(results: Results, target: str) -> list[SourceRanking]:
     return rankings
 
 
-def rankings_won(results: Results, rankings: Sequence[SourceRanking]) -> list[SourceRanking]:
-    """The rankings that have a best, if that is always the same source and no other ranking has it beaten."""
+def rankings_won(results: Results, target: str, rankings: Sequence[SourceRanking]) -> list[SourceRanking]:
+    """The rankings that the best source won. It must beat every other source of the run, and be beaten by none."""
     settings = results.plan.rationales
-    best = {settings[ranking.best].source for ranking in rankings if ranking.best}
-    beaten = {settings[gap.baseline].source for ranking in rankings for gap in ranking.gaps}
-    return [ranking for ranking in rankings if ranking.best] if len(best) == 1 and best.isdisjoint(beaten) else []
+    tested = {settings[name].source for names in _matched(results, target) for name in names} - {"none"}
+    gaps = [gap for ranking in rankings for gap in ranking.gaps]
+    for best in tested - _beaten(results, gaps):
+        if _beaten(results, [gap for gap in gaps if settings[gap.condition].source == best]) == tested - {best}:
+            return [ranking for ranking in rankings if ranking.best and settings[ranking.best].source == best]
+    return []
+
+
+def depends_on_settings(results: Results, rankings: Sequence[SourceRanking]) -> bool:
+    """Whether a source that is the best under one setting is beaten under another."""
+    best = {results.plan.rationales[ranking.best].source for ranking in rankings if ranking.best}
+    return not best.isdisjoint(_beaten(results, [gap for ranking in rankings for gap in ranking.gaps]))
+
+
+def matched_pairs(results: Results, target: str, against_none: bool) -> Iterator[tuple[str, str]]:
+    """The pairs that differ in their rationales alone, whether or not they could be compared.
+
+    The second side has no rationales if `against_none` is set, and otherwise those of another source.
+    """
+    settings = results.plan.rationales
+    for names in _matched(results, target):
+        for first, second in itertools.permutations(names, 2):
+            own, other = settings[first].source, settings[second].source
+            if own not in ("none", "dummy", other) and (other == "none") == against_none:
+                yield first, second
+
+
+def _beaten(results: Results, gaps: Sequence[Contrast]) -> set[str]:
+    return {results.plan.rationales[gap.baseline].source for gap in gaps}
 
 
 def _matched(results: Results, target: str) -> list[list[str]]:

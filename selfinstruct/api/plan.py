@@ -122,8 +122,8 @@ def _estimate_from_sample(study: Study, experiment: ExperimentSource, options: O
     overrides = {key: value for key, value in assigned(options.get("set")).items() if key != "data.limit"}
     sample = Study(load_with(experiment, options | {"limit": limit, "set": overrides}), options)
     estimate = _estimate(sample, scale=items / len(sample.corpus.items))
-    # An earlier run with a lower limit would have cached just these items.
-    return None if any(row["cached"] and row["model"] in study.targets for row in estimate._rows) else estimate
+    # An earlier run with a lower limit would have cached just these items, and their rationales.
+    return None if any(row["cached"] for row in estimate._rows) else estimate
 
 
 def _scaled(row: PlanRow, scale: float) -> PlanRow:

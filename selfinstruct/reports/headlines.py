@@ -8,7 +8,7 @@ from selfinstruct.analysis.comparisons import Comparison
 from selfinstruct.analysis.looks import FEWEST_ITEMS
 from selfinstruct.analysis.recommendation import Best, unproven
 from selfinstruct.analysis.results import Results
-from selfinstruct.core.errors import counted
+from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.types import Place
 from selfinstruct.reports.findings import search_finding, search_gains
 from selfinstruct.reports.numbers import ci, estimate, measure_name, money, named, number, percent, scope, whole
@@ -139,14 +139,13 @@ class _Advice:
         self.noun = "condition" if results.about.is_imported else "prompt"  # an import may compare models
         if len(self.plan.candidates) + len(self.plan.skipped) < len(self.plan.conditions):
             self.noun = f"ranked {self.noun}"
-        self.scores_nothing = not any(contest.tallies[place].value for place in contest.field)
 
     def answer(self) -> str:
         """One sentence, which names one prompt and gives the reason."""
         contest = self.contest
         name, baseline = _name(contest, self.place), _name(contest, self.baseline)
         margin = f"{number(self.plan.margin)} points"
-        if self.scores_nothing:
+        if self.contest.scores_nothing:
             return f"No {self.noun} can be recommended: every one scores 0%."
         if self.gain and self.reason == "cheaper":
             expenses = self.results.expenses
@@ -160,11 +159,14 @@ class _Advice:
         end = scope(*filter(None, (contest.comparison(other, self.place) for other in self.others)))
         if contest.beats_all(self.place):
             return f"{keep}: it is significantly better than every other {self.noun}{end}."
+        if silent := [_name(contest, place) for place in contest.candidates if place not in contest.field]:
+            rest = f", and no other {self.noun} is significantly better than it{end}" if self.others else ""
+            return f"{keep} for now: {listed(silent)} gave no answer that could be read{rest}."
         rivals = [contest.comparison(other, self.place) for other in self.others]
         if all(rival and rival.verdict == "equivalent" for rival in rivals):
             return f"{keep}: every other {self.noun} is equivalent to it, to within {margin}{end}."
         if contest.is_settled and contest.is_near_best(self.place):
-            return f"{keep}: no other {self.noun} is better by as much as {margin}{end}."
+            return f"{keep}: the results rule out that another {self.noun} is {margin} better{end}."
         usable = "usable " if any(other[1] in self.plan.obstacles for other in self.others) else ""
         return f"{keep} for now: no other {usable}{self.noun} is significantly better than it{end}."
 
@@ -178,7 +180,7 @@ class _Advice:
 
     def evidence(self) -> Iterator[str]:
         """The recommended prompt's cost, and why one that scored higher was passed over."""
-        if self.scores_nothing:
+        if self.contest.scores_nothing:
             yield "Read some responses, and check that the task's labels and the answer format fit them."
             return
         yield from self._cost()
@@ -219,7 +221,7 @@ class _Advice:
     def open_question(self) -> tuple[Place, Place] | None:
         """The pair on which more items might change the recommendation."""
         contest = self.contest
-        if self.scores_nothing:
+        if self.contest.scores_nothing:
             return None
         waiting = unproven(contest, self.place, self.results.expenses) if self.reason == "baseline" else []
         rivals = [

@@ -18,6 +18,7 @@ UNEQUAL_ITEMS = (
 )
 SIGNIFICANCE = "“Better” and “worse” mean that the 95% CI excludes zero."
 FIRST_RUN = "the first run"
+CUT_OFF = ", but responses that were cut off at the token limit could change that"
 _MOST_NAMES = 4
 _MEMBER = re.compile(r"(.+?)\[(\w+=.*)\]", re.DOTALL)
 _COUNTED_FACTORS = {"shots": "shot", "examples": "example", "samples": "sample"}
@@ -191,7 +192,7 @@ def scope(*found: Comparison | Best) -> str:
     """What limits a verdict, to end its sentence."""
     text = ", for these demonstrations only" if any(each.about_these_demos for each in found) else ""
     if any(each.cap_may_decide for each in found):
-        text += ", but responses that were cut off at the token limit could change that"
+        text += CUT_OFF
     return text
 
 

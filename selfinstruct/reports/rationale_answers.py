@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.rationales import (
     SourceRanking,
+    depends_on_settings,
+    matched_pairs,
     pooled_gaps,
     pooled_rationale_effects,
     rankings_won,
@@ -52,27 +54,53 @@ def untested_headline(results: Results) -> Iterator[Headline]:
     """For a run that has rationales, but nothing to set them against."""
     sources = {settings.source for settings in results.plan.rationales.values()} - {"none", "dummy"}
     if sources and not results.about.search:
-        answer = "This run cannot say: it has no comparison of two prompts that differ only in their rationales."
-        yield Headline(answer, " ".join(_asking(results, results.plan.targets[0], None)), DO_THEY_HELP)
+        yield do_they_help(results, results.plan.targets[0], ())
 
 
 def do_they_help(results: Results, target: str, effects: Sequence[Contrast]) -> Headline:
     if not effects:
-        answer = "This run cannot say: it has no comparison with the same prompt without rationales."
+        cause = _obstacle(results, target, against_none=True)
+        answer = f"This run cannot say: {cause or 'it does not test the same prompt with and without rationales'}."
         return Headline(answer, " ".join(_asking(results, target, None)), DO_THEY_HELP)
     gains = [effect for effect in effects if effect.comparison.verdict == "better"]
     losses = [effect for effect in effects if effect.comparison.verdict == "worse"]
-    largest = max(gains or losses or effects, key=_size)
-    if gains and losses:
-        loss = max(losses, key=_size)
-        both = scope(largest.comparison, loss.comparison)
-        answer = f"Some help and some hurt: {_beats(largest)}, but {_loses(loss)}{both}."
+    pooled = list(pooled_rationale_effects(results, target))  # a grid may show what none of its members shows alone
+    gain = _clearest(gains, [effect for effect, helps in pooled if helps])
+    loss = _clearest(losses, [effect for effect, helps in pooled if not helps])
+    evidence = []
+    if gain and loss:
+        clauses = [f"{'' if each in effects else 'on average, '}{_difference(each)}" for each in (gain, loss)]
+        answer = f"Some help and some hurt: {', but '.join(clauses)}{scope(gain.comparison, loss.comparison)}."
     elif gains or losses:
-        answer = _significant(results, largest, len(gains or losses), len(effects))
+        answer = _significant(results, max(gains or losses, key=_size), len(gains or losses), len(effects))
+    elif average := gain or loss:
+        lead = "Yes" if gain else "No, they hurt"
+        answer = f"{lead}, on average over the grid: {_difference(average)}{scope(average.comparison)}."
+        evidence.append("No single prompt of the grid shows a significant effect by itself.")
     else:
-        answer = _on_average(results, target) or _not_significant(results, effects, largest)
+        answer = _not_significant(results, effects, max(effects, key=_size))
     strongest = max(gains or effects, key=lambda effect: effect.comparison.delta)
-    return Headline(answer, " ".join(_asking(results, target, strongest)), DO_THEY_HELP)
+    return Headline(answer, " ".join([*evidence, *_asking(results, target, strongest)]), DO_THEY_HELP)
+
+
+def _clearest(single: Sequence[Contrast], pooled: Sequence[Contrast]) -> Contrast | None:
+    return max(single, key=_size) if single else next(iter(pooled), None)
+
+
+def _obstacle(results: Results, target: str, against_none: bool) -> str:
+    """Why a pair that would answer a question has no verdict. Empty if the run has no such pair."""
+    pair = next(matched_pairs(results, target, against_none), None)
+    if not pair:
+        return ""
+    first, second = ((target, name) for name in pair)
+    contest = results.contest([target])
+    if silent := [name for name in pair if not results.tally((target, name)).answered]:
+        return f"{names(silent)} gave no answer that could be read"
+    if not contest.covers(first, second):
+        return f"{names(pair)} were not compared. To compare them, list the pair under `contrasts`"
+    if not contest.difference(first, second):
+        return f"{names(pair)} answered too few items"
+    return f"{names(pair)} both score 0%"
 
 
 def _size(effect: Contrast) -> float:
@@ -83,8 +111,9 @@ def _significant(results: Results, largest: Contrast, significant: int, tested: 
     found = largest.comparison
     lead = f"{'Yes: they raise' if found.delta > 0 else 'No: they lower'} {measure_name(results.measure)} significantly"
     if tested > 1:
-        size = f"by up to {percent(_size(largest))} points with {named(largest.condition)} ({ci(found)})"
-        return f"{lead} in {_share(significant, tested)} comparisons, {size}{scope(found)}."
+        pair = f"{named(largest.condition)} against {named(largest.baseline)} ({estimate(found)})"
+        link = ", most of all with" if significant > 1 else ", which is"
+        return f"{lead} in {_share(significant, tested)} comparisons{link} {pair}{scope(found)}."
     before = f"{percent(found.baseline_accuracy_paired)}% with {named(largest.baseline)}"
     after = f"{percent(found.accuracy_paired)}% with {named(largest.condition)}"
     shared = f", on the {found.n_paired:,} items that both have" if results.stopped_apart else ""
@@ -93,14 +122,6 @@ def _significant(results: Results, largest: Contrast, significant: int, tested: 
 
 def _share(count: int, total: int) -> str:
     return all_of(total) if count == total else f"{count} of {total}"
-
-
-def _on_average(results: Results, target: str) -> str:
-    """A grid's members may show together what none of them shows alone."""
-    for effect, helps in pooled_rationale_effects(results, target):
-        verdict = "Yes" if helps else "No, they hurt"
-        return f"{verdict}, on average over the grid: {_difference(effect)}."
-    return ""
 
 
 def _not_significant(results: Results, effects: Sequence[Contrast], largest: Contrast) -> str:
@@ -116,7 +137,7 @@ def _not_significant(results: Results, effects: Sequence[Contrast], largest: Con
     if are_equivalent:
         ends = scope(*(effect.comparison for effect in effects))
         return f"No: in {count}, the prompts with and without them are equivalent, to within {margin}{ends}."
-    none = f"They have no significant effect in any of {len(effects)} comparisons with and without them."
+    none = f"They have no significant effect in the {len(effects)} comparisons with and without them."
     return f"{none} The largest difference is between {pair} {end}."
 
 
@@ -134,7 +155,10 @@ def _asking(results: Results, target: str, effect: Contrast | None) -> Iterator[
     if asked.comparison and asked.baseline:
         against = "" if effect and effect.baseline == asked.baseline else f" against {named(asked.baseline)}"
         yield f"Merely asking for reasoning ({named(asked.condition)}) gives {_step(asked.comparison, against)}."
-    yield f"Compared with asking, {named(shown.condition)} gives {_step(shown.comparison)}."
+        asking = "asking"
+    else:
+        asking = f"merely asking for reasoning ({named(asked.condition)})"
+    yield f"Compared with {asking}, {named(shown.condition)} gives {_step(shown.comparison)}."
 
 
 def _step(found: Comparison, against: str = "") -> str:
@@ -147,20 +171,20 @@ def whose_are_best(results: Results, target: str, rankings: Sequence[SourceRanki
         authors = {own.source: own.author for own in results.plan.rationales.values() if own.source != "none"}
         if len(authors) == 1:
             return Headline(f"Only one source was tested: {next(iter(authors.values()))}.", question=WHOSE)
-        return Headline("This run cannot say: no two sources were compared under the same settings.", question=WHOSE)
+        cause = _obstacle(results, target, against_none=False) or "no two sources were tested under the same settings"
+        return Headline(f"This run cannot say: {cause}.", question=WHOSE)
     gaps = [gap for ranking in rankings for gap in ranking.gaps]
-    winners = rankings_won(results, rankings)
+    winners = rankings_won(results, target, rankings)
     if winners:
         answer, said = _best_source(results, winners, len(rankings))
     elif gaps:
         said = [max(gaps, key=_size)]
-        has_bests = sum(ranking.best is not None for ranking in rankings) > 1
-        lead = (
-            "It depends on the other settings: for example," if has_bests else "No source is shown to be the best, but"
-        )
+        lead = "No source is shown to be the best, but"
+        if depends_on_settings(results, rankings):
+            lead = "It depends on the other settings: for example,"
         answer = f"{lead} {_beats(said[0])}{scope(said[0].comparison)}."
     elif pooled := pooled_gaps(results, target, rankings):
-        answer, said = f"On average over the grid, {_difference(pooled[0])}.", []
+        answer, said = f"On average over the grid, {_difference(pooled[0])}{scope(pooled[0].comparison)}.", []
     else:
         answer, said = _no_gap(results, [pair for ranking in rankings for pair in ranking.pairs]), []
     return Headline(answer, " ".join(_further_gaps([gap for gap in gaps if gap not in said])), WHOSE)
@@ -173,7 +197,7 @@ def _best_source(results: Results, winners: Sequence[SourceRanking], settings: i
     if settings > 1:
         others = _authors(results, [gap.baseline for gap in wins])
         size = f"by at least {percent(_size(closest))} points"
-        gap = f"they beat those from {others} under {_share(len(winners), settings)} prompt settings tested, {size}"
+        gap = f"they beat those from {others} {size}, under {_share(len(winners), settings)} prompt settings tested"
     elif len(wins) > 1:
         others = names([gap.baseline for gap in wins])
         gap = f"{named(closest.condition)} beats {others}, and the closest of them {_by(closest)}"
@@ -208,7 +232,7 @@ def _further_gaps(gaps: Sequence[Contrast]) -> Iterator[str]:
 
 
 def _difference(row: Contrast) -> str:
-    return (_beats(row) if row.comparison.delta > 0 else _loses(row)) + scope(row.comparison)
+    return _beats(row) if row.comparison.delta > 0 else _loses(row)
 
 
 def _beats(row: Contrast) -> str:

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
-from selfinstruct.analysis.rationales import rationale_effects, rationale_verdict, source_rankings
+from selfinstruct.analysis.rationales import matched_pairs, rationale_effects, rationale_verdict, source_rankings
+from selfinstruct.analysis.recommendation import Best
 from selfinstruct.analysis.results import Results
 from selfinstruct.analysis.several import differences_of, pooled_over_runs, runs_differ
 from selfinstruct.core.errors import counted
@@ -29,6 +30,7 @@ _RATIONALES = {
     "mixed": "help or hurt, depending on the prompt,",
     "equivalent": "make no difference that matters",
     "undecided": "make no significant difference",
+    "unknown": "could not be assessed",
 }
 _PAIR = {
     "better": "significantly better",
@@ -114,20 +116,22 @@ def _headlines(joint: Joint) -> list[Headline]:
     for run, results in joint.runs.items():
         for target in results.plan.targets:
             effects[run, target] = rationale_effects(results, target)
-            if effects[run, target]:
+            if any(matched_pairs(results, target, against_none=True)):
                 verdicts[_where(joint, run, target)] = rationale_verdict(results, target, effects[run, target])
     headlines = list(_undecided(joint))
     if verdicts:
-        headlines.append(Headline(f"They {_in_each(verdicts, _RATIONALES)}.", question=DO_THEY_HELP))
+        limits = _limits([effect.comparison for own in effects.values() for effect in own])
+        headlines.append(Headline(f"They {_in_each(verdicts, _RATIONALES)}{limits}.", question=DO_THEY_HELP))
     if len(verdicts) < len(effects):
         headlines += _pairs(joint)
     for (run, target), own in effects.items():
         results = joint.runs[run]
-        answers = [replace(do_they_help(results, target, own), question="")] if own else []
+        where = _where(joint, run, target)
+        answers = [replace(do_they_help(results, target, own), question="")] if where in verdicts else []
         if rankings := source_rankings(results, target):
             answers.append(whose_are_best(results, target, rankings))
         task = dict(results.about.setup)["Task"].partition(":")[0]
-        subject = f"In {_where(joint, run, target)} ({task[0].lower()}{task[1:]})"
+        subject = f"In {where} ({task[0].lower()}{task[1:]})"
         headlines += [replace(answer, subject=subject) for answer in answers]
     return [*headlines, *_recommendations(joint)]
 
@@ -140,8 +144,12 @@ def _undecided(joint: Joint) -> Iterator[Headline]:
 
 
 def _where(joint: Joint, run: str, target: str) -> str:
-    has_one_target = len({target for results in joint.runs.values() for target in results.plan.targets}) == 1
-    return named(run) if has_one_target else f"{named(run)} on {named(target)}"
+    return named(run) if len(joint.runs[run].plan.targets) == 1 else f"{named(run)} on {named(target)}"
+
+
+def _limits(found: Sequence[Comparison | Best]) -> str:
+    """A limit of one run is said with that run's figures. Cut-off responses may reverse an answer, so they lead too."""
+    return numbers.CUT_OFF if any(each.cap_may_decide for each in found) else ""
 
 
 def _in_each(outcomes: Mapping[str, str], words: Mapping[str, str]) -> str:
@@ -167,15 +175,19 @@ def _recommendations(joint: Joint) -> Iterator[Headline]:
     """Each run's own. A mean can hide a task where a prompt fails, so none is made from the pooled effects."""
     choices = {}
     words = {}
+    chosen = []
     for run, results in joint.runs.items():
         for target, best in contested(results).items():
-            choice = f"{'keep' if best.reason == 'baseline' else 'use'} {named(best.recommended)}"
+            if results.contest([target]).scores_nothing:
+                continue
+            choice = f"{'keep' if best.recommended == results.plan.baseline else 'use'} {named(best.recommended)}"
             if best.reason == "baseline" and not best.settled:
                 choice += " for now"
             choices[_where(joint, run, target)] = words[choice] = choice
+            chosen.append(best)
     if choices:
         answer = _in_each(choices, words)
-        yield Headline(f"{answer[0].upper()}{answer[1:]}.", question=WHAT_TO_USE)
+        yield Headline(f"{answer[0].upper()}{answer[1:]}{_limits(chosen)}.", question=WHAT_TO_USE)
 
 
 def _pooled_findings(joint: Joint, effects: Sequence[Contrast]) -> list[str]:
@@ -229,7 +241,7 @@ def _table(joint: Joint, target: str, brief: bool) -> TextTable:
     where = "All models" if target == ALL_TARGETS else target
     title = f"{where}: {numbers.measure_name(measure)} in % over {counted(len(joint.runs), 'run')}"
     against = f" against {named(baselines.pop())}" if names_baseline else ""
-    legend = [f"Diff. is in points{against}. {numbers.SIGNIFICANCE}"]
+    legend = [f"Diff. is in points{against}. {numbers.SIGNIFICANCE}"] if any(row.comparison for row in rows) else []
     if pooled:
         legend.append("A pooled row is the mean of the runs' differences, in which a shared item counts once.")
     if not brief:

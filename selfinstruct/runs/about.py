@@ -1,5 +1,6 @@
 """What was run and how it went, in plain words for a reader who did not run it. Reports show these as they are."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from selfinstruct.core.rows import Json, grouped
 from selfinstruct.core.text import shortened
 from selfinstruct.experiment.model import shared_currency
 from selfinstruct.models.completer import BUDGET_USED_UP
-from selfinstruct.reports.numbers import money
+from selfinstruct.reports.numbers import money, named
 from selfinstruct.runs.manifest import ImportNote, Manifest
 
 if TYPE_CHECKING:
@@ -289,7 +290,18 @@ def rationale_settings(manifest: Manifest) -> dict[str, RationaleSettings]:
         source = own.get("rationale", "none")
         key = source if source in ("none", "dummy") else digest(own)
         found[name] = RationaleSettings(key, digest(settings), _author(own))
-    return found
+    return _told_apart(found)
+
+
+def _told_apart(found: dict[str, RationaleSettings]) -> dict[str, RationaleSettings]:
+    """Sources may read alike, as two files of one name do. Each of those is named with its first condition."""
+    first = {own.source: name for name, own in reversed(found.items())}
+    sources = Counter(found[name].author for name in first.values())
+    apart = dict(found)
+    for name, own in found.items():
+        if sources[own.author] > 1:
+            apart[name] = own._replace(author=f"{own.author} (as in {named(first[own.source])})")
+    return apart
 
 
 def _author(settings: Json) -> str:

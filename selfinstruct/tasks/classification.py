@@ -126,7 +126,7 @@ class Classification(Task):
     def stated(self, text: str, options: Sequence[str], explicit_only: bool = False) -> Answer | None:
         if self._by_letter:
             return self._stated_letter(text, explicit_only)
-        answer = committed(*self._claims(text), explicit_only, must_agree=True)
+        answer = committed(*self._claims(text.rstrip()), explicit_only, must_agree=True)
         return answer if answer and answer.label else None
 
     @lru_cache(maxsize=4)  # noqa: B019 (the text before a run-on is read twice)

@@ -57,3 +57,5 @@ def test_a_large_run_is_estimated_from_a_sample_of_its_items(experiment, server,
 
     selfinstruct.run(experiment, limit=9, out="elsewhere")
     assert "estimated from" not in str(selfinstruct.plan(experiment))
+    with_cached_rationales = selfinstruct.plan(experiment | {"target": server.model(model="another")})
+    assert "estimated from" not in str(with_cached_rationales)

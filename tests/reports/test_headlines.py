@@ -63,7 +63,7 @@ def test_every_format_opens_with_the_two_answers_and_then_the_recommendation(kno
     helps, whose, use = re.match(
         r"(Do rationales help\?.*) (Whose .*) (What should .*?) known:learner", printed
     ).groups()
-    assert re.search("Yes.* both comparisons.* 60.0 points with “helper”", helps)
+    assert re.search("Yes.* both comparisons.* “helper” against “none” [(][+]60.0 points", helps)
     assert re.search("the helper Sound: “helper” beats “person” by 30.0 points", whose)
     assert "Use “helper”: it is the best, and beats “none” by 60.0 points. It uses 110 tokens" in use
     run = selfinstruct.report("trial")

@@ -8,6 +8,7 @@ import selfinstruct
 from selfinstruct.models import BACKENDS
 from selfinstruct.reports.document import condition_lines, short_document
 from selfinstruct.reports.formats import terminal
+from selfinstruct.reports.headlines import WHAT_TO_USE
 from selfinstruct.reports.rationale_answers import DO_THEY_HELP, WHOSE
 from selfinstruct.reports.sections import sections
 from tests.planted import Planted, answer, skilled
@@ -82,7 +83,12 @@ def test_sources_that_are_neither_ranked_nor_contrasted_get_no_interval(run):
 def test_a_grid_says_that_one_source_wins_in_each_setting(run):
     grid = {"rationale": "helper", "helper": ["writer:w30", "writer:w90"], "shots": [1, 2]}
     text = said(run({"none": {"shots": [1, 2]}, "by": grid}, limit=150), WHOSE)
-    assert re.search("the helper w90: .* the helper w30 under both prompt settings", text)
+    assert re.search("the helper w90: .* the helper w30 .* under both prompt settings", text)
+
+
+def test_sources_of_one_name_are_told_apart(run):
+    conditions = {f"h{skill}": {"rationale": "helper", "helper": f"writer:/{skill}/same"} for skill in (30, 90)}
+    assert "Those from the helper same (as in “h90”)" in said(run({"none": {}, **conditions}, limit=90), WHOSE)
 
 
 def test_a_gain_that_only_the_whole_grid_shows_is_the_answer(run):
@@ -96,6 +102,45 @@ def test_a_gain_that_only_the_whole_grid_shows_is_the_answer(run):
     result = run({"none": wordings, "why": helped(56, **wordings)["h56"]}, limit=150)
     assert set(result.summary.verdict.dropna()) == {"undecided"}
     assert "Yes, on average over the grid: “why” beats “none”" in said(result, DO_THEY_HELP)
+
+
+def test_a_loss_that_only_a_whole_grid_shows_is_said_beside_a_gain(run):
+    def respond(prompt, number, dice, model):
+        turn = (number + 3 * int(re.search(r"Wording (\d)", prompt)[1])) % 25
+        return answer(number, "orth 99" in prompt or (turn >= 15 if "orth 40" in prompt else turn < 12))
+
+    Planted.respond = respond
+    wordings = {"instruction": [f"Wording {number}." for number in range(8)]}
+    result = run({"none": wordings, **helped(99, 40, **wordings)}, limit=150, name="first")
+    assert set(result.summary.verdict.dropna()) == {"better", "undecided"}
+    assert re.search("Some help and some hurt: “h99.* but on average, “h40” is worse", said(result, DO_THEY_HELP))
+    other = run({"none": {"instruction": "Wording 1."}}, limit=9)
+    assert "help or hurt" in str(selfinstruct.report(result, other))
+
+
+def test_a_source_is_not_the_best_unless_it_met_every_other(run):
+    text = said(run({"none": {}, **helped(60, 20), **helped(96, 95, shots=2)}), WHOSE)
+    assert "No source is shown to be the best, but “h60” beats “h20”" in text
+
+
+def test_a_prompt_that_gave_no_answers_is_named_and_never_called_equivalent(run):
+    Planted.respond = lambda prompt, *rest: by_rationale(prompt, *rest) if "orth" in prompt else "Hmm."
+    result = run({"none": {}, **helped(80)}, limit=90)
+    assert "Use “h80” for now: “none” gave no answer" in said(result, WHAT_TO_USE)
+    assert "equivalent" not in said(result, WHAT_TO_USE)
+    assert "cannot say: “none” gave no answer" in " ".join(str(result).split())
+    other = run(helped(80), limit=9, name="other")
+    assert "could not be assessed in “trial”" in str(selfinstruct.report(result, other))
+
+
+@pytest.mark.parametrize(
+    ("skill", "settings", "cause"),
+    [(0, {}, "both score 0%"), (50, {"baseline": "zero", "rank": ["zero", "h00"]}, "list the pair under `contrasts`")],
+)
+def test_a_run_that_cannot_say_whether_rationales_help_names_the_cause(run, skill, settings, cause):
+    Planted.respond = lambda prompt, number, dice, model: answer(number, number % 100 < skill)
+    result = run({"none": {}, "zero": {"shots": 0}, **helped("00")}, limit=90, **settings)
+    assert re.search(f"cannot say: “h00” and “none” .*{cause}", " ".join(str(result).split()))
 
 
 def test_a_run_without_rationales_is_not_asked_about_them(run):

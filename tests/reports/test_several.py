@@ -26,6 +26,16 @@ def test_a_comparison_of_one_run_is_not_pooled_however_many_targets_it_has(run):
     assert selfinstruct.report(first, run("c", conditions=skilled(x=40, y=80))).effects.empty
 
 
+def test_each_run_keeps_its_own_recommendation(run):
+    def respond(prompt, number, dice, model):
+        return "Hmm." if (model, "of old" in prompt) == ("silent", True) else answer(number, model != "wrong")
+
+    Planted.respond = respond
+    runs = [run(name, target=f"planted:{name}") for name in ("silent", "wrong")]
+    text = " ".join(str(selfinstruct.report(*runs)).split())
+    assert "What should you use? Use “new” for now in “silent”." in text
+
+
 def test_shared_items_count_once(run):
     a, again, longer = run("a"), run("again"), run("longer", count=180)
     other = run("other", "other", conditions=skilled(old=40, new=40))

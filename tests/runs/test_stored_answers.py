@@ -7,6 +7,7 @@ import pytest
 
 import selfinstruct
 from selfinstruct.tasks.base import Task
+from tests.planted import Planted
 from tests.support import read_rows
 
 
@@ -42,3 +43,14 @@ def test_an_edited_response_is_read_again(experiment):
     assert {row["predicted"] for row in rows} != {"neutral"}
     path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     assert set(selfinstruct.report(path.parent).responses.predicted) == {"neutral"}
+
+
+@pytest.mark.parametrize("odd", ["half an emoji \ud83d", "a line separator \u2028", "café \x00"], ids=ascii)
+def test_any_text_survives_the_folder_and_the_cache(planted, monkeypatch, odd):
+    text = f"{odd}. The answer is neutral."
+    monkeypatch.setattr(Planted, "respond", lambda *_: text)
+    path = selfinstruct.run(planted, limit=6).path
+    assert len(Path(path, "responses.jsonl").read_text().splitlines()) == 12
+    monkeypatch.setattr(Planted, "respond", None)
+    for run in (selfinstruct.report(path), selfinstruct.run(planted, limit=6, out="from-the-cache")):
+        assert {response.completion.text for _, response in run._record.responses} == {text}

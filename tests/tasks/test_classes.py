@@ -1,7 +1,10 @@
+import random
+
 import pytest
 
 from selfinstruct import Completion, Example, InputError
 from selfinstruct.prompting.helper_checks import check
+from selfinstruct.tasks.answers.labels import LabelFinder
 from tests.support import task
 from tests.tasks.helpers import stated
 
@@ -85,3 +88,14 @@ def test_a_label_is_read_with_any_dash():
 def test_classes_that_do_not_fit_the_task_are_refused(spec, message):
     with pytest.raises(InputError, match=message):
         task(inputs=["text"], **spec)
+
+
+def test_skipping_plain_words_finds_the_same_names_as_reading_every_word(monkeypatch):
+    find = LabelFinder({name: [name] for name in ("card", "card not working", "top up", "Account > Password")})
+    words = ["card", "not", "working", "**top", "up**", "account", ">", "/", "password.", "the", "", "\n", "x" * 40]
+    dice = random.Random(0)
+    texts = [" ".join(dice.choices(words, k=dice.randrange(12))) for _ in range(2000)]
+    found = list(map(find, texts))
+    assert len({name.label for names in found for name in names}) == 4
+    monkeypatch.setattr(find, "_tokens", lambda text: list(find.token.finditer(text)))
+    assert list(map(find, texts)) == found

@@ -1,7 +1,6 @@
 """An answer that a response marks as such: in a box, between tags, or under a heading. Prose does not overrule it."""
 
 import re
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from selfinstruct.core.types import Answer
@@ -62,7 +61,6 @@ class Mark(NamedTuple):
         return opens and is_short and bool(closes)
 
 
-@lru_cache(maxsize=4)  # the text before a run-on is read twice
 def last_mark(text: str) -> Mark | None:
     """The last mark, unless the response goes on to correct itself."""
     if not _IN_EVERY_MARK.search(text):

@@ -112,7 +112,7 @@ class RunOnFinder:
             before = self.retyped.sub("", text[: boundary.start()]).strip()
             if not before.strip("#*_:- ") or before.lower() == "response:":
                 continue
-            if has_answer(text[: boundary.start()]):
+            if has_answer(text[: boundary.start()].strip()):
                 return boundary.start()
             if before.endswith(":") or (_LEAD_IN.match(before) and before[-1] in ".!*"):
                 continue
