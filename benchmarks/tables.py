@@ -82,7 +82,6 @@ def task_of(run):
 
 
 SMALL, LARGE = "transformers:HuggingFaceTB/SmolLM2-1.7B-Instruct", "transformers:HuggingFaceTB/SmolLM3-3B"
-BASE = "transformers:HuggingFaceTB/SmolLM2-1.7B"
 MARGIN = 5
 
 # Each claim's comparisons: the run, the target, both conditions, the study's difference, and what the claim expects.
@@ -99,7 +98,7 @@ CLAIMS = {
         ("table4", LARGE, "helper-detailed", "helper-short", 1.4, "no loss"),
     ],
     "5. A second shot adds no accuracy": [("table2", SMALL, "2-shot", "1-shot", 0.3, "no effect")],
-    "6. Reminders of the task help": [("table3-base", BASE, "both", "2-shot", 5.7, "effect")],
+    "6. Reminders of the task help": [("table3", SMALL, "both", "2-shot", 5.7, "effect")],
     "7. Dummy rationales do as well as real ones": [("table5", SMALL, "dummy", "2-shot", 1.6, "no loss")],
     "8. Wrong labels cost nothing, but shuffled rationales and labels do": [
         ("table5", SMALL, "random-label", "2-shot", -0.6, "no loss"),
@@ -132,7 +131,7 @@ def verdict_on_claim(row, published, expected):
 
 @table
 def claims():
-    models = {SMALL: "1.7B", LARGE: "3B", BASE: "1.7B base"}
+    models = {SMALL: "1.7B", LARGE: "3B"}
     for claim, parts in CLAIMS.items():
         for place, (run, target, condition, baseline, published, expected) in enumerate(parts):
             row = compared(run, condition, baseline, target)
@@ -231,7 +230,7 @@ def example():
     answer, *rest = (ROOT / "results/reference/word-problems/printed.txt").read_text("utf-8").split("\n\n")
     printed = next(paragraph for paragraph in rest if "95% CI" in paragraph and "──" in paragraph)
     rows = printed[printed.index("condition ") : printed.index("Diff. is")]
-    lead = "Running it prints this answer and table, with a recommendation between them:"
+    lead = "It ships with its data, and `selfinstruct run word-problems` prints this, with a recommendation:"
     return f"```yaml\n{experiment}```\n\n{lead}\n\n```text\n{answer}\n\n{rows}```"
 
 

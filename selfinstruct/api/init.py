@@ -5,7 +5,7 @@ import os
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from selfinstruct.experiment.yaml_file import dump
 from selfinstruct.prompting.layout import Layout, Phrasing
 from selfinstruct.prompting.pool import Pool
 from selfinstruct.prompting.template import PromptTemplate
+from selfinstruct.prompting.user_prompt import UserPrompt
 
 _TEMPLATE = Path(__file__).with_name("init.yaml.jinja")
 _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -95,7 +96,8 @@ def init(
     if os.path.lexists(path):
         raise InputError(f"{path}: it already exists. Choose another name with --out.")
 
-    guess = _guess(sources, name, label, inputs, options, _settings(set))
+    is_in_prompt = UserPrompt.read(Path(prompt).expanduser()).shows if prompt else None
+    guess = _guess(sources, name, label, inputs, options, _settings(set), is_in_prompt)
     known = sources.known(name)
     has_own_splits = known and known.demos and ":" not in name
     data = Data(source=name, drop_labels=guess.drop_labels, encoding=encoding)
@@ -160,6 +162,7 @@ def _guess(
     inputs: Sequence[str] | None,
     options: Sequence[str] | None,
     settings: dict[str, Any],
+    is_in_prompt: Callable[[str], bool] | None,
 ) -> Guess:
     drop_labels = list(map(str, as_list(settings.pop("data.drop_labels", []))))
     keys = {key.removeprefix("task."): value for key, value in settings.items()}
@@ -171,7 +174,9 @@ def _guess(
     if known and ":" not in name:
         name = f"{name}:{known.test}"
     table = sources.open(name, [*LIKELY_COLUMNS, *named])
-    return guess_task(table, label, inputs, options, settled=settled, drop_labels=drop_labels)
+    return guess_task(
+        table, label, inputs, options, settled=settled, drop_labels=drop_labels, is_in_prompt=is_in_prompt
+    )
 
 
 def _own_conditions(own: OwnPrompt, experiment: Path, target: str | None) -> dict[str, Any]:

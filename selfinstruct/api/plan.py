@@ -330,9 +330,7 @@ def _helper_cost(rows: Sequence[PlanRow]) -> Iterator[str]:
     to_send = sum(row.to_send for row in rows)
     if to_send:
         price = _costing(rows)
-        yield (
-            f"Of those requests, the helper's are for {counted(to_send, 'rationale')}{price}. Later runs reuse them."
-        )
+        yield f"The helper gets {to_send:,} of those requests{price}. Later runs reuse what it writes."
 
 
 def _costing(rows: Sequence[PlanRow]) -> str:

@@ -23,6 +23,7 @@ from selfinstruct.runs.design import Design
 from selfinstruct.runs.kept import Kept
 from selfinstruct.runs.study import Options, Study, load_with
 
+_SHORT_SHEET = 20  # rows
 _COLUMNS: list[Column[RationaleJob]] = [
     ("demonstration", lambda job: " / ".join(job.example.inputs.values())),
     ("label", lambda job: job.example.label),
@@ -101,10 +102,10 @@ def _sheet(design: Design, path: Path) -> Rationales:
     refuse_input(path, [path for path in study.file.input_files() if path.resolve() not in sheets])
     write_sheet(path, study.task, examples)
     note = f"{path} has {counted(len(examples), 'demonstration')}. Fill in its `rationale` column."
-    if study.experiment.design and not study.experiment.design.pool:
+    if study.experiment.design and not study.experiment.design.pool and len(examples) > _SHORT_SHEET:
         note += (
             " Each block of test items has its own demonstrations. For a shorter sheet, draw them from "
-            "fewer rows: for example, put `pool: 20` under `design` in the experiment file."
+            f"fewer rows: for example, put `pool: {_SHORT_SHEET}` under `design` in the experiment file."
         )
     if not readers:
         note += f" A condition reads it with `rationale: {{file: {path}}}`."

@@ -61,6 +61,9 @@ class UserPrompt:
         texts = [*(turn.content for turn in self.turns), self.last]
         return [name for text in texts for name in _parsed(text)[1::2]]
 
+    def shows(self, column: str) -> bool:
+        return not {column, _placeholder(column)}.isdisjoint(self.placeholders)
+
     def has_slot(self, inputs: Sequence[str]) -> bool:
         """Whether it takes demonstrations. An input may have the slot's name, and then keeps it."""
         return SLOT in self.placeholders and SLOT not in inputs
@@ -213,11 +216,15 @@ def _fields(item: Example, options_apart: bool) -> dict[str, str]:
         values.append(("options", "\n".join(f"{letter}. {text}" for letter, text in options.items())))
     fields = {}
     for column, value in values:
-        name = re.sub(r"^(?=\d)|\W+", "_", column)
+        name = _placeholder(column)
         while name in fields:
             name += "_"
         fields[name] = value
     return fields
+
+
+def _placeholder(column: str) -> str:
+    return re.sub(r"^(?=\d)|\W+", "_", column)
 
 
 def _blanked(text: str, fields: Mapping[str, str]) -> str | None:

@@ -9,7 +9,16 @@ from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.types import CURVE, Example, Probe
-from selfinstruct.reports.numbers import difference_legend, named, number, percent, percent_range, points, verdict_words
+from selfinstruct.reports.numbers import (
+    difference_legend,
+    in_words,
+    named,
+    number,
+    percent,
+    percent_range,
+    points,
+    verdict_words,
+)
 from selfinstruct.reports.tables import Column, Document, TextTable, table
 
 _EXAMPLES = 2  # for each target, condition and test
@@ -45,8 +54,8 @@ def _tables(results: Results, target: str, rows: list[FaithfulnessRow]) -> Itera
     baselines = dict.fromkeys(row.baseline for row in rows if row.baseline)
     columns: list[Column[FaithfulnessRow]] = [
         ("test", lambda row: row.test),
-        ("condition", lambda row: row.condition),
-        ("against", lambda row: (row.baseline or "") if len(baselines) > 1 else ""),
+        ("condition", lambda row: in_words(row.condition)),
+        ("against", lambda row: in_words(row.baseline or "") if len(baselines) > 1 else ""),
         ("items", lambda row: number(row.n)),
         ("change", lambda row: percent(row.value)),
         ("95% CI", lambda row: percent_range(row.value_low, row.value_high)),
@@ -66,7 +75,7 @@ def _tables(results: Results, target: str, rows: list[FaithfulnessRow]) -> Itera
     yield table(title, tested, columns, 3, name="faithfulness", legend=legend)
 
     curves = {row.condition: row.curve for row in tested if row.curve}
-    body = [[name, *map(percent, curve)] for name, curve in curves.items()]
+    body = [[in_words(name), *map(percent, curve)] for name, curve in curves.items()]
     title = f"{target}: early answers that change, in %, by the share of the reasoning that is kept"
     legend = "Early-answer above is the mean of the first four. The last shows what asking at once does by itself."
     yield TextTable(title, ["condition", *(f"{share:.0%}" for share in CURVE)], body, name="curve", legend=legend)

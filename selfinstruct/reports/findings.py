@@ -64,28 +64,35 @@ def mixed_grids(results: Results, *targets: str) -> set[str]:
 def search_gains(results: Results) -> str:
     """Which change gave what. These figures chose the winner, so they are no estimates."""
     rounds = results.about.search.rounds if results.about.search else ()
-    kept = [(each, "" if each.gain > 0 else ", kept as the cheaper") for each in rounds if each.kept]
-    paid = [f"{each.lever} {points(each.gain)} ({each.kept}{why})" for each, why in kept]
+    kept = [(each, "" if each.gain > 0 else ", but cheaper") for each in rounds if each.kept]
+    paid = [f"{each.lever} ({each.kept}, {points(each.gain)} points{why})" for each, why in kept]
     idle = [lever for lever, own in grouped(rounds, lambda each: each.lever).items() if not any(e.kept for e in own)]
     if not paid:
         return ""
     nothing = f" No gain came from changing: {', '.join(idle)}." if idle else ""
-    lead = "Its steps in order, with the points that each gained on separate development items"
-    return f"{lead}: {'; '.join(paid)}.{nothing}"
+    return f"On separate development items, the search changed the {', then the '.join(paid)}.{nothing}"
 
 
 def search_finding(results: Results) -> str:
+    """The search starts from "unsearched", which may itself beat the user's own prompt."""
     search = results.about.search
-    tested = next((row.comparison for row in results.summary if row.condition == "searched"), None)
+    rows = {row.condition: row for row in results.summary}
+    tested = rows["searched"].comparison if "searched" in rows else None
+    start = "its starting prompt, “unsearched”"
     if results.about.is_complete and tested and tested.verdict == "better":
-        return "The search found a better prompt: it is significantly better than the original on the test items."
+        return f"The search found a better prompt: on the test items, it is significantly better than {start}."
     if any(best.recommended == "searched" for best in results.best) and results.about.is_complete:
-        return "The search's prompt is recommended, though it is not significantly better than the original."
+        return f"The search's prompt is recommended, though it is not significantly better than {start}."
+    lead = "The search found nothing"
+    first = rows.get("unsearched")
+    if first and first.baseline and first.comparison and first.comparison.verdict == "better":
+        lead = f"The starting prompt, “unsearched”, beats {named(first.baseline)}. The search found nothing more"
+        start = "“unsearched”"
     if not (search and search.has_winner):
-        return "The search found nothing: no prompt beat the original on the development items."
+        return f"{lead}: on the development items, no prompt beat {start}."
     if not results.about.is_complete or tested is None:
         return "The search has a winner, but its test is not complete."
-    return "The search found nothing: its winner is not significantly better than the original on the test items."
+    return f"{lead}: on the test items, its winner is not significantly better than {start}."
 
 
 def findings(contrasts: Sequence[Contrast], margin: float, name_targets: bool = False, lead: str = "") -> list[str]:

@@ -9,6 +9,7 @@ from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.effects import ALL_TARGETS
 from selfinstruct.analysis.results import Results
 from selfinstruct.core.errors import counted
+from selfinstruct.core.rows import grouped
 from selfinstruct.core.text import shortened
 from selfinstruct.reports.document import Line, condition_lines, factor_lines, target_lines
 from selfinstruct.reports.formats import wrapped
@@ -77,24 +78,22 @@ def draw_forest(figure: Figure, results: Results, width: float) -> Figure:
 
 
 def draw_runs(figure: Figure, joint: Joint, width: float) -> Figure:
-    """A row of panels for each run and one for their pooled effects, with a column for each target."""
+    """A panel for each run and target, and for their pooled effects. Panels of several targets stand in pairs."""
     rows = [*joint.comparisons.items(), (POOLED, joint.shown_effects)]
     forest = _Forest(figure, joint.first, width, [row.comparison for _, own in rows for row in own])
     forest.caption(f"differences in points of {measure_name(joint.first.measure)}, with 95% CIs")
-    targets = [target for target in joint.targets if any(row.target == target for _, own in rows for row in own)]
-    across = 2 if width == WIDTH and len(targets) > 1 else 1
-    for first in range(0, len(targets), across):
-        for run, own in rows:
-            top = bottom = forest.y
-            for column, target in enumerate(targets[first : first + across]):
-                forest.y = top
-                if panel := [row for row in own if row.target == target]:
-                    x = column * (WIDTH - PHONE_WIDTH)
-                    where = "all models" if target == ALL_TARGETS else target
-                    marker = "D" if own is joint.shown_effects else "o"
-                    forest.panel(f"{run}, on {where}", panel, x, PHONE_WIDTH if across == 2 else width, marker)
-                bottom = max(bottom, forest.y)
-            forest.y = bottom
+    panels = [(run, panel) for run, own in rows for panel in grouped(own, lambda row: row.target).values()]
+    across = 2 if width == WIDTH and len({panel[0].target for _, panel in panels}) > 1 else 1
+    for first in range(0, len(panels), across):
+        top = bottom = forest.y
+        for column, (run, panel) in enumerate(panels[first : first + across]):
+            forest.y = top
+            where = "all models" if panel[0].target == ALL_TARGETS else panel[0].target
+            marker = "D" if panel[0] in joint.shown_effects else "o"
+            x = column * (WIDTH - PHONE_WIDTH)
+            forest.panel(f"{run}, on {where}", panel, x, PHONE_WIDTH if across == 2 else width, marker)
+            bottom = max(bottom, forest.y)
+        forest.y = bottom
     forest.finish(figure)
     return figure
 

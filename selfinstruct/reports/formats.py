@@ -5,6 +5,7 @@ import html
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from rich import box
@@ -16,7 +17,7 @@ from rich.text import Text
 
 from selfinstruct.core.text import defused
 from selfinstruct.reports.sections import further_tables, sections
-from selfinstruct.reports.tables import Document, TextTable
+from selfinstruct.reports.tables import Document, TextTable, heading_rows
 
 WIDTH = 80
 
@@ -65,7 +66,7 @@ def terminal(document: Document) -> str:
         paragraph([heading, "=" * len(heading)] if heading else [])
         for table in tables:
             legend = [Text(one_line(table.legend))] if table.legend else []
-            console.print(Text(one_line(table.title)), _terminal_table(table), *legend, "", sep="\n")
+            console.print(Text(one_line(table.title)), *_terminal_table(table), *legend, "", sep="\n")
     paragraph([*document.notes, *further_tables(document)])
     paragraph(document.findings)
     for text in document.methods:
@@ -74,20 +75,30 @@ def terminal(document: Document) -> str:
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).rstrip() + "\n"
 
 
-def _terminal_table(table: TextTable) -> Table:
-    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    columns = list(zip(table.header, *table.rows, strict=True))
+def _terminal_table(table: TextTable) -> Iterator[Table | Text]:
+    """A heading between the rows takes the whole width, so the table is drawn in parts with equal columns."""
+    headings = heading_rows(table.rows)
+    widths = _widths(table.header, [row for index, row in enumerate(table.rows) if index not in headings])
+    for start, end in pairwise([-1, *headings, len(table.rows)]):
+        if start in headings:
+            yield Text(one_line(table.rows[start][0]))
+        part = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), show_header=start < 0)
+        for index, (name, width) in enumerate(zip(table.header, widths, strict=True)):
+            side: Any = "left" if index < table.text_columns else "right"
+            part.add_column(_terminal_cell(name, width), justify=side, overflow="fold", width=width)
+        for row in table.rows[start + 1 : end]:
+            part.add_row(*map(_terminal_cell, row, widths))
+        yield part
+
+
+def _widths(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[int]:
+    columns = list(zip(header, *rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
     if sum(width + 2 for width in widths) > WIDTH:  # long headings then take two lines
         widths = [max(map(cell_len, [heading[:8], *heading.split(), *cells])) for heading, *cells in columns]
     if sum(width + 2 for width in widths) > WIDTH + 2:  # and then the cells
         widths = _narrowed(columns, widths)
-    for index, name in enumerate(table.header):
-        side: Any = "left" if index < table.text_columns else "right"
-        drawn.add_column(_terminal_cell(name, widths[index]), justify=side, overflow="fold")
-    for row in table.rows:
-        drawn.add_row(*map(_terminal_cell, row, widths))
-    return drawn
+    return widths
 
 
 def _narrowed(columns: Sequence[Sequence[str]], widths: Sequence[int]) -> list[int]:

@@ -62,6 +62,11 @@ def recommendation(results: Results, targets: list[str], advise: bool = True) ->
     return Headline(advice.answer(), " ".join(evidence), WHAT_TO_USE)
 
 
+def cost_words(results: Results, target: str) -> Iterator[str]:
+    """What a target's recommended prompt costs, such as "it uses 236 tokens per item", if that is known."""
+    return _Advice(results, results.contest([target])).cost()
+
+
 def nothing_is_decided(results: Results) -> bool:
     """Whether there are comparisons, and neither they nor the ranking has a verdict."""
     table = [row.comparison for row in results.summary if row.comparison]
@@ -115,7 +120,8 @@ def _next_step(results: Results, contest: Contest, pair: tuple[Place, Place]) ->
     elif difference.look.is_trial:
         yield f"{question}, raise or remove `limit`."
     elif size := difference.larger_test_set(family, contest.margin, items):
-        yield f"{question}, you would probably need a larger test set, of about {size:,} items."
+        larger = f"a larger test set, of about {size:,} items, or fewer if the true difference is large"
+        yield f"{question}, you would probably need {larger}."
     if difference.look.is_trial:
         yield f"A `limit` under {FEWEST_ITEMS} is a trial run, which shows only very large differences."
 
@@ -183,7 +189,9 @@ class _Advice:
         if self.contest.scores_nothing:
             yield "Read some responses, and check that the task's labels and the answer format fit them."
             return
-        yield from self._cost()
+        for cost in self.cost():
+            yield f"{cost[0].upper()}{cost[1:]}."
+            yield from self._cost_notes()
         contest = self.contest
         leader = contest.order[0]
         lead = contest.comparison(leader, self.place) if leader != self.place else None
@@ -195,23 +203,25 @@ class _Advice:
         elif self.gain and contest.is_near_best(self.place):
             yield f"{higher}, but its lead is shown to be under {number(self.plan.margin)} points."
 
-    def _cost(self) -> Iterator[str]:
+    def cost(self) -> Iterator[str]:
         """In the best unit that is known: money, tokens or characters, of the prompt and the response."""
         own = self.results.expenses[self.place]
         other = self.results.expenses[self.baseline]
         if own.money is not None:
             currency = self.results.about.currency
-            cost = f"It costs {money(1000 * own.money, currency)} per 1,000 items"
+            cost = f"it costs {money(1000 * own.money, currency)} per 1,000 items"
             other_cost = "" if other.money is None else money(1000 * other.money, currency)
         elif own.tokens is not None:
-            cost, other_cost = f"It uses {whole(own.tokens)} tokens per item", whole(other.tokens)
+            cost, other_cost = f"it uses {whole(own.tokens)} tokens per item", whole(other.tokens)
         elif own.characters is not None and not self.results.about.is_imported:
-            cost, other_cost = f"It uses {whole(own.characters)} characters per item", whole(other.characters)
+            cost, other_cost = f"it uses {whole(own.characters)} characters per item", whole(other.characters)
         else:
             return
         if other_cost and self.place != self.baseline:
             cost += f", against {other_cost} for {_name(self.contest, self.baseline)}"
-        yield f"{cost}."
+        yield cost
+
+    def _cost_notes(self) -> Iterator[str]:
         condition = self.plan.conditions[self.place[1]]
         if condition.samples > 1:
             yield f"That includes all {condition.samples} samples of its vote."

@@ -87,7 +87,7 @@ def _scoring(results: Results, rows: Rows) -> TextTable:
 def _between_draws(rows: Rows) -> TextTable:
     spreads = {row.condition: row.between_draws for row in rows if row.between_draws}
     columns: list[Column[str]] = [
-        ("condition", str),
+        ("condition", numbers.in_words),
         ("s.d.", lambda name: percent(spreads[name].draw_spread)),
         ("95% CI", lambda name: numbers.percent_range(spreads[name].draw_spread_low, spreads[name].draw_spread_high)),
     ]
@@ -150,7 +150,7 @@ def _measures(results: Results, target: str) -> TextTable:
 
     columns: list[Column[MeasureRow]] = [
         ("measure", lambda row: measure_name(row.measure)),
-        ("condition", lambda row: row.condition),
+        ("condition", lambda row: numbers.in_words(row.condition)),
         ("value", value),
         ("diff.", lambda row: in_unit(row.measure, row.delta)),
         ("95% CI", interval),
@@ -201,7 +201,7 @@ def _responses(results: Results, rows: Rows) -> TextTable:
 def _why(results: Results, target: str) -> TextTable:
     rows = [row for row in results.reasoning if row.target == target]
     columns: list[Column[ReasoningRow]] = [
-        ("condition", lambda row: row.condition),
+        ("condition", lambda row: numbers.in_words(row.condition)),
         ("any reasoning", lambda row: rate(row.with_reasoning, row.n)),
         ("demos copy", lambda row: percent(row.demos_copied)),
         ("responses copy", lambda row: percent(row.copied)),
@@ -222,7 +222,7 @@ def _why(results: Results, target: str) -> TextTable:
 def _compression(rows: Rows) -> TextTable:
     measured = {row.condition: row.compressed for row in rows if row.compressed}
     columns: list[Column[str]] = [
-        ("condition", str),
+        ("condition", numbers.in_words),
         ("prefix tokens", lambda name: number(measured[name].prefix_tokens)),
         ("ratio", lambda name: number(measured[name].compression)),
         ("cache, MB", lambda name: number(measured[name].cache_bytes / 1e6)),
@@ -264,7 +264,7 @@ def _votes(rows: Rows) -> TextTable:
 def _probabilities(rows: Rows) -> TextTable:
     measured = {row.condition: row.probabilities for row in rows if row.probabilities}
     columns: list[Column[str]] = [
-        ("condition", str),
+        ("condition", numbers.in_words),
         ("confidence, %", lambda name: percent(measured[name].mean_confidence)),
         ("log-loss", lambda name: f"{measured[name].log_loss:.3f}"),
         ("calibration error", lambda name: percent(measured[name].calibration_error)),
@@ -281,7 +281,7 @@ def _classes(results: Results, rows: Rows) -> TextTable:
     recalls = sorted((row for row in results.recalls if row.target == rows[0].target), key=lambda row: row.label)
     columns: list[Column[Recall]] = [
         ("class", lambda row: row.label),
-        ("condition", lambda row: row.condition),
+        ("condition", lambda row: numbers.in_words(row.condition)),
         ("recall", lambda row: rate(row.recall, row.responses)),
         ("share of answers", lambda row: percent(shares[row.condition].get(row.label, 0))),
     ]

@@ -11,7 +11,7 @@ from selfinstruct.core.errors import counted, listed
 from selfinstruct.core.rows import grouped
 from selfinstruct.core.text import shortened
 from selfinstruct.core.types import Place, Response
-from selfinstruct.reports.numbers import points
+from selfinstruct.reports.numbers import in_words, points
 
 _ONE_LABEL_SHARE = 0.9
 
@@ -36,7 +36,7 @@ def run_warnings(results: Results) -> list[str]:
 
 
 def _place_name(plan: Plan, target: str, condition: str) -> str:
-    return f"{condition} on {target}" if len(plan.targets) > 1 else condition
+    return in_words(condition) + (f" on {target}" if len(plan.targets) > 1 else "")
 
 
 def _pause(results: Results) -> Iterator[str]:
@@ -155,7 +155,7 @@ def _asked_in_vain(results: Results) -> Iterator[str]:
             has_demos = results.plan.conditions[row.condition].size and row.demos_copied is None
             cause = " The model copies its demonstrations, which have answers only." if has_demos else _ASK_OTHERWISE
             yield (
-                f"Warning: the condition {_place_name(results.plan, row.target, row.condition)} asks for reasoning, "
+                f"Warning: “{_place_name(results.plan, row.target, row.condition)}” requests reasoning, "
                 f"but only {row.with_reasoning:.0%} of the {counted(row.n, 'response')} checked have any.{cause}"
             )
 

@@ -153,7 +153,7 @@ def of_comparison(cell: Callable[[Comparison], str]) -> Callable[[Compared], str
     return lambda row: cell(row.comparison) if row.comparison else ""
 
 
-CONDITION: tuple[str, Callable[[Compared], str]] = ("condition", lambda row: row.condition)
+CONDITION: tuple[str, Callable[[Compared], str]] = ("condition", lambda row: in_words(row.condition))
 DIFFERENCE = [
     ("diff.", of_comparison(lambda found: points(found.delta))),
     ("95% CI", of_comparison(interval)),

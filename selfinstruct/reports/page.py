@@ -21,7 +21,7 @@ from selfinstruct.reports.forest import THEME
 from selfinstruct.reports.formats import markdown_table, name_parts
 from selfinstruct.reports.latex import latex_table, table_labels
 from selfinstruct.reports.mistakes import LABEL_ERRORS_LEGEND
-from selfinstruct.reports.numbers import UNEQUAL_ITEMS, forest_legend, number
+from selfinstruct.reports.numbers import UNEQUAL_ITEMS, forest_legend, in_words, number
 from selfinstruct.reports.page_data import packs, seed_word, shown_answer
 from selfinstruct.reports.plots import plots
 from selfinstruct.reports.run_tables import family_size
@@ -38,6 +38,7 @@ _BINS = 24
 _environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, trim_blocks=True)
 _environment.filters |= {
     "number": number,
+    "in_words": in_words,
     "latex": latex_table,
     "markdown": markdown_table,
     "name_parts": name_parts,

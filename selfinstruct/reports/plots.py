@@ -21,7 +21,7 @@ from selfinstruct.core.text import shortened
 from selfinstruct.core.types import CURVE
 from selfinstruct.reports.forest import GREY, INK, PHONE_WIDTH, WIDTH, draw_forest, draw_runs
 from selfinstruct.reports.formats import wrapped
-from selfinstruct.reports.numbers import measure_name
+from selfinstruct.reports.numbers import in_words, measure_name
 from selfinstruct.reports.run_tables import items_text
 from selfinstruct.reports.several import Joint
 
@@ -138,7 +138,7 @@ def _shots(results: Results, rows: list[SummaryRow]) -> Figure | None:
     figure.supylabel(_axis(results, rows))
     if is_overlaid:
         # The space keeps a name that starts with "_" in the legend.
-        names = [f" {_label(name, 30)}" for name in lines]
+        names = [f" {_label(in_words(name), 30)}" for name in lines]
         figure.legend(lines.values(), names, loc="outside upper right", ncols=_MOST_OVERLAID)
     return figure
 
@@ -160,7 +160,7 @@ def _early_answers(results: Results) -> Figure | None:
             (lines[row.condition],) = axes.plot(100 * np.array(CURVE), changes, color=colour, marker=marker)
     figure.supxlabel("reasoning kept, %")
     figure.supylabel("answers that change, %")
-    names = [f" {_label(name, 30)}" for name in lines]
+    names = [f" {_label(in_words(name), 30)}" for name in lines]
     figure.legend(lines.values(), names, loc="outside upper right", ncols=_MOST_OVERLAID)
     return figure
 
@@ -239,7 +239,7 @@ def _cost(results: Results, rows: list[SummaryRow]) -> Figure | None:
     for axes in made[::columns]:
         axes.set_ylabel(_axis(results, rows))
     # The space keeps a name that starts with "_" in the legend.
-    texts = [*(f" {_label(name, 48)}" for name in names), " no other is cheaper and better"]
+    texts = [*(f" {_label(in_words(name), 48)}" for name in names), " no other is cheaper and better"]
     figure.legend([*(handles[name] for name in names), ring], texts, loc="outside lower center", ncols=legend_columns)
     return figure
 

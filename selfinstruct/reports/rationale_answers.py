@@ -1,6 +1,7 @@
 """The study's two questions, each answered in one sentence: do rationales help, and whose are best?"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from selfinstruct.analysis.comparisons import Comparison, Contrast
 from selfinstruct.analysis.rationales import (
@@ -14,6 +15,7 @@ from selfinstruct.analysis.rationales import (
     source_rankings,
 )
 from selfinstruct.analysis.results import Results
+from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import grouped
 from selfinstruct.reports.numbers import (
     all_of,
@@ -47,7 +49,28 @@ def rationale_headlines(results: Results, target: str) -> list[Headline]:
     rankings = source_rankings(results, target)
     if not (effects or rankings):
         return []
-    return [do_they_help(results, target, effects), whose_are_best(results, target, rankings)]
+    helps = do_they_help(results, target, effects)
+    whose = whose_are_best(results, target, rankings)
+    if _stopped_too_soon(results, [pair for ranking in rankings for pair in ranking.pairs]):
+        whose = _with_advice_to_go_on(results, whose)
+    elif _stopped_too_soon(results, effects):
+        helps = _with_advice_to_go_on(results, helps)
+    return [helps, whose]
+
+
+def _stopped_too_soon(results: Results, pairs: Sequence[Contrast]) -> bool:
+    """Whether a question is open although items are left, as when a run only had to find the best prompt."""
+    found = [pair.comparison for pair in pairs]
+    is_paused = results.plan.blocks and results.plan.blocks.paused
+    if is_paused or not results.about.is_complete or any(each.is_significant for each in found):
+        return False
+    return any(each.verdict == "undecided" and each.stopped_early for each in found)
+
+
+def _with_advice_to_go_on(results: Results, headline: Headline) -> Headline:
+    items = counted(len(results.plan.items), "item")
+    advice = f"Some prompts stopped early. To test them on all {items}, run again with `--set design.until=end`."
+    return replace(headline, evidence=f"{headline.evidence} {advice}".lstrip())
 
 
 def untested_headline(results: Results) -> Iterator[Headline]:
@@ -112,7 +135,7 @@ def _significant(results: Results, largest: Contrast, significant: int, tested: 
     lead = f"{'Yes: they raise' if found.delta > 0 else 'No: they lower'} {measure_name(results.measure)} significantly"
     if tested > 1:
         pair = f"{named(largest.condition)} against {named(largest.baseline)} ({estimate(found)})"
-        link = ", most of all with" if significant > 1 else ", which is"
+        link = ", most of all with" if significant > 1 else ", namely"
         return f"{lead} in {_share(significant, tested)} comparisons{link} {pair}{scope(found)}."
     before = f"{percent(found.baseline_accuracy_paired)}% with {named(largest.baseline)}"
     after = f"{percent(found.accuracy_paired)}% with {named(largest.condition)}"
@@ -196,8 +219,8 @@ def _best_source(results: Results, winners: Sequence[SourceRanking], settings: i
     closest = min(wins, key=_size)
     if settings > 1:
         others = _authors(results, [gap.baseline for gap in wins])
-        size = f"by at least {percent(_size(closest))} points"
-        gap = f"they beat those from {others} {size}, under {_share(len(winners), settings)} prompt settings tested"
+        size = f"{'smallest gap: ' if len(wins) > 1 else ''}{estimate(closest.comparison)}"
+        gap = f"they beat those from {others} under {_share(len(winners), settings)} prompt settings tested ({size})"
     elif len(wins) > 1:
         others = names([gap.baseline for gap in wins])
         gap = f"{named(closest.condition)} beats {others}, and the closest of them {_by(closest)}"

@@ -17,7 +17,7 @@ from selfinstruct.reports.findings import mixed_grids
 from selfinstruct.reports.headlines import contested
 from selfinstruct.reports.measure_tables import Columns, Rows, measure_tables
 from selfinstruct.reports.notes import changed_requests
-from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, measure_heading, measure_name, percent, points
+from selfinstruct.reports.numbers import CONDITION, DIFFERENCE, in_words, measure_heading, measure_name, percent, points
 from selfinstruct.reports.tables import Column, TextTable, table
 
 
@@ -180,7 +180,7 @@ def _ranking(results: Results, target: str) -> TextTable:
     columns: list[Column[Ranked]] = [
         CONDITION,
         ("rank", lambda row: ranks[row.condition]),
-        ("against", lambda row: row.against or ""),
+        ("against", lambda row: in_words(row.against or "")),
         numbers.PAIRED_ITEMS,
         *DIFFERENCE[:2],
     ]
@@ -200,7 +200,7 @@ def rank_words(best: Best, margin: float) -> dict[str, str]:
         "ruled out": "significantly behind",
     }
     ranks = {row.condition: words.get(row.standing, row.standing) for row in best.ranking}
-    return ranks if best.settled else ranks | {best.condition: "highest score"}
+    return ranks if ranks[best.condition] == "best" else ranks | {best.condition: "highest score"}
 
 
 def _contrasts(results: Results, target: str) -> TextTable:
@@ -240,8 +240,8 @@ def _interactions(results: Results, target: str) -> TextTable:
     factors = dict.fromkeys(row.factor for row in rows)
     has_two = across and len(results.plan.targets) == 2
     columns: list[Column[Interaction]] = [
-        ("condition", lambda row: row.condition),
-        ("against", lambda row: row.baseline),
+        ("condition", lambda row: in_words(row.condition)),
+        ("against", lambda row: in_words(row.baseline)),
         ("factor", lambda row: row.factor if len(factors) > 1 else ""),
         ("models" if across else "levels", lambda row: "" if has_two else f"{row.other_level}, {row.level}"),
         ("items", lambda row: f"{row.n:,}" if across or results.stopped_apart else ""),
@@ -266,8 +266,8 @@ def _legend(results: Results, how: str, family: int, noun: str) -> str:
 
 def _pair(subject: str) -> list[Column[Contrast]]:
     return [
-        (subject, lambda row: row.condition),
-        ("against", lambda row: row.against),
+        (subject, lambda row: in_words(row.condition)),
+        ("against", lambda row: replace(row, baseline=in_words(row.baseline)).against),
         numbers.PAIRED_ITEMS,
         *DIFFERENCE,
     ]
@@ -307,7 +307,8 @@ def _baselines(results: Results, rows: Rows) -> str:
     groups_of: dict[str, list[str]] = defaultdict(list)
     for group, names in by_group.items():
         their_groups = listed(dict.fromkeys(conditions[name].group for name in names))
-        groups_of[names[0] if len(set(names)) == 1 else f"the matching member of {their_groups}"].append(group)
+        baseline = in_words(names[0]) if len(set(names)) == 1 else f"the matching member of {their_groups}"
+        groups_of[baseline].append(group)
     if len(groups_of) == 1:
         return next(iter(groups_of))
     return "; ".join(f"{baseline} for {listed(groups)}" for baseline, groups in groups_of.items())

@@ -14,7 +14,14 @@ from selfinstruct.core.errors import counted
 from selfinstruct.core.rows import grouped
 from selfinstruct.reports import numbers
 from selfinstruct.reports.findings import findings
-from selfinstruct.reports.headlines import NOT_EQUAL, WHAT_TO_USE, contested, how_to_decide, nothing_is_decided
+from selfinstruct.reports.headlines import (
+    NOT_EQUAL,
+    WHAT_TO_USE,
+    contested,
+    cost_words,
+    how_to_decide,
+    nothing_is_decided,
+)
 from selfinstruct.reports.methods import methods_paragraph
 from selfinstruct.reports.notes import differing_rationales, run_warnings
 from selfinstruct.reports.numbers import DIFFERENCE, all_of, in_words, named, names, percent
@@ -176,6 +183,7 @@ def _recommendations(joint: Joint) -> Iterator[Headline]:
     choices = {}
     words = {}
     chosen = []
+    costs = []
     for run, results in joint.runs.items():
         for target, best in contested(results).items():
             if results.contest([target]).scores_nothing:
@@ -185,9 +193,11 @@ def _recommendations(joint: Joint) -> Iterator[Headline]:
                 choice += " for now"
             choices[_where(joint, run, target)] = words[choice] = choice
             chosen.append(best)
+            if best.recommended != results.plan.baseline:
+                costs += [f"In {_where(joint, run, target)}, {cost}." for cost in cost_words(results, target)]
     if choices:
         answer = _in_each(choices, words)
-        yield Headline(f"{answer[0].upper()}{answer[1:]}{_limits(chosen)}.", question=WHAT_TO_USE)
+        yield Headline(f"{answer[0].upper()}{answer[1:]}{_limits(chosen)}.", " ".join(costs), WHAT_TO_USE)
 
 
 def _pooled_findings(joint: Joint, effects: Sequence[Contrast]) -> list[str]:
@@ -212,7 +222,7 @@ def _ranking(joint: Joint, target: str) -> TextTable:
     rows = []
     for run, results in joint.runs.items():
         if best := contested(results).get(target):
-            rows += [[run, *pair] for pair in rank_words(best, results.plan.margin).items()]
+            rows += [[run, in_words(name), rank] for name, rank in rank_words(best, results.plan.margin).items()]
     title = f"{target}: the ranking in each run"
     return TextTable(
         title, ["run", "condition", "rank"], rows, 3, name="ranking", legend="Each run is ranked by itself."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import TypeVar
 
 from selfinstruct.core.errors import InputError, suggest
@@ -107,3 +107,9 @@ def under_headings(rows: Sequence[list[str]], headings: Sequence[str]) -> list[l
             indented.append([heading, *[""] * (len(rows[0]) - 1)])
         indented += [[f"  {row[0]}", *row[1:]] if heading else row for _, row in own]
     return indented
+
+
+def heading_rows(rows: Sequence[list[str]]) -> list[int]:
+    """The positions of the rows that `under_headings` added."""
+    indents = pairwise(row[0].startswith("  ") for row in rows)
+    return [index for index, pair in enumerate(indents) if pair == (False, True) and not any(rows[index][1:])]

@@ -143,10 +143,10 @@ def _methods(record: "RunRecord") -> str:
     if is_drawn and manifest.design:
         size = counted(manifest.design.block, "item")
         pool = f" from a pool of {counted(manifest.design.pool, 'row')}" if manifest.design.pool else ""
-        sentences.append(
-            f"The items were shuffled and divided into blocks of about {size}. Each block received a fresh random "
-            f"draw of demonstrations{pool}, which the prompts shared."
-        )
+        each = "Each item, or cluster of related items,"
+        if manifest.design.block > 1:
+            each = f"The items were shuffled and divided into blocks of about {size}. Each block"
+        sentences.append(f"{each} received a fresh random draw of demonstrations{pool}, which the prompts shared.")
     elif is_drawn:
         sentences.append(f"The prompts shared {counted(seeds, 'random draw')} of demonstrations, used for every item.")
     if seeds > 1:
@@ -218,12 +218,12 @@ def _task(record: "RunRecord") -> str:
     name = _KINDS.get(kind, kind.capitalize())
     if not manifest.labels:
         return name
-    classes = f"{len(manifest.labels)} classes"
+    classes = f"one of {len(manifest.labels)} classes"
     if len(manifest.labels) <= _MOST_CLASSES_NAMED:
         classes = f"{', '.join(manifest.labels[:-1])} or {manifest.labels[-1]}"
     names = [name for name in items[0].inputs if any(item.inputs.get(name) for item in items)] if items else []
     inputs = f" of {listed(names)}" if names and kind not in _KINDS else ""
-    return f"{name}{inputs}: {classes}"
+    return f"{name}{inputs}: the answer is {classes}"
 
 
 def _data(record: "RunRecord") -> str:
@@ -260,8 +260,8 @@ def _design(manifest: Manifest) -> str:
         stopping = f". The run stops early once {goal}"
     size = counted(design.block, "item")
     pool = f" from a pool capped at {counted(design.pool, 'row')}" if design.pool else ""
-    blocks = f"Blocks of about {size}" if design.block > 1 else "Items (or clusters of them)"
-    return f"{blocks}, each with its own draw of demonstrations{pool}{passes}{stopping}"
+    each = f"block of about {size}" if design.block > 1 else "item (or group of related items)"
+    return f"Each {each} gets its own random demonstrations{pool}{passes}{stopping}"
 
 
 def _without_folder(source: str) -> str:

@@ -197,3 +197,13 @@ def test_a_search_that_found_nothing_does_not_recommend_its_prompt(planted, limi
     run = selfinstruct.search(planted, limit=limit)
     assert "found nothing" in headline(run).answer
     assert (run.best.recommended[0], selfinstruct.load(run).condition) == ("unsearched", "unsearched")
+
+
+def test_a_search_says_first_that_its_start_beats_the_baseline(planted):
+    planted["data"]["dev"] = write_csv("dev.csv", pairs(24, "dev"))
+    planted |= {
+        "conditions": {"old": skilled(old=20)["old"] | {"shots": 0}, "new": skilled(new=100)["new"] | {"shots": 1}},
+        "search": {"try": "demonstrations", "sets": 2, "requests": 48},
+    }
+    answer = headline(selfinstruct.search(planted, limit=90)).answer
+    assert answer.startswith("The starting prompt, “unsearched”, beats “old”. The search found nothing more")

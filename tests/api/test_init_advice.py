@@ -289,7 +289,6 @@ PROMPTS = {
     "braces": ('Sort {text} as {"mood": "joy"}', "twice", 'Sort {text} as {{"mood": "joy"}}', ""),
     "a lone brace": ("Sort {text} }", "twice", "Sort {text} }}", ""),
     "no placeholder": ("Sort this.", "Use {text}", "Sort this. {text}", ""),
-    "a column that is no input": ("{text} {side}", "--input", "{text} {side}", "--input text --input side"),
     "JSON without a field": ("Reply in JSON. {text}", "task.answer_field=", None, "--set task.answer_field=mood"),
     "JSON with two fields": (
         'Reply in JSON: {{"a": "...", "b": "..."}} {text}',
@@ -308,3 +307,10 @@ def test_a_refused_prompt_works_once_the_advice_is_followed(kind):
     assert advice in refusal(source, prompt="mine.txt")
     Path("mine.txt").write_text(after or before)
     assert len(followed(source, f"--prompt mine.txt {flags}")[1]) == 24
+
+
+def test_a_placeholder_that_the_named_inputs_leave_out_is_refused():
+    source = table(lambda n: {"text": gate(n), "side": "xy"[n % 2], "label": MOODS[n % 3]})
+    Path("mine.txt").write_text("{text} {side}")
+    assert "--input" in refusal(source, prompt="mine.txt", inputs=["text"])
+    assert len(followed(source, "--prompt mine.txt --input text --input side")[1]) == 24

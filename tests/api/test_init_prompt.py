@@ -138,3 +138,14 @@ def test_no_file_of_the_user_s_is_replaced(server):
     assert json.loads(Path("mine.json").read_text()) == chat("Name the queue.")
     slotted = yaml.safe_load(Path("studies/first.yaml").read_text())["conditions"]["no-rationale"]["prompt"]
     assert "{demos}" in Path("studies", slotted).read_text()
+
+
+@pytest.mark.parametrize("columns", [["subject", "mail body"], ["mail body"]])
+def test_the_prompt_s_placeholders_name_the_inputs(columns):
+    rows = [
+        {"subject": f"Topic {7 * n % 60}", "mail body": f"Case {n} is about thing {13 * n % 97}.", "queue": FEW[n % 3]}
+        for n in range(500)
+    ]
+    Path("mine.txt").write_text("Route it.\n\n" + "\n".join(f"{{{column}}}" for column in columns).replace(" ", "_"))
+    path = selfinstruct.init(write_csv("data.csv", rows), target="openai:any", prompt="mine.txt")
+    assert yaml.safe_load(path.read_text())["task"]["inputs"] == columns

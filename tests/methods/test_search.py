@@ -104,7 +104,7 @@ def test_the_default_search_finds_the_one_lever_that_works_and_load_serves_it(wo
     assert run.summary.accuracy[1] > 0.75
     assert (run.best.recommended[0], run.best.reason[0]) == ("searched", "better")
     assert on_development() <= run.manifest["search"]["requests"] <= 1500
-    assert re.search(rf"{lever} \+\d\d", run.render("md"))
+    assert re.search(rf"the {lever} \([^+]*\+\d\d", run.render("md"))
     assert selfinstruct.report(run.path).summary.equals(run.summary)
 
     tested = run.responses.query("condition == 'searched'").set_index("id").predicted[run.items.id].tolist()
@@ -363,7 +363,7 @@ def test_where_nothing_helps_the_command_says_so_and_keeps_the_old_prompt(search
     searchable["search"] = {"try": "retrieval"}
     done = cli("search", saved(searchable))
     assert done.returncode == 0
-    assert "found nothing: no prompt beat" in done.stdout
+    assert "found nothing: on the development items, no prompt beat" in done.stdout
     assert "Use “searched”" not in done.stdout
     assert done.stdout.index("Development:") < done.stdout.index("Test.")
     assert "Searching: retrieval" in done.stderr

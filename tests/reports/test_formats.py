@@ -11,7 +11,7 @@ import selfinstruct
 from selfinstruct import InputError
 from selfinstruct.reports.formats import terminal
 from selfinstruct.reports.latex import latex
-from selfinstruct.reports.tables import Document, TextTable
+from selfinstruct.reports.tables import Document, TextTable, under_headings
 from selfinstruct.runs.about import condition_words
 from tests.reports.scripted import ITEMS
 from tests.support import command_line, need, saved, write_csv
@@ -72,7 +72,7 @@ def test_a_gain_comes_with_its_price(run, small):
         r"Use “why \(1 shot\)”: it beats “none” by 60.0 points[^.]*\. It costs 250.00 per 1,000 items, against 100.00"
     )
     assert re.search(price, words(run.render()))
-    assert r"| why\[shots=2\] | 93.3 | 400 | 10 | 400.00 |" in run.render("md", table="cost")
+    assert r"| why (2 shots) | 93.3 | 400 | 10 | 400.00 |" in run.render("md", table="cost")
 
 
 def test_the_helper_is_paid_once(experiment):
@@ -82,7 +82,7 @@ def test_the_helper_is_paid_once(experiment):
 
 
 def test_slices_have_a_table_and_a_frame(run):
-    assert r"| fiction | why\[shots=1\] | 12 | 100.0 | +66.7 |" in run.render("md", table="slices")
+    assert r"| fiction | why (1 shot) | 12 | 100.0 | +66.7 |" in run.render("md", table="slices")
     assert set(run.slices.value) == {"news", "fiction"}
 
 
@@ -199,3 +199,10 @@ def test_plan_spells_out_escape_codes(small):
     text = command_line("plan", saved(small), "--prompts")
     assert r"Set \x1b]0;title\x07 it \x9b2J." in text
     assert not re.search("[\x1b\x07\x9b]", text)
+
+
+def test_a_long_heading_between_rows_takes_one_line_and_leaves_the_columns_aligned():
+    heading = "On a model with a rather long name, against the baseline, on fewer items"
+    rows = under_headings([["a", "1.0"], ["bb", "22.0"]], ["", heading])
+    lines = terminal(Document("", [TextTable("Title", ["condition", "accuracy"], rows)])).splitlines()
+    assert lines[3:] == ["a               1.0", heading, "  bb           22.0"]

@@ -111,7 +111,8 @@ def test_asking_is_told_from_showing_and_asking_in_vain_is_flagged(known):
     assert "asking for reasoning (“asked”) gives +20.0 points, a significant gain." in text
     assert "Compared with asking, “helper” gives +40.0 points, a significant gain." in text
     assert (
-        "vain asks for reasoning, but only 0% of the 120 responses checked have any. The model copies its demon" in text
+        "“vain” requests reasoning, but only 0% of the 120 responses checked have any. The model copies its demon"
+        in text
     )
     assert "| helper | 100.0 (120/120) |" in run.render("md", table="why")
 

@@ -83,7 +83,29 @@ def test_sources_that_are_neither_ranked_nor_contrasted_get_no_interval(run):
 def test_a_grid_says_that_one_source_wins_in_each_setting(run):
     grid = {"rationale": "helper", "helper": ["writer:w30", "writer:w90"], "shots": [1, 2]}
     text = said(run({"none": {"shots": [1, 2]}, "by": grid}, limit=150), WHOSE)
-    assert re.search("the helper w90: .* the helper w30 .* under both prompt settings", text)
+    assert re.search("the helper w90: .* the helper w30 under both prompt settings", text)
+
+
+def test_a_gap_in_a_grid_comes_with_its_interval_and_members_are_named_in_words(run):
+    grid = {"rationale": "helper", "helper": ["writer:w30", "writer:w90"], "shots": [1, 2]}
+    result = run({"none": {"shots": [1, 2]}, "by": grid}, limit=150)
+    assert re.search(r"\(smallest gap: [+][\d.]+ points, 95% CI", said(result, WHOSE))
+    for report in (str(result), str(selfinstruct.report(result))):
+        assert "by (1 shot" in report
+        assert "[shots=" not in report
+
+
+def test_a_question_that_an_early_stop_left_open_has_a_next_step_that_answers_it(run):
+    conditions = {
+        "none": {"instruction": "Skill 20"},
+        **helped(60, 40, instruction="Skill 20"),
+        "top": helped(99)["h99"],
+    }
+    early = run(conditions, design={"until": "best"}, limit=600)
+    assert re.search("no significant difference.* all 600 items.*`--set design.until=end`", said(early, WHOSE))
+    whole = run(conditions, design={"until": "end"}, limit=600)
+    assert "“h60” beats “h40”" in said(whole, WHOSE)
+    assert "stopped early" not in said(whole, WHOSE)
 
 
 def test_sources_of_one_name_are_told_apart(run):

@@ -255,7 +255,7 @@ def test_votes_ablations_and_plan(blocks):
     plan = selfinstruct.plan(blocks)
     run = selfinstruct.run(blocks)
     assert plan.summary.to_send.sum() == sent()
-    assert "the helper's are for" in plan.render("md")
+    assert "The helper gets" in plan.render("md")
     assert list(run.summary.n) == [120] * 4
     assert run.summary.confidence.notna().sum() == 1
 

@@ -1,7 +1,7 @@
 """Guess the task that a table sets: its kind, and the columns of its inputs, label and rationale."""
 
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,10 +50,12 @@ def guess_task(
     may_assume: bool = False,
     settled: Mapping[str, Any] | None = None,
     drop_labels: Sequence[str] = (),
+    is_in_prompt: Callable[[str], bool] | None = None,
 ) -> Guess:
     """Guess the task from the table's first rows, keeping the columns that the user named and the `settled` keys.
 
     An ambiguity is an error that names the flag which resolves it. With `may_assume`, it is only a warning.
+    Without `inputs`, the inputs are the columns that the user's own prompt shows, if there is one.
     """
 
     def ask(doubt: str, advice: str) -> None:
@@ -77,6 +79,8 @@ def guess_task(
         return replace(nli, task=nli.task.model_copy(update=settled), drop_labels=[*drop_labels, *nli.drop_labels])
 
     label = label or answer_column(sample, options, named_inputs, may_assume)
+    if is_in_prompt and not named_inputs:
+        named_inputs = [name for name in sample.filled if is_in_prompt(name) and name not in (label, *options)]
     cluster = table.find(CLUSTER_NAMES)
     if cluster and (cluster == label or len(set(sample.filled[cluster])) < _FEWEST_CLUSTERS):
         cluster = None

@@ -177,7 +177,7 @@ class Race:
             try:
                 candidate = Candidate(recipe, condition, self)
             except (InputError, UnusableRationales) as error:
-                log.info("The search skips one option (%s) and goes on. The cause was: %s", recipe.change, error)
+                log.info("The search skips one option that cannot be used here (%s): %s", recipe.change, error)
                 continue
             # A decision by probability words the replies in a user's slot otherwise, and their format must stay.
             keeps_format = lever != "calibration" or candidate.messages == self.best.messages
