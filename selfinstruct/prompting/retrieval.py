@@ -12,6 +12,7 @@ from selfinstruct.core.errors import InputError, RunError, first_line, require_e
 from selfinstruct.core.types import Demonstration, Example
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.models.completer import Completer
+from selfinstruct.models.local.hub_kernels import no_hub_kernels
 from selfinstruct.prompting.ablations import corrupted
 from selfinstruct.prompting.helper import HelperSpec, RationaleWriter
 from selfinstruct.prompting.pool import Pool
@@ -156,11 +157,13 @@ class _Embedder:
         require_extra("local", "Choosing demonstrations by `embeddings`")
         from transformers import AutoModel, AutoTokenizer
 
-        try:
-            self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            self.model = AutoModel.from_pretrained(name, trust_remote_code=False, use_kernels=False, dtype="float32")
-        except Exception as error:  # the hub's client and the loaders raise many unrelated kinds
-            raise InputError(f"{name} cannot be loaded as an embedding model: {first_line(error)}") from error
+        options: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "dtype": "float32"}
+        with no_hub_kernels(name, "Name another embedding model."):
+            try:
+                self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+                self.model = AutoModel.from_pretrained(name, **options)
+            except Exception as error:  # the hub's client and the loaders raise many unrelated kinds
+                raise InputError(f"{name} cannot be loaded as an embedding model: {first_line(error)}") from error
         if not self.tokenizer.pad_token:
             raise InputError(f"{name} is no embedding model. Name one such as sentence-transformers/all-MiniLM-L6-v2.")
 

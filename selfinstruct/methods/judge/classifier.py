@@ -15,6 +15,7 @@ from selfinstruct.core.errors import InputError, first_line
 from selfinstruct.core.hashing import shuffle, stable_hash
 from selfinstruct.methods.judge.cases import Case
 from selfinstruct.models.local.hardware import choose_device
+from selfinstruct.models.local.hub_kernels import no_hub_kernels
 from selfinstruct.tasks.answers.labels import LETTER
 from selfinstruct.tasks.base import Task
 
@@ -33,18 +34,19 @@ class Classifier:
         self.labels = list(task.labels)
         self.pattern = label_pattern(task)
         torch.manual_seed(0)
-        try:
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                source,
-                id2label=dict(enumerate(self.labels)),
-                ignore_mismatched_sizes=True,
-                trust_remote_code=False,
-                use_kernels=False,
-                dtype="float32",
-            )
-        except Exception as error:  # the hub's client and the loaders raise many unrelated kinds
-            raise InputError(f"{source}: cannot be loaded as a classifier: {first_line(error)}") from error
+        with no_hub_kernels(str(source), "Name another encoder."):
+            try:
+                self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+                self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
+                    source,
+                    id2label=dict(enumerate(self.labels)),
+                    ignore_mismatched_sizes=True,
+                    trust_remote_code=False,
+                    use_kernels=False,
+                    dtype="float32",
+                )
+            except Exception as error:  # the hub's client and the loaders raise many unrelated kinds
+                raise InputError(f"{source}: cannot be loaded as a classifier: {first_line(error)}") from error
         if not (self.tokenizer.mask_token and self.tokenizer.pad_token):
             raise InputError(f"{source}: it has no mask token. Name a model of the BERT family.")
         self.model.to(choose_device(None)).eval()

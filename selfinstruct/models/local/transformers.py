@@ -7,6 +7,7 @@ import gc
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from selfinstruct.experiment.model import Model
 from selfinstruct.models.backend import Outcome
 from selfinstruct.models.local.base import LocalBackend, most_tokens
 from selfinstruct.models.local.hardware import Limits, free_memory, is_out_of_memory, usual_limits
+from selfinstruct.models.local.hub_kernels import no_hub_kernels
 from selfinstruct.models.local.jobs import Job
 from selfinstruct.models.local.label_probs import label_room
 
@@ -114,11 +116,14 @@ class Transformers(LocalBackend):
         """The torch model."""
         if self._network is None:
             log.info("Loading %s (%s, %s).", self.model.model, self.device, self.model.quantization or self.dtype)
+            guard = no_hub_kernels(self.model.title, "Pass --trust-remote-code if you trust that code.")
             try:
-                self._network = self._load_with_check()
+                with nullcontext() if self.permissions.remote_code else guard:
+                    network = self._load_with_check()
             except (RuntimeError, MemoryError) as error:
                 advice = self._memory_advice() if is_out_of_memory(error) else ""
                 raise RunError(f"{self.model.title}: cannot be loaded on {self.device}: {error}{advice}") from error
+            self._network = network
         return self._network
 
     def _load_with_check(self) -> Any:
@@ -140,6 +145,8 @@ class Transformers(LocalBackend):
         # Hub kernels are code that would be fetched and run without consent, and that can change the responses.
         options = {"dtype": self.dtype, "device_map": self.device, "use_kernels": False}
         network = self.checkpoint.pretrained(self._model_class(), **options).eval()
+        if "quantization_config" in self.checkpoint.config:  # FP8 layers ask for their kernel only at their first use
+            network.generate(network.dummy_inputs["input_ids"].to(network.device), max_new_tokens=1)
         if not self.device.startswith("cpu"):
             network.step_attention = TiledAttention
         return network
