@@ -352,6 +352,8 @@ def _totals(rows: Sequence[PlanRow], command: str, may_stop: bool) -> Iterator[s
         f"{total('new_tokens') + total('shared_tokens'):,} prompt tokens, {total('new_tokens'):,} of them outside a "
         f"shared prefix{_costing(rows)}."
     )
+    if any(row.expected_cost and row.shared_tokens for row in rows):
+        yield "That cost counts every prompt token at full price, so a provider's prompt cache may lower it."
     if more := total("cost_of_1000_more_tokens"):
         price = money(more, _currency(rows))
         yield (

@@ -19,6 +19,7 @@ def test_plan_counts_and_prices_without_calling(experiment, server):
     assert rows.expected_cost["none"] == pytest.approx(
         (2 * (rows.shared_tokens + rows.new_tokens)["none"] + 10 * 8 * 256) / 1e6
     )
+    assert any("prompt cache may lower it" in sentence for sentence in plan.totals)
     write_csv("test.csv", pairs(300, "test"))
     assert 0.05 < selfinstruct.plan(experiment).detectable_difference < 0.15 < plan.detectable_difference
 

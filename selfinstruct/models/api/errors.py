@@ -33,6 +33,7 @@ _QUEUE_FULL = re.compile(r"enqueued token limit|token_limit_exceeded.*enqueued",
 _FEATURE_FORBIDDEN = re.compile(r"not allowed to request", re.I)
 _TOO_LONG = re.compile(r"context[_ ](?:length|size|window)|maximum context|prompt is too long|max_model_len", re.I)
 _NO_PROVIDER = re.compile(r"no endpoints found that (?:can handle|support)", re.I)  # OpenRouter's
+_RESPONSES_ONLY = re.compile(r"(?:only supported in|use) (?:the )?/?v1/responses", re.I)  # OpenAI's
 _WAIT = re.compile(r"(?:retry|try again) (?:in|after) (?:(\d{1,9})m)?(\d{1,9}(?:\.\d+)?) ?s", re.I)
 _NO_MODEL = re.compile(r"model_not_found|\bmodel\b.{0,120}(?:does not exist|not found)|(?:unknown|invalid) model", re.I)
 
@@ -40,6 +41,7 @@ _FATAL = {
     "billing": "the account is out of credit or over its limit",
     "authentication": "the server did not accept the key",
     "unknown model": "the server knows no such model or path. Check the model's name and `base_url`",
+    "responses only": "this model needs OpenAI's Responses API, and only Chat Completions is supported. Use another",
     "no provider": (
         "no provider of this model takes every field of the request. Check `provider`, or leave a field out with "
         "null in `extra_body`, as in {stop: null}"
@@ -127,6 +129,8 @@ def _kind(status: int, codes: str, message: str) -> str:
         return "too long"
     if _NO_PROVIDER.search(message):
         return "no provider"
+    if status == 404 and _RESPONSES_ONLY.search(message):
+        return "responses only"
     if status == 404 or (status < 500 and _NO_MODEL.search(said)):
         return "unknown model"
     return "server" if status >= 500 or status in (200, 408, 409) else "rejected"

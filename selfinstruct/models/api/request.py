@@ -91,7 +91,7 @@ class RequestBuilder:
         self._renamed = False
         self._is_hosted = endpoint.provider.is_hosted
         # Some servers join a message's parts with a space or newline, so only these get a message split in two.
-        self._may_split = self.is_openai or self.api == "anthropic"
+        self._may_split = self.is_openai or self.model.backend in ("anthropic", "openrouter")
         self._takes_breakpoints = None if endpoint.provider.takes_breakpoints or self.model.prompt_cache else False
         self._sole_requests: dict[int, int | None] = {}  # hashes: a prefix's only request so far, or None if it recurs
         self._breakpoint_failures = 0

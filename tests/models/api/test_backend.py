@@ -129,6 +129,7 @@ def test_reasoning_is_stored_and_not_scored_and_usage_may_be_missing(experiment,
         (error(429, code="project_spend_limit_exceeded"), "out of credit"),
         (error(401), "did not accept the key"),
         (error(404, code="model_not_found"), "no such model"),
+        (error(404, "This model is only supported in v1/responses and not in v1/chat/completions."), "Responses API"),
         (error(429, headers={"Retry-After": "86400"}), "asks for a wait of 86,400 s"),
     ],
 )

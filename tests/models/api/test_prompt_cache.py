@@ -110,6 +110,15 @@ def test_demonstrations_in_one_message_are_marked_where_they_end(server):
     ]
 
 
+def test_openrouter_gets_a_mark_within_one_message(server):
+    prefix = Prefix(True, (), DEMONSTRATIONS)
+    ask(server.model(backend="openrouter"), [request("one", prefix), request("two", prefix)])
+    assert server.requests[0]["messages"][0]["content"] == [
+        {"type": "text", "text": DEMONSTRATIONS, "prompt_cache_breakpoint": {"mode": "explicit"}},
+        {"type": "text", "text": "one"},
+    ]
+
+
 @pytest.mark.parametrize(("provider", "marked"), [("openrouter", True), ("gemini", False), ("lmstudio", False)])
 def test_only_providers_that_take_marks_get_them(server, provider, marked):
     ask(server.model(backend=provider), blocks(1, 2))
