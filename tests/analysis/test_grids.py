@@ -40,7 +40,8 @@ def test_a_gain_under_every_wording_is_reported_though_the_wordings_differ(plant
     effect = run.effects.set_index(["condition", "baseline"]).loc[names]
     assert effect.verdict == "better"
     assert effect.delta_low < 0.1 < effect.delta_high
-    assert "| {} | {} |".format(*names) in run.render("md", table="effects").replace("\\", "")
+    row = "| why | none |" if conditions is TWO_GRIDS else "| grid (dataset rationales) | grid (no rationales) |"
+    assert row in run.render("md", table="effects")
     for text in (printed, run.render()):
         (sentence,) = sentences_about(text, names)
         assert f"{100 * effect.delta:.1f} points" in sentence
