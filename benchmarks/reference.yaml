@@ -80,7 +80,7 @@ runs:
         helper-detailed: {shots: 1, rationale: helper, detail: detailed}
   table2: {experiment: table2, set: {<<: *snli, data.limit: 2000}}  # finds 3.8 points
   table3: {experiment: table3, set: {<<: *snli, data.limit: 1000}}  # finds 6.2 points
-  table5: {experiment: table5, set: {<<: *snli, data.limit: 4000, design: {block: 18, until: settled}}}
+  table5: {experiment: table5, set: {<<: *snli, data.limit: 1000}}  # finds 6.2 points
   gsm8k:
     experiment: gsm8k
     set:

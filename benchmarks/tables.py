@@ -253,8 +253,8 @@ def findings():
             f"3B model's {effect(helper)}. Both came from a pool of only 115 demonstrations.",
             f"- On {task_of('gsm8k')} ({told['n_paired']} items), a 3B model's rationales {effect(told)}, but merely "
             f"asking for reasoning also {effect(asked)}.",
-            f"- On {task_of('table5')} ({wrong['n_paired']} items, the same pool), wrong labels in the demonstrations "
-            f"{effect(wrong)}. The study found that they cost nothing.",
+            f"- On {task_of('table5')} ({wrong['n_paired']:,} items, the same pool), wrong labels in the "
+            f"demonstrations {effect(wrong)}. The study found that they cost nothing.",
         ]
     )
 
