@@ -230,7 +230,7 @@ def example():
     answer, *rest = (ROOT / "results/reference/word-problems/printed.txt").read_text("utf-8").split("\n\n")
     printed = next(paragraph for paragraph in rest if "95% CI" in paragraph and "──" in paragraph)
     rows = printed[printed.index("condition ") : printed.index("Diff. is")]
-    lead = "It ships with its data, and `selfinstruct run word-problems` prints this, with a recommendation:"
+    lead = "It ships with its data. `selfinstruct run word-problems` prints this, though figures vary by machine:"
     return f"```yaml\n{experiment}```\n\n{lead}\n\n```text\n{answer}\n\n{rows}```"
 
 
