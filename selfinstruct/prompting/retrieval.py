@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from selfinstruct.core.errors import InputError, RunError, first_line, require_extra
+from selfinstruct.core.errors import InputError, RunError, require_extra
 from selfinstruct.core.types import Demonstration, Example
 from selfinstruct.experiment.condition import Condition
 from selfinstruct.models.completer import Completer
-from selfinstruct.models.local.hub_kernels import no_hub_kernels
 from selfinstruct.prompting.ablations import corrupted
 from selfinstruct.prompting.helper import HelperSpec, RationaleWriter
 from selfinstruct.prompting.pool import Pool
@@ -155,15 +154,11 @@ class _Embedder:
 
     def __init__(self, name: str) -> None:
         require_extra("local", "Choosing demonstrations by `embeddings`")
-        from transformers import AutoModel, AutoTokenizer
+        from transformers import AutoModel
 
-        options: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "dtype": "float32"}
-        with no_hub_kernels(name, "Name another embedding model."):
-            try:
-                self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-                self.model = AutoModel.from_pretrained(name, **options)
-            except Exception as error:  # the hub's client and the loaders raise many unrelated kinds
-                raise InputError(f"{name} cannot be loaded as an embedding model: {first_line(error)}") from error
+        from selfinstruct.models.local.encoder import load_encoder
+
+        self.tokenizer, self.model = load_encoder(name, AutoModel, "an embedding model")
         if not self.tokenizer.pad_token:
             raise InputError(f"{name} is no embedding model. Name one such as sentence-transformers/all-MiniLM-L6-v2.")
 

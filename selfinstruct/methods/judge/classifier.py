@@ -11,11 +11,11 @@ import transformers
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from selfinstruct.core.errors import InputError, first_line
+from selfinstruct.core.errors import InputError
 from selfinstruct.core.hashing import shuffle, stable_hash
 from selfinstruct.methods.judge.cases import Case
+from selfinstruct.models.local.encoder import load_encoder
 from selfinstruct.models.local.hardware import choose_device
-from selfinstruct.models.local.hub_kernels import no_hub_kernels
 from selfinstruct.tasks.answers.labels import LETTER
 from selfinstruct.tasks.base import Task
 
@@ -34,19 +34,13 @@ class Classifier:
         self.labels = list(task.labels)
         self.pattern = label_pattern(task)
         torch.manual_seed(0)
-        with no_hub_kernels(str(source), "Name another encoder."):
-            try:
-                self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-                self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                    source,
-                    id2label=dict(enumerate(self.labels)),
-                    ignore_mismatched_sizes=True,
-                    trust_remote_code=False,
-                    use_kernels=False,
-                    dtype="float32",
-                )
-            except Exception as error:  # the hub's client and the loaders raise many unrelated kinds
-                raise InputError(f"{source}: cannot be loaded as a classifier: {first_line(error)}") from error
+        self.tokenizer, self.model = load_encoder(
+            source,
+            transformers.AutoModelForSequenceClassification,
+            "a classifier",
+            id2label=dict(enumerate(self.labels)),
+            ignore_mismatched_sizes=True,
+        )
         if not (self.tokenizer.mask_token and self.tokenizer.pad_token):
             raise InputError(f"{source}: it has no mask token. Name a model of the BERT family.")
         self.model.to(choose_device(None)).eval()
